@@ -1,0 +1,57 @@
+"""Errors that are shown as a message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+
+
+class StepwellError(Exception):
+    """Work could not be done, for a reason that the message explains."""
+
+    exit_status = 1
+
+
+class InputError(StepwellError):
+    """The spec, the data or an argument is wrong. The message gives the cause and the cure."""
+
+    exit_status = 2
+
+
+class GateStopError(StepwellError):
+    """A gate stopped the run."""
+
+    exit_status = 3
+
+
+def listing(names: Iterable[object], limit: int = 10) -> str:
+    """Quote the first few names. Quoting also disarms control characters in users' text."""
+    names = list(names)
+    shown = ", ".join(repr(name) for name in names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def suggest(unknown: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known name or, when none is near, lists them."""
+    known = list(known)
+    if near := _nearest(unknown, known):
+        return f"Did you mean {near!r}?"
+    return f"Choose from {listing(known, 20)}." if known else "There are none yet."
+
+
+def no_such_path(path: Path) -> str:
+    near = _nearest(path.name, [sibling.name for sibling in path.parent.glob("*")])
+    hint = f"Did you mean {near!r}?" if near else "Check the path."
+    return f"There is no file or folder {str(path)!r}. {hint}"
+
+
+def _nearest(unknown: str, known: list[str]) -> str | None:
+    by_folded = {name.casefold(): name for name in known}
+    folded = unknown.casefold()
+    near = get_close_matches(folded, by_folded, n=1) or [
+        name for name in by_folded if len(folded) > 2 and folded in name
+    ]
+    return by_folded[near[0]] if near else None
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

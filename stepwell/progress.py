@@ -1,0 +1,29 @@
+"""What steps tell whoever is watching. Nothing depends on it: the records are the truth."""
+
+from stepwell.records.run import Run, StepRecord
+from stepwell.records.trial import Trial
+
+
+class Watcher:
+    """Ignores everything. The terminal's displays override what they show."""
+
+    def run_started(self, run: Run) -> None:
+        pass
+
+    def step_started(self, run: Run, step: StepRecord) -> None:
+        pass
+
+    def step_ended(self, run: Run, step: StepRecord) -> None:
+        pass
+
+    def preprocessing(self, activity: str, fraction: float) -> None:
+        pass
+
+    def trial_started(self, run: Run, trial: Trial) -> None:
+        pass
+
+    def trial_ended(self, run: Run, trial: Trial) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,49 @@
+"""A dataset: shards, and the manifest that is written once they are all there."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from stepwell.records.base import Finding, Part, Record, now
+from stepwell.records.transform import Transform
+
+SplitName = Literal["train", "validation", "test"]
+SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
+
+
+class Shard(Part):
+    key: str  # from the root of the store
+    rows: int
+    bytes: int
+    sha256: str
+
+
+class SplitContents(Part):
+    shards: list[Shard]
+    class_counts: list[int] | None = None
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+
+class Manifest(Record):
+    KIND = "dataset"
+
+    id: str
+    created: datetime = Field(default_factory=now)
+    fingerprint: str
+    settings: dict[str, Any]
+    transform: Transform
+    input_names: list[str] | None  # what each column of a table's x holds
+    splits: dict[SplitName, SplitContents]
+    findings: list[Finding]
+
+
+def dataset_prefix(dataset: str) -> str:
+    return f"datasets/{dataset}"
+
+
+def manifest_key(dataset: str) -> str:
+    return f"{dataset_prefix(dataset)}/manifest.json"

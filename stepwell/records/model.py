@@ -1,0 +1,67 @@
+"""A model's own description, its numbered versions, and the history of its champion."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from stepwell.records.base import Part, Record, now
+from stepwell.records.transform import Transform
+from stepwell.records.trial import Scores
+from stepwell.spec import Objective, Params
+
+MODEL_FILE = "model.json"
+WEIGHTS_FILE = "weights.safetensors"
+SEEN_FILE = "seen.safetensors"
+
+
+class ModelRecord(Record):
+    """With the weights beside it, all that prediction needs."""
+
+    KIND = "model"
+
+    architecture: str
+    params: Params
+    transform: Transform
+
+
+class Lineage(Part):
+    run: str
+    trial: int | None  # None for the baseline
+    attempt: int
+    dataset: str
+    source: str
+    fingerprint: str
+    seed: int
+    epochs: int
+    software: dict[str, str]
+
+
+class VersionRecord(Record):
+    """Created once its files are stored, which is how a version takes its number."""
+
+    KIND = "version"
+
+    name: str
+    version: int
+    created: datetime = Field(default_factory=now)
+    files: str  # a prefix, from the root of the store
+    params: Params
+    objective: Objective
+    validation: Scores
+    test: Scores
+    lineage: Lineage
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+class Promotion(Record):
+    """One move of the champion. Moves are numbered and never changed; the last one holds."""
+
+    KIND = "promotion"
+
+    number: int
+    version: int
+    created: datetime = Field(default_factory=now)
+    reason: str

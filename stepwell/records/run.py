@@ -1,0 +1,245 @@
+"""A run: what was asked, how each step ended, and its trials."""
+
+import hashlib
+import platform
+import secrets
+import socket
+from datetime import datetime
+from functools import cached_property
+from importlib import metadata
+from typing import Any, Literal, Self
+
+import psutil
+from pydantic import Field
+
+from stepwell.errors import InputError, StepwellError, listing, suggest
+from stepwell.records.base import Finding, Part, Record, now, numbers_in
+from stepwell.records.dataset import Manifest, manifest_key
+from stepwell.records.trial import Scores, Trial, TrialRecord
+from stepwell.spec import Objective, Params, Spec
+from stepwell.storage import Store
+from stepwell.version import VERSION
+
+Status = Literal["running", "succeeded", "stopped", "failed", "cancelled"]
+
+
+class Driver(Part):
+    """The process that takes a local run through its steps."""
+
+    host: str
+    pid: int
+    started: float
+
+    @classmethod
+    def current(cls) -> Self:
+        me = psutil.Process()
+        return cls(host=socket.gethostname(), pid=me.pid, started=me.create_time())
+
+    def is_gone(self) -> bool:
+        """True only where this machine can tell."""
+        if self.host != socket.gethostname():
+            return False
+        try:
+            process = psutil.Process(self.pid)
+            same_process = abs(process.create_time() - self.started) < 2  # pids are reused
+            return not same_process or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+        except psutil.AccessDenied:
+            return False
+
+
+class RunRecord(Record):
+    """Created once, and never changed."""
+
+    KIND = "run"
+
+    id: str
+    created: datetime = Field(default_factory=now)
+    engine: str
+    job: str | None = None  # the engine's own id for this run
+    driver: Driver | None = None
+    steps: list[str]
+    spec: dict[str, Any]
+    software: dict[str, str]
+
+
+class Evaluation(Part):
+    """The chosen training, and its one score on the test split."""
+
+    trial: int | None  # None for the baseline
+    test: Scores
+
+
+class Registration(Part):
+    name: str
+    version: int
+    promoted: bool
+    reason: str
+
+
+class StepRecord(Record):
+    """Written by the process that runs the step. Each step fills in the outcome that it has."""
+
+    KIND = "step"
+
+    step: str
+    state: Status = "running"
+    started: datetime = Field(default_factory=now)
+    ended: datetime | None = None
+    findings: list[Finding] = Field(default_factory=list)
+    error: str | None = None
+    dataset: str | None = None
+    reused: bool | None = None
+    objective: Objective | None = None
+    stage: int | None = None
+    trials: int | None = None
+    evaluation: Evaluation | None = None
+    registration: Registration | None = None
+
+
+def stage_step(stage: int) -> str:
+    return f"tune-{stage}"
+
+
+def plan_steps(spec: Spec, until: str | None = None) -> list[str]:
+    """The run's steps in order, up to and including `until`, where "tune" means every stage."""
+    stages = [stage_step(stage) for stage in range(1, spec.tune.stages + 1)]
+    steps = ["preprocess", "train", *stages, "evaluate", "register"]
+    last = {None: steps[-1], "tune": stages[-1]}.get(until, until)
+    if last not in steps:
+        raise InputError(f"There is no step {until!r}. {suggest(str(until), [*steps, 'tune'])}")
+    return steps[: steps.index(last) + 1]
+
+
+class Run:
+    """A run's folder in the store."""
+
+    def __init__(self, store: Store, record: RunRecord) -> None:
+        self.store = store
+        self.record = record
+        self.id = record.id
+        self._prefix = f"runs/{record.id}"
+
+    @classmethod
+    def create(
+        cls,
+        spec: Spec,
+        engine: str,
+        *,
+        until: str | None = None,
+        job: str | None = None,
+        driver: Driver | None = None,
+    ) -> Self:
+        """Start a run. With a `job` that already has one, as on a retry, return that run."""
+        store = Store(spec.store)
+        steps = plan_steps(spec, until)
+        while True:
+            record = RunRecord(
+                id=_new_id(store, spec.name, job),
+                engine=engine,
+                job=job,
+                driver=driver,
+                steps=steps,
+                spec=spec.settled(),
+                software=_software(),
+            )
+            key = f"runs/{record.id}/run.json"
+            try:
+                if store.create(key, record.encode()) or job:
+                    return cls(store, RunRecord.read(store, key))
+            except OSError as error:
+                raise InputError(
+                    f"The store {store.uri()} cannot be written to: {error.strerror}. "
+                    "Choose another with --store."
+                ) from error
+
+    @classmethod
+    def at(cls, uri: str) -> Self:
+        store, _, run = uri.rpartition("/runs/")
+        return cls.find(Store(store), run)
+
+    @classmethod
+    def all(cls, store: Store) -> list[Self]:
+        """Every run, oldest first."""
+        found = (RunRecord.find(store, f"runs/{id}/run.json") for id in store.children("runs"))
+        records = sorted(filter(None, found), key=lambda record: record.created)
+        return [cls(store, record) for record in records]
+
+    @classmethod
+    def find(cls, store: Store, name: str) -> Self:
+        """The run with this id, or with an id that ends in it, or the newest for "last"."""
+        ids = store.children("runs")
+        if name == "last" and (runs := cls.all(store)):
+            return runs[-1]
+        matches = [name] if name in ids else [id for id in ids if id.endswith(f"-{name}")]
+        if len(matches) > 1:
+            raise InputError(f"{name!r} fits several runs: {listing(matches)}.")
+        if not matches:
+            raise InputError(f"There is no run {name!r} in {store.uri()}. {suggest(name, ids)}")
+        return cls(store, RunRecord.read(store, f"runs/{matches[0]}/run.json"))
+
+    @property
+    def uri(self) -> str:
+        return self.store.uri(self._prefix)
+
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.model_validate(self.record.spec)
+
+    def step(self, name: str) -> StepRecord | None:
+        return StepRecord.find(self.store, f"{self._prefix}/steps/{name}.json")
+
+    def save_step(self, record: StepRecord) -> None:
+        self.store.write(f"{self._prefix}/steps/{record.step}.json", record.encode())
+
+    def finished_step(self, name: str) -> StepRecord:
+        record = self.step(name)
+        if record is None or record.state != "succeeded":
+            raise StepwellError(f"Run {self.id} has not got through its {name} step.")
+        return record
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        dataset = self.finished_step("preprocess").dataset
+        assert dataset is not None
+        return Manifest.read(self.store, manifest_key(dataset))
+
+    @cached_property
+    def objective(self) -> Objective:
+        objective = self.finished_step("preprocess").objective
+        assert objective is not None
+        return objective
+
+    def trial(self, number: int | None) -> Trial | None:
+        """The trial with this number, or the baseline for None."""
+        return Trial.find(self.store, self._trial_prefix(number))
+
+    def trials(self) -> list[Trial]:
+        """The search's trials in launch order, without the baseline."""
+        numbers = numbers_in(self.store, f"{self._prefix}/trials")
+        return [trial for number in numbers if (trial := self.trial(number))]
+
+    def add_trial(self, number: int | None, stage: int, params: Params) -> Trial:
+        record = TrialRecord(number=number, stage=stage, params=params)
+        trial = Trial.claim(self.store, self._trial_prefix(number), record)
+        if trial is None:
+            raise StepwellError(f"Another process is running the trials of {self.id}.")
+        return trial
+
+    def _trial_prefix(self, number: int | None) -> str:
+        return f"{self._prefix}/trials/{'baseline' if number is None else number}"
+
+
+def _new_id(store: Store, name: str, job: str | None) -> str:
+    """A random id, or one that follows from the job, even if it is retried after midnight."""
+    if job is None:
+        return f"{name}-{now():%Y%m%d}-{secrets.token_hex(2)}"
+    suffix = hashlib.sha256(job.encode()).hexdigest()[:12]
+    earlier = (id for id in store.children("runs") if id.endswith(f"-{suffix}"))
+    return next(earlier, f"{name}-{now():%Y%m%d}-{suffix}")
+
+
+def _software() -> dict[str, str]:
+    versions = {"stepwell": VERSION, "python": platform.python_version()}
+    return versions | {name: metadata.version(name) for name in ("torch", "optuna")}

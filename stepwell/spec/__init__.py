@@ -1,0 +1,35 @@
+"""The spec: what a run should do, checked before any work starts."""
+
+from stepwell.spec.builtins import BUILTINS, CnnParams, LoopParams, TabularParams
+from stepwell.spec.checks import Mistake, metric_conflicts
+from stepwell.spec.loading import SpecSource, default_store, load_spec
+from stepwell.spec.objective import METRICS, Objective, Task
+from stepwell.spec.overrides import Override, parse_overrides, read_yaml
+from stepwell.spec.schema import Data, Resources, Spec, Split
+from stepwell.spec.space import Params, Range, Space, grid_values
+
+__all__ = [
+    "BUILTINS",
+    "METRICS",
+    "CnnParams",
+    "Data",
+    "LoopParams",
+    "Mistake",
+    "Objective",
+    "Override",
+    "Params",
+    "Range",
+    "Resources",
+    "Space",
+    "Spec",
+    "SpecSource",
+    "Split",
+    "TabularParams",
+    "Task",
+    "default_store",
+    "grid_values",
+    "load_spec",
+    "metric_conflicts",
+    "parse_overrides",
+    "read_yaml",
+]

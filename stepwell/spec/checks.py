@@ -1,0 +1,155 @@
+"""Finding every mistake in a spec, including those that involve several keys."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from stepwell.errors import listing, suggest
+from stepwell.spec.builtins import BUILTINS, LoopParams
+from stepwell.spec.objective import METRICS, Task
+from stepwell.spec.overrides import KeyPath
+from stepwell.spec.schema import Spec
+from stepwell.spec.section import Section
+from stepwell.spec.space import CHOICES_TAG, RANGE_TAG, Range
+
+LARGEST_GRID = 100_000
+_TABLE_KEYS = (
+    "target",
+    "id",
+    "drop",
+    "types",
+    "missing",
+    "dayfirst",
+    "delimiter",
+    "decimal",
+    "encoding",
+)
+
+
+class Mistake(NamedTuple):
+    path: KeyPath
+    message: str
+
+    @property
+    def key(self) -> str:
+        return ".".join(map(str, self.path))
+
+
+def mistakes_in(error: ValidationError, root: type[Section] = Spec) -> list[Mistake]:
+    return [_explain(details, root) for details in error.errors()]
+
+
+def _explain(error: ErrorDetails, root: type[Section]) -> Mistake:
+    path = tuple(part for part in error["loc"] if part not in (RANGE_TAG, CHOICES_TAG, "[key]"))
+    given = error["input"]
+    match error["type"]:
+        case "extra_forbidden":
+            known = _section_at(error["loc"][:-1], root).known_keys()
+            message = f"unknown key. {suggest(str(path[-1]), known)}"
+        case "missing":
+            message = "is required."
+        case "value_error":
+            message = str(error["ctx"]["error"])
+        case "model_type" | "dict_type":
+            message = f"should hold keys and values, not {given!r:.60}."
+        case "too_short" | "string_too_short":
+            message = "should not be empty."
+        case _:
+            message = f"{error['msg'].removeprefix('Input ')}, not {given!r:.60}."
+    return Mistake(path, message)
+
+
+def _section_at(path: KeyPath, section: Any) -> type[Section]:
+    if RANGE_TAG in path:
+        return Range
+    for key in path:
+        fields = {field.alias or name: field for name, field in section.model_fields.items()}
+        section = fields[key].annotation
+    found: type[Section] = section
+    return found
+
+
+def conflicts(spec: Spec) -> Iterator[Mistake]:
+    """Mistakes between keys that are each valid alone."""
+    yield from _data_conflicts(spec)
+    if spec.tune.algorithm == "grid":
+        yield from _grid_conflicts(spec)
+    if task := spec.data.task or ("classification" if spec.data.holds == "images" else None):
+        yield from metric_conflicts(spec, task)
+
+
+def metric_conflicts(spec: Spec, task: Task) -> Iterator[Mistake]:
+    named: dict[KeyPath, str | None] = {("tune", "metric"): spec.tune.metric}
+    named |= {("register", "require", metric): metric for metric in spec.registration.require}
+    for path, metric in named.items():
+        if metric and metric not in METRICS[task]:
+            yield Mistake(
+                path,
+                f"{metric} is no metric for {task}. "
+                f"Choose from {listing(METRICS[task])}, or change data.task.",
+            )
+
+
+def _data_conflicts(spec: Spec) -> Iterator[Mistake]:
+    data = spec.data
+    if (reads := BUILTINS[spec.model].reads) != data.holds:
+        yield Mistake(("train", "model"), f"{spec.model} is for {reads} data, not {data.holds}.")
+    if data.holds == "images":
+        for key in _TABLE_KEYS:
+            if getattr(data, key) not in (None, [], {}):
+                yield Mistake(("data", key), "applies to tables only.")
+        if data.split.group:
+            yield Mistake(("data", "split", "group"), "applies to tables only.")
+        if data.task == "regression":
+            yield Mistake(("data", "task"), "images in class folders are a classification task.")
+        return
+    if data.target is None:
+        yield Mistake(("data", "target"), "is required for a table: name the column to predict.")
+        return
+    if data.image_size:
+        yield Mistake(("data", "image_size"), "applies to images only.")
+    roles: dict[KeyPath, bool] = {
+        ("data", "drop"): data.target in data.drop,
+        ("data", "id"): data.target == data.id,
+        ("data", "split", "group"): data.target == data.split.group,
+        ("data", "types", data.target): data.target in data.types,
+    }
+    for path in filter(roles.get, roles):
+        cure = " Use data.task to say how it is read." if "types" in path else ""
+        yield Mistake(path, f"cannot name {data.target!r}, which is the target.{cure}")
+
+
+def parameter_conflicts(spec: Spec) -> Iterator[Mistake]:
+    """Parameters that the model does not have, and values that it cannot take."""
+    params = BUILTINS[spec.model].params
+    for name, value in spec.train.params.items():
+        yield from _refused(params, ("train", "params", name), [value])
+    for name, dimension in (spec.tune.space or {}).items():
+        values = dimension if isinstance(dimension, list) else _extremes(dimension)
+        yield from _refused(params, ("tune", "space", name), values)
+
+
+def _extremes(span: Range) -> list[Any]:
+    return [span.min, span.max, *([span.point(1)] if span.step else [])]
+
+
+def _refused(params: type[LoopParams], path: KeyPath, values: list[Any]) -> Iterator[Mistake]:
+    for value in values:
+        try:
+            params.model_validate({path[-1]: value})
+        except ValidationError as error:
+            yield Mistake(path, mistakes_in(error, params)[0].message)
+            return
+
+
+def _grid_conflicts(spec: Spec) -> Iterator[Mistake]:
+    for name, dimension in spec.space.items():
+        if isinstance(dimension, Range) and dimension.points is None:
+            yield Mistake(("tune", "space", name), "a grid needs a list, or a range with a step.")
+    if (spec.points or 0) > LARGEST_GRID:
+        yield Mistake(
+            ("tune", "space"),
+            f"a grid may have {LARGEST_GRID:,} points, not {spec.points:,}. Use sobol or tpe.",
+        )

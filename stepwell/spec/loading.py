@@ -1,0 +1,194 @@
+"""From what the user typed to a checked spec."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from stepwell.errors import InputError, no_such_path
+from stepwell.spec.builtins import BUILTINS
+from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conflicts
+from stepwell.spec.overrides import KeyPath, Override, line_numbers, read_yaml
+from stepwell.spec.schema import Data, Spec
+from stepwell.spec.space import Dimension, Range
+
+SPEC_FILE = "stepwell.yaml"
+SpecSource = str | os.PathLike[str] | Mapping[str, Any]
+DataCheck = Callable[[Data], Iterable[Mistake]]
+_UNKNOWN = "\0"  # stands in for a key that is wrong, while the others are checked
+
+
+@dataclass
+class _Document:
+    keys: dict[str, Any]
+    file: Path | None = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+
+def load_spec(
+    source: SpecSource, overrides: Sequence[Override] = (), check_data: DataCheck | None = None
+) -> Spec:
+    """Read a spec from a file, its folder, a data file, an image folder or a mapping.
+
+    Paths in a file are relative to that file, and all others to the working directory. One
+    InputError lists every mistake, with those that `check_data` finds in the data.
+    """
+    document = _open(source)
+    for override in overrides:
+        override._replace(value=_plain(override.value)).apply(document.keys)
+        # Its line in the file no longer says what is wrong.
+        depth = len(override.path)
+        document.lines = {
+            path: line for path, line in document.lines.items() if path[:depth] != override.path
+        }
+    keys = document.keys
+    _anchor_paths(keys, Path.cwd())
+    keys["data"] = keys.get("data") or {}
+    if keys.get("store") is None:
+        keys["store"] = _fallback_store()
+    if keys.get("name") is None and isinstance(keys["data"], dict):
+        keys["name"] = _slug(Path(str(keys["data"].get("source"))).stem)
+
+    spec, mistakes = _validate(keys)
+    if _UNKNOWN not in (spec.data.source, spec.data.target):
+        mistakes += check_data(spec.data) if check_data else []
+    if any(mistake.path == ("data", "target") for mistake in mistakes) and not spec.data.target:
+        # A table without its target would be checked as images.
+        spec = spec.model_copy(update={"data": spec.data.model_copy(update={"target": _UNKNOWN})})
+    mistakes += parameter_conflicts(spec)
+    if not mistakes:
+        spec = _with_typed_space(spec)
+    mistakes += conflicts(spec)
+    if mistakes:
+        raise InputError(_report(mistakes, document))
+    return spec
+
+
+def default_store() -> str:
+    """The store that the spec in the working directory names, else the usual one."""
+    here = Path(SPEC_FILE)
+    named = _open(here).keys.get("store") if here.is_file() else None
+    return named if isinstance(named, str) else _fallback_store()
+
+
+def _fallback_store() -> str:
+    return _anchored(os.environ.get("STEPWELL_STORE") or ".stepwell", Path.cwd())
+
+
+def _open(source: SpecSource) -> _Document:
+    if isinstance(source, Mapping):
+        return _Document(_plain(source))
+    if "://" in str(source):
+        return _Document({"data": {"source": str(source)}})
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise InputError(no_such_path(path))
+    if (path / SPEC_FILE).is_file():
+        path /= SPEC_FILE
+    if path.suffix.lower() not in (".yaml", ".yml") or path.is_dir():
+        return _Document({"data": {"source": str(path)}})
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from None
+    keys = read_yaml(text, str(path))
+    if not isinstance(keys, dict):
+        raise InputError(f"{path} should hold keys and values, at least data.source.")
+    try:
+        keys = _plain(keys)
+    except RecursionError:
+        raise InputError(f"{path} has an alias that refers to itself.") from None
+    _anchor_paths(keys, path.absolute().parent)
+    return _Document(keys, path, line_numbers(text))
+
+
+def _plain(value: Any) -> Any:
+    """A deep copy made of dicts, lists and text, so that the caller's objects stay untouched."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
+    for section, key in ((keys, "store"), (keys.get("data"), "source")):
+        if isinstance(section, dict) and section.get(key) and type(section[key]) in (str, int):
+            section[key] = _anchored(str(section[key]), folder)
+
+
+def _anchored(location: str, folder: Path) -> str:
+    if "://" in location:
+        return location
+    return os.path.normpath(folder / Path(location).expanduser())
+
+
+def _slug(text: str) -> str:
+    letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
+    return re.sub(r"[^a-z0-9_]+", "-", letters)[:63].strip("-_") or "model"
+
+
+def _validate(keys: dict[str, Any]) -> tuple[Spec, list[Mistake]]:
+    """Validate, and go on without the keys that are wrong, so that later checks still run."""
+    mistakes: list[Mistake] = []
+    while True:
+        try:
+            return Spec.model_validate(keys), mistakes
+        except ValidationError as error:
+            found = mistakes_in(error)
+            mistakes = mistakes or found  # later rounds see only the holes that we made
+            for mistake in found:
+                _discard(keys, mistake.path)
+
+
+def _discard(keys: dict[str, Any], path: KeyPath) -> None:
+    if path == ("data",):
+        keys["data"] = {"source": _UNKNOWN, "target": _UNKNOWN}
+    elif path[:2] in (("data", "source"), ("data", "target")):
+        keys["data"][path[1]] = _UNKNOWN
+    else:
+        section, key = keys, path[0]
+        for inner in path[1:]:
+            if not isinstance(section.get(key), dict) or inner not in section[key]:
+                break
+            section, key = section[key], inner
+        section.pop(key, None)
+
+
+def _report(mistakes: list[Mistake], document: _Document) -> str:
+    lines = []
+    for mistake in dict.fromkeys(mistakes):
+        line = document.lines.get(mistake.path)
+        place = f"{document.file}, line {line}: " if line else ""
+        lines.append((line or 0, f"{place}{mistake.key}: {mistake.message}"))
+    if len(lines) == 1:
+        return lines[0][1]
+    lines.sort(key=lambda numbered: numbered[0])
+    return f"The spec has {len(lines)} mistakes:" + "".join(f"\n  - {text}" for _, text in lines)
+
+
+def _with_typed_space(spec: Spec) -> Spec:
+    """Give each dimension its parameter's type: dropout from 0 to 1 is no choice of two."""
+    if spec.tune.space is None:
+        return spec
+    params = BUILTINS[spec.model].params
+
+    def typed(name: str, dimension: Dimension) -> Dimension:
+        def cast(value: Any) -> Any:
+            return getattr(params.model_validate({name: value}), name)
+
+        if not isinstance(dimension, Range):
+            return [cast(choice) for choice in dimension]
+        kind = type(cast(dimension.min))
+        numbers = {key: getattr(dimension, key) for key in ("min", "max", "step")}
+        update = {key: kind(value) for key, value in numbers.items() if value is not None}
+        return dimension.model_copy(update=update)
+
+    space = {name: typed(name, dimension) for name, dimension in spec.tune.space.items()}
+    return spec.model_copy(update={"tune": spec.tune.model_copy(update={"space": space})})

@@ -1,0 +1,83 @@
+"""YAML text, and `--set key.path=value`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from stepwell.errors import InputError
+
+KeyPath = tuple[str | int, ...]
+
+
+class Override(NamedTuple):
+    key: str
+    value: Any
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """The key, cut at its dots. A column's or parameter's own name may hold dots."""
+        named = self.key.startswith(("data.types.", "train.params."))
+        return tuple(self.key.split(".", 2 if named else -1))
+
+    def apply(self, document: dict[str, Any]) -> None:
+        *sections, last = self.path
+        for section in sections:
+            if not isinstance(document.get(section), dict):
+                document[section] = {}
+            document = document[section]
+        document[last] = self.value
+
+
+def parse_overrides(given: Mapping[str, Any] | Iterable[str] | None) -> list[Override]:
+    """Accept `{"train.epochs": 5}` as well as `["train.epochs=5"]`."""
+    if isinstance(given, Mapping):
+        return [Override(key, value) for key, value in given.items()]
+    return [_parse(text) for text in ([given] if isinstance(given, str) else given or [])]
+
+
+def _parse(text: str) -> Override:
+    key, equals, value = text.partition("=")
+    key = key.strip()
+    if not equals or "" in key.split("."):
+        raise InputError(f"--set takes KEY=VALUE, such as train.epochs=5, not {text!r}.")
+    try:
+        return Override(key, read_yaml(value, f"--set {key}"))
+    except InputError:
+        if value.lstrip().startswith(("[", "{")):
+            raise
+        return Override(key, value)  # such as "> 0.9" or ",", which YAML wants quoted
+
+
+def read_yaml(text: str, origin: str) -> Any:
+    """Parse YAML 1.2, in which 1e-4 is a number and `no` is a word."""
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{origin}{line}: this is not valid YAML: {error.problem}.") from None
+    except (YAMLError, ValueError) as error:
+        raise InputError(f"{origin}: this is not valid YAML: {error}") from None
+
+
+def line_numbers(text: str) -> dict[KeyPath, int]:
+    """The line on which each key of a YAML document stands."""
+    lines: dict[KeyPath, int] = {}
+    seen: set[int] = set()
+
+    def walk(node: Node, path: KeyPath) -> None:
+        if id(node) in seen:  # an alias
+            return
+        seen.add(id(node))
+        if isinstance(node, MappingNode):
+            for key, value in node.value:
+                lines[(*path, str(key.value))] = key.start_mark.line + 1
+                walk(value, (*path, str(key.value)))
+        elif isinstance(node, SequenceNode):
+            for index, value in enumerate(node.value):
+                lines[(*path, index)] = value.start_mark.line + 1
+                walk(value, (*path, index))
+
+    walk(YAML(typ="safe", pure=True).compose(text), ())
+    return lines

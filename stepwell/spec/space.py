@@ -1,0 +1,109 @@
+"""Search spaces: each parameter is a range or a list of choices."""
+
+import math
+from decimal import Decimal
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Discriminator, JsonValue, PlainValidator, Tag, model_validator
+
+from stepwell.spec.section import Section
+
+Params = dict[str, JsonValue]
+
+
+def _number(value: Any) -> int | float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(f"should be a number, not {value!r}.")
+    return value
+
+
+Number = Annotated[int | float, PlainValidator(_number)]
+
+
+class Range(Section):
+    """Both ends are included. Whole ends and a whole step give whole numbers."""
+
+    min: Number
+    max: Number
+    log: bool = False
+    step: Number | None = None
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.min >= self.max:
+            cure = "Swap them." if self.min > self.max else "Put a fixed value in train.params."
+            raise ValueError(f"min ({self.min:g}) must be below max ({self.max:g}). {cure}")
+        if self.log and self.min <= 0:
+            raise ValueError(f"a log range needs min above 0, not {self.min:g}.")
+        if self.log and self.step is not None:
+            raise ValueError("a range takes log or step, not both.")
+        if self.step is not None and not 0 < _exact(self.step) <= self._width:
+            raise ValueError(f"step must be above 0 and at most max - min, not {self.step:g}.")
+        return self
+
+    @property
+    def whole(self) -> bool:
+        return all(isinstance(number, int) for number in (self.min, self.max, self.step or 1))
+
+    @property
+    def points(self) -> int | None:
+        """How many values the range holds, or None if it is continuous."""
+        if self.step is None and not self.whole:
+            return None
+        return int(self._width / _exact(self.step or 1)) + 1
+
+    def point(self, index: int) -> int | float:
+        value = _exact(self.min) + index * _exact(self.step or 1)
+        return int(value) if self.whole else float(value)
+
+    @property
+    def _width(self) -> Decimal:
+        return _exact(self.max) - _exact(self.min)
+
+
+def _exact(number: float) -> Decimal:
+    """The number as it was typed, so that three steps of 0.1 reach 0.3."""
+    return Decimal(str(number))
+
+
+def _distinct(choices: list[JsonValue]) -> list[JsonValue]:
+    if not choices:
+        raise ValueError("needs at least one choice.")
+    for index, choice in enumerate(choices):
+        if choice in choices[:index]:
+            raise ValueError(f"lists {choice!r} twice.")
+    return choices
+
+
+RANGE_TAG, CHOICES_TAG = "<range>", "<choices>"
+
+
+def _shape(value: Any) -> str | None:
+    if isinstance(value, dict | Range):
+        return RANGE_TAG
+    return CHOICES_TAG if isinstance(value, list | tuple) else None
+
+
+Dimension = Annotated[
+    Annotated[Range, Tag(RANGE_TAG)]
+    | Annotated[list[JsonValue], AfterValidator(_distinct), Tag(CHOICES_TAG)],
+    Discriminator(
+        _shape,
+        custom_error_type="dimension",
+        custom_error_message="should be a list of choices or a range such as {min: 1, max: 4}",
+    ),
+]
+Space = dict[str, Dimension]
+
+
+def grid_values(dimension: Dimension) -> list[JsonValue]:
+    """Every value of a dimension that is not continuous."""
+    if isinstance(dimension, list):
+        return dimension
+    return [dimension.point(index) for index in range(dimension.points or 0)]
+
+
+def count_points(space: Space) -> int | None:
+    """How many different points a space holds, or None if it is continuous."""
+    sizes = [len(each) if isinstance(each, list) else each.points for each in space.values()]
+    return math.prod(size or 0 for size in sizes) or None
