@@ -1,0 +1,4 @@
+"""From tables and image folders to shards, and from raw inputs to what a network takes.
+
+Nothing is gathered here, so that a trial can read shards without importing pandas.
+"""

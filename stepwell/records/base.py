@@ -28,6 +28,14 @@ class Finding(Part):
     message: str
 
 
+def note(code: str, message: str) -> Finding:
+    return Finding(code=code, level="note", message=message)
+
+
+def warning(code: str, message: str) -> Finding:
+    return Finding(code=code, level="warning", message=message)
+
+
 class Record(Part):
     KIND: ClassVar[str]
     FORMAT: ClassVar[int] = 1

@@ -1,0 +1,128 @@
+"""One column's raw values, seen as text or as numbers.
+
+CSV text, typed Parquet and a DataFrame all pass through here, so that the same value means the
+same thing whichever way it arrives.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+# "None" and "Na" are absent on purpose: they are a common category and an element.
+MISSING_MARKERS = (
+    *("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "<NA>", "\\N"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!"),
+)
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_NO_TEXT = pa.scalar(None, pa.string())
+LARGEST_EXACT = 2**53
+
+
+class Cells:
+    def __init__(self, raw: pa.Array, missing: Sequence[str] = (), decimal: str = ".") -> None:
+        if isinstance(raw, pa.ChunkedArray):
+            raw = raw.combine_chunks()
+        self.raw = raw.dictionary_decode() if pa.types.is_dictionary(raw.type) else raw
+        self._missing = list(missing)
+        self._decimal = decimal
+
+    def __len__(self) -> int:
+        return len(self.raw)
+
+    @cached_property
+    def blank(self) -> NDArray[np.bool_]:
+        blank = _mask(pc.is_null(self.raw, nan_is_null=True))
+        if not self._holds_numbers:
+            blank |= _mask(pc.is_in(self._written, pa.array([*MISSING_MARKERS, *self._missing])))
+        if self._missing:  # -200 also stands for -200.0
+            blank |= np.isin(self._all_numbers, Cells(pa.array(self._missing)).numbers)
+        return blank
+
+    @cached_property
+    def numbers(self) -> NDArray[np.float64]:
+        """NaN where a cell is blank or not a finite number."""
+        return np.where(self.blank | np.isinf(self._all_numbers), np.nan, self._all_numbers)
+
+    @cached_property
+    def text(self) -> pa.Array:
+        """Null where blank. 1.0 reads "1", and TRUE reads "true", however they were saved."""
+        text = pc.if_else(self.blank, _NO_TEXT, self._written).dictionary_encode()
+        whole = rf"^(-?\d+){re.escape(self._decimal)}0+$"
+        distinct = pc.replace_substring_regex(text.dictionary, whole, r"\1")
+        lower = pc.ascii_lower(distinct)
+        distinct = pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, distinct)
+        return distinct.take(text.indices)
+
+    @property
+    def words(self) -> NDArray[np.bool_]:
+        """Where a cell holds something other than a finite number."""
+        return np.isnan(self.numbers) & ~self.blank
+
+    def positions(self, levels: Sequence[str]) -> NDArray[np.int64]:
+        """Each cell's place among `levels`, or -1."""
+        known = pa.array(levels, pa.string())
+        found = np.array(pc.index_in(self.text, known).fill_null(-1), dtype=np.int64)
+        if (found[~self.blank] < 0).any():
+            # pandas and spreadsheets turn the code 007 into 7, and 1.50 into 1.5.
+            numbers = pa.array(Cells(known).numbers)
+            by_number = np.array(pc.index_in(pa.array(self.numbers), numbers).fill_null(-1))
+            found = np.where((found < 0) & (np.abs(self.numbers) < LARGEST_EXACT), by_number, found)
+        return found
+
+    @property
+    def _holds_numbers(self) -> bool:
+        return bool(pa.types.is_integer(self.raw.type) or pa.types.is_floating(self.raw.type))
+
+    @cached_property
+    def _written(self) -> pa.Array:
+        return pc.utf8_trim_whitespace(_as_text(self.raw))
+
+    @cached_property
+    def _all_numbers(self) -> NDArray[np.float64]:
+        if self._holds_numbers:
+            numbers = self.raw.cast(pa.float64(), safe=False)
+        else:
+            numbers = _parse_numbers(self._written, self._decimal)
+        return np.asarray(numbers.to_numpy(zero_copy_only=False), dtype=np.float64)
+
+
+def _mask(flags: pa.Array) -> NDArray[np.bool_]:
+    return np.array(flags, dtype=np.bool_)
+
+
+def _as_text(raw: pa.Array) -> pa.Array:
+    if pa.types.is_floating(raw.type):
+        wide = raw.cast(pa.float64())
+        whole = pc.and_(pc.equal(wide, pc.floor(wide)), pc.less(pc.abs(wide), float(LARGEST_EXACT)))
+        digits = pc.if_else(whole, wide, 0.0).cast(pa.int64()).cast(pa.string())
+        return pc.if_else(whole, digits, raw.cast(pa.string()))
+    if pa.types.is_timestamp(raw.type):
+        in_utc = raw.cast(pa.timestamp(raw.type.unit)).cast(pa.string())
+        return pc.replace_substring_regex(in_utc, r"( 00:00:00)?(\.0+)?$", "")
+    try:
+        return raw.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, structs and bytes
+        return pa.array([None if cell is None else repr(cell) for cell in raw.to_pylist()], "string")
+
+
+def _parse_numbers(text: pa.Array, decimal: str) -> pa.Array:
+    if decimal == ".":
+        try:
+            return text.cast(pa.float64())
+        except pa.ArrowInvalid:
+            pass
+    encoded = text.dictionary_encode()
+    text = pc.replace_substring(encoded.dictionary, "\u2212", "-")
+    text = pc.replace_substring_regex(text, r"^([-+]?)[$€£¥] ?|[ \x{a0}]?[$€£¥%]$", r"\1")
+    group = r"[.' \x{a0}\x{202f}]" if decimal == "," else r"[,' \x{a0}\x{202f}]"
+    grouped = rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+({re.escape(decimal)}\d*)?$"
+    ungrouped = pc.replace_substring_regex(text, group, "")
+    text = pc.if_else(pc.match_substring_regex(text, grouped), ungrouped, text)
+    text = pc.replace_substring(text, decimal, ".")
+    numbers = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, _NO_TEXT)
+    return numbers.cast(pa.float64()).take(encoded.indices)

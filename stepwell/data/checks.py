@@ -1,0 +1,49 @@
+"""Mistakes in a spec that show only beside its data. Only the header is read."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from stepwell.data.table_source import open_table
+from stepwell.errors import InputError, listing, no_such_path, suggest
+from stepwell.spec import Data, Mistake
+
+_SOURCE = ("data", "source")
+
+
+def check_data(data: Data) -> Iterator[Mistake]:
+    path = Path(data.source)
+    if "://" in data.source:
+        yield Mistake(_SOURCE, "must be a file or a folder: URLs are not supported yet.")
+    elif not path.exists():
+        yield Mistake(_SOURCE, no_such_path(path))
+    elif path.is_dir():
+        if data.holds == "table":
+            yield Mistake(_SOURCE, f"{path} is a folder. Name a table's file, or drop the target.")
+    elif not path.is_file():
+        yield Mistake(_SOURCE, f"{path} can be read only once. Save it to a file first.")
+    elif data.format == "images":
+        yield Mistake(_SOURCE, f"{path} is a file. Name the folder that holds the class folders.")
+    else:
+        try:
+            yield from _unknown_columns(data, open_table(data).columns)
+        except InputError as error:
+            yield Mistake(_SOURCE, str(error))
+
+
+def _unknown_columns(data: Data, columns: list[str]) -> Iterator[Mistake]:
+    if data.target is None:
+        yield Mistake(
+            ("data", "target"),
+            f"name the column to predict, here or with --target: {listing(columns, 30)}.",
+        )
+    named: dict[tuple[str | int, ...], str | None] = {
+        ("data", "target"): data.target,
+        ("data", "id"): data.id,
+        ("data", "split", "group"): data.split.group,
+    }
+    named |= {("data", "drop", place): name for place, name in enumerate(data.drop)}
+    named |= {("data", "types", name): name for name in data.types}
+    for path, name in named.items():
+        if name is not None and name not in columns:
+            file = Path(data.source).name
+            yield Mistake(path, f"{file} has no column {name!r}. {suggest(name, columns)}")

@@ -1,0 +1,142 @@
+"""Deciding what each column is, and fitting its encoding to training rows."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stepwell.data.cells import Cells
+from stepwell.data.dates import date_parts, find_pattern
+from stepwell.data.scaling import fit_scale
+from stepwell.data.tables import NAMELESS, Chunk
+from stepwell.errors import InputError, listing
+from stepwell.records.base import Finding, note
+from stepwell.records.transform import Categorical, Column, Datetime, Ignored, Numeric
+from stepwell.spec import Data
+
+MOST_LEVELS = 100
+_FEW_VALUES = 20
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^(id[\W_]|index$|row_?num))|[a-z](Id|ID)$")
+_WHY_IGNORED = {
+    "id": "as ids",
+    "text": "because most of their values occur only once, as in free text",
+    "constant": "because they hold one value in all training rows",
+    "empty": "because they are blank in all training rows",
+}
+
+
+def is_row_label(name: str) -> bool:
+    """Whether this is the kind of column in which pandas and R save their row numbers."""
+    return name.startswith((NAMELESS, "__index_level_"))
+
+
+def fit_columns(sample: Chunk, data: Data) -> list[Column]:
+    names = [name for name in sample.table.column_names if name != data.target]
+    columns = [_fit(name, sample, data) for name in names]
+    features = [column for column in columns if not isinstance(column, Ignored)]
+    if not features:
+        raise InputError(
+            " ".join(["No column is left to learn from.", *(f.message for f in notices(columns))])
+        )
+    counters = {each.name for each in features if _counts_rows(sample[each.name], sample.rows)}
+    if len(counters) == len(features):  # then position is all there is to learn from
+        return columns
+    ids = counters - set(data.types)
+    return [Ignored(name=each.name, reason="id") if each.name in ids else each for each in columns]
+
+
+def notices(columns: list[Column]) -> Iterator[Finding]:
+    for reason, why in _WHY_IGNORED.items():
+        ignored = [c.name for c in columns if isinstance(c, Ignored) and c.reason == reason]
+        if ignored:
+            cure = " To use one, give it a type in data.types." if reason in ("id", "text") else ""
+            yield note("column-ignored", f"Columns left out {why}: {listing(ignored)}.{cure}")
+
+
+def _fit(name: str, sample: Chunk, data: Data) -> Column:
+    declared = data.types.get(name)
+    if name in data.drop:
+        return Ignored(name=name, reason="dropped")
+    if not declared and name in (data.id, data.split.group):
+        return Ignored(name=name, reason="id" if name == data.id else "group")
+    cells = sample[name]
+    if cells.blank.all():
+        return Ignored(name=name, reason="empty")
+    if not cells.blank.any() and _distinct(cells) == 1:
+        return Ignored(name=name, reason="constant")
+    match declared:
+        case "numeric":
+            return _numeric(name, cells)
+        case "categorical":
+            return _categorical(name, cells)
+        case "datetime":
+            pattern = find_pattern(name, cells, data.dayfirst, declared=True)
+            if pattern is None:
+                raise InputError(f"data.types.{name}: its cells are no dates. Try 2024-12-31.")
+            return _datetime(name, cells, pattern)
+    return _infer(name, cells, data.dayfirst)
+
+
+def _infer(name: str, cells: Cells, dayfirst: bool | None) -> Column:
+    filled, distinct = int((~cells.blank).sum()), _distinct(cells)
+    mostly_unique = distinct > filled / 2 and (distinct > _FEW_VALUES or distinct == filled >= 5)
+    named_id = is_row_label(name) or _ID_NAME.search(name)
+    if _is_numeric(cells):
+        if not named_id or np.nansum(cells.numbers % 1):
+            return _numeric(name, cells)
+        if not mostly_unique and distinct > MOST_LEVELS:
+            return _numeric(name, cells)
+    elif pattern := find_pattern(name, cells, dayfirst, declared=False):
+        return _datetime(name, cells, pattern)
+    if not mostly_unique:
+        return _categorical(name, cells)
+    one_word = not pc.any(pc.match_substring(cells.text, " ")).as_py()
+    is_id = named_id or (one_word and distinct >= 0.95 * filled)
+    return Ignored(name=name, reason="id" if is_id else "text")
+
+
+def _distinct(cells: Cells) -> int:
+    return int(pc.count_distinct(cells.text).as_py())
+
+
+def _is_numeric(cells: Cells) -> bool:
+    numbers = np.unique(cells.numbers[~np.isnan(cells.numbers)])
+    if pc.any(pc.match_substring_regex(cells.text, r"^0\d+$")).as_py():
+        return not cells.words.any() and bool(np.any(numbers % 1))  # else a code, such as 02134
+    if not cells.words.any():
+        return True
+    # Among many numbers, a few words are typos or stand for "unknown". Among few, they are levels.
+    rare = cells.words.sum() <= 0.05 * (~cells.blank).sum()
+    markers = pc.count_distinct(cells.text.filter(cells.words)).as_py() <= 3
+    return len(numbers) > _FEW_VALUES and bool(rare or markers)
+
+
+def _counts_rows(cells: Cells, rows: NDArray[np.int64]) -> bool:
+    return any(np.array_equal(cells.numbers, rows + first) for first in (0, 1))
+
+
+def _numeric(name: str, cells: Cells) -> Numeric:
+    absent = np.isnan(cells.numbers)
+    if absent.all():
+        raise InputError(f"data.types.{name}: none of its cells is a number. Check data.decimal.")
+    return Numeric(name=name, scale=fit_scale(cells.numbers), flag_missing=bool(absent.any()))
+
+
+def _datetime(name: str, cells: Cells, pattern: str) -> Datetime:
+    parts = date_parts(cells, pattern)
+    varied = {part: each for part, each in parts.items() if np.nanmin(each) < np.nanmax(each)}
+    return Datetime(
+        name=name,
+        pattern=pattern,
+        parts={part: fit_scale(values) for part, values in varied.items()},
+        flag_missing=bool(np.isnan(parts["time"]).any()),
+    )
+
+
+def _categorical(name: str, cells: Cells) -> Categorical:
+    counts = cells.text.drop_null().value_counts().to_pylist()
+    commonest = sorted(counts, key=lambda each: (-each["counts"], each["values"]))[:MOST_LEVELS]
+    levels = sorted(each["values"] for each in commonest)
+    return Categorical(name=name, levels=levels, flag_missing=bool(cells.blank.any()))

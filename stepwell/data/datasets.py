@@ -1,0 +1,90 @@
+"""Building a dataset in the store, or finding that it is already there."""
+
+import hashlib
+import json
+import secrets
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.data.image_source import ImageSource
+from stepwell.data.shards import Rows, ShardWriter
+from stepwell.data.sources import Encoded, Progress, Source
+from stepwell.data.table_source import TableSource
+from stepwell.errors import InputError
+from stepwell.records.dataset import (
+    SPLITS,
+    Manifest,
+    SplitContents,
+    SplitName,
+    dataset_prefix,
+    manifest_key,
+)
+from stepwell.records.transform import Classes, TableInputs
+from stepwell.spec import Data
+from stepwell.storage import Store
+
+# Raise this when the same data and settings would give other shards, so that none are reused.
+_RECIPE = 1
+
+
+def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, bool]:
+    """The dataset for this source and these settings, and whether it was reused."""
+    source: Source = (TableSource if data.holds == "table" else ImageSource)(data, progress)
+    fingerprint = source.fingerprint()
+    settings = data.model_dump(mode="json", exclude={"source"}, exclude_defaults=True)
+    identity = json.dumps([_RECIPE, fingerprint, settings], sort_keys=True)
+    dataset = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    key = manifest_key(dataset)
+    earlier = Manifest.find(store, key)
+    if earlier and _is_whole(earlier, store):
+        return earlier, True
+
+    # Each builder writes under a prefix of its own, and the manifest says whose shards count.
+    build = f"{dataset_prefix(dataset)}/{secrets.token_hex(4)}"
+    try:
+        (transform, findings), splits = _write_shards(source, store, build)
+        if source.changed():
+            raise InputError(f"{data.source} changed while it was being read. Run again.")
+        inputs = transform.inputs
+        manifest = Manifest(
+            id=dataset,
+            fingerprint=fingerprint,
+            settings=settings,
+            transform=transform,
+            input_names=inputs.names if isinstance(inputs, TableInputs) else None,
+            splits=splits,
+            findings=findings,
+        )
+        (store.write if earlier else store.create)(key, manifest.encode())
+    finally:
+        published = Manifest.find(store, key)
+        if not published or not published.splits["train"].shards[0].key.startswith(build):
+            store.remove(build)
+    return Manifest.read(store, key), False
+
+
+def _is_whole(manifest: Manifest, store: Store) -> bool:
+    shards = (shard for split in manifest.splits.values() for shard in split.shards)
+    return all(store.size(shard.key) == shard.bytes for shard in shards)
+
+
+def _write_shards(
+    source: Source, store: Store, prefix: str
+) -> tuple[Encoded, dict[SplitName, SplitContents]]:
+    target = source.survey()
+    classes = len(target.labels) if isinstance(target, Classes) else None
+    with TemporaryDirectory(prefix="stepwell-") as scratch:
+        writers = {
+            split: ShardWriter(store, f"{prefix}/{split}", Path(scratch), classes)
+            for split in SPLITS
+        }
+
+        def sink(rows: Rows, splits: NDArray[np.int64]) -> None:
+            for number, writer in enumerate(writers.values()):
+                writer.add(rows.take(splits == number))
+
+        encoded = source.encode(sink)
+        return encoded, {split: writer.finish() for split, writer in writers.items()}

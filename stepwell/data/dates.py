@@ -1,0 +1,83 @@
+"""Recognising dates, and taking them apart into numbers."""
+
+import re
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from stepwell.data.cells import Cells
+from stepwell.errors import InputError
+from stepwell.records.transform import DatePart
+
+ISO = "ISO8601"
+_ENOUGH = 0.95
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_DAY_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y")
+_MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y")
+_PLAIN = (
+    *("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
+)
+_PATTERNS = [date + time for date in _PLAIN + _DAY_FIRST + _MONTH_FIRST for time in _TIMES]
+_PATTERNS += [time.strip() for time in _TIMES if time]
+
+
+def find_pattern(name: str, cells: Cells, dayfirst: bool | None, declared: bool) -> str | None:
+    """The strptime pattern in which nearly all of the cells are written, if there is one."""
+    distinct = cells.text.drop_null().unique().to_pylist()
+    probes = distinct[:: max(len(distinct) // 8, 1)]
+    ruled_out = () if dayfirst is None else _MONTH_FIRST if dayfirst else _DAY_FIRST
+    candidates = [
+        pattern
+        for pattern in _PATTERNS
+        if not pattern.startswith(ruled_out) and any(_fits(text, pattern) for text in probes)
+    ]
+    if declared or any(re.match(r"\d{4}-\d\d(-\d\d|$)", text) for text in probes):
+        candidates.append(ISO)
+    shares = {each: np.mean(~np.isnan(_days(cells, each))[~cells.blank]) for each in candidates}
+    most = max(shares.values(), default=0)
+    if most < (0.5 if declared else _ENOUGH):
+        return None
+    best = [pattern for pattern, share in shares.items() if share == most]
+    if best[0].startswith(_DAY_FIRST) and best[-1].startswith(_MONTH_FIRST):
+        raise InputError(
+            f"The dates in column {name!r} can be read with the day or the month first. "
+            "Set data.dayfirst to true or false."
+        )
+    return best[0]
+
+
+def date_parts(cells: Cells, pattern: str) -> dict[DatePart, NDArray[np.float64]]:
+    """NaN where there is no date. ISO dates are always understood, and offsets become UTC."""
+    days = _days(cells, pattern)
+    if pattern != ISO and np.isnan(days[~cells.blank]).any():
+        days = np.where(np.isnan(days), _days(cells, ISO), days)
+    whole = np.floor(days)
+    months = np.nan_to_num(whole).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+    return {
+        "time": days,
+        "month": np.where(np.isnan(days), np.nan, months % 12 + 1),
+        "weekday": (whole + 3) % 7,  # 1970 began on a Thursday
+        "hour": np.round((days - whole) * 24, 6),
+    }
+
+
+def _fits(text: str, pattern: str) -> bool:
+    try:
+        datetime.strptime(text, pattern)  # noqa: DTZ007
+    except ValueError:
+        return False
+    return True
+
+
+def _days(cells: Cells, pattern: str) -> NDArray[np.float64]:
+    """Days since 1970."""
+    text = cells.text.fill_null("").dictionary_encode()
+    distinct = pd.Series(text.dictionary.to_pylist(), dtype=object)
+    # pandas would read "now" and "today" from the clock.
+    distinct = distinct.where(distinct.str.contains(r"\d"))
+    times = pd.to_datetime(distinct, format=pattern, utc=True, errors="coerce").dt.tz_localize(None)
+    days = (times.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return np.asarray(days[np.asarray(text.indices)], dtype=np.float64)

@@ -1,0 +1,31 @@
+"""Bringing numbers of any size, with outliers, to the range in which networks learn."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.records.transform import Scale
+
+_INTERVALS = 64
+
+
+def fit_scale(values: NDArray[np.float64]) -> Scale:
+    values = values[~np.isnan(values)]
+    quantiles = np.quantile(values, np.linspace(0, 1, _INTERVALS + 1), method="nearest")
+    lower, median, upper = quantiles[_INTERVALS // 4 : -1 : _INTERVALS // 4]
+    spread = upper / 1.349 - lower / 1.349  # the standard deviation, if the values are normal
+    if not spread:  # most are equal, as in a column of counts
+        others = np.abs(values[values != median] - median)
+        spread = np.quantile(others, 0.5, method="nearest") if len(others) else 1
+    return Scale(median=median, spread=spread, quantiles=quantiles.tolist())
+
+
+def scaled(values: NDArray[np.float64], scale: Scale) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        distance = np.nan_to_num((values - scale.median) / scale.spread)
+    return np.asarray(np.arcsinh(distance), dtype=np.float32)
+
+
+def bin_edges(scale: Scale, bins: int) -> NDArray[np.float32]:
+    """Scaled values that cut the training rows into at most `bins` parts of similar size."""
+    chosen = np.linspace(0, len(scale.quantiles) - 1, bins + 1).round().astype(int)
+    return np.unique(scaled(np.array(scale.quantiles)[chosen], scale))

@@ -1,0 +1,33 @@
+"""What preprocessing needs from a source, whether it is a table or a folder of images."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.data.shards import Rows
+from stepwell.records.base import Finding
+from stepwell.records.transform import Classes, Transform, Values
+
+Progress = Callable[[str, float], None]
+Sink = Callable[[Rows, NDArray[np.int64]], None]  # rows, and the split of each
+
+
+class Encoded(NamedTuple):
+    transform: Transform
+    findings: list[Finding]
+
+
+class Source(Protocol):
+    def fingerprint(self) -> str:
+        """A hash of the content, wherever it lies and whenever it was saved."""
+
+    def changed(self) -> bool:
+        """Whether it has been written to since it was opened."""
+
+    def survey(self) -> Classes | Values:
+        """Read it once, to settle the splits and the target."""
+
+    def encode(self, sink: Sink) -> Encoded:
+        """Read it again, and hand over every row."""

@@ -1,0 +1,71 @@
+"""Which split a row belongs to. It follows from the row alone, never from its neighbours.
+
+Stored keys are compared across runs and releases: what these functions return must not change.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.data.cells import LARGEST_EXACT, Cells
+from stepwell.data.tables import Chunk
+from stepwell.errors import InputError
+from stepwell.records.dataset import SPLITS
+from stepwell.spec import Split
+
+Keys = NDArray[np.uint64]
+TRAIN, VALIDATION, TEST = range(len(SPLITS))
+
+
+def row_keys(chunk: Chunk, columns: Iterable[str]) -> Keys:
+    """A hash of each row's cells. The columns' order and blank cells make no difference."""
+    keys = np.zeros(len(chunk), np.uint64)
+    for name in columns:
+        cells = chunk[name]
+        keys += np.where(cells.blank, np.uint64(0), mix(_hash_cells(cells) ^ _hash_text(name)))
+    return keys
+
+
+def assign(keys: Keys, split: Split) -> NDArray[np.int64]:
+    """TRAIN, VALIDATION or TEST for each key."""
+    place = mix(keys ^ _hash_text(f"split {split.seed}")) / 2.0**64
+    held_out = [place < split.test, place < split.test + split.validation]
+    return np.select(held_out, [TEST, VALIDATION], TRAIN)
+
+
+def require_rows(counts: Iterable[int], unit: str, cure: str) -> None:
+    """Refuse a split that is too small to train or to score on."""
+    train, validation, test = counts
+    if train < 2 or not validation or not test:
+        raise InputError(
+            f"There are too few different {unit} to split: {train:,} fell to training, "
+            f"{validation:,} to validation and {test:,} to test. {cure}"
+        )
+
+
+def mix(values: Keys) -> Keys:
+    """SplitMix64's output function, which spreads every input bit over the result."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def _hash_cells(cells: Cells) -> Keys:
+    numbers = cells.numbers + 0.0  # no negative zero
+    exact = np.abs(numbers) < LARGEST_EXACT
+    numbers = np.where(exact, numbers, 0)
+    # Fractions are rounded, so that saving a table again with other digits moves no row.
+    rounded = np.where(numbers == np.floor(numbers), numbers, numbers.astype(np.float32))
+    hashes = mix(rounded.view(np.uint64))
+    if (as_text := ~exact & ~cells.blank).any():
+        text = cells.text.filter(as_text).dictionary_encode()
+        distinct = np.array([_hash_text(each) for each in text.dictionary.to_pylist()])
+        hashes[as_text] = distinct[np.asarray(text.indices)]
+    return hashes
+
+
+def _hash_text(text: str) -> np.uint64:
+    return np.uint64(int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()))

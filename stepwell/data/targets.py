@@ -1,0 +1,138 @@
+"""A table's target: whether it holds classes or values, and which."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stepwell.data.cells import Cells
+from stepwell.errors import InputError, counted, listing
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.transform import Classes, Label, Values
+from stepwell.spec import Task
+
+MOST_CLASSES = 10_000
+_FEW_VALUES = 20
+
+
+class TargetSurvey:
+    """What one pass over the target column shows."""
+
+    def __init__(self, column: str, typed: bool) -> None:
+        self.column = column
+        self._typed = typed
+        self._filled = self._blank = self._words = self._fractions = 0
+        self._first_word: int | None = None
+        self._spellings: dict[str, object] = {}
+        self._in_training: Counter[str] = Counter()
+
+    def add(self, cells: Cells, rows: NDArray[np.int64], training: NDArray[np.bool_]) -> None:
+        self._blank += int(cells.blank.sum())
+        self._filled += int((~cells.blank).sum())
+        self._words += int(cells.words.sum())
+        self._fractions += int((cells.numbers % 1 > 0).sum())
+        if self._first_word is None and cells.words.any():
+            self._first_word = int(rows[cells.words][0]) + 1
+        if len(self._spellings) <= MOST_CLASSES:
+            distinct = cells.text.drop_null().unique()
+            first = cells.raw.take(pc.index_in(distinct, cells.text))
+            found = zip(distinct.to_pylist(), first.to_pylist(), strict=True)
+            self._spellings = dict(found) | self._spellings
+            self._in_training.update(cells.text.filter(training).drop_null().unique().to_pylist())
+
+    def task(self, given: Task | None) -> Task:
+        """The task that was given or that the values suggest, once it is known to be possible."""
+        distinct = len(self._spellings)
+        if distinct < 2:
+            holds = "has only one value" if distinct else "is blank in every row"
+            raise InputError(f"The target {self.column!r} {holds}, so there is nothing to learn.")
+        task = given or self._suggested_task()
+        if task == "regression" and self._words:
+            raise InputError(
+                f"The target {self.column!r} has {counted(self._words, 'cell')} with no finite "
+                f"number, the first in row {self._first_word:,} below the header. Correct them, "
+                "list them in data.missing, or set data.task to classification."
+            )
+        crowded = not given and distinct > max(_FEW_VALUES, self._filled / 2)
+        if task == "classification" and (distinct > MOST_CLASSES or crowded):
+            amount = f"over {MOST_CLASSES:,}" if distinct > MOST_CLASSES else f"{distinct:,}"
+            raise InputError(
+                f"The target {self.column!r} has {amount} different values in {self._filled:,} "
+                "rows, which is too many for classes. Is it an id or free text?"
+            )
+        return task
+
+    def _suggested_task(self) -> Task:
+        distinct = len(self._spellings)
+        if self._words:
+            stray = self._words <= 0.05 * self._filled and distinct > _FEW_VALUES
+            return "regression" if stray else "classification"
+        repeated_integers = not self._fractions and distinct <= min(_FEW_VALUES, self._filled / 2)
+        return "classification" if repeated_integers or distinct == 2 else "regression"
+
+    @property
+    def levels(self) -> list[str]:
+        """The classes as `Cells.text` gives them, in the order of their indices."""
+        levels = sorted(self._spellings)
+        if self._words:
+            return levels
+        return [levels[at] for at in np.argsort(Cells(pa.array(levels)).numbers, kind="stable")]
+
+    @property
+    def untrained(self) -> list[str]:
+        return [level for level in self.levels if level not in self._in_training]
+
+    def classes(self) -> Classes:
+        spellings = [self._spellings[level] for level in self.levels]
+        labels: list[Label] = [
+            each if isinstance(each, bool | int | float) else str(each).strip() for each in spellings
+        ]
+        return Classes(column=self.column, labels=labels if self._typed else _retyped(labels))
+
+    def notices(self, given: Task | None) -> Iterator[Finding]:
+        if self._blank:
+            yield warning(
+                "rows-without-target",
+                f"Left out {counted(self._blank, 'row')} in which {self.column!r} is missing.",
+            )
+        distinct = len(self._spellings)
+        if not given and not self._words and distinct > 2 and self.task(None) == "classification":
+            yield note(
+                "task-inferred",
+                f"{self.column!r} holds {distinct} different whole numbers, which are taken as "
+                "classes. If they are amounts, set data.task to regression.",
+            )
+
+
+def fit_values(column: str, cells: Cells) -> Values:
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, std = float(np.mean(cells.numbers)), float(np.std(cells.numbers))
+    if not np.isfinite(std):
+        raise InputError(
+            f"The target {column!r} has values too large to square. "
+            "If they stand for 'unknown', list them in data.missing."
+        )
+    return Values(columns=[column], mean=[mean], std=[std or 1.0])
+
+
+def rare_classes(labels: list[str]) -> Finding:
+    return warning(
+        "rare-class",
+        f"Classes with so few examples that all are kept for training: {listing(labels)}. "
+        "No score says how well they are predicted.",
+    )
+
+
+def _retyped(labels: list[Label]) -> list[Label]:
+    """Text labels as booleans or numbers, if those are written back exactly as they were."""
+    parsers: list[Callable[[str], Label]] = [{"True": True, "False": False}.__getitem__, int, float]
+    for parse in parsers:
+        with suppress(KeyError, ValueError):
+            parsed = [parse(str(label)) for label in labels]
+            if list(map(str, parsed)) == labels and "inf" not in "".join(map(str, parsed)):
+                return parsed
+    return labels
