@@ -1,0 +1,13 @@
+"""One KFP component for each step. They hold no logic: each calls the Kubeflow engine.
+
+KFP ships a component as the text of its function, so each imports what it needs inside.
+"""
+
+from kfp import dsl
+
+from stepwell.version import VERSION
+
+DEFAULT_IMAGE = f"localhost/stepwell:{VERSION}"
+
+# The image has all that is needed, so nothing is installed when a task starts.
+component = dsl.component(base_image=DEFAULT_IMAGE, install_kfp_package=False)

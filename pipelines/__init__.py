@@ -1,0 +1,1 @@
+"""The KFP pipeline that takes a spec through its steps."""

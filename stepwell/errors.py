@@ -1,5 +1,6 @@
 """Errors that are shown as a message, without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -23,6 +24,15 @@ class GateStopError(StepwellError):
     exit_status = 3
 
 
+class DataWarning(UserWarning):
+    """Some of a prediction's input could not be taken as it was given."""
+
+
+def printable(text: str) -> str:
+    """Users' text must not move the cursor or change the colours."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+
+
 def listing(names: Iterable[object], limit: int = 10) -> str:
     """Quote the first few names. Quoting also disarms control characters in users' text."""
     names = list(names)
@@ -33,18 +43,18 @@ def listing(names: Iterable[object], limit: int = 10) -> str:
 def suggest(unknown: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known name or, when none is near, lists them."""
     known = list(known)
-    if near := _nearest(unknown, known):
+    if near := nearest(unknown, known):
         return f"Did you mean {near!r}?"
     return f"Choose from {listing(known, 20)}." if known else "There are none yet."
 
 
 def no_such_path(path: Path) -> str:
-    near = _nearest(path.name, [sibling.name for sibling in path.parent.glob("*")])
+    near = nearest(path.name, [sibling.name for sibling in path.parent.glob("*")])
     hint = f"Did you mean {near!r}?" if near else "Check the path."
     return f"There is no file or folder {str(path)!r}. {hint}"
 
 
-def _nearest(unknown: str, known: list[str]) -> str | None:
+def nearest(unknown: str, known: list[str]) -> str | None:
     by_folded = {name.casefold(): name for name in known}
     folded = unknown.casefold()
     near = get_close_matches(folded, by_folded, n=1) or [

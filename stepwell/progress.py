@@ -10,11 +10,8 @@ class Watcher:
     def run_started(self, run: Run) -> None:
         pass
 
-    def step_started(self, run: Run, step: StepRecord) -> None:
-        pass
-
     def step_ended(self, run: Run, step: StepRecord) -> None:
-        pass
+        """It succeeded or was stopped. An error is reported by whoever catches it."""
 
     def preprocessing(self, activity: str, fraction: float) -> None:
         pass

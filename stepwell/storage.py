@@ -9,8 +9,9 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import TextIO
 
 from stepwell.errors import InputError
 
@@ -92,6 +93,23 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         _flush(draft)
         draft.replace(path)
+
+
+@contextmanager
+def output_file(path: Path) -> Iterator[TextIO]:
+    """Open a text file that the user named. It appears whole, or stays as it was."""
+    path = path.expanduser()
+    is_stream = path.is_char_device() or path.is_fifo()  # such as /dev/stdout
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    try:
+        with (
+            nullcontext(path) if is_stream else replacing(path.resolve()) as draft,
+            draft.open("w", encoding="utf-8", newline="") as file,
+        ):
+            yield file
+    except (PermissionError, FileExistsError, NotADirectoryError, FileNotFoundError) as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from error
 
 
 @contextmanager

@@ -107,7 +107,9 @@ def _as_text(raw: pa.Array) -> pa.Array:
     try:
         return raw.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, structs and bytes
-        return pa.array([None if cell is None else repr(cell) for cell in raw.to_pylist()], "string")
+        return pa.array(
+            [None if cell is None else repr(cell) for cell in raw.to_pylist()], "string"
+        )
 
 
 def _parse_numbers(text: pa.Array, decimal: str) -> pa.Array:

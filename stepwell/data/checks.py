@@ -30,6 +30,12 @@ def check_data(data: Data) -> Iterator[Mistake]:
             yield Mistake(_SOURCE, str(error))
 
 
+def check_data_if_here(data: Data) -> Iterator[Mistake]:
+    """For a pipeline, whose data may be on a disk that only its tasks can see."""
+    if Path(data.source).exists():
+        yield from check_data(data)
+
+
 def _unknown_columns(data: Data, columns: list[str]) -> Iterator[Mistake]:
     if data.target is None:
         yield Mistake(

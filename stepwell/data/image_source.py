@@ -188,7 +188,9 @@ def _digest(path: Path) -> bytes:
 def _look(path: Path) -> _Look | None:
     try:
         with open_image(path) as image:
-            look = _Look(min(image.size), Image.getmodebase(image.mode) == "L" and image.mode != "P")
+            look = _Look(
+                min(image.size), Image.getmodebase(image.mode) == "L" and image.mode != "P"
+            )
             image.draft(None, (1, 1))  # a JPEG is still read to its end, at a fraction of the cost
             image.load()
     except DECODING_ERRORS:

@@ -28,4 +28,5 @@ def scaled(values: NDArray[np.float64], scale: Scale) -> NDArray[np.float32]:
 def bin_edges(scale: Scale, bins: int) -> NDArray[np.float32]:
     """Scaled values that cut the training rows into at most `bins` parts of similar size."""
     chosen = np.linspace(0, len(scale.quantiles) - 1, bins + 1).round().astype(int)
-    return np.unique(scaled(np.array(scale.quantiles)[chosen], scale))
+    edges = scaled(np.array(scale.quantiles)[chosen], scale)
+    return np.unique(edges.round(4))  # a narrower bin would be lost in float32's noise

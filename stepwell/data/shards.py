@@ -109,7 +109,9 @@ class Shards:
 
 def _map(store: Store, shard: Shard) -> Rows:
     if store.size(shard.key) != shard.bytes:
-        raise StepwellError(f"{store.uri(shard.key)} is missing or cut short. A new run rebuilds it.")
+        raise StepwellError(
+            f"{store.uri(shard.key)} is missing or cut short. A new run rebuilds it."
+        )
     path = store.fetch(shard.key)
     with h5py.File(path, "r", locking=False) as file, path.open("rb") as raw:
         memory = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)

@@ -107,7 +107,7 @@ class Table:
             ragged.append(row)
             return "error"
 
-        # Every cell is read as text: a type guessed from the first block would break on a later one.
+        # All is read as text: a type guessed from the first block would break on a later one.
         names = [str(position) for position in range(self._width)]
         reading = pyarrow.csv.ReadOptions(
             use_threads=False,  # or rows have no numbers
@@ -152,8 +152,12 @@ class Table:
         if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
             return not_encoded_as(self.path, self.dialect.encoding)
         if "straddl" in str(error):
-            return InputError(f"{self.path} has a row of over 4 MB, or a quote that is never closed.")
-        return InputError(f"{self.path} cannot be read: {getattr(error, 'strerror', None) or error}")
+            return InputError(
+                f"{self.path} has a row of over 4 MB, or a quote that is never closed."
+            )
+        return InputError(
+            f"{self.path} cannot be read: {getattr(error, 'strerror', None) or error}"
+        )
 
 
 def column_names(header: Sequence[object], origin: str) -> list[str]:

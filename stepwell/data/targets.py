@@ -89,7 +89,8 @@ class TargetSurvey:
     def classes(self) -> Classes:
         spellings = [self._spellings[level] for level in self.levels]
         labels: list[Label] = [
-            each if isinstance(each, bool | int | float) else str(each).strip() for each in spellings
+            each if isinstance(each, bool | int | float) else str(each).strip()
+            for each in spellings
         ]
         return Classes(column=self.column, labels=labels if self._typed else _retyped(labels))
 

@@ -1,0 +1,1 @@
+"""An engine decides where steps run, and nothing else."""

@@ -1,0 +1,54 @@
+"""The built-in networks, and their files.
+
+A stored model names its architecture. What a name builds must never change: a new design gets
+a new name, and the old one stays to open old models.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import nn
+
+from stepwell.errors import StepwellError
+from stepwell.networks.cnn import Cnn
+from stepwell.networks.tabular import Tabular
+from stepwell.records.model import MODEL_FILE, WEIGHTS_FILE, ModelRecord
+from stepwell.records.transform import Transform
+from stepwell.spec import Params
+
+_ARCHITECTURES: dict[str, Callable[[Params, Transform], nn.Module]] = {
+    "tabular/1": Tabular,
+    "cnn/1": Cnn,
+}
+CURRENT = {"tabular": "tabular/1", "cnn": "cnn/1"}
+
+
+def build(model: ModelRecord) -> nn.Module:
+    """An untrained network. It maps a batch to (rows, outputs) or (rows, members, outputs)."""
+    if model.architecture not in _ARCHITECTURES:
+        raise StepwellError(
+            f"This Stepwell cannot build {model.architecture!r}. "
+            "Install the newer release that trained it."
+        )
+    return _ARCHITECTURES[model.architecture](model.params, model.transform)
+
+
+def save_model(folder: Path, model: ModelRecord, network: nn.Module) -> None:
+    weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / WEIGHTS_FILE).write_bytes(save(weights))
+    (folder / MODEL_FILE).write_bytes(model.encode())
+
+
+def load_model(folder: Path) -> tuple[ModelRecord, nn.Module]:
+    """The record and the trained network, on the CPU."""
+    try:
+        model = ModelRecord.decode((folder / MODEL_FILE).read_bytes(), str(folder / MODEL_FILE))
+        weights = load_file(folder / WEIGHTS_FILE)
+    except (OSError, SafetensorError) as error:
+        raise StepwellError(f"The model in {folder} is damaged: {error}") from error
+    network = build(model)
+    network.load_state_dict(weights)
+    return model, network.eval()

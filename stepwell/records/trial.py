@@ -1,5 +1,6 @@
 """A trial is a set of parameters. Each process that runs it is an attempt, with its own keys."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, Self
@@ -7,7 +8,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from stepwell.records.base import Part, Record, now, numbers_in
-from stepwell.spec import Params
+from stepwell.spec import Objective, Params
 from stepwell.storage import Store
 
 Scores = dict[str, float | None]
@@ -115,6 +116,13 @@ class Trial:
         return self.attempt.cause if self.attempt else None
 
     @property
+    def seconds(self) -> float | None:
+        if self.attempt is None:
+            return None
+        end = now() if self.attempt.state == "running" else self.attempt.ended
+        return (end - self.attempt.started).total_seconds() if end else None
+
+    @property
     def log_key(self) -> str:
         return self._key(self.attempts, "log.txt")
 
@@ -128,3 +136,9 @@ class Trial:
 
     def _key(self, attempt: int, name: str) -> str:
         return f"{self.prefix}/attempts/{attempt}/{name}"
+
+
+def ranked(trials: Iterable[Trial | None], objective: Objective) -> list[Trial]:
+    """The trials that succeeded, best first. Of equals, the earlier comes first."""
+    healthy = (trial for trial in trials if trial and trial.state == "succeeded")
+    return sorted(healthy, key=lambda trial: objective.loss(trial.value or 0))

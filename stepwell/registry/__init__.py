@@ -1,0 +1,1 @@
+"""Registered models: their versions, their champion, and predicting with them."""

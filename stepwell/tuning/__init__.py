@@ -1,0 +1,1 @@
+"""One search, run in stages, with a gate after each."""

@@ -1,0 +1,4 @@
+name: concrete
+data:
+  source: concrete.csv
+  target: compressive_strength

@@ -1,0 +1,54 @@
+"""What commands print, and the exit status with which they end."""
+
+import json
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import typer
+from rich.console import Console, RenderableType
+
+from stepwell.errors import DataWarning, StepwellError, printable
+
+
+def say(lines: Iterable[str]) -> None:
+    """Unwrapped, so that a command in them can be pasted."""
+    for line in lines:
+        print(printable(line))
+
+
+def show(*views: RenderableType) -> None:
+    """A pipe has no width, so nothing in it is folded."""
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    for view in views:
+        console.print(view)
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def remark(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """A mistake, a full disk or Ctrl-C gets a message. Only a bug of ours gets a traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DataWarning)
+            warnings.showwarning = lambda message, *_, **__: remark(f"Warning: {message}")
+            yield
+    except StepwellError as error:
+        remark(f"Error: {error}")
+        raise typer.Exit(error.exit_status) from None
+    except BrokenPipeError:
+        raise  # typer ends quietly, as `| head` expects
+    except OSError as error:
+        remark(f"Error: {error}")
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt:
+        remark("Cancelled.")
+        raise typer.Exit(1) from None

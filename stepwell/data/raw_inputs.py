@@ -1,0 +1,121 @@
+"""What a user hands to a trained model, turned into its inputs."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from PIL import Image
+
+from stepwell.data.encoding import TableEncoder
+from stepwell.data.images import list_images, pixels, read_pixels
+from stepwell.data.tables import Chunk, Table, column_names
+from stepwell.errors import InputError, listing, nearest, no_such_path
+from stepwell.records.transform import ImageInputs, TableInputs
+
+
+class Batch(NamedTuple):
+    x: NDArray[Any]
+    names: dict[str, Any]  # columns that tell the user which row is which
+
+
+def table_batches(given: Any, inputs: TableInputs, encoder: TableEncoder) -> Iterator[Batch]:
+    """From a file, a DataFrame, a list of rows, one row, or a mapping of columns."""
+    if isinstance(given, str | os.PathLike):
+        table = Table(_existing(given), inputs.missing, fallback=inputs.dialect)
+        _require_columns(table.columns, inputs, str(table.path))
+        chunks: Iterator[Chunk] = (chunk for chunk, _ in table.chunks())
+    else:
+        chunks = iter([_frame_chunk(_as_frame(given), inputs)])
+    for whole in chunks:
+        for chunk in encoder.pieces(whole):
+            ids = [name for name in inputs.ids if name in chunk.table.column_names]
+            yield Batch(encoder.encode(chunk), {id: chunk.table[id].to_pylist() for id in ids})
+
+
+def image_batches(given: Any, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+    """From a folder, a file, a PIL image or an array of pixels, or a list of these."""
+    several = isinstance(given, Sequence | Iterator | pd.Series) and not isinstance(given, str)
+    stacked = isinstance(given, np.ndarray) and given.ndim == 4
+    images = [each for item in (given if several or stacked else [given]) for each in _expand(item)]
+    for start in range(0, len(images), rows):
+        part = images[start : start + rows]
+        x = [_pixels(each, inputs) for each in part]
+        paths = [str(each) if isinstance(each, Path) else None for each in part]
+        yield Batch(np.stack(x), {"path": paths})
+
+
+def _pixels(image: Path | Image.Image, inputs: ImageInputs) -> NDArray[np.uint8]:
+    if isinstance(image, Path):
+        return read_pixels(image, inputs.size, inputs.channels)
+    return pixels(image, inputs.size, inputs.channels)
+
+
+def _expand(item: Any) -> Sequence[Path | Image.Image]:
+    if isinstance(item, Image.Image):
+        return [item]
+    if isinstance(item, np.ndarray):
+        if item.dtype != np.uint8 or item.ndim < 2 or item.shape[2:] not in [(), (3,), (4,)]:
+            raise InputError(
+                "Pixels should be uint8, as (height, width) or (height, width, 3), "
+                f"not {item.dtype} as {item.shape}."
+            )
+        return [Image.fromarray(item)]
+    if not isinstance(item, str | os.PathLike):
+        raise InputError(f"This model takes images or their paths, not a {type(item).__name__}.")
+    path = _existing(item)
+    if not (images := list_images(path).images if path.is_dir() else [path]):
+        raise InputError(f"{path} holds no images.")
+    return images
+
+
+def _existing(location: str | os.PathLike[str]) -> Path:
+    path = Path(location).expanduser()
+    if not path.exists():
+        raise InputError(no_such_path(path))
+    return path
+
+
+def _as_frame(given: Any) -> pd.DataFrame:
+    if isinstance(given, pd.DataFrame):
+        return given
+    if isinstance(given, pd.Series | Mapping):
+        columns = dict(given)
+        one_row = not any(map(pd.api.types.is_list_like, columns.values()))
+        return pd.DataFrame([columns] if one_row else columns)
+    if isinstance(given, Sequence) and all(isinstance(row, Mapping) for row in given):
+        return pd.DataFrame(list(given))
+    raise InputError(
+        "This model takes rows with named columns: a file, a DataFrame or a list of dicts, "
+        f"not a {type(given).__name__}."
+    )
+
+
+def _frame_chunk(frame: pd.DataFrame, inputs: TableInputs) -> Chunk:
+    names = column_names(frame.columns, "The input")
+    if len(frame):
+        _require_columns(names, inputs, "The input")
+    wanted = {*inputs.ids, *(column.name for column in inputs.features)}
+    arrays = {name: _array(frame.iloc[:, at]) for at, name in enumerate(names) if name in wanted}
+    return Chunk(
+        pa.table(arrays), np.arange(len(frame)), inputs.missing, inputs.dialect.decimal or "."
+    )
+
+
+def _array(series: pd.Series) -> pa.Array:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # cells of several types
+        return pa.array(series.astype("string"), from_pandas=True)
+
+
+def _require_columns(found: list[str], inputs: TableInputs, origin: str) -> None:
+    if absent := [column.name for column in inputs.features if column.name not in found]:
+        unknown = sorted(set(found) - {column.name for column in inputs.columns})
+        near = nearest(absent[0], unknown)
+        cure = f"Is {near!r} one of them?" if near else "Add them, even if they are blank."
+        raise InputError(f"{origin} lacks columns that the model needs: {listing(absent)}. {cure}")

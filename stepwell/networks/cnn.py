@@ -1,0 +1,47 @@
+"""A small convolutional network."""
+
+import torch
+from torch import Tensor, nn
+
+from stepwell.records.transform import ImageInputs, Transform
+from stepwell.spec import CnnParams, Params
+
+_LAST_SIDE = 4
+
+
+class Cnn(nn.Module):
+    """Takes pixels from 0 to 255. Each block doubles the channels and halves the picture."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, params: Params, transform: Transform) -> None:
+        super().__init__()
+        settings, inputs = CnnParams.model_validate(params), transform.inputs
+        assert isinstance(inputs, ImageInputs)
+        self.register_buffer("mean", 255 * torch.tensor(inputs.mean).view(-1, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(inputs.std).view(-1, 1, 1))
+        layers: list[nn.Module] = []
+        channels, side = inputs.channels, inputs.size
+        for block in range(settings.depth):
+            wider = settings.width * 2 ** min(block, 4)
+            layers += [nn.Conv2d(channels, wider, 3, padding=1, bias=False), nn.BatchNorm2d(wider)]
+            if side > _LAST_SIDE:
+                layers.append(nn.MaxPool2d(2))
+                side //= 2
+            layers.append(nn.ReLU())
+            channels = wider
+        if (shrink := -(-side // _LAST_SIDE)) > 1:
+            layers.append(nn.AvgPool2d(shrink))
+            side //= shrink
+        self.blocks = nn.Sequential(*layers)
+        self.head = nn.Sequential(
+            nn.Flatten(),
+            nn.Dropout(settings.dropout),
+            nn.Linear(channels * side**2, transform.outputs),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = ((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        outputs: Tensor = self.head(self.blocks(x))
+        return outputs

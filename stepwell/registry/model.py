@@ -1,0 +1,83 @@
+"""A registered model, ready to predict from raw rows or images."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from stepwell import networks
+from stepwell.data.encoding import TableEncoder
+from stepwell.data.raw_inputs import Batch, image_batches, table_batches
+from stepwell.errors import DataWarning, InputError
+from stepwell.records.model import VersionRecord
+from stepwell.records.transform import Classes, ImageInputs, Label
+from stepwell.storage import Store
+from stepwell.training.inference import Outputs, batch_rows, infer
+
+
+class Model:
+    """What `stepwell.load` returns. It runs on the CPU.
+
+    A table's model takes a CSV or Parquet file, a DataFrame, a list of dicts or one dict. An
+    image model takes a folder, a file, a PIL image or a uint8 array, or a list of these.
+    Results are in the order of the inputs.
+    """
+
+    def __init__(self, store: Store, version: VersionRecord) -> None:
+        record, self._network = networks.load_model(store.fetch(version.files))
+        self._transform = record.transform
+        target = record.transform.target
+        self.name: str = version.name
+        self.version: int = version.version
+        self.classes: list[Label] | None = target.labels if isinstance(target, Classes) else None
+
+    def __repr__(self) -> str:
+        return f"<stepwell model {self.name}@{self.version}>"
+
+    def predict(self, inputs: Any) -> NDArray[Any]:
+        """The original label of each input, or its value in the target's own units."""
+        return self._predictions(self._all_outputs(inputs))
+
+    def predict_proba(self, inputs: Any) -> NDArray[np.float64]:
+        """A row for each input, with a probability for each of `classes`."""
+        if self.classes is None:
+            raise InputError(f"{self.name!r} predicts values, not classes. Use predict.")
+        return self._all_outputs(inputs)
+
+    def predict_frames(self, inputs: Any) -> Iterator[pd.DataFrame]:
+        """The table that `stepwell predict` writes, in parts, for inputs larger than memory."""
+        for batch in self._batches(inputs):
+            outputs = self._outputs(batch)
+            results = {"prediction": self._predictions(outputs)}
+            for index, label in enumerate(self.classes or []):
+                results[f"probability_{label}"] = outputs[:, index]
+            yield pd.DataFrame(batch.names | results)
+
+    def _all_outputs(self, inputs: Any) -> Outputs:
+        nothing = np.empty((0, self._transform.outputs))
+        return np.concatenate([nothing, *map(self._outputs, self._batches(inputs))])
+
+    def _outputs(self, batch: Batch) -> Outputs:
+        step = batch_rows(self._transform)
+        parts = (batch.x[start : start + step] for start in range(0, len(batch.x), step))
+        return infer(self._network, self._transform, parts)
+
+    def _predictions(self, outputs: Outputs) -> NDArray[Any]:
+        if self.classes is None:
+            return outputs[:, 0]
+        labels: NDArray[Any] = pd.Series(self.classes).to_numpy()[outputs.argmax(axis=1)]
+        return labels
+
+    def _batches(self, given: Any) -> Iterator[Batch]:
+        inputs = self._transform.inputs
+        if isinstance(inputs, ImageInputs):
+            yield from image_batches(given, inputs, batch_rows(self._transform))
+            return
+        encoder = TableEncoder(inputs)
+        yield from table_batches(given, inputs, encoder)
+        for finding in encoder.notices():
+            if finding.code != "missing-values":
+                warnings.warn(finding.message, DataWarning, stacklevel=4)

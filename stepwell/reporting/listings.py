@@ -1,0 +1,48 @@
+"""What `runs` and `models` list. The keys are public."""
+
+from stepwell.records.run import Run
+from stepwell.registry.versions import Versions
+from stepwell.reporting.summary import Json, Progress
+from stepwell.storage import Store
+
+
+def list_runs(store: Store) -> list[Json]:
+    """Oldest first. No trial is read, so that this stays quick in a large store."""
+    return [_run(run, Progress.of(run)) for run in Run.all(store)]
+
+
+def _run(run: Run, progress: Progress) -> Json:
+    prepared, evaluated = progress.passed("preprocess"), progress.passed("evaluate")
+    registered = progress.passed("register")
+    registration = registered and registered.registration
+    return {
+        "run": run.id,
+        "status": progress.status,
+        "created": run.record.created.isoformat(),
+        "engine": run.record.engine,
+        "step": next(reversed(progress.steps), None),
+        "metric": run.objective.metric if prepared else None,
+        "test": evaluated.evaluation.test if evaluated and evaluated.evaluation else None,
+        "model": f"{registration.name}@{registration.version}" if registration else None,
+    }
+
+
+def list_models(store: Store) -> list[Json]:
+    """Every version of every model."""
+    return [
+        {
+            "name": version.name,
+            "version": version.version,
+            "champion": version.version == champion,
+            "created": version.created.isoformat(),
+            "metric": version.objective.metric,
+            "validation": version.validation,
+            "test": version.test,
+            "params": version.params,
+            "lineage": version.lineage.model_dump(),
+            "uri": store.uri(version.files),
+        }
+        for model in Versions.of_every_model(store)
+        for champion in [model.champion()]
+        for version in model.all()
+    ]

@@ -1,0 +1,138 @@
+"""A run's summary: what `--json` prints and the Python verbs return. Its keys are public."""
+
+from dataclasses import dataclass
+from typing import Any, Self, TypedDict
+
+from stepwell.records.base import Finding
+from stepwell.records.run import Run, Status, StepRecord
+from stepwell.records.transform import Classes, TableInputs
+from stepwell.records.trial import Scores, Trial, ranked
+from stepwell.registry.versions import Versions
+
+Json = dict[str, Any]
+
+
+class Summary(TypedDict):
+    """docs/commands.md describes each key. Parts that were not reached are None or empty."""
+
+    run: str
+    status: Status
+    error: str | None
+    data: Json | None
+    objective: Json | None
+    baseline: Json | None
+    stages: list[Json]
+    findings: list[Json]
+    trials: list[Json]
+    best: Json | None
+    test: Scores | None
+    model: Json | None
+    report: str | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a run has come."""
+
+    status: Status
+    error: str | None
+    steps: dict[str, StepRecord]  # those that have begun
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        # Asked first: a driver that ends in good order writes its last record before it goes.
+        abandoned = run.record.driver is not None and run.record.driver.is_gone()
+        steps = {name: step for name in run.record.steps if (step := run.step(name))}
+        for step in steps.values():
+            if step.state not in ("running", "succeeded"):
+                return cls(step.state, step.error, steps)
+        if sum(step.state == "succeeded" for step in steps.values()) == len(run.record.steps):
+            return cls("succeeded", None, steps)
+        if not abandoned:
+            return cls("running", None, steps)
+        for name, step in steps.items():
+            if step.state == "running":
+                steps[name] = step.model_copy(update={"state": "failed"})
+        return cls("failed", "The process that drove this run was killed.", steps)
+
+    def passed(self, step: str) -> StepRecord | None:
+        record = self.steps.get(step)
+        return record if record and record.state == "succeeded" else None
+
+    @property
+    def findings(self) -> list[Finding]:
+        """A gate's finding sums up all trials so far, so it replaces an earlier gate's."""
+        latest: dict[object, Finding] = {}
+        for step in self.steps.values():
+            latest |= {each.code if step.stage else each: each for each in step.findings}
+        return list(latest.values())
+
+
+def summarize(run: Run) -> Summary:
+    progress = Progress.of(run)
+    prepared = progress.passed("preprocess")
+    baseline, trials = run.trial(None), run.trials()
+    best = ranked([baseline, *trials], run.objective) if prepared else []
+    evaluated, registered = progress.passed("evaluate"), progress.passed("register")
+    return Summary(
+        run=run.id,
+        status=progress.status,
+        error=progress.error,
+        data=_data(run, prepared) if prepared else None,
+        objective={"metric": run.objective.metric, "goal": run.objective.goal}
+        if prepared
+        else None,
+        baseline=_trial(baseline, progress) if baseline else None,
+        stages=[
+            {"trials": step.trials, "verdict": "pass" if step.state == "succeeded" else "stop"}
+            for step in progress.steps.values()
+            if step.trials
+        ],
+        findings=[finding.model_dump() for finding in progress.findings],
+        trials=[_trial(trial, progress) for trial in trials],
+        best=_best(best[0]) if best else None,
+        test=evaluated.evaluation.test if evaluated and evaluated.evaluation else None,
+        model=_model(run, registered) if registered else None,
+        report=None,
+    )
+
+
+def shown_state(trial: Trial, run_status: Status) -> str:
+    """A trial that did not finish is running for as long as its run is, and then cancelled."""
+    if trial.finished:
+        return trial.state
+    return "running" if run_status == "running" else "cancelled"
+
+
+def _data(run: Run, step: StepRecord) -> Json:
+    inputs, target = run.manifest.transform.inputs, run.manifest.transform.target
+    columns = inputs.columns if isinstance(inputs, TableInputs) else []
+    return {
+        "task": target.task,
+        "rows": {name: split.rows for name, split in run.manifest.splits.items()},
+        "columns": {column.name: column.kind for column in columns},
+        "classes": target.labels if isinstance(target, Classes) else None,
+        "dataset": step.dataset,
+        "reused": step.reused,
+    }
+
+
+def _trial(trial: Trial, progress: Progress) -> Json:
+    return {
+        "id": trial.record.number,
+        "stage": trial.record.stage,
+        "params": trial.record.params,
+        "state": shown_state(trial, progress.status),
+        "cause": trial.cause,
+        "value": trial.value,
+    }
+
+
+def _best(trial: Trial) -> Json:
+    return {"trial": trial.record.number, "params": trial.record.params, "value": trial.value}
+
+
+def _model(run: Run, step: StepRecord) -> Json:
+    assert step.registration is not None
+    files = Versions(run.store, step.registration.name).files_prefix(run.id)
+    return step.registration.model_dump() | {"uri": run.store.uri(files)}

@@ -1,0 +1,139 @@
+"""Tables for the terminal. Cells are `Text`, so that nothing in them is read as markup."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from stepwell.errors import printable
+from stepwell.records.base import Finding
+from stepwell.records.run import Run, Status, StepRecord
+from stepwell.records.trial import Trial, ranked
+from stepwell.reporting.summary import Json, Progress, shown_state
+from stepwell.reporting.wording import duration, number, step_outcome
+
+_STYLES = {
+    "succeeded": "green",
+    "running": "cyan",
+    "stopped": "red",
+    "failed": "red",
+    "cancelled": "yellow",
+    "note": "dim",
+    "warning": "yellow",
+    "stop": "bold red",
+}
+_MARKS = {"succeeded": "✓", "running": "›", "stopped": "✗", "failed": "✗", "cancelled": "✗"}  # noqa: RUF001
+_NAME_WIDTH = 10
+
+
+def text(content: str, style: str = "") -> Text:
+    return Text(printable(content), style=style, overflow="fold")
+
+
+def step_row(mark: RenderableType, name: str, detail: RenderableType, style: str = "") -> Table:
+    row = Table.grid(padding=(0, 1))
+    row.add_column(width=1)
+    row.add_column(width=_NAME_WIDTH)
+    row.add_column()
+    row.add_row(mark, text(name), detail, style=style)
+    return row
+
+
+def step_view(run: Run, step: StepRecord) -> Iterable[RenderableType]:
+    outcome = text(step_outcome(run, step))
+    outcome.highlight_regex("(?<=gate: )(pass|stop)$", _STYLES[step.state])
+    yield step_row(text(_MARKS[step.state], _STYLES[step.state]), step.step, outcome)
+    yield from map(_finding_view, step.findings)
+
+
+def waiting_step_view(name: str) -> RenderableType:
+    return step_row("·", name, "", style="dim")
+
+
+def _finding_view(finding: Finding) -> RenderableType:
+    line = Text.assemble(text(f"{finding.level}: ", _STYLES[finding.level]), text(finding.message))
+    line.overflow = "fold"
+    return Padding(line, (0, 0, 0, _NAME_WIDTH + 3), expand=False)
+
+
+def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
+    """The best of them is in bold."""
+    best = ranked(trials, run.objective)[:1]
+    names = sorted(run.spec.space)
+    table = _table("trial", "stage", "state", run.objective.metric, "time", *names)
+    for trial in trials:
+        state, value = shown_state(trial, status), trial.value
+        label = trial.cause or state
+        if state == "running" and trial.attempt and trial.attempt.curve:
+            last = trial.attempt.curve[-1]
+            label = f"{last.step}/{run.spec.train.epochs}"
+            value = last.metrics.get(run.objective.metric)
+        seconds = trial.seconds if state != "cancelled" else None
+        params = trial.record.params
+        table.add_row(
+            text("base" if trial.record.number is None else str(trial.record.number)),
+            text(str(trial.record.stage or "")),
+            text(label, _STYLES[state]),
+            text("" if value is None else number(value)),
+            text("" if seconds is None else duration(seconds)),
+            *(text(number(params.get(name, ""), 3)) for name in names),
+            style="bold" if best and trial is best[0] else "",
+        )
+    return table
+
+
+def run_view(run: Run) -> Iterable[RenderableType]:
+    progress = Progress.of(run)
+    yield text(run.id, "bold")
+    for name in run.record.steps:
+        step = progress.steps.get(name)
+        yield from step_view(run, step) if step else [waiting_step_view(name)]
+    if trials := [trial for trial in (run.trial(None), *run.trials()) if trial]:
+        yield ""
+        yield trials_view(run, trials, progress.status)
+
+
+def runs_view(runs: Iterable[Json]) -> Table:
+    table = _table("run", "started", "status", "test", "model", align="left")
+    for run in runs:
+        status = run["status"]
+        where = f" at {run['step']}" if run["step"] and not run["model"] else ""
+        table.add_row(
+            text(run["run"]),
+            text(_local_time(run["created"])),
+            text(status + where, _STYLES[status]),
+            text(_test_score(run)),
+            text(run["model"] or ""),
+        )
+    return table
+
+
+def models_view(versions: Iterable[Json]) -> Table:
+    table = _table("model", "", "created", "test", "run", align="left")
+    for version in versions:
+        table.add_row(
+            text(f"{version['name']}@{version['version']}"),
+            text("champion" if version["champion"] else "", "green"),
+            text(_local_time(version["created"])),
+            text(_test_score(version)),
+            text(version["lineage"]["run"]),
+        )
+    return table
+
+
+def _table(*headings: str, align: str = "right") -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in headings:
+        table.add_column(text(heading), justify="left" if align == "left" else "right")
+    return table
+
+
+def _test_score(row: Json) -> str:
+    return f"{row['metric']} {number(row['test'][row['metric']])}" if row["test"] else ""
+
+
+def _local_time(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"

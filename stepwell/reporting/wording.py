@@ -1,0 +1,127 @@
+"""The sentences in which a run is reported, the same on a terminal, in a pipe and in `status`."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from stepwell.errors import counted
+from stepwell.records.run import Run, StepRecord
+from stepwell.records.transform import Classes, TableInputs
+from stepwell.records.trial import Scores, Trial, ranked
+from stepwell.reporting.summary import Summary
+from stepwell.spec import Params, default_store
+
+
+def number(value: object, digits: int = 4) -> str:
+    if not isinstance(value, float):
+        return "undefined" if value is None else str(value)
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:.1f} h"
+
+
+def settings(params: Params) -> str:
+    return " ".join(f"{name}={number(value, 3)}" for name, value in params.items())
+
+
+def scores(values: Scores) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in values.items())
+
+
+def trial_outcome(run: Run, trial: Trial) -> str:
+    outcome = trial.cause or trial.state
+    if trial.value is not None:
+        outcome = f"{run.objective.metric} {number(trial.value)}"
+    took = f" after {duration(trial.seconds)}" if trial.seconds is not None else ""
+    return f"{trial.name}: {outcome}{took}, with {settings(trial.record.params)}"
+
+
+def step_outcome(run: Run, step: StepRecord) -> str:
+    if step.state not in ("succeeded", "stopped"):
+        return step.state
+    if step.dataset:
+        return _data(run) + (", shards reused" if step.reused else "")
+    if step.evaluation:
+        return f"test {scores(step.evaluation.test)}"
+    if step.registration:
+        return f"{step.registration.name}@{step.registration.version}"
+    if step.trials == 0:
+        return "no trials left"
+    trials = [t for t in run.trials() if t.record.stage == step.stage] if step.stage else []
+    parts = [counted(len(trials), "trial") if step.stage else "baseline"]
+    if failed := sum(trial.state == "failed" for trial in trials):
+        parts.append(f"{failed:,} failed")
+    if best := ranked(trials or [run.trial(None)], run.objective):
+        which = "best " if len(best) > 1 else ""
+        parts.append(f"{which}{run.objective.metric} {number(best[0].value)}")
+    return f"{', '.join(parts)}; gate: {'pass' if step.state == 'succeeded' else 'stop'}"
+
+
+def _data(run: Run) -> str:
+    inputs, target = run.manifest.transform.inputs, run.manifest.transform.target
+    train, validation, test = (split.rows for split in run.manifest.splits.values())
+    task = f"{len(target.labels):,} classes" if isinstance(target, Classes) else "regression"
+    if isinstance(inputs, TableInputs):
+        shape = counted(len(inputs.features), "column")
+    else:
+        shape = f"{inputs.size}x{inputs.size} images"
+    return f"{task}, {shape}, {train:,} train / {validation:,} validation / {test:,} test"
+
+
+def ending(run: Run, summary: Summary) -> Iterator[str]:
+    """What the run won, and what to type next."""
+    if summary["status"] == "stopped":
+        yield f"A gate stopped {run.id}, and nothing was registered. Mend the cause and run again."
+        return
+    if summary["status"] != "succeeded":
+        yield f"{run.id}: {summary['status']}. {summary['error'] or ''}".rstrip()
+    if summary["best"]:
+        yield from _gain(run, summary)
+    if model := summary["model"]:
+        role = "and is the champion" if model["promoted"] else "but not promoted"
+        reference = f"{model['name']}@{model['version']}"
+        yield f"{reference} is registered, {role}: {model['reason']}."
+        source = _relative(run.spec.data.source)
+        yield "Next, try it on this data or on new data:"
+        yield _command(run, "predict", reference, source, "-o", "predictions.csv")
+    elif summary["status"] == "succeeded":
+        yield f"Ended after {run.record.steps[-1]}, as asked. To see this again:"
+        yield _command(run, "status", run.id)
+
+
+def _gain(run: Run, summary: Summary) -> Iterator[str]:
+    assert summary["best"] is not None
+    assert summary["baseline"] is not None
+    best, before = summary["best"], summary["baseline"]["value"]
+    result = f"validation {run.objective.metric} {number(best['value'])}"
+    if best["trial"] is not None:
+        gain = f"{abs(best['value'] / before - 1):.1%} better than" if before else "against"
+        yield f"Trial {best['trial']} is best: {result}, {gain} the baseline's {number(before)}."
+        yield f"  {settings(best['params'])}"
+    elif summary["trials"]:
+        yield f"No trial beat the baseline's {result}."
+    else:
+        yield f"The baseline has {result}."
+
+
+def _command(run: Run, *arguments: str) -> str:
+    """A line that works when it is pasted into the shell that started this process."""
+    script = Path(sys.executable).with_name("stepwell")
+    on_path = shutil.which("stepwell") == str(script) or not script.exists()
+    store = run.store.uri()
+    elsewhere = (
+        [] if Path(default_store()).resolve() == Path(store) else ["--store", _relative(store)]
+    )
+    return "  " + shlex.join(["stepwell" if on_path else _relative(script), *arguments, *elsewhere])
+
+
+def _relative(location: str | Path) -> str:
+    path = Path(location)
+    shown = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return f"./{shown}" if shown.startswith("-") else shown

@@ -1,0 +1,122 @@
+"""The steps of a run. Each reads the run's folder and adds to it, and is safe to run twice.
+
+Heavy libraries are imported by the step that needs them.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from stepwell.errors import GateStopError, InputError, StepwellError
+from stepwell.progress import Watcher
+from stepwell.records.base import now
+from stepwell.records.dataset import Manifest
+from stepwell.records.run import Run, StepRecord
+from stepwell.spec import Mistake, Spec, metric_conflicts
+from stepwell.trials.launcher import Launcher
+
+Outcome = dict[str, Any]  # fields of the StepRecord
+
+
+def run_step(run: Run, name: str, launcher: Launcher, watcher: Watcher) -> None:
+    """Run the step unless it has its verdict. Raises GateStopError if that is a stop."""
+    if position := run.record.steps.index(name):
+        run.finished_step(run.record.steps[position - 1])
+    step = run.step(name)
+    if step is None or step.state not in ("succeeded", "stopped"):
+        step = _attempt(run, name, launcher, watcher)
+    watcher.step_ended(run, step)
+    if step.state == "stopped":
+        raise GateStopError(" ".join(f.message for f in step.findings if f.level == "stop"))
+
+
+def _attempt(run: Run, name: str, launcher: Launcher, watcher: Watcher) -> StepRecord:
+    step = StepRecord(step=name)
+
+    def end(**outcome: Any) -> StepRecord:
+        ended = step.model_copy(update={"ended": now(), **outcome})
+        run.save_step(ended)
+        return ended
+
+    try:
+        run.save_step(step)
+        outcome = _work(run, name, launcher, watcher)
+        stopped = any(finding.level == "stop" for finding in outcome.get("findings", []))
+        return end(state="stopped" if stopped else "succeeded", **outcome)
+    except KeyboardInterrupt:
+        end(state="cancelled")
+        raise
+    except Exception as error:
+        explained = isinstance(error, StepwellError)
+        end(state="failed", error=str(error) if explained else f"{type(error).__name__}: {error}")
+        raise
+
+
+def _work(run: Run, name: str, launcher: Launcher, watcher: Watcher) -> Outcome:
+    match name.split("-"):
+        case ["preprocess"]:
+            return preprocess(run, watcher)
+        case ["train"]:
+            return train(run, launcher, watcher)
+        case ["tune", stage]:
+            return tune(run, int(stage), launcher, watcher)
+        case ["evaluate"]:
+            return evaluate(run)
+        case ["register"]:
+            return register(run)
+    raise StepwellError(f"This Stepwell has no step {name!r}.")
+
+
+def preprocess(run: Run, watcher: Watcher) -> Outcome:
+    from stepwell.data.datasets import prepare
+
+    manifest, reused = prepare(run.spec.data, run.store, watcher.preprocessing)
+    if mistakes := list(_metric_mistakes(run.spec, manifest)):
+        raise InputError("\n".join(f"{mistake.key}: {mistake.message}" for mistake in mistakes))
+    return {
+        "dataset": manifest.id,
+        "reused": reused,
+        "objective": run.spec.tune.objective(manifest.transform.target.task),
+        "findings": manifest.findings,
+    }
+
+
+def train(run: Run, launcher: Launcher, watcher: Watcher) -> Outcome:
+    from stepwell.tuning.stages import run_baseline
+
+    return {"findings": run_baseline(run, launcher, watcher)}
+
+
+def tune(run: Run, stage: int, launcher: Launcher, watcher: Watcher) -> Outcome:
+    from stepwell.tuning.stages import run_stage
+
+    return {"stage": stage, **run_stage(run, stage, launcher, watcher)._asdict()}
+
+
+def evaluate(run: Run) -> Outcome:
+    from stepwell import evaluation
+
+    return {"evaluation": evaluation.evaluate(run)}
+
+
+def register(run: Run) -> Outcome:
+    from stepwell.registry import registration
+
+    evaluation = run.finished_step("evaluate").evaluation
+    assert evaluation is not None
+    return {"registration": registration.register(run, evaluation)}
+
+
+def _metric_mistakes(spec: Spec, manifest: Manifest) -> Iterator[Mistake]:
+    """What can be known only once the data has shown its task, and has been split."""
+    yield from metric_conflicts(spec, manifest.transform.target.task)
+    validation = manifest.splits["validation"]
+    classes = sum(count > 0 for count in validation.class_counts or [])
+    if (spec.tune.metric, classes) == ("auc", 1) or (spec.tune.metric, validation.rows) == (
+        "r2",
+        1,
+    ):
+        yield Mistake(
+            ("tune", "metric"),
+            f"{spec.tune.metric} is undefined on a validation split with one class or one row. "
+            "Choose another metric, or raise data.split.validation.",
+        )

@@ -1,0 +1,45 @@
+"""From a network's outputs to probabilities, or to values in the target's own units."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from stepwell.data.shards import Shards
+from stepwell.records.transform import Classes, ImageInputs, Transform
+
+Outputs = NDArray[np.float64]
+
+
+def forward(network: nn.Module, x: NDArray[Any]) -> Tensor:
+    """(rows, members, outputs), also for a network that is no ensemble."""
+    device = next(network.parameters()).device
+    outputs: Tensor = network(torch.from_numpy(x).to(device).float())
+    return outputs if outputs.ndim == 3 else outputs[:, None]
+
+
+def batch_rows(transform: Transform) -> int:
+    """How many rows to infer at once."""
+    inputs = transform.inputs
+    return max(2**19 // inputs.size**2, 1) if isinstance(inputs, ImageInputs) else 1024
+
+
+@torch.inference_mode()
+def infer(network: nn.Module, transform: Transform, batches: Iterable[NDArray[Any]]) -> Outputs:
+    """One row for each input: the mean over the ensemble's members."""
+    network.eval()
+    target = transform.target
+    classifying = isinstance(target, Classes)
+    members = (forward(network, x).cpu().double() for x in batches)
+    means = [(each.softmax(dim=2) if classifying else each).mean(dim=1) for each in members]
+    outputs: Outputs = torch.cat(means).numpy()
+    return outputs if isinstance(target, Classes) else outputs * target.std + target.mean
+
+
+def infer_split(network: nn.Module, transform: Transform, split: Shards) -> Outputs:
+    step = batch_rows(transform)
+    rows = (np.arange(start, min(start + step, len(split))) for start in range(0, len(split), step))
+    return infer(network, transform, map(split.inputs, rows))

@@ -1,0 +1,124 @@
+"""Starting trials on this machine, and learning how they ended."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from multiprocessing import Pipe
+from typing import Self
+
+from stepwell.errors import StepwellError
+from stepwell.records.base import now
+from stepwell.records.run import Run
+from stepwell.records.trial import Trial
+from stepwell.trials.exits import explain_exit
+from stepwell.trials.messages import Ended, Interrupt, Job
+
+_SERVER_ENVIRONMENT = {
+    # No thread pool may start before the fork. Each trial sets its own number of threads.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+}
+
+
+class Launcher:
+    """Runs one run's trials. Leaving its `with` block ends every process that it started."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._server: subprocess.Popen[bytes] | None = None
+        self._running: dict[Job, Trial] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def warm_up(self) -> None:
+        """Start the server now, so that it imports torch while something else is done."""
+        if self._server:
+            return
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._server = subprocess.Popen(
+                # -P: a random.py in the user's folder must not stand in for the library's.
+                [sys.executable, "-P", "-m", "stepwell.trials.server", str(theirs.fileno())],
+                env=os.environ | _SERVER_ENVIRONMENT,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C reaches this process alone, which ends the rest
+            )
+
+    @cached_property
+    def _slots(self) -> Counter[str]:
+        from stepwell.trials.slots import plan_slots
+
+        return Counter(plan_slots(self._run.spec.train.resources, self._run.spec.tune.parallel))
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._running) < self._slots.total()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def start(self, trial: Trial) -> None:
+        self.warm_up()
+        free = self._slots - Counter(job.device for job in self._running)
+        job = Job(self._run.uri, trial.record.number, free.most_common(1)[0][0])
+        self._running[job] = trial
+        with self._server_alive():
+            self._connection.send(job)
+
+    def wait(self) -> Trial:
+        """The next trial to end. One whose harness left no verdict has crashed."""
+        trial, exit_code = self._next_ended()
+        if trial.finished:
+            return trial
+        error = f"its harness {explain_exit(exit_code)}"
+        if trial.state == "interrupted":
+            error = "it was ended from outside"
+        return trial.update(state="failed", ended=now(), cause="crashed", error=error)
+
+    def cancel_all(self) -> Iterator[Trial]:
+        with self._server_alive():
+            for job in self._running:
+                self._connection.send(Interrupt(job))
+        while self._running:
+            trial, _ = self._next_ended()
+            yield trial if trial.finished else trial.update(state="cancelled", ended=now())
+
+    def _next_ended(self) -> tuple[Trial, int]:
+        with self._server_alive():
+            ended: Ended = self._connection.recv()
+        launched = self._running.pop(ended.job)
+        trial = launched.reread()
+        if trial.attempts == launched.attempts:  # the harness died before it wrote anything
+            trial = trial.begin_attempt()
+        return trial, ended.exit_code
+
+    @contextmanager
+    def _server_alive(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            assert self._server is not None
+            ending = explain_exit(self._server.wait())
+            raise StepwellError(f"The process that starts the trials {ending}.") from None
+
+    def close(self) -> None:
+        """Trials that still run are recorded as interrupted."""
+        if self._server is None:
+            return
+        self._connection.close()
+        self._server.terminate()  # it may still be importing, and not listening
+        self._server.wait()
+        self._server = None
+        self._running.clear()

@@ -1,0 +1,104 @@
+"""A process that imports torch once and forks a harness for each trial.
+
+It is not multiprocessing's forkserver, because that would import the caller's script again.
+It must never compute with torch: thread pools and CUDA do not survive a fork.
+"""
+
+import gc
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection, wait
+from multiprocessing.context import ForkProcess
+from pathlib import Path
+from typing import NamedTuple
+
+from stepwell.trials.harness import Harness
+from stepwell.trials.messages import Ended, Interrupt, Job
+
+_GRACE_SECONDS = 10
+
+
+class _Child(NamedTuple):
+    process: ForkProcess
+    scratch: Path
+
+
+class Server:
+    def __init__(self, launcher: Connection) -> None:
+        self._launcher = launcher
+        self._children: dict[Job, _Child] = {}
+        self._terminated = False
+
+    def serve(self) -> None:
+        """Serve until the launcher hangs up or dies, and leave no process behind."""
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        try:
+            while not self._terminated:
+                self._take_turn()
+        except (EOFError, ConnectionError):
+            pass
+        finally:
+            self._end_all()
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._terminated = True
+
+    def _take_turn(self) -> None:
+        sentinels = [child.process.sentinel for child in self._children.values()]
+        # The timeout finds a harness that was killed: its child keeps the sentinel open.
+        if self._launcher in wait([self._launcher, *sentinels], timeout=0.5):
+            request = self._launcher.recv()
+            if not isinstance(request, Interrupt):
+                self._start(request)
+            elif request.job in self._children:
+                self._children[request.job].process.terminate()
+        for job, child in list(self._children.items()):
+            if (exit_code := child.process.exitcode) is not None:
+                self._clear_away(job)
+                self._launcher.send(Ended(job, exit_code))
+
+    def _start(self, job: Job) -> None:
+        scratch = Path(tempfile.mkdtemp(prefix="stepwell-"))
+        process = multiprocessing.get_context("fork").Process(target=self._be, args=(job, scratch))
+        process.start()
+        self._children[job] = _Child(process, scratch)
+
+    def _be(self, job: Job, scratch: Path) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if self._terminated:  # the signal was meant for this child, and came before that line
+            return
+        self._launcher.close()
+        os.setpgrp()
+        Harness(job, scratch).run()
+
+    def _clear_away(self, job: Job) -> None:
+        process, scratch = self._children.pop(job)
+        assert process.pid is not None
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.join()
+        process.close()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+    def _end_all(self) -> None:
+        for child in self._children.values():
+            child.process.terminate()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for job, child in list(self._children.items()):
+            child.process.join(max(deadline - time.monotonic(), 0))
+            child.process.kill()
+            self._clear_away(job)
+
+
+if __name__ == "__main__":
+    import_module("torch._dynamo")  # the first optimizer would import it, in every trial
+    gc.freeze()  # or each child's collector would copy the pages that it shares
+    Server(Connection(int(sys.argv[1]))).serve()
+    os._exit(0)  # unloading torch takes a second, and the launcher is waiting

@@ -1,0 +1,160 @@
+"""Proposing parameters, through Optuna's samplers.
+
+The trial records are the only state. Each stage may run in another process, so it replays them
+into a new study, and seeds the sampler anew for every trial.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import optuna
+from optuna import samplers
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import TrialState
+
+from stepwell.records.trial import Trial
+from stepwell.spec import Objective, Params, Range, Spec, grid_values
+from stepwell.spec.space import Dimension
+
+_REDRAWS = 50
+_RANDOM_START = 7  # the default ramp, after which TPE has something to learn from
+
+
+class Search:
+    def __init__(self, spec: Spec, objective: Objective, earlier: Sequence[Trial]) -> None:
+        self._algorithm, self._seed, self._objective = spec.tune.algorithm, spec.seed, objective
+        self._points = spec.points or math.inf
+        self._space = {
+            name: grid_values(each) if self._algorithm == "grid" else each
+            for name, each in sorted(spec.space.items())
+        }
+        self._distributions = {name: self._distribution(each) for name, each in self._space.items()}
+        self._asked: list[optuna.Trial] = []
+        self._tried: list[Params] = []
+        with _quietly():
+            self._study = optuna.create_study(sampler=self._sampler())
+            for trial in earlier:
+                self._replay(trial)
+
+    def ask(self) -> Params:
+        """The next trial's parameters. A point is repeated only if no other can be found."""
+        with _quietly():
+            asked = self._draw()
+            for redraw in range(1, _REDRAWS):
+                if self._decode(asked) not in self._tried or len(self._tried) >= self._points:
+                    break
+                self._study.tell(asked, state=TrialState.FAIL)
+                self._study.sampler = samplers.RandomSampler(self._next_seed(redraw))
+                asked = self._study.ask(self._distributions)
+        self._asked.append(asked)
+        self._tried.append(self._decode(asked))
+        return self._tried[-1]
+
+    def tell(self, trial: Trial) -> None:
+        """A failure counts as the worst result, or the sampler would keep returning to it."""
+        if self._algorithm == "grid":  # it learns nothing, and would try to stop the study
+            return
+        assert trial.record.number is not None
+        asked = self._asked[trial.record.number]
+        with _quietly():
+            if trial.value is not None:
+                self._study.tell(asked, self._objective.loss(trial.value))
+            elif trial.state == "failed":
+                self._study.tell(asked, math.inf)
+            else:
+                self._study.tell(asked, state=TrialState.FAIL)
+
+    def _replay(self, trial: Trial) -> None:
+        if self._algorithm != "grid":
+            self._study.enqueue_trial(self._encode(trial.record.params))
+        asked = self._draw()
+        if self._algorithm in ("cmaes", "sobol"):
+            asked.relative_params  # noqa: B018 - moves the sequence, or the generation, on
+        self._asked.append(asked)
+        self._tried.append(trial.record.params)
+        if trial.finished:
+            self.tell(trial)
+
+    def _draw(self) -> optuna.Trial:
+        if self._algorithm != "grid":
+            self._study.sampler = self._sampler()
+        return self._study.ask(self._distributions)
+
+    def _next_seed(self, redraw: int = 0) -> int:
+        entropy = [self._seed, len(self._asked), redraw]
+        return int(np.random.SeedSequence(entropy).generate_state(1)[0])
+
+    def _sampler(self) -> samplers.BaseSampler:
+        seed = self._next_seed()
+        match self._algorithm:
+            case "random":
+                return samplers.RandomSampler(seed)
+            case "tpe":
+                return samplers.TPESampler(
+                    seed=seed, n_startup_trials=_RANDOM_START, multivariate=True, constant_liar=True
+                )
+            case "cmaes":
+                return samplers.CmaEsSampler(seed=seed)
+            case "sobol":
+                first = samplers.RandomSampler(seed)
+                return samplers.QMCSampler(
+                    scramble=True, seed=self._seed, independent_sampler=first
+                )
+            case "grid":
+                indices = {name: range(len(grid_values(d))) for name, d in self._space.items()}
+                return samplers.GridSampler(indices, seed=self._seed)
+
+    def _distribution(self, dimension: Dimension) -> BaseDistribution:
+        """Choices are searched by their index, so they may be of any type."""
+        if isinstance(dimension, Range):
+            if dimension.step is not None:
+                return IntDistribution(0, (dimension.points or 1) - 1)
+            if dimension.whole:
+                return IntDistribution(int(dimension.min), int(dimension.max), log=dimension.log)
+            return FloatDistribution(dimension.min, dimension.max, log=dimension.log)
+        if self._algorithm in ("cmaes", "sobol"):  # they move through numbers only
+            return IntDistribution(0, len(dimension) - 1)
+        return CategoricalDistribution(range(len(dimension)))
+
+    def _decode(self, asked: optuna.Trial) -> Params:
+        params: Params = {}
+        for name, value in asked.params.items():
+            match dimension := self._space[name]:
+                case list():
+                    params[name] = dimension[value]
+                case Range():
+                    params[name] = value if dimension.step is None else dimension.point(value)
+        return params
+
+    def _encode(self, params: Params) -> Params:
+        encoded: Params = {}
+        for name, value in params.items():
+            match self._space[name], value:
+                case list() as choices, _:
+                    encoded[name] = choices.index(value)
+                case Range(min=least, step=int() | float() as step), int() | float() as number:
+                    encoded[name] = round((number - least) / step)
+                case _:
+                    encoded[name] = value
+        return encoded
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Optuna talks about its study, which the user never sees."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
