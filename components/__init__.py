@@ -3,6 +3,9 @@
 KFP ships a component as the text of its function, so each imports what it needs inside.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from kfp import dsl
 
 from stepwell.version import VERSION
@@ -10,4 +13,6 @@ from stepwell.version import VERSION
 DEFAULT_IMAGE = f"localhost/stepwell:{VERSION}"
 
 # The image has all that is needed, so nothing is installed when a task starts.
-component = dsl.component(base_image=DEFAULT_IMAGE, install_kfp_package=False)
+component: Callable[[Callable[..., str]], Any] = dsl.component(
+    base_image=DEFAULT_IMAGE, install_kfp_package=False
+)

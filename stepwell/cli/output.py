@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import typer
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 
 from stepwell.errors import DataWarning, StepwellError, printable
 
@@ -21,8 +21,10 @@ def say(lines: Iterable[str]) -> None:
 def show(*views: RenderableType) -> None:
     """A pipe has no width, so nothing in it is folded."""
     console = Console(width=None if sys.stdout.isatty() else 10_000)
-    for view in views:
-        console.print(view)
+    with console.capture() as captured:
+        console.print(Group(*views))
+    for line in captured.get().splitlines():
+        print(line.rstrip())
 
 
 def show_json(value: object) -> None:

@@ -27,7 +27,7 @@ class Rows(NamedTuple):
     row: NDArray[np.int64]
 
     def take(self, which: NDArray[Any] | slice) -> "Rows":
-        return Rows(*(array[which] for array in self))
+        return Rows(self.x[which], self.y[which], self.key[which], self.row[which])
 
 
 class ShardWriter:

@@ -27,6 +27,7 @@ class TabularParams(LoopParams):
 
 
 class CnnParams(LoopParams):
+    lr: float = Field(default=0.002, gt=0)
     width: int = Field(default=16, ge=1)
     depth: int = Field(default=3, ge=1)
     dropout: float = Field(default=0.2, ge=0, lt=1)
@@ -52,11 +53,11 @@ BUILTINS = {
         reads="table",
         params=TabularParams,
         space={
-            "lr": Range(min=1e-3, max=3e-2, log=True),
+            "lr": Range(min=2e-3, max=3e-2, log=True),
             "width": [64, 128, 192],
             "depth": [1, 2, 3],
             "dropout": Range(min=0.0, max=0.3),
-            "bins": Range(min=4, max=64, log=True),
+            "bins": Range(min=8, max=64, log=True),
         },
         grid={"lr": [0.002, 0.006, 0.02], "depth": [2, 3], "bins": [8, 48]},
         largest_batch=256,
@@ -65,7 +66,7 @@ BUILTINS = {
         reads="images",
         params=CnnParams,
         space={
-            "lr": Range(min=3e-4, max=2e-2, log=True),
+            "lr": Range(min=3e-4, max=1e-2, log=True),
             "weight_decay": Range(min=1e-4, max=1e-1, log=True),
             "width": [8, 16, 32],
             "depth": [2, 3, 4],

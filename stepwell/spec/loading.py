@@ -153,7 +153,8 @@ def _discard(keys: dict[str, Any], path: KeyPath) -> None:
     elif path[:2] in (("data", "source"), ("data", "target")):
         keys["data"][path[1]] = _UNKNOWN
     else:
-        section, key = keys, path[0]
+        section: dict[Any, Any] = keys
+        key = path[0]
         for inner in path[1:]:
             if not isinstance(section.get(key), dict) or inner not in section[key]:
                 break
