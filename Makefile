@@ -26,7 +26,7 @@ lint: $(INSTALLED)
 	rm -rf .lint/stepwell && mkdir -p .lint/stepwell
 	cd .lint/stepwell && ln -s ../../stepwell/* ../../components ../../pipelines .
 	cd .lint && "$(BIN)/mypy" --config-file ../pyproject.toml --package stepwell
-	cd .lint && "$(BIN)/lint-imports" --config ../pyproject.toml --no-cache
+	cd .lint && ln -sf ../pyproject.toml . && "$(BIN)/lint-imports" --no-cache
 
 format: $(INSTALLED)
 	"$(BIN)/ruff" check --fix-only .

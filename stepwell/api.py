@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell.errors import GateStopError, InputError
 from stepwell.progress import Watcher
-from stepwell.records.run import Driver, Run
+from stepwell.records.run import Run
 from stepwell.registry.versions import resolve
 from stepwell.reporting.listings import list_models, list_runs
 from stepwell.reporting.predictions import write_predictions
@@ -127,9 +127,9 @@ def start_run(
     until: str | None,
 ) -> Run:
     from stepwell.data.checks import check_data
+    from stepwell.engines import local
 
-    checked = _load(spec, target, trials, settings, store, check_data)
-    return Run.create(checked, "local", until=until, driver=Driver.current())
+    return local.start(_load(spec, target, trials, settings, store, check_data), until)
 
 
 def execute(run: Run, quiet: bool = False) -> None:

@@ -5,6 +5,7 @@ same thing whichever way it arrives.
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -53,7 +54,8 @@ class Cells:
         """Null where blank. 1.0 reads "1", and TRUE reads "true", however they were saved."""
         text = pc.if_else(self.blank, _NO_TEXT, self._written).dictionary_encode()
         whole = rf"^(-?\d+){re.escape(self._decimal)}0+$"
-        distinct = pc.replace_substring_regex(text.dictionary, whole, r"\1")
+        distinct = pc.replace_substring(_composed(text.dictionary), "\u00a0", " ")
+        distinct = pc.replace_substring_regex(distinct, whole, r"\1")
         lower = pc.ascii_lower(distinct)
         distinct = pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, distinct)
         return distinct.take(text.indices)
@@ -93,6 +95,13 @@ class Cells:
 
 def _mask(flags: pa.Array) -> NDArray[np.bool_]:
     return np.array(flags, dtype=np.bool_)
+
+
+def _composed(text: pa.Array) -> pa.Array:
+    """One spelling for each accented letter."""
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    return pa.array([unicodedata.normalize("NFC", each) for each in text.to_pylist()], pa.string())
 
 
 def _as_text(raw: pa.Array) -> pa.Array:

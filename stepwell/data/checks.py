@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepwell.data.table_source import open_table
-from stepwell.errors import InputError, listing, no_such_path, suggest
+from stepwell.errors import InputError, listing, nearest, no_such_path
 from stepwell.spec import Data, Mistake
 
 _SOURCE = ("data", "source")
@@ -51,5 +51,6 @@ def _unknown_columns(data: Data, columns: list[str]) -> Iterator[Mistake]:
     named |= {("data", "types", name): name for name in data.types}
     for path, name in named.items():
         if name is not None and name not in columns:
-            file = Path(data.source).name
-            yield Mistake(path, f"{file} has no column {name!r}. {suggest(name, columns)}")
+            near = nearest(name, columns)
+            hint = f"Did you mean {near!r}?" if near else f"Its header has {listing(columns, 30)}."
+            yield Mistake(path, f"{Path(data.source).name} has no column {name!r}. {hint}")

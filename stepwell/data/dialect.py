@@ -44,12 +44,14 @@ def detect(path: Path, given: Dialect, fallback: Dialect) -> tuple[Dialect, list
             raise InputError(f"{path} is {kind}. Stepwell reads tables from CSV and Parquet files.")
     encoding, text = _decode(path, head, given.encoding, fallback.encoding)
     if "\0" in text:
-        raise InputError(f"{path} is not text. Stepwell reads tables from CSV and Parquet files.")
+        raise InputError(f"{path} holds NUL bytes, so it is neither a CSV nor a Parquet file.")
     if not text.strip():
         raise InputError(f"{path} is empty. A table needs a header and some rows.")
     delimiter = given.delimiter or _delimiter(text, fallback.delimiter)
     header, *rows = _rows(text, delimiter, _HEAD_ROWS) or [[]]
-    decimal = given.decimal or _decimal(path, rows, delimiter, fallback.decimal)
+    # A file that is separated in another way was saved by another program.
+    likely = fallback.decimal if delimiter == fallback.delimiter else None
+    decimal = given.decimal or _decimal(path, rows, delimiter, likely)
     return Dialect(delimiter=delimiter, decimal=decimal, encoding=encoding), header
 
 
@@ -109,6 +111,7 @@ def _decimal(
     if unusual and not fallback:
         raise InputError(
             f"{path} has numbers in the form 1{min(unusual)}234, which could be a fraction or over "
-            "a thousand. Set data.decimal to the decimal mark, ',' or '.'."
+            "a thousand. Set data.decimal to the decimal mark or, to predict, save the file "
+            "in the way that the training data was saved."
         )
     return fallback or "."

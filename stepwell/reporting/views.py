@@ -69,7 +69,7 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
         label = trial.cause or state
         if state == "running" and trial.attempt and trial.attempt.curve:
             last = trial.attempt.curve[-1]
-            label = f"{last.step}/{run.spec.train.epochs}"
+            label = f"epoch {last.step}/{run.spec.train.epochs}"
             value = last.metrics.get(run.objective.metric)
         seconds = trial.seconds if state != "cancelled" else None
         params = trial.record.params

@@ -16,6 +16,7 @@ from stepwell.records.run import Run
 from stepwell.records.trial import Trial
 from stepwell.trials.exits import explain_exit
 from stepwell.trials.messages import Ended, Interrupt, Job
+from stepwell.trials.slots import plan_slots
 
 _SERVER_ENVIRONMENT = {
     # No thread pool may start before the fork. Each trial sets its own number of threads.
@@ -57,8 +58,6 @@ class Launcher:
 
     @cached_property
     def _slots(self) -> Counter[str]:
-        from stepwell.trials.slots import plan_slots
-
         return Counter(plan_slots(self._run.spec.train.resources, self._run.spec.tune.parallel))
 
     @property

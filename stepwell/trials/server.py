@@ -77,6 +77,7 @@ class Server:
         self._launcher.close()
         os.setpgrp()
         Harness(job, scratch).run()
+        shutil.rmtree(scratch)  # the server would, but it may have been killed
 
     def _clear_away(self, job: Job) -> None:
         process, scratch = self._children.pop(job)

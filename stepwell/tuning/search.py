@@ -76,7 +76,7 @@ class Search:
         if self._algorithm != "grid":
             self._study.enqueue_trial(self._encode(trial.record.params))
         asked = self._draw()
-        if self._algorithm in ("cmaes", "sobol"):
+        if self._algorithm in ("cmaes", "sobol") and self._asked:  # their first trial is random
             asked.relative_params  # noqa: B018 - moves the sequence, or the generation, on
         self._asked.append(asked)
         self._tried.append(trial.record.params)

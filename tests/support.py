@@ -1,0 +1,136 @@
+"""Helpers that several test files share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from stepwell.data.datasets import prepare
+from stepwell.data.shards import Shards
+from stepwell.records.dataset import SPLITS
+from stepwell.records.trial import Attempt, Trial, TrialRecord
+from stepwell.spec import Data
+from stepwell.storage import Store
+
+ROOT = Path(__file__).resolve().parent.parent
+COMMAND = [sys.executable, "-m", "stepwell"]
+TINY = {"train.epochs": 2, "train.params": {"width": 8, "depth": 1}, "train.resources.gpu": 0}
+
+
+def cli(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options
+    )
+
+
+def cli_json(*arguments, status=0, **options):
+    result = cli(*arguments, "--json", **options)
+    assert result.returncode == status, result.stderr
+    return json.loads(result.stdout)
+
+
+def as_flags(settings):
+    return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def real_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the real data set {name} is not beside this checkout")
+    return path
+
+
+def houses(rows=300, seed=0):
+    """A table with an id, numbers, blanks, a category and a date, and a price that follows."""
+    random = np.random.default_rng(seed)
+    area = random.uniform(30, 200, rows).round(1)
+    town = random.choice(["Zürich", "São Paulo", "New York, NY"], rows)
+    age = random.integers(0, 80, rows).astype(float)
+    sold = pd.Timestamp("2023-01-01") + pd.to_timedelta(random.integers(0, 700, rows), "D")
+    price = 3000 * area + 200_000 * (town == "Zürich") + random.normal(0, 5000, rows)
+    return pd.DataFrame(
+        {
+            "house_id": [f"H{seed}-{row:05}" for row in range(rows)],
+            "area": area,
+            "age": np.where(random.random(rows) < 0.1, np.nan, age),
+            "town": town,
+            "sold": sold.strftime("%Y-%m-%d"),
+            "price": price.round(),
+        }
+    )
+
+
+def save(frame, name="table.csv", **options):
+    path = Path(name).resolve()
+    if path.suffix == ".parquet":
+        frame.to_parquet(path, index=False)
+    else:
+        frame.to_csv(path, index=False, **options)
+    return path
+
+
+def pictures(folder, each=30, colours=("red", "blue"), size=(20, 16), seed=0):
+    """Class folders of noisy pictures, each class in the colour that it is named after."""
+    random = np.random.default_rng(seed)
+    for colour in colours:
+        Path(folder, colour).mkdir(parents=True)
+        for number in range(each):
+            plain = np.asarray(Image.new("RGB", size, colour), dtype=float)
+            noisy = (plain * 0.6 + random.uniform(0, 100, plain.shape)).astype(np.uint8)
+            Image.fromarray(noisy).save(Path(folder, colour, f"{number}.png"))
+    return Path(folder).resolve()
+
+
+class Prepared:
+    """A dataset, preprocessed into the working directory's store."""
+
+    def __init__(self, source, target=None, **settings):
+        self.store = Store("store")
+        data = Data(source=str(source), target=target, **settings)
+        self.manifest, self.reused = prepare(data, self.store, lambda *_: None)
+        self.inputs, self.target = self.manifest.transform.inputs, self.manifest.transform.target
+
+    def shards(self, split):
+        return Shards(self.store, self.manifest.splits[split])
+
+    def array(self, split, name):
+        import h5py
+
+        parts = []
+        for shard in self.manifest.splits[split].shards:
+            with h5py.File(self.store.fetch(shard.key)) as file:
+                parts.append(file[name][:])
+        return np.concatenate(parts)
+
+    @property
+    def split_of_row(self):
+        return {int(row): split for split in SPLITS for row in self.array(split, "row")}
+
+    @property
+    def columns(self):
+        return {column.name: column for column in self.inputs.columns}
+
+    def message(self, code):
+        return " ".join(f.message for f in self.manifest.findings if f.code == code)
+
+    def assert_equals(self, other):
+        for split in SPLITS:
+            for name in ("x", "y", "key"):
+                np.testing.assert_allclose(self.array(split, name), other.array(split, name))
+
+
+def trial_record(number, outcome, params=None, stage=1):
+    """A trial that exists in memory only. `outcome` is a value, a cause, or None while it runs."""
+    if outcome is None:
+        attempt = Attempt(number=1)
+    elif isinstance(outcome, str):
+        attempt = Attempt(number=1, state="failed", cause=outcome, error="the reason")
+    else:
+        attempt = Attempt(number=1, state="succeeded", value=outcome)
+    record = TrialRecord(number=number, stage=stage, params=params or {"lr": 0.1})
+    return Trial(Store("store"), f"runs/r/trials/{number}", record, attempt)

@@ -1,0 +1,107 @@
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from stepwell import InputError
+from stepwell.data import shards, table_source
+from stepwell.data.datasets import prepare
+from stepwell.spec import Data
+from stepwell.storage import Store
+from support import Prepared, houses, save
+
+
+def stored_files():
+    return sorted(path for path in Path("store").rglob("*") if path.is_file())
+
+
+def test_shards_are_plain_contiguous_hdf5_as_the_manifest_describes():
+    prepared = Prepared(save(houses()), "price")
+    [shard] = prepared.manifest.splits["train"].shards
+    path = prepared.store.fetch(shard.key)
+    assert hashlib.sha256(path.read_bytes()).hexdigest() == shard.sha256
+    with h5py.File(path) as file:
+        assert file.attrs["format"] == 1
+        assert {name: (data.shape, data.dtype.name) for name, data in file.items()} == {
+            "x": ((shard.rows, len(prepared.manifest.input_names)), "float32"),
+            "y": ((shard.rows, 1), "float64"),
+            "key": ((shard.rows,), "uint64"),
+            "row": ((shard.rows,), "int64"),
+        }
+        assert all(data.chunks is None and data.compression is None for data in file.values())
+        assert file["y"][:, 0].tolist() == houses().price[file["row"][:]].tolist()
+
+
+def test_nothing_is_learnt_from_rows_outside_training():
+    before = Prepared(save(houses()), "price", id="house_id")
+    held_out = [row for row, split in before.split_of_row.items() if split != "train"]
+    changed = houses()
+    changed.loc[held_out, ["area", "age", "town", "sold", "price"]] = [1e9, None, "Oslo", "?", -1]
+    after = Prepared(save(changed), "price", id="house_id")
+    assert after.manifest.transform == before.manifest.transform
+    assert f"{len(held_out)} in 'town'" in after.message("other-categories")
+
+
+def test_a_large_table_is_fitted_on_a_sample_from_all_through_it(monkeypatch):
+    monkeypatch.setattr(table_source, "SAMPLE_CELLS", 0)
+    monkeypatch.setattr(table_source, "_LEAST_SAMPLE_ROWS", 300)
+    monkeypatch.setattr("stepwell.data.tables._BLOCK_BYTES", 10_000)
+    prepared = Prepared(save(houses(4000).sort_values("area")), "price")
+    assert prepared.columns["area"].scale.median == pytest.approx(115, abs=15)
+    assert len(prepared.split_of_row) == 4000
+
+
+def test_shards_are_reused_until_content_or_settings_change():
+    first = Prepared(save(houses()), "price")
+    assert not first.reused
+    assert Prepared(save(houses(), "moved.csv"), "price").reused
+    assert not Prepared(save(houses()), "price", drop=["age"]).reused
+    assert not Prepared(save(houses().replace("Zürich", "Zurich")), "price").reused
+
+
+def test_a_damaged_dataset_is_rebuilt():
+    first = Prepared(save(houses()), "price")
+    expected = first.array("test", "x")
+    first.store.fetch(first.manifest.splits["test"].shards[0].key).write_bytes(b"cut")
+    again = Prepared(save(houses()), "price")
+    assert not again.reused
+    np.testing.assert_array_equal(again.array("test", "x"), expected)
+
+
+def test_racing_builders_agree_and_leave_one_copy():
+    path = save(houses())
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(lambda _: Prepared(path, "price").manifest, range(4)))
+    assert all(manifest == results[0] for manifest in results)
+    assert len(stored_files()) == 4
+
+
+@pytest.mark.parametrize("mishap", [KeyboardInterrupt, InputError])
+def test_an_interrupt_or_a_changing_source_leaves_nothing(monkeypatch, mishap):
+    def progress(activity, _):
+        if activity == "writing shards":
+            assert stored_files()
+            if mishap is KeyboardInterrupt:
+                raise KeyboardInterrupt
+            path.write_text(path.read_text() + "\n")
+
+    monkeypatch.setattr(shards, "SHARD_BYTES", 2000)
+    path = save(houses())
+    with pytest.raises(mishap):
+        prepare(Data(source=str(path), target="price"), Store("store"), progress)
+    assert stored_files() == []
+
+
+def test_an_epoch_over_many_shards_yields_every_row_once_with_its_own_inputs(monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_BYTES", 2000)
+    prepared = Prepared(save(houses()), "price")
+    assert len(prepared.manifest.splits["train"].shards) > 5
+    train, x = prepared.shards("train"), prepared.array("train", "x")
+    batches = list(train.shuffled(7, np.random.default_rng(0)))
+    assert sorted(np.concatenate(batches)) == list(range(len(x)))
+    assert np.ptp(batches[0]) > len(x) / 2
+    for rows in batches:
+        np.testing.assert_array_equal(train.inputs(rows), x[rows])

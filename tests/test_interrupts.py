@@ -1,0 +1,143 @@
+"""Ctrl-C and kill, at several moments and on each kind of process."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import stepwell
+from stepwell.engines import local
+from stepwell.progress import Watcher
+from stepwell.records.run import Run
+from stepwell.storage import Store
+from support import COMMAND, TINY, as_flags, houses, save
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Background:
+    """A run in a process group of its own, as a shell would start it."""
+
+    def __init__(self):
+        Path("tmp").mkdir()
+        flags = as_flags(TINY | {"train.epochs": 100, "tune.parallel": 2, "tune.ramp": [2]})
+        self.process = psutil.Popen(
+            [*COMMAND, "run", save(houses()), "--target=price", "--trials=3", "--json", *flags],
+            env=os.environ | {"TMPDIR": str(Path("tmp").resolve())},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        self.family = []
+
+    def until_the_server_starts(self):
+        self.family = eventually(lambda: self.process.children(recursive=True))
+
+    def until_two_trials_train(self):
+        eventually(lambda: len(list(Path().glob(".stepwell/runs/*/trials/[01]/attempts/1"))) == 2)
+        eventually(lambda: len(self.process.children(recursive=True)) == 5)
+        self.family = self.process.children(recursive=True)
+
+    def generation(self, depth):
+        """1 is the server, 2 a harness, 3 its trainer."""
+        process = self.process
+        for _ in range(depth):
+            process = process.children()[0]
+        return process
+
+    def finish(self):
+        self.stdout, self.stderr = self.process.communicate(timeout=120)
+        return self.process.returncode
+
+    def assert_left_nothing(self):
+        assert not any(map(alive, self.family))
+        assert not list(Path("tmp").glob("stepwell-*"))
+        assert not list(Path(".stepwell").rglob("*.partial"))
+        records = [json.loads(path.read_text()) for path in Path(".stepwell").rglob("*.json")]
+        assert all(each["state"] != "running" for each in records if each["record"] == "attempt")
+
+
+@pytest.fixture
+def run():
+    background = Background()
+    yield background
+    for process in (background.process, *background.family):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    ("moment", "sent"),
+    [
+        (Background.until_the_server_starts, signal.SIGINT),
+        (Background.until_two_trials_train, signal.SIGINT),
+        (Background.until_two_trials_train, signal.SIGTERM),
+    ],
+)
+def test_ctrl_c_leaves_no_process_and_nothing_half_written(run, moment, sent):
+    moment(run)
+    os.killpg(run.process.pid, sent)
+    os.killpg(run.process.pid, sent)  # people press it twice
+    assert run.finish() in (1, -sent)
+    assert "Traceback" not in run.stderr
+    run.assert_left_nothing()
+    summary = stepwell.status()
+    assert summary["status"] == json.loads(run.stdout)["status"] == "cancelled"
+    assert {trial["state"] for trial in summary["trials"]} <= {"cancelled"}
+
+
+def test_after_kill_9_the_rest_ends_and_the_steps_go_on_from_the_records(run):
+    run.until_two_trials_train()
+    run.process.kill()
+    run.finish()
+    eventually(lambda: not any(map(alive, run.family)), seconds=30)
+    run.assert_left_nothing()
+    killed = stepwell.status()
+    assert (killed["status"], killed["error"][-7:]) == ("failed", "killed.")
+
+    found = Run.find(Store(".stepwell"), "last")
+    local.execute(found, Watcher())
+    summary = stepwell.status()
+    assert summary["status"] == "succeeded"
+    assert [t["params"] for t in summary["trials"][:2]] == [t["params"] for t in killed["trials"]]
+    assert [trial.attempts for trial in found.trials()] == [2, 2, 1]
+
+
+@pytest.mark.parametrize("depth", [2, 3], ids=["harness", "trainer"])
+def test_a_killed_process_costs_one_trial(run, depth):
+    run.until_two_trials_train()
+    run.generation(depth).kill()
+    assert run.finish() == 0
+    run.assert_left_nothing()
+    summary = json.loads(run.stdout)
+    assert sorted(trial["state"] for trial in summary["trials"]) == ["failed", *["succeeded"] * 2]
+    assert "SIGKILL" in summary["findings"][-1]["message"]
+
+
+def test_a_killed_server_fails_the_run_with_a_message(run):
+    run.until_two_trials_train()
+    run.generation(1).kill()
+    assert run.finish() == 1
+    assert "Error: The process that starts the trials was killed" in run.stderr
+    eventually(lambda: not any(map(alive, run.family)), seconds=30)
+    run.assert_left_nothing()

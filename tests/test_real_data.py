@@ -1,0 +1,52 @@
+"""Published data sets, as their publishers saved them."""
+
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.metrics import root_mean_squared_error
+
+import stepwell
+from support import cli, cli_json, real_data, save
+
+
+def test_housing_comes_within_15_percent_of_gradient_boosting_on_unseen_rows():
+    target = "median_house_value"
+    table = pd.read_csv(real_data("housing/housing.csv"), dtype={"ocean_proximity": "category"})
+    unseen = table.sample(frac=0.15, random_state=0)
+    seen = table.drop(unseen.index)
+    summary = cli_json("run", save(seen, "housing.csv"), "--target", target, "--trials", 10)
+    assert [stage["trials"] for stage in summary["stages"]] == [1, 2, 4, 3]
+
+    rows = unseen.drop(columns=target)
+    peer = HistGradientBoostingRegressor(random_state=0).fit(
+        seen.drop(columns=target), seen[target]
+    )
+    ours = root_mean_squared_error(unseen[target], stepwell.load("housing").predict(rows))
+    assert ours < 1.15 * root_mean_squared_error(unseen[target], peer.predict(rows))
+
+
+def test_telco():
+    table = real_data("telco/Telco-Customer-Churn.csv")
+    summary = cli_json("run", table, "--target", "Churn", "--trials", 1)
+    columns = summary["data"]["columns"]
+    assert (columns["customerID"], columns["TotalCharges"]) == ("ignored", "numeric")
+    assert summary["data"]["classes"] == ["No", "Yes"]
+    assert summary["test"]["auc"] > 0.8
+
+
+def test_titanic_predicts_its_test_file():
+    folder = real_data("titanic")
+    cli_json("run", folder / "train.csv", "--target=Survived", "--trials=3", "--set=name=titanic")
+    assert cli("predict", "titanic", folder / "test.csv", "-o", "out.csv").returncode == 0
+    passengers, out = pd.read_csv(folder / "test.csv"), pd.read_csv("out.csv")
+    assert out.PassengerId.equals(passengers.PassengerId)
+    assert set(out.prediction) == {0, 1}
+    assert (out.prediction == (passengers.Sex == "female")).mean() > 0.75
+
+
+def test_hymenoptera():
+    folder = real_data("hymenoptera")
+    summary = cli_json("run", folder, "--trials", 1, "--set", "data.image_size=32")
+    table = stepwell.predict("hymenoptera", folder / "val")
+    assert summary["data"]["classes"] == sorted(set(table.prediction)) == ["ants", "bees"]
+    assert len(table) == summary["data"]["rows"]["validation"]
+    assert summary["best"]["value"] < 0.69  # the log loss of a coin

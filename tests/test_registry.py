@@ -1,0 +1,78 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from stepwell import InputError
+from stepwell.records.model import Lineage, VersionRecord
+from stepwell.registry.registration import challenge
+from stepwell.registry.versions import Versions, resolve
+from stepwell.spec import Objective
+from stepwell.spec.schema import Register
+from stepwell.storage import Store
+
+
+@pytest.fixture
+def versions():
+    return Versions(Store("store"), "m")
+
+
+def submit(versions, run, r2, dataset="d", require=None):
+    origin = {"source": "s", "fingerprint": "f", "seed": 0, "epochs": 1, "software": {}}
+    fields = {
+        "name": "m",
+        "files": "",
+        "params": {},
+        "objective": Objective("r2", "maximize"),
+        "validation": {},
+        "test": {"r2": r2},
+        "lineage": Lineage(run=run, trial=0, attempt=1, dataset=dataset, **origin),
+    }
+    version = versions.add(run, lambda number: VersionRecord(version=number, **fields))
+    return version.version, *challenge(versions, version, Register(require=require or {}))
+
+
+def test_only_a_better_version_replaces_the_champion(versions):
+    results = [submit(versions, f"run{n}", r2) for n, r2 in enumerate([0.0, -1, 0.0, 0.5])]
+    assert [result[:2] for result in results] == [(1, True), (2, False), (3, False), (4, True)]
+    found = [resolve(versions.store, name).version for name in ("m", "m@champion", "m@2")]
+    assert found == [4, 4, 2]
+
+
+def test_scores_on_other_data_are_not_compared(versions):
+    submit(versions, "a", 0.1)
+    _, promoted, reason = submit(versions, "b", 0.9, dataset="other")
+    assert not promoted
+    assert "cannot be compared" in reason
+
+
+def test_a_version_that_misses_a_requirement_is_kept_but_not_promoted(versions):
+    _, promoted, reason = submit(versions, "a", 0.5, require={"r2": "> 0.5"})
+    assert not promoted
+    assert "r2 > 0.5" in reason
+    with pytest.raises(InputError, match=r"has been promoted.*'m@1'"):
+        resolve(versions.store, "m")
+    assert submit(versions, "b", 0.5, require={"r2": ">= 0.5"})[1]
+
+
+def test_registering_twice_changes_nothing(versions):
+    first = submit(versions, "a", 0.1)
+    submit(versions, "b", 0.2)
+    assert submit(versions, "a", 0.1) == first
+    assert (versions.numbers(), versions.champion()) == ([1, 2], 2)
+
+
+def test_racing_runs_get_their_own_numbers_and_the_best_is_champion(versions):
+    with ThreadPoolExecutor(12) as threads:
+        results = list(threads.map(lambda n: submit(versions, f"run{n}", n * 5 % 12), range(12)))
+    assert sorted(result[0] for result in results) == list(range(1, 13))
+    assert resolve(versions.store, "m").test == {"r2": 11}
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("M", "Did you mean 'm'"), ("m@7", "Choose from 'm@1'"), ("..", "no model")],
+)
+def test_an_unknown_reference_says_what_there_is(versions, name, reason):
+    submit(versions, "a", 0.1)
+    with pytest.raises(InputError, match=reason):
+        resolve(versions.store, name)

@@ -1,0 +1,129 @@
+"""However a table was saved, it gives the same shards or a message that names the cause."""
+
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stepwell import InputError
+from stepwell.data import tables
+from stepwell.data.cells import Cells
+from stepwell.records.transform import Dialect
+from support import Prepared, houses, save
+
+
+@pytest.mark.parametrize(
+    ("options", "settings"),
+    [
+        ({"sep": ";", "decimal": ","}, {}),
+        ({"sep": "\t", "encoding": "utf-16"}, {}),
+        ({"sep": "|", "na_rep": "N/A"}, {}),
+        ({"encoding": "utf-8-sig", "lineterminator": "\r\n"}, {}),
+        ({"lineterminator": "\r"}, {}),
+        ({"quoting": 1, "float_format": "%.6e"}, {}),
+        ({"float_format": "{:,.2f}".format}, {}),
+        ({"encoding": "cp1252"}, {"encoding": "cp1252"}),
+        ({"na_rep": "-200.0"}, {"missing": [-200]}),
+        ({"sep": ":"}, {"delimiter": ":"}),
+    ],
+)
+def test_another_dialect_gives_the_same_shards(options, settings):
+    other = Prepared(save(houses(), "other.csv", **options), "price", **settings)
+    other.assert_equals(Prepared(save(houses()), "price"))
+
+
+def test_typed_parquet_gives_the_same_shards_as_csv():
+    typed = houses().astype({"town": "category", "age": "Int64", "sold": "datetime64[ms]"})
+    Prepared(save(typed, "t.parquet"), "price").assert_equals(Prepared(save(houses()), "price"))
+
+
+def test_padding_blank_lines_and_other_spellings_change_nothing():
+    clean = save(houses(), sep=";")
+    text = unicodedata.normalize("NFD", clean.read_text()).replace("New York", "New\u00a0York")
+    Path("untidy.csv").write_text("\n" + text.replace(";", " ; ").replace("\n", "\n\n") + "  \n")
+    Prepared("untidy.csv", "price").assert_equals(Prepared(clean, "price"))
+
+
+def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
+    whole = Prepared(save(houses()), "price")
+    monkeypatch.setattr(tables, "_BLOCK_BYTES", 500)
+    assert len(list(tables.Table(Path("table.csv")).chunks())) > 20
+    Prepared(save(houses(), "again.csv", lineterminator="\r\n"), "price").assert_equals(whole)
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"", "is empty"),
+        (b"a,y\n", "a header but no rows"),
+        (b"a,y", "a header but no rows"),
+        (b"a,a,y\n1,2,3\n", "several columns named 'a'"),
+        (b"a,y\n1,2\nsecret,4,5\n", "row 2 below the header has 3 cells, but the header has 2"),
+        (b"a,y\n1,2\nsecret\n", "row 2 below the header has 1 cell,"),
+        (b'y,a\n1,x\n2,"secret\n3,z\n', "never closed"),
+        (b"a,y\nsecret\xe9x,1\n", "set data.encoding"),
+        (b"a,y\n" + b"x,1\n" * 400_000 + b"secret\xe9x,1\n", "set data.encoding"),
+        (b"a;y\n1,234;1\n999;2\n", "Set data.decimal"),
+        (b"PK\x03\x04secret", "a workbook or a zip archive"),
+        (b"\x01\x00\x02secret", "NUL bytes"),
+        (b"PAR1secret", "cannot be read"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_broken_file_is_refused_without_quoting_its_rows(content, reason):
+    Path("t.csv").write_bytes(content)
+    with pytest.raises(InputError, match=reason) as caught:
+        Prepared("t.csv", "y")
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "number"),
+    [
+        ("1,234.5", ".", 1234.5),
+        ("1.234,5", ",", 1234.5),
+        ("1 234,5", ",", 1234.5),
+        ("1.234", ",", 1234),
+        ("-$1,200", ".", -1200),
+        ("12.5%", ".", 12.5),
+        ("\u22123", ".", -3),
+        ("+.5e1", ".", 5),
+        ("1,5", ".", np.nan),
+        ("0x10", ".", np.nan),
+        ("inf", ".", np.nan),
+        ("1e999", ".", np.nan),
+    ],
+)
+def test_numbers_as_people_write_them(text, decimal, number):
+    for neighbours in ([], ["word"]):  # a clean column takes a faster path
+        cells = Cells(pa.array([text, *neighbours]), decimal=decimal)
+        np.testing.assert_equal(cells.numbers[0], number)
+
+
+@pytest.mark.parametrize(("row", "number"), [("a;b\n1.234;1", 1234), ("a,b\n1.234,1", 1.234)])
+def test_the_trained_decimal_mark_settles_doubt_only_in_a_file_of_its_kind(row, number):
+    Path("t.csv").write_text(row)
+    table = tables.Table(Path("t.csv"), fallback=Dialect(delimiter=";", decimal=","))
+    [(chunk, _)] = table.chunks()
+    assert chunk["a"].numbers.tolist() == [number]
+
+
+def test_none_is_a_category_and_not_a_blank():
+    assert Cells(pa.array(["None", "Na", "NA", " "])).blank.tolist() == [False, False, True, True]
+
+
+def test_a_code_is_recognised_after_pandas_has_made_it_a_number():
+    codes = pa.array(pd.Series([2134, None, 99, 10001]), from_pandas=True)
+    assert Cells(codes).positions(["02134", "10001", "other"]).tolist() == [0, -1, -1, 1]
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5))
+def test_a_written_number_reads_back_exactly(numbers):
+    for decimal in ".,":
+        written = pa.array([repr(number).replace(".", decimal) for number in numbers])
+        assert Cells(written, decimal=decimal).numbers.tolist() == numbers
