@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepwell.errors import GateStopError, InputError
+from stepwell.paths import user_path
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
 from stepwell.registry.versions import resolve
@@ -16,7 +17,7 @@ from stepwell.reporting.listings import list_models, list_runs
 from stepwell.reporting.predictions import write_predictions
 from stepwell.reporting.summary import Summary, summarize
 from stepwell.spec import Override, Spec, SpecSource, default_store, load_spec, parse_overrides
-from stepwell.spec.loading import DataCheck
+from stepwell.spec.loading import SPEC_FILE, DataCheck
 from stepwell.storage import Store, output_file
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ Settings = Mapping[str, Any] | Iterable[str]
 
 
 def run(
-    spec: SpecSource = ".",
+    spec: SpecSource = SPEC_FILE,
     *,
     target: str | None = None,
     trials: int | None = None,
@@ -90,7 +91,7 @@ def predict(
 
 
 def compile(
-    spec: SpecSource = ".",
+    spec: SpecSource = SPEC_FILE,
     output: Location = "pipeline.yaml",
     *,
     target: str | None = None,
@@ -98,16 +99,12 @@ def compile(
     set: Settings | None = None,
     store: Location | None = None,
 ) -> Path:
-    """Write the spec as a Kubeflow pipeline. The data need not be on this machine."""
+    """Write the spec as a Kubeflow pipeline. The data that it names may be on another machine."""
     from stepwell.data.checks import check_data_if_here
 
     checked = _load(spec, target, trials, set, store, check_data_if_here)
     path = Path(output)
-    if (
-        path.name == "stepwell.yaml"
-        or _same_file(path, spec)
-        or _same_file(path, checked.data.source)
-    ):
+    if path.name == SPEC_FILE or _same_file(path, spec) or _same_file(path, checked.data.source):
         raise InputError(
             f"Writing to {path} would replace the spec or its data. Name another file."
         )
@@ -153,7 +150,7 @@ def check_output(output: Path, inputs: Any) -> None:
 
 def _same_file(path: Path, other: object) -> bool:
     with suppress(OSError):
-        return isinstance(other, str | os.PathLike) and path.expanduser().samefile(other)
+        return isinstance(other, str | os.PathLike) and user_path(path).samefile(other)
     return False
 
 

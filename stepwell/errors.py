@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
-from pathlib import Path
 
 
 class StepwellError(Exception):
@@ -48,15 +47,9 @@ def suggest(unknown: str, known: Iterable[str]) -> str:
     return f"Choose from {listing(known, 20)}." if known else "There are none yet."
 
 
-def no_such_path(path: Path) -> str:
-    near = nearest(path.name, [sibling.name for sibling in path.parent.glob("*")])
-    hint = f"Did you mean {near!r}?" if near else "Check the path."
-    return f"There is no file or folder {str(path)!r}. {hint}"
-
-
 def nearest(unknown: str, known: list[str]) -> str | None:
     by_folded = {name.casefold(): name for name in known}
-    folded = unknown.casefold()
+    folded = unknown.strip().casefold()
     near = get_close_matches(folded, by_folded, n=1) or [
         name for name in by_folded if len(folded) > 2 and folded in name
     ]

@@ -11,7 +11,7 @@ from stepwell.progress import Watcher
 from stepwell.records.base import now
 from stepwell.records.dataset import Manifest
 from stepwell.records.run import Run, StepRecord
-from stepwell.spec import Mistake, Spec, metric_conflicts
+from stepwell.spec import METRICS, Mistake, Spec, metric_conflicts
 from stepwell.trials.launcher import Launcher
 
 Outcome = dict[str, Any]  # fields of the StepRecord
@@ -108,13 +108,16 @@ def register(run: Run) -> Outcome:
 
 def _metric_mistakes(spec: Spec, manifest: Manifest) -> Iterator[Mistake]:
     """What can be known only once the data has shown its task, and has been split."""
-    yield from metric_conflicts(spec, manifest.transform.target.task)
+    task = manifest.transform.target.task
+    yield from metric_conflicts(spec, task)
     validation = manifest.splits["validation"]
-    classes = sum(count > 0 for count in validation.class_counts or [])
-    if (spec.tune.metric, classes) == ("auc", 1) or (spec.tune.metric, validation.rows) == (
-        "r2",
-        1,
-    ):
+    counts = validation.class_counts or []
+    undefined = {
+        "auc": sum(map(bool, counts)) < 2,
+        "f1": len(counts) == 2 and not counts[1],
+        "r2": validation.rows < 2,
+    }
+    if spec.tune.metric in METRICS[task] and undefined.get(spec.tune.metric):
         yield Mistake(
             ("tune", "metric"),
             f"{spec.tune.metric} is undefined on a validation split with one class or one row. "

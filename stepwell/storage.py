@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TextIO
 
 from stepwell.errors import InputError
+from stepwell.paths import user_path
 
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS}
 
@@ -24,7 +25,7 @@ class Store:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         if "://" in str(location):
             raise InputError("The store must be a folder: object storage is not supported yet.")
-        self._root = Path(location).expanduser().resolve()
+        self._root = user_path(location).resolve()
         if self._root.exists() and not self._root.is_dir():
             raise InputError(f"The store {self._root} is a file. Name a folder.")
 
@@ -98,7 +99,7 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def output_file(path: Path) -> Iterator[TextIO]:
     """Open a text file that the user named. It appears whole, or stays as it was."""
-    path = path.expanduser()
+    path = user_path(path)
     is_stream = path.is_char_device() or path.is_fifo()  # such as /dev/stdout
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")

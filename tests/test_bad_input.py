@@ -23,7 +23,9 @@ INVERTED = "tune.space.lr={min: 0.1, max: 0.001}"
         (["run", *HOUSES, "--until", "evalute"], "Did you mean 'evaluate'?"),
         (["run", *HOUSES, "--store", "table.csv/store"], "cannot be written to"),
         (["run", "table.csv", "--target", "\x1b[2J"], r"no column '\x1b[2J'"),
-        (["run"], "has no stepwell.yaml"),
+        (["run"], "no file or folder 'stepwell.yaml'"),
+        (["run", "."], "has no stepwell.yaml"),
+        (["run", "~$table.csv"], "Did you mean 'table.csv'?"),
         (["compile", *HOUSES, "--set", INVERTED], "must be below max"),
         (["compile", *HOUSES, "-o", "table.csv"], "would replace"),
         (["status", "last"], "There is no run 'last'"),
@@ -48,3 +50,11 @@ def test_a_mistake_in_the_spec_leaves_no_trace():
     save(houses())
     assert cli("run", *HOUSES, "--set", INVERTED).returncode == 2
     assert [path.name for path in Path().iterdir()] == ["table.csv"]
+
+
+@pytest.mark.parametrize("metric", ["auc", "f1"])
+def test_a_metric_that_the_validation_split_leaves_undefined_is_refused(metric):
+    save(houses().assign(price=[1] + [0] * 299))
+    result = cli("run", *HOUSES, "--set", f"tune.metric={metric}")
+    assert result.returncode == 2
+    assert f"{metric} is undefined" in result.stderr

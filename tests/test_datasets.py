@@ -48,7 +48,7 @@ def test_nothing_is_learnt_from_rows_outside_training():
 def test_a_large_table_is_fitted_on_a_sample_from_all_through_it(monkeypatch):
     monkeypatch.setattr(table_source, "SAMPLE_CELLS", 0)
     monkeypatch.setattr(table_source, "_LEAST_SAMPLE_ROWS", 300)
-    monkeypatch.setattr("stepwell.data.tables._BLOCK_BYTES", 10_000)
+    monkeypatch.setattr("stepwell.data.csv_blocks.BLOCK_CHARACTERS", 10_000)
     prepared = Prepared(save(houses(4000).sort_values("area")), "price")
     assert prepared.columns["area"].scale.median == pytest.approx(115, abs=15)
     assert len(prepared.split_of_row) == 4000

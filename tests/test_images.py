@@ -7,6 +7,7 @@ from PIL import Image
 
 from stepwell import InputError
 from stepwell.data.images import list_images, read_pixels
+from stepwell.records.transform import ImageInputs
 from support import Prepared, pictures
 
 
@@ -33,9 +34,41 @@ def test_train_and_val_folders_are_splits_and_test_comes_from_train():
     assert pairs == {("train", "train"), ("train", "test"), ("Val", "validation")}
 
 
+def test_split_folders_are_recognised_by_a_word_and_others_are_questioned():
+    pictures("photos/seg_train")
+    pictures("photos/seg_test", each=5, seed=1)
+    assert Prepared("photos").target.labels == ["blue", "red"]
+    Path("photos/seg_train").rename("photos/2023")
+    assert "each holds the folders 'blue', 'red'" in Prepared("photos").message("nested-classes")
+
+
+def test_an_unlabelled_test_folder_is_left_out_and_a_misspelt_class_refused():
+    pictures("photos/train")
+    pictures("photos/test", each=5, colours=["green"]).joinpath("green").rename("photos/test/x")
+    prepared = Prepared("photos")
+    assert (prepared.target.labels, len(prepared.split_of_row)) == (["blue", "red"], 60)
+    assert "The test folder is left out" in prepared.message("split-ignored")
+    Path("photos/test/x").rename("photos/test/Red")
+    with pytest.raises(InputError, match="'red' and 'Red' differ by case"):
+        Prepared("photos")
+
+
+@pytest.mark.parametrize("kind", ["uint16", "int32", "float32"])
+def test_deep_greys_are_stretched_over_the_range_seen_in_training(kind):
+    for path in list_images(pictures("photos")).images:
+        values = np.asarray(Image.open(path))[..., 0].astype(kind) * 4
+        Image.fromarray(values).save(path.with_suffix(".tiff"))
+        path.unlink()
+    x = Prepared("photos").array("train", "x")
+    assert (x.shape[1], x.min(), x.max()) == (1, 0, 255)
+    assert len(np.unique(x)) > 150
+
+
 def test_a_class_may_be_called_train():
-    pictures("photos").joinpath("red").rename("photos/train")
-    assert Prepared("photos").target.labels == ["blue", "train"]
+    folder = pictures("photos", colours=["red", "green", "blue"])
+    (folder / "red").rename("photos/train")
+    (folder / "green").rename("photos/test_tube")
+    assert Prepared("photos").target.labels == ["blue", "test_tube", "train"]
 
 
 def test_new_pictures_move_no_old_one_and_copies_stay_together():
@@ -87,10 +120,10 @@ def test_grey_pictures_get_one_channel():
 
 def test_a_photo_is_turned_upright():
     upright = Image.linear_gradient("L").resize((8, 8))
-    exif = Image.Exif()
+    grey, exif = ImageInputs(size=8, mean=[0], std=[1]), Image.Exif()
     exif[0x0112] = 6
     upright.rotate(90).save("turned.png", exif=exif)
-    np.testing.assert_array_equal(read_pixels(Path("turned.png"), 8, 1)[0], upright)
+    np.testing.assert_array_equal(read_pixels(Path("turned.png"), grey)[0], upright)
 
 
 @pytest.mark.parametrize(
@@ -105,4 +138,5 @@ def test_a_photo_is_turned_upright():
 )
 def test_every_mode_keeps_its_colour(image, colour):
     image.save("image.tiff")
-    assert read_pixels(Path("image.tiff"), 4, 3)[:, 0, 0].tolist() == colour
+    inputs = ImageInputs(size=4, mean=[0] * 3, std=[1] * 3)
+    assert read_pixels(Path("image.tiff"), inputs)[:, 0, 0].tolist() == colour

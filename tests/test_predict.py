@@ -67,10 +67,13 @@ def test_a_row_alone_gives_what_it_gives_among_others(model):
 
 
 def test_new_blanks_words_and_categories_are_scored_with_a_warning(model):
-    odd = ROWS[:3].assign(area=[None, "large", 1e300], town=["Oslo", None, None], sold=None)
+    odd = ROWS[:3].assign(
+        area=[None, "large", 1e300], town=["Oslo", None, None], sold=None, age=None
+    )
     with pytest.warns(DataWarning) as caught:
         assert np.isfinite(model.predict_proba(odd)).all()
     assert [str(each.message).split(": ")[-1] for each in caught] == [
+        "3 in 'sold', 2 in 'town', 1 in 'area'.",  # but not 'age', which had blanks in training
         "1 in 'area'.",
         "1 in 'town'.",
     ]
@@ -134,5 +137,7 @@ def test_the_wrong_kind_of_input_is_refused(store, model):
         photos.predict(ROWS)
     with pytest.raises(InputError, match="rows with named columns"):
         model.predict(ROWS.to_numpy())
+    with pytest.raises(InputError, match="do not form a table"):
+        model.predict({"area": [1, 2], "town": ["Oslo"]})
     with pytest.raises(InputError, match="Is a directory"):
         model.predict(".")

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -62,6 +63,7 @@ def test_every_mistake_comes_in_one_message_with_its_line():
         ("tune.trials=-1", "greater than or equal to 0"),
         ("tune.ramp=[1, 0]", "tune.ramp.1"),
         ("tune.metric=rsme", "Did you mean 'rmse'?"),
+        ("tune.goal=maximize", "would choose the worst model"),
         ("train.epochs=true", "valid integer"),
         ("train.model=cnn", "cnn is for images data"),
         ("train.resources.memory=lots", "such as 512Mi"),
@@ -87,6 +89,23 @@ def test_set_reads_values_as_yaml_1_2():
     assert spec.train.params == {"lr": 0.0001}
     assert (spec.data.target, spec.data.id) == ("no", "7")
     assert spec.registration.require == {"rmse": "> 3"}
+
+
+def test_set_keeps_text_as_it_was_typed():
+    data = load("data.target=1.10", "data.missing=-", "data.delimiter=|", "data.drop=[a, b]").data
+    assert (data.target, data.missing, data.delimiter, data.drop) == (
+        "1.10",
+        ["-"],
+        "|",
+        ["a", "b"],
+    )
+
+
+def test_numpy_values_are_taken_and_a_frame_is_refused():
+    changes = {"tune.trials": np.int64(2), "tune.space.depth": np.arange(1, 3)}
+    spec = load_spec(TABLE, parse_overrides(changes))
+    assert (spec.trials, spec.space) == (2, {"depth": [1, 2]})
+    assert "not a DataFrame" in refusal(source=houses())
 
 
 def test_set_reaches_a_column_whose_name_has_dots():

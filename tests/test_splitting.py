@@ -68,9 +68,11 @@ def test_with_an_id_a_corrected_row_stays_where_it_was():
     assert splits_by_id(houses(), id="house_id") == splits_by_id(corrected, id="house_id")
 
 
-def test_duplicates_stay_together_whatever_their_target_or_saved_row_number():
+@pytest.mark.parametrize("label", [None, "id", "Index", "row_number"])
+def test_duplicates_stay_together_whatever_their_target_or_saved_row_number(label):
     once = houses().drop(columns="house_id")
-    pd.concat([once, once.assign(price=once.price + 1)], ignore_index=True).to_csv("table.csv")
+    twice = pd.concat([once, once.assign(price=once.price + 1)], ignore_index=True)
+    twice.to_csv("table.csv", index_label=label)
     split = Prepared("table.csv", "price").split_of_row
     assert all(split[row] == split[row + len(once)] for row in range(len(once)))
 
@@ -90,3 +92,11 @@ def test_another_seed_gives_another_split():
 def test_too_few_different_rows_are_refused():
     with pytest.raises(InputError, match=r"too few different rows.*data\.id"):
         Prepared(save(pd.DataFrame({"x": [1, 2] * 50, "y": np.arange(100) / 3})), "y")
+
+
+def test_a_table_of_few_combinations_is_pointed_out_unless_its_rows_have_ids():
+    table = save(
+        pd.DataFrame({"id": range(900), "x": np.arange(900) % 30, "y": np.arange(900) / 7})
+    )
+    assert "data.id" in Prepared(table, "y").message("repeated-rows")
+    assert not Prepared(table, "y", id="id").message("repeated-rows")

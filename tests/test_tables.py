@@ -1,5 +1,6 @@
 """However a table was saved, it gives the same shards or a message that names the cause."""
 
+import csv
 import unicodedata
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell import InputError
-from stepwell.data import tables
+from stepwell.data import csv_blocks, tables
 from stepwell.data.cells import Cells
 from stepwell.records.transform import Dialect
 from support import Prepared, houses, save
@@ -51,7 +52,7 @@ def test_padding_blank_lines_and_other_spellings_change_nothing():
 
 def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
     whole = Prepared(save(houses()), "price")
-    monkeypatch.setattr(tables, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", 500)
     assert len(list(tables.Table(Path("table.csv")).chunks())) > 20
     Prepared(save(houses(), "again.csv", lineterminator="\r\n"), "price").assert_equals(whole)
 
@@ -69,6 +70,7 @@ def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
         (b"a,y\nsecret\xe9x,1\n", "set data.encoding"),
         (b"a,y\n" + b"x,1\n" * 400_000 + b"secret\xe9x,1\n", "set data.encoding"),
         (b"a;y\n1,234;1\n999;2\n", "Set data.decimal"),
+        (b'a,y\n"1,2",2.125\n3,4.375\n', "Set data.decimal"),
         (b"PK\x03\x04secret", "a workbook or a zip archive"),
         (b"\x01\x00\x02secret", "NUL bytes"),
         (b"PAR1secret", "cannot be read"),
@@ -105,12 +107,53 @@ def test_numbers_as_people_write_them(text, decimal, number):
         np.testing.assert_equal(cells.numbers[0], number)
 
 
-@pytest.mark.parametrize(("row", "number"), [("a;b\n1.234;1", 1234), ("a,b\n1.234,1", 1.234)])
-def test_the_trained_decimal_mark_settles_doubt_only_in_a_file_of_its_kind(row, number):
-    Path("t.csv").write_text(row)
-    table = tables.Table(Path("t.csv"), fallback=Dialect(delimiter=";", decimal=","))
-    [(chunk, _)] = table.chunks()
-    assert chunk["a"].numbers.tolist() == [number]
+@pytest.mark.parametrize(
+    ("trained", "content", "number"),
+    [
+        ({"sep": ";", "decimal": ","}, "area;b\n1.234;1", 1234),
+        ({"sep": ";", "decimal": ","}, "area,b\n1.234,1", 1.234),
+        ({}, 'area,notes\n1.234,"1,2"', 1.234),
+        ({}, 'area,notes\n"1,5",x', 1.5),
+    ],
+)
+def test_a_models_own_columns_and_dialect_settle_the_decimal_mark(trained, content, number):
+    inputs = Prepared(save(houses(), **trained), "price").inputs
+    Path("t.csv").write_text(content)
+    [(chunk, _)] = tables.Table(Path("t.csv"), trained=inputs).chunks()
+    assert chunk["area"].numbers.tolist() == [number]
+
+
+_CELLS = st.text('ab,"\r\n é', max_size=6)
+
+
+@given(st.lists(st.tuples(_CELLS, _CELLS), min_size=1, max_size=8), st.integers(1, 20))
+def test_quoted_cells_survive_a_cut_at_any_place(monkeypatch, rows, block):
+    monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", block)
+    with Path("t.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("x", "y"), *rows])
+        file.write('5" disk,last')
+    chunks = tables.Table(Path("t.csv"), given=Dialect(delimiter=",")).chunks()
+    found = [tuple(row.values()) for chunk, _ in chunks for row in chunk.table.to_pylist()]
+    assert found == [*rows, ('5" disk', "last")]
+
+
+def test_a_ragged_row_is_numbered_across_blocks(monkeypatch):
+    monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", 50)
+    Path("t.csv").write_text("a,y\n" + "1,2\n" * 99 + "1,2,3\n")
+    with pytest.raises(InputError, match="row 100 below"):
+        Prepared("t.csv", "y")
+
+
+def test_a_duration_is_in_seconds_whatever_its_unit():
+    for unit, ticks in (("s", 90), ("ms", 90_000), ("ns", 90 * 10**9)):
+        cells = Cells(pa.array([ticks, None], pa.duration(unit)))
+        assert (cells.numbers[0], cells.blank.tolist()) == (90, [False, True])
+
+
+def test_a_first_row_of_data_is_pointed_out():
+    assert not Prepared(save(houses()), "price").message("numeric-header")
+    headless = Prepared(save(houses().dropna(), header=False), str(houses().dropna().price.iloc[0]))
+    assert "add a header" in headless.message("numeric-header")
 
 
 def test_none_is_a_category_and_not_a_blank():

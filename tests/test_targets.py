@@ -54,6 +54,7 @@ def test_rows_without_a_target_are_dropped_and_counted():
         ([None], "blank in every row"),
         ([f"name {n}" for n in range(300)], "too many for classes"),
         ([*range(99), "tbd"], "3 cells with no finite number, the first in row 100"),
+        ([*range(90), *"-" * 10], "30 cells with no finite number"),
         ([*range(99), "inf"], "no finite number"),
         ([*range(99), 1e308], "too large"),
     ],
@@ -69,3 +70,4 @@ def test_every_class_is_in_training_however_rare():
     prepared = with_target(values)
     assert all(prepared.manifest.splits["train"].class_counts)
     assert "'rare " in prepared.message("rare-class")
+    assert "The test split has no 'rare " in prepared.message("unscored-class")

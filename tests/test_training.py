@@ -105,5 +105,6 @@ def test_regression_metrics_by_hand():
 def test_an_undefined_metric_is_none_and_a_missing_class_is_no_error():
     chances = np.array([[0.7, 0.2, 0.1], [0.1, 0.8, 0.1]])
     assert score(np.array([0, 0]), chances, ["auc"]) == {"auc": None}
+    assert score(np.array([0, 0]), chances[:, :2], ["f1"]) == {"f1": None}
     assert score(np.array([0, 1]), chances, ["auc", "f1"]) == {"auc": 1, "f1": 1}
     assert score(np.ones((1, 1)), np.ones((1, 1)), ["r2"]) == {"r2": None}

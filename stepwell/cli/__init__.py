@@ -1,7 +1,10 @@
 """The command line."""
 
-from stepwell.cli.commands import app
-
 
 def main() -> None:
-    app(prog_name="stepwell")
+    try:
+        from stepwell.cli.commands import app
+
+        app(prog_name="stepwell")
+    except KeyboardInterrupt:  # before a command has begun, or after it has ended
+        raise SystemExit(1) from None

@@ -64,7 +64,7 @@ def stepwell(
 @app.command()
 @plain_errors()
 def run(
-    spec: SpecArgument = ".",
+    spec: SpecArgument = "stepwell.yaml",
     target: Target = None,
     trials: Trials = None,
     settings: Settings = None,
@@ -170,6 +170,7 @@ def predict(
     from stepwell.reporting.predictions import write_predictions
     from stepwell.storage import output_file
 
+    output = None if output == Path("-") else output
     if output:
         api.check_output(output, inputs)
     loaded = api.load(model, store=store)
@@ -184,7 +185,7 @@ def predict(
 @app.command("compile")
 @plain_errors()
 def compile_pipeline(
-    spec: SpecArgument = ".",
+    spec: SpecArgument = "stepwell.yaml",
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The YAML file to write.")
     ] = Path("pipeline.yaml"),

@@ -28,7 +28,11 @@ class Cells:
     def __init__(self, raw: pa.Array, missing: Sequence[str] = (), decimal: str = ".") -> None:
         if isinstance(raw, pa.ChunkedArray):
             raw = raw.combine_chunks()
-        self.raw = raw.dictionary_decode() if pa.types.is_dictionary(raw.type) else raw
+        if pa.types.is_dictionary(raw.type):
+            raw = raw.dictionary_decode()
+        if pa.types.is_duration(raw.type):  # in seconds, whichever unit it was saved in
+            raw = pa.array(raw.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+        self.raw = raw
         self._missing = list(missing)
         self._decimal = decimal
 
@@ -113,6 +117,8 @@ def _as_text(raw: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(raw.type):
         in_utc = raw.cast(pa.timestamp(raw.type.unit)).cast(pa.string())
         return pc.replace_substring_regex(in_utc, r"( 00:00:00)?(\.0+)?$", "")
+    if pa.types.is_time(raw.type):
+        return pc.replace_substring_regex(raw.cast(pa.string()), r"\.0+$", "")
     try:
         return raw.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, structs and bytes

@@ -4,36 +4,37 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepwell.data.table_source import open_table
-from stepwell.errors import InputError, listing, nearest, no_such_path
+from stepwell.errors import InputError, listing, nearest
+from stepwell.paths import existing_path
 from stepwell.spec import Data, Mistake
-
-_SOURCE = ("data", "source")
 
 
 def check_data(data: Data) -> Iterator[Mistake]:
-    path = Path(data.source)
-    if "://" in data.source:
-        yield Mistake(_SOURCE, "must be a file or a folder: URLs are not supported yet.")
-    elif not path.exists():
-        yield Mistake(_SOURCE, no_such_path(path))
-    elif path.is_dir():
-        if data.holds == "table":
-            yield Mistake(_SOURCE, f"{path} is a folder. Name a table's file, or drop the target.")
-    elif not path.is_file():
-        yield Mistake(_SOURCE, f"{path} can be read only once. Save it to a file first.")
-    elif data.format == "images":
-        yield Mistake(_SOURCE, f"{path} is a file. Name the folder that holds the class folders.")
-    else:
-        try:
+    try:
+        _check_source(data)
+        if Path(data.source).is_file():
             yield from _unknown_columns(data, open_table(data).columns)
-        except InputError as error:
-            yield Mistake(_SOURCE, str(error))
+    except InputError as error:
+        yield Mistake(("data", "source"), str(error))
 
 
 def check_data_if_here(data: Data) -> Iterator[Mistake]:
     """For a pipeline, whose data may be on a disk that only its tasks can see."""
     if Path(data.source).exists():
         yield from check_data(data)
+
+
+def _check_source(data: Data) -> None:
+    if "://" in data.source:
+        raise InputError("must be a file or a folder: URLs are not supported yet.")
+    path = existing_path(data.source)
+    if path.is_dir():
+        if data.holds == "table":
+            raise InputError(f"{path} is a folder. Name a table's file, or drop the target.")
+    elif not path.is_file():
+        raise InputError(f"{path} can be read only once. Save it to a file first.")
+    elif data.format == "images":
+        raise InputError(f"{path} is a file. Name the folder that holds the class folders.")
 
 
 def _unknown_columns(data: Data, columns: list[str]) -> Iterator[Mistake]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -12,13 +13,14 @@ from stepwell.data.dates import date_parts, find_pattern
 from stepwell.data.scaling import fit_scale
 from stepwell.data.tables import NAMELESS, Chunk
 from stepwell.errors import InputError, listing
-from stepwell.records.base import Finding, note
+from stepwell.records.base import Finding, note, warning
 from stepwell.records.transform import Categorical, Column, Datetime, Ignored, Numeric
 from stepwell.spec import Data
 
 MOST_LEVELS = 100
 _FEW_VALUES = 20
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^(id[\W_]|index$|row_?num))|[a-z](Id|ID)$")
+_ID_NAME = re.compile(r"(?i:[\W_](id|uuid|guid)$|^(id[\W_]|uuid$|guid$))|[a-z](Id|ID)$")
+_ROW_LABEL = re.compile(r"(?i)id|idx|index|#|row[ _]?(id|num|number|names)|__index_level_\d+__")
 _WHY_IGNORED = {
     "id": "as ids",
     "text": "because most of their values occur only once, as in free text",
@@ -28,8 +30,8 @@ _WHY_IGNORED = {
 
 
 def is_row_label(name: str) -> bool:
-    """Whether this is the kind of column in which pandas and R save their row numbers."""
-    return name.startswith((NAMELESS, "__index_level_"))
+    """Whether the name is one that programs give to row numbers, which each export renews."""
+    return name.startswith(NAMELESS) or bool(_ROW_LABEL.fullmatch(name))
 
 
 def fit_columns(sample: Chunk, data: Data) -> list[Column]:
@@ -48,6 +50,13 @@ def fit_columns(sample: Chunk, data: Data) -> list[Column]:
 
 
 def notices(columns: list[Column]) -> Iterator[Finding]:
+    numeric = [column.name for column in columns if isinstance(column, Numeric)]
+    positions = {str(place) for place in range(len(columns) + 2)}
+    if set(numeric) - positions and not Cells(pa.array(numeric)).words.any():
+        yield warning(
+            "numeric-header",
+            "Every numeric column is named by a number. If the first row is data, add a header.",
+        )
     for reason, why in _WHY_IGNORED.items():
         ignored = [c.name for c in columns if isinstance(c, Ignored) and c.reason == reason]
         if ignored:
@@ -103,7 +112,7 @@ def _distinct(cells: Cells) -> int:
 
 def _is_numeric(cells: Cells) -> bool:
     numbers = np.unique(cells.numbers[~np.isnan(cells.numbers)])
-    if pc.any(pc.match_substring_regex(cells.text, r"^0\d+$")).as_py():
+    if pc.any(pc.match_substring_regex(cells.text, r"^0\d\d+$")).as_py():
         return not cells.words.any() and bool(np.any(numbers % 1))  # else a code, such as 02134
     if not cells.words.any():
         return True

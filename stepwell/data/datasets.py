@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +14,8 @@ from stepwell.data.image_source import ImageSource
 from stepwell.data.shards import Rows, ShardWriter
 from stepwell.data.sources import Encoded, Progress, Source
 from stepwell.data.table_source import TableSource
-from stepwell.errors import InputError
+from stepwell.errors import InputError, listing
+from stepwell.records.base import Finding, warning
 from stepwell.records.dataset import (
     SPLITS,
     Manifest,
@@ -22,7 +24,7 @@ from stepwell.records.dataset import (
     dataset_prefix,
     manifest_key,
 )
-from stepwell.records.transform import Classes, TableInputs
+from stepwell.records.transform import Classes, TableInputs, Values
 from stepwell.spec import Data
 from stepwell.storage import Store
 
@@ -56,7 +58,7 @@ def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, boo
             transform=transform,
             input_names=inputs.names if isinstance(inputs, TableInputs) else None,
             splits=splits,
-            findings=findings,
+            findings=[*findings, *_unscored_classes(transform.target, splits)],
         )
         (store.write if earlier else store.create)(key, manifest.encode())
     finally:
@@ -64,6 +66,17 @@ def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, boo
         if not published or not published.splits["train"].shards[0].key.startswith(build):
             store.remove(build)
     return Manifest.read(store, key), False
+
+
+def _unscored_classes(
+    target: Classes | Values, splits: dict[SplitName, SplitContents]
+) -> Iterator[Finding]:
+    if isinstance(target, Classes):
+        for split in SPLITS[1:]:
+            counts = zip(target.labels, splits[split].class_counts or [], strict=True)
+            if absent := [label for label, count in counts if not count]:
+                message = f"The {split} split has no {listing(absent)}, so its scores omit them."
+                yield warning("unscored-class", message)
 
 
 def _is_whole(manifest: Manifest, store: Store) -> bool:

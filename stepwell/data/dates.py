@@ -13,11 +13,11 @@ from stepwell.records.transform import DatePart
 
 ISO = "ISO8601"
 _ENOUGH = 0.95
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _DAY_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y")
 _PLAIN = (
-    *("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y"),
+    *("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
 )
 _PATTERNS = [date + time for date in _PLAIN + _DAY_FIRST + _MONTH_FIRST for time in _TIMES]

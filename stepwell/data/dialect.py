@@ -5,12 +5,14 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Literal
 
 from stepwell.errors import InputError
-from stepwell.records.transform import Dialect
+from stepwell.records.transform import Dialect, Numeric, TableInputs
+
+Mark = Literal[".", ","]
 
 _HEAD_BYTES = 1 << 20
 _HEAD_ROWS = 2000
@@ -34,8 +36,9 @@ _DECIMAL_MARK = re.compile(r"[-+]?(?:\d{1,3}(?:[., ']\d{3})+|\d*)([.,])\d+(?:[eE
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+")
 
 
-def detect(path: Path, given: Dialect, fallback: Dialect) -> tuple[Dialect, list[str]]:
-    """The file's dialect and header. `given` overrules the evidence; `fallback` settles doubt."""
+def detect(path: Path, given: Dialect, trained: TableInputs | None) -> tuple[Dialect, list[str]]:
+    """The dialect and the header. `given` overrules the evidence; a model's data settles doubt."""
+    fallback = trained.dialect if trained else Dialect()
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
         head += file.readline(8 * _HEAD_BYTES)
@@ -51,7 +54,11 @@ def detect(path: Path, given: Dialect, fallback: Dialect) -> tuple[Dialect, list
     header, *rows = _rows(text, delimiter, _HEAD_ROWS) or [[]]
     # A file that is separated in another way was saved by another program.
     likely = fallback.decimal if delimiter == fallback.delimiter else None
-    decimal = given.decimal or _decimal(path, rows, delimiter, likely)
+    columns = list(zip_longest(*rows, fillvalue=""))
+    if trained:
+        numeric = {column.name for column in trained.columns if isinstance(column, Numeric)}
+        columns = [c for name, c in zip(header, columns, strict=False) if name.strip() in numeric]
+    decimal = given.decimal or _decimal(path, columns, delimiter, likely)
     return Dialect(delimiter=delimiter, decimal=decimal, encoding=encoding), header
 
 
@@ -94,24 +101,41 @@ def _delimiter(text: str, fallback: str | None) -> str:
 
 
 def _decimal(
-    path: Path, rows: list[list[str]], delimiter: str, fallback: Literal[".", ","] | None
-) -> Literal[".", ","]:
+    path: Path, columns: list[tuple[str, ...]], delimiter: str, likely: Mark | None
+) -> Mark:
     votes: Counter[str] = Counter()
-    doubtful = set()
-    for cell in {cell.strip(" \t$€£¥%") for row in rows for cell in row}:
+    doubtful: set[str] = set()  # marks in columns that do not show how to read them
+    for column in columns:
+        own_votes, either_way = _evidence(column)
+        votes += own_votes
+        doubtful |= set() if own_votes else either_way
+    if votes:
+        mark: Mark = "," if votes[","] > votes["."] else "."
+        # Away from semicolons, "1,2" may well be a list, and must not decide for other columns.
+        sure = mark == "." or delimiter == ";" or not doubtful
+    else:
+        mark = "."
+        sure = not likely and not {",": set(), ";": doubtful}.get(delimiter, doubtful - {"."})
+    if sure:
+        return mark
+    if likely:
+        return likely
+    raise InputError(
+        f"{path} has numbers in the form 1{min(doubtful)}234, which could be a fraction or over "
+        "a thousand. Set data.decimal to the decimal mark or, to predict, save the file "
+        "in the way that the training data was saved."
+    )
+
+
+def _evidence(column: tuple[str, ...]) -> tuple[Counter[str], set[str]]:
+    """The cells' votes for a decimal mark, and the marks in those that can be read both ways."""
+    votes: Counter[str] = Counter()
+    either_way = set()
+    for cell in {cell.strip(" \t$€£¥%") for cell in column}:
         if match := _EITHER_WAY.fullmatch(cell):
-            doubtful.add(match[1])
+            either_way.add(match[1])
         elif match := _GROUPED.fullmatch(cell):
             votes["," if match[1] == "." else "."] += 1
         elif match := _DECIMAL_MARK.fullmatch(cell):
             votes[match[1]] += 1
-    if votes:
-        return "," if votes[","] > votes["."] else "."
-    unusual = {",": set(), ";": doubtful}.get(delimiter, doubtful - {"."})
-    if unusual and not fallback:
-        raise InputError(
-            f"{path} has numbers in the form 1{min(unusual)}234, which could be a fraction or over "
-            "a thousand. Set data.decimal to the decimal mark or, to predict, save the file "
-            "in the way that the training data was saved."
-        )
-    return fallback or "."
+    return votes, either_way

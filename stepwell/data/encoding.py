@@ -58,9 +58,11 @@ class TableEncoder:
                 flag += 1
         return encoded
 
-    def notices(self) -> Iterator[Finding]:
-        if +self._blank:
-            yield note("missing-values", f"Blank cells count as missing: {_tally(self._blank)}.")
+    def notices(self, predicting: bool = False) -> Iterator[Finding]:
+        """To a model, blanks are news only in a column that had none in training."""
+        usual = {column.name for column in self._features if predicting and column.flag_missing}
+        if blank := +Counter({name: n for name, n in self._blank.items() if name not in usual}):
+            yield note("missing-values", f"Blank cells count as missing: {_tally(blank)}.")
         if +self._unreadable:
             yield warning(
                 "unreadable-values",

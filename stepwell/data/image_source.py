@@ -12,22 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from stepwell.data.images import DECODING_ERRORS, list_images, open_image, read_pixels
+from stepwell.data.image_folders import Labelled, label_images
+from stepwell.data.images import DECODING_ERRORS, deep_values, open_image, read_pixels
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
-from stepwell.data.splitting import TEST, TRAIN, VALIDATION, assign, require_rows
+from stepwell.data.splitting import TRAIN, assign, require_rows
 from stepwell.data.targets import rare_classes
 from stepwell.errors import InputError, counted, listing
-from stepwell.records.base import Finding, note, warning
+from stepwell.records.base import note, warning
 from stepwell.records.dataset import SPLITS
 from stepwell.records.transform import Classes, ImageInputs, Transform
 from stepwell.spec import Data
 
-_SPLIT_FOLDERS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
-    **dict.fromkeys(("test", "testing"), TEST),
-}
 _LARGEST_DEFAULT_SIZE = 64
 _MOST_DAMAGED = 0.05
 _FILES_AT_ONCE = 128
@@ -35,29 +31,18 @@ _FILES_AT_ONCE = 128
 Result = TypeVar("Result")
 
 
-class _File(NamedTuple):
-    path: Path
-    label: str
-    split: int
-
-
 class _Look(NamedTuple):
     short_side: int
     grey: bool
+    levels: tuple[float, ...]  # the least and greatest value, if it has over 8 bits
 
 
 class ImageSource:
     def __init__(self, data: Data, progress: Progress) -> None:
         self._data, self._progress = data, progress
         self._root = Path(data.source)
-        images, others = list_images(self._root)
-        self._files = _labelled(self._root, images)
+        self._files, self._findings = label_images(self._root)
         self._opened_as = self._stamp()
-        self._findings: list[Finding] = []
-        if passed_over := others + len(images) - len(self._files):
-            things = counted(passed_over, "item")
-            message = f"Left out {things}: hidden, not an image, or not in a class folder."
-            self._findings.append(note("files-ignored", message))
 
     def fingerprint(self) -> str:
         whole = hashlib.sha256()
@@ -90,15 +75,13 @@ class ImageSource:
         self._keys = np.array([int.from_bytes(self._digests[r][:8]) for r in self._rows], np.uint64)
         self._splits = self._place(np.array([file.split for file in files]), labels)
         seen = [look for row in self._rows[self._splits == TRAIN] if (look := looks[row])]
-        usual_side = int(np.median([look.short_side for look in seen]))
-        self._size = self._data.image_size or min(max(usual_side, 4), _LARGEST_DEFAULT_SIZE)
-        self._channels = 1 if all(look.grey for look in seen) else 3
+        self._inputs = _fit_inputs(seen, self._data.image_size)
         self._classes = Classes(column=None, labels=labels.tolist())
         return self._classes
 
     def encode(self, sink: Sink) -> Encoded:
-        read = partial(read_pixels, size=self._size, channels=self._channels)
-        histogram = np.zeros((self._channels, 256), np.int64)
+        read = partial(read_pixels, inputs=self._inputs)
+        histogram = np.zeros((self._inputs.channels, 256), np.int64)
         start = 0
         for part in self._each(read, [self._files[row] for row in self._rows], "writing shards"):
             x, span = np.stack(part), slice(start, start + len(part))
@@ -109,7 +92,7 @@ class ImageSource:
         levels, shares = np.linspace(0, 1, 256), histogram / histogram[0].sum()
         mean = shares @ levels
         std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1)).clip(min=1 / 255)
-        inputs = ImageInputs(size=self._size, mean=mean.tolist(), std=std.tolist())
+        inputs = self._inputs.model_copy(update={"mean": mean.tolist(), "std": std.tolist()})
         return Encoded(Transform(inputs=inputs, target=self._classes), self._findings)
 
     def _place(self, folders: NDArray[np.int64], labels: NDArray[np.str_]) -> NDArray[np.int64]:
@@ -128,7 +111,7 @@ class ImageSource:
         require_rows(np.bincount(splits, minlength=3), "images", "Add more.")
         return splits
 
-    def _report_damaged(self, damaged: list[_File]) -> None:
+    def _report_damaged(self, damaged: list[Labelled]) -> None:
         names = listing(map(self._name, damaged), 5)
         if len(damaged) > max(_MOST_DAMAGED * len(self._files), 1):
             raise InputError(
@@ -139,43 +122,17 @@ class ImageSource:
             message = f"Left out {counted(len(damaged), 'image')} that cannot be read: {names}."
             self._findings.append(warning("unreadable-images", message))
 
-    def _name(self, file: _File) -> str:
+    def _name(self, file: Labelled) -> str:
         return file.path.relative_to(self._root).as_posix()
 
     def _each(
-        self, work: Callable[[Path], Result], files: Sequence[_File], activity: str
+        self, work: Callable[[Path], Result], files: Sequence[Labelled], activity: str
     ) -> Iterator[list[Result]]:
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
             for start in range(0, len(files), _FILES_AT_ONCE):
                 part = files[start : start + _FILES_AT_ONCE]
                 yield list(threads.map(work, (file.path for file in part)))
                 self._progress(activity, (start + len(part)) / len(files))
-
-
-def _labelled(root: Path, images: list[Path]) -> list[_File]:
-    """The images that lie in a class folder."""
-    inside = {path: path.relative_to(root).parts[:-1] for path in images}
-    tops = {folders[0].lower() for folders in inside.values() if folders}
-    if any(_SPLIT_FOLDERS.get(top) == TRAIN for top in tops) and (
-        len(tops) == 1 or len(tops & set(_SPLIT_FOLDERS)) > 1
-    ):
-        files = [
-            _File(path, _label(folders[1]), _SPLIT_FOLDERS[folders[0].lower()])
-            for path, folders in inside.items()
-            if len(folders) > 1 and folders[0].lower() in _SPLIT_FOLDERS
-        ]
-    else:
-        files = [_File(path, _label(parts[0]), TRAIN) for path, parts in inside.items() if parts]
-    if not files:
-        raise InputError(
-            f"{root} has no stepwell.yaml, and no images in class folders such as cats/1.jpg. "
-            "For a table, name its file."
-        )
-    return files
-
-
-def _label(folder: str) -> str:
-    return os.fsencode(folder).decode(errors="backslashreplace")
 
 
 def _digest(path: Path) -> bytes:
@@ -188,11 +145,23 @@ def _digest(path: Path) -> bytes:
 def _look(path: Path) -> _Look | None:
     try:
         with open_image(path) as image:
-            look = _Look(
-                min(image.size), Image.getmodebase(image.mode) == "L" and image.mode != "P"
-            )
+            side, grey = min(image.size), image.mode != "P" and Image.getmodebase(image.mode) == "L"
             image.draft(None, (1, 1))  # a JPEG is still read to its end, at a fraction of the cost
             image.load()
+            deep = deep_values(image)
     except DECODING_ERRORS:
         return None
-    return look
+    return _Look(side, grey, () if deep is None else (deep.min(), deep.max()))
+
+
+def _fit_inputs(training: list[_Look], size: int | None) -> ImageInputs:
+    """All but the mean and std, which are measured as the shards are written."""
+    usual_side = int(np.median([look.short_side for look in training]))
+    channels = 1 if all(look.grey for look in training) else 3
+    levels = [level for look in training for level in look.levels]
+    return ImageInputs(
+        size=size or min(max(usual_side, 4), _LARGEST_DEFAULT_SIZE),
+        mean=[0] * channels,
+        std=[1] * channels,
+        levels=(min(levels), max(levels)) if levels else None,
+    )

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from stepwell.errors import InputError
+from stepwell.records.transform import ImageInputs
 
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
@@ -53,28 +54,30 @@ def open_image(path: Path) -> Image.Image:
     return Image.open(path, formats=_FORMATS)
 
 
-def read_pixels(path: Path, size: int, channels: int) -> NDArray[np.uint8]:
+def read_pixels(path: Path, inputs: ImageInputs) -> NDArray[np.uint8]:
     try:
         with open_image(path) as image:
-            return pixels(image, size, channels)
+            return pixels(image, inputs)
     except DECODING_ERRORS as error:
         raise InputError(f"{path} cannot be read as an image: {error}") from None
 
 
-def pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:
+def pixels(image: Image.Image, inputs: ImageInputs) -> NDArray[np.uint8]:
     """The upright picture's central square, as (channels, size, size)."""
-    image = _eight_bit(ImageOps.exif_transpose(image))
+    image = ImageOps.exif_transpose(image)
+    if (values := deep_values(image)) is not None:  # Pillow's own conversion would clip them
+        black, white = inputs.levels or (0, 1 if image.mode == "F" else 65535)
+        shares = ((values - black) / (white - black or 1)).clip(0, 1)
+        image = Image.fromarray((shares * 255).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB")
-    square = ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR)
-    return np.asarray(square).reshape(size, size, channels).transpose(2, 0, 1)
+    image = image.convert("L" if inputs.channels == 1 else "RGB")
+    square = ImageOps.fit(image, (inputs.size, inputs.size), Image.Resampling.BILINEAR)
+    return np.asarray(square).reshape(inputs.size, inputs.size, -1).transpose(2, 0, 1)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale deep greys down. Pillow's own conversion would clip most of them to white."""
+def deep_values(image: Image.Image) -> NDArray[np.float64] | None:
+    """The pixels of a grey picture with more than 8 bits, whose range its format does not fix."""
     if not image.mode.startswith(("I", "F")):
-        return image
-    white = 1 if image.mode == "F" else 65535
-    levels = np.nan_to_num(np.asarray(image, dtype=np.float64)) / white
-    return Image.fromarray((levels.clip(0, 1) * 255).round().astype(np.uint8))
+        return None
+    return np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)

@@ -14,7 +14,8 @@ from PIL import Image
 from stepwell.data.encoding import TableEncoder
 from stepwell.data.images import list_images, pixels, read_pixels
 from stepwell.data.tables import Chunk, Table, column_names
-from stepwell.errors import InputError, listing, nearest, no_such_path
+from stepwell.errors import InputError, listing, nearest
+from stepwell.paths import existing_path
 from stepwell.records.transform import ImageInputs, TableInputs
 
 
@@ -26,7 +27,7 @@ class Batch(NamedTuple):
 def table_batches(given: Any, inputs: TableInputs, encoder: TableEncoder) -> Iterator[Batch]:
     """From a file, a DataFrame, a list of rows, one row, or a mapping of columns."""
     if isinstance(given, str | os.PathLike):
-        table = Table(_existing(given), inputs.missing, fallback=inputs.dialect)
+        table = Table(existing_path(given), inputs.missing, trained=inputs)
         _require_columns(table.columns, inputs, str(table.path))
         chunks: Iterator[Chunk] = (chunk for chunk, _ in table.chunks())
     else:
@@ -44,15 +45,12 @@ def image_batches(given: Any, inputs: ImageInputs, rows: int) -> Iterator[Batch]
     images = [each for item in (given if several or stacked else [given]) for each in _expand(item)]
     for start in range(0, len(images), rows):
         part = images[start : start + rows]
-        x = [_pixels(each, inputs) for each in part]
+        x = [
+            read_pixels(each, inputs) if isinstance(each, Path) else pixels(each, inputs)
+            for each in part
+        ]
         paths = [str(each) if isinstance(each, Path) else None for each in part]
         yield Batch(np.stack(x), {"path": paths})
-
-
-def _pixels(image: Path | Image.Image, inputs: ImageInputs) -> NDArray[np.uint8]:
-    if isinstance(image, Path):
-        return read_pixels(image, inputs.size, inputs.channels)
-    return pixels(image, inputs.size, inputs.channels)
 
 
 def _expand(item: Any) -> Sequence[Path | Image.Image]:
@@ -67,17 +65,10 @@ def _expand(item: Any) -> Sequence[Path | Image.Image]:
         return [Image.fromarray(item)]
     if not isinstance(item, str | os.PathLike):
         raise InputError(f"This model takes images or their paths, not a {type(item).__name__}.")
-    path = _existing(item)
+    path = existing_path(item)
     if not (images := list_images(path).images if path.is_dir() else [path]):
         raise InputError(f"{path} holds no images.")
     return images
-
-
-def _existing(location: str | os.PathLike[str]) -> Path:
-    path = Path(location).expanduser()
-    if not path.exists():
-        raise InputError(no_such_path(path))
-    return path
 
 
 def _as_frame(given: Any) -> pd.DataFrame:
@@ -86,7 +77,10 @@ def _as_frame(given: Any) -> pd.DataFrame:
     if isinstance(given, pd.Series | Mapping):
         columns = dict(given)
         one_row = not any(map(pd.api.types.is_list_like, columns.values()))
-        return pd.DataFrame([columns] if one_row else columns)
+        try:
+            return pd.DataFrame([columns] if one_row else columns)
+        except ValueError as error:
+            raise InputError(f"The input's columns do not form a table: {error}.") from None
     if isinstance(given, Sequence) and all(isinstance(row, Mapping) for row in given):
         return pd.DataFrame(list(given))
     raise InputError(

@@ -13,6 +13,7 @@ from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TRAIN, Keys, assign, mix, require_rows, row_keys
 from stepwell.data.tables import Chunk, Table
 from stepwell.data.targets import TargetSurvey, fit_values, rare_classes
+from stepwell.records.base import Finding, warning
 from stepwell.records.transform import Classes, Dialect, TableInputs, Transform, Values
 from stepwell.spec import Data
 
@@ -33,7 +34,7 @@ class TableSource:
         self._table = open_table(data)
         # Which columns identify a row must not depend on what other rows hold.
         content = [name for name in self._table.columns if name not in (data.target, *data.drop)]
-        named = [name for name in content if not columns.is_row_label(name)]
+        named = [name for name in content if name in data.types or not columns.is_row_label(name)]
         self._key_columns = [data.id] if data.id else named or content
         self._kept_for_training: list[str] = []
 
@@ -55,6 +56,7 @@ class TableSource:
             self._kept_for_training = self._found.untrained
             self._found, sample, counts = self._scan()
         self._require_rows(counts)
+        self._repeats = self._few_different_rows(sample)
         inputs = TableInputs(
             columns=columns.fit_columns(sample, self._data),
             missing=self._data.missing,
@@ -80,6 +82,7 @@ class TableSource:
         findings = [
             *self._found.notices(self._data.task),
             *([rare_classes(self._kept_for_training)] if self._kept_for_training else []),
+            *self._repeats,
             *columns.notices(inputs.columns),
             *encoder.notices(),
         ]
@@ -107,6 +110,17 @@ class TableSource:
         if self._kept_for_training:
             splits[chunk[self._target].positions(self._kept_for_training) >= 0] = TRAIN
         return keys, splits
+
+    def _few_different_rows(self, sample: Chunk) -> list[Finding]:
+        different = len(np.unique(row_keys(sample, self._key_columns)))
+        if self._data.id or self._data.split.group or different > min(len(sample) / 2, 100):
+            return []
+        message = (
+            f"Training has only {different} different rows. Equal rows stay in one split, so it "
+            "has none of the combinations that are scored. If each row is an observation of its "
+            "own, name a column of ids in data.id."
+        )
+        return [warning("repeated-rows", message)]
 
     def _require_rows(self, counts: NDArray[np.int64]) -> None:
         if self._data.split.group:

@@ -69,8 +69,9 @@ class TargetSurvey:
     def _suggested_task(self) -> Task:
         distinct = len(self._spellings)
         if self._words:
-            stray = self._words <= 0.05 * self._filled and distinct > _FEW_VALUES
-            return "regression" if stray else "classification"
+            words = int(Cells(pa.array(list(self._spellings))).words.sum())
+            stray = words <= 3 or self._words <= 0.05 * self._filled
+            return "regression" if stray and distinct - words > _FEW_VALUES else "classification"
         repeated_integers = not self._fractions and distinct <= min(_FEW_VALUES, self._filled / 2)
         return "classification" if repeated_integers or distinct == 2 else "regression"
 
@@ -98,7 +99,8 @@ class TargetSurvey:
         if self._blank:
             yield warning(
                 "rows-without-target",
-                f"Left out {counted(self._blank, 'row')} in which {self.column!r} is missing.",
+                f"Left out {counted(self._blank, 'row')} in which {self.column!r} is blank, "
+                "or a marker such as NA. If that marker is a class, rename it.",
             )
         distinct = len(self._spellings)
         if not given and not self._words and distinct > 2 and self.task(None) == "classification":
@@ -123,8 +125,7 @@ def fit_values(column: str, cells: Cells) -> Values:
 def rare_classes(labels: list[str]) -> Finding:
     return warning(
         "rare-class",
-        f"Classes with so few examples that all are kept for training: {listing(labels)}. "
-        "No score says how well they are predicted.",
+        f"Classes with so few examples that all are kept for training: {listing(labels)}.",
     )
 
 

@@ -110,6 +110,7 @@ class ImageInputs(Part):
     size: int
     mean: list[float]
     std: list[float]
+    levels: tuple[float, float] | None = None  # black and white, in greys of over 8 bits
 
     @property
     def channels(self) -> int:

@@ -78,6 +78,5 @@ class Model:
             return
         encoder = TableEncoder(inputs)
         yield from table_batches(given, inputs, encoder)
-        for finding in encoder.notices():
-            if finding.code != "missing-values":
-                warnings.warn(finding.message, DataWarning, stacklevel=4)
+        for finding in encoder.notices(predicting=True):
+            warnings.warn(finding.message, DataWarning, stacklevel=4)

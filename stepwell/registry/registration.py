@@ -80,9 +80,9 @@ def _judge(
     if champion is None:
         return True, "there was no champion"
     if champion.lineage.dataset != challenger.lineage.dataset:
-        return (
-            False,
-            f"{champion.reference} was scored on other data, so the two cannot be compared",
+        return False, (
+            f"{champion.reference} had other data, or another target or split, so their scores "
+            "cannot be compared. Ask for this version by its number, or give it its own name"
         )
     objective = challenger.objective
     ours, theirs = challenger.test.get(objective.metric), champion.test.get(objective.metric)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepwell.errors import counted
+from stepwell.errors import counted, listing
 from stepwell.records.run import Run, StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
@@ -66,7 +66,9 @@ def step_outcome(run: Run, step: StepRecord) -> str:
 def _data(run: Run) -> str:
     inputs, target = run.manifest.transform.inputs, run.manifest.transform.target
     train, validation, test = (split.rows for split in run.manifest.splits.values())
-    task = f"{len(target.labels):,} classes" if isinstance(target, Classes) else "regression"
+    task = "regression"
+    if isinstance(target, Classes):
+        task = f"{len(target.labels):,} classes ({listing(target.labels, 3)})"
     if isinstance(inputs, TableInputs):
         shape = counted(len(inputs.features), "column")
     else:

@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from stepwell.errors import listing, suggest
 from stepwell.spec.builtins import BUILTINS, LoopParams
-from stepwell.spec.objective import METRICS, Task
+from stepwell.spec.objective import GOALS, METRICS, Task
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.schema import Spec
 from stepwell.spec.section import Section
@@ -74,6 +74,10 @@ def _section_at(path: KeyPath, section: Any) -> type[Section]:
 def conflicts(spec: Spec) -> Iterator[Mistake]:
     """Mistakes between keys that are each valid alone."""
     yield from _data_conflicts(spec)
+    # Both tasks' default metrics are minimized.
+    if spec.tune.goal not in (None, goal := GOALS[spec.tune.metric or "rmse"]):
+        metric = spec.tune.metric or "the default metric"
+        yield Mistake(("tune", "goal"), f"would choose the worst model: {metric} is to {goal}.")
     if spec.tune.algorithm == "grid":
         yield from _grid_conflicts(spec)
     if task := spec.data.task or ("classification" if spec.data.holds == "images" else None):

@@ -10,7 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from stepwell.errors import InputError, no_such_path
+from stepwell.errors import InputError
+from stepwell.paths import existing_path, user_path
 from stepwell.spec.builtins import BUILTINS
 from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conflicts
 from stepwell.spec.overrides import KeyPath, Override, line_numbers, read_yaml
@@ -83,11 +84,13 @@ def _fallback_store() -> str:
 def _open(source: SpecSource) -> _Document:
     if isinstance(source, Mapping):
         return _Document(_plain(source))
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"A spec is a path or a dict, not a {type(source).__name__}. Save a table to a file."
+        )
     if "://" in str(source):
         return _Document({"data": {"source": str(source)}})
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise InputError(no_such_path(path))
+    path = existing_path(source)
     if (path / SPEC_FILE).is_file():
         path /= SPEC_FILE
     if path.suffix.lower() not in (".yaml", ".yml") or path.is_dir():
@@ -114,6 +117,8 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
+    if type(value).__module__ == "numpy":
+        return value.tolist()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -126,7 +131,7 @@ def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
 def _anchored(location: str, folder: Path) -> str:
     if "://" in location:
         return location
-    return os.path.normpath(folder / Path(location).expanduser())
+    return os.path.normpath(folder / user_path(location))
 
 
 def _slug(text: str) -> str:

@@ -9,6 +9,11 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from stepwell.errors import InputError
 
 KeyPath = tuple[str | int, ...]
+# YAML would make something else of a column named 1.10, a marker "-" or a delimiter "|".
+_TEXT_KEYS = {
+    *("name", "store", "data.source", "data.target", "data.id", "data.split.group"),
+    *("data.drop", "data.missing", "data.delimiter", "data.decimal"),
+}
 
 
 class Override(NamedTuple):
@@ -42,12 +47,16 @@ def _parse(text: str) -> Override:
     key = key.strip()
     if not equals or "" in key.split("."):
         raise InputError(f"--set takes KEY=VALUE, such as train.epochs=5, not {text!r}.")
+    structured = value.lstrip().startswith(("[", "{"))
+    plain = not structured and not value.startswith(("'", '"')) and value not in ("", "null")
+    if plain and key in _TEXT_KEYS:
+        return Override(key, value)
     try:
         return Override(key, read_yaml(value, f"--set {key}"))
     except InputError:
-        if value.lstrip().startswith(("[", "{")):
+        if structured:
             raise
-        return Override(key, value)  # such as "> 0.9" or ",", which YAML wants quoted
+        return Override(key, value)  # such as "> 0.9", which YAML wants quoted
 
 
 def read_yaml(text: str, origin: str) -> Any:

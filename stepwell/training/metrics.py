@@ -22,9 +22,11 @@ def _r2(truth: Array, values: Array) -> float | None:
     return float(metrics.r2_score(truth, values)) if len(truth) > 1 else None
 
 
-def _f1(truth: Array, probabilities: Array) -> float:
+def _f1(truth: Array, probabilities: Array) -> float | None:
     """Of the second class if there are two, else the mean over the classes that occur."""
     average = "binary" if probabilities.shape[1] == 2 else "macro"
+    if average == "binary" and not truth.any():
+        return None
     predicted = probabilities.argmax(axis=1)
     return float(metrics.f1_score(truth, predicted, average=average, zero_division=0))
 
