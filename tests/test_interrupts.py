@@ -13,6 +13,7 @@ import pytest
 
 import stepwell
 from stepwell.engines import local
+from stepwell.engines.signals import signals_as_interrupt
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
 from stepwell.storage import Store
@@ -141,3 +142,16 @@ def test_a_killed_server_fails_the_run_with_a_message(run):
     assert "Error: The process that starts the trials was killed" in run.stderr
     eventually(lambda: not any(map(alive, run.family)), seconds=30)
     run.assert_left_nothing()
+
+
+def test_a_signal_is_held_back_only_during_the_clean_up_after_another():
+    cleaned = []
+    with signals_as_interrupt():
+        for _ in range(2):
+            try:
+                signal.raise_signal(signal.SIGTERM)
+            except KeyboardInterrupt:
+                signal.raise_signal(signal.SIGTERM)
+                cleaned.append(True)
+    assert cleaned == [True, True]
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -1,6 +1,7 @@
 """Ending in good order when a scheduler, `kill` or a closing terminal asks for it."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,20 +15,21 @@ def signals_as_interrupt() -> Iterator[None]:
 
     A signal that is ignored, as under nohup, or that has the caller's own handler stays so.
     """
-    interrupted = False
-
-    def interrupt(*_: object) -> None:
-        nonlocal interrupted
-        if not interrupted:
-            interrupted = True
-            raise KeyboardInterrupt
-
     defaults = (signal.SIG_DFL, signal.default_int_handler)
     on_main_thread = threading.current_thread() is threading.main_thread()
     ours = [each for each in _SIGNALS if on_main_thread and signal.getsignal(each) in defaults]
-    before = {each: signal.signal(each, interrupt) for each in ours}
+    before = {each: signal.signal(each, _interrupt) for each in ours}
     try:
         yield
     finally:
         for each, handler in before.items():
             signal.signal(each, handler)
+
+
+def _interrupt(*_: object) -> None:
+    # No flag: if a library swallows one interrupt, the next must still get through.
+    handling = sys.exception()
+    while handling and not isinstance(handling, KeyboardInterrupt):
+        handling = handling.__context__
+    if handling is None:
+        raise KeyboardInterrupt
