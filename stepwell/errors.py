@@ -1,8 +1,10 @@
 """Errors that are shown as a message, without a traceback."""
 
-import re
-from collections.abc import Iterable
-from difflib import get_close_matches
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stepwell.text import printable
 
 
 class StepwellError(Exception):
@@ -27,34 +29,16 @@ class DataWarning(UserWarning):
     """Some of a prediction's input could not be taken as it was given."""
 
 
-def printable(text: str) -> str:
-    """Users' text must not move the cursor or change the colours."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
-
-
-def listing(names: Iterable[object], limit: int = 10) -> str:
-    """Quote the first few names. Quoting also disarms control characters in users' text."""
-    names = list(names)
-    shown = ", ".join(repr(name) for name in names[:limit])
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
-
-
-def suggest(unknown: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known name or, when none is near, lists them."""
-    known = list(known)
-    if near := nearest(unknown, known):
-        return f"Did you mean {near!r}?"
-    return f"Choose from {listing(known, 20)}." if known else "There are none yet."
-
-
-def nearest(unknown: str, known: list[str]) -> str | None:
-    by_folded = {name.casefold(): name for name in known}
-    folded = unknown.strip().casefold()
-    near = get_close_matches(folded, by_folded, n=1) or [
-        name for name in by_folded if len(folded) > 2 and folded in name
-    ]
-    return by_folded[near[0]] if near else None
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """End a command or a task with the reason. Only a bug of ours gets a traceback."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # typer ends quietly, as `| head` expects
+    except (StepwellError, OSError) as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        raise SystemExit(getattr(error, "exit_status", 1)) from None
+    except KeyboardInterrupt:
+        print("Cancelled.", file=sys.stderr)
+        raise SystemExit(1) from None

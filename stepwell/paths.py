@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from stepwell.errors import InputError, nearest
+from stepwell.errors import InputError
+from stepwell.text import nearest
 
 
 def user_path(location: str | os.PathLike[str]) -> Path:

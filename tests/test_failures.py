@@ -48,7 +48,7 @@ def test_a_sweep_that_fails_in_part_goes_on_and_names_the_regions():
         diverges = "diverged" if trial["params"]["lr"] == 1e4 else None
         assert trial["cause"] == ("crashed" if trial["params"]["width"] == TOO_WIDE else diverges)
     assert f"width = {TOO_WIDE}" in findings(summary)["crashed"]["message"]
-    assert "lr = 1e+04" in findings(summary)["diverged"]["message"]
+    assert "lr = 10,000" in findings(summary)["diverged"]["message"]
     assert "small-space" in {finding["code"] for finding in summary["findings"]}
     assert summary["model"]["promoted"]
 

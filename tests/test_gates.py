@@ -50,7 +50,7 @@ def test_a_warning_names_the_region_the_evidence_and_the_cure():
     assert (finding.code, finding.level) == ("diverged", "warning")
     assert finding.message.startswith(
         "2 trials diverged, all with lr >= 0.5, where no trial succeeded. "
-        "Trial 3 (lr=0.9, depth=2) diverged: the reason. Lower the learning rate in tune.space."
+        "Trial 3 (lr=0.9 depth=2) diverged: the reason. Lower the learning rate in tune.space."
     )
     assert finding.message.endswith("trials/3/attempts/1/log.txt")
     assert stage_gate(sweep, 2, 20, 0.5) == []

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from stepwell.cli.output import plain_errors, remark, say, show, show_json
-from stepwell.errors import GateStopError, counted
+from stepwell.errors import GateStopError
+from stepwell.text import counted
 from stepwell.version import VERSION
 
 app = typer.Typer(

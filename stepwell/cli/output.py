@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import typer
 from rich.console import Console, Group, RenderableType
 
-from stepwell.errors import DataWarning, StepwellError, printable
+from stepwell.errors import DataWarning, exit_on_error
+from stepwell.text import printable
 
 
 def say(lines: Iterable[str]) -> None:
@@ -37,20 +37,8 @@ def remark(message: str) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """A mistake, a full disk or Ctrl-C gets a message. Only a bug of ours gets a traceback."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", DataWarning)
-            warnings.showwarning = lambda message, *_, **__: remark(f"Warning: {message}")
-            yield
-    except StepwellError as error:
-        remark(f"Error: {error}")
-        raise typer.Exit(error.exit_status) from None
-    except BrokenPipeError:
-        raise  # typer ends quietly, as `| head` expects
-    except OSError as error:
-        remark(f"Error: {error}")
-        raise typer.Exit(1) from None
-    except KeyboardInterrupt:
-        remark("Cancelled.")
-        raise typer.Exit(1) from None
+    """Errors and warnings become one line each."""
+    with exit_on_error(), warnings.catch_warnings():
+        warnings.simplefilter("always", DataWarning)
+        warnings.showwarning = lambda message, *_, **__: remark(f"Warning: {message}")
+        yield

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepwell.data.table_source import open_table
-from stepwell.errors import InputError, listing, nearest
+from stepwell.errors import InputError
 from stepwell.paths import existing_path
 from stepwell.spec import Data, Mistake
+from stepwell.text import listing, nearest
 
 
 def check_data(data: Data) -> Iterator[Mistake]:

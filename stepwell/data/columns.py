@@ -12,10 +12,11 @@ from stepwell.data.cells import Cells
 from stepwell.data.dates import date_parts, find_pattern
 from stepwell.data.scaling import fit_scale
 from stepwell.data.tables import NAMELESS, Chunk
-from stepwell.errors import InputError, listing
+from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
 from stepwell.records.transform import Categorical, Column, Datetime, Ignored, Numeric
 from stepwell.spec import Data
+from stepwell.text import listing
 
 MOST_LEVELS = 100
 _FEW_VALUES = 20

@@ -13,8 +13,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from stepwell.errors import InputError, counted
+from stepwell.errors import InputError
 from stepwell.records.transform import Dialect
+from stepwell.text import counted
 
 BLOCK_CHARACTERS = 4 << 20
 _LONGEST_ROW = 4 << 20

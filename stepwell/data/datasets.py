@@ -14,7 +14,7 @@ from stepwell.data.image_source import ImageSource
 from stepwell.data.shards import Rows, ShardWriter
 from stepwell.data.sources import Encoded, Progress, Source
 from stepwell.data.table_source import TableSource
-from stepwell.errors import InputError, listing
+from stepwell.errors import InputError
 from stepwell.records.base import Finding, warning
 from stepwell.records.dataset import (
     SPLITS,
@@ -27,6 +27,7 @@ from stepwell.records.dataset import (
 from stepwell.records.transform import Classes, TableInputs, Values
 from stepwell.spec import Data
 from stepwell.storage import Store
+from stepwell.text import listing
 
 # Raise this when the same data and settings would give other shards, so that none are reused.
 _RECIPE = 1

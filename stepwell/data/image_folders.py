@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from stepwell.data.images import list_images
 from stepwell.data.splitting import TEST, TRAIN, VALIDATION
-from stepwell.errors import InputError, counted, listing
+from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
 from stepwell.records.dataset import SPLITS
+from stepwell.text import counted, listing
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),

@@ -18,11 +18,12 @@ from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TRAIN, assign, require_rows
 from stepwell.data.targets import rare_classes
-from stepwell.errors import InputError, counted, listing
+from stepwell.errors import InputError
 from stepwell.records.base import note, warning
 from stepwell.records.dataset import SPLITS
 from stepwell.records.transform import Classes, ImageInputs, Transform
 from stepwell.spec import Data
+from stepwell.text import counted, listing
 
 _LARGEST_DEFAULT_SIZE = 64
 _MOST_DAMAGED = 0.05

@@ -14,9 +14,10 @@ from PIL import Image
 from stepwell.data.encoding import TableEncoder
 from stepwell.data.images import list_images, pixels, read_pixels
 from stepwell.data.tables import Chunk, Table, column_names
-from stepwell.errors import InputError, listing, nearest
+from stepwell.errors import InputError
 from stepwell.paths import existing_path
 from stepwell.records.transform import ImageInputs, TableInputs
+from stepwell.text import listing, nearest
 
 
 class Batch(NamedTuple):

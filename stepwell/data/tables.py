@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from stepwell.data.cells import Cells
 from stepwell.data.csv_blocks import read_blocks
 from stepwell.data.dialect import detect, not_encoded_as
-from stepwell.errors import InputError, listing
+from stepwell.errors import InputError
 from stepwell.records.transform import Dialect, TableInputs
+from stepwell.text import listing
 
 NAMELESS = "Unnamed: "  # as pandas calls them, so that a DataFrame's names match
 _PARQUET_CELLS = 1 << 20

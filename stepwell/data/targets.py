@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stepwell.data.cells import Cells
-from stepwell.errors import InputError, counted, listing
+from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
 from stepwell.records.transform import Classes, Label, Values
 from stepwell.spec import Task
+from stepwell.text import counted, listing
 
 MOST_CLASSES = 10_000
 _FEW_VALUES = 20

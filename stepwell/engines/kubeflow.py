@@ -1,14 +1,11 @@
 """The Kubeflow engine's side inside a task: turning the run form into a run, and running a step."""
 
 import json
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from stepwell.data.checks import check_data
 from stepwell.engines.signals import signals_as_interrupt
-from stepwell.errors import InputError, StepwellError, printable
+from stepwell.errors import InputError, exit_on_error
 from stepwell.records.run import Run, stage_step
 from stepwell.reporting.watchers import PlainWatcher
 from stepwell.spec import Override, Spec, load_spec, parse_overrides, read_yaml
@@ -64,7 +61,7 @@ def _form_overrides(text: str) -> list[Override]:
 
 def start(job: str, compiled: str, **form: Any) -> str:
     """Create the job's run, or find it on a retry, and preprocess. Returns the run's URI."""
-    with _plain_errors():
+    with exit_on_error():
         run = Run.create(apply_form(compiled, **form), "kubeflow", job=job)
     return advance(run.uri, "preprocess")
 
@@ -75,18 +72,8 @@ def tune(uri: str, stage: int) -> str:
 
 def advance(uri: str, step: str) -> str:
     """Run one step, and hand the run's URI on to the next task."""
-    with _plain_errors():
+    with exit_on_error():
         run = Run.at(uri)
         with signals_as_interrupt(), Launcher(run) as launcher:
             run_step(run, step, launcher, PlainWatcher())
     return uri
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """A task's log should end with the reason, not with a traceback."""
-    try:
-        yield
-    except StepwellError as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
-        raise SystemExit(error.exit_status) from None

@@ -12,12 +12,13 @@ from typing import Any, Literal, Self
 import psutil
 from pydantic import Field
 
-from stepwell.errors import InputError, StepwellError, listing, suggest
+from stepwell.errors import InputError, StepwellError
 from stepwell.records.base import Finding, Part, Record, now, numbers_in
 from stepwell.records.dataset import Manifest, manifest_key
 from stepwell.records.trial import Scores, Trial, TrialRecord
 from stepwell.spec import Objective, Params, Spec
 from stepwell.storage import Store
+from stepwell.text import listing, suggest
 from stepwell.version import VERSION
 
 Status = Literal["running", "succeeded", "stopped", "failed", "cancelled"]

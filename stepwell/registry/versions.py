@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Self
 
-from stepwell.errors import InputError, listing, suggest
+from stepwell.errors import InputError
 from stepwell.records.base import numbers_in
 from stepwell.records.model import Promotion, VersionRecord
 from stepwell.storage import Store
+from stepwell.text import listing, suggest
 
 
 class Versions:

@@ -12,9 +12,7 @@ def list_runs(store: Store) -> list[Json]:
 
 
 def _run(run: Run, progress: Progress) -> Json:
-    prepared, evaluated = progress.passed("preprocess"), progress.passed("evaluate")
-    registered = progress.passed("register")
-    registration = registered and registered.registration
+    prepared, registration = progress.passed("preprocess"), progress.registration
     return {
         "run": run.id,
         "status": progress.status,
@@ -22,7 +20,7 @@ def _run(run: Run, progress: Progress) -> Json:
         "engine": run.record.engine,
         "step": next(reversed(progress.steps), None),
         "metric": run.objective.metric if prepared else None,
-        "test": evaluated.evaluation.test if evaluated and evaluated.evaluation else None,
+        "test": progress.test,
         "model": f"{registration.name}@{registration.version}" if registration else None,
     }
 

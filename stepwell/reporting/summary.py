@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypedDict
 
 from stepwell.records.base import Finding
-from stepwell.records.run import Run, Status, StepRecord
+from stepwell.records.run import Registration, Run, Status, StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.registry.versions import Versions
@@ -60,6 +60,16 @@ class Progress:
         return record if record and record.state == "succeeded" else None
 
     @property
+    def test(self) -> Scores | None:
+        step = self.passed("evaluate")
+        return step.evaluation.test if step and step.evaluation else None
+
+    @property
+    def registration(self) -> Registration | None:
+        step = self.passed("register")
+        return step.registration if step else None
+
+    @property
     def findings(self) -> list[Finding]:
         """A gate's finding sums up all trials so far, so it replaces an earlier gate's."""
         latest: dict[object, Finding] = {}
@@ -73,7 +83,6 @@ def summarize(run: Run) -> Summary:
     prepared = progress.passed("preprocess")
     baseline, trials = run.trial(None), run.trials()
     best = ranked([baseline, *trials], run.objective) if prepared else []
-    evaluated, registered = progress.passed("evaluate"), progress.passed("register")
     return Summary(
         run=run.id,
         status=progress.status,
@@ -91,8 +100,8 @@ def summarize(run: Run) -> Summary:
         findings=[finding.model_dump() for finding in progress.findings],
         trials=[_trial(trial, progress) for trial in trials],
         best=_best(best[0]) if best else None,
-        test=evaluated.evaluation.test if evaluated and evaluated.evaluation else None,
-        model=_model(run, registered) if registered else None,
+        test=progress.test,
+        model=_model(run, progress.registration) if progress.registration else None,
         report=None,
     )
 
@@ -132,7 +141,6 @@ def _best(trial: Trial) -> Json:
     return {"trial": trial.record.number, "params": trial.record.params, "value": trial.value}
 
 
-def _model(run: Run, step: StepRecord) -> Json:
-    assert step.registration is not None
-    files = Versions(run.store, step.registration.name).files_prefix(run.id)
-    return step.registration.model_dump() | {"uri": run.store.uri(files)}
+def _model(run: Run, registration: Registration) -> Json:
+    files = Versions(run.store, registration.name).files_prefix(run.id)
+    return registration.model_dump() | {"uri": run.store.uri(files)}

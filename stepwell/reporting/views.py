@@ -8,12 +8,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepwell.errors import printable
 from stepwell.records.base import Finding
 from stepwell.records.run import Run, Status, StepRecord
 from stepwell.records.trial import Trial, ranked
 from stepwell.reporting.summary import Json, Progress, shown_state
-from stepwell.reporting.wording import duration, number, step_outcome
+from stepwell.reporting.wording import duration, step_outcome
+from stepwell.text import number, printable
 
 _STYLES = {
     "succeeded": "green",

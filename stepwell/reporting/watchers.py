@@ -10,12 +10,12 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.table import Table
 
-from stepwell.errors import printable
 from stepwell.progress import Watcher
 from stepwell.records.run import Run, StepRecord
 from stepwell.records.trial import Trial, ranked
 from stepwell.reporting.views import step_row, step_view, text, trials_view, waiting_step_view
 from stepwell.reporting.wording import step_outcome, trial_outcome
+from stepwell.text import printable
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -6,28 +6,18 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepwell.errors import counted, listing
 from stepwell.records.run import Run, StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.reporting.summary import Summary
-from stepwell.spec import Params, default_store
-
-
-def number(value: object, digits: int = 4) -> str:
-    if not isinstance(value, float):
-        return "undefined" if value is None else str(value)
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
+from stepwell.spec import default_store
+from stepwell.text import counted, listing, number, settings
 
 
 def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:.1f} h"
-
-
-def settings(params: Params) -> str:
-    return " ".join(f"{name}={number(value, 3)}" for name, value in params.items())
 
 
 def scores(values: Scores) -> str:

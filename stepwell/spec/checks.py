@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from stepwell.errors import listing, suggest
 from stepwell.spec.builtins import BUILTINS, LoopParams
 from stepwell.spec.objective import GOALS, METRICS, Task
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.schema import Spec
 from stepwell.spec.section import Section
 from stepwell.spec.space import CHOICES_TAG, RANGE_TAG, Range
+from stepwell.text import listing, suggest
 
 LARGEST_GRID = 100_000
 _TABLE_KEYS = (

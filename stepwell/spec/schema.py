@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
 
-from stepwell.errors import suggest
 from stepwell.spec.builtins import BUILTINS
 from stepwell.spec.objective import GOALS, METRICS, Goal, Objective, Task
 from stepwell.spec.section import Section
 from stepwell.spec.space import Params, Space, count_points
+from stepwell.text import suggest
 
 DEFAULT_TRIALS = 20
 

@@ -6,10 +6,10 @@ from itertools import takewhile
 
 from scipy.special import bdtrc
 
-from stepwell.errors import counted
 from stepwell.records.base import Finding, warning
 from stepwell.records.trial import Trial
 from stepwell.spec import Params
+from stepwell.text import counted, number, settings
 
 # At the default max_failed, this stops a sweep once its first six trials have all failed.
 _CHANCE = 0.02
@@ -64,8 +64,8 @@ def _describe(cause: str, trials: Sequence[Trial]) -> str:
     failed = [trial for trial in trials if trial.cause == cause]
     healthy = [trial.record.params for trial in trials if trial.state == "succeeded"]
     last = failed[-1]
-    settings = ", ".join(f"{name}={_short(value)}" for name, value in last.record.params.items())
-    account = f"{last.name.capitalize()} ({settings}) {cause}: {_evidence(last, 'tune.space')}"
+    which = f"{last.name.capitalize()} ({settings(last.record.params)})"
+    account = f"{which} {cause}: {_evidence(last, 'tune.space')}"
     if len(failed) == 1:
         return account
     region = _region([trial.record.params for trial in failed], healthy)
@@ -87,15 +87,11 @@ def _region(failed: list[Params], healthy: list[Params]) -> str:
         bad_numbers = [value for value in bad if isinstance(value, int | float)]
         good_numbers = [value for value in good if isinstance(value, int | float)]
         if bad.count(bad[0]) == len(bad) and bad[0] not in good:
-            bounds.append(f"{name} = {_short(bad[0])}")
+            bounds.append(f"{name} = {number(bad[0])}")
         elif len(bad_numbers + good_numbers) < len(bad + good):
             continue
         elif min(bad_numbers) > max(good_numbers):
-            bounds.append(f"{name} >= {_short(min(bad_numbers))}")
+            bounds.append(f"{name} >= {number(min(bad_numbers))}")
         elif max(bad_numbers) < min(good_numbers):
-            bounds.append(f"{name} <= {_short(max(bad_numbers))}")
+            bounds.append(f"{name} <= {number(max(bad_numbers))}")
     return " and ".join(bounds)
-
-
-def _short(value: object) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else repr(value)
