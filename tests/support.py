@@ -1,6 +1,9 @@
 """Helpers that several test files share."""
 
 import json
+import os
+import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -134,3 +137,20 @@ def trial_record(number, outcome, params=None, stage=1):
         attempt = Attempt(number=1, state="succeeded", value=outcome)
     record = TrialRecord(number=number, stage=stage, params=params or {"lr": 0.1})
     return Trial(Store("store"), f"runs/r/trials/{number}", record, attempt)
+
+
+def need(program):
+    """The path of a server or tool. Without it a test skips, except in CI, where it fails."""
+    path = shutil.which(program, path=f"{ROOT / '.rig/bin'}{os.pathsep}{os.environ['PATH']}")
+    if path is None:
+        unavailable(f"{program} is not installed: .ci/run installs it")
+    return path
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
