@@ -1,4 +1,4 @@
-"""One KFP component for each step. They hold no logic: each calls the Kubeflow engine.
+"""A KFP component for each step, and one for the end. Each only calls the Kubeflow engine.
 
 KFP ships a component as the text of its function, so each imports what it needs inside.
 """
@@ -8,11 +8,9 @@ from typing import Any
 
 from kfp import dsl
 
-from stepwell.version import VERSION
-
-DEFAULT_IMAGE = f"localhost/stepwell:{VERSION}"
+from stepwell.spec.kubeflow import DEFAULT_IMAGE
 
 # The image has all that is needed, so nothing is installed when a task starts.
-component: Callable[[Callable[..., str]], Any] = dsl.component(
+component: Callable[[Callable[..., str | None]], Any] = dsl.component(
     base_image=DEFAULT_IMAGE, install_kfp_package=False
 )

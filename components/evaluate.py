@@ -1,9 +1,12 @@
+from kfp.dsl import ClassificationMetrics, Metrics, Output
+
 from stepwell.components import component
 
 
 @component
-def evaluate(run: str) -> str:
+def evaluate(run: str, metrics: Output[Metrics], plots: Output[ClassificationMetrics]) -> None:
     """Score the best training once on the test split."""
-    from stepwell.engines import kubeflow
+    from stepwell.engines import kubeflow, outputs
 
-    return kubeflow.advance(run, "evaluate")
+    kubeflow.advance(run, "evaluate")
+    outputs.show_test(run, metrics, plots)

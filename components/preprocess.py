@@ -1,3 +1,5 @@
+from kfp.dsl import Markdown, Output
+
 from stepwell.components import component
 
 
@@ -5,29 +7,36 @@ from stepwell.components import component
 def preprocess(
     job: str,
     spec: str,
+    until: str,
     data_source: str,
     target: str,
     trials: int,
     parallel_trials: int,
     epochs: int,
     search_space: str,
+    gpus: int,
     model_name: str,
     store: str,
     overrides: str,
+    summary: Output[Markdown],
 ) -> str:
-    """Check the run form, and turn the data into shards."""
-    from stepwell.engines import kubeflow
+    """Check the run form, and turn the data into shards. Returns the run's URI."""
+    from stepwell.engines import kubeflow, outputs
 
-    return kubeflow.start(
+    run = kubeflow.start(
         job,
         spec,
+        until,
         data_source=data_source,
         target=target,
         trials=trials,
         parallel_trials=parallel_trials,
         epochs=epochs,
         search_space=search_space,
+        gpus=gpus,
         model_name=model_name,
         store=store,
         overrides=overrides,
     )
+    outputs.show_data(run, summary)
+    return run

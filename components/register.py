@@ -1,9 +1,12 @@
+from kfp.dsl import Markdown, Output
+
 from stepwell.components import component
 
 
 @component
-def register(run: str) -> str:
+def register(run: str, summary: Output[Markdown]) -> None:
     """Store the model as a new version, and promote it if it is better."""
-    from stepwell.engines import kubeflow
+    from stepwell.engines import kubeflow, outputs
 
-    return kubeflow.advance(run, "register")
+    kubeflow.advance(run, "register")
+    outputs.show_model(run, summary)

@@ -1,9 +1,12 @@
+from kfp.dsl import Markdown, Metrics, Output
+
 from stepwell.components import component
 
 
 @component
-def train(run: str) -> str:
-    """Train the baseline. Any failure stops the run here."""
-    from stepwell.engines import kubeflow
+def train(run: str, verdict: Output[Markdown], metrics: Output[Metrics]) -> None:
+    """Train the baseline, on the trials' image and resources. Any failure stops the run here."""
+    from stepwell.engines import kubeflow, outputs
 
-    return kubeflow.advance(run, "train")
+    kubeflow.advance(run, "train")
+    outputs.show_gate(run, 0, verdict, metrics)

@@ -1,9 +1,20 @@
+from kfp.dsl import Artifact, Markdown, Metrics, Output
+
 from stepwell.components import component
 
 
 @component
-def tune(run: str, stage: int) -> str:
+def tune(
+    run: str,
+    stage: int,
+    verdict: Output[Markdown],
+    metrics: Output[Metrics],
+    curves: Output[Artifact],
+    mlpipeline_ui_metadata: Output[Artifact],
+) -> None:
     """Run one stage of the search, and its gate."""
-    from stepwell.engines import kubeflow
+    from stepwell.engines import kubeflow, outputs
 
-    return kubeflow.tune(run, stage)
+    kubeflow.tune(run, stage)
+    outputs.show_gate(run, stage, verdict, metrics)
+    outputs.show_curves(run, curves, mlpipeline_ui_metadata)

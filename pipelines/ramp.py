@@ -1,4 +1,4 @@
-"""preprocess, train, a task for each stage of the search, evaluate, register."""
+"""preprocess, train, a task for each stage of the search, evaluate, register; then finish."""
 
 import json
 import re
@@ -8,88 +8,109 @@ from typing import Any
 
 from kfp import compiler, dsl
 
-from stepwell.components import DEFAULT_IMAGE
 from stepwell.components.evaluate import evaluate
+from stepwell.components.finish import finish
 from stepwell.components.preprocess import preprocess
 from stepwell.components.register import register
 from stepwell.components.train import train
 from stepwell.components.tune import tune
-from stepwell.records.run import stage_step
+from stepwell.pipelines.tasks import set_up, widen_retry_windows
+from stepwell.records.run import plan_steps
 from stepwell.spec import Spec
 
 
-def build_pipeline(spec: Spec) -> Any:
+def pipeline_name(spec: Spec) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", spec.name.lower()).strip("-")
+
+
+def build_pipeline(spec: Spec, until: str | None = None) -> Any:
     """The pipeline, with the spec's values as the defaults of its run form."""
     given = spec.as_given()
     space = given.get("tune", {}).get("space")
+    # The spec travels as JSON text: inside a dict, KFP would turn its integers into floats.
+    compiled, job = _inert_json(given), dsl.PIPELINE_JOB_ID_PLACEHOLDER
 
     @dsl.pipeline(  # type: ignore[untyped-decorator]
-        name=re.sub(r"[^a-z0-9]+", "-", spec.name.lower()).strip("-"),
+        name=pipeline_name(spec),
         description=f"Tune, evaluate and register {spec.name}, with a gate after each stage.",
     )
     def pipeline(
-        data_source: str = spec.data.source,
-        target: str = spec.data.target or "",
+        data_source: str = _inert_default(spec.data.source),
+        target: str = _inert_default(spec.data.target),
         trials: int = spec.trials,
         parallel_trials: int = spec.tune.parallel or 0,
         epochs: int = spec.train.epochs,
-        search_space: str = json.dumps(space) if space else "",
+        search_space: str = _inert_json(space) if space else "",
+        gpus: int = spec.train.resources.gpu or 0,
         model_name: str = spec.name,
-        store: str = spec.store,
+        store: str = _inert_default(spec.store),
         overrides: str = "",
     ) -> None:
         """Take a dataset to a registered model.
 
         Args:
             data_source: A CSV or Parquet file, or a folder with a folder of images for each class.
+                An s3:// or gs:// address, or a path on one of the pipeline's volumes.
             target: The column to predict. Blank for images.
-            trials: How many trials to run, over all stages together.
-            parallel_trials: How many trials run at once. 0 means as many as the task has cores for.
+            trials: How many trials to run in all. The first stages are small, and a check after
+                each stops a broken search.
+            parallel_trials: The most trials that run at once. 0 leaves it to Stepwell, which on a
+                cluster takes the largest of the first stages, and at least 4.
             epochs: How many passes over the training data each trial makes.
-            search_space: Each parameter's choices or range, as YAML or JSON. Blank keeps the
-                compiled space, or the model's own.
+            search_space: What to try for each parameter, such as {lr: {min: 1e-4, max: 1e-2,
+                log: true}, batch_size: [64, 256]}. Blank takes the model's usual space.
+            gpus: GPUs for each training, 0 or 1. Nothing else in the run takes one.
             model_name: The name under which the model is registered.
-            store: The folder for shards, runs and models. Every task must be able to reach it.
-            overrides: Other keys of the spec, as a YAML or JSON mapping from dotted keys to
-                values. They overrule the fields above.
+            store: Where shards, runs and models are kept. An s3:// or gs:// address, or a folder
+                on one of the pipeline's volumes.
+            overrides: Any other settings, such as {train.resources.memory: 8Gi, tune.algorithm:
+                random, seed: 1}. They overrule the fields above.
         """
+        last = finish(job=job, spec=compiled, store=store, overrides=overrides)
+        with dsl.ExitHandler(set_up(last, "finish", spec), name="steps"):
+            first = preprocess(
+                job=job,
+                spec=compiled,
+                until=until or "",
+                data_source=data_source,
+                target=target,
+                trials=trials,
+                parallel_trials=parallel_trials,
+                epochs=epochs,
+                search_space=search_space,
+                gpus=gpus,
+                model_name=model_name,
+                store=store,
+                overrides=overrides,
+            )
+            earlier = set_up(first, "preprocess", spec)
+            for name in plan_steps(spec, until)[1:]:
+                # Only preprocess hands anything on: KFP 2.5 cannot find a renamed task's outputs.
+                earlier = set_up(_task(name, first.outputs["Output"]), name, spec).after(earlier)
 
-        def step(name: str, task: Any) -> Any:
-            # KFP's cache would miss new data at the same address. Shards are reused by content.
-            task.set_display_name(name).set_caching_options(False)
-            return task.set_container_image(spec.kubeflow.image or DEFAULT_IMAGE).output
-
-        # The spec travels as JSON text: inside a dict, KFP would turn its integers into floats.
-        first = preprocess(
-            job=dsl.PIPELINE_JOB_ID_PLACEHOLDER,
-            spec=_inert_json(given),
-            data_source=data_source,
-            target=target,
-            trials=trials,
-            parallel_trials=parallel_trials,
-            epochs=epochs,
-            search_space=search_space,
-            model_name=model_name,
-            store=store,
-            overrides=overrides,
-        )
-        run = step("preprocess", first)
-        run = step("train", train(run=run))
-        for stage in range(1, spec.tune.stages + 1):
-            run = step(stage_step(stage), tune(run=run, stage=stage))
-        run = step("evaluate", evaluate(run=run))
-        step("register", register(run=run))
-
+    widen_retry_windows(pipeline.pipeline_spec)
     return pipeline
 
 
-def pipeline_yaml(spec: Spec) -> str:
+def pipeline_yaml(spec: Spec, until: str | None = None) -> str:
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         path = Path(scratch, "pipeline.yaml")
-        compiler.Compiler().compile(build_pipeline(spec), str(path))
+        compiler.Compiler().compile(build_pipeline(spec, until), str(path))
         return path.read_text(encoding="utf-8")
 
 
+def _task(step: str, run: Any) -> Any:
+    kind, _, stage = step.partition("-")
+    if stage:
+        return tune(run=run, stage=int(stage))
+    return {"train": train, "evaluate": evaluate, "register": register}[kind](run=run)
+
+
 def _inert_json(value: object) -> str:
-    """JSON in which no user's text looks like one of KFP's or Argo's {{placeholders}}."""
-    return json.dumps(value).replace("{{", r"\u007b\u007b")
+    """JSON in which no user's text looks like KFP's {{placeholder}} or Kubernetes's $(VARIABLE)."""
+    return json.dumps(value).replace("{{", r"\u007b\u007b").replace("$", r"\u0024")
+
+
+def _inert_default(text: str | None) -> str:
+    """Such text cannot be escaped in a field, but a blank one keeps what was compiled."""
+    return "" if text is None or "{{" in text or "$" in text else text

@@ -10,7 +10,23 @@ from stepwell.errors import DataWarning, InputError, StepwellError
 from stepwell.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from stepwell.api import compile, load, models, predict, run, runs, status
+    from stepwell.api import (
+        cancel,
+        check,
+        compile,
+        init,
+        load,
+        logs,
+        models,
+        predict,
+        run,
+        runs,
+        schedule,
+        schedules,
+        status,
+        unschedule,
+        upload,
+    )
     from stepwell.registry.model import Model
     from stepwell.reporting.summary import Summary
 
@@ -21,13 +37,21 @@ __all__ = [
     "StepwellError",
     "Summary",
     "__version__",
+    "cancel",
+    "check",
     "compile",
+    "init",
     "load",
+    "logs",
     "models",
     "predict",
     "run",
     "runs",
+    "schedule",
+    "schedules",
     "status",
+    "unschedule",
+    "upload",
 ]
 
 

@@ -19,6 +19,18 @@ class InputError(StepwellError):
     exit_status = 2
 
 
+class StorageError(StepwellError):
+    """A store cannot be reached, or lacks what it should hold."""
+
+
+class RefusedError(InputError, StorageError):
+    """A store answered with a refusal, so trying again will not help."""
+
+
+class CannotStartError(StepwellError):
+    """A training cannot begin, whatever its parameters."""
+
+
 class GateStopError(StepwellError):
     """A gate stopped the run."""
 

@@ -6,13 +6,21 @@ from stepwell.records.run import Evaluation, Run
 from stepwell.records.trial import ranked
 from stepwell.spec import METRICS
 from stepwell.training.inference import infer_split
-from stepwell.training.metrics import score
+from stepwell.training.metrics import confusion, roc, score
 
 
 def evaluate(run: Run) -> Evaluation:
-    best = ranked([run.trial(None), *run.trials()], run.objective)[0]
-    model, network = networks.load_model(run.store.fetch(best.model_key))
+    best = ranked(run.trainings(), run.objective)[0]
+    with run.store.fetched(best.model_key) as folder:
+        model, network = networks.load_model(folder)
     test = Shards(run.store, run.manifest.splits["test"])
     outputs = infer_split(network, model.transform, test)
     scores = score(test.y, outputs, METRICS[model.transform.target.task])
-    return Evaluation(trial=best.record.number, test=scores)
+    if model.transform.target.task == "regression":
+        return Evaluation(trial=best.record.number, test=scores)
+    return Evaluation(
+        trial=best.record.number,
+        test=scores,
+        confusion=confusion(test.y, outputs),
+        roc=roc(test.y, outputs),
+    )

@@ -1,10 +1,46 @@
-"""Paths as users type them."""
+"""Paths and addresses as users type them."""
 
 import os
+import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from stepwell.errors import InputError
 from stepwell.text import nearest
+
+
+def is_url(location: str | os.PathLike[str]) -> bool:
+    return "://" in str(location)
+
+
+def bucket_url(text: str) -> tuple[str, str, str]:
+    """Scheme, bucket and prefix. The ValueError does not quote them: they may hold a password."""
+    scheme, _, path = text.partition("://")
+    bucket, _, prefix = path.partition("/")
+    if scheme not in ("s3", "gs"):
+        raise ValueError(
+            f"should be a path, or start with s3:// or gs://, not {scheme[:10]}://. For any S3 "
+            "service, write s3://BUCKET/PATH and name the service as the endpoint."
+        )
+    if not re.fullmatch(r"[\w.-]{3,255}", bucket, re.ASCII):
+        raise ValueError(f"should have a bucket's name after {scheme}://, without a host or keys.")
+    return scheme, bucket, prefix.strip("/")
+
+
+def service_url(text: str, with_path: bool = False) -> str:
+    """Without its final slash. The ValueError does not quote it, since it may hold a password."""
+    url = urlsplit(text.strip().rstrip("/"))
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise ValueError("should start with https:// or http://, and name a host.")
+    if url.username or url.password or url.query:
+        raise ValueError("must not hold keys or a query. Keys belong in the environment.")
+    if url.path and not with_path:
+        raise ValueError("must not have a path. The bucket and the path belong in the s3:// URL.")
+    try:
+        url.port  # noqa: B018 - parsed on access
+    except ValueError:
+        raise ValueError("has a port that is no number.") from None
+    return url.geturl()
 
 
 def user_path(location: str | os.PathLike[str]) -> Path:

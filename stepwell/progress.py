@@ -22,5 +22,8 @@ class Watcher:
     def trial_ended(self, run: Run, trial: Trial) -> None:
         pass
 
+    def waiting(self, reason: str) -> None:
+        """The cluster has not started a trial, and says why."""
+
     def close(self) -> None:
         pass

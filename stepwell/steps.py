@@ -4,32 +4,34 @@ Heavy libraries are imported by the step that needs them.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from stepwell.errors import GateStopError, InputError, StepwellError
+from stepwell.errors import GateStopError, InputError, StepwellError, StorageError
 from stepwell.progress import Watcher
 from stepwell.records.base import now
 from stepwell.records.dataset import Manifest
 from stepwell.records.run import Run, StepRecord
+from stepwell.snapshots import store_code
 from stepwell.spec import METRICS, Mistake, Spec, metric_conflicts
-from stepwell.trials.launcher import Launcher
+from stepwell.tuning.searcher import Searcher
 
 Outcome = dict[str, Any]  # fields of the StepRecord
 
 
-def run_step(run: Run, name: str, launcher: Launcher, watcher: Watcher) -> None:
+def run_step(run: Run, name: str, searcher: Searcher, watcher: Watcher) -> None:
     """Run the step unless it has its verdict. Raises GateStopError if that is a stop."""
     if position := run.record.steps.index(name):
         run.finished_step(run.record.steps[position - 1])
     step = run.step(name)
     if step is None or step.state not in ("succeeded", "stopped"):
-        step = _attempt(run, name, launcher, watcher)
+        step = _attempt(run, name, searcher, watcher)
     watcher.step_ended(run, step)
     if step.state == "stopped":
         raise GateStopError(" ".join(f.message for f in step.findings if f.level == "stop"))
 
 
-def _attempt(run: Run, name: str, launcher: Launcher, watcher: Watcher) -> StepRecord:
+def _attempt(run: Run, name: str, searcher: Searcher, watcher: Watcher) -> StepRecord:
     step = StepRecord(step=name)
 
     def end(**outcome: Any) -> StepRecord:
@@ -39,7 +41,7 @@ def _attempt(run: Run, name: str, launcher: Launcher, watcher: Watcher) -> StepR
 
     try:
         run.save_step(step)
-        outcome = _work(run, name, launcher, watcher)
+        outcome = _work(run, name, searcher, watcher)
         stopped = any(finding.level == "stop" for finding in outcome.get("findings", []))
         return end(state="stopped" if stopped else "succeeded", **outcome)
     except KeyboardInterrupt:
@@ -47,18 +49,20 @@ def _attempt(run: Run, name: str, launcher: Launcher, watcher: Watcher) -> StepR
         raise
     except Exception as error:
         explained = isinstance(error, StepwellError)
-        end(state="failed", error=str(error) if explained else f"{type(error).__name__}: {error}")
+        reason = str(error) if explained else f"{type(error).__name__}: {error}"
+        with suppress(StorageError):  # which would hide the first error
+            end(state="failed", error=reason)
         raise
 
 
-def _work(run: Run, name: str, launcher: Launcher, watcher: Watcher) -> Outcome:
+def _work(run: Run, name: str, searcher: Searcher, watcher: Watcher) -> Outcome:
     match name.split("-"):
         case ["preprocess"]:
             return preprocess(run, watcher)
         case ["train"]:
-            return train(run, launcher, watcher)
+            return train(run, searcher)
         case ["tune", stage]:
-            return tune(run, int(stage), launcher, watcher)
+            return tune(run, int(stage), searcher)
         case ["evaluate"]:
             return evaluate(run)
         case ["register"]:
@@ -69,27 +73,29 @@ def _work(run: Run, name: str, launcher: Launcher, watcher: Watcher) -> Outcome:
 def preprocess(run: Run, watcher: Watcher) -> Outcome:
     from stepwell.data.datasets import prepare
 
+    code = store_code(run.spec)
     manifest, reused = prepare(run.spec.data, run.store, watcher.preprocessing)
     if mistakes := list(_metric_mistakes(run.spec, manifest)):
-        raise InputError("\n".join(f"{mistake.key}: {mistake.message}" for mistake in mistakes))
+        raise InputError("\n".join(map(str, mistakes)))
     return {
         "dataset": manifest.id,
         "reused": reused,
+        "code": code,
         "objective": run.spec.tune.objective(manifest.transform.target.task),
         "findings": manifest.findings,
     }
 
 
-def train(run: Run, launcher: Launcher, watcher: Watcher) -> Outcome:
+def train(run: Run, searcher: Searcher) -> Outcome:
     from stepwell.tuning.stages import run_baseline
 
-    return {"findings": run_baseline(run, launcher, watcher)}
+    return {"findings": run_baseline(run, searcher)}
 
 
-def tune(run: Run, stage: int, launcher: Launcher, watcher: Watcher) -> Outcome:
+def tune(run: Run, stage: int, searcher: Searcher) -> Outcome:
     from stepwell.tuning.stages import run_stage
 
-    return {"stage": stage, **run_stage(run, stage, launcher, watcher)._asdict()}
+    return {"stage": stage, **run_stage(run, stage, searcher)._asdict()}
 
 
 def evaluate(run: Run) -> Outcome:

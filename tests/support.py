@@ -18,7 +18,7 @@ from stepwell.data.shards import Shards
 from stepwell.records.dataset import SPLITS
 from stepwell.records.trial import Attempt, Trial, TrialRecord
 from stepwell.spec import Data
-from stepwell.storage import Store
+from stepwell.storage import open_store
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [sys.executable, "-m", "stepwell"]
@@ -93,7 +93,7 @@ class Prepared:
     """A dataset, preprocessed into the working directory's store."""
 
     def __init__(self, source, target=None, **settings):
-        self.store = Store("store")
+        self.store = open_store("store")
         data = Data(source=str(source), target=target, **settings)
         self.manifest, self.reused = prepare(data, self.store, lambda *_: None)
         self.inputs, self.target = self.manifest.transform.inputs, self.manifest.transform.target
@@ -106,7 +106,7 @@ class Prepared:
 
         parts = []
         for shard in self.manifest.splits[split].shards:
-            with h5py.File(self.store.fetch(shard.key)) as file:
+            with h5py.File(self.store.path(shard.key)) as file:
                 parts.append(file[name][:])
         return np.concatenate(parts)
 
@@ -136,7 +136,7 @@ def trial_record(number, outcome, params=None, stage=1):
     else:
         attempt = Attempt(number=1, state="succeeded", value=outcome)
     record = TrialRecord(number=number, stage=stage, params=params or {"lr": 0.1})
-    return Trial(Store("store"), f"runs/r/trials/{number}", record, attempt)
+    return Trial(open_store("store"), f"runs/r/trials/{number}", record, attempt)
 
 
 def need(program):

@@ -10,7 +10,7 @@ from stepwell import InputError
 from stepwell.data import shards, table_source
 from stepwell.data.datasets import prepare
 from stepwell.spec import Data
-from stepwell.storage import Store
+from stepwell.storage import open_store
 from support import Prepared, houses, save
 
 
@@ -21,7 +21,7 @@ def stored_files():
 def test_shards_are_plain_contiguous_hdf5_as_the_manifest_describes():
     prepared = Prepared(save(houses()), "price")
     [shard] = prepared.manifest.splits["train"].shards
-    path = prepared.store.fetch(shard.key)
+    path = prepared.store.path(shard.key)
     assert hashlib.sha256(path.read_bytes()).hexdigest() == shard.sha256
     with h5py.File(path) as file:
         assert file.attrs["format"] == 1
@@ -65,7 +65,7 @@ def test_shards_are_reused_until_content_or_settings_change():
 def test_a_damaged_dataset_is_rebuilt():
     first = Prepared(save(houses()), "price")
     expected = first.array("test", "x")
-    first.store.fetch(first.manifest.splits["test"].shards[0].key).write_bytes(b"cut")
+    first.store.path(first.manifest.splits["test"].shards[0].key).write_bytes(b"cut")
     again = Prepared(save(houses()), "price")
     assert not again.reused
     np.testing.assert_array_equal(again.array("test", "x"), expected)
@@ -91,7 +91,7 @@ def test_an_interrupt_or_a_changing_source_leaves_nothing(monkeypatch, mishap):
     monkeypatch.setattr(shards, "SHARD_BYTES", 2000)
     path = save(houses())
     with pytest.raises(mishap):
-        prepare(Data(source=str(path), target="price"), Store("store"), progress)
+        prepare(Data(source=str(path), target="price"), open_store("store"), progress)
     assert stored_files() == []
 
 

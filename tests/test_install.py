@@ -69,7 +69,8 @@ def test_light_commands_import_no_heavy_library(arguments):
 def test_the_public_names_are_these():
     import stepwell
 
-    verbs = {"run", "runs", "status", "models", "predict", "load", "compile"}
+    verbs = {"run", "runs", "status", "models", "predict", "load", "compile", "init", "check"}
+    verbs |= {"logs", "cancel", "upload", "schedule", "schedules", "unschedule"}
     others = {"Model", "Summary", "StepwellError", "InputError", "DataWarning", "__version__"}
     assert set(stepwell.__all__) == verbs | others
     assert all(callable(getattr(stepwell, name)) for name in verbs | others - {"__version__"})

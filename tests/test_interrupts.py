@@ -16,7 +16,7 @@ from stepwell.engines import local
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
-from stepwell.storage import Store
+from stepwell.storage import open_store
 from support import COMMAND, TINY, as_flags, houses, save
 
 
@@ -116,7 +116,7 @@ def test_after_kill_9_the_rest_ends_and_the_steps_go_on_from_the_records(run):
     killed = stepwell.status()
     assert (killed["status"], killed["error"][-7:]) == ("failed", "killed.")
 
-    found = Run.find(Store(".stepwell"), "last")
+    found = Run.find(open_store(".stepwell"), "last")
     local.execute(found, Watcher())
     summary = stepwell.status()
     assert summary["status"] == "succeeded"

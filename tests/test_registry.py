@@ -8,12 +8,12 @@ from stepwell.registry.registration import challenge
 from stepwell.registry.versions import Versions, resolve
 from stepwell.spec import Objective
 from stepwell.spec.schema import Register
-from stepwell.storage import Store
+from stepwell.storage import open_store
 
 
 @pytest.fixture
 def versions():
-    return Versions(Store("store"), "m")
+    return Versions(open_store("store"), "m")
 
 
 def submit(versions, run, r2, dataset="d", require=None):

@@ -17,8 +17,9 @@ import stepwell
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
 from stepwell.steps import run_step
-from stepwell.storage import Store
+from stepwell.storage import open_store
 from stepwell.trials.launcher import Launcher
+from stepwell.tuning.local import LocalSearcher
 from support import COMMAND, ROOT, TINY, as_flags, cli, cli_json, houses, save
 
 STEPS = ["preprocess", "train", "tune-1", "tune-2", "tune-3", "tune-4", "evaluate", "register"]
@@ -117,10 +118,10 @@ def test_running_every_step_again_changes_nothing(done):
     def contents():
         return {path: path.read_bytes() for path in done.store.rglob("*") if path.is_file()}
 
-    before, run = contents(), Run.find(Store(done.store), "last")
+    before, run = contents(), Run.find(open_store(done.store), "last")
     with Launcher(run) as launcher:
         for step in STEPS:
-            run_step(run, step, launcher, Watcher())
+            run_step(run, step, LocalSearcher(run, launcher, Watcher()), Watcher())
     assert contents() == before
 
 

@@ -9,7 +9,8 @@ from stepwell import InputError, StepwellError
 from stepwell.records.run import Run
 from stepwell.records.trial import TrialRecord
 from stepwell.spec import load_spec
-from stepwell.storage import Store, output_file
+from stepwell.storage import open_store
+from stepwell.storage.files import output_file
 
 SPEC = {"data": {"source": "t.csv", "target": "y"}}
 
@@ -21,7 +22,7 @@ def store(request, monkeypatch):
 
     if request.param == "no hard links":
         monkeypatch.setattr(Path, "hardlink_to", unsupported)
-    return Store("store")
+    return open_store("store")
 
 
 def test_of_racing_creators_exactly_one_wins(store):
@@ -52,11 +53,11 @@ def test_an_output_is_written_through_a_link():
     assert Path("real").read_text() == "new"
 
 
-@pytest.mark.parametrize(("location", "reason"), [("s3://b/p", "not supported"), ("f", "a file")])
-def test_a_store_must_be_a_folder(location, reason):
+@pytest.mark.parametrize(("location", "reason"), [("ftp://host/p", "s3://"), ("f", "a file")])
+def test_a_store_must_be_a_folder_or_a_bucket(location, reason):
     Path("f").touch()
     with pytest.raises(InputError, match=reason):
-        Store(location)
+        open_store(location)
 
 
 def test_a_record_may_grow_but_a_newer_format_is_refused():

@@ -8,7 +8,7 @@ import pytest
 import stepwell
 from stepwell.evaluation import evaluate
 from stepwell.records.run import Run
-from stepwell.storage import Store
+from stepwell.storage import open_store
 from support import ROOT, cli
 
 pytestmark = pytest.mark.parametrize(
@@ -46,5 +46,5 @@ def test_its_runs_read_as_they_did(release):
 
 def test_its_shards_give_the_scores_that_they_did(release):
     for run, summary in expected(release)["runs"].items():
-        scores = evaluate(Run.find(Store(release / "store"), run)).test
+        scores = evaluate(Run.find(open_store(release / "store"), run)).test
         assert scores == pytest.approx(summary["test"], rel=1e-3)

@@ -7,7 +7,8 @@ from sklearn import metrics
 
 from stepwell import networks
 from stepwell.records.model import ModelRecord
-from stepwell.spec import BUILTINS, Objective
+from stepwell.spec import Objective
+from stepwell.spec.builtins import BUILTINS
 from stepwell.training.inference import infer_split
 from stepwell.training.loop import DivergedError, Training
 from stepwell.training.metrics import score

@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.data.image_source import ImageSource
+from stepwell.data.remote_source import RemoteSource
 from stepwell.data.shards import Rows, ShardWriter
 from stepwell.data.sources import Encoded, Progress, Source
 from stepwell.data.table_source import TableSource
 from stepwell.errors import InputError
+from stepwell.paths import is_url
 from stepwell.records.base import Finding, warning
 from stepwell.records.dataset import (
     SPLITS,
@@ -26,7 +29,7 @@ from stepwell.records.dataset import (
 )
 from stepwell.records.transform import Classes, TableInputs, Values
 from stepwell.spec import Data
-from stepwell.storage import Store
+from stepwell.storage import Store, in_parallel
 from stepwell.text import listing
 
 # Raise this when the same data and settings would give other shards, so that none are reused.
@@ -35,9 +38,15 @@ _RECIPE = 1
 
 def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, bool]:
     """The dataset for this source and these settings, and whether it was reused."""
-    source: Source = (TableSource if data.holds == "table" else ImageSource)(data, progress)
-    fingerprint = source.fingerprint()
-    settings = data.model_dump(mode="json", exclude={"source"}, exclude_defaults=True)
+    kind = TableSource if data.holds == "table" else ImageSource
+    if not is_url(data.source):
+        return _prepare(data, kind(data, progress), store)
+    with ExitStack() as cleanup:
+        return _prepare(data, RemoteSource(data, progress, kind, cleanup), store)
+
+
+def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
+    fingerprint, settings = source.fingerprint(), data.settings
     identity = json.dumps([_RECIPE, fingerprint, settings], sort_keys=True)
     dataset = hashlib.sha256(identity.encode()).hexdigest()[:16]
     key = manifest_key(dataset)
@@ -82,7 +91,7 @@ def _unscored_classes(
 
 def _is_whole(manifest: Manifest, store: Store) -> bool:
     shards = (shard for split in manifest.splits.values() for shard in split.shards)
-    return all(store.size(shard.key) == shard.bytes for shard in shards)
+    return all(in_parallel(lambda shard: store.size(shard.key) == shard.bytes, shards))
 
 
 def _write_shards(

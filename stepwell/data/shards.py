@@ -1,18 +1,20 @@
 """HDF5 shards: written contiguous and uncompressed, so that they can be read by mapping them."""
 
-import hashlib
 import mmap
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.errors import StepwellError
+from stepwell.errors import StorageError
 from stepwell.records.dataset import Shard, SplitContents
-from stepwell.storage import Store
+from stepwell.storage import Store, in_parallel
+from stepwell.storage.files import replacing, sha256_of
 
 SHARD_BYTES = 128 << 20
 SHARD_FORMAT = 1
@@ -66,8 +68,7 @@ class ShardWriter:
             file.attrs["format"] = SHARD_FORMAT
             for name, parts in zip(Rows._fields, zip(*self._waiting, strict=True), strict=True):
                 file.create_dataset(name, data=np.concatenate(parts), track_times=False)
-        with path.open("rb") as written:
-            digest = hashlib.file_digest(written, "sha256").hexdigest()
+        digest = sha256_of(path)
         key = f"{self._prefix}/{len(self._shards):05}.h5"
         self._store.upload(key, path)
         size = path.stat().st_size
@@ -76,10 +77,17 @@ class ShardWriter:
 
 
 class Shards:
-    """One split, mapped into memory. Trials on one machine share its pages."""
+    """One split, mapped into memory. Trials on one machine share its pages.
 
-    def __init__(self, store: Store, contents: SplitContents) -> None:
-        self._parts = [_map(store, shard) for shard in contents.shards]
+    Shards are copied into `copies`, unless they are there already. Without it a folder's shards are
+    read in place, and a bucket's are copied to files that last as long as their maps.
+    """
+
+    def __init__(self, store: Store, contents: SplitContents, copies: Path | None = None) -> None:
+        with TemporaryDirectory(prefix="stepwell-") as scratch:
+            folder = copies or (None if store.path() else Path(scratch))
+            paths = in_parallel(partial(_local_path, store, folder), contents.shards)
+            self._parts = [_map(path) for path in paths]
         self._starts = np.cumsum([0, *(shard.rows for shard in contents.shards)])
         self.y = np.concatenate([part.y for part in self._parts])
 
@@ -107,12 +115,32 @@ class Shards:
         return batch
 
 
-def _map(store: Store, shard: Shard) -> Rows:
+def row_keys(store: Store, contents: SplitContents) -> NDArray[np.uint64]:
+    """A shard at a time, so that it takes little disk."""
+    alone = (SplitContents(shards=[shard]) for shard in contents.shards)
+    return np.concatenate([Shards(store, each).keys for each in alone])
+
+
+def _local_path(store: Store, copies: Path | None, shard: Shard) -> Path:
+    path = copies / f"{shard.sha256}.h5" if copies else store.path(shard.key)
+    assert path is not None
+    if copies and path.exists():
+        return path
+    uri = store.uri(shard.key)
     if store.size(shard.key) != shard.bytes:
-        raise StepwellError(
-            f"{store.uri(shard.key)} is missing or cut short. A new run rebuilds it."
-        )
-    path = store.fetch(shard.key)
+        raise StorageError(f"{uri} is missing or cut short. A new run rebuilds it.")
+    if copies:
+        with replacing(path) as draft:
+            for _ in range(2):  # the fault may lie on the way, and not in the store
+                store.download(shard.key, draft)
+                if sha256_of(draft) == shard.sha256:
+                    break
+            else:
+                raise StorageError(f"{uri} fails its checksum. Delete it: a new run rebuilds it.")
+    return path
+
+
+def _map(path: Path) -> Rows:
     with h5py.File(path, "r", locking=False) as file, path.open("rb") as raw:
         memory = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
         datasets = [file[name] for name in Rows._fields]

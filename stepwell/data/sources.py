@@ -21,7 +21,7 @@ class Encoded(NamedTuple):
 
 class Source(Protocol):
     def fingerprint(self) -> str:
-        """A hash of the content, wherever it lies and whenever it was saved."""
+        """A hash of the content or its listing, wherever it lies and whenever it was saved."""
 
     def changed(self) -> bool:
         """Whether it has been written to since it was opened."""

@@ -1,6 +1,5 @@
 """A table as a source: one pass to fit the transform to training rows, and one to apply it."""
 
-import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from stepwell.data.targets import TargetSurvey, fit_values, rare_classes
 from stepwell.records.base import Finding, warning
 from stepwell.records.transform import Classes, Dialect, TableInputs, Transform, Values
 from stepwell.spec import Data
+from stepwell.storage.files import sha256_of
 
 SAMPLE_CELLS = 4_000_000
 _LEAST_SAMPLE_ROWS = 10_000
@@ -39,8 +39,7 @@ class TableSource:
         self._kept_for_training: list[str] = []
 
     def fingerprint(self) -> str:
-        with self._table.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256_of(self._table.path)
 
     def changed(self) -> bool:
         return self._stamp() != self._opened_as

@@ -1,68 +1,47 @@
-"""The Kubeflow engine's side inside a task: turning the run form into a run, and running a step."""
+"""The Kubeflow engine's side inside a task.
 
-import json
+Compiled pipelines call these functions by name, so their signatures can only grow.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from stepwell.data.checks import check_data
+from stepwell import patience
+from stepwell.engines.form import apply_form, store_in_form
 from stepwell.engines.signals import signals_as_interrupt
-from stepwell.errors import InputError, exit_on_error
-from stepwell.records.run import Run, stage_step
+from stepwell.errors import InputError, StepwellError, exit_on_error
+from stepwell.katib.cleanup import sweep, wind_up
+from stepwell.katib.cluster import RBAC_CURE, Cluster
+from stepwell.katib.searcher import POD_VARIABLE, KatibSearcher
+from stepwell.paths import is_url
+from stepwell.progress import Watcher
+from stepwell.records.run import Run
+from stepwell.records.trial import stage_step
 from stepwell.reporting.watchers import PlainWatcher
-from stepwell.spec import Override, Spec, load_spec, parse_overrides, read_yaml
+from stepwell.spec import Spec
 from stepwell.steps import run_step
+from stepwell.storage import open_store
 from stepwell.trials.launcher import Launcher
+from stepwell.tuning.local import LocalSearcher
+from stepwell.tuning.searcher import Searcher
 
 
-def apply_form(
-    compiled: str,
-    *,
-    data_source: str,
-    target: str,
-    trials: int,
-    parallel_trials: int,
-    epochs: int,
-    search_space: str,
-    model_name: str,
-    store: str,
-    overrides: str,
-) -> Spec:
-    """The compiled spec with the form's values. A blank field keeps what was compiled."""
-    keys = json.loads(compiled)
-    fields = {
-        "data.source": data_source.strip() or None,
-        "data.target": target.strip() or None,
-        "tune.trials": trials,
-        "tune.parallel": parallel_trials or None,
-        "train.epochs": epochs,
-        "tune.space": read_yaml(search_space, "search_space"),
-        "name": model_name.strip() or None,
-        "store": store.strip() or None,
-    }
-    changes = [Override(key, value) for key, value in fields.items() if value is not None]
-    changes += _form_overrides(overrides)
-    spec = load_spec(keys, changes, check_data)
-    stages = Spec.model_validate(keys).tune.stages
-    if spec.tune.stages != stages:
-        raise InputError(
-            f"This pipeline has {stages} tune tasks, so tune.ramp must have {stages - 1} entries. "
-            "Compile it again to change that."
-        )
-    return spec
-
-
-def _form_overrides(text: str) -> list[Override]:
-    given = read_yaml(text, "overrides")
-    if given is not None and not isinstance(given, dict):
-        raise InputError(
-            "overrides should be a mapping, such as {tune.algorithm: random, seed: 1}."
-        )
-    return parse_overrides({str(key): value for key, value in (given or {}).items()})
-
-
-def start(job: str, compiled: str, **form: Any) -> str:
+def start(job: str, compiled: str, until: str = "", **form: Any) -> str:
     """Create the job's run, or find it on a retry, and preprocess. Returns the run's URI."""
-    with exit_on_error():
-        run = Run.create(apply_form(compiled, **form), "kubeflow", job=job)
+    from stepwell.data.checks import check_data
+
+    with _task():
+        spec = apply_form(compiled, check_data, **form)
+        if cluster := _cluster(spec):
+            require_shared_store(spec)
+            # Above all, never start what cannot be deleted.
+            if missing := cluster.missing_rights():
+                raise InputError(
+                    f"This task may not {', '.join(missing)} in {cluster.namespace}. {RBAC_CURE}"
+                )
+        run = Run.create(spec, "kubeflow", until=until or None, job=job)
     return advance(run.uri, "preprocess")
 
 
@@ -71,9 +50,64 @@ def tune(uri: str, stage: int) -> str:
 
 
 def advance(uri: str, step: str) -> str:
-    """Run one step, and hand the run's URI on to the next task."""
-    with exit_on_error():
-        run = Run.at(uri)
-        with signals_as_interrupt(), Launcher(run) as launcher:
-            run_step(run, step, launcher, PlainWatcher())
+    """Run one step. A signal leaves a cluster's trials running, for the retry or the exit task."""
+    with _task():
+        run, watcher = Run.at(uri), PlainWatcher()
+        with signals_as_interrupt(), _searcher(run, watcher) as searcher:
+            run_step(run, step, searcher, watcher)
     return uri
+
+
+def finish(job: str, compiled: str, store: str, overrides: str) -> Run | str:
+    """End whatever the run has left. Returns the run, or why there is none to show."""
+    with _task():
+        try:
+            if cluster := _cluster(Spec.model_validate_json(compiled)):
+                wind_up(cluster, job)
+                sweep(cluster)
+        finally:
+            found = _close_record(job, compiled, store, overrides)
+    return found
+
+
+def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | str:
+    try:
+        run = Run.of_job(open_store(store_in_form(compiled, store, overrides)), job)
+        if run is None:
+            return "The run did not begin. The log of its preprocess task says why."
+        run.end("failed", "A task ended without a verdict: it was terminated, or see its log.")
+    except StepwellError as error:
+        return f"The run's record is out of reach. {error}"
+    return run
+
+
+def require_shared_store(spec: Spec) -> None:
+    if not is_url(spec.store) and not spec.kubeflow.mount_of(spec.store):
+        raise InputError(
+            f"The store {spec.store} is a folder that other pods cannot see. Name an s3:// or "
+            "gs:// store, or a folder on a volume in kubeflow.volumes."
+        )
+
+
+@contextmanager
+def _task() -> Iterator[None]:
+    if POD_VARIABLE in os.environ:
+        os.environ.setdefault(patience.VARIABLE, str(patience.IN_A_POD))
+    with exit_on_error():
+        yield
+
+
+def _cluster(spec: Spec) -> Cluster | None:
+    """A pod's own namespace. Under kfp.local there is a cluster only if the spec names one."""
+    if POD_VARIABLE in os.environ:
+        return Cluster.connect(None)
+    return Cluster.connect(spec.kubeflow.namespace) if spec.kubeflow.namespace else None
+
+
+@contextmanager
+def _searcher(run: Run, watcher: Watcher) -> Iterator[Searcher]:
+    if cluster := _cluster(run.spec):
+        yield KatibSearcher(run, cluster, watcher)
+    else:
+        with Launcher(run) as launcher:
+            yield LocalSearcher(run, launcher, watcher)

@@ -1,11 +1,19 @@
 """Ending in good order when a scheduler, `kill` or a closing terminal asks for it."""
 
+import os
 import signal
+import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from stepwell.errors import InputError, StepwellError
+from stepwell.records.run import Run
+from stepwell.reporting.summary import Progress
+
+_PATIENCE_SECONDS = 60
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -24,6 +32,19 @@ def signals_as_interrupt() -> Iterator[None]:
     finally:
         for each, handler in before.items():
             signal.signal(each, handler)
+
+
+def interrupt(run: Run) -> None:
+    """Ask the process of a local run to end it, and wait until it has."""
+    driver = run.record.driver
+    if driver is None or driver.host != socket.gethostname():
+        raise InputError(f"{run.id} runs on {driver and driver.host}. Cancel it there.")
+    os.kill(driver.pid, signal.SIGTERM)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while Progress.of(run).status == "running":
+        if time.monotonic() > deadline:
+            raise StepwellError(f"Process {driver.pid}, which runs {run.id}, has not ended it yet.")
+        time.sleep(0.1)
 
 
 def _interrupt(*_: object) -> None:

@@ -1,4 +1,4 @@
-"""The built-in networks, and their files.
+"""The networks, and their files.
 
 A stored model names its architecture. What a name builds must never change: a new design gets
 a new name, and the old one stays to open old models.
@@ -13,8 +13,9 @@ from torch import nn
 
 from stepwell.errors import StepwellError
 from stepwell.networks.cnn import Cnn
+from stepwell.networks.own import Own
 from stepwell.networks.tabular import Tabular
-from stepwell.records.model import MODEL_FILE, WEIGHTS_FILE, ModelRecord
+from stepwell.records.model import CODE_FILE, MODEL_FILE, WEIGHTS_FILE, ModelRecord
 from stepwell.records.transform import Transform
 from stepwell.spec import Params
 
@@ -23,10 +24,16 @@ _ARCHITECTURES: dict[str, Callable[[Params, Transform], nn.Module]] = {
     "cnn/1": Cnn,
 }
 CURRENT = {"tabular": "tabular/1", "cnn": "cnn/1"}
+OWN = "own/1"
 
 
-def build(model: ModelRecord) -> nn.Module:
-    """An untrained network. It maps a batch to (rows, outputs) or (rows, members, outputs)."""
+def build(model: ModelRecord, folder: Path = Path()) -> nn.Module:
+    """An untrained network. It maps a batch to (rows, outputs) or (rows, members, outputs).
+
+    A project's own network comes from the code in the model's `folder`.
+    """
+    if model.architecture == OWN and model.entry:
+        return Own(folder / CODE_FILE, model.entry, model.params, model.transform)
     if model.architecture not in _ARCHITECTURES:
         raise StepwellError(
             f"This Stepwell cannot build {model.architecture!r}. "
@@ -36,7 +43,8 @@ def build(model: ModelRecord) -> nn.Module:
 
 
 def save_model(folder: Path, model: ModelRecord, network: nn.Module) -> None:
-    weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    # Copies, because safetensors refuses tied weights.
+    weights = {name: each.cpu().contiguous().clone() for name, each in network.state_dict().items()}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / WEIGHTS_FILE).write_bytes(save(weights))
     (folder / MODEL_FILE).write_bytes(model.encode())
@@ -49,6 +57,6 @@ def load_model(folder: Path) -> tuple[ModelRecord, nn.Module]:
         weights = load_file(folder / WEIGHTS_FILE)
     except (OSError, SafetensorError) as error:
         raise StepwellError(f"The model in {folder} is damaged: {error}") from error
-    network = build(model)
+    network = build(model, folder)
     network.load_state_dict(weights)
     return model, network.eval()

@@ -3,24 +3,20 @@
 import torch
 from torch import Tensor, nn
 
+from stepwell.networks.pixels import PixelScale
 from stepwell.records.transform import ImageInputs, Transform
 from stepwell.spec import CnnParams, Params
 
 _LAST_SIDE = 4
 
 
-class Cnn(nn.Module):
+class Cnn(PixelScale):
     """Takes pixels from 0 to 255. Each block doubles the channels and halves the picture."""
 
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, params: Params, transform: Transform) -> None:
-        super().__init__()
         settings, inputs = CnnParams.model_validate(params), transform.inputs
         assert isinstance(inputs, ImageInputs)
-        self.register_buffer("mean", 255 * torch.tensor(inputs.mean).view(-1, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(inputs.std).view(-1, 1, 1))
+        super().__init__(inputs)
         layers: list[nn.Module] = []
         channels, side = inputs.channels, inputs.size
         for block in range(settings.depth):
@@ -42,6 +38,6 @@ class Cnn(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = ((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        x = super().forward(x).contiguous(memory_format=torch.channels_last)
         outputs: Tensor = self.head(self.blocks(x))
         return outputs

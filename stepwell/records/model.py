@@ -12,6 +12,7 @@ from stepwell.spec import Objective, Params
 MODEL_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 SEEN_FILE = "seen.safetensors"
+CODE_FILE = "code.zip"
 
 
 class ModelRecord(Record):
@@ -20,6 +21,7 @@ class ModelRecord(Record):
     KIND = "model"
 
     architecture: str
+    entry: str | None = None  # FILE:FUNCTION in the code beside it
     params: Params
     transform: Transform
 
@@ -34,6 +36,7 @@ class Lineage(Part):
     seed: int
     epochs: int
     software: dict[str, str]
+    code: str | None = None  # the snapshot's key
 
 
 class VersionRecord(Record):

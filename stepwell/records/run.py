@@ -5,8 +5,9 @@ import platform
 import secrets
 import socket
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import metadata
+from itertools import count
 from typing import Any, Literal, Self
 
 import psutil
@@ -15,9 +16,9 @@ from pydantic import Field
 from stepwell.errors import InputError, StepwellError
 from stepwell.records.base import Finding, Part, Record, now, numbers_in
 from stepwell.records.dataset import Manifest, manifest_key
-from stepwell.records.trial import Scores, Trial, TrialRecord
+from stepwell.records.trial import Scores, Trial, TrialRecord, stage_step
 from stepwell.spec import Objective, Params, Spec
-from stepwell.storage import Store
+from stepwell.storage import Store, in_parallel, open_store
 from stepwell.text import listing, suggest
 from stepwell.version import VERSION
 
@@ -70,6 +71,8 @@ class Evaluation(Part):
 
     trial: int | None  # None for the baseline
     test: Scores
+    confusion: list[list[int]] | None = None  # a row for each true class
+    roc: list[tuple[float, float, float]] | None = None  # false and true positive rate, threshold
 
 
 class Registration(Part):
@@ -90,17 +93,15 @@ class StepRecord(Record):
     ended: datetime | None = None
     findings: list[Finding] = Field(default_factory=list)
     error: str | None = None
+    waiting: str | None = None  # why its trials have not started
     dataset: str | None = None
     reused: bool | None = None
+    code: str | None = None  # the key of the project's snapshot
     objective: Objective | None = None
     stage: int | None = None
     trials: int | None = None
     evaluation: Evaluation | None = None
     registration: Registration | None = None
-
-
-def stage_step(stage: int) -> str:
-    return f"tune-{stage}"
 
 
 def plan_steps(spec: Spec, until: str | None = None) -> list[str]:
@@ -121,6 +122,7 @@ class Run:
         self.record = record
         self.id = record.id
         self._prefix = f"runs/{record.id}"
+        self._finished: dict[int, Trial] = {}  # they never change
 
     @classmethod
     def create(
@@ -133,7 +135,7 @@ class Run:
         driver: Driver | None = None,
     ) -> Self:
         """Start a run. With a `job` that already has one, as on a retry, return that run."""
-        store = Store(spec.store)
+        store = open_store(spec.store)
         steps = plan_steps(spec, until)
         while True:
             record = RunRecord(
@@ -143,7 +145,7 @@ class Run:
                 driver=driver,
                 steps=steps,
                 spec=spec.settled(),
-                software=_software(),
+                software=software(),
             )
             key = f"runs/{record.id}/run.json"
             try:
@@ -157,25 +159,35 @@ class Run:
 
     @classmethod
     def at(cls, uri: str) -> Self:
-        store, _, run = uri.rpartition("/runs/")
-        return cls.find(Store(store), run)
+        location, _, run = uri.rpartition("/runs/")
+        store = open_store(location)
+        return cls(store, RunRecord.read(store, f"runs/{run}/run.json"))
+
+    @classmethod
+    def of_job(cls, store: Store, job: str) -> Self | None:
+        id = _id_of_job(store, job)
+        record = RunRecord.find(store, f"runs/{id}/run.json") if id else None
+        return cls(store, record) if record else None
 
     @classmethod
     def all(cls, store: Store) -> list[Self]:
         """Every run, oldest first."""
-        found = (RunRecord.find(store, f"runs/{id}/run.json") for id in store.children("runs"))
+        keys = (f"runs/{id}/run.json" for id in store.children("runs"))
+        found = in_parallel(partial(RunRecord.find, store), keys)
         records = sorted(filter(None, found), key=lambda record: record.created)
         return [cls(store, record) for record in records]
 
     @classmethod
     def find(cls, store: Store, name: str) -> Self:
-        """The run with this id, or with an id that ends in it, or the newest for "last"."""
+        """The run with this id, the end of an id or a job's id, or the newest for "last"."""
         ids = store.children("runs")
         if name == "last" and (runs := cls.all(store)):
             return runs[-1]
         matches = [name] if name in ids else [id for id in ids if id.endswith(f"-{name}")]
         if len(matches) > 1:
             raise InputError(f"{name!r} fits several runs: {listing(matches)}.")
+        if not matches and (run := cls.of_job(store, name)):
+            return run
         if not matches:
             raise InputError(f"There is no run {name!r} in {store.uri()}. {suggest(name, ids)}")
         return cls(store, RunRecord.read(store, f"runs/{matches[0]}/run.json"))
@@ -193,6 +205,18 @@ class Run:
 
     def save_step(self, record: StepRecord) -> None:
         self.store.write(f"{self._prefix}/steps/{record.step}.json", record.encode())
+
+    def current_step(self) -> StepRecord | None:
+        """The first step that has not succeeded, whether or not it has begun."""
+        steps = (self.step(name) or StepRecord(step=name) for name in self.record.steps)
+        return next((step for step in steps if step.state != "succeeded"), None)
+
+    def end(self, state: Status, error: str | None = None, even_if_failed: bool = False) -> None:
+        """Record the end of a run whose step could not do so itself."""
+        step = self.current_step()
+        if step and (step.state == "running" or (even_if_failed and step.state == "failed")):
+            outcome = {"state": state, "error": error, "ended": now(), "waiting": None}
+            self.save_step(step.model_copy(update=outcome))
 
     def finished_step(self, name: str) -> StepRecord:
         record = self.step(name)
@@ -212,6 +236,14 @@ class Run:
         assert objective is not None
         return objective
 
+    @cached_property
+    def code(self) -> str | None:
+        return self.finished_step("preprocess").code
+
+    def trainings(self) -> list[Trial]:
+        """The baseline, once there is one, and the trials."""
+        return [trial for trial in (self.trial(None), *self.trials()) if trial]
+
     def trial(self, number: int | None) -> Trial | None:
         """The trial with this number, or the baseline for None."""
         return Trial.find(self.store, self._trial_prefix(number))
@@ -219,7 +251,10 @@ class Run:
     def trials(self) -> list[Trial]:
         """The search's trials in launch order, without the baseline."""
         numbers = numbers_in(self.store, f"{self._prefix}/trials")
-        return [trial for number in numbers if (trial := self.trial(number))]
+        unknown = [number for number in numbers if number not in self._finished]
+        read = dict(zip(unknown, in_parallel(self.trial, unknown), strict=True))
+        self._finished |= {n: trial for n, trial in read.items() if trial and trial.finished}
+        return [trial for n in numbers if (trial := self._finished.get(n) or read[n])]
 
     def add_trial(self, number: int | None, stage: int, params: Params) -> Trial:
         record = TrialRecord(number=number, stage=stage, params=params)
@@ -227,6 +262,23 @@ class Run:
         if trial is None:
             raise StepwellError(f"Another process is running the trials of {self.id}.")
         return trial
+
+    def claim_trial(self, job: str, stage: int, params: Params) -> Trial:
+        """Give the job the next free number, unless it has one. Any number of jobs may race."""
+        numbers = numbers_in(self.store, f"{self._prefix}/trials")
+        keys = (f"{self._trial_prefix(number)}/trial.json" for number in numbers)
+        records = in_parallel(partial(TrialRecord.find, self.store), keys)
+        taken = {record.number: record.job for record in records if record}
+        for number in count():
+            if taken.get(number, job) != job:
+                continue
+            record = TrialRecord(number=number, stage=stage, params=params, job=job)
+            trial = Trial.claim(self.store, self._trial_prefix(number), record) or self.trial(
+                number
+            )
+            if trial and trial.record.job == job:
+                return trial
+        raise AssertionError
 
     def _trial_prefix(self, number: int | None) -> str:
         return f"{self._prefix}/trials/{'baseline' if number is None else number}"
@@ -236,11 +288,18 @@ def _new_id(store: Store, name: str, job: str | None) -> str:
     """A random id, or one that follows from the job, even if it is retried after midnight."""
     if job is None:
         return f"{name}-{now():%Y%m%d}-{secrets.token_hex(2)}"
-    suffix = hashlib.sha256(job.encode()).hexdigest()[:12]
-    earlier = (id for id in store.children("runs") if id.endswith(f"-{suffix}"))
-    return next(earlier, f"{name}-{now():%Y%m%d}-{suffix}")
+    return _id_of_job(store, job) or f"{name}-{now():%Y%m%d}-{job_tag(job)}"
 
 
-def _software() -> dict[str, str]:
+def job_tag(job: str) -> str:
+    """The end of the run's id, and the mark on all that it starts on a cluster."""
+    return hashlib.sha256(job.encode()).hexdigest()[:12]
+
+
+def _id_of_job(store: Store, job: str) -> str | None:
+    return next((id for id in store.children("runs") if id.endswith(f"-{job_tag(job)}")), None)
+
+
+def software() -> dict[str, str]:
     versions = {"stepwell": VERSION, "python": platform.python_version()}
     return versions | {name: metadata.version(name) for name in ("torch", "optuna")}

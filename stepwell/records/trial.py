@@ -16,6 +16,11 @@ Scores = dict[str, float | None]
 TrialState = Literal["running", "succeeded", "failed", "cancelled", "interrupted"]
 
 
+def stage_step(stage: int) -> str:
+    """The step that runs a stage. Stage 0 is the baseline's."""
+    return f"tune-{stage}" if stage else "train"
+
+
 class TrialRecord(Record):
     """Created once, which is how a trial takes its number."""
 
@@ -24,6 +29,7 @@ class TrialRecord(Record):
     number: int | None  # None for the baseline
     stage: int  # 0 for the baseline
     params: Params
+    job: str | None = None  # the searcher's own name for it
     created: datetime = Field(default_factory=now)
 
 
@@ -94,6 +100,15 @@ class Trial:
     @property
     def name(self) -> str:
         return "the baseline" if self.record.number is None else f"trial {self.record.number}"
+
+    @property
+    def label(self) -> str:
+        """As in its folder's name, and on the command line."""
+        return self.prefix.rpartition("/")[2]
+
+    @property
+    def step(self) -> str:
+        return stage_step(self.record.stage)
 
     @property
     def attempts(self) -> int:

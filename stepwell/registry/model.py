@@ -12,9 +12,10 @@ from stepwell import networks
 from stepwell.data.encoding import TableEncoder
 from stepwell.data.raw_inputs import Batch, image_batches, table_batches
 from stepwell.errors import DataWarning, InputError
+from stepwell.paths import is_url
 from stepwell.records.model import VersionRecord
 from stepwell.records.transform import Classes, ImageInputs, Label
-from stepwell.storage import Store
+from stepwell.storage import Access, Store, open_store
 from stepwell.training.inference import Outputs, batch_rows, infer
 
 
@@ -27,7 +28,8 @@ class Model:
     """
 
     def __init__(self, store: Store, version: VersionRecord) -> None:
-        record, self._network = networks.load_model(store.fetch(version.files))
+        with store.fetched(version.files) as folder:
+            record, self._network = networks.load_model(folder)
         self._transform = record.transform
         target = record.transform.target
         self.name: str = version.name
@@ -73,6 +75,9 @@ class Model:
 
     def _batches(self, given: Any) -> Iterator[Batch]:
         inputs = self._transform.inputs
+        if isinstance(given, str) and is_url(given):
+            yield from self._remote_batches(given)
+            return
         if isinstance(inputs, ImageInputs):
             yield from image_batches(given, inputs, batch_rows(self._transform))
             return
@@ -80,3 +85,12 @@ class Model:
         yield from table_batches(given, inputs, encoder)
         for finding in encoder.notices(predicting=True):
             warnings.warn(finding.message, DataWarning, stacklevel=4)
+
+    def _remote_batches(self, url: str) -> Iterator[Batch]:
+        origin = open_store(url, Access.to_source(None))
+        with origin.fetched("") as copy:
+            for batch in self._batches(copy):
+                if isinstance(self._transform.inputs, ImageInputs):
+                    paths = batch.names["path"]
+                    paths[:] = [origin.uri() + path.removeprefix(str(copy)) for path in paths]
+                yield batch

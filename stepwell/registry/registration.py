@@ -3,9 +3,9 @@
 import numpy as np
 from safetensors.numpy import save
 
-from stepwell.data.shards import Shards
+from stepwell.data.shards import row_keys
 from stepwell.records.model import MODEL_FILE, SEEN_FILE, Lineage, ModelRecord, VersionRecord
-from stepwell.records.run import Evaluation, Registration, Run
+from stepwell.records.run import Evaluation, Registration, Run, software
 from stepwell.registry.versions import Versions
 from stepwell.spec.schema import Register
 
@@ -25,8 +25,9 @@ def _store_version(run: Run, evaluation: Evaluation, versions: Versions) -> Vers
     assert best.attempt is not None
     # A copy, so that the run's folder and the shards can be deleted.
     files = versions.files_prefix(run.id)
-    store.upload(files, store.fetch(best.model_key))
-    seen = {s: np.unique(Shards(store, manifest.splits[s]).keys) for s in ("train", "validation")}
+    with store.fetched(best.model_key) as folder:
+        store.upload(files, folder)
+    seen = {s: np.unique(row_keys(store, manifest.splits[s])) for s in ("train", "validation")}
     store.write(f"{files}/{SEEN_FILE}", save(seen, metadata={"format": "1"}))
     params, validation = (
         ModelRecord.read(store, f"{files}/{MODEL_FILE}").params,
@@ -41,7 +42,8 @@ def _store_version(run: Run, evaluation: Evaluation, versions: Versions) -> Vers
         fingerprint=manifest.fingerprint,
         seed=run.spec.seed,
         epochs=run.spec.train.epochs,
-        software=run.record.software,
+        software=software(),  # not the run's, which may be that of whoever submitted it
+        code=run.code,
     )
     return versions.add(
         run.id,

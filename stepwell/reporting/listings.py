@@ -3,12 +3,12 @@
 from stepwell.records.run import Run
 from stepwell.registry.versions import Versions
 from stepwell.reporting.summary import Json, Progress
-from stepwell.storage import Store
+from stepwell.storage import Store, in_parallel
 
 
 def list_runs(store: Store) -> list[Json]:
     """Oldest first. No trial is read, so that this stays quick in a large store."""
-    return [_run(run, Progress.of(run)) for run in Run.all(store)]
+    return in_parallel(lambda run: _run(run, Progress.of(run)), Run.all(store))
 
 
 def _run(run: Run, progress: Progress) -> Json:

@@ -18,6 +18,7 @@ class Summary(TypedDict):
     run: str
     status: Status
     error: str | None
+    waiting: str | None
     data: Json | None
     objective: Json | None
     baseline: Json | None
@@ -87,6 +88,7 @@ def summarize(run: Run) -> Summary:
         run=run.id,
         status=progress.status,
         error=progress.error,
+        waiting=next((step.waiting for step in progress.steps.values() if step.waiting), None),
         data=_data(run, prepared) if prepared else None,
         objective={"metric": run.objective.metric, "goal": run.objective.goal}
         if prepared

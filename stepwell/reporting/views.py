@@ -26,6 +26,12 @@ _STYLES = {
     "stop": "bold red",
 }
 _MARKS = {"succeeded": "✓", "running": "›", "stopped": "✗", "failed": "✗", "cancelled": "✗"}  # noqa: RUF001
+_CHECKS = {
+    "ok": ("✓", "green"),
+    "warning": ("!", "yellow"),
+    "failed": ("✗", "red"),
+    "skipped": ("·", "dim"),
+}
 _NAME_WIDTH = 10
 
 
@@ -91,7 +97,7 @@ def run_view(run: Run) -> Iterable[RenderableType]:
     for name in run.record.steps:
         step = progress.steps.get(name)
         yield from step_view(run, step) if step else [waiting_step_view(name)]
-    if trials := [trial for trial in (run.trial(None), *run.trials()) if trial]:
+    if trials := run.trainings():
         yield ""
         yield trials_view(run, trials, progress.status)
 
@@ -122,6 +128,19 @@ def models_view(versions: Iterable[Json]) -> Table:
             text(version["lineage"]["run"]),
         )
     return table
+
+
+def schedules_view(schedules: Iterable[Json]) -> Table:
+    table = _table("schedule", "cron", "", "version", "", align="left")
+    for each in schedules:
+        cells = (each["name"], each["cron"] or "", "" if each["enabled"] else "paused")
+        table.add_row(*map(text, (*cells, each["version_id"] or "the newest", each["url"])))
+    return table
+
+
+def check_view(name: str, result: str, message: str) -> RenderableType:
+    mark, style = _CHECKS[result]
+    return step_row(text(mark, style), name, text(message))
 
 
 def _table(*headings: str, align: str = "right") -> Table:

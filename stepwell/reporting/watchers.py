@@ -46,6 +46,9 @@ class PlainWatcher(Watcher):
         if trial.record.number is not None:
             self._say(trial_outcome(run, trial))
 
+    def waiting(self, reason: str) -> None:
+        self._say(f"waiting: {reason}")
+
     def _say(self, line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
         self._last_line = time.monotonic()
@@ -82,6 +85,9 @@ class LiveWatcher(Watcher):
         self._trials = self._trials | {trial.prefix: trial}  # a copy: another thread draws
 
     trial_ended = trial_started
+
+    def waiting(self, reason: str) -> None:
+        self._console.print(text(f"waiting: {reason}", "dim"))
 
     def close(self) -> None:
         self._live.stop()

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from stepwell.paths import is_url
 from stepwell.records.run import Run, StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
-from stepwell.reporting.summary import Summary
+from stepwell.reporting.summary import Json, Summary
 from stepwell.spec import default_store
 from stepwell.text import counted, listing, number, settings
 
@@ -34,7 +35,7 @@ def trial_outcome(run: Run, trial: Trial) -> str:
 
 def step_outcome(run: Run, step: StepRecord) -> str:
     if step.state not in ("succeeded", "stopped"):
-        return step.state
+        return f"waiting: {step.waiting}" if step.waiting else step.state
     if step.dataset:
         return _data(run) + (", shards reused" if step.reused else "")
     if step.evaluation:
@@ -74,11 +75,10 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
     if summary["status"] != "succeeded":
         yield f"{run.id}: {summary['status']}. {summary['error'] or ''}".rstrip()
     if summary["best"]:
-        yield from _gain(run, summary)
+        yield from gain(run, summary)
     if model := summary["model"]:
-        role = "and is the champion" if model["promoted"] else "but not promoted"
         reference = f"{model['name']}@{model['version']}"
-        yield f"{reference} is registered, {role}: {model['reason']}."
+        yield registered(model)
         source = _relative(run.spec.data.source)
         yield "Next, try it on this data or on new data:"
         yield _command(run, "predict", reference, source, "-o", "predictions.csv")
@@ -87,7 +87,12 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
         yield _command(run, "status", run.id)
 
 
-def _gain(run: Run, summary: Summary) -> Iterator[str]:
+def registered(model: Json) -> str:
+    role = "and is the champion" if model["promoted"] else "but not promoted"
+    return f"{model['name']}@{model['version']} is registered, {role}: {model['reason']}."
+
+
+def gain(run: Run, summary: Summary) -> Iterator[str]:
     assert summary["best"] is not None
     assert summary["baseline"] is not None
     best, before = summary["best"], summary["baseline"]["value"]
@@ -107,13 +112,15 @@ def _command(run: Run, *arguments: str) -> str:
     script = Path(sys.executable).with_name("stepwell")
     on_path = shutil.which("stepwell") == str(script) or not script.exists()
     store = run.store.uri()
-    elsewhere = (
-        [] if Path(default_store()).resolve() == Path(store) else ["--store", _relative(store)]
-    )
+    usual = default_store()
+    same = usual.rstrip("/") == store if is_url(usual) else Path(usual).resolve() == Path(store)
+    elsewhere = [] if same else ["--store", _relative(store)]
     return "  " + shlex.join(["stepwell" if on_path else _relative(script), *arguments, *elsewhere])
 
 
 def _relative(location: str | Path) -> str:
+    if is_url(location):
+        return str(location)
     path = Path(location)
     shown = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     return f"./{shown}" if shown.startswith("-") else shown

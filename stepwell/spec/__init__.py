@@ -1,18 +1,20 @@
 """The spec: what a run should do, checked before any work starts."""
 
-from stepwell.spec.builtins import BUILTINS, CnnParams, LoopParams, TabularParams
+from stepwell.spec.builtins import CnnParams, LoopParams, TabularParams
 from stepwell.spec.checks import Mistake, metric_conflicts
+from stepwell.spec.kubeflow import Kubeflow
 from stepwell.spec.loading import SpecSource, default_store, load_spec
 from stepwell.spec.objective import METRICS, Objective, Task
 from stepwell.spec.overrides import Override, parse_overrides, read_yaml
 from stepwell.spec.schema import Data, Resources, Spec, Split
 from stepwell.spec.space import Params, Range, Space, grid_values
+from stepwell.spec.values import in_seconds, size_in_bytes
 
 __all__ = [
-    "BUILTINS",
     "METRICS",
     "CnnParams",
     "Data",
+    "Kubeflow",
     "LoopParams",
     "Mistake",
     "Objective",
@@ -28,8 +30,10 @@ __all__ = [
     "Task",
     "default_store",
     "grid_values",
+    "in_seconds",
     "load_spec",
     "metric_conflicts",
     "parse_overrides",
     "read_yaml",
+    "size_in_bytes",
 ]

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from stepwell.spec.section import Section
 from stepwell.spec.space import Params, Range, Space
@@ -33,9 +33,17 @@ class CnnParams(LoopParams):
     dropout: float = Field(default=0.2, ge=0, lt=1)
 
 
+class OwnParams(LoopParams):
+    """Whatever the loop does not read is for the project's own `build`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    lr: float = Field(default=0.002, gt=0)
+
+
 @dataclass(frozen=True)
 class Builtin:
-    reads: Literal["table", "images"]
+    reads: Literal["table", "images"] | None
     params: type[LoopParams]
     space: Space
     grid: Space
@@ -76,3 +84,14 @@ BUILTINS = {
         largest_batch=128,
     ),
 }
+# The built-in loop around a network of the project's own.
+OWN = Builtin(
+    reads=None,
+    params=OwnParams,
+    space={
+        "lr": Range(min=3e-4, max=3e-2, log=True),
+        "weight_decay": Range(min=1e-5, max=1e-1, log=True),
+    },
+    grid={"lr": [0.0003, 0.001, 0.003, 0.01], "weight_decay": [0.0001, 0.003, 0.1]},
+    largest_batch=256,
+)

@@ -1,12 +1,13 @@
 """Finding every mistake in a spec, including those that involve several keys."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from stepwell.spec.builtins import BUILTINS, LoopParams
+from stepwell.paths import is_url
+from stepwell.spec.builtins import LoopParams
 from stepwell.spec.objective import GOALS, METRICS, Task
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.schema import Spec
@@ -32,9 +33,8 @@ class Mistake(NamedTuple):
     path: KeyPath
     message: str
 
-    @property
-    def key(self) -> str:
-        return ".".join(map(str, self.path))
+    def __str__(self) -> str:
+        return f"{'.'.join(map(str, self.path))}: {self.message}"
 
 
 def mistakes_in(error: ValidationError, root: type[Section] = Spec) -> list[Mistake]:
@@ -65,6 +65,9 @@ def _section_at(path: KeyPath, section: Any) -> type[Section]:
     if RANGE_TAG in path:
         return Range
     for key in path:
+        if isinstance(key, int):
+            [section] = get_args(section)
+            continue
         fields = {field.alias or name: field for name, field in section.model_fields.items()}
         section = fields[key].annotation
     found: type[Section] = section
@@ -74,6 +77,7 @@ def _section_at(path: KeyPath, section: Any) -> type[Section]:
 def conflicts(spec: Spec) -> Iterator[Mistake]:
     """Mistakes between keys that are each valid alone."""
     yield from _data_conflicts(spec)
+    yield from _place_conflicts(spec)
     # Both tasks' default metrics are minimized.
     if spec.tune.goal not in (None, goal := GOALS[spec.tune.metric or "rmse"]):
         metric = spec.tune.metric or "the default metric"
@@ -98,7 +102,7 @@ def metric_conflicts(spec: Spec, task: Task) -> Iterator[Mistake]:
 
 def _data_conflicts(spec: Spec) -> Iterator[Mistake]:
     data = spec.data
-    if (reads := BUILTINS[spec.model].reads) != data.holds:
+    if (reads := spec.builtin.reads) not in (None, data.holds):
         yield Mistake(("train", "model"), f"{spec.model} is for {reads} data, not {data.holds}.")
     if data.holds == "images":
         for key in _TABLE_KEYS:
@@ -125,9 +129,21 @@ def _data_conflicts(spec: Spec) -> Iterator[Mistake]:
         yield Mistake(path, f"cannot name {data.target!r}, which is the target.{cure}")
 
 
+def _place_conflicts(spec: Spec) -> Iterator[Mistake]:
+    if spec.data.access == "mount" and is_url(spec.store):
+        yield Mistake(
+            ("data", "access"),
+            "mount reads the shards in place, so the store must be a folder: on Kubeflow, one on "
+            "a volume in kubeflow.volumes.",
+        )
+    mounts = [mount.rstrip("/") for mount in spec.kubeflow.volumes.values()]
+    if len(set(mounts)) < len(mounts):
+        yield Mistake(("kubeflow", "volumes"), "two claims cannot have the same path.")
+
+
 def parameter_conflicts(spec: Spec) -> Iterator[Mistake]:
     """Parameters that the model does not have, and values that it cannot take."""
-    params = BUILTINS[spec.model].params
+    params = spec.builtin.params
     for name, value in spec.train.params.items():
         yield from _refused(params, ("train", "params", name), [value])
     for name, dimension in (spec.tune.space or {}).items():

@@ -11,8 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from stepwell.errors import InputError
-from stepwell.paths import existing_path, user_path
-from stepwell.spec.builtins import BUILTINS
+from stepwell.paths import existing_path, is_url, user_path
 from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conflicts
 from stepwell.spec.overrides import KeyPath, Override, line_numbers, read_yaml
 from stepwell.spec.schema import Data, Spec
@@ -54,6 +53,9 @@ def load_spec(
         keys["store"] = _fallback_store()
     if keys.get("name") is None and isinstance(keys["data"], dict):
         keys["name"] = _slug(Path(str(keys["data"].get("source"))).stem)
+    train = keys.get("train")
+    if isinstance(train, dict) and ".py" in str(train.get("model")) and not train.get("code"):
+        train["code"] = str(document.file.absolute().parent if document.file else Path.cwd())
 
     spec, mistakes = _validate(keys)
     if _UNKNOWN not in (spec.data.source, spec.data.target):
@@ -88,7 +90,7 @@ def _open(source: SpecSource) -> _Document:
         raise InputError(
             f"A spec is a path or a dict, not a {type(source).__name__}. Save a table to a file."
         )
-    if "://" in str(source):
+    if is_url(source):
         return _Document({"data": {"source": str(source)}})
     path = existing_path(source)
     if (path / SPEC_FILE).is_file():
@@ -123,13 +125,17 @@ def _plain(value: Any) -> Any:
 
 
 def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
-    for section, key in ((keys, "store"), (keys.get("data"), "source")):
+    for section, key in (
+        (keys, "store"),
+        (keys.get("data"), "source"),
+        (keys.get("train"), "code"),
+    ):
         if isinstance(section, dict) and section.get(key) and type(section[key]) in (str, int):
             section[key] = _anchored(str(section[key]), folder)
 
 
 def _anchored(location: str, folder: Path) -> str:
-    if "://" in location:
+    if is_url(location):
         return location
     return os.path.normpath(folder / user_path(location))
 
@@ -172,7 +178,7 @@ def _report(mistakes: list[Mistake], document: _Document) -> str:
     for mistake in dict.fromkeys(mistakes):
         line = document.lines.get(mistake.path)
         place = f"{document.file}, line {line}: " if line else ""
-        lines.append((line or 0, f"{place}{mistake.key}: {mistake.message}"))
+        lines.append((line or 0, f"{place}{mistake}"))
     if len(lines) == 1:
         return lines[0][1]
     lines.sort(key=lambda numbered: numbered[0])
@@ -183,12 +189,14 @@ def _with_typed_space(spec: Spec) -> Spec:
     """Give each dimension its parameter's type: dropout from 0 to 1 is no choice of two."""
     if spec.tune.space is None:
         return spec
-    params = BUILTINS[spec.model].params
+    params = spec.builtin.params
 
     def typed(name: str, dimension: Dimension) -> Dimension:
         def cast(value: Any) -> Any:
             return getattr(params.model_validate({name: value}), name)
 
+        if name not in params.model_fields:
+            return dimension
         if not isinstance(dimension, Range):
             return [cast(choice) for choice in dimension]
         kind = type(cast(dimension.min))

@@ -14,6 +14,7 @@ _TEXT_KEYS = {
     *("name", "store", "data.source", "data.target", "data.id", "data.split.group"),
     *("data.drop", "data.missing", "data.delimiter", "data.decimal"),
 }
+_FREE_NAMES = ("data.types.", "train.params.", "kubeflow.volumes.", "kubeflow.node_selector.")
 
 
 class Override(NamedTuple):
@@ -23,8 +24,7 @@ class Override(NamedTuple):
     @property
     def path(self) -> tuple[str, ...]:
         """The key, cut at its dots. A column's or parameter's own name may hold dots."""
-        named = self.key.startswith(("data.types.", "train.params."))
-        return tuple(self.key.split(".", 2 if named else -1))
+        return tuple(self.key.split(".", 2 if self.key.startswith(_FREE_NAMES) else -1))
 
     def apply(self, document: dict[str, Any]) -> None:
         *sections, last = self.path

@@ -5,21 +5,29 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, Field, StrictInt, model_validator
 
-from stepwell.spec.builtins import BUILTINS
+from stepwell.spec.builtins import BUILTINS, OWN, Builtin
+from stepwell.spec.kubeflow import Kubeflow
 from stepwell.spec.objective import GOALS, METRICS, Goal, Objective, Task
 from stepwell.spec.section import Section
 from stepwell.spec.space import Params, Space, count_points
+from stepwell.spec.values import (
+    Count,
+    Duration,
+    Endpoint,
+    Location,
+    ObjectName,
+    Size,
+    Text,
+    Texts,
+    parsed_by,
+    size_in_bytes,
+)
 from stepwell.text import suggest
 
 DEFAULT_TRIALS = 20
 
-_BYTES = {"": 1} | {
-    prefix + suffix: base**power
-    for power, prefix in enumerate("KMGT", start=1)
-    for suffix, base in (("", 1000), ("i", 1024))
-}
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "<=": operator.le,
     ">=": operator.ge,
@@ -44,9 +52,13 @@ def _metric(name: str) -> str:
 
 
 def _model(name: str) -> str:
-    if name not in BUILTINS:
-        raise ValueError(f"there is no model {name!r}. {suggest(name, BUILTINS)}")
-    return name
+    if name in BUILTINS or re.fullmatch(r"(?:\./)?(?:[\w-]+/)*[\w-]+\.py:\w+", name):
+        return name.removeprefix("./")
+    if ".py" in name:
+        raise ValueError(
+            f"should name a file in the project and its function, as model.py:build, not {name!r}."
+        )
+    raise ValueError(f"there is no model {name!r}. {suggest(name, [*BUILTINS, 'model.py:build'])}")
 
 
 def _encoding(name: str) -> str:
@@ -64,13 +76,6 @@ def _delimiter(text: str) -> str:
     return text
 
 
-def _quantity(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGT]i?)?", text)
-    if not match or not (size := int(float(match[1]) * _BYTES[match[2] or ""])):
-        raise ValueError(f"should be a size such as 512Mi or 4Gi, not {text!r}.")
-    return size
-
-
 def _condition(text: str) -> Callable[[float], bool]:
     match = re.fullmatch(r"\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
     if not match:
@@ -78,25 +83,8 @@ def _condition(text: str) -> Callable[[float], bool]:
     return lambda value: _COMPARISONS[match[1]](value, float(match[2]))
 
 
-def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
-    """Check the text, and keep it as it was typed."""
-
-    def check(text: str) -> str:
-        parse(text)
-        return text
-
-    return AfterValidator(check)
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | float) else value
-
-
-Count = Annotated[StrictInt, Field(ge=1)]
 Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(gt=0, lt=1)]
-Text = Annotated[str, Field(min_length=1)]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
 Metric = Annotated[str, AfterValidator(_metric)]
 
 
@@ -114,7 +102,7 @@ class Split(Section):
 
 
 class Data(Section):
-    source: Text
+    source: Location
     target: Text | None = None
     task: Task | None = None
     format: Literal["table", "images"] | None = None
@@ -128,6 +116,15 @@ class Data(Section):
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     image_size: Annotated[StrictInt, Field(ge=4, le=1024)] | None = None
     split: Split = Split()
+    access: Literal["copy", "mount"] = "copy"
+    endpoint: Endpoint | None = None
+    secret: ObjectName | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What shapes the shards, and is not at its default. Where the data lies does not."""
+        places = {"source", "access", "endpoint", "secret"}
+        return self.model_dump(mode="json", exclude=places, exclude_defaults=True)
 
     @property
     def holds(self) -> Literal["table", "images"]:
@@ -136,19 +133,22 @@ class Data(Section):
 
 class Resources(Section):
     cpu: Count = 1
-    memory: Annotated[str, _parsed_by(_quantity)] | None = None
+    memory: Size | None = None
+    disk: Size | None = None
     gpu: Annotated[StrictInt, Field(ge=0, le=1)] | None = None
 
     @property
     def memory_bytes(self) -> int | None:
-        return None if self.memory is None else _quantity(self.memory)
+        return None if self.memory is None else size_in_bytes(self.memory)
 
 
 class Train(Section):
     model: Annotated[str, AfterValidator(_model)] | None = None
+    code: Location | None = None
     epochs: Count = 20
     params: Params = Field(default_factory=dict)
     resources: Resources = Resources()
+    timeout: Duration | None = None
 
 
 class Tune(Section):
@@ -160,6 +160,7 @@ class Tune(Section):
     parallel: Count | None = None
     space: Annotated[Space, Field(min_length=1)] | None = None
     max_failed: Annotated[float, Field(ge=0, le=1)] = 0.5
+    queue_timeout: Duration = "24h"
 
     @property
     def stages(self) -> int:
@@ -172,7 +173,7 @@ class Tune(Section):
 
 
 class Register(Section):
-    require: dict[Metric, Annotated[str, _parsed_by(_condition)]] = Field(default_factory=dict)
+    require: dict[Metric, Annotated[str, parsed_by(_condition)]] = Field(default_factory=dict)
 
     def unmet(self, scores: dict[str, float | None]) -> dict[str, str]:
         """The requirements that these scores miss. An undefined score meets nothing."""
@@ -183,15 +184,11 @@ class Register(Section):
         }
 
 
-class Kubeflow(Section):
-    image: Text | None = None
-
-
 class Spec(Section):
     """A whole spec. Loading fills in `name` and `store`, and makes paths absolute."""
 
     name: Annotated[str, AfterValidator(_name)] = "model"
-    store: Text = ".stepwell"
+    store: Location = ".stepwell"
     seed: Seed = 0
     data: Data
     train: Train = Train()
@@ -205,9 +202,18 @@ class Spec(Section):
         return self.train.model or ("tabular" if self.data.holds == "table" else "cnn")
 
     @property
+    def entry(self) -> str | None:
+        """FILE:FUNCTION, if the model is the project's own."""
+        return None if self.model in BUILTINS else self.model
+
+    @property
+    def builtin(self) -> Builtin:
+        return BUILTINS.get(self.model, OWN)
+
+    @property
     def space(self) -> Space:
-        builtin = BUILTINS[self.model]
-        return self.tune.space or (builtin.grid if self.tune.algorithm == "grid" else builtin.space)
+        default = self.builtin.grid if self.tune.algorithm == "grid" else self.builtin.space
+        return self.tune.space or default
 
     @property
     def points(self) -> int | None:

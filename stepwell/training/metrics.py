@@ -10,12 +10,37 @@ from sklearn import metrics
 from stepwell.records.trial import Scores
 
 Array = NDArray[Any]
+_MOST_CLASSES_SHOWN = 100
+_ROC_POINTS = 101
 
 
 def score(truth: Array, outputs: Array, names: Iterable[str]) -> Scores:
     """`outputs` holds values, or a probability for each class with `truth` the class's index."""
     values = {name: _METRICS[name](truth, outputs) for name in names}
     return {name: None if value is None else float(value) for name, value in values.items()}
+
+
+def confusion(truth: Array, probabilities: Array) -> list[list[int]] | None:
+    """A row for each true class, and a column for each predicted one."""
+    classes = probabilities.shape[1]
+    if classes > _MOST_CLASSES_SHOWN:
+        return None
+    cells = np.bincount(truth * classes + probabilities.argmax(axis=1), minlength=classes**2)
+    rows: list[list[int]] = cells.reshape(classes, classes).tolist()
+    return rows
+
+
+def roc(truth: Array, probabilities: Array) -> list[tuple[float, float, float]] | None:
+    """Of the second class if there are two, else of all pairs of a row and a class together."""
+    classes = probabilities.shape[1]
+    if len(np.unique(truth)) < 2 or classes > _MOST_CLASSES_SHOWN:
+        return None
+    shown = np.arange(classes)[int(classes == 2) :]
+    curve = metrics.roc_curve((truth[:, None] == shown).ravel(), probabilities[:, shown].ravel())
+    points = np.column_stack(curve).clip(max=1)  # the first threshold is infinite
+    # Evenly along the curve, whose length is 2 if it is measured in steps.
+    along = np.searchsorted(points[:, 0] + points[:, 1], np.linspace(0, 2, _ROC_POINTS))
+    return [(fpr, tpr, threshold) for fpr, tpr, threshold in points[np.unique(along)].tolist()]
 
 
 def _r2(truth: Array, values: Array) -> float | None:

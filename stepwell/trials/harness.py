@@ -1,42 +1,56 @@
 """The harness: runs one attempt of a trial in a child process, and records what became of it."""
 
+import math
 import multiprocessing
 import os
 import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
+from stepwell.errors import StorageError
 from stepwell.records.base import now
 from stepwell.records.run import Run
-from stepwell.records.trial import Point
+from stepwell.records.trial import Point, Trial
+from stepwell.spec import in_seconds
 from stepwell.trials import trainer
 from stepwell.trials.exits import explain_exit
 from stepwell.trials.messages import Failed, Job, Trained
 
 _LOG_BYTES = 1 << 20
-_SAVE_SECONDS = 0.5
+_SAVE_SECONDS_IN_FOLDER = 0.5
+_SAVE_SECONDS_IN_BUCKET = 5
 
 
 class Harness:
-    def __init__(self, job: Job, scratch: Path) -> None:
-        self._job = job
+    def __init__(
+        self,
+        job: Job,
+        scratch: Path,
+        on_point: Callable[[Point], object] = lambda _: None,
+        on_output: Callable[[bytes], object] = lambda _: None,
+    ) -> None:
+        self._job, self._on_point, self._on_output = job, on_point, on_output
         self._result = scratch / "result"
         self._parent = os.getppid()
-        self._terminated = False
+        self._terminated = self._timed_out = False
         self._curve: list[Point] = []
         self._log = b""
         self._outcome: Trained | Failed | None = None
 
-    def run(self) -> None:
+    def run(self) -> Trial:
         """SIGTERM, or the death of the parent, ends the attempt as interrupted."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        trial = Run.at(self._job.run).trial(self._job.trial)
+        run = Run.at(self._job.run)
+        trial, self._timeout = run.trial(self._job.trial), run.spec.train.timeout
         assert trial is not None
         self._trial = trial.begin_attempt(socket.gethostname(), self._job.device)
         self._finish(self._supervise())
+        return self._trial
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True
@@ -62,7 +76,7 @@ class Harness:
         except BaseException:
             child.kill()
             raise
-        if self._interrupted:
+        if self._interrupted or self._timed_out:
             child.kill()
         child.join()
         return int(child.exitcode)
@@ -70,14 +84,18 @@ class Harness:
     def _listen(self, events: Connection, output: Connection) -> None:
         readers = {events: self._read_event, output: self._read_output}
         saved_at, saved_points = time.monotonic(), 0
-        while readers and not self._interrupted:
+        deadline = saved_at + in_seconds(self._timeout) if self._timeout else math.inf
+        pause = _SAVE_SECONDS_IN_FOLDER if self._trial.store.path() else _SAVE_SECONDS_IN_BUCKET
+        while readers and not self._interrupted and not self._timed_out:
             ready = wait(list(readers), timeout=0.1)
             readers = {
                 pipe: read for pipe, read in readers.items() if pipe not in ready or read(pipe)
             }
-            if len(self._curve) > saved_points and time.monotonic() - saved_at > _SAVE_SECONDS:
-                self._save()
+            if len(self._curve) > saved_points and time.monotonic() - saved_at > pause:
+                with suppress(StorageError):  # the store may be back by the end
+                    self._save()
                 saved_at, saved_points = time.monotonic(), len(self._curve)
+            self._timed_out = not self._outcome and time.monotonic() > deadline
 
     def _read_event(self, events: Connection) -> bool:
         try:
@@ -86,6 +104,7 @@ class Harness:
             return False
         if isinstance(event, Point):
             self._curve.append(event)
+            self._on_point(event)
         else:
             self._outcome = event
         return True
@@ -93,6 +112,7 @@ class Harness:
     def _read_output(self, output: Connection) -> bool:
         data = os.read(output.fileno(), 1 << 16)
         self._log = (self._log + data)[-_LOG_BYTES:]
+        self._on_output(data)
         return bool(data)
 
     def _finish(self, exit_code: int) -> None:
@@ -102,6 +122,9 @@ class Harness:
                 self._save(state="succeeded", ended=now(), **trained._asdict())
             case None if self._interrupted:
                 self._save(state="interrupted", ended=now())
+            case None if self._timed_out:
+                error = f"it was still training after {self._timeout}"
+                self._save(state="failed", ended=now(), cause="timeout", error=error)
             case _:
                 failed = self._outcome or Failed("crashed", f"it {explain_exit(exit_code)}")
                 self._save(state="failed", ended=now(), **failed._asdict())

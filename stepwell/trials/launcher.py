@@ -5,9 +5,11 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from multiprocessing import Pipe
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 from stepwell.errors import StepwellError
@@ -18,7 +20,7 @@ from stepwell.trials.exits import explain_exit
 from stepwell.trials.messages import Ended, Interrupt, Job
 from stepwell.trials.slots import plan_slots
 
-_SERVER_ENVIRONMENT = {
+FORK_SAFE = {
     # No thread pool may start before the fork. Each trial sets its own number of threads.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -33,6 +35,7 @@ class Launcher:
         self._run = run
         self._server: subprocess.Popen[bytes] | None = None
         self._running: dict[Job, Trial] = {}
+        self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -49,7 +52,7 @@ class Launcher:
             self._server = subprocess.Popen(
                 # -P: a random.py in the user's folder must not stand in for the library's.
                 [sys.executable, "-P", "-m", "stepwell.trials.server", str(theirs.fileno())],
-                env=os.environ | _SERVER_ENVIRONMENT,
+                env=os.environ | FORK_SAFE,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -60,18 +63,21 @@ class Launcher:
     def _slots(self) -> Counter[str]:
         return Counter(plan_slots(self._run.spec.train.resources, self._run.spec.tune.parallel))
 
+    @cached_property
+    def _copies(self) -> Path | None:
+        """One copy of a bucket's shards for all the trials here."""
+        if self._run.store.path():
+            return None
+        return Path(self._cleanup.enter_context(TemporaryDirectory(prefix="stepwell-")))
+
     @property
     def has_room(self) -> bool:
         return len(self._running) < self._slots.total()
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._running)
-
     def start(self, trial: Trial) -> None:
         self.warm_up()
         free = self._slots - Counter(job.device for job in self._running)
-        job = Job(self._run.uri, trial.record.number, free.most_common(1)[0][0])
+        job = Job(self._run.uri, trial.record.number, free.most_common(1)[0][0], self._copies)
         self._running[job] = trial
         with self._server_alive():
             self._connection.send(job)
@@ -121,3 +127,4 @@ class Launcher:
         self._server.wait()
         self._server = None
         self._running.clear()
+        self._cleanup.close()

@@ -1,5 +1,6 @@
 """What the processes of one machine tell each other. None of it is stored."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from stepwell.records.trial import Scores
@@ -11,6 +12,7 @@ class Job(NamedTuple):
     run: str  # its URI
     trial: int | None  # None for the baseline
     device: str
+    copies: Path | None = None  # where shards are copied to, if they are not read in place
 
 
 class Interrupt(NamedTuple):

@@ -13,25 +13,37 @@ from stepwell.text import counted, number, settings
 
 # At the default max_failed, this stops a sweep once its first six trials have all failed.
 _CHANCE = 0.02
-_CURES = {
-    "diverged": "Lower the learning rate in {where}.",
-    "crashed": "Check the parameters in {where}.",
+# What a trial with this cause did, and the cure.
+_CAUSES = {
+    "diverged": ("diverged", "Lower the learning rate in {where}."),
+    "crashed": ("crashed", "Check the parameters in {where}."),
+    "out-of-memory": ("ran out of memory", "Raise train.resources.memory, or ask less in {where}."),
+    "timeout": ("timed out", "Raise train.timeout, or ask less in {where}."),
+    "evicted": ("did not survive", "If the disk was full, raise train.resources.disk."),
+    "cannot-start": ("could not start", "Every trial would fail alike."),
+    "storage": ("could not use the store", "Every trial would fail alike."),
 }
+_FATAL = ("cannot-start", "storage")
 
 
 def baseline_gate(baseline: Trial) -> list[Finding]:
     if baseline.state == "succeeded":
         return []
     cause = baseline.cause or "crashed"
-    message = f"The baseline {cause}: {_evidence(baseline, 'train.params')}"
+    message = f"The baseline {_CAUSES[cause][0]}: {_evidence(baseline, 'train.params')}"
     return [Finding(code=cause, level="stop", message=message)]
 
 
 def stop_finding(trials: Sequence[Trial], budget: int, max_failed: float) -> Finding | None:
-    """A stop, if the share of failing trials is credibly above `max_failed`, or is all of them.
+    """A stop, if the share of failing trials is credibly above `max_failed`, or is all of them,
+    or if one failed in a way that does not depend on its parameters.
 
     Crashes finish first, so only the trials before the first unfinished one are counted.
     """
+    # Unless a later trial has shown that the fault has passed.
+    for trial in takewhile(lambda trial: trial.state != "succeeded", reversed(trials)):
+        if trial.cause in _FATAL:
+            return Finding(code=trial.cause, level="stop", message=_describe(trial.cause, trials))
     judged = list(takewhile(lambda trial: trial.finished, trials))
     failed = [trial for trial in judged if trial.state == "failed"]
     if not failed or max_failed == 1:
@@ -65,17 +77,18 @@ def _describe(cause: str, trials: Sequence[Trial]) -> str:
     healthy = [trial.record.params for trial in trials if trial.state == "succeeded"]
     last = failed[-1]
     which = f"{last.name.capitalize()} ({settings(last.record.params)})"
-    account = f"{which} {cause}: {_evidence(last, 'tune.space')}"
+    happened = _CAUSES[cause][0]
+    account = f"{which} {happened}: {_evidence(last, 'tune.space')}"
     if len(failed) == 1:
         return account
-    region = _region([trial.record.params for trial in failed], healthy)
+    region = cause not in _FATAL and _region([trial.record.params for trial in failed], healthy)
     where = f", all with {region}, where no trial succeeded" if region else ""
-    return f"{len(failed)} trials {cause}{where}. {account}"
+    return f"{len(failed)} trials {happened}{where}. {account}"
 
 
 def _evidence(trial: Trial, where: str) -> str:
     error = (trial.attempt and trial.attempt.error) or "no reason was recorded"
-    cure = _CURES[trial.cause or "crashed"].format(where=where)
+    cure = _CAUSES[trial.cause or "crashed"][1].format(where=where)
     return f"{error.rstrip('.')}. {cure} Its log is {trial.store.uri(trial.log_key)}"
 
 

@@ -23,9 +23,9 @@ from optuna.trial import TrialState
 from stepwell.records.trial import Trial
 from stepwell.spec import Objective, Params, Range, Spec, grid_values
 from stepwell.spec.space import Dimension
+from stepwell.tuning.searcher import RANDOM_START
 
 _REDRAWS = 50
-_RANDOM_START = 7  # the default ramp, after which TPE has something to learn from
 
 
 class Search:
@@ -99,7 +99,7 @@ class Search:
                 return samplers.RandomSampler(seed)
             case "tpe":
                 return samplers.TPESampler(
-                    seed=seed, n_startup_trials=_RANDOM_START, multivariate=True, constant_liar=True
+                    seed=seed, n_startup_trials=RANDOM_START, multivariate=True, constant_liar=True
                 )
             case "cmaes":
                 return samplers.CmaEsSampler(seed=seed)

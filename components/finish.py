@@ -1,0 +1,20 @@
+from kfp.dsl import Artifact, Markdown, Output
+
+from stepwell.components import component
+
+
+@component
+def finish(
+    job: str,
+    spec: str,
+    store: str,
+    overrides: str,
+    verdict: Output[Markdown],
+    curves: Output[Artifact],
+    mlpipeline_ui_metadata: Output[Artifact],
+) -> None:
+    """However the run ended: leave no trial running, and say how it ended."""
+    from stepwell.engines import kubeflow, outputs
+
+    run = kubeflow.finish(job, spec, store, overrides)
+    outputs.show_ending(run, verdict, curves, mlpipeline_ui_metadata)

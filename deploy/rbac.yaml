@@ -1,0 +1,56 @@
+# The least that a run's tasks need: kubectl apply -n NAMESPACE -f deploy/rbac.yaml
+# Trials need no rights. Kubeflow's default-editor and pipeline-runner already have all of these.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: stepwell
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: stepwell
+rules:
+  # Start, grow and end the search, and delete earlier ones whose time is up.
+  - apiGroups: [kubeflow.org]
+    resources: [experiments]
+    verbs: [create, get, list, patch, delete]
+  - apiGroups: [kubeflow.org]
+    resources: [trials]
+    verbs: [list]
+  # Read why the algorithm failed, and free its pod at the end.
+  - apiGroups: [kubeflow.org]
+    resources: [suggestions]
+    verbs: [get, delete]
+  # The baseline.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, delete]
+  # Why a trial waits, or why it died.
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [list]
+  # Not Stepwell's: Argo reports each task's result as the task's own account.
+  - apiGroups: [argoproj.io]
+    resources: [workflowtaskresults]
+    verbs: [create, patch]
+  # Not Stepwell's: KFP's driver and launcher read their settings and the artifact store's keys.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kfp-launcher]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [mlpipeline-minio-artifact]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: stepwell
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: stepwell
+subjects:
+  - kind: ServiceAccount
+    name: stepwell

@@ -1,0 +1,50 @@
+"""How each task's pod is set up. None trains on a cluster, so none asks for a GPU."""
+
+from typing import Any
+
+from kfp import kubernetes
+
+from stepwell.spec import Spec
+from stepwell.spec.values import kubernetes_size
+from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER
+
+_RETRIES = 3
+# Argo counts a retry policy's "maximum backoff" from the first try, and then ends the retries and
+# kills their pods. KFP's default is an hour, which is also the most that kfp 2.13 lets through.
+_RETRY_WINDOW_SECONDS = 365 * 86400
+_WORKING = ("1", "2Gi")
+_WAITING = ("100m", "512Mi")
+
+
+def set_up(task: Any, name: str, spec: Spec) -> Any:
+    settings = spec.kubeflow
+    task.set_display_name(name).set_container_image(settings.image_for(gpus=0))
+    # KFP's cache would miss new data at the same address. Shards are reused by content.
+    task.set_caching_options(False)
+    # A verdict is kept in the store, so a retry can repeat a gate's stop but not overturn it.
+    task.set_retry(_RETRIES, backoff_duration="1s", backoff_factor=1)
+    cpu, memory = _WORKING if name in ("preprocess", "evaluate", "register") else _WAITING
+    task.set_cpu_request(cpu).set_memory_request(memory)
+    if settings.endpoint:
+        task.set_env_variable(ENDPOINT_VARIABLE, settings.endpoint)
+    secrets = {"store": settings.secret, "source": name == "preprocess" and spec.data.secret}
+    for role in filter(secrets.get, secrets):
+        kubernetes.use_secret_as_volume(task, secrets[role], f"{SECRETS_FOLDER}/{role}")
+    for claim, path in settings.volumes.items():
+        kubernetes.mount_pvc(task, claim, path)
+    if settings.shm:
+        kubernetes.empty_dir_mount(task, "shm", "/dev/shm", "Memory", kubernetes_size(settings.shm))
+    if settings.pull_secrets:
+        kubernetes.set_image_pull_secrets(task, settings.pull_secrets)
+    for key, value in settings.node_selector.items():
+        kubernetes.add_node_selector(task, key, value)
+    for toleration in settings.tolerations:
+        kubernetes.add_toleration(task, **toleration.model_dump())
+    return task
+
+
+def widen_retry_windows(pipeline_spec: Any) -> None:
+    for component in (pipeline_spec.root, *pipeline_spec.components.values()):
+        for task in component.dag.tasks.values():
+            if task.HasField("retry_policy"):
+                task.retry_policy.backoff_max_duration.seconds = _RETRY_WINDOW_SECONDS

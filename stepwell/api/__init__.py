@@ -1,0 +1,29 @@
+"""The verbs of the command line, in Python. docs/commands.md describes both.
+
+Each imports what it needs when it is called.
+"""
+
+from stepwell.api.pipelines import compile, schedule, schedules, unschedule, upload
+from stepwell.api.projects import check, init
+from stepwell.api.registry import load, models, predict
+from stepwell.api.running import cancel, logs, run, runs, status
+from stepwell.reporting.summary import Summary
+
+__all__ = [
+    "Summary",
+    "cancel",
+    "check",
+    "compile",
+    "init",
+    "load",
+    "logs",
+    "models",
+    "predict",
+    "run",
+    "runs",
+    "schedule",
+    "schedules",
+    "status",
+    "unschedule",
+    "upload",
+]

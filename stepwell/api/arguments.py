@@ -1,0 +1,47 @@
+"""The arguments that several verbs take."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from stepwell.errors import InputError
+from stepwell.paths import user_path
+from stepwell.spec import Override, Spec, SpecSource, default_store, load_spec, parse_overrides
+from stepwell.spec.loading import DataCheck
+from stepwell.storage import Store, open_store
+from stepwell.text import suggest
+
+Location = str | os.PathLike[str]
+Settings = Mapping[str, Any] | Iterable[str]
+ENGINES = ("local", "kubeflow")
+
+
+def given_spec(
+    spec: SpecSource,
+    target: str | None,
+    trials: int | None,
+    settings: Settings | None,
+    store: Location | None,
+    check_data: DataCheck | None,
+) -> Spec:
+    flags = {"data.target": target, "tune.trials": trials, "store": store}
+    named = [Override(key, value) for key, value in flags.items() if value is not None]
+    return load_spec(spec, [*parse_overrides(settings), *named], check_data)
+
+
+def chosen_store(location: Location | None) -> Store:
+    return open_store(default_store() if location is None else location)
+
+
+def is_cluster(engine: str) -> bool:
+    if engine not in ENGINES:
+        raise InputError(f"There is no engine {engine!r}. {suggest(engine, ENGINES)}")
+    return engine == "kubeflow"
+
+
+def same_file(path: Path, other: object) -> bool:
+    with suppress(OSError):
+        return isinstance(other, str | os.PathLike) and user_path(path).samefile(other)
+    return False

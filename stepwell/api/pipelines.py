@@ -1,0 +1,115 @@
+"""The verbs for Kubeflow's pipelines and schedules."""
+
+from pathlib import Path
+from typing import Any
+
+from stepwell.api.arguments import Location, Settings, given_spec, same_file
+from stepwell.errors import InputError
+from stepwell.spec import Spec, SpecSource, load_spec, parse_overrides
+from stepwell.spec.loading import SPEC_FILE
+from stepwell.storage.files import output_file
+
+
+def compile(
+    spec: SpecSource = SPEC_FILE,
+    output: Location = "pipeline.yaml",
+    *,
+    target: str | None = None,
+    trials: int | None = None,
+    set: Settings | None = None,
+    store: Location | None = None,
+) -> Path:
+    """Write the spec as a Kubeflow pipeline. The data that it names may be on another machine."""
+    checked, path = _spec(spec, target, trials, set, store), Path(output)
+    if path.name == SPEC_FILE or same_file(path, spec) or same_file(path, checked.data.source):
+        raise InputError(
+            f"Writing to {path} would replace the spec or its data. Name another file."
+        )
+    from stepwell.kubeflow.staging import with_portable_code
+    from stepwell.pipelines.ramp import pipeline_yaml
+
+    yaml = pipeline_yaml(with_portable_code(checked))
+    with output_file(path) as file:
+        file.write(yaml)
+    return path
+
+
+def upload(
+    spec: SpecSource = SPEC_FILE,
+    *,
+    target: str | None = None,
+    trials: int | None = None,
+    set: Settings | None = None,
+    store: Location | None = None,
+) -> dict[str, Any]:
+    """Make the spec the newest version of its pipeline, with its local data and code."""
+    checked = _spec(spec, target, trials, set, store)
+    from stepwell.kubeflow import versions
+    from stepwell.kubeflow.server import Server
+
+    return dict(versions.upload(Server(checked.kubeflow), checked))
+
+
+def schedule(
+    spec: SpecSource = SPEC_FILE,
+    *,
+    cron: str,
+    name: str | None = None,
+    latest: bool = False,
+    target: str | None = None,
+    trials: int | None = None,
+    set: Settings | None = None,
+    store: Location | None = None,
+) -> dict[str, Any]:
+    """Run the spec at the times of a five-field cron line, in the place of the schedule `name`.
+
+    With `latest`, each run takes the pipeline's newest version rather than this spec.
+    """
+    checked = _spec(spec, target, trials, set, store)
+    from stepwell.kubeflow.schedules import set_schedule
+    from stepwell.kubeflow.server import Server
+
+    return dict(set_schedule(Server(checked.kubeflow), checked, cron, name or checked.name, latest))
+
+
+def schedules(
+    spec: SpecSource | None = None, *, set: Settings | None = None
+) -> list[dict[str, Any]]:
+    """The recurring runs in the namespace of the spec, of ./stepwell.yaml or of the environment."""
+    from stepwell.kubeflow.schedules import list_schedules
+    from stepwell.kubeflow.server import Server
+
+    return [dict(each) for each in list_schedules(Server(_place(spec, set).kubeflow))]
+
+
+def unschedule(
+    spec: SpecSource | None = None, *, name: str | None = None, set: Settings | None = None
+) -> str:
+    """Remove the schedule `name`, by default the spec's own. Returns its name."""
+    from stepwell.kubeflow.schedules import remove_schedule
+    from stepwell.kubeflow.server import Server
+
+    place = _place(spec, set)
+    if not (name or spec or Path(SPEC_FILE).is_file()):
+        raise InputError("Say which schedule to remove, with --name or a spec.")
+    remove_schedule(Server(place.kubeflow), name or place.name)
+    return name or place.name
+
+
+def _spec(
+    spec: SpecSource,
+    target: str | None,
+    trials: int | None,
+    settings: Settings | None,
+    store: Location | None,
+) -> Spec:
+    from stepwell.data.checks import check_data_if_here
+
+    return given_spec(spec, target, trials, settings, store, check_data_if_here)
+
+
+def _place(spec: SpecSource | None, settings: Settings | None) -> Spec:
+    """A spec of which only the name and the `kubeflow` section matter."""
+    nothing = {"data": {"source": "."}}
+    source = spec or (SPEC_FILE if Path(SPEC_FILE).is_file() else nothing)
+    return load_spec(source, parse_overrides(settings))

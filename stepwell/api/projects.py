@@ -1,0 +1,43 @@
+"""The verbs for setting a project up."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from stepwell.api.arguments import Location, Settings, given_spec, is_cluster
+from stepwell.checkup.results import Check
+from stepwell.paths import user_path
+from stepwell.spec import Spec, SpecSource
+from stepwell.spec.loading import SPEC_FILE
+
+
+def init(
+    folder: Location = ".", *, data: Location | None = None, target: str | None = None
+) -> list[Path]:
+    """Start a project with a spec, a model, a Dockerfile and GitLab's CI. Returns its files."""
+    from stepwell import scaffold
+
+    return scaffold.init(user_path(folder), None if data is None else str(data), target)
+
+
+def check(
+    spec: SpecSource = SPEC_FILE,
+    *,
+    on: str = "local",
+    target: str | None = None,
+    trials: int | None = None,
+    set: Settings | None = None,
+    store: Location | None = None,
+) -> list[dict[str, Any]]:
+    """Test the data, the store and the cluster, without training. A wrong spec raises."""
+    return [dict(each) for each in checks(given_spec(spec, target, trials, set, store, None), on)]
+
+
+def checks(spec: Spec, on: str) -> Iterator[Check]:
+    from stepwell.checkup.project import check_project
+
+    yield from check_project(spec, is_cluster(on))
+    if is_cluster(on):
+        from stepwell.checkup.kubeflow import check_kubeflow
+
+        yield from check_kubeflow(spec)

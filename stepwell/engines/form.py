@@ -1,0 +1,75 @@
+"""From the compiled spec and the run form to the spec of a run."""
+
+import json
+from typing import Any
+
+from stepwell.errors import InputError
+from stepwell.spec import Override, Spec, load_spec, parse_overrides, read_yaml
+from stepwell.spec.loading import DataCheck
+
+
+def apply_form(
+    compiled: str,
+    check_data: DataCheck | None = None,
+    *,
+    data_source: str,
+    target: str,
+    trials: int,
+    parallel_trials: int,
+    epochs: int,
+    search_space: str,
+    model_name: str,
+    store: str,
+    overrides: str,
+    gpus: int | None = None,
+) -> Spec:
+    """The compiled spec with the form's values. A blank field keeps what was compiled."""
+    keys = json.loads(compiled)
+    before = Spec.model_validate(keys)
+    fields = {
+        "data.source": data_source.strip() or None,
+        "data.target": target.strip() or None,
+        "tune.trials": trials,
+        "tune.parallel": parallel_trials or None,
+        "train.epochs": epochs,
+        "train.resources.gpu": None if gpus == (before.train.resources.gpu or 0) else gpus,
+        "tune.space": read_yaml(search_space, "search_space"),
+        "name": model_name.strip() or None,
+        "store": store.strip() or None,
+    }
+    changes = [Override(key, value) for key, value in fields.items() if value is not None]
+    spec = load_spec(keys, [*changes, *_overrides(overrides)], check_data)
+    if spec.tune.stages != (stages := before.tune.stages):
+        raise InputError(
+            f"This pipeline has {stages} tune tasks, so tune.ramp must have {stages - 1} entries. "
+            "Compile it again to change that."
+        )
+    if changed := [
+        key for key, value in _built_in(spec).items() if value != _built_in(before)[key]
+    ]:
+        raise InputError(
+            f"{changed[0]} is built into this pipeline's tasks. Compile it again to change that."
+        )
+    return spec
+
+
+def store_in_form(compiled: str, store: str, overrides: str) -> str:
+    """Where the run is, even if the rest of the form is wrong."""
+    named = (override.value for override in _overrides(overrides) if override.key == "store")
+    return str(next(named, None) or store.strip() or json.loads(compiled)["store"])
+
+
+def _overrides(text: str) -> list[Override]:
+    given = read_yaml(text, "overrides")
+    if given is not None and not isinstance(given, dict):
+        raise InputError(
+            "overrides should be a mapping, such as {tune.algorithm: random, seed: 1}."
+        )
+    return parse_overrides({str(key): value for key, value in (given or {}).items()})
+
+
+def _built_in(spec: Spec) -> dict[str, Any]:
+    keys = ("namespace", "secret", "endpoint", "volumes")
+    return {"data.secret": spec.data.secret} | {
+        f"kubeflow.{key}": getattr(spec.kubeflow, key) for key in keys
+    }

@@ -1,0 +1,81 @@
+"""What each task shows in Kubeflow's UI. The arguments are KFP's artifacts."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from stepwell.errors import exit_on_error
+from stepwell.records.run import Run
+from stepwell.records.transform import Classes
+from stepwell.records.trial import Scores, Trial, ranked, stage_step
+from stepwell.reporting import markdown
+from stepwell.reporting.tensorboard import write_events
+
+
+@exit_on_error()
+def show_data(uri: str, summary: Any) -> None:
+    _write(summary, markdown.data_page(Run.at(uri)))
+
+
+@exit_on_error()
+def show_gate(uri: str, stage: int, verdict: Any, metrics: Any) -> None:
+    """Stage 0 is the baseline. The metrics are those of the best training so far."""
+    run = Run.at(uri)
+    _write(verdict, markdown.gate_page(run, stage_step(stage)))
+    [best, *_] = ranked(run.trainings(), run.objective)
+    assert best.attempt is not None
+    _log(metrics, "validation", best.attempt.metrics)
+
+
+@exit_on_error()
+def show_curves(uri: str, events: Any, ui_metadata: Any) -> None:
+    _tensorboard(Run.at(uri).trainings(), events, ui_metadata)
+
+
+@exit_on_error()
+def show_test(uri: str, metrics: Any, plots: Any) -> None:
+    run = Run.at(uri)
+    evaluation, target = run.finished_step("evaluate").evaluation, run.manifest.transform.target
+    assert evaluation is not None
+    _log(metrics, "test", evaluation.test)
+    if isinstance(target, Classes) and evaluation.confusion:
+        plots.log_confusion_matrix([str(label) for label in target.labels], evaluation.confusion)
+    for point in evaluation.roc or []:
+        plots.log_roc_data_point(*point)
+
+
+@exit_on_error()
+def show_model(uri: str, summary: Any) -> None:
+    _write(summary, markdown.model_page(Run.at(uri)))
+
+
+@exit_on_error()
+def show_ending(run: Run | str, verdict: Any, events: Any, ui_metadata: Any) -> None:
+    """A failed task publishes nothing but its log, so this is where a stop is explained."""
+    if isinstance(run, str):
+        page, trials = f"# No result\n\n{markdown.escape(run)}\n", []
+    else:
+        page, trials = markdown.ending_page(run), run.trainings()
+    print(page)
+    _write(verdict, page)
+    _tensorboard(trials, events, ui_metadata)
+
+
+def _tensorboard(trials: list[Trial], events: Any, ui_metadata: Any) -> None:
+    """The events go to KFP's own store, the one that its TensorBoard has keys for."""
+    write_events(trials, Path(events.path))
+    source = events.uri.replace("minio://", "s3://", 1)  # TensorBoard knows no minio://
+    viewers = [{"type": "tensorboard", "source": source}] if trials else []
+    _write(ui_metadata, json.dumps({"outputs": viewers}))
+
+
+def _log(metrics: Any, split: str, scores: Scores) -> None:
+    for name, value in scores.items():
+        if value is not None:
+            metrics.log_metric(f"{split}_{name}", value)
+
+
+def _write(artifact: Any, text: str) -> None:
+    path = Path(artifact.path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")

@@ -1,0 +1,36 @@
+"""Reading Kubernetes's objects, which leave out whatever is empty."""
+
+from collections.abc import Iterable
+from typing import Any
+
+Json = dict[str, Any]
+
+_ENDINGS = ("Complete", "Succeeded", "Failed", "Killed", "EarlyStopped", "MetricsUnavailable")
+
+
+def name_of(thing: Json) -> str:
+    return str(thing["metadata"]["name"])
+
+
+def conditions(thing: Json | None) -> list[Json]:
+    return list(((thing or {}).get("status") or {}).get("conditions") or [])
+
+
+def condition(thing: Json | None, *kinds: str, status: str = "True") -> Json | None:
+    held = (each for each in conditions(thing) if each["status"] == status)
+    return next((each for each in held if each["type"] in kinds), None)
+
+
+def ending(job_or_trial: Json) -> Json | None:
+    return condition(job_or_trial, *_ENDINGS)
+
+
+def all_ended(trials: list[Json], wanted: int) -> bool:
+    """By the Trials themselves: an Experiment that was just grown still says Succeeded."""
+    return len(trials) >= wanted and all(map(ending, trials))
+
+
+def by_job(pods: Iterable[Json]) -> dict[str, Json]:
+    """Each Job's newest pod."""
+    ordered = sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
+    return {pod["metadata"]["labels"].get("job-name"): pod for pod in ordered}

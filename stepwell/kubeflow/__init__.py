@@ -1,0 +1,1 @@
+"""The Kubeflow engine's side outside the cluster: uploading, submitting and scheduling."""

@@ -1,0 +1,111 @@
+"""One run on Kubeflow: submitting it, following it, and ending it."""
+
+import time
+import warnings
+from contextlib import closing
+
+from stepwell.errors import StepwellError
+from stepwell.kubeflow.server import Server, find_host, package
+from stepwell.kubeflow.staging import for_cluster, reachable_store
+from stepwell.pipelines.ramp import pipeline_name, pipeline_yaml
+from stepwell.progress import Watcher
+from stepwell.records.run import Run, plan_steps
+from stepwell.reporting.summary import Progress
+from stepwell.spec import Spec, in_seconds
+
+_ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
+_POLL_SECONDS = 3
+
+
+def submit(spec: Spec, until: str | None) -> Run:
+    """The pipeline goes with the run: a trial run should not become the newest version."""
+    plan_steps(spec, until)
+    server = Server(spec.kubeflow)
+    experiment = server.experiment(pipeline_name(spec))
+    staged, store = for_cluster(spec), reachable_store(spec)
+    store.honours_conditions()  # a write, so that a store that refuses is found before a run starts
+    with package(pipeline_yaml(staged, until)) as file:
+        account = spec.kubeflow.service_account
+        job = server.call("run_pipeline", experiment, spec.name, file, service_account=account)
+    # Recorded now, so that it can be watched and cancelled while its first task is pending.
+    return Run.create(staged, "kubeflow", until=until, job=job.run_id)
+
+
+def link(run: Run) -> str:
+    return Server(run.spec.kubeflow).link(f"runs/details/{run.record.job}")
+
+
+def follow(run: Run, watcher: Watcher) -> None:
+    """Show what the tasks record, until KFP says that it will retry nothing more."""
+    server, relay = Server(run.spec.kubeflow), _Relay(run, watcher)
+    timeout, active = run.spec.tune.queue_timeout, time.monotonic()
+    with closing(watcher):
+        watcher.run_started(run)
+        while True:
+            ended = _take_over_ending(server, run)
+            if relay.catch_up():
+                active = time.monotonic()
+            if ended:
+                return
+            if time.monotonic() - active > in_seconds(timeout):
+                raise StepwellError(
+                    f"No task of {run.id} has run for {timeout}, which is tune.queue_timeout. "
+                    f"It is still queued: see why at {link(run)}, or cancel it."
+                )
+            time.sleep(_POLL_SECONDS)
+
+
+def refresh(run: Run) -> None:
+    """If even the exit task could not run, only KFP knows that the run is over."""
+    try:
+        if find_host(run.spec.kubeflow):
+            _take_over_ending(Server(run.spec.kubeflow), run)
+    except StepwellError as error:
+        warnings.warn(f"The run may have ended. {error}", stacklevel=2)
+
+
+def cancel(run: Run) -> None:
+    """The pipeline's exit task then ends the trials."""
+    server = Server(run.spec.kubeflow)
+    if not _take_over_ending(server, run):
+        server.call("terminate_run", run.record.job)
+        run.end("cancelled", even_if_failed=True)  # it was about to be retried
+
+
+def _take_over_ending(server: Server, run: Run) -> bool:
+    found = server.call("get_run", run.record.job)
+    if found.state not in _ENDED:
+        return False
+    said = f": {found.error.message}" if found.error and found.error.message else ""
+    if found.state == "CANCELED":
+        run.end("cancelled")
+    else:
+        run.end("failed", f"Kubeflow ended the run{said}. See {link(run)}")
+    return True
+
+
+class _Relay:
+    """Tells a watcher what has changed in the store."""
+
+    def __init__(self, run: Run, watcher: Watcher) -> None:
+        self._run, self._watcher = run, watcher
+        self._told: set[object] = set()
+
+    def catch_up(self) -> bool:
+        """Whether a step is at work."""
+        run, watcher = self._run, self._watcher
+        steps, trials = Progress.of(run).steps, run.trainings()
+        for step in steps.values():
+            for trial in (trial for trial in trials if trial.step == step.step):
+                if self._is_news(trial.prefix, trial.finished):
+                    (watcher.trial_ended if trial.finished else watcher.trial_started)(run, trial)
+            if step.state in ("succeeded", "stopped") and self._is_news(step.step):
+                watcher.step_ended(run, step)
+            if step.waiting and self._is_news(step.step, step.waiting):
+                watcher.waiting(step.waiting)
+        return any(step.state == "running" for step in steps.values())
+
+    def _is_news(self, *event: object) -> bool:
+        new = event not in self._told
+        self._told.add(event)
+        return new

@@ -1,0 +1,153 @@
+"""Kubeflow Pipelines' API, through its own client: signing in, deadlines, and plain errors."""
+
+import io
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import kfp
+import urllib3
+from kfp.client import KF_PIPELINES_SA_TOKEN_ENV, KF_PIPELINES_SA_TOKEN_PATH
+from kfp.client.set_volume_credentials import ServiceAccountTokenVolumeCredentials
+from kfp_server_api import ApiException
+
+from stepwell import patience
+from stepwell.errors import InputError, StepwellError
+from stepwell.katib.cluster import own_namespace
+from stepwell.paths import service_url
+from stepwell.spec import Kubeflow
+
+IN_CLUSTER_HOST = "http://ml-pipeline.kubeflow.svc.cluster.local:8888"
+_SIGN_IN = (
+    "Set KUBEFLOW_TOKEN to a service account's token, or KUBEFLOW_COOKIE to your browser's "
+    "cookie. In a notebook, allow access to Pipelines in its configuration."
+)
+
+
+class Server:
+    def __init__(self, settings: Kubeflow) -> None:
+        host = find_host(settings)
+        if host is None:
+            raise InputError(
+                "Name Kubeflow Pipelines' address in kubeflow.host or KUBEFLOW_HOST, "
+                "such as https://kubeflow.example/pipeline."
+            )
+        self.host, self._settings = host, settings
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            # Each call names its namespace. Given none here, the client would wait for the server.
+            self._client = kfp.Client(
+                host, namespace="-", ssl_ca_cert=os.environ.get("SSL_CERT_FILE"), **_sign_in()
+            )
+        api = self._client._run_api.api_client  # the client has no setting for a timeout
+        api.request = partial(self._request, api.request)
+
+    @property
+    def namespace(self) -> str:
+        if namespace := self._settings.find_namespace() or own_namespace():
+            return namespace
+        raise InputError("Name your namespace in kubeflow.namespace or KUBEFLOW_NAMESPACE.")
+
+    def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        with redirect_stdout(io.StringIO()):  # it prints links
+            return getattr(self._client, method)(*arguments, **keywords)
+
+    def pages(self, method: str, field: str, **keywords: Any) -> Iterator[Any]:
+        token = ""
+        while True:
+            page = self.call(method, page_token=token, page_size=100, **keywords)
+            yield from getattr(page, field) or []
+            if not (token := page.next_page_token):
+                return
+
+    def experiment(self, name: str) -> str:
+        """The id of the group in which KFP lists a model's runs."""
+        return str(self.call("create_experiment", name, namespace=self.namespace).experiment_id)
+
+    def link(self, page: str) -> str:
+        return f"{self.host}/#/{page}"
+
+    def _request(self, send: Callable[..., Any], method: str, url: str, **options: Any) -> Any:
+        request = partial(send, method, url, **options | {"_request_timeout": patience.seconds()})
+        try:
+            # Only reading is repeated: a second POST could start a second run.
+            response = patience.persist(request, lambda error: method == "GET" and _may_pass(error))
+        except ApiException as error:
+            raise self._refusal(error) from None
+        except urllib3.exceptions.HTTPError as error:
+            reason = getattr(error, "reason", None) or error
+            if isinstance(reason, urllib3.exceptions.SSLError):
+                cure = "SSL_CERT_FILE names a private authority."
+                raise InputError(f"{self.host} is not trusted: {reason}. {cure}") from None
+            raise StepwellError(
+                f"Kubeflow Pipelines at {self.host} does not answer ({type(reason).__name__})."
+            ) from None
+        if response.data.lstrip()[:1] in (b"<", "<"):
+            raise InputError(
+                f"{self.host} answers with a web page, as it does when it wants a login or the "
+                f"address lacks /pipeline. {_SIGN_IN}"
+            )
+        return response
+
+    def _refusal(self, error: Any) -> StepwellError:
+        try:
+            answer = json.loads(error.body)
+            said = str(answer.get("message") or answer["error_message"])
+        except (ValueError, KeyError, TypeError, AttributeError):
+            said = str(error.reason)
+        message = f"Kubeflow Pipelines at {self.host} answered {error.status}: {said:.500}".rstrip(
+            "."
+        )
+        if error.status in (401, 403):
+            return InputError(f"{message}. Check the namespace and the sign-in. {_SIGN_IN}")
+        return StepwellError(f"{message}.")
+
+
+def find_host(settings: Kubeflow) -> str | None:
+    """Never a guess, except in a pod that has been given a token for Pipelines."""
+    if given := settings.host or os.environ.get("KUBEFLOW_HOST"):
+        try:
+            return service_url(given, with_path=True)
+        except ValueError as error:
+            raise InputError(f"KUBEFLOW_HOST {error}") from None
+    return IN_CLUSTER_HOST if _token_file().is_file() else None
+
+
+@contextmanager
+def package(yaml: str) -> Iterator[str]:
+    """The client takes a pipeline only as a file."""
+    with TemporaryDirectory(prefix="stepwell-") as scratch:
+        path = Path(scratch, "pipeline.yaml")
+        path.write_text(yaml, encoding="utf-8")
+        yield str(path)
+
+
+def _sign_in() -> dict[str, Any]:
+    for variable, argument in (
+        ("KUBEFLOW_TOKEN", "existing_token"),
+        ("KUBEFLOW_COOKIE", "cookies"),
+    ):
+        if secret := os.environ.get(variable, "").strip():
+            if not (secret.isascii() and secret.isprintable()):  # http's own error would quote it
+                raise InputError(f"{variable} should be one line of ASCII.")
+            return {argument: secret}
+    if _token_file().is_file():
+        return {"credentials": ServiceAccountTokenVolumeCredentials(str(_token_file()))}
+    return {}
+
+
+def _token_file() -> Path:
+    return Path(os.environ.get(KF_PIPELINES_SA_TOKEN_ENV) or KF_PIPELINES_SA_TOKEN_PATH)
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, ApiException):
+        return patience.status_may_pass(error.status)
+    untrusted = isinstance(getattr(error, "reason", None), urllib3.exceptions.SSLError)
+    return isinstance(error, urllib3.exceptions.HTTPError) and not untrusted

@@ -1,0 +1,41 @@
+"""What a run's trainings printed."""
+
+from collections.abc import Iterator
+
+from stepwell.errors import InputError
+from stepwell.records.run import Run
+from stepwell.records.trial import Trial
+from stepwell.reporting.summary import Progress, shown_state
+from stepwell.reporting.wording import step_outcome
+from stepwell.storage import in_parallel
+from stepwell.text import suggest
+
+_LAST_LINES = 10
+
+
+def run_log(run: Run) -> str:
+    """Each step, after the last lines of each of its trainings."""
+    return "".join(f"{line}\n" for line in _lines(run))
+
+
+def trial_log(run: Run, which: str) -> str:
+    trials = {trial.label: trial for trial in run.trainings()}
+    if which not in trials:
+        raise InputError(f"{run.id} has no trial {which!r}. {suggest(which, trials)}")
+    return _output(trials[which])
+
+
+def _lines(run: Run) -> Iterator[str]:
+    progress, trials = Progress.of(run), run.trainings()
+    outputs = in_parallel(_output, trials)
+    for name, step in progress.steps.items():
+        for trial, output in zip(trials, outputs, strict=True):
+            if trial.step == name:
+                yield f"{trial.name}: {trial.cause or shown_state(trial, progress.status)}"
+                yield from (f"  {line}" for line in output.splitlines()[-_LAST_LINES:])
+        yield f"{name}: {step.error or step_outcome(run, step)}"
+        yield from (f"{each.level} ({each.code}): {each.message}" for each in step.findings)
+
+
+def _output(trial: Trial) -> str:
+    return (trial.store.read(trial.log_key) or b"").decode(errors="replace")

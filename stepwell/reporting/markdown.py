@@ -1,0 +1,121 @@
+"""The pages that Kubeflow's UI shows beside each task. All that users wrote is escaped."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from stepwell.records.base import Finding
+from stepwell.records.run import Run, Status
+from stepwell.records.transform import Categorical, Classes, Column, Ignored, TableInputs
+from stepwell.records.trial import Trial, ranked
+from stepwell.reporting.summary import Progress, shown_state, summarize
+from stepwell.reporting.wording import duration, gain, registered, step_outcome
+from stepwell.text import counted, number, printable
+
+_MOST_ROWS = 50
+
+
+def escape(text: object) -> str:
+    one_line = printable(" ".join(str(text).split()))
+    return re.sub(r"[\\`*_\[\]<>|~#&!=]|:(?=\S)|(?<=www)\.|@", r"\\\g<0>", one_line)
+
+
+def data_page(run: Run) -> str:
+    step, manifest = run.finished_step("preprocess"), run.manifest
+    inputs, target = manifest.transform.inputs, manifest.transform.target
+    parts = [
+        "# Data",
+        escape(f"{run.spec.data.source}: {step_outcome(run, step)}."),
+        escape(f"Run {run.id}, in {run.store.uri()}."),
+        _findings(step.findings),
+    ]
+    if isinstance(target, Classes):
+        counts = [split.class_counts or [] for split in manifest.splits.values()]
+        parts.append(_table(["class", *manifest.splits], zip(target.labels, *counts, strict=True)))
+    if isinstance(inputs, TableInputs):
+        parts.append(_table(["column", "read as"], ((c.name, _kind(c)) for c in inputs.columns)))
+    return _page(parts)
+
+
+def gate_page(run: Run, name: str) -> str:
+    step = run.finished_step(name)
+    return _page(
+        [
+            "# The gate passed",
+            escape(f"{name}: {step_outcome(run, step)}."),
+            _findings(step.findings),
+            _trials(run, [t for t in run.trainings() if t.step == name], "running"),
+        ]
+    )
+
+
+def model_page(run: Run) -> str:
+    summary = summarize(run)
+    assert summary["model"] is not None
+    lines = [registered(summary["model"]), f"Its files are in {summary['model']['uri']}."]
+    return _page(["# Model", *map(escape, [*lines, *gain(run, summary)])])
+
+
+def ending_page(run: Run) -> str:
+    progress, summary = Progress.of(run), summarize(run)
+    last = next(reversed(progress.steps), "")
+    titles = {"succeeded": "The run succeeded", "stopped": f"A gate stopped the run at {last}"}
+    lines = [
+        *([progress.error] if progress.error else []),
+        *([registered(summary["model"])] if summary["model"] else []),
+        *(gain(run, summary) if summary["best"] else []),
+    ]
+    steps = ((name, step_outcome(run, step)) for name, step in progress.steps.items())
+    stops = [finding for finding in progress.findings if finding.level == "stop"]
+    return _page(
+        [
+            f"# {titles.get(progress.status, f'The run ended at {last}: {progress.status}')}",
+            _findings(stops),
+            *map(escape, lines),
+            _table(["step", run.id], steps),
+            _findings(finding for finding in progress.findings if finding not in stops),
+            _trials(run, run.trainings(), progress.status),
+        ]
+    )
+
+
+def _kind(column: Column) -> str:
+    if isinstance(column, Ignored):
+        return f"ignored ({column.reason})"
+    levels = f", {counted(len(column.levels), 'level')}" if isinstance(column, Categorical) else ""
+    return column.kind + levels + (", with blanks" if column.flag_missing else "")
+
+
+def _trials(run: Run, given: Sequence[Trial], status: Status) -> str:
+    """The best first."""
+    if not given:
+        return ""
+    healthy, names = ranked(given, run.objective), sorted(run.spec.space)
+    rows = (
+        [
+            trial.label,
+            trial.cause or shown_state(trial, status),
+            "" if trial.value is None else number(trial.value),
+            duration(trial.seconds) if trial.finished and trial.seconds else "",
+            *(number(trial.record.params.get(name, ""), 3) for name in names),
+        ]
+        for trial in [*healthy, *(t for t in given if t.state != "succeeded")]
+    )
+    return _table(["trial", "state", run.objective.metric, "time", *names], rows)
+
+
+def _findings(findings: Iterable[Finding]) -> str:
+    return "\n".join(
+        f"- **{each.level}** ({each.code}): {escape(each.message)}" for each in findings
+    )
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    rows = list(rows)
+    lines = [[escape(cell) or " " for cell in row] for row in (headings, *rows[:_MOST_ROWS])]
+    lines.insert(1, ["---"] * len(headings))
+    rest = f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else ""
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + rest
+
+
+def _page(parts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,0 +1,136 @@
+"""A project's code as one zip file, named by its content. It has no data and no secrets."""
+
+import hashlib
+import io
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from stepwell.errors import InputError
+from stepwell.paths import existing_path, is_url
+from stepwell.spec import Spec
+from stepwell.storage import open_store
+from stepwell.text import listing
+
+MOST_BYTES = 50 << 20
+IGNORE_FILES = (".gitignore", ".stepwellignore")
+
+_DATA_SUFFIXES = (
+    "csv tsv parquet feather arrow jsonl xls xlsx h5 hdf5 npy npz mat root db sqlite "
+    "zip tar gz tgz bz2 xz zst jpg jpeg png gif bmp tif tiff webp wav mp3 mp4 "
+    "pt pth ckpt safetensors onnx pkl pickle joblib bin ipynb log pyc"
+)
+# A line with ! in an ignore file takes one of these back in.
+_BY_DEFAULT = GitIgnoreSpec.from_lines(
+    [".*", "__pycache__/", "node_modules/", "*.egg-info/", "local_outputs/", "/pipeline.yaml"]
+    + [f"*.{suffix}" for suffix in _DATA_SUFFIXES.split()]
+)
+_SECRET_NAME = re.compile(
+    r".*\.(pem|key|p12|pfx|jks|keytab|env)|\.env.*|\.?netrc|id_(rsa|dsa|ecdsa|ed25519).*"
+    r"|(.*[._-])?(secrets?|credentials?|kubeconfig|passwords?|token)([._-].*)?(?<!\.py)",
+    re.IGNORECASE,
+)
+_SECRET_TEXT = re.compile(
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY|^kind: *Secret\b|client-key-data:|\bAKIA[0-9A-Z]{16}\b"
+    rb"|(?i:aws_secret_access_key)['\"]? *[=:] *['\"]?[\w/+]{8,}['\"]?,?\s*$",
+    re.MULTILINE,
+)
+
+Rules = Sequence[tuple[Path, GitIgnoreSpec]]  # each with the folder that its patterns start from
+
+
+def store_code(spec: Spec, dry_run: bool = False) -> str | None:
+    """The key of the spec's code in its store, or None if the model is built in."""
+    if spec.train.code is None or spec.entry is None:
+        return None
+    if spec.train.code.endswith(".zip") or is_url(spec.train.code):
+        snapshot = _read_snapshot(spec.train.code)
+    else:
+        snapshot = pack(existing_path(spec.train.code), [spec.data.source, spec.store])
+    file = spec.entry.partition(":")[0]
+    if file not in zipfile.ZipFile(io.BytesIO(snapshot)).namelist():
+        raise InputError(
+            f"train.model: the code in {spec.train.code} has no {file}. It is missing, or is left "
+            f"out because {' or '.join(IGNORE_FILES)} names it or it holds a secret."
+        )
+    key = f"code/{hashlib.sha256(snapshot).hexdigest()[:32]}.zip"
+    if not dry_run and (store := open_store(spec.store)).size(key) != len(snapshot):
+        store.write(key, snapshot)
+    return key
+
+
+def pack(folder: Path, excluded: Sequence[str] = ()) -> bytes:
+    """The same files give the same bytes, whenever they were saved."""
+    root = folder.resolve()
+    left_out = {Path(location).resolve() for location in excluded if not is_url(location)}
+    rules = [(root, _BY_DEFAULT), *_rules_above(root)]
+    sizes: dict[str, int] = {}
+    buffer, total = io.BytesIO(), 0
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path in _kept_files(root, root, rules, left_out):
+            name, status = path.relative_to(root).as_posix(), path.stat()
+            sizes[name] = status.st_size
+            if (total := total + status.st_size) > MOST_BYTES:
+                largest = listing(sorted(sizes, key=sizes.__getitem__, reverse=True)[:3])
+                raise InputError(
+                    f"The code in {root} is over the limit of {MOST_BYTES >> 20} MiB, with "
+                    f"{largest}. Name what it can do without in .stepwellignore."
+                )
+            if not _SECRET_TEXT.search(content := path.read_bytes()):
+                member = zipfile.ZipInfo(name)
+                member.external_attr = (0o100755 if status.st_mode & 0o100 else 0o100644) << 16
+                archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def _read_snapshot(location: str) -> bytes:
+    folder, _, name = location.rpartition("/")
+    snapshot = open_store(folder).read(name)
+    if snapshot is None or not zipfile.is_zipfile(io.BytesIO(snapshot)):
+        raise InputError(f"train.code: there is no snapshot at {location}. Upload the code again.")
+    return snapshot
+
+
+def _kept_files(folder: Path, root: Path, rules: Rules, left_out: set[Path]) -> Iterator[Path]:
+    rules = [*rules, *_rules_in(folder)]
+    for path in sorted(folder.iterdir()):
+        real = path.resolve()
+        if real in left_out or not real.is_relative_to(root) or _is_ignored(path, rules):
+            continue
+        if path.is_dir():
+            generated = any((path / mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
+            if not (generated or path.is_symlink() or path.name.lower() == "secrets"):
+                yield from _kept_files(path, root, rules, left_out)
+        elif path.is_file() and not any(_SECRET_NAME.fullmatch(p.name) for p in (path, real)):
+            yield path
+
+
+def _is_ignored(path: Path, rules: Rules) -> bool:
+    """As in git, the last rule that speaks of a path decides."""
+    slash = "/" if path.is_dir() else ""
+    for start, patterns in reversed(rules):
+        verdict = patterns.check_file(path.relative_to(start).as_posix() + slash).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _rules_in(folder: Path) -> Iterator[tuple[Path, GitIgnoreSpec]]:
+    for file in filter(Path.is_file, (folder / name for name in IGNORE_FILES)):
+        lines = os.fsdecode(file.read_bytes()).removeprefix("\ufeff").splitlines()
+        try:
+            yield folder, GitIgnoreSpec.from_lines(lines)
+        except ValueError as error:
+            raise InputError(f"{file} has a pattern that cannot be read: {error}") from None
+
+
+def _rules_above(root: Path) -> Rules:
+    """Those of the repository that the project is a part of."""
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    above = (folder for folder in reversed(root.parents) if folder.is_relative_to(top))
+    rules = [rule for folder in above for rule in _rules_in(folder)]
+    return [] if _is_ignored(root, rules) else rules

@@ -1,0 +1,182 @@
+"""What S3 and Google's storage share: names, retries, wording, and a fair race without help."""
+
+import random
+import secrets
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from pathlib import Path, PurePosixPath
+from typing import ClassVar, NamedTuple, Self, TypeVar
+
+from stepwell import patience
+from stepwell.errors import RefusedError, StorageError
+from stepwell.storage.base import Entry, Store, in_parallel
+
+LARGE_OBJECT = 32 << 20  # from this size on, an object travels in parts
+_PROBE = ".probe"
+_STALE_CLAIM_SECONDS = 600
+
+Result = TypeVar("Result")
+
+
+class Fault(NamedTuple):
+    reason: str
+    may_pass: bool = False
+
+    @classmethod
+    def of_status(cls, status: int, reason: str) -> Self:
+        """409 is a conditional write that met another in flight."""
+        return cls(reason, status == 409 or patience.status_may_pass(status))
+
+    @classmethod
+    def of_silence(cls, error: BaseException) -> Self:
+        return cls(f"the service does not answer ({type(error).__name__})", may_pass=True)
+
+
+class Bucket(Store):
+    """Subclasses make single requests, with whole object names."""
+
+    SCHEME: ClassVar[str]
+    SIGN_IN: ClassVar[str]
+
+    def __init__(self, bucket: str, prefix: str) -> None:
+        self._bucket, self._prefix = bucket, prefix
+        self._honours_conditions: bool | None = None
+
+    @abstractmethod
+    def _get(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def _stat(self, name: str) -> Entry | None: ...
+
+    @abstractmethod
+    def _put(self, name: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def _put_new(self, name: str, data: bytes, writer: str) -> bool:
+        """Whether the object is now this writer's, even if an earlier try's answer was lost."""
+
+    @abstractmethod
+    def _delete(self, name: str) -> None: ...
+
+    @abstractmethod
+    def _names_in(self, folder: str) -> Iterable[str]: ...
+
+    @abstractmethod
+    def _objects_below(self, folder: str) -> Iterable[Entry]: ...
+
+    @abstractmethod
+    def _put_file(self, name: str, source: Path) -> None: ...
+
+    @abstractmethod
+    def _get_file(self, name: str, size: int, target: Path) -> None: ...
+
+    @abstractmethod
+    def _judge(self, error: BaseException) -> Fault | None:
+        """None if the error is not the service's."""
+
+    def uri(self, key: str = "") -> str:
+        return f"{self.SCHEME}://{self._bucket}/{self._name(key)}".rstrip("/")
+
+    def read(self, key: str) -> bytes | None:
+        return self._try("read", key, self._get)
+
+    def size(self, key: str) -> int | None:
+        entry = self._try("read", key, self._stat)
+        return entry.size if entry else None
+
+    def children(self, prefix: str) -> list[str]:
+        found = self._try("list", prefix, lambda name: list(self._names_in(_as_folder(name))))
+        names = {name.removeprefix(_as_folder(self._name(prefix))).rstrip("/") for name in found}
+        return sorted(name for name in names if name and not name.startswith("."))
+
+    def entries(self, key: str) -> list[Entry]:
+        itself = self._try("read", key, self._stat) if self._name(key) else None
+        if itself and itself.size:
+            return [itself._replace(key=key)]
+        found = self._below(key)
+        # Consoles and FUSE drivers leave empty objects that stand for folders.
+        folders = {str(above) for entry in found for above in PurePosixPath(entry.key).parents}
+        files = [e for e in found if e.size or not (e.key.endswith("/") or e.key in folders)]
+        return sorted(files) or ([itself._replace(key=key)] if itself else [])
+
+    def write(self, key: str, data: bytes) -> None:
+        self._try("write", key, lambda name: self._put(name, data))
+
+    def create(self, key: str, data: bytes) -> bool:
+        create = self._create_at_once if self.honours_conditions() else self._create_in_turn
+        return create(key, data)
+
+    def remove(self, prefix: str) -> None:
+        in_parallel(lambda entry: self._try("delete", entry.key, self._delete), self._below(prefix))
+
+    def honours_conditions(self) -> bool:
+        """Older services ignore the condition and overwrite, so it is tried on a spare object."""
+        if self._honours_conditions is None:
+            twice = (self._create_at_once(_PROBE, b"probe") for _ in range(2))
+            self._honours_conditions = not all(twice)
+        return self._honours_conditions
+
+    def _create_at_once(self, key: str, data: bytes) -> bool:
+        writer = secrets.token_hex(8)
+        return self._try("write", key, lambda name: self._put_new(name, data, writer))
+
+    def _create_in_turn(self, key: str, data: bytes) -> bool:
+        """Leave a claim and list the claims. Of two writers, at most one sees itself alone."""
+        claims = f".claims/{key}"
+        mine = f"{claims}/{secrets.token_hex(8)}"
+        deadline, pause = time.monotonic() + 2 * _STALE_CLAIM_SECONDS, 0.1
+        while self.size(key) is None:
+            if time.monotonic() > deadline:
+                raise StorageError(f"Other writers keep claiming {self.uri(key)}.")
+            self.write(mine, b"claim")
+            try:
+                found = self._below(claims)
+                stale = max((claim.modified for claim in found), default=0) - _STALE_CLAIM_SECONDS
+                alone = [claim.key for claim in found if claim.modified > stale] == [mine]
+                if alone and self.size(key) is None:
+                    self.write(key, data)
+                    return True
+            finally:
+                self._try("delete", mine, self._delete)
+            time.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, 5)
+        return False
+
+    def _send(self, key: str, source: Path) -> None:
+        self._try("write", key, lambda name: self._put_file(name, source))
+
+    def _receive(self, entry: Entry, target: Path) -> None:
+        self._try("read", entry.key, lambda name: self._get_file(name, entry.size, target))
+
+    def _below(self, prefix: str) -> list[Entry]:
+        found = self._try("list", prefix, lambda name: list(self._objects_below(_as_folder(name))))
+        root = _as_folder(self._prefix)
+        return [e._replace(key=e.key.removeprefix(root)) for e in found if e.key != root]
+
+    def _name(self, key: str) -> str:
+        return "/".join(filter(None, (self._prefix, key)))
+
+    def _try(self, verb: str, key: str, request: Callable[[str], Result]) -> Result:
+        def may_pass(error: BaseException) -> bool:
+            fault = self._judge(error)
+            return fault is not None and fault.may_pass
+
+        try:
+            return patience.persist(lambda: request(self._name(key)), may_pass)
+        except Exception as error:
+            if (fault := self._judge(error)) is None:
+                raise
+            failure = f"Cannot {verb} {self.uri(key)}{self._service}: {fault.reason.rstrip('.')}."
+            if fault.may_pass:
+                raise StorageError(f"{failure} {patience.gave_up()}") from error
+            raise RefusedError(f"{failure} {self.SIGN_IN}") from error
+
+    @property
+    def _service(self) -> str:
+        return ""
+
+
+def _as_folder(name: str) -> str:
+    """With the slash, data/ does not match data-old/."""
+    return f"{name}/" if name else ""

@@ -1,0 +1,84 @@
+"""Local files: their checksums, and writing them so that they appear whole or not at all."""
+
+import errno
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TextIO
+
+from stepwell.errors import InputError
+from stepwell.paths import user_path
+
+_NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS}
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_once(path: Path, data: bytes) -> bool:
+    """Write the file unless it exists. Of several racing writers, one gets True."""
+    with _draft_of(path) as draft:
+        draft.write_bytes(data)
+        _flush(draft)
+        try:
+            _publish_once(draft, path)
+        except FileExistsError:
+            return False
+    return True
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a path to write to, which becomes `path` only if the block completes."""
+    with _draft_of(path) as draft:
+        yield draft
+        _flush(draft)
+        draft.replace(path)
+
+
+@contextmanager
+def output_file(path: Path) -> Iterator[TextIO]:
+    """Open a text file that the user named. It appears whole, or stays as it was."""
+    path = user_path(path)
+    is_stream = path.is_char_device() or path.is_fifo()  # such as /dev/stdout
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    try:
+        with (
+            nullcontext(path) if is_stream else replacing(path.resolve()) as draft,
+            draft.open("w", encoding="utf-8", newline="") as file,
+        ):
+            yield file
+    except (PermissionError, FileExistsError, NotADirectoryError, FileNotFoundError) as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(6)}.partial")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def _publish_once(draft: Path, path: Path) -> None:
+    try:
+        path.hardlink_to(draft)
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        # FUSE and FAT mounts: still one winner, though the object is empty for a moment.
+        path.touch(exist_ok=False)
+        draft.replace(path)
