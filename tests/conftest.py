@@ -1,7 +1,19 @@
 import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from rig import servers
+from rig.katib import Katib
+from rig.kubernetes import Namespace, kubernetes
+from rig.node import Node, reconciling
+from rig.pipelines import TOKEN, pipelines
+from rig.proxy import proxied
+from rig.webhooks import webhooks
+from support import NO_DEFAULT_HOSTS
 
 settings.register_profile(
     "seeded",
@@ -13,7 +25,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-os.environ.pop("STEPWELL_STORE", None)
+for name in list(os.environ):
+    if name.startswith(("STEPWELL_", "AWS_", "GOOGLE_", "KUBE", "KFP_", "KF_")):
+        del os.environ[name]
+os.environ.update(NO_DEFAULT_HOSTS)
 # Test workers share the cores, and idle threads that spin would slow each other down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -21,3 +36,72 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio")) as url:
+        yield url
+
+
+@pytest.fixture
+def s3(minio, monkeypatch):
+    """A proxy to MinIO, which the environment names. `s3.bucket` is a new bucket's URL."""
+    with proxied(minio) as proxy:
+        proxy.client, proxy.bucket = servers.s3_client(minio), f"s3://{servers.new_bucket(minio)}"
+        for name, value in servers.s3_variables(proxy.url).items():
+            monkeypatch.setenv(name, value)
+        yield proxy
+
+
+@pytest.fixture(scope="module")
+def api_server(tmp_path_factory):
+    with kubernetes(tmp_path_factory.mktemp("kubernetes")) as api, webhooks(api):
+        yield api
+
+
+@pytest.fixture
+def cluster(api_server, s3, tmp_path, monkeypatch):
+    """This process, and those it starts, are a task's pod under the Role from deploy/."""
+    namespace = Namespace(api_server)
+    namespace.add_secret("store", {"accesskey": servers.KEY, "secretkey": servers.SECRET})
+    # It stands for the run's Workflow, which owns the tasks' pods.
+    workflow = namespace.create("configmaps", {"metadata": {"name": "workflow"}})["metadata"]
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "workflow", "uid": workflow["uid"]}
+    task = {"serviceAccountName": "stepwell", "containers": [{"name": "main", "image": "task"}]}
+    namespace.create(
+        "pods", {"metadata": {"name": "task", "ownerReferences": [owner]}, "spec": task}
+    )
+    monkeypatch.setenv("KUBECONFIG", namespace.as_task)
+    monkeypatch.setenv("KFP_POD_NAME", "task")
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "30")
+    katib = Katib(namespace)
+    node = Node(namespace, katib, tmp_path / "node")
+    settings = {
+        "store": f"{s3.bucket}/stepwell",
+        "kubeflow.secret": "store",
+        "kubeflow.endpoint": s3.url,
+    }
+    with reconciling(katib, node):
+        yield SimpleNamespace(
+            namespace=namespace, katib=katib, node=node, settings=settings, store=settings["store"]
+        )
+
+
+@pytest.fixture
+def kfp_server(monkeypatch):
+    with pipelines() as server:
+        monkeypatch.setenv("KUBEFLOW_HOST", server.url)
+        monkeypatch.setenv("KUBEFLOW_NAMESPACE", "lab")
+        monkeypatch.setenv("KUBEFLOW_TOKEN", TOKEN)
+        yield server
+
+
+@pytest.fixture
+def run_locally(monkeypatch):
+    """Run pipeline.yaml with KFP's own local runner, in a process for each task."""
+    from kfp import components, local
+
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    local.init(runner=local.SubprocessRunner(use_venv=False), pipeline_root=str(Path.cwd() / "kfp"))
+    return lambda **form: components.load_component_from_file("pipeline.yaml")(**form)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from PIL import Image
 
 from stepwell.data.datasets import prepare
@@ -23,6 +24,17 @@ from stepwell.storage import open_store
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [sys.executable, "-m", "stepwell"]
 TINY = {"train.epochs": 2, "train.params": {"width": 8, "depth": 1}, "train.resources.gpu": 0}
+# No client may fall back on a cloud's address, its metadata service, or the user's own settings.
+NO_DEFAULT_HOSTS = {
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "STORAGE_EMULATOR_HOST": "http://127.0.0.1:1",
+    "NO_GCE_CHECK": "true",
+    "KUBECONFIG": os.devnull,
+    "KF_PIPELINES_SA_TOKEN_PATH": os.devnull,
+}
 
 
 def cli(*arguments, **options):
@@ -137,6 +149,22 @@ def trial_record(number, outcome, params=None, stage=1):
         attempt = Attempt(number=1, state="succeeded", value=outcome)
     record = TrialRecord(number=number, stage=stage, params=params or {"lr": 0.1})
     return Trial(open_store("store"), f"runs/r/trials/{number}", record, attempt)
+
+
+def form_and_spec(path):
+    """A compiled pipeline's defaults, and the spec inside it."""
+    pipeline, *_ = yaml.safe_load_all(Path(path).read_text())
+    fields = pipeline["root"]["inputDefinitions"]["parameters"]
+    form = {name: field["defaultValue"] for name, field in fields.items()}
+    form = {name: int(value) if isinstance(value, float) else value for name, value in form.items()}
+    spec = pipeline["root"]["dag"]["tasks"]["finish"]["inputs"]["parameters"]["spec"]
+    return form, spec["runtimeValue"]["constant"]
+
+
+def shown(task, artifact):
+    """The file of what a task of the last run under kfp.local shows in the UI."""
+    [path] = Path("kfp").glob(f"*/{task}/{artifact}")
+    return path
 
 
 def need(program):

@@ -1,0 +1,158 @@
+import base64
+import json
+import os
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+import requests
+import yaml
+
+from rig.servers import answers, running, until
+from support import ROOT, free_port, need
+
+KATIB = "/apis/kubeflow.org/v1beta1"
+LABEL = "katib.kubeflow.org/metrics-collector-injection"
+_GROUPS = {
+    **dict.fromkeys(("experiments", "trials", "suggestions"), KATIB),
+    **dict.fromkeys(("roles", "rolebindings"), "/apis/rbac.authorization.k8s.io/v1"),
+    "jobs": "/apis/batch/v1",
+}
+
+
+class Kubernetes:
+    """The administrator's view. It shares no code with the product's client."""
+
+    def __init__(self, url, folder):
+        self.url, self.folder, self.authority = url, folder, folder / "apiserver.crt"
+
+    def call(self, method, path, body=None, **query):
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": "Bearer admin", "Content-Type": kind}
+        options = {"headers": headers, "verify": str(self.authority), "timeout": 60}
+        return requests.request(method, self.url + path, json=body, params=query, **options)
+
+    def must(self, *arguments, **query):
+        response = self.call(*arguments, **query)
+        assert response.ok, response.text
+        return response.json()
+
+    def kubeconfig(self, name, token, namespace="default"):
+        cluster = {"server": self.url, "certificate-authority": str(self.authority)}
+        context = {"cluster": "rig", "user": "rig", "namespace": namespace}
+        path = self.folder / f"{namespace}-{name}.kubeconfig"
+        document = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "rig", "cluster": cluster}],
+            "users": [{"name": "rig", "user": {"token": token}}],
+            "contexts": [{"name": "rig", "context": context}],
+            "current-context": "rig",
+        }
+        path.write_text(json.dumps(document))
+        return str(path)
+
+
+class Namespace:
+    """As Kubeflow makes a profile's, with deploy/rbac.yaml applied."""
+
+    def __init__(self, kubernetes):
+        self.api, self.name = kubernetes, f"lab-{os.urandom(3).hex()}"
+        labels = {LABEL: "enabled", "pod-security.kubernetes.io/enforce": "baseline"}
+        kubernetes.must(
+            "POST", "/api/v1/namespaces", {"metadata": {"name": self.name, "labels": labels}}
+        )
+        self.create("serviceaccounts", {"metadata": {"name": "default"}})
+        self.apply(ROOT / "deploy/rbac.yaml")
+        token = self.create("serviceaccounts/stepwell/token", {"spec": {}})["status"]["token"]
+        self.as_task = kubernetes.kubeconfig("stepwell", token, self.name)
+        self.as_admin = kubernetes.kubeconfig("admin", "admin", self.name)
+
+    def path(self, what):
+        return f"{_GROUPS.get(what.split('/')[0], '/api/v1')}/namespaces/{self.name}/{what}"
+
+    def apply(self, file):
+        for document in yaml.safe_load_all(file.read_text()):
+            self.create(f"{document['kind'].lower()}s", document)
+
+    def create(self, what, body):
+        return self.api.must("POST", self.path(what), body, fieldValidation="Strict")
+
+    def all(self, what):
+        return self.api.must("GET", self.path(what))["items"]
+
+    def patch(self, what, changes):
+        return self.api.call("PATCH", self.path(what), changes)
+
+    def delete(self, what):
+        return self.api.call("DELETE", self.path(what), propagationPolicy="Background")
+
+    def add_secret(self, name, values):
+        data = {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}
+        self.create("secrets", {"metadata": {"name": name}, "data": data})
+
+    def revoke(self, verb, resource):
+        [role] = self.all("roles")
+        for rule in role["rules"]:
+            if resource in rule["resources"]:
+                rule["verbs"].remove(verb)
+        assert self.patch("roles/stepwell", {"rules": role["rules"]}).ok
+
+
+@contextmanager
+def kubernetes(folder):
+    etcd, peer, url = (f"://127.0.0.1:{free_port()}" for _ in range(3))
+    api = Kubernetes(f"https{url}", folder)
+    subprocess.run(
+        [need("openssl"), "genrsa", "-out", folder / "sa.key", "2048"],
+        check=True,
+        capture_output=True,
+    )
+    (folder / "tokens.csv").write_text("admin,admin,1,system:masters\n")
+    store = [
+        *(need("etcd"), "--data-dir=etcd", f"--listen-peer-urls=http{peer}"),
+        *(f"--listen-client-urls=http{etcd}", f"--advertise-client-urls=http{etcd}"),
+    ]
+    server = [
+        *(need("kube-apiserver"), f"--etcd-servers=http{etcd}", f"--cert-dir={folder}"),
+        *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"),
+        *(f"--secure-port={url.rpartition(':')[2]}", "--endpoint-reconciler-type=none"),
+        *("--token-auth-file=tokens.csv", "--authorization-mode=RBAC"),
+        *("--service-cluster-ip-range=10.0.0.0/24", "--service-account-issuer=rig"),
+        *("--service-account-key-file=sa.key", "--service-account-signing-key-file=sa.key"),
+        "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+    ]
+    controllers = [
+        *(need("kube-controller-manager"), f"--kubeconfig={api.kubeconfig('admin', 'admin')}"),
+        *("--controllers=job,garbagecollector", "--leader-elect=false", "--secure-port=0"),
+    ]
+
+    def ready():
+        signed = {"headers": {"Authorization": "Bearer admin"}, "verify": str(api.authority)}
+        return answers(f"{api.url}/readyz", **signed)
+
+    with ExitStack() as servers:
+        servers.enter_context(running(store, folder, lambda: answers(f"http{etcd}/health")))
+        servers.enter_context(running(server, folder, ready))
+        for kind in ("experiment", "trial", "suggestion"):
+            api.must("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _crd(kind))
+            until(lambda: f'"{kind}s"' in api.call("GET", KATIB).text)  # noqa: B023
+        servers.enter_context(running(controllers, folder))
+        yield api
+
+
+def _crd(kind):
+    """Katib's own where it is at hand. It has no schema either."""
+    theirs = ROOT.parent / f"shared/upstream/katib/crd/{kind}.yaml"
+    if theirs.exists():
+        return yaml.safe_load(theirs.read_text())
+    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": "v1beta1", "served": True, "storage": True, "schema": anything}
+    return {
+        "metadata": {"name": f"{kind}s.kubeflow.org"},
+        "spec": {
+            "group": "kubeflow.org",
+            "scope": "Namespaced",
+            "names": {"kind": kind.title(), "plural": f"{kind}s"},
+            "versions": [version | {"subresources": {"status": {}}}],
+        },
+    }

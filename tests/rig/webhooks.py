@@ -1,0 +1,172 @@
+"""Katib 0.19's admission rules and its change to trials' pods, called by the real API server."""
+
+import base64
+import json
+import re
+import ssl
+import subprocess
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+
+from rig.kubernetes import KATIB, LABEL
+from rig.servers import serving, until
+from rig.suggestions import SETTINGS
+from support import need
+
+COLLECTOR = "metrics-logger-and-collector"
+_COUNTS = ("maxTrialCount", "parallelTrialCount", "maxFailedTrialCount")
+
+
+def holds(thing, kind):
+    conditions = thing.get("status", {}).get("conditions", [])
+    return next((c for c in conditions if (c["type"], c["status"]) == (kind, "True")), None)
+
+
+def objections(new, old=None):
+    spec, name = new["spec"], new["metadata"]["name"]
+    most, parallel = spec["maxTrialCount"], spec.get("parallelTrialCount", 3)
+    objective, source = spec["objective"], spec["metricsCollectorSpec"]["source"]
+    rules = {
+        "name": re.match("[a-z]", name) and len(name) <= 40,
+        "counts": 0 < parallel <= most and 0 <= spec.get("maxFailedTrialCount", 0) <= most,
+        "objective": objective["type"] in ("minimize", "maximize")
+        and objective["objectiveMetricName"] not in ("", *objective["additionalMetricNames"]),
+        "algorithm": spec["algorithm"]["algorithmName"] in SETTINGS,
+        "resumePolicy": spec.get("resumePolicy", "Never") in ("Never", "LongRunning", "FromVolume"),
+        "parameters": spec["parameters"] and all(map(_is_parameter, spec["parameters"])),
+        "trialTemplate": _is_template(spec["trialTemplate"], spec["parameters"]),
+        "metricsCollectorSpec": source["fileSystemPath"]["path"].startswith("/")
+        and source["fileSystemPath"]["kind"] == "File"
+        and not (source["fileSystemPath"]["format"] == "JSON" and "filter" in source),
+    }
+    if old and old["spec"] != spec:
+        fixed = [
+            {k: v for k, v in each.items() if k not in _COUNTS} for each in (spec, old["spec"])
+        ]
+        restartable = holds(old, "Succeeded") and spec["resumePolicy"] != "Never"
+        rules |= {
+            "only the counts are editable": fixed[0] == fixed[1],
+            "restart": restartable or not (holds(old, "Succeeded") or holds(old, "Failed")),
+            "maxTrialCount > status.trials": most > old.get("status", {}).get("trials", 0),
+        }
+    return [rule for rule, kept in rules.items() if not kept]
+
+
+def _is_parameter(parameter):
+    space = parameter["feasibleSpace"]
+    if parameter["parameterType"] in ("categorical", "discrete"):
+        return set(space) == {"list"} and all(isinstance(each, str) for each in space["list"])
+    return (
+        parameter["parameterType"] in ("int", "double")
+        and {"min", "max"} <= set(space) <= {"min", "max", "step", "distribution"}
+        and all(isinstance(each, str) for each in space.values())
+        and space.get("distribution", "uniform") in ("uniform", "logUniform")
+    )
+
+
+def _is_template(template, parameters):
+    names, references = (
+        [p[key] for p in template["trialParameters"]] for key in ("name", "reference")
+    )
+    job = template["trialSpec"]
+    used = set(re.findall(r"\$\{trialParameters\.(.+?)\}", json.dumps(job)))
+    return (
+        all(
+            template.get(key)
+            for key in ("primaryContainerName", "successCondition", "failureCondition")
+        )
+        and len(set(names)) == len(set(references)) == len(names)
+        and used == set(names)
+        # Katib admits a parameter that nothing refers to, but then never makes a trial.
+        and set(references) - {"${trialSpec.Name}"} == {each["name"] for each in parameters}
+        and {"apiVersion", "kind"} <= set(job)
+        and not {"name", "namespace"} & set(job.get("metadata", {}))
+    )
+
+
+def _with_collector(pod, trial):
+    spec, name = pod["spec"], trial["metadata"]["name"]
+    folder = str(
+        PurePosixPath(trial["spec"]["metricsCollector"]["source"]["fileSystemPath"]["path"]).parent
+    )
+    [primary] = (
+        c for c in spec["containers"] if c["name"] == trial["spec"]["primaryContainerName"]
+    )
+    words = [
+        *primary["command"],
+        *primary.get("args", []),
+        f"&& echo completed > {folder}/$$$$.pid",
+    ]
+    mount = {"name": "metrics-volume", "mountPath": folder}
+    primary |= {"command": ["sh", "-c"], "args": [" ".join(words)]}
+    primary["env"].append({"name": "KATIB_TRIAL_NAME", "value": name})
+    primary["volumeMounts"].append(mount)
+    spec["containers"].append(
+        {"name": COLLECTOR, "image": "collector", "args": ["-t", name], "volumeMounts": [mount]}
+    )
+    spec["volumes"].append({"name": "metrics-volume", "emptyDir": {}})
+    return spec | {"shareProcessNamespace": True}
+
+
+def _review(api, request):
+    thing, namespace = request["object"], request["namespace"]
+    if thing["kind"] == "Experiment":
+        found = objections(thing, request.get("oldObject"))
+        if (
+            api.must("GET", f"/api/v1/namespaces/{namespace}")["metadata"]["labels"].get(LABEL)
+            != "enabled"
+        ):
+            found.append(f"the namespace lacks the label {LABEL}")
+        return {"allowed": not found, "status": {"code": 400, "message": f"invalid: {found}"}}
+    job = thing["metadata"].get("labels", {}).get("job-name")
+    trial = api.call("GET", f"{KATIB}/namespaces/{namespace}/trials/{job}")
+    if not trial.ok:
+        return {"allowed": True}
+    patch = [{"op": "replace", "path": "/spec", "value": _with_collector(thing, trial.json())}]
+    encoded = base64.b64encode(json.dumps(patch).encode()).decode()
+    return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
+
+
+@contextmanager
+def webhooks(api):
+    key, certificate, called = api.folder / "hook.key", api.folder / "hook.crt", []
+    subject = ["-subj", "/CN=katib", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command = [need("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject]
+    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+
+    def respond(_, body):
+        review = json.loads(body)
+        request = review.pop("request")
+        called.append(request["uid"])
+        review["response"] = {"uid": request["uid"], **_review(api, request)}
+        return 200, {"Content-Type": "application/json"}, json.dumps(review).encode()
+
+    with serving(respond, tls) as url:
+        reach = {"url": url, "caBundle": base64.b64encode(certificate.read_bytes()).decode()}
+        for kind, group, resource, operations in (
+            ("validating", "kubeflow.org", "experiments", ["CREATE", "UPDATE"]),
+            ("mutating", "", "pods", ["CREATE"]),
+        ):
+            rule = {"apiGroups": [group], "apiVersions": ["*"], "resources": [resource]}
+            hook = {"name": "stand-in.katib.test", "clientConfig": reach, "sideEffects": "None"}
+            hook |= {
+                "admissionReviewVersions": ["v1"],
+                "rules": [rule | {"operations": operations}],
+            }
+            path = f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
+            api.must("POST", path, {"metadata": {"name": "katib"}, "webhooks": [hook]})
+        api.must(
+            "POST", "/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "default"}}
+        )
+        probe = {
+            "metadata": {"name": "probe"},
+            "spec": {"containers": [{"name": "c", "image": "i"}]},
+        }
+        until(
+            lambda: (
+                api.call("POST", "/api/v1/namespaces/default/pods", probe, dryRun="All") and called
+            )
+        )
+        yield
