@@ -3,7 +3,9 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test lint format
+BESIDE_KATIB := .rig/beside-katib
+
+.PHONY: install rig demo test lint format
 
 install: $(INSTALLED)
 
@@ -11,6 +13,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Stepwell needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv "$(VENV)"
 	"$(BIN)/python" -m pip install --constraint constraints.txt --editable ".[dev]"
+	touch "$@"
+
+# What the tests of storage and Kubeflow need. Without it they skip.
+rig: $(BESIDE_KATIB)/.installed
+	.ci/install-servers
+
+# Katib's own SDK holds kfp at 2.13, and Stepwell must install beside it.
+$(BESIDE_KATIB)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv "$(BESIDE_KATIB)"
+	"$(BESIDE_KATIB)/bin/python" -m pip install --quiet --no-compile --constraint constraints.txt kubeflow-katib==0.19.0 kfp==2.13.0 --editable .
 	touch "$@"
 
 demo: $(INSTALLED)

@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import requests
 from hypothesis import HealthCheck, settings
 
 from rig import servers
@@ -11,7 +12,7 @@ from rig.katib import Katib
 from rig.kubernetes import Namespace, kubernetes
 from rig.node import Node, reconciling
 from rig.pipelines import TOKEN, pipelines
-from rig.proxy import proxied
+from rig.proxy import as_google, proxied
 from rig.webhooks import webhooks
 from support import NO_DEFAULT_HOSTS
 
@@ -51,6 +52,25 @@ def s3(minio, monkeypatch):
         proxy.client, proxy.bucket = servers.s3_client(minio), f"s3://{servers.new_bucket(minio)}"
         for name, value in servers.s3_variables(proxy.url).items():
             monkeypatch.setenv(name, value)
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def gcs_emulator(tmp_path_factory):
+    with servers.gcs_emulator(tmp_path_factory.mktemp("gcs")) as url:
+        yield url
+
+
+@pytest.fixture
+def gs(gcs_emulator, monkeypatch):
+    """As `s3`, for Google's storage."""
+    name = f"bucket-{os.urandom(4).hex()}"
+    requests.post(
+        f"{gcs_emulator}/storage/v1/b", json={"name": name}, timeout=10
+    ).raise_for_status()
+    with proxied(gcs_emulator) as proxy:
+        proxy.bucket, proxy.meddle = f"gs://{name}", as_google(proxy)
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", proxy.url)
         yield proxy
 
 

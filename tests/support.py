@@ -54,9 +54,18 @@ def as_flags(settings):
 
 
 def real_data(name):
-    path = ROOT.parent / "shared" / "data" / name
+    return _shared(f"data/{name}")
+
+
+def upstream(name):
+    """One of Kubeflow's own schemas."""
+    return _shared(f"upstream/{name}")
+
+
+def _shared(name):
+    path = ROOT.parent / "shared" / name
     if not path.exists():
-        pytest.skip(f"the real data set {name} is not beside this checkout")
+        pytest.skip(f"shared/{name} is not beside this checkout")
     return path
 
 

@@ -1,40 +1,49 @@
 """The compiled YAML, run by KFP's own local runner with a process for each task."""
 
+import html
 import json
-import os
-import sys
+import re
+from graphlib import TopologicalSorter
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
-from kfp import components, local
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from kfp import dsl
+from markdown_it import MarkdownIt
+from sklearn.metrics import auc
 
 import stepwell
 from stepwell import InputError
-from stepwell.engines.kubeflow import apply_form
-from stepwell.spec import read_yaml
-from support import TINY, as_flags, cli, houses, save
+from stepwell.data.checks import check_data
+from stepwell.engines import kubeflow, outputs
+from stepwell.engines.form import apply_form
+from stepwell.records.run import Run
+from stepwell.reporting import markdown
+from stepwell.storage import open_store
+from support import TINY, as_flags, cli, form_and_spec, houses, save, shown
 
 SETTINGS = TINY | {"tune.algorithm": "random", "seed": 7}
 
 
 def compiled(**settings):
+    """The pipeline, and its Kubernetes settings by executor."""
     path = stepwell.compile(save(houses()), target="price", set=settings)
-    return read_yaml(path.read_text(), "pipeline")
+    pipeline, *platform = yaml.safe_load_all(path.read_text())
+    pods = platform[0]["platforms"]["kubernetes"]["deploymentSpec"]["executors"] if platform else {}
+    return pipeline, pods
 
 
-def form_and_spec(pipeline):
-    root = pipeline["root"]
-    form = {name: p["defaultValue"] for name, p in root["inputDefinitions"]["parameters"].items()}
-    form = {name: int(value) if isinstance(value, float) else value for name, value in form.items()}
-    spec = root["dag"]["tasks"]["preprocess"]["inputs"]["parameters"]["spec"]
-    return form, spec["runtimeValue"]["constant"]
+def compiled_form(**settings):
+    compiled(**settings)
+    return form_and_spec("pipeline.yaml")
 
 
-@pytest.fixture
-def run_locally(monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    local.init(runner=local.SubprocessRunner(use_venv=False), pipeline_root=str(Path.cwd() / "kfp"))
-    return lambda **form: components.load_component_from_file("pipeline.yaml")(**form)
+def steps_of(pipeline):
+    return pipeline["components"]["comp-exit-handler-1"]["dag"]["tasks"]
 
 
 def test_the_pipeline_registers_a_model_from_the_same_trials_as_the_local_engine(run_locally):
@@ -56,6 +65,7 @@ def test_a_gates_stop_fails_its_task_and_no_later_task_starts(run_locally, capsy
         run_locally(overrides="{train.params.lr: 1e6}")
     assert "Error: The baseline diverged" in capsys.readouterr().out
     assert stepwell.status()["status"] == "stopped"
+    assert "The baseline diverged" in shown("finish", "verdict").read_text()
     assert {path.stem for path in Path().glob(".stepwell/runs/*/steps/*")} == {
         "preprocess",
         "train",
@@ -64,56 +74,148 @@ def test_a_gates_stop_fails_its_task_and_no_later_task_starts(run_locally, capsy
 
 @pytest.mark.parametrize(("ramp", "stages"), [([1, 2, 4], 4), ([], 1), ([1, 2, 4, 10, 20], 6)])
 def test_each_stage_is_a_task_in_one_uncached_chain(ramp, stages):
-    pipeline = compiled(**{"tune.ramp": ramp, "kubeflow.image": "registry.example/ours:1"})
-    tasks = pipeline["root"]["dag"]["tasks"]
-    follows = {task.get("dependentTasks", [None])[0]: name for name, task in tasks.items()}
-    chain = [follows[None]]
-    while chain[-1] in follows:
-        chain.append(follows[chain[-1]])
+    pipeline, _ = compiled(**{"tune.ramp": ramp, "kubeflow.image": "registry.example/ours:1"})
+    tasks = steps_of(pipeline)
+    chain = list(
+        TopologicalSorter({n: t.get("dependentTasks", []) for n, t in tasks.items()}).static_order()
+    )
+    assert all(before in tasks[after]["dependentTasks"] for before, after in pairwise(chain))
     tunes = [f"tune-{stage + 1}" for stage in range(stages)]
     names = [tasks[name]["taskInfo"]["name"] for name in chain]
     assert names == ["preprocess", "train", *tunes, "evaluate", "register"]
-    assert not any(task["cachingOptions"].get("enableCache") for task in tasks.values())
+    last = pipeline["root"]["dag"]["tasks"]["finish"]
+    assert last["triggerPolicy"]["strategy"] == "ALL_UPSTREAM_TASKS_COMPLETED"
+    for task in [*tasks.values(), last]:
+        assert not task["cachingOptions"].get("enableCache")
+        assert task["retryPolicy"]["backoffMaxDuration"] == "31536000s"
     for executor in pipeline["deploymentSpec"]["executors"].values():
         assert executor["container"]["image"] == "registry.example/ours:1"
         assert "pip install" not in json.dumps(executor)
 
 
+def test_the_pipeline_uses_nothing_that_kfp_2_5_lacks():
+    pipeline, _ = compiled()
+    tasks = steps_of(pipeline)
+    assert "taskFinalStatus" not in json.dumps(pipeline)
+    producers = set(re.findall(r'"producerTask": "(.*?)"', json.dumps(tasks)))
+    assert [tasks[name]["taskInfo"]["name"] for name in producers] == list(producers)
+    for name, task in tasks.items():
+        declared = pipeline["components"][f"comp-{name}"]["inputDefinitions"]["parameters"]
+        assert set(task["inputs"]["parameters"]) == set(declared)
+
+
+def test_tasks_get_the_specs_volumes_and_placement_but_no_gpu():
+    placement = {
+        "secret": "store-keys",
+        "endpoint": "http://s3.lab:9000/",
+        "volumes": {"eos": "/eos/lab"},
+        "pull_secrets": ["registry"],
+        "node_selector": {"nvidia.com/gpu.present": True},
+        "tolerations": [{"key": "gpu", "operator": "Exists", "effect": "NoSchedule"}],
+        "shm": "2Gi",
+    }
+    settings = {"kubeflow": placement, "data.secret": "source-keys", "train.resources.gpu": 1}
+    pipeline, pods = compiled(**settings)
+    executors = pipeline["deploymentSpec"]["executors"]
+    assert set(pods) == set(executors)
+    for name, pod in pods.items():
+        secrets = [each["secretName"] for each in pod["secretAsVolume"]]
+        assert secrets == ["store-keys", "source-keys"][: 1 + (name == "exec-preprocess")]
+        assert [(each["constant"], each["mountPath"]) for each in pod["pvcMount"]] == [
+            ("eos", "/eos/lab")
+        ]
+        assert pod["nodeSelector"]["labels"] == {"nvidia.com/gpu.present": "true"}
+        assert pod["tolerations"] == placement["tolerations"]
+        assert pod["imagePullSecret"][0]["secretName"] == "registry"
+        assert pod["emptyDirMounts"][0]["mountPath"] == "/dev/shm"
+        container = executors[name]["container"]
+        assert container["env"] == [{"name": "STEPWELL_S3_ENDPOINT", "value": "http://s3.lab:9000"}]
+        assert "accelerator" not in container["resources"]
+
+
 def test_the_untouched_form_gives_the_compiled_spec():
     settings = {"tune.space": {"depth": {"min": 1, "max": 3}}, "tune.trials": 5, "name": "My_Model"}
-    pipeline = compiled(**settings)
-    form, spec = form_and_spec(pipeline)
+    pipeline, _ = compiled(**settings)
+    form, spec = form_and_spec("pipeline.yaml")
     applied = apply_form(spec, **form)
     assert (applied.trials, applied.name, applied.space["depth"].whole) == (5, "My_Model", True)
+    assert applied.train.resources.gpu is None
+    assert apply_form(spec, **form | {"gpus": 1}).train.resources.gpu == 1
     assert pipeline["pipelineInfo"]["name"] == "my-model"
-    assert all(
-        p["description"] for p in pipeline["root"]["inputDefinitions"]["parameters"].values()
+    fields = pipeline["root"]["inputDefinitions"]["parameters"]
+    assert all(field["description"].endswith(".") for field in fields.values())
+    for name in ("search_space", "overrides"):
+        example = re.search(r"\{.*\}", fields[name]["description"], re.S)[0]
+        assert apply_form(spec, **form | {name: example}) != applied
+
+
+def test_a_classifier_shows_its_confusion_matrix_and_roc():
+    table = houses().assign(
+        price=lambda t: (t["area"] > 100).map({True: "<b>big</b>", False: "a|b"})
     )
+    summary = stepwell.run(save(table), target="price", trials=0, set=TINY, quiet=True)
+    run, metrics, plots = (
+        Run.find(open_store(".stepwell"), "last"),
+        dsl.Metrics(),
+        dsl.ClassificationMetrics(),
+    )
+    outputs.show_test(run.uri, metrics, plots)
+    assert metrics.metadata == {f"test_{name}": value for name, value in summary["test"].items()}
+    matrix, curve = plots.metadata["confusionMatrix"], plots.metadata["confidenceMetrics"]
+    assert [each["displayName"] for each in matrix["annotationSpecs"]] == ["<b>big</b>", "a|b"]
+    cells = np.array([each["row"] for each in matrix["rows"]])
+    assert cells.sum(axis=1).tolist() == run.manifest.splits["test"].class_counts
+    assert cells.trace() / cells.sum() == pytest.approx(summary["test"]["accuracy"])
+    area = auc([p["falsePositiveRate"] for p in curve], [p["recall"] for p in curve])
+    assert area == pytest.approx(summary["test"]["auc"], abs=0.01)
+    json.dumps(plots.metadata, allow_nan=False)
+    page = MarkdownIt("commonmark").enable("table").render(markdown.data_page(run))
+    assert "<td>&lt;b&gt;big&lt;/b&gt;</td>" in page
+    assert "<td>a|b</td>" in page
+
+
+@given(st.text(st.sampled_from("ab <>&;[]()!*_`|\\#~:/.@=\n-"), min_size=1).filter(str.strip))
+def test_users_text_stays_text_in_markdown(text):
+    rendered = MarkdownIt("commonmark").renderInline(markdown.escape(text))
+    assert rendered == html.escape(" ".join(text.split()), quote=False)
+
+
+def test_a_pipeline_compiled_by_the_first_release_still_runs():
+    """Its components make just these calls."""
+    form, spec = compiled_form(**TINY | {"tune.ramp": [], "tune.trials": 0})
+    del form["gpus"]
+    run = kubeflow.tune(kubeflow.advance(kubeflow.start("job", spec, **form), "train"), 1)
+    kubeflow.advance(kubeflow.advance(run, "evaluate"), "register")
+    assert stepwell.status()["model"]["version"] == 1
 
 
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
         ({"overrides": "{tune.ramp: [1]}"}, "Compile it again"),
+        ({"overrides": "{kubeflow.secret: other}"}, "built into this pipeline"),
+        ({"gpus": 8}, "train.resources.gpu"),
         ({"overrides": "seed=1"}, "should be a mapping"),
         ({"search_space": "{lr: {min: 1, max: 0.1}}"}, "must be below max"),
         ({"target": "prise"}, "Did you mean 'price'"),
     ],
 )
 def test_a_mistake_in_the_form_is_named(change, reason):
-    form, spec = form_and_spec(compiled())
+    form, spec = compiled_form()
     with pytest.raises(InputError, match=reason):
-        apply_form(spec, **form | change)
+        apply_form(spec, check_data, **form | change)
 
 
-def test_users_text_is_no_placeholder():
-    text = "{{$.inputs.parameters['x']}}"
-    _, spec = form_and_spec(compiled(**{"data.missing": [text]}))
-    assert "{{" not in spec
-    assert json.loads(spec)["data"]["missing"] == [text]
+@pytest.mark.parametrize("text", ["{{$.inputs.parameters['x']}}", "$(HOME)"])
+def test_users_text_is_no_placeholder(text):
+    stepwell.compile({"data": {"source": "/t.csv", "target": text, "missing": [text]}})
+    form, spec = form_and_spec("pipeline.yaml")
+    assert not re.search(r"\{\{|\$", spec + form["target"])
+    applied = apply_form(spec, **form).data
+    assert (applied.target, applied.missing) == (text, [text])
 
 
 def test_the_data_need_not_be_on_the_machine_that_compiles():
     stepwell.compile({"data": {"source": "/mnt/lab/t.csv", "target": "y"}, "store": "/mnt/lab/s"})
-    form, _ = form_and_spec(read_yaml(Path("pipeline.yaml").read_text(), "pipeline"))
+    form, _ = form_and_spec("pipeline.yaml")
     assert (form["data_source"], form["store"]) == ("/mnt/lab/t.csv", "/mnt/lab/s")

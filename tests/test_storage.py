@@ -25,7 +25,7 @@ def store(request, monkeypatch):
     return open_store("store")
 
 
-def test_of_racing_creators_exactly_one_wins(store):
+def test_of_racing_creators_exactly_one_wins_and_no_draft_is_left(store):
     with ThreadPoolExecutor(8) as threads:
         won = list(threads.map(lambda n: store.create("a/key", b"%d" % n), range(32)))
     assert won.count(True) == 1

@@ -62,8 +62,10 @@ class KatibSearcher:
             trials = self._look_after(proposed, stage)
             ended = [t for t in trials if t.finished and t.record.number not in self._reported]
             complete = len(trials) >= wanted and all(trial.finished for trial in trials)
-            # The sampler learns of a result only once Katib has collected it.
-            if all_ended(proposed, wanted) if complete else ended:
+            # The sampler learns of a result only once Katib has collected it. But Katib would wait
+            # for ever for a trial that cannot start.
+            stuck = any(trial.cause == "cannot-start" for trial in ended)
+            if all_ended(proposed, wanted) if complete and not stuck else ended:
                 break
         for trial in ended:
             self._reported.add(trial.record.number)
