@@ -1,28 +1,46 @@
-# The image in which the pipeline's tasks run. From the repository's root:
-#   buildah build -f images/Dockerfile -t localhost/stepwell:0.1.0 .
+# The image in which tasks and trials run. docs/images.md explains it. From the repository's root:
+#   buildah build --layers -f images/Dockerfile -t localhost/stepwell:0.1.0 .
 ARG BASE_IMAGE=python:3.11-slim
+
+# Build arguments have a stage of their own. After an ARG, older releases of buildah find nothing
+# in a registry's cache, and every RUN records the values in the image's history.
+FROM ${BASE_IMAGE} AS choices
+WORKDIR /choices
+# cpu or cuda. PyPI's torch brings the CUDA libraries, so both variants have the same base.
+ARG VARIANT=cpu
+ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
+RUN case "$VARIANT:$TORCH_CPU_INDEX" in \
+      *@*) echo "Leave TORCH_CPU_INDEX empty, and put the login in the pip secret." >&2; exit 2 ;; \
+      cpu:?*) echo "--index-url $TORCH_CPU_INDEX" ;; \
+      cpu: | cuda:*) ;; \
+      *) echo "VARIANT should be cpu or cuda." >&2; exit 2 ;; \
+    esac >torch-index.txt
+# With the build's own requirements in the list, the code's layer needs no network.
+COPY pyproject.toml constraints.txt ./
+RUN python3 -c 'import tomllib; file = tomllib.load(open("pyproject.toml", "rb")); \
+print(*file["project"]["dependencies"], *file["build-system"]["requires"], sep="\n")' >requirements.txt
+
 FROM ${BASE_IMAGE}
-
-# Where pip looks, for a mirror or for a build of torch without CUDA.
-ARG PIP_INDEX_URL
-ARG PIP_EXTRA_INDEX_URL
-ARG PIP_FIND_LINKS
-
-ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
+# Some clusters mount the GPU driver in /usr/local/nvidia, and leave it to the image to look there.
+ENV PATH=/opt/venv/bin:$PATH:/usr/local/nvidia/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PYTHONUNBUFFERED=1
 WORKDIR /opt/stepwell
 
 # Dependencies have a layer of their own, which a change to the code leaves in the cache.
-COPY pyproject.toml constraints.txt ./
-RUN python3 -m venv /opt/venv \
- && python3 -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' > requirements.txt \
- && pip install --no-cache-dir --constraint constraints.txt --requirement requirements.txt
+# torch goes first: with a mere extra index out of reach, pip would quietly take the CUDA build.
+COPY --from=choices /choices/*.txt ./
+RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
+    if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
+ && python3 -m venv /opt/venv \
+ && pip install --no-cache-dir -c constraints.txt --no-deps -r torch-index.txt torch \
+ && pip install --no-cache-dir -c constraints.txt -r requirements.txt \
+ && useradd --uid 1000 --create-home stepwell
 
-COPY README.md LICENSE ./
-COPY stepwell stepwell
-COPY components components
-COPY pipelines pipelines
-RUN pip install --no-cache-dir --no-deps . && useradd --uid 1000 --create-home stepwell
+COPY . .
+RUN pip install --no-cache-dir --no-index --no-deps --no-build-isolation . && rm -r build ./*.egg-info
 
+# A number, because Kubernetes cannot check runAsNonRoot against a name.
 USER 1000
 WORKDIR /home/stepwell
 CMD ["stepwell", "--help"]
