@@ -1,0 +1,43 @@
+# This project's image: Stepwell, your requirements and your code. .gitlab-ci.yml builds it.
+# The base may be any image with Python 3.11 or later and pip, such as your notebook's.
+ARG BASE_IMAGE=python:3.11-slim
+
+# Build arguments have a stage of their own. After an ARG, older releases of buildah find nothing
+# in a registry's cache, and every RUN records the values in the image's history.
+FROM ${BASE_IMAGE} AS choices
+# hadolint ignore=DL3002
+USER 0
+WORKDIR /choices
+# cpu or cuda. PyPI's torch brings the CUDA libraries, so both variants have the same base.
+ARG VARIANT=cpu
+ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
+RUN case "$VARIANT:$TORCH_CPU_INDEX" in \
+      *@*) echo "Leave TORCH_CPU_INDEX empty, and put the login in the pip secret." >&2; exit 2 ;; \
+      cpu:?*) echo "--index-url $TORCH_CPU_INDEX" ;; \
+      cpu: | cuda:*) ;; \
+      *) echo "VARIANT should be cpu or cuda." >&2; exit 2 ;; \
+    esac >torch-index.txt
+
+FROM ${BASE_IMAGE}
+# Some clusters mount the GPU driver in /usr/local/nvidia, and leave it to the image to look there.
+ENV PATH=$PATH:/usr/local/nvidia/bin \
+    LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64 \
+    PYTHONUNBUFFERED=1
+USER 0
+WORKDIR /opt/project
+
+# Dependencies have a layer of their own, which a change to the code leaves in the cache.
+# If requirements.txt pins torch or adds torchvision, say so below too, or pip takes CUDA builds.
+COPY --from=choices /choices /opt/choices
+COPY requirements.txt ./
+COPY vendor vendor
+RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
+    if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
+ && pip install --no-cache-dir --no-deps -r /opt/choices/torch-index.txt torch \
+ && pip install --no-cache-dir -r requirements.txt \
+ && { getent passwd 1000 || useradd --uid 1000 --create-home stepwell; }
+
+# Only what .dockerignore lets through. Pipelines find it through kubeflow.code.
+COPY --chown=1000 . .
+USER 1000
+CMD ["stepwell", "--help"]
