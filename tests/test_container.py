@@ -1,0 +1,390 @@
+"""The images and the GitLab jobs. The jobs' own scripts run, against servers on loopback."""
+
+import base64
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import threading
+import urllib.request
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from stepwell.scaffold import init
+from support import ROOT, free_port, need, unavailable
+
+TOOLS = Path(sys.executable).parent
+PASSWORD = "loopback-only-password"
+LOGIN = base64.b64encode(f"ci:{PASSWORD}".encode()).decode()
+BCRYPT_OF_PASSWORD = "$2b$04$oc9.HaQO5xF9tGJaHPjIuOEDDZwFGcKlfsZC4GY8nAaKiIxxYyORe"
+
+
+def call(*command, status=0, **options):
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=1200, **options
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+class Repository:
+    """A git repository whose CI jobs run in a shell on this machine."""
+
+    def __init__(self, folder, dockerfile):
+        self.folder, self.dockerfile = folder, folder / dockerfile
+        self.git("init", "--initial-branch=main")
+        self.commit()
+
+    @classmethod
+    def of_stepwell(cls, folder):
+        ignored = shutil.ignore_patterns(
+            ".git", ".venv", ".rig", ".lint", ".stepwell", ".*_cache", "__pycache__", "tests"
+        )
+        return cls(shutil.copytree(ROOT, folder, ignore=ignored), "images/Dockerfile")
+
+    @classmethod
+    def of_a_user(cls, folder):
+        init(folder)
+        return cls(folder, "Dockerfile")
+
+    def git(self, *arguments):
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        return call("git", *author, *arguments, cwd=self.folder).stdout.strip()
+
+    def commit(self):
+        self.git("add", ".")
+        self.git("commit", "--no-gpg-sign", "-m", "A change")
+        self.sha = self.git("rev-parse", "HEAD")
+
+    def ci(self, *arguments, variables=None, prefix=(), tools=TOOLS, status=0):
+        # The default registry of gitlab-ci-local is a host outside.
+        variables = {"CI_REGISTRY": "", "CI_REGISTRY_IMAGE": ""} | (variables or {})
+        command = [
+            *(*prefix, need("gitlab-ci-local"), *arguments),
+            *("--force-shell-executor", "--shell-isolation"),
+            *(
+                "--json-schema-validation=false",
+                "--no-color",
+                f"--home={self.folder.parent}",
+            ),
+            *(f"--variable={name}={value}" for name, value in variables.items()),
+        ]
+        environment = os.environ | {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
+        result = call(*command, cwd=self.folder, env=environment, status=status)
+        return result.stdout + result.stderr
+
+    def jobs(self, **variables):
+        listed = self.ci("--list-csv", variables=variables).splitlines()
+        return [line.split(";")[0] for line in listed if ";on_success;" in line]
+
+
+class Rig:
+    """A registry with a password, a package index, and buildah with a storage of its own."""
+
+    def __init__(self, folder, wheel):
+        self.folder = folder
+        self.registry = f"127.0.0.1:{free_port()}"
+        self.asked = asked = []
+
+        class Index(SimpleHTTPRequestHandler):
+            def __init__(self, *arguments):
+                super().__init__(*arguments, directory=folder / "index")
+
+            def log_message(self, *_):
+                asked.append(self.path)
+
+        (folder / "index/cpu/torch").mkdir(parents=True)
+        (folder / "index/cpu/torch" / wheel.name).symlink_to(wheel)
+        self.index = ThreadingHTTPServer(("127.0.0.1", 0), Index)
+        self.index_address = f"127.0.0.1:{self.index.server_port}"
+
+        overlay = "overlay" in Path("/proc/filesystems").read_text()
+        on_overlay = call("stat", "--file-system", "--format=%T", folder).stdout.startswith("overl")
+        plain_http = f'[[registry]]\nlocation="{self.registry}"\ninsecure=true'
+        self.write(".config/containers/registries.conf", plain_http)
+        self.settings = {
+            "STORAGE_DRIVER": "overlay" if overlay and not on_overlay else "vfs",
+            "BUILDAH_ISOLATION": "chroot",
+            "REGISTRY_AUTH_FILE": self.write(
+                "auth.json", json.dumps({"auths": {self.registry: {"auth": LOGIN}}})
+            ),
+            "TMPDIR": folder,
+            "CONTAINERS_STORAGE_CONF": self.write(
+                "storage.conf", f'[storage]\ngraphroot="{folder}/graph"\nrunroot="{folder}/run"'
+            ),
+            "HOME": folder,  # buildah 1.28 heeds CONTAINERS_REGISTRIES_CONF in some commands only
+        }
+        # In a mount namespace of its own, whatever buildah mounts ends with it.
+        self.prefix = ["unshare", "--mount", "env", *(f"{k}={v}" for k, v in self.settings.items())]
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text + "\n")
+        return self.folder / name
+
+    def __enter__(self):
+        users = self.write("htpasswd", f"ci:{BCRYPT_OF_PASSWORD}")
+        settings = {
+            "version": "0.1",
+            "storage": {"filesystem": {"rootdirectory": str(self.folder / "registry")}},
+            "auth": {"htpasswd": {"realm": "tests", "path": str(users)}},
+            "http": {"addr": self.registry},
+        }
+        file = self.write("registry.yml", json.dumps(settings))
+        # It logs every question about a missing blob as an error, which would bury a real one.
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.server = subprocess.Popen([need("docker-registry"), "serve", file], **quiet)
+        threading.Thread(target=self.index.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.server.kill()
+        self.server.wait()
+        self.index.shutdown()
+        self.index.server_close()
+        shutil.rmtree(self.folder)
+
+    def manifest(self, repository, tag):
+        """The digest and the layers of an image, as the registry has it."""
+        headers = {
+            "Accept": "application/vnd.oci.image.manifest.v1+json",
+            "Authorization": f"Basic {LOGIN}",
+        }
+        address = f"http://{self.registry}/v2/{repository}/manifests/{tag}"
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(urllib.request.Request(address, headers=headers)) as answer:
+            return answer.headers["Docker-Content-Digest"], json.load(answer)["layers"]
+
+    def buildah(self, *arguments, status=0):
+        result = call(*self.prefix, need("buildah"), *arguments, status=status)
+        return result.stdout + result.stderr if status else result.stdout.strip()
+
+    def publish(self, container, name):
+        image = f"{self.registry}/{name}"
+        self.buildah("commit", "--rm", container, f"docker://{image}")
+        return image
+
+    def debian_with_python(self):
+        """Stands in for the default base image, which a test cannot count on reaching."""
+        release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+        sources = [
+            *Path("/etc/apt").glob("sources.list"),
+            *Path("/etc/apt").glob("*/debian.sources"),
+        ]
+        archive = self.folder / "base.tar"
+        packages = "--include=python3-venv,ca-certificates,passwd"
+        call(
+            *self.prefix, need("mmdebstrap"), "--variant=apt", packages, release, archive, *sources
+        )
+        container = self.buildah("from", "scratch")
+        self.buildah("add", container, archive, "/")
+        self.buildah("config", "--env=PATH=/usr/sbin:/usr/bin:/sbin:/bin", container)
+        return self.publish(container, "base")
+
+    def build(self, repository, base, variant="cpu"):
+        """Run a build job. Returns its log, and the image by its digest."""
+        name = repository.folder.name
+        mirror = f"http://ci:{PASSWORD}@{self.index_address}/mirror"
+        variables = {
+            "CI_REGISTRY": self.registry,
+            "CI_REGISTRY_IMAGE": f"{self.registry}/{name}",
+            "BUILD_CUDA": "true",
+            "CI_REGISTRY_USER": "ci",
+            "CI_REGISTRY_PASSWORD": PASSWORD,
+            "REGISTRY_AUTH_FILE": self.write("job-auth.json", "{}"),  # the job has to log in
+            "STORAGE_DRIVER": self.settings["STORAGE_DRIVER"],
+            "PIP_CONFIG_FILE": self.write("pip.conf", f"[global]\nextra-index-url = {mirror}"),
+            "BUILD_FLAGS": f"--build-arg BASE_IMAGE={base} "
+            f"--build-arg TORCH_CPU_INDEX=http://{self.index_address}/cpu",
+        }
+        log = repository.ci(f"build-{variant}", variables=variables, prefix=self.prefix)
+        digest, _ = self.manifest(name, repository.sha + ("" if variant == "cpu" else "-cuda"))
+        return log, f"{self.registry}/{name}@{digest}"
+
+    def shell(self, image, script, files=None):
+        """Run as the image's own user, with no network, and with `files` copied to /input."""
+        container = self.buildah("from", "--quiet", image)
+        if files:
+            self.buildah("copy", container, files, "/input")
+        run = [*self.prefix, need("buildah"), "run", container, "--", "sh", "-ec", script]
+        return call("unshare", "--net", *run).stdout
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    if os.geteuid() != 0:
+        unavailable("building an image here needs root")
+    for program in ("buildah", "docker-registry", "gitlab-ci-local", "mmdebstrap", "unshare"):
+        need(program)
+    wheels = Path(os.environ.get("PIP_FIND_LINKS") or "/opt/wheels")
+    found = sorted(wheels.glob("torch-*+cpu-*.whl"))
+    if not found:
+        unavailable("set PIP_FIND_LINKS to a folder with the CPU wheel of the pinned torch")
+    with Rig(tmp_path_factory.mktemp("rig"), found[-1].resolve()) as rig:
+        yield rig
+
+
+@pytest.fixture(scope="module")
+def base(rig):
+    return rig.debian_with_python()
+
+
+@pytest.fixture(scope="module")
+def built(rig, base, tmp_path_factory):
+    """Stepwell's repository after its first build job."""
+    repository = Repository.of_stepwell(tmp_path_factory.mktemp("ours") / "stepwell")
+    repository.log, repository.image = rig.build(repository, base)
+    return repository
+
+
+@pytest.fixture(params=[Repository.of_stepwell, Repository.of_a_user], ids=["ours", "a user's"])
+def repository(request, tmp_path):
+    return request.param(tmp_path / "project")
+
+
+def test_the_schema_check_and_hadolint_pass(tmp_path):
+    init(tmp_path)
+    files = [ROOT / ".gitlab-ci.yml", ".gitlab-ci.yml", ".gitlab/stepwell.yml"]
+    checked = call(TOOLS / "check-jsonschema", "--builtin-schema=vendor.gitlab-ci", *files)
+    assert "ok" in checked.stdout
+    assert call(TOOLS / "hadolint", ROOT / "images/Dockerfile", "Dockerfile").stdout == ""
+
+
+def test_only_the_default_branch_with_a_host_uploads(repository):
+    always = ["lint", "build-cpu", "test", "compile"]
+    on_main = {"BUILD_CUDA": "false", "CI_DEFAULT_BRANCH": "main"}
+    host = {"KUBEFLOW_HOST": "http://127.0.0.1:1"}
+    assert repository.jobs(**on_main) == always
+    assert repository.jobs(**on_main, **host) == [*always, "upload"]
+    repository.git("switch", "--create", "idea")
+    assert repository.jobs(**on_main, **host) == always
+    assert "build-cuda" in repository.jobs(BUILD_CUDA="true")
+
+
+def test_a_project_without_a_registry_is_told_so(repository):
+    assert "Turn on the container registry" in repository.ci("build-cpu", status=1)
+
+
+def test_the_upload_job_passes_on_images_code_and_data(tmp_path):
+    project = Repository.of_a_user(tmp_path / "project")
+    stub = tmp_path / "stepwell"
+    stub.write_text(f"#!/bin/sh\nprintf '%s\\n' \"$@\" >'{tmp_path}/arguments'\n")
+    stub.chmod(0o755)
+    variables = {
+        "KUBEFLOW_HOST": "http://127.0.0.1:1",
+        "CI_DEFAULT_BRANCH": "main",
+        "CPU_IMAGE": "app@sha256:1",
+        "CUDA_IMAGE": "app@sha256:2",
+        "DATA_SOURCE": "/mnt/my data/*.csv",
+    }
+    project.ci("upload", variables=variables, tools=tmp_path)
+    assert Path("arguments").read_text().splitlines() == [
+        *("upload", "stepwell.yaml"),
+        *("--set", "kubeflow.image=app@sha256:1", "--set", "kubeflow.gpu_image=app@sha256:2"),
+        *("--set", "kubeflow.code=/opt/project", "--set", "data.source=/mnt/my data/*.csv"),
+    ]
+
+
+def test_the_cuda_job_leaves_torch_to_pypi_and_has_a_tag_of_its_own(rig, base, repository):
+    # Only the first stage, since the second would download gigabytes.
+    dockerfile = repository.dockerfile
+    dockerfile.write_text(dockerfile.read_text().rpartition("\nFROM ")[0])
+    repository.commit()
+    log, image = rig.build(repository, base, "cuda")
+    assert f"CUDA_IMAGE={image}" in log
+    assert rig.shell(image, "cat /choices/torch-index.txt") == ""
+
+
+@pytest.mark.parametrize(
+    ("argument", "cure"),
+    [
+        ("VARIANT=gpu", "VARIANT should be cpu or cuda."),
+        (f"TORCH_CPU_INDEX=http://ci:{PASSWORD}@127.0.0.1:1", "put the login in the pip secret."),
+    ],
+    ids=["variant", "login"],
+)
+def test_a_bad_build_argument_is_refused(rig, base, repository, argument, cure):
+    arguments = [f"--build-arg=BASE_IMAGE={base}", f"--build-arg={argument}", "--target=choices"]
+    log = rig.buildah("build", *arguments, "-f", repository.dockerfile, repository.folder, status=2)
+    assert any(line.endswith(cure) for line in log.splitlines())
+    assert PASSWORD not in log
+
+
+def test_the_pipeline_is_compiled_against_the_pushed_digest(built):
+    built.ci("compile")
+    assert images_of(built.folder / "pipeline.yaml") == {built.image}
+
+
+def images_of(pipeline):
+    lines = [line.strip() for line in pipeline.read_text().splitlines()]
+    return {line.removeprefix("image: ") for line in lines if line.startswith("image: ")}
+
+
+def test_a_whole_run_finishes_in_the_image_as_uid_1000(rig, built):
+    script = """
+        echo "$(id -u) $(whoami) $HOME $PWD"
+        stepwell init new-project >&2
+        stepwell compile /input -o pipeline.yaml >&2
+        stepwell run /input --store store --trials 2 --set train.epochs=2 --json
+    """
+    user, summary = rig.shell(built.image, script, ROOT / "examples/concrete").split("\n", 1)
+    assert user == "1000 stepwell /home/stepwell /home/stepwell"
+    assert json.loads(summary)["status"] == "succeeded"
+    assert json.loads(summary)["model"]["version"] == 1
+
+
+def test_the_cpu_image_has_no_cuda(rig, built):
+    packages = rig.shell(built.image, "pip check >&2; pip list --format=freeze").lower().split()
+    assert next(name for name in packages if name.startswith("torch==")).endswith("+cpu")
+    assert [name for name in packages if name.startswith(("nvidia", "cuda", "triton"))] == []
+
+
+def test_passwords_stay_out_of_the_log_and_the_image(rig, built):
+    assert any(path.startswith("/mirror/") for path in rig.asked), "pip did not get its secret"
+    assert PASSWORD not in built.log
+    assert rig.shell(built.image, "cat /etc/pip.conf /run/secrets/* 2>/dev/null || true") == ""
+    assert PASSWORD not in rig.buildah("inspect", "--type=image", built.image)
+
+
+def test_a_users_project_builds_on_their_own_image_and_runs_there(rig, built, tmp_path):
+    # Like a notebook's image: torch and a user are there, and Stepwell is not.
+    notebook = rig.buildah("from", "--quiet", built.image)
+    change = "pip uninstall --yes stepwell && usermod --login jovyan stepwell"
+    rig.buildah("run", "--user=0", notebook, "--", "sh", "-c", change)
+    project = Repository.of_a_user(tmp_path / "flats")
+    for private in (".env", "keys.json", "data/private.csv", ".stepwell/runs/run.json"):
+        (project.folder / private).parent.mkdir(parents=True, exist_ok=True)
+        (project.folder / private).write_text("private")
+    project.git("add", "--force", ".")  # or the job's checkout would lack them anyway
+    project.commit()
+
+    _, image = rig.build(project, rig.publish(notebook, "notebook"))
+    project.ci("lint", "test", "compile", variables={"CODE": project.folder})
+    assert images_of(project.folder / "pipeline.yaml") == {image}
+
+    script = """
+        echo "$(whoami)" $(ls -A)
+        stepwell run . --store ~/store --trials 0 --set data.source=/input/example.csv --json
+    """
+    seen, summary = rig.shell(image, script, project.folder / "data").split("\n", 1)
+    assert seen == "jovyan model.py requirements.txt stepwell.yaml test_model.py vendor"
+    assert json.loads(summary)["status"] == "succeeded"
+
+
+def test_a_new_runner_reuses_the_dependencies_after_a_code_change(rig, base, built, tmp_path):
+    rig.buildah("rm", "--all")
+    rig.buildah("rmi", "--all", "--force")
+    changed = Repository.of_stepwell(tmp_path / "stepwell")
+    (changed.folder / "stepwell/news.py").write_text("print('changed')\n")
+    changed.commit()
+    asked = list(rig.asked)
+
+    _, image = rig.build(changed, base)
+    assert rig.asked == asked, "pip ran again"
+    before, after = (rig.manifest("stepwell", each.sha)[1] for each in (built, changed))
+    assert max(before, key=lambda layer: layer["size"]) in after
+    assert rig.shell(image, "python3 -m stepwell.news") == "changed\n"
