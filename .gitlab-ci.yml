@@ -32,5 +32,4 @@ test:
     # The build and compile jobs do the same work for real.
     PYTEST_ADDOPTS: --ignore=tests/test_container.py
   script:
-    - .ci/install-servers
-    - make demo test
+    - make rig demo test

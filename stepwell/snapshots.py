@@ -21,13 +21,13 @@ IGNORE_FILES = (".gitignore", ".stepwellignore")
 
 _DATA_SUFFIXES = (
     "csv tsv parquet feather arrow jsonl xls xlsx h5 hdf5 npy npz mat root db sqlite "
-    "zip tar gz tgz bz2 xz zst jpg jpeg png gif bmp tif tiff webp wav mp3 mp4 "
+    "whl zip tar gz tgz bz2 xz zst jpg jpeg png gif bmp tif tiff webp wav mp3 mp4 "
     "pt pth ckpt safetensors onnx pkl pickle joblib bin ipynb log pyc"
 )
 # A line with ! in an ignore file takes one of these back in.
 _BY_DEFAULT = GitIgnoreSpec.from_lines(
     [".*", "__pycache__/", "node_modules/", "*.egg-info/", "local_outputs/", "/pipeline.yaml"]
-    + [f"*.{suffix}" for suffix in _DATA_SUFFIXES.split()]
+    + [f"*.{suffix}" for suffix in f"{_DATA_SUFFIXES} {_DATA_SUFFIXES.upper()}".split()]
 )
 _SECRET_NAME = re.compile(
     r".*\.(pem|key|p12|pfx|jks|keytab|env)|\.env.*|\.?netrc|id_(rsa|dsa|ecdsa|ed25519).*"

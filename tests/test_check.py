@@ -35,6 +35,8 @@ def test_a_sound_set_up_passes_and_nothing_is_left(check, cluster, s3):
     assert (
         check() == check(**{"kubeflow.secret": "stepwell-store", "kubeflow.endpoint": None}) == {}
     )
+    placed = {"kubeflow.shm": "2048Mi", "kubeflow.tolerations": [{"key": "gpu", "value": ""}]}
+    assert check(**placed, **{"train.resources": {"memory": "1.5G", "disk": "20Gi"}}) == {}
     assert (cluster.namespace.all("experiments"), len(cluster.namespace.all("pods"))) == ([], 1)
 
 
@@ -48,10 +50,7 @@ def test_each_fault_is_named_with_its_cure(check, cluster, s3):
     found = check(
         **{"kubeflow.secret": "lost", "kubeflow.volumes": {"eos": "/eos"}, "kubeflow.image": None}
     )
-    assert (
-        found.pop("rbac")
-        == "failed: stepwell may not patch experiments. Bind the Role in deploy/rbac.yaml to the pipeline's service account."
-    )
+    assert "may not patch experiments. Bind the Role in deploy/rbac.yaml" in found.pop("rbac")
     assert f"kubectl label namespace {namespace.name} {LABEL}=enabled" in found.pop("namespace")
     assert "failed: There is no Secret lost" in found.pop("secret")
     assert "failed: There is no claim eos" in found.pop("volumes")

@@ -4,12 +4,15 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 from pydantic import BaseModel
 
-from stepwell import Summary
+import stepwell
+from stepwell import Summary, api
+from stepwell.katib.cluster import RIGHTS
 from stepwell.records import dataset, model, run, trial
 from stepwell.spec import Spec, load_spec
-from support import ROOT
+from support import ROOT, form_and_spec
 
 
 def page(name):
@@ -29,6 +32,27 @@ def test_the_spec_reference_has_every_key_and_a_valid_example():
     assert [key for key in keys_of(Spec) if f"| `{key}` |" not in page("spec.md")] == []
     Path("stepwell.yaml").write_text(re.search(r"```yaml\n(.*?)```", page("spec.md"), re.S)[1])
     assert load_spec(".").trials == 24
+
+
+def test_the_example_for_kubeflow_compiles():
+    Path("stepwell.yaml").write_text(re.search(r"```yaml\n(.*?)```", page("kubeflow.md"), re.S)[1])
+    form, _ = form_and_spec(stepwell.compile())
+    assert form["gpus"] == 1
+    assert [field for field in form if f"| `{field}` |" not in page("pipeline.md")] == []
+
+
+def test_the_role_grants_what_a_run_checks_for_and_only_kfps_needs_besides():
+    _, role, _ = yaml.safe_load_all((ROOT / "deploy/rbac.yaml").read_text())
+    granted = {name: tuple(rule["verbs"]) for rule in role["rules"] for name in rule["resources"]}
+    for name in ("workflowtaskresults", "configmaps", "secrets"):
+        del granted[name]
+    assert granted == {kind.plural: verbs for kind, verbs in RIGHTS.items()}
+
+
+def test_every_verb_is_described():
+    assert [
+        name for name in api.__all__[1:] if f"`stepwell.{name}(" not in page("commands.md")
+    ] == []
 
 
 def test_every_key_of_the_summary_is_described():

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,20 +11,13 @@ import psutil
 import pytest
 
 import stepwell
+from rig.servers import until
 from stepwell.engines import local
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
 from stepwell.storage import open_store
-from support import COMMAND, TINY, as_flags, houses, save
-
-
-def eventually(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return result
+from support import COMMAND, TINY, as_flags, cli_json, houses, save
 
 
 def alive(process):
@@ -52,11 +44,11 @@ class Background:
         self.family = []
 
     def until_the_server_starts(self):
-        self.family = eventually(lambda: self.process.children(recursive=True))
+        self.family = until(lambda: self.process.children(recursive=True))
 
     def until_two_trials_train(self):
-        eventually(lambda: len(list(Path().glob(".stepwell/runs/*/trials/[01]/attempts/1"))) == 2)
-        eventually(lambda: len(self.process.children(recursive=True)) == 5)
+        until(lambda: len(list(Path().glob(".stepwell/runs/*/trials/[01]/attempts/1"))) == 2)
+        until(lambda: len(self.process.children(recursive=True)) == 5)
         self.family = self.process.children(recursive=True)
 
     def generation(self, depth):
@@ -87,6 +79,14 @@ def run():
             process.kill()
 
 
+def test_cancel_ends_a_local_run_from_another_terminal(run):
+    run.until_two_trials_train()
+    assert cli_json("cancel", "last")["status"] == "cancelled"
+    assert run.finish() == 1
+    run.assert_left_nothing()
+    assert cli_json("cancel", "last")["status"] == "cancelled"
+
+
 @pytest.mark.parametrize(
     ("moment", "sent"),
     [
@@ -111,7 +111,7 @@ def test_after_kill_9_the_rest_ends_and_the_steps_go_on_from_the_records(run):
     run.until_two_trials_train()
     run.process.kill()
     run.finish()
-    eventually(lambda: not any(map(alive, run.family)), seconds=30)
+    until(lambda: not any(map(alive, run.family)), seconds=30)
     run.assert_left_nothing()
     killed = stepwell.status()
     assert (killed["status"], killed["error"][-7:]) == ("failed", "killed.")
@@ -140,7 +140,7 @@ def test_a_killed_server_fails_the_run_with_a_message(run):
     run.generation(1).kill()
     assert run.finish() == 1
     assert "Error: The process that starts the trials was killed" in run.stderr
-    eventually(lambda: not any(map(alive, run.family)), seconds=30)
+    until(lambda: not any(map(alive, run.family)), seconds=30)
     run.assert_left_nothing()
 
 

@@ -203,7 +203,11 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
     run = trained(
         cluster, **settings | {"tune.ramp": [], "tune.trials": 2, "tune.algorithm": "sobol"}
     )
+    # A copy would be held to its checksum.
+    [manifest] = volume.glob("store/datasets/*/manifest.json")
+    manifest.write_text(re.sub(r'"sha256": "\w+"', '"sha256": "0"', manifest.read_text()))
     assert exit_status(run, "tune-1") == 0
+    assert [trial.state for trial in run.trials()] == ["succeeded"] * 2
     run.finish()
     for pod in cluster.node.pods.values():
         assert str(volume) in [
@@ -219,11 +223,12 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
         name, namespace, config = sys.argv[1:]
         client = KatibClient(config_file=config, namespace=namespace)
         best = client.get_optimal_hyperparameters(name)
-        placed = {"kubeflow": {"secret": "s", "volumes": {"v": "/v"}, "shm": "1Gi", "pull_secrets": "p"}}
-        pipeline, _ = yaml.safe_load_all(stepwell.compile("table.csv", target="price", set=placed).read_text())
+        placed = {"secret": "s", "volumes": {"v": "/v"}, "shm": "1Gi", "pull_secrets": "p"}
+        file = stepwell.compile("table.csv", target="price", set={"kubeflow": placed})
+        tasks = next(yaml.safe_load_all(file.read_text()))["root"]["dag"]["tasks"]
         print(json.dumps({
             "kfp": kfp.__version__,
-            "retry window": pipeline["root"]["dag"]["tasks"]["finish"]["retryPolicy"]["backoffMaxDuration"],
+            "retry window": tasks["finish"]["retryPolicy"]["backoffMaxDuration"],
             "succeeded": client.is_experiment_succeeded(name),
             "algorithm": client.get_experiment(name).spec.algorithm.algorithm_name,
             "best": best.best_trial_name,

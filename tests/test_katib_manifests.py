@@ -97,7 +97,7 @@ def test_what_katib_can_take_stays_readable():
         p["name"]: p["feasibleSpace"] for p in workload(space).experiment(1)["spec"]["parameters"]
     } == {
         "act": {"list": ["relu", "gelu"]},
-        "depth": {"min": "1", "max": "4", "step": "1"},
+        "depth": {"min": "1", "max": "4"},
         "lr": {"min": "0.0001", "max": "0.1", "distribution": "logUniform"},
     }
 
@@ -138,9 +138,9 @@ def test_a_trial_asks_for_the_disk_that_its_copy_takes():
             "ephemeral-storage"
         ]
 
-    assert disk() == f"{201 << 10}Mi"
-    assert disk(data={"access": "mount"}) == "1024Mi"
-    assert disk(train={"resources": {"disk": "300Gi"}}) == f"{300 << 10}Mi"
+    assert disk() == "201Gi"
+    assert disk(data={"access": "mount"}) == "1Gi"
+    assert disk(train={"resources": {"disk": "300Gi"}}) == "300Gi"
 
 
 def test_a_gpu_brings_its_limit_and_its_image():
@@ -151,7 +151,7 @@ def test_a_gpu_brings_its_limit_and_its_image():
         workload(kubeflow=images, train={"resources": {"gpu": 1, "memory": "4Gi"}})
     )
     assert with_gpu["image"] == "lab/cuda"
-    assert with_gpu["resources"]["limits"] == {"memory": "4096Mi", "nvidia.com/gpu": "1"}
+    assert with_gpu["resources"]["limits"] == {"memory": "4Gi", "nvidia.com/gpu": "1"}
 
 
 def test_a_trials_pod_has_a_deadline_no_proxy_and_no_secret_or_placeholder_in_its_text(monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -11,7 +12,7 @@ import pytest
 import yaml
 
 import stepwell
-from rig.pipelines import COOKIE, DESCRIPTIONS, TOKEN, check_against
+from rig.pipelines import COOKIE, DESCRIPTIONS, TOKEN, check_against, closed_description
 from stepwell import InputError, StepwellError
 from stepwell.kubeflow import cron
 from stepwell.storage import open_store
@@ -22,6 +23,7 @@ SPEC = {
     "store": "s3://lab/store",
     "data": {"source": "s3://lab/t.csv", "target": "y"},
 }
+pytestmark = pytest.mark.filterwarnings("ignore:kubeflow.image is not set")
 
 
 def defaults(pipeline_spec):
@@ -35,9 +37,7 @@ def posts(server):
 
 def test_kfps_descriptions_are_enforced():
     """Or the tests below would show nothing."""
-    from rig.pipelines import _description
-
-    description = _description(upstream("kfp/v2beta1-2.5.0.swagger.json"))
+    description = closed_description(upstream("kfp/v2beta1-2.5.0.swagger.json"))
     assert len(DESCRIPTIONS) >= 3
     check_against(description, "POST", "/apis/v2beta1/runs", {}, {"display_name": "x"})
     with pytest.raises(Exception, match="no_such_field"):
@@ -62,7 +62,7 @@ def test_upload_is_safe_to_repeat_and_leaves_its_spec_the_newest(kfp_server):
 
 
 def test_the_same_spec_gives_the_same_version_in_another_process(kfp_server):
-    placed = {"kubeflow": {"node_selector": {name: "x" for name in "abcdef"}, "secret": "s"}}
+    placed = {"kubeflow": {"node_selector": dict.fromkeys("abcdef", "x"), "secret": "s"}}
     Path("stepwell.yaml").write_text(json.dumps(SPEC | placed))
     assert [cli_json("upload")["new"] for _ in range(2)] == [True, False]
 
@@ -146,7 +146,7 @@ def test_a_wrong_cron_line_changes_nothing(kfp_server, line, reason):
 @pytest.mark.parametrize("way", ["token", "cookie", "in the cluster"])
 def test_each_way_of_signing_in(kfp_server, monkeypatch, way):
     monkeypatch.delenv("KUBEFLOW_TOKEN")
-    with pytest.raises(InputError, match="answers with a web page.*KUBEFLOW_TOKEN"):
+    with pytest.raises(InputError, match=r"answers with a web page.*KUBEFLOW_TOKEN"):
         stepwell.schedules()
     Path("token").write_text(f"{TOKEN}\n")
     variable = {
@@ -223,7 +223,7 @@ def test_status_learns_from_kfp_of_an_end_that_no_task_recorded(kfp_server, s3):
 
 
 def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, s3):
-    """The stand-in hands what it was sent to kfp.local, in a folder without the code or the data."""
+    """The stand-in hands what it was sent to kfp.local, without the code or the data."""
 
     def execute(run):
         (elsewhere := Path("elsewhere").resolve()).mkdir()
@@ -232,7 +232,10 @@ def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, 
         )
         for name in ("model.py", "table.csv"):
             Path(name).unlink()
-        script = "from kfp import components, local; local.init(local.SubprocessRunner(use_venv=False)); components.load_component_from_file('p.yaml')()"
+        script = (
+            "from kfp import components, local; local.init(local.SubprocessRunner(use_venv=False));"
+            "components.load_component_from_file('p.yaml')()"
+        )
         path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         ended = subprocess.run([sys.executable, "-c", script], cwd=elsewhere, env=os.environ | path)
         run["state"] = "FAILED" if ended.returncode else "SUCCEEDED"
@@ -252,7 +255,7 @@ def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, 
         *as_flags(settings),
     )
     assert result.returncode == 0, result.stderr
-    told = [line.split(":")[0] for line in result.stderr.splitlines()[2:]]
-    assert told == ["preprocess", "train", "trial 0", "tune-1", "evaluate", "register"]
+    told = re.findall(r"^([\w -]+):", result.stderr, re.M)
+    assert told == ["Warning", "preprocess", "train", "trial 0", "tune-1", "evaluate", "register"]
     assert f"#/runs/details/{kfp_server.runs[0]['run_id']}" in result.stderr
     assert len(stepwell.load("table", store=s3.bucket).predict(houses())) == 300

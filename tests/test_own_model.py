@@ -21,7 +21,8 @@ def build(params, data):
     activation = getattr(torch.nn, params["activation"])()
     hidden = torch.nn.Linear(WIDTH, WIDTH)  # used twice, so its weights are tied
     first, last = torch.nn.Linear(inputs, WIDTH), torch.nn.Linear(WIDTH, data.outputs)
-    return torch.nn.Sequential(torch.nn.Flatten(), first, activation, hidden, activation, hidden, last)
+    layers = [torch.nn.Flatten(), first, activation, hidden, activation, hidden, last]
+    return torch.nn.Sequential(*layers)
 """
 OWN = {
     "train.model": "model.py:build",

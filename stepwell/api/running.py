@@ -61,10 +61,10 @@ def cancel(run: str, *, store: Location | None = None) -> Summary:
     """End a run and its trials. One that has ended stays as it is."""
     found = Run.find(chosen_store(store), run)
     state = Progress.of(found).status
-    if found.record.engine == "kubeflow" and state in ("running", "failed"):  # it may be retried
+    if found.record.engine == "kubeflow" and state not in ("succeeded", "stopped"):
         from stepwell.kubeflow import runs as kubeflow
 
-        kubeflow.cancel(found)
+        kubeflow.cancel(found)  # a task that failed may be about to be retried
     elif state == "running":
         from stepwell.engines.signals import interrupt
 

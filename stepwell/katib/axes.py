@@ -93,7 +93,8 @@ def _stepped(name: str, span: Range, points: int, algorithm: str) -> Axis:
         return span.point(min(max(round((value - span.min) / step), 0), points - 1))
 
     kind = "int" if span.whole else "double"
-    return _numbers(name, kind, span.min, span.point(points - 1), snap, step=repr(step))
+    steps = {} if span.whole and step == 1 else {"step": repr(step)}
+    return _numbers(name, kind, span.min, span.point(points - 1), snap, **steps)
 
 
 def _numbers(

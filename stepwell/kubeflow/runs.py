@@ -69,7 +69,7 @@ def cancel(run: Run) -> None:
     server = Server(run.spec.kubeflow)
     if not _take_over_ending(server, run):
         server.call("terminate_run", run.record.job)
-        run.end("cancelled", even_if_failed=True)  # it was about to be retried
+        run.end("cancelled", even_if_failed=True)
 
 
 def _take_over_ending(server: Server, run: Run) -> bool:

@@ -1,10 +1,12 @@
 """Recurring runs. KFP cannot edit one, so a changed schedule is made anew."""
 
+import warnings
 from typing import Any, TypedDict
 
 from stepwell.errors import InputError
 from stepwell.kubeflow import cron
 from stepwell.kubeflow.server import Server
+from stepwell.kubeflow.staging import has_local_data
 from stepwell.kubeflow.versions import find_pipeline, upload
 from stepwell.pipelines.ramp import pipeline_name
 from stepwell.spec import Spec
@@ -25,6 +27,8 @@ def set_schedule(server: Server, spec: Spec, line: str, name: str, latest: bool)
     pipeline_id = find_pipeline(server, pipeline_name(spec)) if latest else None
     version_id = None
     if pipeline_id is None:
+        if has_local_data(spec):
+            warnings.warn(f"Every run will use today's copy of {spec.data.source}.", stacklevel=2)
         version = upload(server, spec)
         pipeline_id, version_id = version["pipeline_id"], None if latest else version["version_id"]
     account = spec.kubeflow.service_account
@@ -35,7 +39,7 @@ def set_schedule(server: Server, spec: Spec, line: str, name: str, latest: bool)
         server.experiment(pipeline_name(spec)),
         name,
         cron_expression=expression,
-        max_concurrency=1,
+        max_concurrency="1",  # the API spells its 64-bit numbers as text
         no_catchup=True,
         pipeline_id=pipeline_id,
         version_id=version_id,

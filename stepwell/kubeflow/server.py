@@ -55,8 +55,19 @@ class Server:
         raise InputError("Name your namespace in kubeflow.namespace or KUBEFLOW_NAMESPACE.")
 
     def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
-        with redirect_stdout(io.StringIO()):  # it prints links
-            return getattr(self._client, method)(*arguments, **keywords)
+        try:
+            with redirect_stdout(io.StringIO()):  # it prints links
+                return getattr(self._client, method)(*arguments, **keywords)
+        except ApiException as error:
+            raise self._refusal(error) from None
+        except urllib3.exceptions.HTTPError as error:
+            reason = getattr(error, "reason", None) or error
+            if isinstance(reason, urllib3.exceptions.SSLError):
+                cure = "SSL_CERT_FILE names a private authority."
+                raise InputError(f"{self.host} is not trusted: {reason}. {cure}") from None
+            raise StepwellError(
+                f"Kubeflow Pipelines at {self.host} does not answer ({type(reason).__name__})."
+            ) from None
 
     def pages(self, method: str, field: str, **keywords: Any) -> Iterator[Any]:
         token = ""
@@ -75,19 +86,8 @@ class Server:
 
     def _request(self, send: Callable[..., Any], method: str, url: str, **options: Any) -> Any:
         request = partial(send, method, url, **options | {"_request_timeout": patience.seconds()})
-        try:
-            # Only reading is repeated: a second POST could start a second run.
-            response = patience.persist(request, lambda error: method == "GET" and _may_pass(error))
-        except ApiException as error:
-            raise self._refusal(error) from None
-        except urllib3.exceptions.HTTPError as error:
-            reason = getattr(error, "reason", None) or error
-            if isinstance(reason, urllib3.exceptions.SSLError):
-                cure = "SSL_CERT_FILE names a private authority."
-                raise InputError(f"{self.host} is not trusted: {reason}. {cure}") from None
-            raise StepwellError(
-                f"Kubeflow Pipelines at {self.host} does not answer ({type(reason).__name__})."
-            ) from None
+        # Only reading is repeated: a second POST could start a second run.
+        response = patience.persist(request, lambda error: method == "GET" and _may_pass(error))
         if response.data.lstrip()[:1] in (b"<", "<"):
             raise InputError(
                 f"{self.host} answers with a web page, as it does when it wants a login or the "

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from pathlib import Path
 
 from stepwell.data.images import list_images
@@ -17,6 +18,11 @@ from stepwell.storage.files import sha256_of
 def for_cluster(spec: Spec, dry_run: bool = False) -> Spec:
     """The spec as its tasks should see it."""
     require_shared_store(spec)
+    if spec.kubeflow.image is None:
+        image = spec.kubeflow.image_for(gpus=0)
+        warnings.warn(
+            f"kubeflow.image is not set, so nodes must already have {image}.", stacklevel=2
+        )
     if has_local_data(spec):
         source = _upload_data(existing_path(spec.data.source), reachable_store(spec), dry_run)
         moved = {"data.source": source, "data.endpoint": None, "data.secret": None}

@@ -4,7 +4,7 @@ import os
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
 
 from stepwell.spec.section import Section
 from stepwell.spec.values import Endpoint, Host, ObjectName, Size, listed, matching
@@ -27,7 +27,7 @@ class Toleration(Section):
 
     key: LabelKey | None = None
     operator: Literal["Equal", "Exists"] | None = None
-    value: LabelValue | None = None
+    value: Annotated[LabelValue | None, AfterValidator(lambda text: text or None)] = None
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
     toleration_seconds: StrictInt | None = Field(default=None, alias="tolerationSeconds")
 

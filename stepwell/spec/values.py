@@ -26,7 +26,13 @@ def size_in_bytes(text: str) -> int:
 
 
 def kubernetes_size(size: str | int) -> str:
-    return f"{math.ceil((size if isinstance(size, int) else size_in_bytes(size)) / 2**20)}Mi"
+    """Spelt as Kubernetes would spell it, or Katib refuses the template."""
+    count = math.ceil((size if isinstance(size, int) else size_in_bytes(size)) / 2**20)
+    for unit in ("Mi", "Gi", "Ti"):
+        if count % 1024:
+            return f"{count}{unit}"
+        count //= 1024
+    return f"{count}Pi"
 
 
 def in_seconds(text: str) -> int:

@@ -1,4 +1,4 @@
-"""A stand-in for Katib 0.19's controllers, for one namespace. Jobs and pods are Kubernetes's work."""
+"""A stand-in for Katib 0.19's controllers, in one namespace. Kubernetes itself runs the Jobs."""
 
 import json
 import os

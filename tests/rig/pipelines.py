@@ -20,7 +20,7 @@ _PAGE = 3  # whatever was asked for
 
 
 @cache
-def _description(path):
+def closed_description(path):
     """Closed, because the server refuses fields that it does not know."""
     description = json.loads(path.read_text())
     for schema in description["definitions"].values():
@@ -72,7 +72,7 @@ class Pipelines:
         try:
             body = _parse(request.headers["Content-Type"] or "", raw)
             for description in DESCRIPTIONS:
-                check_against(_description(description), request.command, path, query, body)
+                check_against(closed_description(description), request.command, path, query, body)
             self.requests.append((request.command, path))
             status, answer = self._answer(request.command, path.split("/")[3:], query, body)
         except Exception as error:
@@ -141,9 +141,10 @@ class Pipelines:
             wanted[predicate["key"]] = predicate["stringValue"]
         found = [each for each in getattr(self, field) if wanted.items() <= each.items()]
         found = found[::-1] if query.get("sort_by") == "created_at desc" else found
+        key = field.replace("recurring_runs", "recurringRuns")  # the API's one such name
         start = int(query.get("page_token", 0))
         more = {"next_page_token": str(start + _PAGE)} if len(found) > start + _PAGE else {}
-        return 200, ({field: found[start : start + _PAGE]} if found else {}) | more
+        return 200, ({key: found[start : start + _PAGE]} if found else {}) | more
 
 
 def _parse(kind, raw):

@@ -17,7 +17,7 @@ def until(condition, seconds=120, what="the condition"):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"{what} did not come about in {seconds} s"
-        time.sleep(0.1)
+        time.sleep(0.03)
     return result
 
 
@@ -106,7 +106,7 @@ def s3_variables(url):
 
 @contextmanager
 def serving(respond, tls=None):
-    """An HTTP server. `respond(request, body)` gives status, headers and body, or None to hang up."""
+    """`respond(request, body)` gives a status, headers and a body, or None to hang up."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"

@@ -84,6 +84,14 @@ def _is_template(template, parameters):
     )
 
 
+def _survives(given, typed):
+    """Katib refuses a template that Kubernetes's types change, except in its resources."""
+    if isinstance(given, dict):
+        kept = (key for key in given if key not in ("requests", "limits"))
+        return all(key in typed and _survives(given[key], typed[key]) for key in kept)
+    return all(map(_survives, given, typed)) if isinstance(given, list) else given == typed
+
+
 def _with_collector(pod, trial):
     spec, name = pod["spec"], trial["metadata"]["name"]
     folder = str(
@@ -117,6 +125,11 @@ def _review(api, request):
             != "enabled"
         ):
             found.append(f"the namespace lacks the label {LABEL}")
+        job = thing["spec"]["trialTemplate"]["trialSpec"]
+        named = job | {"metadata": {"name": "template"}}
+        typed = api.call("POST", "/apis/batch/v1/namespaces/default/jobs", named, dryRun="All")
+        if not (typed.ok and _survives(job, typed.json())):
+            found.append("unable to convert the trialSpec to a Job")
         return {"allowed": not found, "status": {"code": 400, "message": f"invalid: {found}"}}
     job = thing["metadata"].get("labels", {}).get("job-name")
     trial = api.call("GET", f"{KATIB}/namespaces/{namespace}/trials/{job}")
