@@ -16,6 +16,7 @@ from stepwell.components.train import train
 from stepwell.components.tune import tune
 from stepwell.pipelines.tasks import set_up, widen_retry_windows
 from stepwell.records.run import plan_steps
+from stepwell.reporting.markdown import escape
 from stepwell.spec import Spec
 
 
@@ -97,6 +98,14 @@ def pipeline_yaml(spec: Spec, until: str | None = None) -> str:
         path = Path(scratch, "pipeline.yaml")
         compiler.Compiler().compile(build_pipeline(spec, until), str(path))
         return path.read_text(encoding="utf-8")
+
+
+def pipeline_description(spec: Spec) -> str:
+    """With a line for each field, because the UI's form shows only their names and types."""
+    built = build_pipeline(spec).pipeline_spec
+    fields = sorted(built.root.input_definitions.parameters.items())
+    lines = (f"- `{name}`: {escape(field.description)}" for name, field in fields)
+    return "\n".join([escape(built.pipeline_info.description), "", *lines])
 
 
 def _task(step: str, run: Any) -> Any:

@@ -48,6 +48,10 @@ def test_upload_is_safe_to_repeat_and_leaves_its_spec_the_newest(kfp_server):
     for number in range(4):  # so that ours is on a later page
         stepwell.upload(SPEC | {"name": f"other-{number}"})
     first = stepwell.upload(SPEC)
+    version = kfp_server.pipeline_versions[-1]
+    assert all(
+        f"`{field}`: " in version["description"] for field in defaults(version["pipeline_spec"])
+    )
     kfp_server.requests.clear()
     assert stepwell.upload(SPEC) == first | {"new": False}
     assert posts(kfp_server) == []

@@ -32,7 +32,7 @@ def check(
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Test the spec, the data, the store and the cluster, without training."""
+    """Test the data, the store and the cluster, without training."""
     from stepwell.api.arguments import given_spec
     from stepwell.api.projects import checks
     from stepwell.reporting.views import check_view

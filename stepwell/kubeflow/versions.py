@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from stepwell.kubeflow.server import Server, package
 from stepwell.kubeflow.staging import for_cluster
-from stepwell.pipelines.ramp import pipeline_name, pipeline_yaml
+from stepwell.pipelines.ramp import pipeline_description, pipeline_name, pipeline_yaml
 from stepwell.spec import Spec
 
 
@@ -24,16 +24,19 @@ def upload(server: Server, spec: Spec) -> Version:
     pipeline_id = find_pipeline(server, name)
     yaml = pipeline_yaml(for_cluster(spec))
     label = f"{name}-{hashlib.sha256(yaml.encode()).hexdigest()[:12]}"
+    about = pipeline_description(spec)
     with package(yaml) as file:
         if pipeline_id is None:
-            created = server.call("upload_pipeline", file, name, namespace=server.namespace)
+            created = server.call("upload_pipeline", file, name, about, namespace=server.namespace)
             pipeline_id = created.pipeline_id
         versions = _versions(server, pipeline_id)
         same = [version for version in versions if version.display_name.startswith(label)]
         if new := not same or same[0] is not versions[0]:
             # Going back to an earlier spec takes a new name, since names cannot repeat.
             label += f"-{len(versions)}" if same else ""
-            same = [server.call("upload_pipeline_version", file, label, pipeline_id=pipeline_id)]
+            same = [
+                server.call("upload_pipeline_version", file, label, pipeline_id, description=about)
+            ]
     version_id = same[0].pipeline_version_id
     return Version(
         pipeline=name,

@@ -94,7 +94,9 @@ class Pipelines:
                 self._add_version(pipeline["pipeline_id"], query["name"], body)
                 return status, pipeline
             case "POST", "pipelines", "upload_version":
-                return self._add_version(query["pipelineid"], query["name"], body)
+                status, version = self._add_version(query["pipelineid"], query["name"], body)
+                version["description"] = query.get("description")
+                return status, version
             case "POST", "experiments":
                 return self._add("experiment", **body)
             case "POST", "runs":
