@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -80,7 +81,9 @@ def pack(folder: Path, excluded: Sequence[str] = ()) -> bytes:
                     f"The code in {root} is over the limit of {MOST_BYTES >> 20} MiB, with "
                     f"{largest}. Name what it can do without in .stepwellignore."
                 )
-            if not _SECRET_TEXT.search(content := path.read_bytes()):
+            if _SECRET_TEXT.search(content := path.read_bytes()):
+                warnings.warn(f"{name} seems to hold a secret, so it is left out.", stacklevel=1)
+            else:
                 member = zipfile.ZipInfo(name)
                 member.external_attr = (0o100755 if status.st_mode & 0o100 else 0o100644) << 16
                 archive.writestr(member, content, zipfile.ZIP_DEFLATED)

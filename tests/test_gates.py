@@ -60,3 +60,20 @@ def test_any_failure_of_the_baseline_is_a_stop():
     assert baseline_gate(trial_record(None, 0.0)) == []
     [finding] = baseline_gate(trial_record(None, "crashed"))
     assert (finding.code, finding.level) == ("crashed", "stop")
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "code"),
+    [
+        (["cannot-start"], "cannot-start"),
+        ([None, "storage"], "storage"),
+        ([1.0, "cannot-start"], None),
+        ([1.0, "cannot-start", "cannot-start", 1.0, "cannot-start"], None),
+        ([1.0, "storage", None, "storage", "storage"], "storage"),
+        ([1.0, "queue-timeout"], "queue-timeout"),
+    ],
+)
+def test_a_fault_of_all_trials_stops_at_once_but_one_bad_node_does_not(outcomes, code):
+    trials = [trial_record(number, outcome) for number, outcome in enumerate(outcomes)]
+    stop = stop_finding(trials, budget=100, max_failed=1)
+    assert (stop and stop.code) == code

@@ -167,13 +167,12 @@ def test_when_the_store_goes_away_the_run_fails_and_leaves_nothing_running(
     assert stepwell.status(store=cluster.store)["baseline"]["state"] == "succeeded"
 
 
-def test_a_denied_verb_is_named_before_anything_starts(cluster, s3, run_locally, capsys):
+def test_a_denied_verb_is_named_before_anything_starts(cluster, s3, run_locally):
     cluster.namespace.revoke("delete", "experiments")
     compile_concrete(cluster, s3, SMALL)
     with pytest.raises(RuntimeError, match="FAILURE"):
         run_locally()
-    assert "may not delete experiments" in capsys.readouterr().out
-    assert "did not begin" in shown("finish", "verdict").read_text()
+    assert "may not delete experiments" in shown("finish", "verdict").read_text()
     assert cluster.node.pods == {}
 
 

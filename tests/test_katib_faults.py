@@ -102,6 +102,16 @@ def test_a_fault_that_every_trial_would_have_stops_at_once(
     assert re.search(words, capsys.readouterr().err)
 
 
+def test_a_registry_that_fails_after_a_trial_has_succeeded_is_waited_out(cluster, monkeypatch):
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "1")
+    stuck = waiting("ImagePullBackOff", "toomanyrequests")
+    cluster.node.fate = lambda index, _: stuck if index else None
+    run = trained(cluster, **{"tune.ramp": [1], "tune.trials": 2, "tune.queue_timeout": "8s"})
+    assert [exit_status(run, step) for step in ("tune-1", "tune-2")] == [0, 3]
+    assert run.trial(1).cause == "queue-timeout"
+    assert "toomanyrequests" in run.trial(1).attempt.error
+
+
 def test_a_busy_cluster_is_waited_for_and_the_reason_is_shown(cluster):
     reasons = []
 
@@ -121,7 +131,7 @@ def test_no_wait_lacks_a_deadline(cluster, step):
     cluster.node.fate = lambda *_: BUSY
     run = (preprocessed if step == "train" else trained)(cluster, **{"tune.queue_timeout": "3s"})
     assert exit_status(run, step) == 3
-    assert re.search("tune.queue_timeout.*Insufficient", run.step(step).findings[0].message)
+    assert re.search("Insufficient.*tune.queue_timeout", run.step(step).findings[0].message)
     until(lambda: not cluster.namespace.all("jobs"))
 
 

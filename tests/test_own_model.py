@@ -1,8 +1,10 @@
 """A project's own network, and the snapshot in which its code travels."""
 
+import importlib
 import io
 import json
 import os
+import sys
 import zipfile
 from pathlib import Path
 
@@ -41,7 +43,7 @@ def packed(*excluded):
     return zipfile.ZipFile(io.BytesIO(snapshots.pack(Path("project"), excluded))).namelist()
 
 
-def test_each_version_predicts_with_the_code_that_trained_it():
+def test_each_version_predicts_with_the_code_that_trained_it(monkeypatch):
     write({"model.py": MODEL, "layers.py": "WIDTH = 16"})
     space = {"tune.space": {"activation": ["Tanh", "GELU"]}}
     table = stepwell.run(save(houses()), target="price", trials=2, set=OWN | space, quiet=True)
@@ -49,9 +51,12 @@ def test_each_version_predicts_with_the_code_that_trained_it():
     assert table["test"]["r2"] > 0.8
     write({"layers.py": "WIDTH = 8"})
     assert stepwell.run(pictures("pets"), trials=0, set=OWN, quiet=True)["test"]["accuracy"] == 1
-    for name in ("model.py", "layers.py"):
-        Path(name).unlink()
+    Path("model.py").unlink()
+    write({"layers.py": "WIDTH = 1"})
+    monkeypatch.syspath_prepend(Path.cwd())
+    mine = importlib.import_module("layers")
     first, second = stepwell.load("table"), stepwell.load("pets")
+    assert (sys.modules.pop("layers"), "model" in sys.modules) == (mine, False)
     assert houses()["price"].corr(houses().assign(p=first.predict(houses()))["p"]) > 0.9
     assert second.predict("pets/red/0.png").tolist() == ["red"]
 
@@ -132,7 +137,9 @@ def test_a_snapshot_leaves_out_data_ignored_files_and_secrets():
     )
     Path("project/link.txt").symlink_to("../outside.txt")
     Path("project/loop").symlink_to(".")
-    assert packed("project/source", "project/store") == kept
+    with pytest.warns(UserWarning, match="seems to hold a secret") as warned:
+        assert packed("project/source", "project/store") == kept
+    assert len(warned) == 3
 
 
 def test_the_same_code_gives_the_same_snapshot():

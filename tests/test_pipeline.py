@@ -17,8 +17,6 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import auc
 
 import stepwell
-from stepwell import InputError
-from stepwell.data.checks import check_data
 from stepwell.engines import kubeflow, outputs
 from stepwell.engines.form import apply_form
 from stepwell.records.run import Run
@@ -200,10 +198,11 @@ def test_a_pipeline_compiled_by_the_first_release_still_runs():
         ({"target": "prise"}, "Did you mean 'price'"),
     ],
 )
-def test_a_mistake_in_the_form_is_named(change, reason):
+def test_a_mistake_in_the_form_is_named(change, reason, capsys):
     form, spec = compiled_form()
-    with pytest.raises(InputError, match=reason):
-        apply_form(spec, check_data, **form | change)
+    with pytest.raises(SystemExit, match="2"):
+        kubeflow.start("job", spec, **form | change)
+    assert reason in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("text", ["{{$.inputs.parameters['x']}}", "$(HOME)"])

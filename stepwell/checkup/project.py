@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from stepwell.checkup.results import Check, Outcome, checked
-from stepwell.data.checks import check_data
+from stepwell.data.checks import require_data
 from stepwell.snapshots import store_code
 from stepwell.spec import Spec
 from stepwell.storage import open_store
@@ -29,8 +29,7 @@ def check_project(spec: Spec, on_cluster: bool) -> Iterator[Check]:
 
 
 def _data(spec: Spec) -> Outcome:
-    if mistakes := list(check_data(spec.data)):
-        return "failed", " ".join(map(str, mistakes))
+    require_data(spec.data)
     return "ok", f"{spec.data.source} can be read."
 
 

@@ -28,6 +28,11 @@ def check_data(data: Data) -> Iterator[Mistake]:
         yield Mistake(("data", "source"), str(error))
 
 
+def require_data(data: Data) -> None:
+    if mistakes := list(check_data(data)):
+        raise InputError("\n".join(map(str, mistakes)))
+
+
 def check_data_if_here(data: Data) -> Iterator[Mistake]:
     """For a pipeline, whose data may be where only its tasks can see it."""
     if not is_url(data.source) and Path(data.source).exists():

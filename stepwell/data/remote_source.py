@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from stepwell.data.checks import check_data
+from stepwell.data.checks import require_data
 from stepwell.data.sources import Encoded, Progress, Sink, Source
 from stepwell.errors import InputError
 from stepwell.records.transform import Classes, Values
@@ -37,8 +37,7 @@ class RemoteSource:
         self._path = str(self._cleanup.enter_context(self._origin.fetched("")))
         copy = self._data.model_copy(update={"source": self._path})
         with self._named_by_url():
-            if mistakes := list(check_data(copy)):
-                raise InputError("\n".join(map(str, mistakes)))
+            require_data(copy)
             self._copy = self._open_copy(copy, self._progress)
             return self._copy.survey()
 

@@ -5,12 +5,10 @@ from typing import Any
 
 from stepwell.errors import InputError
 from stepwell.spec import Override, Spec, load_spec, parse_overrides, read_yaml
-from stepwell.spec.loading import DataCheck
 
 
 def apply_form(
     compiled: str,
-    check_data: DataCheck | None = None,
     *,
     data_source: str,
     target: str,
@@ -38,7 +36,7 @@ def apply_form(
         "store": store.strip() or None,
     }
     changes = [Override(key, value) for key, value in fields.items() if value is not None]
-    spec = load_spec(keys, [*changes, *_overrides(overrides)], check_data)
+    spec = load_spec(keys, [*changes, *_overrides(overrides)])
     if spec.tune.stages != (stages := before.tune.stages):
         raise InputError(
             f"This pipeline has {stages} tune tasks, so tune.ramp must have {stages - 1} entries. "

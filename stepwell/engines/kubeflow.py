@@ -30,18 +30,16 @@ from stepwell.tuning.searcher import Searcher
 
 def start(job: str, compiled: str, until: str = "", **form: Any) -> str:
     """Create the job's run, or find it on a retry, and preprocess. Returns the run's URI."""
-    from stepwell.data.checks import check_data
-
     with _task():
-        spec = apply_form(compiled, check_data, **form)
+        spec = apply_form(compiled, **form)
         if cluster := _cluster(spec):
             require_shared_store(spec)
-            # Above all, never start what cannot be deleted.
-            if missing := cluster.missing_rights():
-                raise InputError(
-                    f"This task may not {', '.join(missing)} in {cluster.namespace}. {RBAC_CURE}"
-                )
         run = Run.create(spec, "kubeflow", until=until or None, job=job)
+        try:
+            _refuse_early(spec, cluster)
+        except StepwellError as error:
+            run.end("failed", str(error))  # for `status` and the exit task
+            raise
     return advance(run.uri, "preprocess")
 
 
@@ -87,6 +85,17 @@ def require_shared_store(spec: Spec) -> None:
             f"The store {spec.store} is a folder that other pods cannot see. Name an s3:// or "
             "gs:// store, or a folder on a volume in kubeflow.volumes."
         )
+
+
+def _refuse_early(spec: Spec, cluster: Cluster | None) -> None:
+    from stepwell.data.checks import require_data
+
+    # Above all, never start what cannot be deleted.
+    if cluster and (missing := cluster.missing_rights()):
+        raise InputError(
+            f"This task may not {', '.join(missing)} in {cluster.namespace}. {RBAC_CURE}"
+        )
+    require_data(spec.data)
 
 
 @contextmanager

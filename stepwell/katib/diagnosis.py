@@ -47,7 +47,7 @@ def death(ending: Json, pod: Json | None, began: bool) -> Death:
     log, code = exit.get("message", ""), exit.get("exitCode", 0)
     last_line = log.strip().rpartition("\n")[2].removeprefix("Error: ")[:400]
     if "DeadlineExceeded" in ending.get("reason", ""):
-        return Death("timeout" if began else "cannot-start", "its Job passed its deadline", log)
+        return Death("timeout" if began else "evicted", "its Job passed its deadline", log)
     if exit.get("reason") == "OOMKilled":
         return Death("out-of-memory", "its pod was OOMKilled", log)
     if disruption := (status if status.get("reason") else condition(pod, "DisruptionTarget")):

@@ -25,10 +25,13 @@ class Queue:
         self._stuck_since: dict[str, float] = {}
         self._shown: str | None = None
 
-    def look(self, unfinished: Pods, others: Pods | None = None) -> dict[str, Death]:
+    def look(
+        self, unfinished: Pods, others: Pods | None = None, proven: bool = False
+    ) -> dict[str, Death]:
         """The Jobs to give up on. `others` is what is waited for once no training is left.
 
-        The queue's clock runs only while none of the run's trials does.
+        The queue's clock runs only while none of the run's trials does. Once trials have `proven`
+        the image, a failing pull is the registry's fault, and is waited out like a queue.
         """
         moment, timeout = time.monotonic(), self._run.spec.tune.queue_timeout
         if any(map(diagnosis.is_training, unfinished.values())):
@@ -44,11 +47,11 @@ class Queue:
                 reason = self._ask_why(name, pod, has_job=bool(unfinished))
         self._show(reason)
         if not overdue:
-            return self._dead_ends(unfinished, moment)
-        error = f"nothing ran for {timeout}, which is tune.queue_timeout: {reason}"
+            return {} if proven else self._dead_ends(unfinished, moment)
+        error = f"nothing ran for {timeout}: {reason}"
         if not unfinished:
             raise StepwellError(f"Katib has stalled, and {error}.")
-        return dict.fromkeys(unfinished, Death("cannot-start", error))
+        return dict.fromkeys(unfinished, Death("queue-timeout", error))
 
     def _dead_ends(self, pods: Pods, moment: float) -> dict[str, Death]:
         """A registry may fail for a moment, so even these get some time."""

@@ -64,7 +64,7 @@ class KatibSearcher:
             complete = len(trials) >= wanted and all(trial.finished for trial in trials)
             # The sampler learns of a result only once Katib has collected it. But Katib would wait
             # for ever for a trial that cannot start.
-            stuck = any(trial.cause == "cannot-start" for trial in ended)
+            stuck = any(trial.cause in ("cannot-start", "queue-timeout") for trial in ended)
             if all_ended(proposed, wanted) if complete and not stuck else ended:
                 break
         for trial in ended:
@@ -125,7 +125,8 @@ class KatibSearcher:
         unfinished = {
             n: pod for n, pod in active.items() if not (n in recorded and recorded[n].finished)
         }
-        deaths |= self._queue.look(unfinished, others=active or {self._workload.name: None})
+        proven = any(trial.state == "succeeded" for trial in recorded.values())
+        deaths |= self._queue.look(unfinished, active or {self._workload.name: None}, proven)
         for name, death in deaths.items():
             _record(recorded.get(name) or self._claim(by_name[name], stage), death, "failed")
         return self._run.trials() if deaths else list(recorded.values())

@@ -3,12 +3,15 @@
 import atexit
 import shutil
 import sys
+import sysconfig
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module, invalidate_caches
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from torch import Tensor, nn
 
@@ -17,8 +20,6 @@ from stepwell.networks.pixels import PixelScale
 from stepwell.records.transform import ImageInputs, Transform
 from stepwell.spec import Params, Task
 from stepwell.text import suggest
-
-_unpacked: list[Path] = []
 
 
 @dataclass(frozen=True)
@@ -41,57 +42,59 @@ class Own(nn.Module):
         else:
             shape = len(inputs.names)
         data = DataShape(shape, transform.outputs, transform.target.task)
-        network = _function(snapshot, entry)(dict(params), data)
+        with _function(snapshot, entry) as build:
+            network = build(dict(params), data)
         if not isinstance(network, nn.Module):
             kind = type(network).__name__
             raise CannotStartError(f"{entry} should return a torch.nn.Module, not {kind}")
         self.network = network
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs = self.network(self.scale(x))
-        wanted = (len(x), self._outputs)
-        if isinstance(outputs, Tensor) and outputs.shape in (
-            wanted,
-            wanted[: 2 - (wanted[1] == 1)],
-        ):
-            return outputs.reshape(wanted)
+        outputs, wanted = self.network(self.scale(x)), (len(x), self._outputs)
         found = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
-        raise ValueError(f"the network of {self._entry} should give {wanted}, but gave {found}")
+        if found != wanted and (*found, 1) != wanted:  # one value for each row may come flat
+            raise ValueError(f"the network of {self._entry} should give {wanted}, but gave {found}")
+        shaped: Tensor = outputs.reshape(wanted)
+        return shaped
 
 
-def _function(snapshot: Path, entry: str) -> Callable[[Params, DataShape], object]:
+@contextmanager
+def _function(snapshot: Path, entry: str) -> Iterator[Callable[[Params, DataShape], object]]:
     file, _, name = entry.partition(":")
-    path = _unpack(snapshot) / file
-    module_name = file.removesuffix(".py").replace("/", ".")
-    # The caller may have a module of that name, such as a later edit of the same file.
-    callers = sys.modules.pop(module_name, None)
-    sys.path.insert(1, str(path.parent))
-    try:
-        module = import_module(module_name)
-    except Exception as error:
-        reason = f"{type(error).__name__}: {error}"
-        raise CannotStartError(f"{file} cannot be imported ({reason})") from error
-    finally:
-        if callers:
-            sys.modules[module_name] = callers
-    if not callable(function := getattr(module, name, None)):
-        known = (key for key, value in vars(module).items() if callable(value))
-        raise CannotStartError(f"{file} has no function {name!r}. {suggest(name, known)}")
-    return function  # type: ignore[no-any-return]
-
-
-def _unpack(snapshot: Path) -> Path:
-    """Put the code first on the path, in the place of the snapshot that was opened before."""
-    for earlier in _unpacked[-1:]:
-        sys.path[:] = [each for each in sys.path if not Path(each).is_relative_to(earlier)]
-        for name, module in list(sys.modules.items()):
-            if (vars(module).get("__file__") or "").startswith(str(earlier)):
-                del sys.modules[name]
     folder = Path(tempfile.mkdtemp(prefix="stepwell-code-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    _unpacked.append(folder)
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)  # the network may read files later
     with zipfile.ZipFile(snapshot) as archive:
         archive.extractall(folder)
-    sys.path.insert(0, str(folder))
-    invalidate_caches()
-    return folder
+    with _importing_from([folder, (folder / file).parent]):
+        try:
+            module = import_module(file.removesuffix(".py").replace("/", "."))
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+            raise CannotStartError(f"{file} cannot be imported ({reason})") from error
+        if not callable(function := getattr(module, name, None)):
+            known = (key for key, value in vars(module).items() if callable(value))
+            raise CannotStartError(f"{file} has no function {name!r}. {suggest(name, known)}")
+        yield function
+
+
+@contextmanager
+def _importing_from(folders: list[Path]) -> Iterator[None]:
+    """Keep the snapshot's modules apart from the caller's, which may be later edits of them."""
+    names = {path.stem for folder in folders for path in folder.iterdir()}
+    libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+
+    def set_aside() -> dict[str, ModuleType]:
+        alike = [name for name in sys.modules if name.partition(".")[0] in names]
+        files = {name: getattr(sys.modules[name], "__file__", None) for name in alike}
+        return {
+            n: sys.modules.pop(n) for n, f in files.items() if f and not f.startswith(libraries)
+        }
+
+    callers, paths = set_aside(), list(dict.fromkeys(map(str, folders)))
+    sys.path[:0] = paths
+    try:
+        yield
+    finally:
+        set_aside()
+        sys.modules.update(callers)
+        sys.path.sort(key=paths.__contains__)  # last, for imports inside `forward`

@@ -20,10 +20,12 @@ _CAUSES = {
     "out-of-memory": ("ran out of memory", "Raise train.resources.memory, or ask less in {where}."),
     "timeout": ("timed out", "Raise train.timeout, or ask less in {where}."),
     "evicted": ("did not survive", "If the disk was full, raise train.resources.disk."),
-    "cannot-start": ("could not start", "Every trial would fail alike."),
-    "storage": ("could not use the store", "Every trial would fail alike."),
+    "cannot-start": ("could not start", "Other parameters would not help."),
+    "storage": ("could not use the store", "Other parameters would not help."),
+    "queue-timeout": ("waited in vain", "Ask for less, or raise tune.queue_timeout."),
 }
-_FATAL = ("cannot-start", "storage")
+_FAULTS_OF_ALL = ("cannot-start", "storage", "queue-timeout")
+_FAULTS_IN_A_ROW = 3
 
 
 def baseline_gate(baseline: Trial) -> list[Finding]:
@@ -36,14 +38,12 @@ def baseline_gate(baseline: Trial) -> list[Finding]:
 
 def stop_finding(trials: Sequence[Trial], budget: int, max_failed: float) -> Finding | None:
     """A stop, if the share of failing trials is credibly above `max_failed`, or is all of them,
-    or if one failed in a way that does not depend on its parameters.
+    or if they fail in a way that does not depend on their parameters.
 
     Crashes finish first, so only the trials before the first unfinished one are counted.
     """
-    # Unless a later trial has shown that the fault has passed.
-    for trial in takewhile(lambda trial: trial.state != "succeeded", reversed(trials)):
-        if trial.cause in _FATAL:
-            return Finding(code=trial.cause, level="stop", message=_describe(trial.cause, trials))
+    if cause := _common_fault(trials):
+        return Finding(code=cause, level="stop", message=_describe(cause, trials))
     judged = list(takewhile(lambda trial: trial.finished, trials))
     failed = [trial for trial in judged if trial.state == "failed"]
     if not failed or max_failed == 1:
@@ -72,6 +72,17 @@ def stage_gate(
     return [*warnings, stop] if stop else warnings
 
 
+def _common_fault(trials: Sequence[Trial]) -> str | None:
+    """Once a trial has succeeded, a single one that cannot start is more likely a bad node."""
+    causes = [trial.cause for trial in trials if trial.finished]
+    faults = [cause for cause in causes if cause in _FAULTS_OF_ALL]
+    if "queue-timeout" in faults:
+        return "queue-timeout"
+    proven = any(trial.state == "succeeded" for trial in trials)
+    in_a_row = all(cause in _FAULTS_OF_ALL for cause in causes[-_FAULTS_IN_A_ROW:])
+    return faults[-1] if faults and (in_a_row or not proven) else None
+
+
 def _describe(cause: str, trials: Sequence[Trial]) -> str:
     failed = [trial for trial in trials if trial.cause == cause]
     healthy = [trial.record.params for trial in trials if trial.state == "succeeded"]
@@ -81,7 +92,9 @@ def _describe(cause: str, trials: Sequence[Trial]) -> str:
     account = f"{which} {happened}: {_evidence(last, 'tune.space')}"
     if len(failed) == 1:
         return account
-    region = cause not in _FATAL and _region([trial.record.params for trial in failed], healthy)
+    region = cause not in _FAULTS_OF_ALL and _region(
+        [trial.record.params for trial in failed], healthy
+    )
     where = f", all with {region}, where no trial succeeded" if region else ""
     return f"{len(failed)} trials {happened}{where}. {account}"
 
