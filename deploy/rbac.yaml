@@ -10,7 +10,7 @@ kind: Role
 metadata:
   name: stepwell
 rules:
-  # Start, grow and end the search, and delete earlier ones whose time is up.
+  # Start, grow and end the search.
   - apiGroups: [kubeflow.org]
     resources: [experiments]
     verbs: [create, get, list, patch, delete]
@@ -21,7 +21,7 @@ rules:
   - apiGroups: [kubeflow.org]
     resources: [suggestions]
     verbs: [get, delete]
-  # The baseline.
+  # The baseline, and the timer that deletes a finished search.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, get, delete]

@@ -52,7 +52,7 @@ def build_pipeline(spec: Spec, until: str | None = None) -> Any:
         Args:
             data_source: A CSV or Parquet file, or a folder with a folder of images for each class.
                 An s3:// or gs:// address, or a path on one of the pipeline's volumes.
-            target: The column to predict. Blank for images.
+            target: The column to predict, if the data is a table.
             trials: How many trials to run in all. The first stages are small, and a check after
                 each stops a broken search.
             parallel_trials: The most trials that run at once. 0 leaves it to Stepwell, which on a

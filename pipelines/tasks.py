@@ -4,7 +4,7 @@ from typing import Any
 
 from kfp import kubernetes
 
-from stepwell.spec import Spec
+from stepwell.spec import Spec, in_seconds
 from stepwell.spec.values import kubernetes_size
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER
 
@@ -23,8 +23,12 @@ def set_up(task: Any, name: str, spec: Spec) -> Any:
     task.set_caching_options(False)
     # A verdict is kept in the store, so a retry can repeat a gate's stop but not overturn it.
     task.set_retry(_RETRIES, backoff_duration="1s", backoff_factor=1)
-    cpu, memory = _WORKING if name in ("preprocess", "evaluate", "register") else _WAITING
+    working = name in ("preprocess", "evaluate", "register")
+    cpu, memory = _WORKING if working else _WAITING
     task.set_cpu_request(cpu).set_memory_request(memory)
+    # Also for a pod whose image, Secret or claim never comes, and that would hold up a schedule.
+    limit = settings.task_timeout if working else "30m" if name == "finish" else "30d"
+    kubernetes.set_timeout(task, in_seconds(limit))
     if settings.endpoint:
         task.set_env_variable(ENDPOINT_VARIABLE, settings.endpoint)
     secrets = {"store": settings.secret, "source": name == "preprocess" and spec.data.secret}

@@ -35,11 +35,14 @@ _SECRET_NAME = re.compile(
     r"|(.*[._-])?(secrets?|credentials?|kubeconfig|passwords?|token)([._-].*)?(?<!\.py)",
     re.IGNORECASE,
 )
-_SECRET_TEXT = re.compile(
-    rb"-----BEGIN [A-Z ]*PRIVATE KEY|^kind: *Secret\b|client-key-data:|\bAKIA[0-9A-Z]{16}\b"
-    rb"|(?i:aws_secret_access_key)['\"]? *[=:] *['\"]?[\w/+]{8,}['\"]?,?\s*$",
-    re.MULTILINE,
+_SECRET_TEXT = (
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY|(?m:^kind: *Secret\b)|client-key-data:"
+    rb"|\bAKIA[0-9A-Z]{16}\b|\bglpat-[\w-]{20}|\beyJ[\w-]{10,}\.[\w-]{10,}\."
+    rb"|(?i:aws_secret_access_key|secretkey|kubeflow_token|kubeflow_cookie)['\"]?\]? *[=:] *"
 )
+_LITERAL = rb"[^\s'\"${<]{8}"
+_SECRET_IN_TEXT = re.compile(_SECRET_TEXT + rb"['\"]?" + _LITERAL)
+_SECRET_IN_PYTHON = re.compile(_SECRET_TEXT + rb"['\"]" + _LITERAL)  # unquoted, it is a name
 
 Rules = Sequence[tuple[Path, GitIgnoreSpec]]  # each with the folder that its patterns start from
 
@@ -81,7 +84,8 @@ def pack(folder: Path, excluded: Sequence[str] = ()) -> bytes:
                     f"The code in {root} is over the limit of {MOST_BYTES >> 20} MiB, with "
                     f"{largest}. Name what it can do without in .stepwellignore."
                 )
-            if _SECRET_TEXT.search(content := path.read_bytes()):
+            secret = _SECRET_IN_PYTHON if path.suffix == ".py" else _SECRET_IN_TEXT
+            if secret.search(content := path.read_bytes()):
                 warnings.warn(f"{name} seems to hold a secret, so it is left out.", stacklevel=1)
             else:
                 member = zipfile.ZipInfo(name)

@@ -184,6 +184,14 @@ def need(program):
     return path
 
 
+def python_beside_katib():
+    """That of an environment with Katib's SDK and kfp 2.13."""
+    python = ROOT / ".rig/beside-katib/bin/python"
+    if not python.exists():
+        unavailable("there is no environment with Katib's SDK: make rig installs it")
+    return python
+
+
 def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 

@@ -40,7 +40,8 @@ def test_a_sound_set_up_passes_and_nothing_is_left(check, cluster, s3):
     assert (cluster.namespace.all("experiments"), len(cluster.namespace.all("pods"))) == ([], 1)
 
 
-def test_each_fault_is_named_with_its_cure(check, cluster, s3):
+def test_each_fault_is_named_with_its_cure(check, cluster, s3, kfp_server):
+    kfp_server.multi_user = False
     namespace = cluster.namespace
     namespace.revoke("patch", "experiments")
     namespace.api.must(
@@ -57,6 +58,7 @@ def test_each_fault_is_named_with_its_cure(check, cluster, s3):
     assert "ignores conditional writes" in found.pop("store")
     assert "kubeflow.image" in found.pop("image")
     assert "denied the request" in found.pop("admission")
+    assert "its own namespace" in found.pop("pipelines")
     assert found == {}
 
 

@@ -87,12 +87,13 @@ def test_a_real_table_becomes_a_registered_model_through_one_growing_experiment(
     events = EventAccumulator(f"{viewer['source']}/{best.label}").Reload().Scalars("rmse")
     assert min(event.value for event in events) == pytest.approx(best.value)
 
-    # The search stays, without its algorithm's pod, for as long as its Workflow does.
+    # The search stays for a day, without its algorithm's pod, whatever becomes of the Workflow.
     assert cluster.namespace.all("suggestions") == []
-    cluster.namespace.delete("pods/task")
-    assert len(cluster.namespace.all("trials")) == 9
-    cluster.namespace.delete("configmaps/workflow")
-    until(lambda: not any(map(cluster.namespace.all, ("experiments", "trials", "jobs", "pods"))))
+    [timer] = (job for job in cluster.namespace.all("jobs") if job["spec"].get("completions") == 0)
+    assert timer["spec"]["ttlSecondsAfterFinished"] == 24 * 3600
+    assert [owner["uid"] for owner in experiment["metadata"]["ownerReferences"]] == [
+        timer["metadata"]["uid"]
+    ]
 
 
 def test_a_stop_in_the_last_stage_ends_the_trials_and_survives_the_retries(

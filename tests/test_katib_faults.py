@@ -13,7 +13,7 @@ from rig.node import terminated, unschedulable, waiting
 from rig.servers import until
 from stepwell.engines import kubeflow
 from stepwell.records.run import Run
-from support import ROOT, TINY, form_and_spec, houses, save, unavailable
+from support import TINY, form_and_spec, houses, python_beside_katib, save
 
 BUSY = unschedulable("0/3 nodes are available: 3 Insufficient nvidia.com/gpu.")
 EVICTED = {
@@ -24,11 +24,11 @@ EVICTED = {
 KILLED = terminated(137, "OOMKilled")
 
 
-def preprocessed(cluster, job="job", **settings):
+def preprocessed(cluster, **settings):
     stepwell.compile(save(houses()), target="price", set=TINY | cluster.settings | settings)
     form, spec = form_and_spec("pipeline.yaml")
-    run = Run.at(kubeflow.start(job, spec, **form))
-    run.finish = lambda: kubeflow.finish(job, spec, form["store"], "")
+    run = Run.at(kubeflow.start("job", spec, **form))
+    run.finish = lambda: kubeflow.finish("job", spec, form["store"], "")
     return run
 
 
@@ -146,10 +146,10 @@ def test_a_pod_that_is_refused_is_explained_by_its_jobs_events(cluster):
     assert "violates PodSecurity" in run.step("train").findings[0].message
 
 
-def test_an_evicted_baseline_is_no_verdict_and_a_retry_runs_it_again(cluster):
+def test_an_evicted_baseline_is_no_verdict_and_runs_again(cluster):
     cluster.node.fate = lambda index, _: None if index else EVICTED
     run = preprocessed(cluster)
-    assert [exit_status(run, "train") for _ in range(2)] == [1, 0]
+    assert exit_status(run, "train") == 0
     assert (run.trial(None).state, run.trial(None).attempts) == ("succeeded", 2)
 
 
@@ -184,26 +184,23 @@ def test_a_verb_that_is_denied_in_mid_run_is_named(cluster):
     assert re.search("cannot patch resource.*deploy/rbac.yaml", run.step("tune-1").error)
 
 
-def test_a_kept_search_is_deleted_by_a_later_run_once_its_time_is_up(cluster):
-    def search(job):
-        run = trained(cluster, job=job, **{"tune.trials": 1})
-        exit_status(run, "tune-1")
-        run.finish()
-        return [each["metadata"]["name"] for each in cluster.namespace.all("experiments")]
+@pytest.mark.parametrize("wound_up", [True, False])
+def test_a_search_goes_when_its_time_is_up_or_else_with_its_workflow(cluster, wound_up):
+    def left():
+        return [kind for kind in ("experiments", "trials", "jobs") if cluster.namespace.all(kind)]
 
     cluster.node.fate = lambda *_: KILLED
-    [first] = search("first")
-    assert len(search("second")) == 2
-    past = {"stepwell/expires": "2020-01-01T00:00:00+00:00"}
-    cluster.namespace.patch(f"experiments/{first}", {"metadata": {"annotations": past}})
-    assert first not in (left := search("third"))
-    assert len(left) == 2
+    run = trained(cluster, **{"tune.trials": 1, "tune.max_failed": 1, "kubeflow.keep": "3s"})
+    assert exit_status(run, "tune-1") == 0
+    cluster.namespace.delete("pods/task")  # as when its node is drained
+    assert len(left()) == 3
+    run.finish() if wound_up else cluster.namespace.delete("configmaps/workflow")
+    until(lambda: not left())
+    assert len(cluster.node.pods) == 1
 
 
 def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_search(cluster):
-    python = ROOT / ".rig/beside-katib/bin/python"
-    if not python.exists():
-        unavailable("there is no environment with Katib's SDK: make rig")
+    python = python_beside_katib()
     volume = Path("eos lab").resolve()
     settings = {
         "store": str(volume / "store"),

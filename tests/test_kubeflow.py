@@ -16,7 +16,17 @@ from rig.pipelines import COOKIE, DESCRIPTIONS, TOKEN, check_against, closed_des
 from stepwell import InputError, StepwellError
 from stepwell.kubeflow import cron
 from stepwell.storage import open_store
-from support import TINY, as_flags, cli, cli_json, houses, pictures, save, upstream
+from support import (
+    TINY,
+    as_flags,
+    cli,
+    cli_json,
+    houses,
+    pictures,
+    python_beside_katib,
+    save,
+    upstream,
+)
 
 SPEC = {
     "name": "Houses",
@@ -105,13 +115,42 @@ def test_a_schedule_has_no_catch_up_or_overlap_and_is_replaced_listed_and_remove
     Path("stepwell.yaml").write_text(json.dumps(SPEC))
     kfp_server.requests.clear()
     second = cli_json("schedule", "--cron", "30 3 * * 1-5", "--latest")
-    assert posts(kfp_server) == ["recurringruns", f"recurringruns/{first['id']}"]
+    assert posts(kfp_server) == [
+        "recurringruns",
+        *(f"recurringruns/{first['id']}{verb}" for verb in (":disable", "")),
+    ]
     assert (second["cron"], second["version_id"]) == ("30 3 * * 1-5", None)
     assert cli_json("schedule", "--list")[4:] == [second]
     assert cli("schedule", "--remove").returncode == 0
     assert len(stepwell.schedules()) == 4
     with pytest.raises(InputError, match="Did you mean 'other-"):
         stepwell.unschedule(name="other")
+
+
+def test_a_schedule_whose_run_is_going_is_paused_and_deleted_later(kfp_server):
+    first = stepwell.schedule(SPEC, cron="@daily")
+    run = {"run_id": "r", "recurring_run_id": first["id"], "namespace": "lab", "state": "RUNNING"}
+    kfp_server.runs.append(run)
+    with pytest.warns(UserWarning, match="only paused"):
+        second = stepwell.schedule(SPEC, cron="@hourly")
+    assert stepwell.schedules() == [first | {"enabled": False}, second]
+    run["state"] = "SUCCEEDED"
+    stepwell.schedule(SPEC, cron="@hourly")
+    assert stepwell.schedules() == [second]
+
+
+def test_the_verbs_work_with_the_oldest_kfp(kfp_server, s3):
+    script = f"""if True:
+        import stepwell
+        spec = {SPEC | {"store": s3.bucket}}
+        assert [stepwell.upload(spec)["new"] for _ in range(2)] == [True, False]
+        stepwell.schedule(spec, cron="@daily")
+        stepwell.schedule(spec, cron="@daily", latest=True)
+        run = stepwell.run(spec, on="kubeflow", wait=False)["run"]
+        print(stepwell.cancel(run, store=spec["store"])["status"], len(stepwell.schedules()))
+    """
+    result = subprocess.run([python_beside_katib(), "-c", script], capture_output=True, text=True)
+    assert result.stdout == "cancelled 1\n", result.stderr
 
 
 @pytest.mark.parametrize(
@@ -192,6 +231,11 @@ def test_a_store_that_pods_cannot_reach_is_refused(kfp_server):
     on_volume = {"kubeflow.volumes": {"eos": "/no/such/mount"}}
     with pytest.raises(InputError, match="not mounted here"):
         stepwell.upload(save(houses()), target="price", store="/no/such/mount/s", set=on_volume)
+    Path("model.py").touch()
+    with pytest.raises(InputError, match="not mounted here"):
+        stepwell.compile(
+            SPEC, store="/no/such/mount/s", set=on_volume | {"train.model": "model.py:f"}
+        )
     assert kfp_server.pipelines == []
 
 
@@ -215,7 +259,15 @@ def test_a_submitted_run_can_be_seen_and_cancelled_before_it_starts(kfp_server, 
     assert summary["status"] == "running"
     assert stepwell.status(sent["run_id"], store=s3.bucket) == summary
     assert cli_json("cancel", "last", "--store", s3.bucket)["status"] == "cancelled"
+    stepwell.cancel("last", store=s3.bucket)
     assert posts(kfp_server) == ["experiments", "runs", f"runs/{sent['run_id']}:terminate"]
+
+
+def test_a_run_that_was_deleted_in_kfp_can_be_cancelled(kfp_server, s3):
+    submit(s3)
+    kfp_server.runs.clear()
+    with pytest.warns(UserWarning, match="it was deleted"):
+        assert stepwell.cancel("last", store=s3.bucket)["status"] == "cancelled"
 
 
 def test_status_learns_from_kfp_of_an_end_that_no_task_recorded(kfp_server, s3):
@@ -232,7 +284,9 @@ def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, 
     def execute(run):
         (elsewhere := Path("elsewhere").resolve()).mkdir()
         (elsewhere / "p.yaml").write_text(
-            yaml.safe_dump(run["pipeline_spec"]).replace("'{{$.pipeline_job_uuid}}'", run["run_id"])
+            yaml.safe_dump_all(run["pipeline_spec"].values()).replace(
+                "'{{$.pipeline_job_uuid}}'", run["run_id"]
+            )
         )
         for name in ("model.py", "table.csv"):
             Path(name).unlink()

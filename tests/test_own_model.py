@@ -142,6 +142,23 @@ def test_a_snapshot_leaves_out_data_ignored_files_and_secrets():
     assert len(warned) == 3
 
 
+@pytest.mark.filterwarnings("ignore:.*seems to hold a secret")
+@pytest.mark.parametrize(
+    ("name", "text", "kept"),
+    [
+        ("env.sh", "export AWS_SECRET_ACCESS_KEY=correct-horse-battery  # lab", False),
+        ("env.sh", "export KUBEFLOW_COOKIE='session=abcdefgh'", False),
+        ("notes.md", "Bearer eyJhbGciOiJSUzI1.eyJhdWQiOlsiaHR0.c2ln", False),
+        ("s3.py", 'os.environ["AWS_SECRET_ACCESS_KEY"] = "rigsecret123"', False),
+        ("s3.py", "client(aws_secret_access_key=secret_from_vault)", True),
+        ("env.sh", 'export AWS_SECRET_ACCESS_KEY="$FROM_THE_VAULT"', True),
+    ],
+)
+def test_a_secrets_value_keeps_a_file_out_but_its_name_does_not(name, text, kept):
+    write({f"project/{name}": text})
+    assert packed() == [name] * kept
+
+
 def test_the_same_code_gives_the_same_snapshot():
     write({"project/a.py": "1"})
     before = snapshots.pack(Path("project"))

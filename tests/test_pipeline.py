@@ -3,12 +3,15 @@
 import html
 import json
 import re
+import sys
 from graphlib import TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import requests
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,12 +20,23 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import auc
 
 import stepwell
+from rig import servers
 from stepwell.engines import kubeflow, outputs
 from stepwell.engines.form import apply_form
 from stepwell.records.run import Run
 from stepwell.reporting import markdown
 from stepwell.storage import open_store
-from support import TINY, as_flags, cli, form_and_spec, houses, save, shown
+from support import (
+    NO_DEFAULT_HOSTS,
+    TINY,
+    as_flags,
+    cli,
+    form_and_spec,
+    free_port,
+    houses,
+    save,
+    shown,
+)
 
 SETTINGS = TINY | {"tune.algorithm": "random", "seed": 7}
 
@@ -123,6 +137,7 @@ def test_tasks_get_the_specs_volumes_and_placement_but_no_gpu():
             ("eos", "/eos/lab")
         ]
         assert pod["nodeSelector"]["labels"] == {"nvidia.com/gpu.present": "true"}
+        assert int(pod["activeDeadlineSeconds"]) >= 1800
         assert pod["tolerations"] == placement["tolerations"]
         assert pod["imagePullSecret"][0]["secretName"] == "registry"
         assert pod["emptyDirMounts"][0]["mountPath"] == "/dev/shm"
@@ -170,6 +185,27 @@ def test_a_classifier_shows_its_confusion_matrix_and_roc():
     page = MarkdownIt("commonmark").enable("table").render(markdown.data_page(run))
     assert "<td>&lt;b&gt;big&lt;/b&gt;</td>" in page
     assert "<td>a|b</td>" in page
+
+
+def test_tensorboard_reads_the_curves_from_kfps_store_with_what_its_pod_is_given(s3):
+    settings = TINY | {"kubeflow": {"secret": "mlpipeline-minio-artifact", "endpoint": s3.url}}
+    stepwell.run(save(houses()), target="price", until="train", set=settings, quiet=True)
+    events = SimpleNamespace(path="events", uri=f"{s3.bucket}/curves".replace("s3:", "minio:"))
+    outputs.show_curves(
+        Run.find(open_store(".stepwell"), "last").uri, events, SimpleNamespace(path="ui")
+    )
+    open_store(s3.bucket).upload("curves", Path("events"))  # as KFP's launcher does
+    [viewer] = json.loads(Path("ui").read_text())["outputs"]
+    secret = {"accesskey": servers.KEY, "secretkey": servers.SECRET}
+    env = {
+        each["name"]: each.get("value") or secret[each["valueFrom"]["secretKeyRef"]["key"]]
+        for each in viewer["pod_template_spec"]["spec"]["containers"][0]["env"]
+    }
+    port, program = free_port(), Path(sys.executable).with_name("tensorboard")
+    url = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run=baseline&tag=rmse"
+    command = [program, f"--logdir={viewer['source']}", "--host=127.0.0.1", f"--port={port}"]
+    with servers.running(command, Path.cwd(), lambda: servers.answers(url), NO_DEFAULT_HOSTS | env):
+        assert [step for _, step, _ in requests.get(url, timeout=10).json()] == [1, 2]
 
 
 @given(st.text(st.sampled_from("ab <>&;[]()!*_`|\\#~:/.@=\n-"), min_size=1).filter(str.strip))

@@ -60,6 +60,11 @@ def _unless_forbidden(
 def _pipelines(spec: Spec) -> Outcome:
     server = Server(spec.kubeflow)
     find_pipeline(server, pipeline_name(spec))
+    if server.namespace != "kubeflow" and not server.call("get_kfp_healthz").multi_user:
+        return "warning", (
+            "This KFP has a single user, and runs everything in its own namespace, usually "
+            "kubeflow. Name that one in kubeflow.namespace."
+        )
     return "ok", f"Signed in to {server.host}, for {server.namespace}."
 
 

@@ -67,7 +67,7 @@ def _overrides(text: str) -> list[Override]:
 
 
 def _built_in(spec: Spec) -> dict[str, Any]:
-    keys = ("namespace", "secret", "endpoint", "volumes")
+    keys = ("namespace", "secret", "endpoint", "volumes", "task_timeout", "keep")
     return {"data.secret": spec.data.secret} | {
         f"kubeflow.{key}": getattr(spec.kubeflow, key) for key in keys
     }

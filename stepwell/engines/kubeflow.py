@@ -12,7 +12,7 @@ from stepwell import patience
 from stepwell.engines.form import apply_form, store_in_form
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.errors import InputError, StepwellError, exit_on_error
-from stepwell.katib.cleanup import sweep, wind_up
+from stepwell.katib.cleanup import wind_up
 from stepwell.katib.cluster import RBAC_CURE, Cluster
 from stepwell.katib.searcher import POD_VARIABLE, KatibSearcher
 from stepwell.paths import is_url
@@ -60,9 +60,8 @@ def finish(job: str, compiled: str, store: str, overrides: str) -> Run | str:
     """End whatever the run has left. Returns the run, or why there is none to show."""
     with _task():
         try:
-            if cluster := _cluster(Spec.model_validate_json(compiled)):
-                wind_up(cluster, job)
-                sweep(cluster)
+            if cluster := _cluster(spec := Spec.model_validate_json(compiled)):
+                wind_up(cluster, job, spec.kubeflow)
         finally:
             found = _close_record(job, compiled, store, overrides)
     return found

@@ -7,9 +7,13 @@ from typing import Any
 from stepwell.errors import exit_on_error
 from stepwell.records.run import Run
 from stepwell.records.transform import Classes
-from stepwell.records.trial import Scores, Trial, ranked, stage_step
+from stepwell.records.trial import Scores, ranked, stage_step
 from stepwell.reporting import markdown
 from stepwell.reporting.tensorboard import write_events
+from stepwell.spec import Kubeflow
+from stepwell.storage.access import KUBEFLOW_ENDPOINT
+
+_ARTIFACT_SECRET = "mlpipeline-minio-artifact"
 
 
 @exit_on_error()
@@ -29,7 +33,7 @@ def show_gate(uri: str, stage: int, verdict: Any, metrics: Any) -> None:
 
 @exit_on_error()
 def show_curves(uri: str, events: Any, ui_metadata: Any) -> None:
-    _tensorboard(Run.at(uri).trainings(), events, ui_metadata)
+    _tensorboard(Run.at(uri), events, ui_metadata)
 
 
 @exit_on_error()
@@ -53,20 +57,42 @@ def show_model(uri: str, summary: Any) -> None:
 def show_ending(run: Run | str, verdict: Any, events: Any, ui_metadata: Any) -> None:
     """A failed task publishes nothing but its log, so this is where a stop is explained."""
     if isinstance(run, str):
-        page, trials = f"# No result\n\n{markdown.escape(run)}\n", []
+        page, found = f"# No result\n\n{markdown.escape(run)}\n", None
     else:
-        page, trials = markdown.ending_page(run), run.trainings()
+        page, found = markdown.ending_page(run), run
     print(page)
     _write(verdict, page)
-    _tensorboard(trials, events, ui_metadata)
+    _tensorboard(found, events, ui_metadata)
 
 
-def _tensorboard(trials: list[Trial], events: Any, ui_metadata: Any) -> None:
-    """The events go to KFP's own store, the one that its TensorBoard has keys for."""
-    write_events(trials, Path(events.path))
-    source = events.uri.replace("minio://", "s3://", 1)  # TensorBoard knows no minio://
-    viewers = [{"type": "tensorboard", "source": source}] if trials else []
+def _tensorboard(run: Run | None, events: Any, ui_metadata: Any) -> None:
+    viewers = []
+    if run and (trials := run.trainings()):
+        write_events(trials, Path(events.path))
+        viewers.append(_viewer(events.uri, run.spec.kubeflow))
     _write(ui_metadata, json.dumps({"outputs": viewers}))
+
+
+def _viewer(uri: str, settings: Kubeflow) -> dict[str, Any]:
+    """KFP's usual viewer cannot read KFP's own store: it has neither its scheme nor its keys."""
+    if not uri.startswith("minio://"):
+        return {"type": "tensorboard", "source": uri}
+    endpoint = settings.endpoint if settings.secret == _ARTIFACT_SECRET else None
+    keys = {"AWS_ACCESS_KEY_ID": "accesskey", "AWS_SECRET_ACCESS_KEY": "secretkey"}
+    env: list[dict[str, Any]] = [{"name": "S3_ENDPOINT", "value": endpoint or KUBEFLOW_ENDPOINT}]
+    for name, key in keys.items():
+        env.append(
+            {"name": name, "valueFrom": {"secretKeyRef": {"name": _ARTIFACT_SECRET, "key": key}}}
+        )
+    pull_secrets = [{"name": name} for name in settings.pull_secrets]
+    return {
+        "type": "tensorboard",
+        "source": uri.replace("minio://", "s3://", 1),
+        "image": settings.image_for(gpus=0),
+        "pod_template_spec": {
+            "spec": {"containers": [{"env": env}], "imagePullSecrets": pull_secrets}
+        },
+    }
 
 
 def _log(metrics: Any, split: str, scores: Scores) -> None:

@@ -1,27 +1,26 @@
 """Winding up a search. It needs no store, so that it works when the store is gone."""
 
 import time
-from datetime import datetime, timedelta
 
 from stepwell import patience
 from stepwell.katib.cluster import EXPERIMENTS, JOBS, PODS, SUGGESTIONS, TRIALS, Cluster
 from stepwell.katib.diagnosis import is_training
-from stepwell.katib.manifests import KEEP_SECONDS, RUN_LABEL, baseline_name, run_selector
-from stepwell.katib.objects import Json, all_ended, name_of
-from stepwell.records.base import now
-
-_EXPIRES = "stepwell/expires"
+from stepwell.katib.manifests import baseline_name, run_selector, timer, timer_name
+from stepwell.katib.objects import Json, all_ended, name_of, reference_to
+from stepwell.spec import Kubeflow
 
 
-def wind_up(cluster: Cluster, job: str) -> None:
+def wind_up(cluster: Cluster, job: str, settings: Kubeflow) -> None:
     """Leave no trial running or about to run. An Experiment at rest stays, for Katib's UI."""
     ours = run_selector(job)
     for experiment in cluster.find(EXPERIMENTS, labelSelector=ours):
         name, wanted = name_of(experiment), experiment["spec"]["maxTrialCount"]
         if all_ended(cluster.find(TRIALS, labelSelector=ours), wanted):
-            until = (now() + timedelta(seconds=KEEP_SECONDS)).isoformat(timespec="seconds")
-            cluster.patch(EXPERIMENTS, name, {"metadata": {"annotations": {_EXPIRES: until}}})
             cluster.delete(SUGGESTIONS, name)  # with its pod, which LongRunning would keep
+            cluster.create(JOBS, timer(job, settings))
+            if owner := cluster.get(JOBS, timer_name(job)):
+                owned = {"metadata": {"ownerReferences": [reference_to(owner)]}}
+                cluster.patch(EXPERIMENTS, name, owned)
         else:
             cluster.delete(EXPERIMENTS, name)  # Katib cannot stop one in any other way
     cluster.delete(JOBS, baseline_name(job))
@@ -32,16 +31,6 @@ def wind_up(cluster: Cluster, job: str) -> None:
         time.sleep(0.5)
 
 
-def sweep(cluster: Cluster) -> None:
-    """Delete what earlier runs kept, once its time is up."""
-    for experiment in cluster.find(EXPERIMENTS, labelSelector=RUN_LABEL):
-        if (until := expiry(experiment)) and until < now():
-            cluster.delete(EXPERIMENTS, name_of(experiment))
-
-
-def expiry(experiment: Json) -> datetime | None:
-    """None until it has been wound up, and if someone has edited the date away."""
-    try:
-        return datetime.fromisoformat(experiment["metadata"]["annotations"][_EXPIRES]).astimezone()
-    except (KeyError, ValueError):
-        return None
+def is_wound_up(experiment: Json, job: str) -> bool:
+    owners = experiment["metadata"].get("ownerReferences", [])
+    return any(owner["name"] == timer_name(job) for owner in owners)

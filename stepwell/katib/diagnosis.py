@@ -36,6 +36,7 @@ def obstacle(pod: Json | None) -> Obstacle | None:
     for container in (pod or {}).get("status", {}).get("containerStatuses", []):
         waiting = container["state"].get("waiting", {})
         if cure := _DEAD_ENDS.get(waiting.get("reason")):
+            cure = cure if container["name"] == CONTAINER else "That is Katib's own container"
             return Obstacle(f"{_words(waiting)}. {cure}", dead_end=True)
     unscheduled = condition(pod, "PodScheduled", status="False")
     return Obstacle(_words(unscheduled)) if unscheduled else None

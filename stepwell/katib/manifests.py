@@ -8,7 +8,7 @@ from stepwell import patience
 from stepwell.katib.axes import Axes
 from stepwell.katib.objects import Json
 from stepwell.records.run import job_tag
-from stepwell.spec import METRICS, Objective, Spec, in_seconds, size_in_bytes
+from stepwell.spec import METRICS, Kubeflow, Objective, Spec, in_seconds, size_in_bytes
 from stepwell.spec.values import kubernetes_size
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER, SECRETS_VARIABLE, Access
 from stepwell.trials.launcher import FORK_SAFE
@@ -16,7 +16,6 @@ from stepwell.tuning.searcher import RANDOM_START
 
 CONTAINER = "training"
 RUN_LABEL = "stepwell/run"
-KEEP_SECONDS = 24 * 3600
 # Katib joins a command with spaces and hands it to a shell, so a trial is told all by variables.
 RUN_VARIABLE = "STEPWELL_RUN"
 JOB_VARIABLE = "STEPWELL_JOB"
@@ -34,6 +33,25 @@ _NO_ISTIO = {"sidecar.istio.io/inject": "false"}  # the collector would wait for
 
 def baseline_name(job: str) -> str:
     return f"stepwell-{job_tag(job)}-baseline"
+
+
+def timer_name(job: str) -> str:
+    return f"stepwell-{job_tag(job)}-timer"
+
+
+def timer(job: str, settings: Kubeflow) -> Json:
+    """A Job of no pods, which Kubernetes deletes after `keep`, along with all that it owns."""
+    container = {"name": "none", "image": settings.image_for(gpus=0)}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": timer_name(job), "labels": {RUN_LABEL: job_tag(job)}},
+        "spec": {
+            "completions": 0,
+            "ttlSecondsAfterFinished": in_seconds(settings.keep),
+            "template": {"spec": {"restartPolicy": "Never", "containers": [container]}},
+        },
+    }
 
 
 def run_selector(job: str) -> str:
@@ -61,12 +79,15 @@ class Workload:
 
     def counts(self, trials: int) -> Json:
         """Parallelism never falls as the Experiment grows, which would make Katib delete trials."""
-        parallel = self.spec.tune.parallel or max([4, *self.spec.tune.ramp])
-        return {"maxTrialCount": trials, "parallelTrialCount": min(parallel, trials)}
+        return {"maxTrialCount": trials, "parallelTrialCount": min(self._parallel, trials)}
+
+    @property
+    def _parallel(self) -> int:
+        return self.spec.tune.parallel or max([4, *self.spec.tune.ramp])
 
     def baseline(self) -> Json:
         job = self._job({})
-        job["spec"]["ttlSecondsAfterFinished"] = KEEP_SECONDS
+        job["spec"]["ttlSecondsAfterFinished"] = in_seconds(self.spec.kubeflow.keep)
         return job | {"metadata": self._metadata(baseline_name(self.job))}
 
     def experiment(self, trials: int) -> Json:
@@ -131,14 +152,16 @@ class Workload:
         return {"algorithmName": name, "algorithmSettings": listed}
 
     def _job(self, told: dict[str, str]) -> Json:
-        times = (self.spec.tune.queue_timeout, self.spec.train.timeout or _DEFAULT_TIMEOUT)
+        # The last resort: the step and the harness watch these times, and say more. It includes
+        # the time in the queue, where a trial may stand behind all its siblings.
+        training = in_seconds(self.spec.train.timeout or _DEFAULT_TIMEOUT)
+        deadline = in_seconds(self.spec.tune.queue_timeout) + self._parallel * (training + 3600)
         return {
             "apiVersion": "batch/v1",
             "kind": "Job",
             "spec": {
                 "backoffLimit": 0,
-                # The last resort: the step and the harness watch these times, and say more.
-                "activeDeadlineSeconds": sum(map(in_seconds, times)) + 3600,
+                "activeDeadlineSeconds": deadline,
                 "template": {
                     "metadata": {
                         "labels": {RUN_LABEL: job_tag(self.job), **_NO_ISTIO},

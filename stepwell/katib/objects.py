@@ -12,6 +12,12 @@ def name_of(thing: Json) -> str:
     return str(thing["metadata"]["name"])
 
 
+def reference_to(thing: Json) -> Json:
+    """For the `ownerReferences` of what should be deleted with it."""
+    fields = thing | thing.get("metadata", {})
+    return {key: fields[key] for key in ("apiVersion", "kind", "name", "uid")}
+
+
 def conditions(thing: Json | None) -> list[Json]:
     return list(((thing or {}).get("status") or {}).get("conditions") or [])
 

@@ -8,11 +8,11 @@ from functools import cached_property
 from stepwell.errors import StepwellError
 from stepwell.katib import diagnosis
 from stepwell.katib.axes import Axes
-from stepwell.katib.cleanup import expiry, wind_up
+from stepwell.katib.cleanup import is_wound_up, wind_up
 from stepwell.katib.cluster import EXPERIMENTS, JOBS, PODS, SUGGESTIONS, TRIALS, Cluster
 from stepwell.katib.diagnosis import Death
 from stepwell.katib.manifests import Workload, baseline_name, run_selector
-from stepwell.katib.objects import Json, all_ended, by_job, condition, ending, name_of
+from stepwell.katib.objects import Json, all_ended, by_job, condition, ending, name_of, reference_to
 from stepwell.katib.queue import Queue
 from stepwell.progress import Watcher
 from stepwell.records.base import now
@@ -21,6 +21,8 @@ from stepwell.records.trial import Trial
 
 POD_VARIABLE = "KFP_POD_NAME"
 _LONGEST_PAUSE = 10
+_BASELINE_TRIES = 3
+_DELETED = {"reason": "Deleted"}  # in the place of a last condition
 
 
 class KatibSearcher:
@@ -31,28 +33,35 @@ class KatibSearcher:
         self._reported: set[int | None] = set()
 
     def train(self, baseline: Trial) -> Trial:
+        """An eviction is no verdict on the code, so the baseline then runs again."""
         name = baseline_name(self._job)
-        self._cluster.create(JOBS, self._workload.baseline())
-        for _ in _polls():
+        for _ in range(_BASELINE_TRIES):
+            self._cluster.create(JOBS, self._workload.baseline())
+            baseline, death = self._await_baseline(baseline, name)
+            if death is None:
+                return baseline
+            self._cluster.delete(JOBS, name)
+            if death.cause != "evicted":
+                return _record(baseline, death, "failed")
+            baseline = _record(baseline, death, "interrupted")
+        raise StepwellError(
+            f"The baseline was evicted {_BASELINE_TRIES} times: {death and death.error}."
+        )
+
+    def _await_baseline(self, baseline: Trial, name: str) -> tuple[Trial, Death | None]:
+        polls, death = _polls(), None
+        while not (death or baseline.finished):
+            next(polls)
             job = self._cluster.get(JOBS, name)
-            ended = ending(job) if job else {"reason": "Deleted"}
             pod = self._pods().get(name) if job else None
             # Read last: if the Job had ended, the record is all that there will be.
             if (baseline := baseline.reread()).finished:
                 break
-            death: Death | None
-            if ended:
+            if ended := ending(job) if job else _DELETED:
                 death = diagnosis.death(ended, pod, _began(baseline))
             else:
                 death = self._queue.look({name: pod}).get(name)
-            if death and death.cause == "evicted":  # no verdict on the code: a retry runs it again
-                self._cluster.delete(JOBS, name)
-                _record(baseline, death, "interrupted")
-                raise StepwellError(f"The baseline did not finish: {death.error}.")
-            if death:
-                self._cluster.delete(JOBS, name)
-                return _record(baseline, death, "failed")
-        return baseline
+        return baseline, death
 
     def advance(self, stage: int, wanted: int) -> list[Trial]:
         self._grow(wanted)
@@ -74,7 +83,7 @@ class KatibSearcher:
         return trials
 
     def cancel(self) -> None:
-        wind_up(self._cluster, self._job)
+        wind_up(self._cluster, self._job, self._run.spec.kubeflow)
         for trial in self._run.trials():
             if not trial.finished:
                 trial = trial if trial.attempt else trial.begin_attempt()
@@ -90,7 +99,7 @@ class KatibSearcher:
             experiment["spec"]["maxTrialCount"], experiment.get("status", {}).get("trials", 0)
         )
         if wanted > reached:
-            if expiry(experiment):
+            if is_wound_up(experiment, self._job):
                 raise self._lost("has been wound up")
             self._cluster.patch(EXPERIMENTS, workload.name, {"spec": workload.counts(wanted)})
 
@@ -112,19 +121,17 @@ class KatibSearcher:
         pods = self._pods()
         recorded = {trial.record.job: trial for trial in self._run.trials()}
         by_name = {name_of(each): each for each in proposed}
-        deaths, active = {}, {}
-        for name in [*by_name, *(job for job in recorded if job and job not in by_name)]:
-            trial = recorded.get(name)
-            ended = ending(by_name[name]) if name in by_name else None
-            if trial and name not in by_name and name not in pods and self._is_gone(name):
-                ended = {"reason": "Deleted"}
-            if not ended:
-                active[name] = pods.get(name)
-            elif not (trial and trial.finished):
-                deaths[name] = diagnosis.death(ended, pods.get(name), _began(trial))
-        unfinished = {
-            n: pod for n, pod in active.items() if not (n in recorded and recorded[n].finished)
+        endings = {name: ending(each) for name, each in by_name.items()}
+        done = {job for job, trial in recorded.items() if trial.finished}
+        unlisted = filter(None, recorded.keys() - by_name.keys() - pods.keys() - done)
+        endings |= {job: _DELETED for job in unlisted if self._is_gone(job)}
+        deaths = {
+            name: diagnosis.death(ended, pods.get(name), _began(recorded.get(name)))
+            for name, ended in endings.items()
+            if ended and name not in done
         }
+        active = {name: pods.get(name) for name, ended in endings.items() if not ended}
+        unfinished = {name: pod for name, pod in active.items() if name not in done}
         proven = any(trial.state == "succeeded" for trial in recorded.values())
         deaths |= self._queue.look(unfinished, active or {self._workload.name: None}, proven)
         for name, death in deaths.items():
@@ -168,9 +175,8 @@ class KatibSearcher:
 
 def _owner(pod: Json) -> Json:
     """The run's Workflow, if it has one: the pod itself may be deleted and the task retried."""
-    itself = {"apiVersion": "v1", "kind": "Pod", **pod["metadata"]}
-    owner = next(iter(pod["metadata"].get("ownerReferences", [])), itself)
-    return {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}
+    itself = {"apiVersion": "v1", "kind": "Pod", **pod}
+    return reference_to(next(iter(pod["metadata"].get("ownerReferences", [])), itself))
 
 
 def _began(trial: Trial | None) -> bool:

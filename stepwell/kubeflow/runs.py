@@ -5,7 +5,7 @@ import warnings
 from contextlib import closing
 
 from stepwell.errors import StepwellError
-from stepwell.kubeflow.server import Server, find_host, package
+from stepwell.kubeflow.server import NotFoundError, Server, find_host, package
 from stepwell.kubeflow.staging import for_cluster, reachable_store
 from stepwell.pipelines.ramp import pipeline_name, pipeline_yaml
 from stepwell.progress import Watcher
@@ -13,8 +13,9 @@ from stepwell.records.run import Run, plan_steps
 from stepwell.reporting.summary import Progress
 from stepwell.spec import Spec, in_seconds
 
-_ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
+ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 _POLL_SECONDS = 3
+_USUAL_START_SECONDS = 180
 
 
 def submit(spec: Spec, until: str | None) -> Run:
@@ -47,7 +48,13 @@ def follow(run: Run, watcher: Watcher) -> None:
                 active = time.monotonic()
             if ended:
                 return
-            if time.monotonic() - active > in_seconds(timeout):
+            idle = time.monotonic() - active
+            if idle > _USUAL_START_SECONDS:
+                relay.waiting(
+                    "no task has started for some minutes. The cluster is busy, or the image, a "
+                    "Secret or a volume is missing: see the run's page, or stepwell check"
+                )
+            if idle > in_seconds(timeout):
                 raise StepwellError(
                     f"No task of {run.id} has run for {timeout}, which is tune.queue_timeout. "
                     f"It is still queued: see why at {link(run)}, or cancel it."
@@ -67,14 +74,19 @@ def refresh(run: Run) -> None:
 def cancel(run: Run) -> None:
     """The pipeline's exit task then ends the trials."""
     server = Server(run.spec.kubeflow)
-    if not _take_over_ending(server, run):
-        server.call("terminate_run", run.record.job)
-        run.end("cancelled", even_if_failed=True)
+    try:
+        if _take_over_ending(server, run):
+            return
+        if server.call("get_run", run.record.job).state != "CANCELING":
+            server.call("terminate_run", run.record.job)
+    except NotFoundError:
+        warnings.warn(f"{server.host} does not know this run: it was deleted.", stacklevel=2)
+    run.end("cancelled", even_if_failed=True)
 
 
 def _take_over_ending(server: Server, run: Run) -> bool:
     found = server.call("get_run", run.record.job)
-    if found.state not in _ENDED:
+    if found.state not in ENDED:
         return False
     said = f": {found.error.message}" if found.error and found.error.message else ""
     if found.state == "CANCELED":
@@ -101,9 +113,13 @@ class _Relay:
                     (watcher.trial_ended if trial.finished else watcher.trial_started)(run, trial)
             if step.state in ("succeeded", "stopped") and self._is_news(step.step):
                 watcher.step_ended(run, step)
-            if step.waiting and self._is_news(step.step, step.waiting):
-                watcher.waiting(step.waiting)
+            if step.waiting:
+                self.waiting(step.waiting)
         return any(step.state == "running" for step in steps.values())
+
+    def waiting(self, reason: str) -> None:
+        if self._is_news(reason):
+            self._watcher.waiting(reason)
 
     def _is_news(self, *event: object) -> bool:
         new = event not in self._told

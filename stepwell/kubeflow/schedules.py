@@ -1,10 +1,14 @@
 """Recurring runs. KFP cannot edit one, so a changed schedule is made anew."""
 
+import json
 import warnings
 from typing import Any, TypedDict
 
+import kfp_server_api
+
 from stepwell.errors import InputError
 from stepwell.kubeflow import cron
+from stepwell.kubeflow.runs import ENDED
 from stepwell.kubeflow.server import Server
 from stepwell.kubeflow.staging import has_local_data
 from stepwell.kubeflow.versions import find_pipeline, upload
@@ -34,19 +38,26 @@ def set_schedule(server: Server, spec: Spec, line: str, name: str, latest: bool)
     account = spec.kubeflow.service_account
     earlier = [each for each in _recurring_runs(server) if each.display_name == name]
     kept = next((e for e in earlier if _is(e, expression, pipeline_id, version_id, account)), None)
-    kept = kept or server.call(
-        "create_recurring_run",
-        server.experiment(pipeline_name(spec)),
-        name,
-        cron_expression=expression,
-        max_concurrency="1",  # the API spells its 64-bit numbers as text
-        no_catchup=True,
-        pipeline_id=pipeline_id,
-        version_id=version_id,
-        service_account=account,
-    )
+    if kept is None:
+        body = kfp_server_api.V2beta1RecurringRun(
+            display_name=name,
+            experiment_id=server.experiment(pipeline_name(spec)),
+            pipeline_version_reference=kfp_server_api.V2beta1PipelineVersionReference(
+                pipeline_id=pipeline_id, pipeline_version_id=version_id
+            ),
+            runtime_config=kfp_server_api.V2beta1RuntimeConfig(parameters={}),
+            trigger=kfp_server_api.V2beta1Trigger(
+                cron_schedule=kfp_server_api.V2beta1CronSchedule(cron=expression)
+            ),
+            mode="ENABLE",
+            max_concurrency="1",
+            no_catchup=True,
+            service_account=account,
+        )
+        # The client's own method insists on a version, before kfp 2.18.
+        kept = server.call("_recurring_run_api.recurring_run_service_create_recurring_run", body)
     # Only now, so that a failure above leaves the old schedule in force.
-    _delete(server, [each for each in earlier if each is not kept])
+    _retire(server, [each for each in earlier if each is not kept])
     return _describe(server, kept)
 
 
@@ -59,16 +70,36 @@ def remove_schedule(server: Server, name: str) -> None:
     if not (named := [each for each in every if each.display_name == name]):
         hint = suggest(name, (each.display_name for each in every))
         raise InputError(f"There is no schedule {name!r} in {server.namespace}. {hint}")
-    _delete(server, named)
+    _retire(server, named)
 
 
 def _recurring_runs(server: Server) -> list[Any]:
     return list(server.pages("list_recurring_runs", "recurring_runs", namespace=server.namespace))
 
 
-def _delete(server: Server, recurring_runs: list[Any]) -> None:
+def _retire(server: Server, recurring_runs: list[Any]) -> None:
+    """Deleting one would kill its running run, without even the exit task."""
     for each in recurring_runs:
-        server.call("delete_recurring_run", each.recurring_run_id)
+        server.call("disable_recurring_run", each.recurring_run_id)
+        if _has_a_run_going(server, each):
+            warnings.warn(
+                f"A run of {each.display_name!r} is going, so its schedule is only paused. "
+                "The next change or removal deletes it.",
+                stacklevel=2,
+            )
+        else:
+            server.call("delete_recurring_run", each.recurring_run_id)
+
+
+def _has_a_run_going(server: Server, recurring_run: Any) -> bool:
+    its = {
+        "key": "recurring_run_id",
+        "operation": "EQUALS",
+        "stringValue": recurring_run.recurring_run_id,
+    }
+    query = {"filter": json.dumps({"predicates": [its]}), "sort_by": "created_at desc"}
+    newest = server.call("list_runs", namespace=server.namespace, **query).runs or []
+    return any(run.state not in ENDED for run in newest)
 
 
 def _is(

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -28,6 +29,10 @@ _SIGN_IN = (
     "Set KUBEFLOW_TOKEN to a service account's token, or KUBEFLOW_COOKIE to your browser's "
     "cookie. In a notebook, allow access to Pipelines in its configuration."
 )
+
+
+class NotFoundError(StepwellError):
+    pass
 
 
 class Server:
@@ -57,7 +62,7 @@ class Server:
     def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         try:
             with redirect_stdout(io.StringIO()):  # it prints links
-                return getattr(self._client, method)(*arguments, **keywords)
+                return attrgetter(method)(self._client)(*arguments, **keywords)
         except ApiException as error:
             raise self._refusal(error) from None
         except urllib3.exceptions.HTTPError as error:
@@ -106,7 +111,7 @@ class Server:
         )
         if error.status in (401, 403):
             return InputError(f"{message}. Check the namespace and the sign-in. {_SIGN_IN}")
-        return StepwellError(f"{message}.")
+        return (NotFoundError if error.status == 404 else StepwellError)(f"{message}.")
 
 
 def find_host(settings: Kubeflow) -> str | None:

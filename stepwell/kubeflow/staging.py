@@ -27,15 +27,13 @@ def for_cluster(spec: Spec, dry_run: bool = False) -> Spec:
         source = _upload_data(existing_path(spec.data.source), reachable_store(spec), dry_run)
         moved = {"data.source": source, "data.endpoint": None, "data.secret": None}
         spec = _changed(spec, moved)
-    if spec.entry and not spec.kubeflow.code:
-        reachable_store(spec)
     return with_portable_code(spec, dry_run)
 
 
 def with_portable_code(spec: Spec, dry_run: bool = False) -> Spec:
     if spec.entry is None:
         return spec
-    code = spec.kubeflow.code or open_store(spec.store).uri(store_code(spec, dry_run) or "")
+    code = spec.kubeflow.code or reachable_store(spec).uri(store_code(spec, dry_run) or "")
     return _changed(spec, {"train.code": code})
 
 

@@ -29,7 +29,8 @@ def upload(server: Server, spec: Spec) -> Version:
         if pipeline_id is None:
             created = server.call("upload_pipeline", file, name, about, namespace=server.namespace)
             pipeline_id = created.pipeline_id
-        versions = _versions(server, pipeline_id)
+        # KFP names a pipeline's first version itself, perhaps within the same second as ours.
+        versions = [each for each in _versions(server, pipeline_id) if each.display_name != name]
         same = [version for version in versions if version.display_name.startswith(label)]
         if new := not same or same[0] is not versions[0]:
             # Going back to an earlier spec takes a new name, since names cannot repeat.

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
 
 from stepwell.spec.section import Section
-from stepwell.spec.values import Endpoint, Host, ObjectName, Size, listed, matching
+from stepwell.spec.values import Duration, Endpoint, Host, ObjectName, Size, listed, matching
 from stepwell.version import VERSION
 
 DEFAULT_IMAGE = f"localhost/stepwell:{VERSION}"
@@ -53,6 +53,8 @@ class Kubeflow(Section):
     tolerations: list[Toleration] = Field(default_factory=list)
     shm: Size | None = None
     gpu_resource: LabelKey = "nvidia.com/gpu"
+    task_timeout: Duration = "24h"
+    keep: Duration = "24h"
 
     def find_namespace(self) -> str | None:
         return self.namespace or os.environ.get("KUBEFLOW_NAMESPACE") or None

@@ -50,6 +50,7 @@ class Access:
         return cls.to_store()._with(given)._with(_mounted("source"))._at(endpoint)
 
     def _with(self, values: Mapping[str, str]) -> Self:
+        values = {name: value.strip() for name, value in values.items()}
         access = replace(
             self,
             region=values.get("AWS_REGION") or values.get("AWS_DEFAULT_REGION") or self.region,
@@ -87,4 +88,4 @@ def names_endpoint(names: set[str]) -> bool:
 def _mounted(role: str) -> dict[str, str]:
     folder = Path(os.environ.get(SECRETS_VARIABLE) or SECRETS_FOLDER, role)
     files = (path for path in folder.glob("[!.]*") if path.is_file())
-    return {path.name: path.read_text(errors="replace").strip() for path in files}
+    return {path.name: path.read_text(errors="replace") for path in files}

@@ -123,7 +123,11 @@ def kubernetes(folder):
     ]
     controllers = [
         *(need("kube-controller-manager"), f"--kubeconfig={api.kubeconfig('admin', 'admin')}"),
-        *("--controllers=job,garbagecollector", "--leader-elect=false", "--secure-port=0"),
+        *(
+            "--controllers=job,garbagecollector,ttl-after-finished",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ),
     ]
 
     def ready():

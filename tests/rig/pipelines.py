@@ -49,7 +49,7 @@ def check_against(description, method, path, query, body):
 
 class Pipelines:
     def __init__(self):
-        self.requests, self.faults = [], []
+        self.requests, self.faults, self.multi_user = [], [], True
         self.pipelines, self.pipeline_versions, self.experiments = [], [], []
         self.runs, self.recurring_runs = [], []
         self.on_run = self.on_terminate = lambda run: None
@@ -82,7 +82,7 @@ class Pipelines:
 
     def _answer(self, method, path, query, body):  # noqa: C901
         match method, *path:
-            case "GET", "pipelines" | "experiments" | "recurringruns" as kind:
+            case "GET", "pipelines" | "experiments" | "runs" | "recurringruns" as kind:
                 field = kind.replace("recurring", "recurring_")
                 return self._page(field, query, namespace=query["namespace"])
             case "GET", "pipelines", id, "versions":
@@ -97,6 +97,14 @@ class Pipelines:
                 status, version = self._add_version(query["pipelineid"], query["name"], body)
                 version["description"] = query.get("description")
                 return status, version
+            case "GET", "healthz":
+                return 200, {"multi_user": self.multi_user}
+            case "POST", "recurringruns", id:
+                [found] = (
+                    r for r in self.recurring_runs if id == f"{r['recurring_run_id']}:disable"
+                )
+                found["status"] = "DISABLED"
+                return 200, {}
             case "POST", "experiments":
                 return self._add("experiment", **body)
             case "POST", "runs":
