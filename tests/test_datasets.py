@@ -1,4 +1,5 @@
 import hashlib
+import resource
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from stepwell import InputError
 from stepwell.data import shards, table_source
 from stepwell.data.datasets import prepare
+from stepwell.records.dataset import Shard, SplitContents
 from stepwell.spec import Data
 from stepwell.storage import open_store
 from support import Prepared, houses, save
@@ -105,3 +107,23 @@ def test_an_epoch_over_many_shards_yields_every_row_once_with_its_own_inputs(mon
     assert np.ptp(batches[0]) > len(x) / 2
     for rows in batches:
         np.testing.assert_array_equal(train.inputs(rows), x[rows])
+
+
+def test_200_gb_are_read_in_place_under_the_usual_limit_on_open_files():
+    rows = shards.SHARD_BYTES // (3 * 256 * 256)
+    Path("store").mkdir()
+    with h5py.File("store/shard.h5", "w") as file:  # sparse, so it takes no disk
+        file.create_dataset("x", (rows, 3, 256, 256), "u1")[-1] = 7
+        for name in ("y", "key", "row"):
+            file[name] = np.arange(rows)
+    shard = Shard(key="shard.h5", rows=rows, bytes=Path("store/shard.h5").stat().st_size, sha256="")
+    contents = SplitContents(shards=[shard] * (200 * 10**9 // shard.bytes + 1))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    try:
+        split = shards.Shards(open_store("store"), contents)
+        assert split.inputs(np.array([0, rows - 1, len(split) - 1])).max(
+            axis=(1, 2, 3)
+        ).tolist() == [0, 7, 7]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

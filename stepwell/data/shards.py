@@ -1,6 +1,7 @@
 """HDF5 shards: written contiguous and uncompressed, so that they can be read by mapping them."""
 
 import mmap
+import resource
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from stepwell.errors import StorageError
@@ -87,6 +89,7 @@ class Shards:
         with TemporaryDirectory(prefix="stepwell-") as scratch:
             folder = copies or (None if store.path() else Path(scratch))
             paths = in_parallel(partial(_local_path, store, folder), contents.shards)
+            _allow_open_files(len(paths))
             self._parts = [_map(path) for path in paths]
         self._starts = np.cumsum([0, *(shard.rows for shard in contents.shards)])
         self.y = np.concatenate([part.y for part in self._parts])
@@ -138,6 +141,16 @@ def _local_path(store: Store, copies: Path | None, shard: Shard) -> Path:
             else:
                 raise StorageError(f"{uri} fails its checksum. Delete it: a new run rebuilds it.")
     return path
+
+
+def _allow_open_files(more: int) -> None:
+    """Each map holds a descriptor, and 200 GB are more shards than the usual limit of 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = psutil.Process().num_fds() + more + 256
+    if 0 <= soft < wanted:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
+        )
 
 
 def _map(path: Path) -> Rows:

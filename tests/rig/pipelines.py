@@ -140,7 +140,7 @@ class Pipelines:
             for v in self.pipeline_versions
         ):
             return 409, {"error_message": "exists"}
-        spec, *_ = yaml.safe_load_all(body["uploadfile"])
+        spec, *_ = yaml.load_all(body["uploadfile"], yaml.CSafeLoader)
         assert re.fullmatch("[a-z0-9][a-z0-9-]{0,127}", spec["pipelineInfo"]["name"])
         return self._add(
             "pipeline_version", pipeline_id=pipeline, display_name=name, pipeline_spec=spec
