@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from stepwell.scaffold import init
-from support import ROOT, free_port, need, unavailable
+from support import NO_DEFAULT_HOSTS, ROOT, free_port, need, unavailable
 
 TOOLS = Path(sys.executable).parent
 PASSWORD = "loopback-only-password"
@@ -60,7 +60,7 @@ class Repository:
         self.git("commit", "--no-gpg-sign", "-m", "A change")
         self.sha = self.git("rev-parse", "HEAD")
 
-    def ci(self, *arguments, variables=None, prefix=(), tools=TOOLS, status=0):
+    def ci(self, *arguments, variables=None, prefix=(), status=0):
         # The default registry of gitlab-ci-local is a host outside.
         variables = {"CI_REGISTRY": "", "CI_REGISTRY_IMAGE": ""} | (variables or {})
         command = [
@@ -73,7 +73,7 @@ class Repository:
             ),
             *(f"--variable={name}={value}" for name, value in variables.items()),
         ]
-        environment = os.environ | {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
+        environment = os.environ | {"PATH": f"{TOOLS}{os.pathsep}{os.environ['PATH']}"}
         result = call(*command, cwd=self.folder, env=environment, status=status)
         return result.stdout + result.stderr
 
@@ -269,24 +269,26 @@ def test_a_project_without_a_registry_is_told_so(repository):
     assert "Turn on the container registry" in repository.ci("build-cpu", status=1)
 
 
-def test_the_upload_job_passes_on_images_code_and_data(tmp_path):
-    project = Repository.of_a_user(tmp_path / "project")
-    stub = tmp_path / "stepwell"
-    stub.write_text(f"#!/bin/sh\nprintf '%s\\n' \"$@\" >'{tmp_path}/arguments'\n")
-    stub.chmod(0o755)
-    variables = {
-        "KUBEFLOW_HOST": "http://127.0.0.1:1",
+def test_the_upload_job_passes_on_images_code_and_data(tmp_path, kfp_server):
+    variables = {name: value for name, value in os.environ.items() if name.startswith("KUBEFLOW_")}
+    variables |= NO_DEFAULT_HOSTS | {
         "CI_DEFAULT_BRANCH": "main",
         "CPU_IMAGE": "app@sha256:1",
         "CUDA_IMAGE": "app@sha256:2",
-        "DATA_SOURCE": "/mnt/my data/*.csv",
+        "DATA_SOURCE": "s3://lab/my data/*.csv",
+        "STEPWELL_STORE": "s3://lab/store",
     }
-    project.ci("upload", variables=variables, tools=tmp_path)
-    assert Path("arguments").read_text().splitlines() == [
-        *("upload", "stepwell.yaml"),
-        *("--set", "kubeflow.image=app@sha256:1", "--set", "kubeflow.gpu_image=app@sha256:2"),
-        *("--set", "kubeflow.code=/opt/project", "--set", "data.source=/mnt/my data/*.csv"),
-    ]
+    Repository.of_a_user(tmp_path / "project").ci("upload", variables=variables)
+    last = kfp_server.pipeline_versions[-1]["pipeline_spec"]["root"]["dag"]["tasks"]["finish"]
+    spec = json.loads(last["inputs"]["parameters"]["spec"]["runtimeValue"]["constant"])
+    assert (spec["kubeflow"]["image"], spec["kubeflow"]["gpu_image"]) == (
+        "app@sha256:1",
+        "app@sha256:2",
+    )
+    assert (spec["train"]["code"], spec["data"]["source"]) == (
+        "/opt/project",
+        variables["DATA_SOURCE"],
+    )
 
 
 def test_the_cuda_job_leaves_torch_to_pypi_and_has_a_tag_of_its_own(rig, base, repository):
