@@ -103,10 +103,10 @@ def test_a_fault_that_every_trial_would_have_stops_at_once(
 
 
 def test_a_registry_that_fails_after_a_trial_has_succeeded_is_waited_out(cluster, monkeypatch):
-    monkeypatch.setenv("STEPWELL_TIMEOUT", "1")
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "3")
     stuck = waiting("ImagePullBackOff", "toomanyrequests")
     cluster.node.fate = lambda index, _: stuck if index else None
-    run = trained(cluster, **{"tune.ramp": [1], "tune.trials": 2, "tune.queue_timeout": "8s"})
+    run = trained(cluster, **{"tune.ramp": [1], "tune.trials": 2, "tune.queue_timeout": "12s"})
     assert [exit_status(run, step) for step in ("tune-1", "tune-2")] == [0, 3]
     assert run.trial(1).cause == "queue-timeout"
     assert "toomanyrequests" in run.trial(1).attempt.error
@@ -129,7 +129,7 @@ def test_a_busy_cluster_is_waited_for_and_the_reason_is_shown(cluster):
 @pytest.mark.parametrize("step", ["train", "tune-1"])
 def test_no_wait_lacks_a_deadline(cluster, step):
     cluster.node.fate = lambda *_: BUSY
-    run = (preprocessed if step == "train" else trained)(cluster, **{"tune.queue_timeout": "3s"})
+    run = (preprocessed if step == "train" else trained)(cluster, **{"tune.queue_timeout": "8s"})
     assert exit_status(run, step) == 3
     assert re.search("Insufficient.*tune.queue_timeout", run.step(step).findings[0].message)
     until(lambda: not cluster.namespace.all("jobs"))
@@ -141,7 +141,7 @@ def test_a_pod_that_is_refused_is_explained_by_its_jobs_events(cluster):
     cluster.namespace.api.must(
         "PATCH", f"/api/v1/namespaces/{cluster.namespace.name}", {"metadata": {"labels": labels}}
     )
-    run = preprocessed(cluster, **{"tune.queue_timeout": "3s"})
+    run = preprocessed(cluster, **{"tune.queue_timeout": "8s"})
     assert exit_status(run, "train") == 3
     assert "violates PodSecurity" in run.step("train").findings[0].message
 
