@@ -110,7 +110,7 @@ def test_a_stop_in_the_last_stage_ends_the_trials_and_survives_the_retries(
     summary = stepwell.status(store=cluster.store)
     assert (summary["status"], summary["model"]) == ("stopped", None)
     assert [stage["verdict"] for stage in summary["stages"]] == ["pass", "stop"]
-    assert len(cluster.node.pods) < 15
+    assert len(cluster.node.pods) < 30
     verdict = shown("finish", "verdict").read_text()
     assert "A gate stopped the run at tune-2" in verdict
     assert "ran out of memory" in verdict

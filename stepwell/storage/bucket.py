@@ -15,6 +15,7 @@ from stepwell.storage.base import Entry, Store, in_parallel
 LARGE_OBJECT = 32 << 20  # from this size on, an object travels in parts
 _PROBE = ".probe"
 _STALE_CLAIM_SECONDS = 600
+_LONGEST_TURN_SECONDS = 2 * _STALE_CLAIM_SECONDS
 
 Result = TypeVar("Result")
 
@@ -125,7 +126,7 @@ class Bucket(Store):
         """Leave a claim and list the claims. Of two writers, at most one sees itself alone."""
         claims = f".claims/{key}"
         mine = f"{claims}/{secrets.token_hex(8)}"
-        deadline, pause = time.monotonic() + 2 * _STALE_CLAIM_SECONDS, 0.1
+        deadline, pause = time.monotonic() + _LONGEST_TURN_SECONDS, 0.1
         while self.size(key) is None:
             if time.monotonic() > deadline:
                 raise StorageError(f"Other writers keep claiming {self.uri(key)}.")
