@@ -15,10 +15,12 @@ from stepwell import InputError, snapshots
 from support import cli, form_and_spec, houses, pictures, save
 
 MODEL = """
+import gc
 import torch
 from layers import WIDTH
 
 def build(params, data):
+    assert gc.isenabled(), "the collector is paused only while torch is imported"
     inputs = data.inputs if isinstance(data.inputs, int) else torch.Size(data.inputs).numel()
     activation = getattr(torch.nn, params["activation"])()
     hidden = torch.nn.Linear(WIDTH, WIDTH)  # used twice, so its weights are tied

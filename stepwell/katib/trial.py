@@ -19,7 +19,7 @@ from stepwell.records.base import now
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial, stage_step
 from stepwell.text import printable
-from stepwell.trials.harness import Harness
+from stepwell.trials.harness import Harness, preload
 from stepwell.trials.messages import Job
 from stepwell.trials.slots import plan_slots
 
@@ -40,6 +40,7 @@ def main() -> int:
 
 
 def _train(run: Run) -> Trial:
+    preload()
     # Without a request, a GPU that the node happens to show belongs to someone else.
     resources = run.spec.train.resources
     [device] = plan_slots(resources.model_copy(update={"gpu": resources.gpu or 0}), 1)

@@ -1,5 +1,6 @@
 """The harness: runs one attempt of a trial in a child process, and records what became of it."""
 
+import gc
 import math
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
@@ -17,13 +19,21 @@ from stepwell.records.base import now
 from stepwell.records.run import Run
 from stepwell.records.trial import Point, Trial
 from stepwell.spec import in_seconds
-from stepwell.trials import trainer
 from stepwell.trials.exits import explain_exit
 from stepwell.trials.messages import Failed, Job, Trained
 
 _LOG_BYTES = 1 << 20
 _SAVE_SECONDS_IN_FOLDER = 0.5
 _SAVE_SECONDS_IN_BUCKET = 5
+
+
+def preload() -> None:
+    """Import all that a training needs, once, in the process from which it is forked."""
+    gc.disable()  # it would walk torch's objects over and over as they come
+    import_module("stepwell.trials.trainer")
+    import_module("torch._dynamo")  # the first optimizer would import it
+    gc.freeze()  # or each child's collector would copy the pages that it shares
+    gc.enable()
 
 
 class Harness:
@@ -60,6 +70,8 @@ class Harness:
         return self._terminated or os.getppid() != self._parent
 
     def _supervise(self) -> int:
+        from stepwell.trials import trainer
+
         # Apple's frameworks, MPS among them, do not survive a fork.
         spawn = sys.platform == "darwin"
         context = multiprocessing.get_context("spawn" if spawn else "fork")

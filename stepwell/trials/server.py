@@ -4,7 +4,6 @@ It is not multiprocessing's forkserver, because that would import the caller's s
 It must never compute with torch: thread pools and CUDA do not survive a fork.
 """
 
-import gc
 import multiprocessing
 import os
 import shutil
@@ -13,13 +12,12 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkProcess
 from pathlib import Path
 from typing import NamedTuple
 
-from stepwell.trials.harness import Harness
+from stepwell.trials.harness import Harness, preload
 from stepwell.trials.messages import Ended, Interrupt, Job
 
 _GRACE_SECONDS = 10
@@ -99,7 +97,6 @@ class Server:
 
 
 if __name__ == "__main__":
-    import_module("torch._dynamo")  # the first optimizer would import it, in every trial
-    gc.freeze()  # or each child's collector would copy the pages that it shares
+    preload()
     Server(Connection(int(sys.argv[1]))).serve()
     os._exit(0)  # unloading torch takes a second, and the launcher is waiting
