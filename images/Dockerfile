@@ -9,12 +9,15 @@ WORKDIR /choices
 # cpu or cuda. PyPI's torch brings the CUDA libraries, so both variants have the same base.
 ARG VARIANT=cpu
 ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
-RUN case "$VARIANT:$TORCH_CPU_INDEX" in \
-      *@*) echo "Leave TORCH_CPU_INDEX empty, and put the login in the pip secret." >&2; exit 2 ;; \
-      cpu:?*) echo "--index-url $TORCH_CPU_INDEX" ;; \
-      cpu: | cuda:*) ;; \
+# Empty takes PyPI's torch, which leaves out older cards, such as the V100, and older drivers.
+ARG TORCH_CUDA_INDEX=
+RUN case "$VARIANT:$TORCH_CPU_INDEX$TORCH_CUDA_INDEX" in \
+      *@*) echo "Leave torch's index empty, and put the login in the pip secret." >&2; exit 2 ;; \
+      cpu:*) index=$TORCH_CPU_INDEX ;; \
+      cuda:*) index=$TORCH_CUDA_INDEX ;; \
       *) echo "VARIANT should be cpu or cuda." >&2; exit 2 ;; \
-    esac >torch-index.txt
+    esac \
+ && printf %s "${index:+--index-url $index}" >torch-index.txt
 # With the build's own requirements in the list, the code's layer needs no network.
 COPY pyproject.toml constraints.txt ./
 RUN python3 -c 'import tomllib; file = tomllib.load(open("pyproject.toml", "rb")); \

@@ -301,13 +301,22 @@ def test_the_cuda_job_leaves_torch_to_pypi_and_has_a_tag_of_its_own(rig, base, r
     assert rig.shell(image, "cat /choices/torch-index.txt") == ""
 
 
+def test_the_cuda_variant_can_take_torch_from_another_index(rig, base, repository):
+    index = f"http://{rig.index_address}/cu126"
+    given = (f"BASE_IMAGE={base}", "VARIANT=cuda", f"TORCH_CUDA_INDEX={index}")
+    arguments = [*(f"--build-arg={each}" for each in given), "--target=choices", "--quiet"]
+    image = rig.buildah("build", *arguments, "-f", repository.dockerfile, repository.folder)
+    assert rig.shell(image, "cat /choices/torch-index.txt") == f"--index-url {index}"
+
+
 @pytest.mark.parametrize(
     ("argument", "cure"),
     [
         ("VARIANT=gpu", "VARIANT should be cpu or cuda."),
         (f"TORCH_CPU_INDEX=http://ci:{PASSWORD}@127.0.0.1:1", "put the login in the pip secret."),
+        (f"TORCH_CUDA_INDEX=http://ci:{PASSWORD}@127.0.0.1:1", "put the login in the pip secret."),
     ],
-    ids=["variant", "login"],
+    ids=["variant", "login", "login for CUDA"],
 )
 def test_a_bad_build_argument_is_refused(rig, base, repository, argument, cure):
     arguments = [f"--build-arg=BASE_IMAGE={base}", f"--build-arg={argument}", "--target=choices"]
