@@ -26,6 +26,12 @@ def alive(process):
     return False
 
 
+def is_server(process):
+    with suppress(psutil.NoSuchProcess):
+        return "stepwell.trials.server" in process.cmdline()
+    return False
+
+
 class Background:
     """A run in a process group of its own, as a shell would start it."""
 
@@ -44,7 +50,8 @@ class Background:
         self.family = []
 
     def until_the_server_starts(self):
-        self.family = until(lambda: self.process.children(recursive=True))
+        # Not just any child: h5py runs uname as it is imported, before there is a run.
+        self.family = until(lambda: list(filter(is_server, self.process.children())))
 
     def until_two_trials_train(self):
         until(lambda: len(list(Path().glob(".stepwell/runs/*/trials/[01]/attempts/1"))) == 2)
