@@ -35,14 +35,17 @@ _SECRET_NAME = re.compile(
     r"|(.*[._-])?(secrets?|credentials?|kubeconfig|passwords?|token)([._-].*)?(?<!\.py)",
     re.IGNORECASE,
 )
-_SECRET_TEXT = (
+_SECRET_BY_SHAPE = (
     rb"-----BEGIN [A-Z ]*PRIVATE KEY|(?m:^kind: *Secret\b)|client-key-data:"
     rb"|\bAKIA[0-9A-Z]{16}\b|\bglpat-[\w-]{20}|\beyJ[\w-]{10,}\.[\w-]{10,}\."
-    rb"|(?i:aws_secret_access_key|secretkey|kubeflow_token|kubeflow_cookie)['\"]?\]? *[=:] *"
+)
+_ASSIGNMENT = (
+    rb"(?i:aws_secret_access_key|secretkey|kubeflow_token|kubeflow_cookie)['\"]?\]? *[=:] *"
 )
 _LITERAL = rb"[^\s'\"${<]{8}"
-_SECRET_IN_TEXT = re.compile(_SECRET_TEXT + rb"['\"]?" + _LITERAL)
-_SECRET_IN_PYTHON = re.compile(_SECRET_TEXT + rb"['\"]" + _LITERAL)  # unquoted, it is a name
+_SECRET_IN_TEXT = re.compile(rb"%b|%b['\"]?%b" % (_SECRET_BY_SHAPE, _ASSIGNMENT, _LITERAL))
+# In Python, a value without quotes is a name.
+_SECRET_IN_PYTHON = re.compile(rb"%b|%b['\"]%b" % (_SECRET_BY_SHAPE, _ASSIGNMENT, _LITERAL))
 
 Rules = Sequence[tuple[Path, GitIgnoreSpec]]  # each with the folder that its patterns start from
 

@@ -1,217 +1,15 @@
 """The images and the GitLab jobs. The jobs' own scripts run, against servers on loopback."""
 
-import base64
 import json
 import os
-import platform
-import shutil
-import subprocess
-import sys
-import threading
-import urllib.request
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
+from rig.gitlab import TOOLS, Repository, call
+from rig.images import PASSWORD, Rig
 from stepwell.scaffold import init
-from support import NO_DEFAULT_HOSTS, ROOT, free_port, need, unavailable
-
-TOOLS = Path(sys.executable).parent
-PASSWORD = "loopback-only-password"
-LOGIN = base64.b64encode(f"ci:{PASSWORD}".encode()).decode()
-BCRYPT_OF_PASSWORD = "$2b$04$oc9.HaQO5xF9tGJaHPjIuOEDDZwFGcKlfsZC4GY8nAaKiIxxYyORe"
-
-
-def call(*command, status=0, **options):
-    result = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=1200, **options
-    )
-    assert result.returncode == status, result.stdout + result.stderr
-    return result
-
-
-class Repository:
-    """A git repository whose CI jobs run in a shell on this machine."""
-
-    def __init__(self, folder, dockerfile):
-        self.folder, self.dockerfile = folder, folder / dockerfile
-        self.git("init", "--initial-branch=main")
-        self.commit()
-
-    @classmethod
-    def of_stepwell(cls, folder):
-        ignored = shutil.ignore_patterns(
-            ".git", ".venv", ".rig", ".lint", ".stepwell", ".*_cache", "__pycache__", "tests"
-        )
-        return cls(shutil.copytree(ROOT, folder, ignore=ignored), "images/Dockerfile")
-
-    @classmethod
-    def of_a_user(cls, folder):
-        init(folder)
-        return cls(folder, "Dockerfile")
-
-    def git(self, *arguments):
-        author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        return call("git", *author, *arguments, cwd=self.folder).stdout.strip()
-
-    def commit(self):
-        self.git("add", ".")
-        self.git("commit", "--no-gpg-sign", "-m", "A change")
-        self.sha = self.git("rev-parse", "HEAD")
-
-    def ci(self, *arguments, variables=None, prefix=(), status=0):
-        # The default registry of gitlab-ci-local is a host outside.
-        variables = {"CI_REGISTRY": "", "CI_REGISTRY_IMAGE": ""} | (variables or {})
-        command = [
-            *(*prefix, need("gitlab-ci-local"), *arguments),
-            *("--force-shell-executor", "--shell-isolation"),
-            *(
-                "--json-schema-validation=false",
-                "--no-color",
-                f"--home={self.folder.parent}",
-            ),
-            *(f"--variable={name}={value}" for name, value in variables.items()),
-        ]
-        environment = os.environ | {"PATH": f"{TOOLS}{os.pathsep}{os.environ['PATH']}"}
-        result = call(*command, cwd=self.folder, env=environment, status=status)
-        return result.stdout + result.stderr
-
-    def jobs(self, **variables):
-        listed = self.ci("--list-csv", variables=variables).splitlines()
-        return [line.split(";")[0] for line in listed if ";on_success;" in line]
-
-
-class Rig:
-    """A registry with a password, a package index, and buildah with a storage of its own."""
-
-    def __init__(self, folder, wheel):
-        self.folder = folder
-        self.registry = f"127.0.0.1:{free_port()}"
-        self.asked = asked = []
-
-        class Index(SimpleHTTPRequestHandler):
-            def __init__(self, *arguments):
-                super().__init__(*arguments, directory=folder / "index")
-
-            def log_message(self, *_):
-                asked.append(self.path)
-
-        (folder / "index/cpu/torch").mkdir(parents=True)
-        (folder / "index/cpu/torch" / wheel.name).symlink_to(wheel)
-        self.index = ThreadingHTTPServer(("127.0.0.1", 0), Index)
-        self.index_address = f"127.0.0.1:{self.index.server_port}"
-
-        overlay = "overlay" in Path("/proc/filesystems").read_text()
-        on_overlay = call("stat", "--file-system", "--format=%T", folder).stdout.startswith("overl")
-        plain_http = f'[[registry]]\nlocation="{self.registry}"\ninsecure=true'
-        self.write(".config/containers/registries.conf", plain_http)
-        self.settings = {
-            "STORAGE_DRIVER": "overlay" if overlay and not on_overlay else "vfs",
-            "BUILDAH_ISOLATION": "chroot",
-            "REGISTRY_AUTH_FILE": self.write(
-                "auth.json", json.dumps({"auths": {self.registry: {"auth": LOGIN}}})
-            ),
-            "TMPDIR": folder,
-            "CONTAINERS_STORAGE_CONF": self.write(
-                "storage.conf", f'[storage]\ngraphroot="{folder}/graph"\nrunroot="{folder}/run"'
-            ),
-            "HOME": folder,  # buildah 1.28 heeds CONTAINERS_REGISTRIES_CONF in some commands only
-        }
-        # In a mount namespace of its own, whatever buildah mounts ends with it.
-        self.prefix = ["unshare", "--mount", "env", *(f"{k}={v}" for k, v in self.settings.items())]
-
-    def write(self, name, text):
-        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / name).write_text(text + "\n")
-        return self.folder / name
-
-    def __enter__(self):
-        users = self.write("htpasswd", f"ci:{BCRYPT_OF_PASSWORD}")
-        settings = {
-            "version": "0.1",
-            "storage": {"filesystem": {"rootdirectory": str(self.folder / "registry")}},
-            "auth": {"htpasswd": {"realm": "tests", "path": str(users)}},
-            "http": {"addr": self.registry},
-        }
-        file = self.write("registry.yml", json.dumps(settings))
-        # It logs every question about a missing blob as an error, which would bury a real one.
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self.server = subprocess.Popen([need("docker-registry"), "serve", file], **quiet)
-        threading.Thread(target=self.index.serve_forever, daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.server.kill()
-        self.server.wait()
-        self.index.shutdown()
-        self.index.server_close()
-        shutil.rmtree(self.folder)
-
-    def manifest(self, repository, tag):
-        """The digest and the layers of an image, as the registry has it."""
-        headers = {
-            "Accept": "application/vnd.oci.image.manifest.v1+json",
-            "Authorization": f"Basic {LOGIN}",
-        }
-        address = f"http://{self.registry}/v2/{repository}/manifests/{tag}"
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(urllib.request.Request(address, headers=headers)) as answer:
-            return answer.headers["Docker-Content-Digest"], json.load(answer)["layers"]
-
-    def buildah(self, *arguments, status=0):
-        result = call(*self.prefix, need("buildah"), *arguments, status=status)
-        return result.stdout + result.stderr if status else result.stdout.strip()
-
-    def publish(self, container, name):
-        image = f"{self.registry}/{name}"
-        self.buildah("commit", "--rm", container, f"docker://{image}")
-        return image
-
-    def debian_with_python(self):
-        """Stands in for the default base image, which a test cannot count on reaching."""
-        release = platform.freedesktop_os_release()["VERSION_CODENAME"]
-        sources = [
-            *Path("/etc/apt").glob("sources.list"),
-            *Path("/etc/apt").glob("*/debian.sources"),
-        ]
-        archive = self.folder / "base.tar"
-        packages = "--include=python3-venv,ca-certificates,passwd"
-        call(
-            *self.prefix, need("mmdebstrap"), "--variant=apt", packages, release, archive, *sources
-        )
-        container = self.buildah("from", "scratch")
-        self.buildah("add", container, archive, "/")
-        self.buildah("config", "--env=PATH=/usr/sbin:/usr/bin:/sbin:/bin", container)
-        return self.publish(container, "base")
-
-    def build(self, repository, base, variant="cpu"):
-        """Run a build job. Returns its log, and the image by its digest."""
-        name = repository.folder.name
-        mirror = f"http://ci:{PASSWORD}@{self.index_address}/mirror"
-        variables = {
-            "CI_REGISTRY": self.registry,
-            "CI_REGISTRY_IMAGE": f"{self.registry}/{name}",
-            "BUILD_CUDA": "true",
-            "CI_REGISTRY_USER": "ci",
-            "CI_REGISTRY_PASSWORD": PASSWORD,
-            "REGISTRY_AUTH_FILE": self.write("job-auth.json", "{}"),  # the job has to log in
-            "STORAGE_DRIVER": self.settings["STORAGE_DRIVER"],
-            "PIP_CONFIG_FILE": self.write("pip.conf", f"[global]\nextra-index-url = {mirror}"),
-            "BUILD_FLAGS": f"--build-arg BASE_IMAGE={base} "
-            f"--build-arg TORCH_CPU_INDEX=http://{self.index_address}/cpu",
-        }
-        log = repository.ci(f"build-{variant}", variables=variables, prefix=self.prefix)
-        digest, _ = self.manifest(name, repository.sha + ("" if variant == "cpu" else "-cuda"))
-        return log, f"{self.registry}/{name}@{digest}"
-
-    def shell(self, image, script, files=None):
-        """Run as the image's own user, with no network, and with `files` copied to /input."""
-        container = self.buildah("from", "--quiet", image)
-        if files:
-            self.buildah("copy", container, files, "/input")
-        run = [*self.prefix, need("buildah"), "run", container, "--", "sh", "-ec", script]
-        return call("unshare", "--net", *run).stdout
+from support import NO_DEFAULT_HOSTS, ROOT, need, unavailable
 
 
 @pytest.fixture(scope="module")
@@ -224,7 +22,7 @@ def rig(tmp_path_factory):
     found = sorted(wheels.glob("torch-*+cpu-*.whl"))
     if not found:
         unavailable("set PIP_FIND_LINKS to a folder with the CPU wheel of the pinned torch")
-    with Rig(tmp_path_factory.mktemp("rig"), found[-1].resolve()) as rig:
+    with Rig(tmp_path_factory.mktemp("rig"), found[-1].resolve()).serving() as rig:
         yield rig
 
 

@@ -70,7 +70,7 @@ class Harness:
         return self._terminated or os.getppid() != self._parent
 
     def _supervise(self) -> int:
-        from stepwell.trials import trainer
+        from stepwell.trials import trainer  # not at the top, so that `preload` comes first
 
         # Apple's frameworks, MPS among them, do not survive a fork.
         spawn = sys.platform == "darwin"
