@@ -2,7 +2,8 @@
 
 from stepwell import networks
 from stepwell.data.shards import Shards
-from stepwell.records.run import Evaluation, Run
+from stepwell.records.run import Run
+from stepwell.records.step import Evaluation
 from stepwell.records.trial import ranked
 from stepwell.spec import METRICS
 from stepwell.training.inference import infer_split

@@ -1,6 +1,7 @@
 """What steps tell whoever is watching. Nothing depends on it: the records are the truth."""
 
-from stepwell.records.run import Run, StepRecord
+from stepwell.records.run import Run
+from stepwell.records.step import StepRecord
 from stepwell.records.trial import Trial
 
 

@@ -11,7 +11,8 @@ from stepwell.errors import GateStopError, InputError, StepwellError, StorageErr
 from stepwell.progress import Watcher
 from stepwell.records.base import now
 from stepwell.records.dataset import Manifest
-from stepwell.records.run import Run, StepRecord
+from stepwell.records.run import Run
+from stepwell.records.step import StepRecord
 from stepwell.snapshots import store_code
 from stepwell.spec import METRICS, Mistake, Spec, metric_conflicts
 from stepwell.tuning.searcher import Searcher

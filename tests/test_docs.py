@@ -10,7 +10,7 @@ from pydantic import BaseModel
 import stepwell
 from stepwell import Summary, api
 from stepwell.katib.cluster import RIGHTS
-from stepwell.records import dataset, model, run, trial
+from stepwell.records import dataset, driver, model, run, step, trial
 from stepwell.spec import Spec, load_spec
 from support import ROOT, form_and_spec
 
@@ -62,7 +62,15 @@ def test_every_key_of_the_summary_is_described():
 @pytest.mark.parametrize(
     "record",
     [
-        *(dataset.Manifest, run.RunRecord, run.StepRecord, trial.TrialRecord, trial.Attempt),
+        *(
+            dataset.Manifest,
+            run.RunRecord,
+            run.Resume,
+            driver.Pulse,
+            step.StepRecord,
+            trial.TrialRecord,
+            trial.Attempt,
+        ),
         *(model.ModelRecord, model.VersionRecord, model.Promotion),
     ],
 )

@@ -4,7 +4,8 @@ from contextlib import closing
 
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.progress import Watcher
-from stepwell.records.run import Driver, Run
+from stepwell.records.driver import Process
+from stepwell.records.run import Run
 from stepwell.snapshots import store_code
 from stepwell.spec import Spec
 from stepwell.steps import run_step
@@ -17,7 +18,7 @@ def start(spec: Spec, until: str | None) -> Run:
     if spec.train.resources.gpu:
         plan_slots(spec.train.resources, spec.tune.parallel)  # refuses before any work is done
     store_code(spec, dry_run=True)  # and so does this
-    return Run.create(spec, "local", until=until, driver=Driver.current())
+    return Run.create(spec, "local", until=until, driver=Process.current())
 
 
 def execute(run: Run, watcher: Watcher) -> None:

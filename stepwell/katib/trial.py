@@ -51,7 +51,7 @@ def _train(run: Run) -> Trial:
     print(f"{trial.name} of {run.id}, on {device}", flush=True)
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         copies = Path(scratch, "shards") if run.spec.data.access == "copy" else None
-        job = Job(run.uri, trial.record.number, device, copies)
+        job = Job(run.uri, trial.label, device, copies)
         return Harness(job, Path(scratch), lambda point: _report(point.metrics), _echo).run()
 
 

@@ -30,19 +30,21 @@ class Lineage(Part):
     run: str
     trial: int | None  # None for the baseline
     attempt: int
-    dataset: str
+    dataset: str | None  # None for a command without data
     source: str
-    fingerprint: str
+    fingerprint: str | None
     seed: int
     epochs: int
     software: dict[str, str]
     code: str | None = None  # the snapshot's key
+    command: str | None = None  # if one made the files, which are then in a format of its own
 
 
 class VersionRecord(Record):
     """Created once its files are stored, which is how a version takes its number."""
 
     KIND = "version"
+    FORMAT = 2
 
     name: str
     version: int

@@ -3,105 +3,55 @@
 import hashlib
 import platform
 import secrets
-import socket
 from datetime import datetime
 from functools import cached_property, partial
 from importlib import metadata
 from itertools import count
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-import psutil
 from pydantic import Field
 
 from stepwell.errors import InputError, StepwellError
-from stepwell.records.base import Finding, Part, Record, now, numbers_in
+from stepwell.records.base import Record, now, numbers_in
 from stepwell.records.dataset import Manifest, manifest_key
-from stepwell.records.trial import Scores, Trial, TrialRecord, stage_step
+from stepwell.records.driver import Process, Pulse
+from stepwell.records.step import Status, StepRecord
+from stepwell.records.trial import Trial, TrialRecord, stage_step
 from stepwell.spec import Objective, Params, Spec
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.text import listing, suggest
 from stepwell.version import VERSION
-
-Status = Literal["running", "succeeded", "stopped", "failed", "cancelled"]
-
-
-class Driver(Part):
-    """The process that takes a local run through its steps."""
-
-    host: str
-    pid: int
-    started: float
-
-    @classmethod
-    def current(cls) -> Self:
-        me = psutil.Process()
-        return cls(host=socket.gethostname(), pid=me.pid, started=me.create_time())
-
-    def is_gone(self) -> bool:
-        """True only where this machine can tell."""
-        if self.host != socket.gethostname():
-            return False
-        try:
-            process = psutil.Process(self.pid)
-            same_process = abs(process.create_time() - self.started) < 2  # pids are reused
-            return not same_process or process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-        except psutil.AccessDenied:
-            return False
 
 
 class RunRecord(Record):
     """Created once, and never changed."""
 
     KIND = "run"
+    FORMAT = 2
 
     id: str
     created: datetime = Field(default_factory=now)
     engine: str
     job: str | None = None  # the engine's own id for this run
-    driver: Driver | None = None
+    driver: Process | None = None
     steps: list[str]
     spec: dict[str, Any]
     software: dict[str, str]
 
 
-class Evaluation(Part):
-    """The chosen training, and its one score on the test split."""
+class Resume(Record):
+    """A run taken up again. Its fields replace the run's, and creating it is the claim on the run."""
 
-    trial: int | None  # None for the baseline
-    test: Scores
-    confusion: list[list[int]] | None = None  # a row for each true class
-    roc: list[tuple[float, float, float]] | None = None  # false and true positive rate, threshold
+    KIND = "resume"
 
-
-class Registration(Part):
-    name: str
-    version: int
-    promoted: bool
-    reason: str
-
-
-class StepRecord(Record):
-    """Written by the process that runs the step. Each step fills in the outcome that it has."""
-
-    KIND = "step"
-
-    step: str
-    state: Status = "running"
-    started: datetime = Field(default_factory=now)
-    ended: datetime | None = None
-    findings: list[Finding] = Field(default_factory=list)
-    error: str | None = None
-    waiting: str | None = None  # why its trials have not started
-    dataset: str | None = None
-    reused: bool | None = None
-    code: str | None = None  # the key of the project's snapshot
-    objective: Objective | None = None
-    stage: int | None = None
-    trials: int | None = None
-    evaluation: Evaluation | None = None
-    registration: Registration | None = None
+    number: int
+    created: datetime = Field(default_factory=now)
+    engine: str
+    job: str | None = None
+    driver: Process | None = None
+    steps: list[str]
+    spec: dict[str, Any]
+    reopened: dict[str, int]  # a step's record counts only if it is from this resume or a later
 
 
 def plan_steps(spec: Spec, until: str | None = None) -> list[str]:
@@ -119,10 +69,10 @@ class Run:
 
     def __init__(self, store: Store, record: RunRecord) -> None:
         self.store = store
-        self.record = record
         self.id = record.id
+        self._first = record
         self._prefix = f"runs/{record.id}"
-        self._finished: dict[int, Trial] = {}  # they never change
+        self._finished: dict[int, Trial] = {}  # only a resume changes them
 
     @classmethod
     def create(
@@ -132,7 +82,7 @@ class Run:
         *,
         until: str | None = None,
         job: str | None = None,
-        driver: Driver | None = None,
+        driver: Process | None = None,
     ) -> Self:
         """Start a run. With a `job` that already has one, as on a retry, return that run."""
         store = open_store(spec.store)
@@ -165,7 +115,7 @@ class Run:
 
     @classmethod
     def of_job(cls, store: Store, job: str) -> Self | None:
-        id = _id_of_job(store, job)
+        id = _id_of_job(store, job) or (store.read(_resumed_by(job)) or b"").decode()
         record = RunRecord.find(store, f"runs/{id}/run.json") if id else None
         return cls(store, record) if record else None
 
@@ -197,13 +147,75 @@ class Run:
         return self.store.uri(self._prefix)
 
     @cached_property
+    def _resume(self) -> Resume | None:
+        number = self._last_resume()
+        return Resume.read(self.store, f"{self._prefix}/resumes/{number}.json") if number else None
+
+    def _last_resume(self) -> int:
+        return max(numbers_in(self.store, f"{self._prefix}/resumes"), default=0)
+
+    @property
+    def resumes(self) -> int:
+        """How often it had been resumed when it was opened."""
+        return self._resume.number if self._resume else 0
+
+    @cached_property
+    def record(self) -> RunRecord:
+        """As its last resume has left it."""
+        replaced = ("engine", "job", "driver", "steps", "spec") if self._resume else ()
+        return self._first.model_copy(update={key: getattr(self._resume, key) for key in replaced})
+
+    @cached_property
     def spec(self) -> Spec:
         return Spec.model_validate(self.record.spec)
 
+    def resume(
+        self,
+        spec: Spec,
+        steps: list[str],
+        reopened: list[str],
+        engine: str,
+        job: str | None = None,
+        driver: Process | None = None,
+    ) -> Self:
+        """Claim the run. Of several who try at once, only those with the same `job` succeed."""
+        number, earlier = self.resumes + 1, self._resume.reopened if self._resume else {}
+        resume = Resume(
+            number=number,
+            engine=engine,
+            job=job,
+            driver=driver,
+            steps=steps,
+            spec=spec.settled(),
+            reopened=earlier | dict.fromkeys(reopened, number),
+        )
+        if job:
+            self.store.write(_resumed_by(job), self.id.encode())
+        won = self.store.create(f"{self._prefix}/resumes/{number}.json", resume.encode())
+        resumed = type(self)(self.store, self._first)
+        if resumed.resumes != number or not (won or (job and resumed.record.job == job)):
+            raise InputError(f"Another process has just resumed {self.id}.")
+        return resumed
+
+    def require_claim(self) -> None:
+        """A driver that was given up for dead may wake, as a laptop does."""
+        if self._last_resume() != self.resumes:
+            raise StepwellError(f"Another process has resumed {self.id}, so this one ends.")
+
+    def pulse(self) -> Pulse | None:
+        return Pulse.find(self.store, f"{self._prefix}/pulses/{self.resumes}.json")
+
+    def beat(self, ended: bool = False) -> None:
+        self.store.write(f"{self._prefix}/pulses/{self.resumes}.json", Pulse(ended=ended).encode())
+
     def step(self, name: str) -> StepRecord | None:
-        return StepRecord.find(self.store, f"{self._prefix}/steps/{name}.json")
+        step = StepRecord.find(self.store, f"{self._prefix}/steps/{name}.json")
+        oldest = self._resume.reopened.get(name, 0) if self._resume else 0
+        return step if step and step.resume >= oldest else None
 
     def save_step(self, record: StepRecord) -> None:
+        self.require_claim()
+        record = record.model_copy(update={"resume": self.resumes})
         self.store.write(f"{self._prefix}/steps/{record.step}.json", record.encode())
 
     def current_step(self) -> StepRecord | None:
@@ -226,6 +238,7 @@ class Run:
 
     @cached_property
     def manifest(self) -> Manifest:
+        """Only if the spec `has_shards`."""
         dataset = self.finished_step("preprocess").dataset
         assert dataset is not None
         return Manifest.read(self.store, manifest_key(dataset))
@@ -244,9 +257,12 @@ class Run:
         """The baseline, once there is one, and the trials."""
         return [trial for trial in (self.trial(None), *self.trials()) if trial]
 
-    def trial(self, number: int | None) -> Trial | None:
-        """The trial with this number, or the baseline for None."""
-        return Trial.find(self.store, self._trial_prefix(number))
+    def trial(self, which: int | str | None) -> Trial | None:
+        """The trial with this number or label, or the baseline for None."""
+        return Trial.find(self.store, self._trial_prefix(which))
+
+    def trial_labels(self) -> list[str]:
+        return self.store.children(f"{self._prefix}/trials")
 
     def trials(self) -> list[Trial]:
         """The search's trials in launch order, without the baseline."""
@@ -257,8 +273,16 @@ class Run:
         return [trial for n in numbers if (trial := self._finished.get(n) or read[n])]
 
     def add_trial(self, number: int | None, stage: int, params: Params) -> Trial:
-        record = TrialRecord(number=number, stage=stage, params=params)
-        trial = Trial.claim(self.store, self._trial_prefix(number), record)
+        return self._add(number, TrialRecord(number=number, stage=stage, params=params))
+
+    def add_scoring(self, label: str, model: str, params: Params, code: str | None) -> Trial:
+        """A turn of `evaluate.command`, which runs as a training does."""
+        record = TrialRecord(number=None, stage=0, params=params, model=model, code=code)
+        return self.trial(label) or self._add(label, record)
+
+    def _add(self, which: int | str | None, record: TrialRecord) -> Trial:
+        self.require_claim()
+        trial = Trial.claim(self.store, self._trial_prefix(which), record)
         if trial is None:
             raise StepwellError(f"Another process is running the trials of {self.id}.")
         return trial
@@ -280,8 +304,8 @@ class Run:
                 return trial
         raise AssertionError
 
-    def _trial_prefix(self, number: int | None) -> str:
-        return f"{self._prefix}/trials/{'baseline' if number is None else number}"
+    def _trial_prefix(self, which: int | str | None) -> str:
+        return f"{self._prefix}/trials/{'baseline' if which is None else which}"
 
 
 def _new_id(store: Store, name: str, job: str | None) -> str:
@@ -294,6 +318,11 @@ def _new_id(store: Store, name: str, job: str | None) -> str:
 def job_tag(job: str) -> str:
     """The end of the run's id, and the mark on all that it starts on a cluster."""
     return hashlib.sha256(job.encode()).hexdigest()[:12]
+
+
+def _resumed_by(job: str) -> str:
+    """The key of an object that holds the run's id."""
+    return f"jobs/{job_tag(job)}"
 
 
 def _id_of_job(store: Store, job: str) -> str | None:

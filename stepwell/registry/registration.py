@@ -5,7 +5,8 @@ from safetensors.numpy import save
 
 from stepwell.data.shards import row_keys
 from stepwell.records.model import MODEL_FILE, SEEN_FILE, Lineage, ModelRecord, VersionRecord
-from stepwell.records.run import Evaluation, Registration, Run, software
+from stepwell.records.run import Run, software
+from stepwell.records.step import Evaluation, Registration
 from stepwell.registry.versions import Versions
 from stepwell.spec.schema import Register
 

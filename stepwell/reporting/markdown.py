@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from stepwell.records.base import Finding
-from stepwell.records.run import Run, Status
+from stepwell.records.run import Run
+from stepwell.records.step import Status
 from stepwell.records.transform import Categorical, Classes, Column, Ignored, TableInputs
 from stepwell.records.trial import Trial, ranked
 from stepwell.reporting.summary import Progress, shown_state, summarize

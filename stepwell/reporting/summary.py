@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Self, TypedDict
 
 from stepwell.records.base import Finding
-from stepwell.records.run import Registration, Run, Status, StepRecord
+from stepwell.records.run import Run
+from stepwell.records.step import Registration, Status, StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.registry.versions import Versions

@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from stepwell.records.base import Finding
-from stepwell.records.run import Run, Status, StepRecord
+from stepwell.records.run import Run
+from stepwell.records.step import Status, StepRecord
 from stepwell.records.trial import Trial, ranked
 from stepwell.reporting.summary import Json, Progress, shown_state
 from stepwell.reporting.wording import duration, step_outcome

@@ -11,7 +11,8 @@ from rich.spinner import Spinner
 from rich.table import Table
 
 from stepwell.progress import Watcher
-from stepwell.records.run import Run, StepRecord
+from stepwell.records.run import Run
+from stepwell.records.step import StepRecord
 from stepwell.records.trial import Trial, ranked
 from stepwell.reporting.views import step_row, step_view, text, trials_view, waiting_step_view
 from stepwell.reporting.wording import step_outcome, trial_outcome

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepwell.paths import is_url
-from stepwell.records.run import Run, StepRecord
+from stepwell.records.run import Run
+from stepwell.records.step import StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.reporting.summary import Json, Summary

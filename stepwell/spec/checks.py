@@ -1,6 +1,7 @@
 """Finding every mistake in a spec, including those that involve several keys."""
 
 from collections.abc import Iterator
+from types import UnionType
 from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
@@ -8,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from stepwell.paths import is_url
 from stepwell.spec.builtins import LoopParams
-from stepwell.spec.objective import GOALS, METRICS, Task
+from stepwell.spec.objective import GOALS, METRICS, Task, usual_goal
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.schema import Spec
 from stepwell.spec.section import Section
@@ -70,6 +71,8 @@ def _section_at(path: KeyPath, section: Any) -> type[Section]:
             continue
         fields = {field.alias or name: field for name, field in section.model_fields.items()}
         section = fields[key].annotation
+        if isinstance(section, UnionType):  # a section that may be left out
+            section, _ = get_args(section)
     found: type[Section] = section
     return found
 
@@ -78,21 +81,62 @@ def conflicts(spec: Spec) -> Iterator[Mistake]:
     """Mistakes between keys that are each valid alone."""
     yield from _data_conflicts(spec)
     yield from _place_conflicts(spec)
-    # Both tasks' default metrics are minimized.
-    if spec.tune.goal not in (None, goal := GOALS[spec.tune.metric or "rmse"]):
-        metric = spec.tune.metric or "the default metric"
-        yield Mistake(("tune", "goal"), f"would choose the worst model: {metric} is to {goal}.")
+    yield from _command_conflicts(spec) if spec.train.command else _loop_conflicts(spec)
     if spec.tune.algorithm == "grid":
         yield from _grid_conflicts(spec)
+
+
+def _command_conflicts(spec: Spec) -> Iterator[Mistake]:
+    tune = spec.tune
+    if spec.train.model:
+        yield Mistake(("train", "model"), "cannot stand beside train.command. Keep one of them.")
+    if tune.metric is None:
+        yield Mistake(("tune", "metric"), "is required: name the metric that the command reports.")
+    elif not (tune.goal or usual_goal(tune.metric)):
+        yield Mistake(("tune", "goal"), f"is required: is {tune.metric} to minimize or maximize?")
+    if tune.trials and not tune.space:
+        yield Mistake(("tune", "space"), "is required for trials: a command brings no space.")
+    if not spec.evaluate.command and (spec.evaluate.metric or spec.evaluate.resources):
+        yield Mistake(("evaluate", "command"), "is required by the other keys of evaluate.")
+
+
+def _loop_conflicts(spec: Spec) -> Iterator[Mistake]:
+    train, resources = spec.train, spec.train.resources
+    for_commands: dict[KeyPath, object] = {
+        ("train", "setup"): train.setup,
+        ("train", "outputs"): train.outputs,
+        ("train", "env"): train.env,
+        ("tune", "pattern"): spec.tune.pattern,
+        ("evaluate",): spec.evaluate.model_dump(exclude_none=True),
+        ("data", "format"): not spec.has_shards,
+    }
+    for path in filter(for_commands.get, for_commands):
+        yield Mistake(path, "has no meaning for the built-in loop. It needs a train.command.")
+    if resources.whole_gpus not in (0, resources.processes):
+        yield Mistake(
+            ("train", "resources", "processes"),
+            f"should be {resources.whole_gpus}: the built-in loop runs one process on each GPU.",
+        )
+    for path, metric in _named_metrics(spec).items():
+        if metric not in GOALS:
+            yield Mistake(path, f"there is no metric {metric!r}. {suggest(metric, GOALS)}")
+    # Both tasks' default metrics are minimized.
+    goal = GOALS.get(spec.tune.metric or "rmse")
+    if goal and spec.tune.goal not in (None, goal):
+        metric = spec.tune.metric or "the default metric"
+        yield Mistake(("tune", "goal"), f"would choose the worst model: {metric} is to {goal}.")
     if task := spec.data.task or ("classification" if spec.data.holds == "images" else None):
         yield from metric_conflicts(spec, task)
 
 
+def _named_metrics(spec: Spec) -> dict[KeyPath, str]:
+    tuned: dict[KeyPath, str] = {("tune", "metric"): spec.tune.metric} if spec.tune.metric else {}
+    return tuned | {("register", "require", name): name for name in spec.registration.require}
+
+
 def metric_conflicts(spec: Spec, task: Task) -> Iterator[Mistake]:
-    named: dict[KeyPath, str | None] = {("tune", "metric"): spec.tune.metric}
-    named |= {("register", "require", metric): metric for metric in spec.registration.require}
-    for path, metric in named.items():
-        if metric and metric not in METRICS[task]:
+    for path, metric in _named_metrics(spec).items():
+        if metric in GOALS and metric not in METRICS[task]:
             yield Mistake(
                 path,
                 f"{metric} is no metric for {task}. "
@@ -102,6 +146,10 @@ def metric_conflicts(spec: Spec, task: Task) -> Iterator[Mistake]:
 
 def _data_conflicts(spec: Spec) -> Iterator[Mistake]:
     data = spec.data
+    if not spec.has_shards:
+        for key in sorted(data.settings.keys() - {"format"}):
+            yield Mistake(("data", key), "does not apply to raw data, which is handed on as it is.")
+        return
     if (reads := spec.builtin.reads) not in (None, data.holds):
         yield Mistake(("train", "model"), f"{spec.model} is for {reads} data, not {data.holds}.")
     if data.holds == "images":
@@ -130,7 +178,7 @@ def _data_conflicts(spec: Spec) -> Iterator[Mistake]:
 
 
 def _place_conflicts(spec: Spec) -> Iterator[Mistake]:
-    if spec.data.access == "mount" and is_url(spec.store):
+    if spec.data.access == "mount" and spec.has_shards and is_url(spec.store):
         yield Mistake(
             ("data", "access"),
             "mount reads the shards in place, so the store must be a folder: on Kubeflow, one on "
@@ -143,6 +191,8 @@ def _place_conflicts(spec: Spec) -> Iterator[Mistake]:
 
 def parameter_conflicts(spec: Spec) -> Iterator[Mistake]:
     """Parameters that the model does not have, and values that it cannot take."""
+    if spec.train.command:
+        return
     params = spec.builtin.params
     for name, value in spec.train.params.items():
         yield from _refused(params, ("train", "params", name), [value])

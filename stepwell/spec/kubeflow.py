@@ -48,6 +48,7 @@ class Kubeflow(Section):
     secret: ObjectName | None = None
     endpoint: Endpoint | None = None
     pull_secrets: Annotated[list[ObjectName], BeforeValidator(listed)] = Field(default_factory=list)
+    env_secrets: Annotated[list[ObjectName], BeforeValidator(listed)] = Field(default_factory=list)
     volumes: dict[ObjectName, Folder] = Field(default_factory=dict)
     node_selector: dict[LabelKey, LabelValue] = Field(default_factory=dict)
     tolerations: list[Toleration] = Field(default_factory=list)

@@ -13,8 +13,9 @@ from pydantic import ValidationError
 from stepwell.errors import InputError
 from stepwell.paths import existing_path, is_url, user_path
 from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conflicts
+from stepwell.spec.data import Data
 from stepwell.spec.overrides import KeyPath, Override, line_numbers, read_yaml
-from stepwell.spec.schema import Data, Spec
+from stepwell.spec.schema import Spec
 from stepwell.spec.space import Dimension, Range
 
 SPEC_FILE = "stepwell.yaml"
@@ -48,17 +49,11 @@ def load_spec(
         }
     keys = document.keys
     _anchor_paths(keys, Path.cwd())
-    keys["data"] = keys.get("data") or {}
-    if keys.get("store") is None:
-        keys["store"] = _fallback_store()
-    if keys.get("name") is None and isinstance(keys["data"], dict):
-        keys["name"] = _slug(Path(str(keys["data"].get("source"))).stem)
-    train = keys.get("train")
-    if isinstance(train, dict) and ".py" in str(train.get("model")) and not train.get("code"):
-        train["code"] = str(document.file.absolute().parent if document.file else Path.cwd())
-
+    _fill_in(keys, document.file.absolute().parent if document.file else Path.cwd())
     spec, mistakes = _validate(keys)
-    if _UNKNOWN not in (spec.data.source, spec.data.target):
+    if not spec.data.source and (spec.has_shards or not spec.train.command):
+        mistakes.append(Mistake(("data", "source"), "is required."))
+    if spec.data.source and _UNKNOWN not in (spec.data.source, spec.data.target):
         mistakes += check_data(spec.data) if check_data else []
     if any(mistake.path == ("data", "target") for mistake in mistakes) and not spec.data.target:
         # A table without its target would be checked as images.
@@ -70,6 +65,23 @@ def load_spec(
     if mistakes:
         raise InputError(_report(mistakes, document))
     return spec
+
+
+def _fill_in(keys: dict[str, Any], project: Path) -> None:
+    """The defaults that depend on where the spec lies, or on another section."""
+    data, train = keys.get("data") or {}, keys.get("train") or {}
+    keys["data"] = data
+    if keys.get("store") is None:
+        keys["store"] = _fallback_store()
+    if not isinstance(data, dict) or not isinstance(train, dict):
+        return
+    command = train.get("command")
+    if keys.get("name") is None:
+        keys["name"] = _slug(project.name if command else Path(str(data.get("source"))).stem)
+    if (command or ".py" in str(train.get("model"))) and not train.get("code"):
+        train["code"] = str(project)
+    if command and not any(data.get(key) for key in ("format", "target", "image_size")):
+        data["format"] = "raw"
 
 
 def default_store() -> str:
@@ -163,6 +175,8 @@ def _discard(keys: dict[str, Any], path: KeyPath) -> None:
         keys["data"] = {"source": _UNKNOWN, "target": _UNKNOWN}
     elif path[:2] in (("data", "source"), ("data", "target")):
         keys["data"][path[1]] = _UNKNOWN
+    elif path == ("train", "command"):
+        keys["train"]["command"] = "true"
     else:
         section: dict[Any, Any] = keys
         key = path[0]
@@ -187,7 +201,7 @@ def _report(mistakes: list[Mistake], document: _Document) -> str:
 
 def _with_typed_space(spec: Spec) -> Spec:
     """Give each dimension its parameter's type: dropout from 0 to 1 is no choice of two."""
-    if spec.tune.space is None:
+    if spec.tune.space is None or spec.train.command:
         return spec
     params = spec.builtin.params
 

@@ -1,5 +1,6 @@
 """The metrics that Stepwell knows, and which way is better."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,6 +18,18 @@ METRICS: dict[Task, dict[str, Goal]] = {
     },
 }
 GOALS = METRICS["regression"] | METRICS["classification"]
+# Words in the names that scripts give their metrics.
+_WORDS: dict[Goal, str] = {
+    "minimize": "loss error err rmse mse mae mape nll perplexity ppl wer cer fid",
+    "maximize": "accuracy acc f1 auc auroc r2 precision recall iou miou dice bleu psnr ssim reward",
+}
+
+
+def usual_goal(metric: str) -> Goal | None:
+    """By the words of its name, as in val_loss or Accuracy/test. None if they leave a doubt."""
+    words = set(re.split(r"[^a-z0-9]+", metric.lower()))
+    goals = [goal for goal, known in _WORDS.items() if words & set(known.split())]
+    return goals[0] if len(goals) == 1 and not words & {"neg", "negative"} else None
 
 
 @dataclass(frozen=True)

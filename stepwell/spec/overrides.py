@@ -13,6 +13,7 @@ KeyPath = tuple[str | int, ...]
 _TEXT_KEYS = {
     *("name", "store", "data.source", "data.target", "data.id", "data.split.group"),
     *("data.drop", "data.missing", "data.delimiter", "data.decimal"),
+    *("train.command", "train.setup", "evaluate.command", "tune.metric", "tune.pattern"),
 }
 _FREE_NAMES = ("data.types.", "train.params.", "kubeflow.volumes.", "kubeflow.node_selector.")
 

@@ -3,30 +3,28 @@
 import operator
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
 from stepwell.spec.builtins import BUILTINS, OWN, Builtin
+from stepwell.spec.commands import Environment, Outputs, Pattern, Script
+from stepwell.spec.data import Data
 from stepwell.spec.kubeflow import Kubeflow
-from stepwell.spec.objective import GOALS, METRICS, Goal, Objective, Task
+from stepwell.spec.objective import METRICS, Goal, Objective, Task, usual_goal
+from stepwell.spec.resources import Resources
 from stepwell.spec.section import Section
-from stepwell.spec.space import Params, Space, count_points
-from stepwell.spec.values import (
-    Count,
-    Duration,
-    Endpoint,
-    Location,
-    ObjectName,
-    Size,
-    Text,
-    Texts,
-    parsed_by,
-    size_in_bytes,
-)
+from stepwell.spec.space import Params, Space, count_points, middle
+from stepwell.spec.values import Count, Duration, Location, Seed, Text, listed, matching, parsed_by
 from stepwell.text import suggest
 
 DEFAULT_TRIALS = 20
+GATE_CODES = (
+    *("cannot-start", "metric-missing", "storage", "queue-timeout"),
+    *("crashed", "out-of-memory", "diverged", "timeout", "evicted"),
+    *("params-ignored", "gpu-idle", "over-budget"),
+    *("no-model", "not-learning", "oversized-request", "best-at-edge", "leak"),
+)
 
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "<=": operator.le,
@@ -45,12 +43,6 @@ def _name(text: str) -> str:
     return text
 
 
-def _metric(name: str) -> str:
-    if name not in GOALS:
-        raise ValueError(f"there is no metric {name!r}. {suggest(name, GOALS)}")
-    return name
-
-
 def _model(name: str) -> str:
     if name in BUILTINS or re.fullmatch(r"(?:\./)?(?:[\w-]+/)*[\w-]+\.py:\w+", name):
         return name.removeprefix("./")
@@ -61,21 +53,6 @@ def _model(name: str) -> str:
     raise ValueError(f"there is no model {name!r}. {suggest(name, [*BUILTINS, 'model.py:build'])}")
 
 
-def _encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except LookupError:
-        raise ValueError(f"there is no text encoding {name!r}. Try utf-8 or cp1252.") from None
-    return name
-
-
-def _delimiter(text: str) -> str:
-    text = "\t" if text in ("\\t", "tab") else text
-    if len(text) != 1 or not text.isascii() or text in '"\r\n':
-        raise ValueError(f"should be one character such as ';', or tab, not {text!r}.")
-    return text
-
-
 def _condition(text: str) -> Callable[[float], bool]:
     match = re.fullmatch(r"\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
     if not match:
@@ -83,97 +60,73 @@ def _condition(text: str) -> Callable[[float], bool]:
     return lambda value: _COMPARISONS[match[1]](value, float(match[2]))
 
 
-Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
-Share = Annotated[float, Field(gt=0, lt=1)]
-Metric = Annotated[str, AfterValidator(_metric)]
+def _code(code: str) -> str:
+    if code not in GATE_CODES:
+        raise ValueError(f"no gate has the code {code!r}. {suggest(code, GATE_CODES)}")
+    return code
 
 
-class Split(Section):
-    validation: Share = 0.15
-    test: Share = 0.15
-    group: Text | None = None
-    seed: Seed = 0
-
-    @model_validator(mode="after")
-    def _leaves_training_rows(self) -> Self:
-        if self.validation + self.test >= 1:
-            raise ValueError("validation and test must add up to less than 1, to leave training.")
-        return self
-
-
-class Data(Section):
-    source: Location
-    target: Text | None = None
-    task: Task | None = None
-    format: Literal["table", "images"] | None = None
-    id: Text | None = None
-    drop: Texts = Field(default_factory=list)
-    types: dict[str, Literal["numeric", "categorical", "datetime"]] = Field(default_factory=dict)
-    missing: Texts = Field(default_factory=list)
-    dayfirst: bool | None = None
-    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
-    decimal: Literal[".", ","] | None = None
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
-    image_size: Annotated[StrictInt, Field(ge=4, le=1024)] | None = None
-    split: Split = Split()
-    access: Literal["copy", "mount"] = "copy"
-    endpoint: Endpoint | None = None
-    secret: ObjectName | None = None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What shapes the shards, and is not at its default. Where the data lies does not."""
-        places = {"source", "access", "endpoint", "secret"}
-        return self.model_dump(mode="json", exclude=places, exclude_defaults=True)
-
-    @property
-    def holds(self) -> Literal["table", "images"]:
-        return self.format or ("images" if self.target is None else "table")
-
-
-class Resources(Section):
-    cpu: Count = 1
-    memory: Size | None = None
-    disk: Size | None = None
-    gpu: Annotated[StrictInt, Field(ge=0, le=1)] | None = None
-
-    @property
-    def memory_bytes(self) -> int | None:
-        return None if self.memory is None else size_in_bytes(self.memory)
+Hours = Annotated[float, Field(gt=0)]
+EarlyStopping = Literal["asha", "median", "none"]
 
 
 class Train(Section):
     model: Annotated[str, AfterValidator(_model)] | None = None
+    command: Script | None = None
+    setup: Script | None = None
+    env: Environment = Field(default_factory=dict)
+    outputs: Outputs = Field(default_factory=list)
     code: Location | None = None
     epochs: Count = 20
     params: Params = Field(default_factory=dict)
     resources: Resources = Resources()
     timeout: Duration | None = None
+    checkpoint_every: Duration = "10m"
+    restarts: Annotated[StrictInt, Field(ge=0)] = 3
+    start_from: Annotated[str, matching(r"[\w.-]+/(\d+|baseline)", "RUN/TRIAL")] | None = None
+
+
+class Budget(Section):
+    hours: Hours | None = None
+    gpu_hours: Hours | None = None
 
 
 class Tune(Section):
-    metric: Metric | None = None
+    metric: Text | None = None
     goal: Goal | None = None
+    pattern: Pattern | None = None
     algorithm: Literal["tpe", "random", "grid", "cmaes", "sobol"] = "tpe"
     trials: Annotated[StrictInt, Field(ge=0)] | None = None
     ramp: list[Count] = Field(default_factory=lambda: [1, 2, 4])
     parallel: Count | None = None
     space: Annotated[Space, Field(min_length=1)] | None = None
+    early_stopping: EarlyStopping | None = None
     max_failed: Annotated[float, Field(ge=0, le=1)] = 0.5
+    budget: Budget = Budget()
     queue_timeout: Duration = "24h"
+    ignore: Annotated[list[Annotated[str, AfterValidator(_code)]], BeforeValidator(listed)] = Field(
+        default_factory=list
+    )
 
     @property
     def stages(self) -> int:
         """The ramp's stages, and one for the rest."""
         return len(self.ramp) + 1
 
-    def objective(self, task: Task) -> Objective:
+    def objective(self, task: Task = "regression") -> Objective:
+        """`task` decides only where no metric is named, which a command's spec must."""
         metric = self.metric or next(iter(METRICS[task]))
-        return Objective(metric, self.goal or GOALS[metric])
+        return Objective(metric, self.goal or usual_goal(metric) or "minimize")
+
+
+class Evaluate(Section):
+    command: Script | None = None
+    metric: Text | None = None
+    resources: Resources | None = None
 
 
 class Register(Section):
-    require: dict[Metric, Annotated[str, parsed_by(_condition)]] = Field(default_factory=dict)
+    require: dict[Text, Annotated[str, parsed_by(_condition)]] = Field(default_factory=dict)
 
     def unmet(self, scores: dict[str, float | None]) -> dict[str, str]:
         """The requirements that these scores miss. An undefined score meets nothing."""
@@ -190,16 +143,19 @@ class Spec(Section):
     name: Annotated[str, AfterValidator(_name)] = "model"
     store: Location = ".stepwell"
     seed: Seed = 0
-    data: Data
+    data: Data = Data()
     train: Train = Train()
     tune: Tune = Tune()
+    evaluate: Evaluate = Evaluate()
     # Every pydantic model already has a method named `register`.
     registration: Register = Field(default=Register(), alias="register")
     kubeflow: Kubeflow = Kubeflow()
 
     @property
-    def model(self) -> str:
-        return self.train.model or ("tabular" if self.data.holds == "table" else "cnn")
+    def model(self) -> str | None:
+        """What the built-in loop trains. None for a command."""
+        usual = "tabular" if self.data.holds == "table" else "cnn"
+        return None if self.train.command else self.train.model or usual
 
     @property
     def entry(self) -> str | None:
@@ -207,13 +163,30 @@ class Spec(Section):
         return None if self.model in BUILTINS else self.model
 
     @property
+    def has_code(self) -> bool:
+        return bool(self.entry or self.train.command)
+
+    @property
+    def has_shards(self) -> bool:
+        return self.data.holds != "raw"
+
+    @property
+    def early_stopping(self) -> EarlyStopping:
+        return self.tune.early_stopping or ("none" if self.train.command else "asha")
+
+    @property
     def builtin(self) -> Builtin:
-        return BUILTINS.get(self.model, OWN)
+        return BUILTINS.get(self.model or "", OWN)
 
     @property
     def space(self) -> Space:
         default = self.builtin.grid if self.tune.algorithm == "grid" else self.builtin.space
-        return self.tune.space or default
+        return self.tune.space or ({} if self.train.command else default)
+
+    @property
+    def command_params(self) -> Params:
+        """A command's baseline. What is only searched takes the middle of its space."""
+        return {name: middle(each) for name, each in self.space.items()} | self.train.params
 
     @property
     def points(self) -> int | None:
@@ -223,7 +196,7 @@ class Spec(Section):
     @property
     def trials(self) -> int:
         """N. A grid is searched whole unless fewer trials are asked for, and never twice."""
-        asked = self.tune.trials
+        asked = self.tune.trials if self.space else 0
         if self.tune.algorithm == "grid" and self.points:
             return self.points if asked is None else min(asked, self.points)
         return DEFAULT_TRIALS if asked is None else asked
@@ -236,6 +209,12 @@ class Spec(Section):
         """Every key with its value, so that a release with other defaults reads the same run."""
         train = self.train.model_copy(update={"model": self.model})
         trials = self.trials if self.tune.trials is None else self.tune.trials
-        tune = self.tune.model_copy(update={"space": self.space, "trials": trials})
+        tune = self.tune.model_copy(
+            update={
+                "space": self.space or None,
+                "trials": trials,
+                "early_stopping": self.early_stopping,
+            }
+        )
         whole = self.model_copy(update={"train": train, "tune": tune})
         return whole.model_dump(mode="json", by_alias=True)

@@ -103,6 +103,19 @@ def grid_values(dimension: Dimension) -> list[JsonValue]:
     return [dimension.point(index) for index in range(dimension.points or 0)]
 
 
+def middle(dimension: Dimension) -> JsonValue:
+    """Of choices that are not numbers, the first."""
+    if isinstance(dimension, list):
+        numbers = [each for each in dimension if type(each) in (int, float)]
+        return dimension[(len(dimension) - 1) // 2 if numbers == dimension else 0]
+    if dimension.log:
+        value = math.sqrt(dimension.min) * math.sqrt(dimension.max)
+        return round(value) if dimension.whole else float(f"{value:.12g}")
+    if dimension.points:
+        return dimension.point((dimension.points - 1) // 2)
+    return float((_exact(dimension.min) + _exact(dimension.max)) / 2)
+
+
 def count_points(space: Space) -> int | None:
     """How many different points a space holds, or None if it is continuous."""
     sizes = [len(each) if isinstance(each, list) else each.points for each in space.values()]

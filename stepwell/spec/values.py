@@ -67,7 +67,9 @@ Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[list[str], BeforeValidator(listed)]
 Size = Annotated[str, parsed_by(size_in_bytes)]
 Duration = Annotated[str, parsed_by(in_seconds)]
-Location = Annotated[Text, parsed_by(lambda text: is_url(text) and bucket_url(text))]
+Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
+BLANK_OR_LOCATION = parsed_by(lambda text: is_url(text) and bucket_url(text))
+Location = Annotated[Text, BLANK_OR_LOCATION]
 Endpoint = Annotated[str, AfterValidator(service_url)]
 Host = Annotated[str, AfterValidator(partial(service_url, with_path=True))]
 ObjectName = Annotated[

@@ -58,7 +58,7 @@ class Harness:
         run = Run.at(self._job.run)
         trial, self._timeout = run.trial(self._job.trial), run.spec.train.timeout
         assert trial is not None
-        self._trial = trial.begin_attempt(socket.gethostname(), self._job.device)
+        self._trial = trial.begin_attempt(host=socket.gethostname(), device=self._job.device)
         self._finish(self._supervise())
         return self._trial
 

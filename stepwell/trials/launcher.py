@@ -77,7 +77,7 @@ class Launcher:
     def start(self, trial: Trial) -> None:
         self.warm_up()
         free = self._slots - Counter(job.device for job in self._running)
-        job = Job(self._run.uri, trial.record.number, free.most_common(1)[0][0], self._copies)
+        job = Job(self._run.uri, trial.label, free.most_common(1)[0][0], self._copies)
         self._running[job] = trial
         with self._server_alive():
             self._connection.send(job)

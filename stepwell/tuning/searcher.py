@@ -1,5 +1,6 @@
 """A searcher proposes and launches trials. Stages and gates never learn which one they have."""
 
+import math
 from typing import Protocol
 
 from stepwell.records.trial import Trial
@@ -8,11 +9,17 @@ RANDOM_START = 7  # the default ramp, after which TPE has something to learn fro
 
 
 class Searcher(Protocol):
-    def train(self, baseline: Trial) -> Trial:
-        """Run the baseline to its end."""
+    def train(self, trial: Trial) -> Trial:
+        """Run the baseline or a scoring to its end."""
 
-    def advance(self, stage: int, wanted: int) -> list[Trial]:
-        """Work towards `wanted` trials in all. Returns every trial, once one more has ended."""
+    def advance(self, stage: int, wanted: int, seconds: float = math.inf) -> list[Trial]:
+        """Work towards `wanted` trials in all, beginning with those that were interrupted.
+
+        Returns every trial, once one more has ended or `seconds` have passed.
+        """
+
+    def parallel(self) -> int:
+        """How many trials it runs at once, at most."""
 
     def cancel(self) -> None:
-        """End the trials that still run."""
+        """End the trials that have not finished."""
