@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stepwell.records.base import Finding, note
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial
-from stepwell.spec import Spec
+from stepwell.spec import Params, Spec
 from stepwell.tuning.gates import baseline_gate, stage_gate, stop_finding
 from stepwell.tuning.searcher import Searcher
 
@@ -17,10 +17,15 @@ class Verdict(NamedTuple):
 
 
 def run_baseline(run: Run, searcher: Searcher) -> list[Finding]:
-    rows = run.manifest.splits["train"].rows
-    params = run.spec.builtin.baseline(run.spec.train.params, rows)
-    baseline = run.trial(None) or run.add_trial(None, 0, params)
+    baseline = run.trial(None) or run.add_trial(None, 0, _baseline_params(run))
     return baseline_gate(baseline if baseline.finished else searcher.train(baseline))
+
+
+def _baseline_params(run: Run) -> Params:
+    spec = run.spec
+    if spec.train.command:
+        return spec.command_params
+    return spec.builtin.baseline(spec.train.params, run.manifest.splits["train"].rows)
 
 
 def run_stage(run: Run, stage: int, searcher: Searcher) -> Verdict:
