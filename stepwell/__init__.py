@@ -19,6 +19,8 @@ if TYPE_CHECKING:
         logs,
         models,
         predict,
+        rerun,
+        resume,
         run,
         runs,
         schedule,
@@ -27,13 +29,16 @@ if TYPE_CHECKING:
         unschedule,
         upload,
     )
+    from stepwell.data.given import Split, shards
     from stepwell.registry.model import Model
     from stepwell.reporting.summary import Summary
+    from stepwell.script import log
 
 __all__ = [
     "DataWarning",
     "InputError",
     "Model",
+    "Split",
     "StepwellError",
     "Summary",
     "__version__",
@@ -42,25 +47,29 @@ __all__ = [
     "compile",
     "init",
     "load",
+    "log",
     "logs",
     "models",
     "predict",
+    "rerun",
+    "resume",
     "run",
     "runs",
     "schedule",
     "schedules",
+    "shards",
     "status",
     "unschedule",
     "upload",
 ]
+_HOMES = {"Model": "registry.model", "Split": "data.given", "shards": "data.given", "log": "script"}
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that `import stepwell` costs nothing."""
     if name not in __all__:
         raise AttributeError(f"module 'stepwell' has no attribute {name!r}")
-    home = "stepwell.registry.model" if name == "Model" else "stepwell.api"
-    return getattr(import_module(home), name)
+    return getattr(import_module(f"stepwell.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

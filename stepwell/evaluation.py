@@ -1,17 +1,33 @@
 """Choosing the best training on the validation split, and scoring it once on the test split."""
 
-from stepwell import networks
-from stepwell.data.shards import Shards
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from stepwell.errors import InputError, StepwellError
+from stepwell.records.base import Finding, note, warning
 from stepwell.records.run import Run
-from stepwell.records.step import Evaluation
-from stepwell.records.trial import ranked
-from stepwell.spec import METRICS
-from stepwell.training.inference import infer_split
-from stepwell.training.metrics import confusion, roc, score
+from stepwell.records.step import Evaluation, Rival
+from stepwell.records.trial import Trial, ranked
+from stepwell.registry.versions import Versions
+from stepwell.snapshots import store_code
+from stepwell.spec import METRICS, Params
+
+_VALIDATION_ONLY = "The run has a validation score only."
+
+
+class Scored(NamedTuple):
+    evaluation: Evaluation | None
+    findings: list[Finding]
 
 
 def evaluate(run: Run) -> Evaluation:
-    best = ranked(run.trainings(), run.objective)[0]
+    from stepwell import networks
+    from stepwell.data.shards import Shards
+    from stepwell.training.inference import infer_split
+    from stepwell.training.metrics import confusion, roc, score
+
+    best = _best(run)
     with run.store.fetched(best.model_key) as folder:
         model, network = networks.load_model(folder)
     test = Shards(run.store, run.manifest.splits["test"])
@@ -25,3 +41,57 @@ def evaluate(run: Run) -> Evaluation:
         confusion=confusion(test.y, outputs),
         roc=roc(test.y, outputs),
     )
+
+
+def evaluate_by_command(run: Run, run_to_end: Callable[[Trial], Trial]) -> Scored:
+    """`evaluate.command` scores the best model, and then the champion."""
+    best = _best(run)
+    assert best.attempt is not None
+    unscored = Evaluation(trial=best.record.number, test={})
+    if not best.attempt.has_model:
+        reason = f"{best.name.capitalize()} is best, but saved no model to score or register."
+        return Scored(unscored, [note("validation-only", f"{reason} {_VALIDATION_ONLY}")])
+    if not run.spec.evaluate.command:
+        cure = "Name an evaluate.command to score it on data that the search has not seen."
+        return Scored(unscored, [note("validation-only", f"{_VALIDATION_ONLY} {cure}")])
+    code = _code_to_score_with(run)
+
+    def score(whose: str, model: str, params: Params) -> Trial:
+        scoring = run.add_scoring(whose, model, params, code)
+        return scoring if scoring.finished else run_to_end(scoring)
+
+    ours = score(best.label, best.model_key, best.record.params)
+    if not ours.attempt or ours.state != "succeeded":
+        cure = f"Mend it and go on, without training again: stepwell resume {run.id}"
+        message = f"evaluate.command failed: {_evidence(ours)} {cure}"
+        return Scored(None, [Finding(code=ours.cause or "crashed", level="stop", message=message)])
+    scored = unscored.model_copy(update={"test": ours.attempt.metrics})
+    versions = Versions(run.store, run.spec.name)
+    champion = versions.get(number) if (number := versions.champion()) else None
+    if champion is None or not champion.lineage.command:
+        return Scored(scored, [])
+    theirs = score(f"v{champion.version}", champion.files, champion.params)
+    if not theirs.attempt or theirs.state != "succeeded":
+        message = f"evaluate.command could not score {champion.reference}: {_evidence(theirs)}"
+        return Scored(scored, [warning("champion-unscored", message)])
+    rival = Rival(version=champion.version, test=theirs.attempt.metrics)
+    return Scored(scored.model_copy(update={"champion": rival}), [])
+
+
+def _best(run: Run) -> Trial:
+    if healthy := ranked(run.trainings(), run.objective):
+        return healthy[0]
+    raise StepwellError(f"No training of {run.id} has succeeded, so there is nothing to evaluate.")
+
+
+def _code_to_score_with(run: Run) -> str | None:
+    """After a resume it is the code as it is now, since the test script may have been mended."""
+    if run.resumes:
+        with suppress(InputError):  # the project is not on this machine
+            return store_code(run.spec)
+    return run.code
+
+
+def _evidence(scoring: Trial) -> str:
+    error = (scoring.attempt and scoring.attempt.error) or f"it was {scoring.state}"
+    return f"{error.rstrip('.')}. Its log is {scoring.store.uri(scoring.log_key)}"

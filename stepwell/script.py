@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import SupportsFloat, SupportsInt
 
 REPORTS_VARIABLE = "STEPWELL_REPORTS"
+MANIFEST_FILE = "manifest.json"  # in $DATA_DIR, beside the shards
 
 
 def log(step: SupportsInt, **metrics: SupportsFloat) -> None:

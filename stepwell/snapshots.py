@@ -1,12 +1,14 @@
-"""A project's code as one zip file, named by its content. It has no data and no secrets."""
+"""A project's code as one zip file, named by its content, without its data source or secrets."""
 
 import hashlib
 import io
 import os
 import re
+import shlex
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -20,15 +22,21 @@ from stepwell.text import listing
 MOST_BYTES = 50 << 20
 IGNORE_FILES = (".gitignore", ".stepwellignore")
 
+_SOURCE_PLACE = ".stepwell-source"  # a member that says where the data lay in the project
 _DATA_SUFFIXES = (
     "csv tsv parquet feather arrow jsonl xls xlsx h5 hdf5 npy npz mat root db sqlite "
     "whl zip tar gz tgz bz2 xz zst jpg jpeg png gif bmp tif tiff webp wav mp3 mp4 "
-    "pt pth ckpt safetensors onnx pkl pickle joblib bin ipynb log pyc"
+    "pt pth ckpt safetensors onnx pkl pickle joblib bin"
 )
 # A line with ! in an ignore file takes one of these back in.
-_BY_DEFAULT = GitIgnoreSpec.from_lines(
-    [".*", "__pycache__/", "node_modules/", "*.egg-info/", "local_outputs/", "/pipeline.yaml"]
-    + [f"*.{suffix}" for suffix in f"{_DATA_SUFFIXES} {_DATA_SUFFIXES.upper()}".split()]
+_LITTER = GitIgnoreSpec.from_lines(
+    [
+        *(".*", "__pycache__/", "node_modules/", "*.egg-info/", "local_outputs/", "/pipeline.yaml"),
+        *("*.ipynb", "*.log", "*.pyc", "*.tfevents.*"),
+    ]
+)
+_DATA = GitIgnoreSpec.from_lines(
+    f"*.{suffix}" for suffix in f"{_DATA_SUFFIXES} {_DATA_SUFFIXES.upper()}".split()
 )
 _SECRET_NAME = re.compile(
     r".*\.(pem|key|p12|pfx|jks|keytab|env)|\.env.*|\.?netrc|id_(rsa|dsa|ecdsa|ed25519).*"
@@ -52,14 +60,16 @@ Rules = Sequence[tuple[Path, GitIgnoreSpec]]  # each with the folder that its pa
 
 def store_code(spec: Spec, dry_run: bool = False) -> str | None:
     """The key of the spec's code in its store, or None if the model is built in."""
-    if spec.train.code is None or spec.entry is None:
+    if spec.train.code is None or not spec.has_code:
         return None
     if spec.train.code.endswith(".zip") or is_url(spec.train.code):
         snapshot = _read_snapshot(spec.train.code)
+    elif spec.train.command:
+        snapshot = _pack_for_command(existing_path(spec.train.code), spec)
     else:
         snapshot = pack(existing_path(spec.train.code), [spec.data.source, spec.store])
-    file = spec.entry.partition(":")[0]
-    if file not in zipfile.ZipFile(io.BytesIO(snapshot)).namelist():
+    file = spec.entry and spec.entry.partition(":")[0]
+    if file and file not in zipfile.ZipFile(io.BytesIO(snapshot)).namelist():
         raise InputError(
             f"train.model: the code in {spec.train.code} has no {file}. It is missing, or is left "
             f"out because {' or '.join(IGNORE_FILES)} names it or it holds a secret."
@@ -70,22 +80,60 @@ def store_code(spec: Spec, dry_run: bool = False) -> str | None:
     return key
 
 
-def pack(folder: Path, excluded: Sequence[str] = ()) -> bytes:
-    """The same files give the same bytes, whenever they were saved."""
+def _pack_for_command(folder: Path, spec: Spec) -> bytes:
+    """A script that works reads the files beside it, whatever their kind, and those it is given."""
+    source, scripts = (
+        spec.data.source,
+        (spec.train.setup, spec.train.command, spec.evaluate.command),
+    )
+    named: set[str] = set()
+    for script in filter(None, scripts):
+        with suppress(ValueError):  # bash knows more kinds of quoting than shlex
+            named |= {word.rpartition("=")[2] for word in shlex.split(script)}
+    here = [source, f"{source}/test"] if source and not is_url(source) else []
+    place = os.path.relpath(source, folder) if here and not spec.has_shards else "."
+    marks = {} if place == "." or place.startswith("..") else {_SOURCE_PLACE: place}
+    return pack(folder, [*here, spec.store], named, marks)
+
+
+def unpack(snapshot: Path, folder: Path) -> str | None:
+    """Returns where in the project its raw data lay, if it lay there."""
+    with zipfile.ZipFile(snapshot) as archive:
+        for member in archive.infolist():
+            path = Path(archive.extract(member, folder))
+            if member.external_attr >> 16 & 0o100:
+                path.chmod(0o755)
+    return os.fsdecode(mark.read_bytes()) if (mark := folder / _SOURCE_PLACE).exists() else None
+
+
+def pack(
+    folder: Path,
+    excluded: Sequence[str] = (),
+    named: Collection[str] | None = None,
+    marks: Mapping[str, str] | None = None,
+) -> bytes:
+    """The same files give the same bytes, whenever they were saved.
+
+    With `named`, files of data are kept, and so are these files even if they are ignored.
+    """
     root = folder.resolve()
     left_out = {Path(location).resolve() for location in excluded if not is_url(location)}
-    rules = [(root, _BY_DEFAULT), *_rules_above(root)]
+    rules = [(root, _LITTER), *([(root, _DATA)] if named is None else []), *_rules_above(root)]
+    wanted = {*_kept_files(root, root, rules, left_out), *_named_files(root, named or (), left_out)}
     sizes: dict[str, int] = {}
     buffer, total = io.BytesIO(), 0
     with zipfile.ZipFile(buffer, "w") as archive:
-        for path in _kept_files(root, root, rules, left_out):
+        for name, text in (marks or {}).items():
+            archive.writestr(zipfile.ZipInfo(name), os.fsencode(text))
+        for path in sorted(wanted):
             name, status = path.relative_to(root).as_posix(), path.stat()
             sizes[name] = status.st_size
             if (total := total + status.st_size) > MOST_BYTES:
                 largest = listing(sorted(sizes, key=sizes.__getitem__, reverse=True)[:3])
                 raise InputError(
                     f"The code in {root} is over the limit of {MOST_BYTES >> 20} MiB, with "
-                    f"{largest}. Name what it can do without in .stepwellignore."
+                    f"{largest}. Name what it can do without in .stepwellignore, and its data as "
+                    "data.source."
                 )
             secret = _SECRET_IN_PYTHON if path.suffix == ".py" else _SECRET_IN_TEXT
             if secret.search(content := path.read_bytes()):
@@ -115,8 +163,24 @@ def _kept_files(folder: Path, root: Path, rules: Rules, left_out: set[Path]) -> 
             generated = any((path / mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
             if not (generated or path.is_symlink() or path.name.lower() == "secrets"):
                 yield from _kept_files(path, root, rules, left_out)
-        elif path.is_file() and not any(_SECRET_NAME.fullmatch(p.name) for p in (path, real)):
+        elif path.is_file() and not _is_named_as_secret(path):
             yield path
+
+
+def _named_files(root: Path, names: Collection[str], left_out: set[Path]) -> Iterator[Path]:
+    for path in (Path(os.path.normpath(root / name)) for name in names):
+        with suppress(OSError):  # a word may be too long for a name
+            real, folders = path.resolve(), {part.lower() for part in path.parts[len(root.parts) :]}
+            inside = path.is_relative_to(root) and real.is_relative_to(root)
+            hidden = "secrets" in folders or any(part.startswith(".") for part in folders)
+            apart = (left_out - {root}) & {real, *real.parents}
+            barred = hidden or _is_named_as_secret(path) or apart
+            if inside and path.is_file() and not barred:
+                yield path
+
+
+def _is_named_as_secret(path: Path) -> bool:
+    return any(_SECRET_NAME.fullmatch(each.name) for each in (path, path.resolve()))
 
 
 def _is_ignored(path: Path, rules: Rules) -> bool:

@@ -65,18 +65,23 @@ def _work(run: Run, name: str, searcher: Searcher, watcher: Watcher) -> Outcome:
         case ["tune", stage]:
             return tune(run, int(stage), searcher)
         case ["evaluate"]:
-            return evaluate(run)
+            return evaluate(run, searcher)
         case ["register"]:
             return register(run)
     raise StepwellError(f"This Stepwell has no step {name!r}.")
 
 
 def preprocess(run: Run, watcher: Watcher) -> Outcome:
+    code = store_code(run.spec)
+    if not run.spec.has_shards:
+        from stepwell.data.raw import survey
+
+        files = survey(run.spec.data) if run.spec.data.source else None
+        return {"code": code, "objective": run.spec.tune.objective(), "files": files}
     from stepwell.data.datasets import prepare
 
-    code = store_code(run.spec)
     manifest, reused = prepare(run.spec.data, run.store, watcher.preprocessing)
-    if mistakes := list(_metric_mistakes(run.spec, manifest)):
+    if run.spec.model and (mistakes := list(_metric_mistakes(run.spec, manifest))):
         raise InputError("\n".join(map(str, mistakes)))
     return {
         "dataset": manifest.id,
@@ -99,9 +104,11 @@ def tune(run: Run, stage: int, searcher: Searcher) -> Outcome:
     return {"stage": stage, **run_stage(run, stage, searcher)._asdict()}
 
 
-def evaluate(run: Run) -> Outcome:
+def evaluate(run: Run, searcher: Searcher) -> Outcome:
     from stepwell import evaluation
 
+    if run.spec.train.command:
+        return evaluation.evaluate_by_command(run, searcher.train)._asdict()
     return {"evaluation": evaluation.evaluate(run)}
 
 
@@ -110,7 +117,9 @@ def register(run: Run) -> Outcome:
 
     evaluation = run.finished_step("evaluate").evaluation
     assert evaluation is not None
-    return {"registration": registration.register(run, evaluation)}
+    best = run.trial(evaluation.trial)
+    has_model = best and best.attempt and best.attempt.has_model
+    return {"registration": registration.register(run, evaluation) if has_model else None}
 
 
 def _metric_mistakes(spec: Spec, manifest: Manifest) -> Iterator[Mistake]:

@@ -71,6 +71,15 @@ def test_the_public_names_are_these():
 
     verbs = {"run", "runs", "status", "models", "predict", "load", "compile", "init", "check"}
     verbs |= {"logs", "cancel", "upload", "schedule", "schedules", "unschedule"}
-    others = {"Model", "Summary", "StepwellError", "InputError", "DataWarning", "__version__"}
+    verbs |= {"resume", "rerun", "log", "shards"}
+    others = {
+        "Split",
+        "Model",
+        "Summary",
+        "StepwellError",
+        "InputError",
+        "DataWarning",
+        "__version__",
+    }
     assert set(stepwell.__all__) == verbs | others
     assert all(callable(getattr(stepwell, name)) for name in verbs | others - {"__version__"})

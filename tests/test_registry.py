@@ -27,7 +27,7 @@ def submit(versions, run, r2, dataset="d", require=None):
         "test": {"r2": r2},
         "lineage": Lineage(run=run, trial=0, attempt=1, dataset=dataset, **origin),
     }
-    version = versions.add(run, lambda number: VersionRecord(version=number, **fields))
+    version = versions.add(VersionRecord(version=0, **fields))
     return version.version, *challenge(versions, version, Register(require=require or {}))
 
 

@@ -3,6 +3,7 @@
 Each imports what it needs when it is called.
 """
 
+from stepwell.api.continuing import rerun, resume
 from stepwell.api.pipelines import compile, schedule, schedules, unschedule, upload
 from stepwell.api.projects import check, init
 from stepwell.api.registry import load, models, predict
@@ -19,6 +20,8 @@ __all__ = [
     "logs",
     "models",
     "predict",
+    "rerun",
+    "resume",
     "run",
     "runs",
     "schedule",

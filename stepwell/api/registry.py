@@ -27,6 +27,11 @@ def load(model: str, *, store: Location | None = None) -> Model:
     """A registered model, by NAME@3 or, for the champion, by NAME or NAME@champion."""
     opened = chosen_store(store)
     version = resolve(opened, model)
+    if version.lineage.command:
+        raise InputError(
+            f"{version.reference} was saved by your own command, so only your code can load it. "
+            f"Its files are in {opened.uri(version.files)}"
+        )
     from stepwell.registry.model import Model
 
     return Model(opened, version)

@@ -57,11 +57,15 @@ def logs(
     return run_log(found) if trial is None else trial_log(found, str(trial))
 
 
-def cancel(run: str, *, store: Location | None = None) -> Summary:
-    """End a run and its trials. One that has ended stays as it is."""
+def cancel(run: str, *, trial: int | None = None, store: Location | None = None) -> Summary:
+    """End a run and its trials, or one trial alone. What has ended stays as it is."""
     found = Run.find(chosen_store(store), run)
     state = Progress.of(found).status
-    if found.record.engine == "kubeflow" and state not in ("succeeded", "stopped"):
+    if trial is not None:
+        from stepwell.engines.signals import cancel_trial
+
+        cancel_trial(found, found.named_trial(trial))
+    elif found.record.engine == "kubeflow" and state not in ("succeeded", "stopped"):
         from stepwell.kubeflow import runs as kubeflow
 
         kubeflow.cancel(found)  # a task that failed may be about to be retried
@@ -92,10 +96,14 @@ def spec_to_run(
 ) -> Spec:
     from stepwell.data.checks import check_data, check_data_if_here
 
-    if not wait and not is_cluster(on):
-        raise InputError("A local run lives in this process, so it has to be waited for.")
+    require_waiting(on, wait)
     check = check_data_if_here if is_cluster(on) else check_data
     return given_spec(spec, target, trials, settings, store, check)
+
+
+def require_waiting(on: str, wait: bool) -> None:
+    if not is_cluster(on) and not wait:
+        raise InputError("A local run lives in this process, so it has to be waited for.")
 
 
 def start(spec: Spec, until: str | None, on: str) -> Run:

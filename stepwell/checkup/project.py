@@ -15,12 +15,12 @@ from stepwell.text import counted
 
 def check_project(spec: Spec, on_cluster: bool) -> Iterator[Check]:
     """What lies on a cluster's volume is passed over where that is not mounted."""
-    described = f"{spec.name}: {spec.model}, {counted(spec.trials, 'trial')}."
+    described = f"{spec.name}: {spec.model or 'a command'}, {counted(spec.trials, 'trial')}."
     yield Check(check="spec", result="ok", message=described)
-    tests = [("data", spec.data.source, _data), ("store", spec.store, _store)]
+    tests = [("data", spec.data.source, _data)] if spec.data.source else []
     if spec.train.code and not (on_cluster and spec.kubeflow.code):
-        tests.insert(1, ("code", spec.train.code, _code))
-    for name, location, test in tests:
+        tests.append(("code", spec.train.code, _code))
+    for name, location, test in (*tests, ("store", spec.store, _store)):
         mount = on_cluster and spec.kubeflow.mount_of(location)
         if mount and not Path(mount).is_dir():
             yield Check(check=name, result="skipped", message=f"{mount} is not mounted here.")

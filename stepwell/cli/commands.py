@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from stepwell.cli import models, pipelines, projects, runs
+from stepwell.cli import models, pipelines, projects, running, runs
 from stepwell.cli.output import plain_errors, say
 from stepwell.version import VERSION
 
@@ -18,7 +18,7 @@ app = typer.Typer(
 
 for command in (
     *(projects.init, projects.check),
-    *(runs.run, runs.runs, runs.status, runs.logs, runs.cancel),
+    *(running.run, running.resume, running.rerun, runs.runs, runs.status, runs.logs, runs.cancel),
     *(models.models, models.predict),
     *(pipelines.compile, pipelines.upload, pipelines.schedule),
 ):

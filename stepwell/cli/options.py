@@ -24,6 +24,11 @@ StoreOption = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Engine = Annotated[str, typer.Option("--on", metavar="ENGINE", help="local or kubeflow.")]
+Until = Annotated[
+    str | None,
+    typer.Option(metavar="STEP", help="End after preprocess, train, tune-K, tune or evaluate."),
+]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once Kubeflow has taken the run.")]
 RunArgument = Annotated[
     str,
     typer.Argument(metavar="RUN", help="A run's id, the end of its id, its id in KFP, or last."),

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepwell.data.table_source import open_table
 from stepwell.errors import InputError
 from stepwell.paths import bucket_url, existing_path, is_url
 from stepwell.spec import Data, Mistake
@@ -12,8 +11,12 @@ from stepwell.text import listing, nearest
 
 
 def check_data(data: Data) -> Iterator[Mistake]:
+    if not data.source:
+        return
     try:
         is_file = _is_remote_file(data) if is_url(data.source) else _is_local_file(data)
+        if data.holds == "raw":
+            return
         if not is_file and data.holds == "table":
             raise InputError(f"{data.source} is a folder. Name a table's file, or drop the target.")
         if is_file and data.format == "images":
@@ -21,6 +24,8 @@ def check_data(data: Data) -> Iterator[Mistake]:
                 f"{data.source} is a file. Name the folder that holds the class folders."
             )
         if is_file and not is_url(data.source):
+            from stepwell.data.table_source import open_table
+
             yield from _unknown_columns(data, open_table(data).columns)
         elif is_file and data.target is None:
             yield Mistake(("data", "target"), "name the column to predict, here or with --target.")

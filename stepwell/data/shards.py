@@ -88,7 +88,7 @@ class Shards:
     def __init__(self, store: Store, contents: SplitContents, copies: Path | None = None) -> None:
         with TemporaryDirectory(prefix="stepwell-") as scratch:
             folder = copies or (None if store.path() else Path(scratch))
-            paths = in_parallel(partial(_local_path, store, folder), contents.shards)
+            paths = in_parallel(partial(local_path, store, folder), contents.shards)
             _allow_open_files(len(paths))
             self._parts = [_map(path) for path in paths]
         self._starts = np.cumsum([0, *(shard.rows for shard in contents.shards)])
@@ -124,7 +124,7 @@ def row_keys(store: Store, contents: SplitContents) -> NDArray[np.uint64]:
     return np.concatenate([Shards(store, each).keys for each in alone])
 
 
-def _local_path(store: Store, copies: Path | None, shard: Shard) -> Path:
+def local_path(store: Store, copies: Path | None, shard: Shard) -> Path:
     path = copies / f"{shard.sha256}.h5" if copies else store.path(shard.key)
     assert path is not None
     if copies and path.exists():

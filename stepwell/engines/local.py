@@ -1,7 +1,10 @@
 """The local engine: every step in this process, one after the other."""
 
+import warnings
 from contextlib import closing
 
+from stepwell.engines.claims import driving
+from stepwell.engines.resuming import reopen
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.progress import Watcher
 from stepwell.records.driver import Process
@@ -15,17 +18,29 @@ from stepwell.tuning.local import LocalSearcher
 
 
 def start(spec: Spec, until: str | None) -> Run:
-    if spec.train.resources.gpu:
-        plan_slots(spec.train.resources, spec.tune.parallel)  # refuses before any work is done
-    store_code(spec, dry_run=True)  # and so does this
+    _require_machine(spec)
+    store_code(spec, dry_run=True)  # it refuses before any work is done
     return Run.create(spec, "local", until=until, driver=Process.current())
 
 
+def resume(run: Run, spec: Spec, until: str | None) -> Run:
+    _require_machine(spec)
+    return reopen(run, spec, "local", until=until, driver=Process.current())
+
+
 def execute(run: Run, watcher: Watcher) -> None:
-    with signals_as_interrupt(), closing(watcher), Launcher(run) as launcher:
+    with signals_as_interrupt(), driving(run), closing(watcher), Launcher(run) as launcher:
         watcher.run_started(run)
         if "train" in run.record.steps:
             launcher.warm_up()
         searcher = LocalSearcher(run, launcher, watcher)
         for name in run.record.steps:
             run_step(run, name, searcher, watcher)
+
+
+def _require_machine(spec: Spec) -> None:
+    for resources in filter(None, (spec.train.resources, spec.evaluate.resources)):
+        if resources.gpu:
+            plan_slots(resources, spec.tune.parallel, command=not spec.model)
+    if spec.train.resources.nodes > 1:
+        warnings.warn("train.resources.nodes needs a cluster. Here it is 1.", stacklevel=2)

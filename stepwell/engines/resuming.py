@@ -28,6 +28,7 @@ def changed_spec(
                 f"Make a changed copy: stepwell rerun {run.id} --set {override.key}=..."
             )
     changes = [Override("tune.ignore", sorted({*run.spec.tune.ignore, *ignore})), *overrides]
+    changes.append(Override("store", run.store.uri()))  # it may have been moved
     if trials is not None:
         changes.append(Override("tune.trials", trials))
     spec = load_spec(run.record.spec, changes)

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sys
 import threading
 import time
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 
 from stepwell.errors import InputError, StepwellError
 from stepwell.records.run import Run
+from stepwell.records.trial import Trial
 from stepwell.reporting.summary import Progress
 
 _PATIENCE_SECONDS = 60
@@ -37,7 +37,7 @@ def signals_as_interrupt() -> Iterator[None]:
 def interrupt(run: Run) -> None:
     """Ask the process of a local run to end it, and wait until it has."""
     driver = run.record.driver
-    if driver is None or driver.host != socket.gethostname():
+    if driver is None or not driver.is_here:
         raise InputError(f"{run.id} runs on {driver and driver.host}. Cancel it there.")
     os.kill(driver.pid, signal.SIGTERM)
     deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -45,6 +45,20 @@ def interrupt(run: Run) -> None:
         if time.monotonic() > deadline:
             raise StepwellError(f"Process {driver.pid}, which runs {run.id}, has not ended it yet.")
         time.sleep(0.1)
+
+
+def cancel_trial(run: Run, trial: Trial) -> None:
+    """Leave word for its harness, on any engine, and give that some time to act on it."""
+    if trial.record.number is None:
+        raise InputError(f"A run cannot go on without {trial.name}. Cancel the whole run.")
+    if trial.finished and trial.state != "cancelled":
+        return
+    trial.ask_to_cancel()
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not (trial := trial.reread()).finished and time.monotonic() < deadline:
+        if Progress.of(run).status != "running":
+            trial.cancel()
+        time.sleep(0.2)
 
 
 def _interrupt(*_: object) -> None:

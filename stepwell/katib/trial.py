@@ -40,7 +40,7 @@ def main() -> int:
 
 
 def _train(run: Run) -> Trial:
-    preload()
+    preload(run.spec)
     # Without a request, a GPU that the node happens to show belongs to someone else.
     resources = run.spec.train.resources
     [device] = plan_slots(resources.model_copy(update={"gpu": resources.gpu or 0}), 1)

@@ -1,7 +1,7 @@
 """Who takes a run through its steps, and how to tell that they are still there."""
 
 import socket
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Self
 
 import psutil
@@ -47,3 +47,8 @@ class Pulse(Record):
 
     at: datetime = Field(default_factory=now)
     ended: bool = False
+
+    @property
+    def is_lost(self) -> bool:
+        """For far longer than two clocks differ."""
+        return now() - self.at > timedelta(minutes=10)

@@ -40,7 +40,7 @@ class RunRecord(Record):
 
 
 class Resume(Record):
-    """A run taken up again. Its fields replace the run's, and creating it is the claim on the run."""
+    """A run taken up again. Its fields replace the run's, and creating it claims the run."""
 
     KIND = "resume"
 
@@ -261,6 +261,17 @@ class Run:
         """The trial with this number or label, or the baseline for None."""
         return Trial.find(self.store, self._trial_prefix(which))
 
+    def named_trial(self, which: int | str) -> Trial:
+        """As a user names it."""
+        labels = self.trial_labels()
+        if str(which) in labels and (trial := self.trial(which)):
+            return trial
+        raise InputError(f"{self.id} has no trial {str(which)!r}. {suggest(str(which), labels)}")
+
+    def scorings(self) -> list[Trial]:
+        found = (self.trial(label) for label in self.trial_labels() if label.startswith("test-"))
+        return [trial for trial in found if trial]
+
     def trial_labels(self) -> list[str]:
         return self.store.children(f"{self._prefix}/trials")
 
@@ -275,8 +286,9 @@ class Run:
     def add_trial(self, number: int | None, stage: int, params: Params) -> Trial:
         return self._add(number, TrialRecord(number=number, stage=stage, params=params))
 
-    def add_scoring(self, label: str, model: str, params: Params, code: str | None) -> Trial:
-        """A turn of `evaluate.command`, which runs as a training does."""
+    def add_scoring(self, whose: str, model: str, params: Params, code: str | None) -> Trial:
+        """A turn of `evaluate.command`, which runs as a training does. Each resume has its own."""
+        label = f"test-{whose}" + (f"-r{self.resumes}" if self.resumes else "")
         record = TrialRecord(number=None, stage=0, params=params, model=model, code=code)
         return self.trial(label) or self._add(label, record)
 

@@ -20,6 +20,14 @@ class Forecast(Part):
     gpu_hours: float
 
 
+class Files(Part):
+    """Raw data, which stays where it is."""
+
+    count: int
+    bytes: int
+    fingerprint: str
+
+
 class Rival(Part):
     """The champion, as `evaluate.command` scored it beside this run's model."""
 
@@ -59,6 +67,7 @@ class StepRecord(Record):
     waiting: str | None = None  # why its trials have not started
     dataset: str | None = None
     reused: bool | None = None
+    files: Files | None = None
     code: str | None = None  # the key of the project's snapshot
     objective: Objective | None = None
     stage: int | None = None

@@ -20,6 +20,11 @@ TrialState = Literal["running", "succeeded", "pruned", "failed", "cancelled", "i
 FAULTS_OF_ALL = ("cannot-start", "storage", "queue-timeout")
 
 
+def main_metric(scores: Scores, tuned: str) -> str:
+    """A scoring's own, `evaluate.metric`, stands first among its scores."""
+    return tuned if tuned in scores else next(iter(scores), tuned)
+
+
 def stage_step(stage: int) -> str:
     """The step that runs a stage. Stage 0 is the baseline's."""
     return f"tune-{stage}" if stage else "train"

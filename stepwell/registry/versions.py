@@ -1,11 +1,10 @@
 """One model's numbered versions and its champion, safe under many writers."""
 
-from collections.abc import Callable
 from typing import Self
 
 from stepwell.errors import InputError
 from stepwell.records.base import numbers_in
-from stepwell.records.model import Promotion, VersionRecord
+from stepwell.records.model import Lineage, Promotion, VersionRecord
 from stepwell.storage import Store
 from stepwell.text import listing, suggest
 
@@ -30,20 +29,21 @@ class Versions:
     def all(self) -> list[VersionRecord]:
         return [self.get(number) for number in self.numbers()]
 
-    def files_prefix(self, run: str) -> str:
-        return f"{self._prefix}/files/{run}"
+    def files_prefix(self, run: str, resumes: int) -> str:
+        return f"{self._prefix}/files/{run}" + (f"-r{resumes}" if resumes else "")
 
-    def add(self, run: str, describe: Callable[[int], VersionRecord]) -> VersionRecord:
-        """Take the next free number, unless this run already has one."""
+    def find(self, lineage: Lineage) -> VersionRecord | None:
+        return _of_training(self.all(), lineage)
+
+    def add(self, draft: VersionRecord) -> VersionRecord:
+        """Give it the next free number, unless its training already has one."""
         while True:
             versions = self.all()
-            for version in versions:
-                if version.lineage.run == run:
-                    return version
-            version = describe(versions[-1].version + 1 if versions else 1)
-            if self.store.create(
-                f"{self._prefix}/versions/{version.version}.json", version.encode()
-            ):
+            if stored := _of_training(versions, draft.lineage):
+                return stored
+            number = versions[-1].version + 1 if versions else 1
+            version = draft.model_copy(update={"version": number})
+            if self.store.create(f"{self._prefix}/versions/{number}.json", version.encode()):
                 return version
 
     def promotions(self) -> list[Promotion]:
@@ -59,6 +59,11 @@ class Versions:
         """Move the champion, unless someone else has moved it since `after`."""
         move = Promotion(number=after.number + 1 if after else 1, version=version, reason=reason)
         return self.store.create(f"{self._prefix}/champion/{move.number}.json", move.encode())
+
+
+def _of_training(versions: list[VersionRecord], lineage: Lineage) -> VersionRecord | None:
+    training = (lineage.run, lineage.trial)
+    return next((v for v in versions if (v.lineage.run, v.lineage.trial) == training), None)
 
 
 def resolve(store: Store, reference: str) -> VersionRecord:

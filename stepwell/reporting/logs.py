@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from stepwell.errors import InputError
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial
 from stepwell.reporting.summary import Progress, shown_state
 from stepwell.reporting.wording import step_outcome
 from stepwell.storage import in_parallel
-from stepwell.text import suggest
 
 _LAST_LINES = 10
 
@@ -19,14 +17,11 @@ def run_log(run: Run) -> str:
 
 
 def trial_log(run: Run, which: str) -> str:
-    trials = {trial.label: trial for trial in run.trainings()}
-    if which not in trials:
-        raise InputError(f"{run.id} has no trial {which!r}. {suggest(which, trials)}")
-    return _output(trials[which])
+    return _output(run.named_trial(which))
 
 
 def _lines(run: Run) -> Iterator[str]:
-    progress, trials = Progress.of(run), run.trainings()
+    progress, trials = Progress.of(run), [*run.trainings(), *run.scorings()]
     outputs = in_parallel(_output, trials)
     for name, step in progress.steps.items():
         for trial, output in zip(trials, outputs, strict=True):

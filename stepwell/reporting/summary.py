@@ -5,7 +5,7 @@ from typing import Any, Self, TypedDict
 
 from stepwell.records.base import Finding
 from stepwell.records.run import Run
-from stepwell.records.step import Registration, Status, StepRecord
+from stepwell.records.step import Forecast, Registration, Status, StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.registry.versions import Versions
@@ -20,6 +20,7 @@ class Summary(TypedDict):
     status: Status
     error: str | None
     waiting: str | None
+    forecast: Json | None
     data: Json | None
     objective: Json | None
     baseline: Json | None
@@ -43,7 +44,7 @@ class Progress:
     @classmethod
     def of(cls, run: Run) -> Self:
         # Asked first: a driver that ends in good order writes its last record before it goes.
-        abandoned = run.record.driver is not None and run.record.driver.is_gone()
+        abandoned = _is_abandoned(run)
         steps = {name: step for name in run.record.steps if (step := run.step(name))}
         for step in steps.values():
             if step.state not in ("running", "succeeded"):
@@ -64,7 +65,7 @@ class Progress:
     @property
     def test(self) -> Scores | None:
         step = self.passed("evaluate")
-        return step.evaluation.test if step and step.evaluation else None
+        return (step.evaluation.test or None) if step and step.evaluation else None
 
     @property
     def registration(self) -> Registration | None:
@@ -75,9 +76,23 @@ class Progress:
     def findings(self) -> list[Finding]:
         """A gate's finding sums up all trials so far, so it replaces an earlier gate's."""
         latest: dict[object, Finding] = {}
-        for step in self.steps.values():
-            latest |= {each.code if step.stage else each: each for each in step.findings}
+        for name, step in self.steps.items():
+            gated = step.stage or name == "train"
+            latest |= {each.code if gated else each: each for each in step.findings}
         return list(latest.values())
+
+    @property
+    def forecast(self) -> Forecast | None:
+        """The last gate's."""
+        made = [step.forecast for step in self.steps.values() if step.forecast]
+        return made[-1] if made else None
+
+
+def _is_abandoned(run: Run) -> bool:
+    driver = run.record.driver
+    if driver is None or driver.is_here:
+        return driver is not None and driver.is_gone()
+    return bool((pulse := run.pulse()) and pulse.is_lost)
 
 
 def summarize(run: Run) -> Summary:
@@ -90,7 +105,8 @@ def summarize(run: Run) -> Summary:
         status=progress.status,
         error=progress.error,
         waiting=next((step.waiting for step in progress.steps.values() if step.waiting), None),
-        data=_data(run, prepared) if prepared else None,
+        forecast=progress.forecast.model_dump() if progress.forecast else None,
+        data=_data(run, prepared) if prepared and run.spec.data.source else None,
         objective={"metric": run.objective.metric, "goal": run.objective.goal}
         if prepared
         else None,
@@ -117,6 +133,9 @@ def shown_state(trial: Trial, run_status: Status) -> str:
 
 
 def _data(run: Run, step: StepRecord) -> Json:
+    if step.files:
+        nothing = {"task": None, "rows": {}, "columns": {}, "classes": None, "reused": None}
+        return nothing | {"dataset": step.files.fingerprint[:16], "files": step.files.count}
     inputs, target = run.manifest.transform.inputs, run.manifest.transform.target
     columns = inputs.columns if isinstance(inputs, TableInputs) else []
     return {
@@ -126,6 +145,7 @@ def _data(run: Run, step: StepRecord) -> Json:
         "classes": target.labels if isinstance(target, Classes) else None,
         "dataset": step.dataset,
         "reused": step.reused,
+        "files": None,
     }
 
 
@@ -137,6 +157,9 @@ def _trial(trial: Trial, progress: Progress) -> Json:
         "state": shown_state(trial, progress.status),
         "cause": trial.cause,
         "value": trial.value,
+        "attempts": trial.attempts,
+        "seconds": trial.seconds,
+        "usage": usage.model_dump() if trial.attempt and (usage := trial.attempt.usage) else None,
     }
 
 
@@ -145,5 +168,5 @@ def _best(trial: Trial) -> Json:
 
 
 def _model(run: Run, registration: Registration) -> Json:
-    files = Versions(run.store, registration.name).files_prefix(run.id)
+    files = Versions(run.store, registration.name).get(registration.version).files
     return registration.model_dump() | {"uri": run.store.uri(files)}

@@ -1,7 +1,8 @@
 """Tables for the terminal. Cells are `Text`, so that nothing in them is read as markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from statistics import median
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -11,14 +12,16 @@ from rich.text import Text
 from stepwell.records.base import Finding
 from stepwell.records.run import Run
 from stepwell.records.step import Status, StepRecord
-from stepwell.records.trial import Trial, ranked
+from stepwell.records.trial import Trial, Usage, main_metric, ranked
 from stepwell.reporting.summary import Json, Progress, shown_state
-from stepwell.reporting.wording import duration, step_outcome
+from stepwell.reporting.wording import duration, size, step_outcome
+from stepwell.spec import Resources
 from stepwell.text import number, printable
 
 _STYLES = {
     "succeeded": "green",
     "running": "cyan",
+    "pruned": "dim",
     "stopped": "red",
     "failed": "red",
     "cancelled": "yellow",
@@ -51,7 +54,7 @@ def step_row(mark: RenderableType, name: str, detail: RenderableType, style: str
 
 def step_view(run: Run, step: StepRecord) -> Iterable[RenderableType]:
     outcome = text(step_outcome(run, step))
-    outcome.highlight_regex("(?<=gate: )(pass|stop)$", _STYLES[step.state])
+    outcome.highlight_regex("(?<=gate: )(pass|stop)", _STYLES[step.state])
     yield step_row(text(_MARKS[step.state], _STYLES[step.state]), step.step, outcome)
     yield from map(_finding_view, step.findings)
 
@@ -75,9 +78,9 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
         state, value = shown_state(trial, status), trial.value
         label = trial.cause or state
         if state == "running" and trial.attempt and trial.attempt.curve:
-            last = trial.attempt.curve[-1]
-            label = f"epoch {last.step}/{run.spec.train.epochs}"
-            value = last.metrics.get(run.objective.metric)
+            step = trial.attempt.curve[-1].step
+            label = f"epoch {step}/{run.spec.train.epochs}" if run.spec.model else f"step {step}"
+            [value] = trial.values(run.objective.metric)[-1:] or [None]
         seconds = trial.seconds if state != "cancelled" else None
         params = trial.record.params
         table.add_row(
@@ -101,6 +104,32 @@ def run_view(run: Run) -> Iterable[RenderableType]:
     if trials := run.trainings():
         yield ""
         yield trials_view(run, trials, progress.status)
+    if usages := [trial.attempt.usage for trial in trials if trial.attempt and trial.attempt.usage]:
+        yield ""
+        yield usage_view(run.spec.train.resources, usages)
+
+
+def usage_view(asked: Resources, usages: Sequence[Usage]) -> Table:
+    """What the trainings used of each request: the median of them, and the most."""
+    table = _table("each training", "asked", "usually used", "at most", align="left")
+
+    def row(
+        name: str, request: float | None, values: list[float], spell: Callable[[float], str]
+    ) -> None:
+        shares = [
+            spell(value) + (f" ({value / request:.0%})" if request else "")
+            for value in (median(values), max(values))
+        ]
+        table.add_row(*map(text, (name, spell(request) if request else "", *shares)))
+
+    row("CPUs", asked.cpu, [usage.cpu for usage in usages], lambda count: f"{count:.2g}")
+    row("memory", asked.memory_bytes, [usage.memory for usage in usages], size)
+    if on_gpus := [usage for usage in usages if usage.gpu_samples]:
+        gpus = asked.whole_gpus or 1
+        busy = [(usage.gpu or 0) * gpus for usage in on_gpus]
+        row("GPUs", gpus, busy, lambda count: f"{count:.2g}")
+        row("GPU memory", on_gpus[0].gpu_capacity, [u.gpu_memory or 0 for u in on_gpus], size)
+    return table
 
 
 def runs_view(runs: Iterable[Json]) -> Table:
@@ -152,7 +181,10 @@ def _table(*headings: str, align: str = "right") -> Table:
 
 
 def _test_score(row: Json) -> str:
-    return f"{row['metric']} {number(row['test'][row['metric']])}" if row["test"] else ""
+    if not row["test"]:
+        return ""
+    metric = main_metric(row["test"], row["metric"])
+    return f"{metric} {number(row['test'][metric])}"
 
 
 def _local_time(moment: str) -> str:

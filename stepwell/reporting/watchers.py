@@ -37,7 +37,7 @@ class PlainWatcher(Watcher):
             self._say(f"preprocess: {activity}, {fraction:.0%}")
 
     def step_ended(self, run: Run, step: StepRecord) -> None:
-        if step.dataset:
+        if step.step == "preprocess":
             self._say(f"run {run.id}")
         self._say(f"{step.step}: {step_outcome(run, step)}")
         for finding in step.findings:
@@ -71,6 +71,7 @@ class LiveWatcher(Watcher):
 
     def run_started(self, run: Run) -> None:
         self._run, self._steps_left = run, list(run.record.steps)
+        self._trials = {trial.prefix: trial for trial in run.trainings()} if run.resumes else {}
         self._live.start()
 
     def preprocessing(self, activity: str, fraction: float) -> None:
@@ -78,12 +79,13 @@ class LiveWatcher(Watcher):
 
     def step_ended(self, run: Run, step: StepRecord) -> None:
         self._steps_left = self._steps_left[1:]
-        title = [text(run.id, "bold")] if step.dataset else []
+        title = [text(run.id, "bold")] if step.step == "preprocess" else []
         self._live.refresh()
         self._console.print(Group(*title, *step_view(run, step)))
 
     def trial_started(self, run: Run, trial: Trial) -> None:
-        self._trials = self._trials | {trial.prefix: trial}  # a copy: another thread draws
+        if not trial.record.model:
+            self._trials = self._trials | {trial.prefix: trial}  # a copy: another thread draws
 
     trial_ended = trial_started
 
@@ -101,7 +103,7 @@ class LiveWatcher(Watcher):
         for name in steps[:1]:
             yield step_row(self._spinner, name, self._detail(run, name, trials))
         yield from map(waiting_step_view, steps[1:])
-        if trials:
+        if trials and "preprocess" not in steps:
             best = ranked(trials, run.objective)[:1]
             running = [trial for trial in trials if not trial.finished]
             newest = [trial for trial in reversed(trials) if trial.finished]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepwell.paths import is_url
 from stepwell.records.run import Run
-from stepwell.records.step import StepRecord
+from stepwell.records.step import Forecast, StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.reporting.summary import Json, Summary
@@ -22,6 +22,11 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:.1f} h"
 
 
+def size(count: float) -> str:
+    power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
+    return f"{number(count / 1024**power, 3)} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
 def scores(values: Scores) -> str:
     return ", ".join(f"{name} {number(value)}" for name, value in values.items())
 
@@ -29,7 +34,8 @@ def scores(values: Scores) -> str:
 def trial_outcome(run: Run, trial: Trial) -> str:
     outcome = trial.cause or trial.state
     if trial.value is not None:
-        outcome = f"{run.objective.metric} {number(trial.value)}"
+        pruned = "pruned at " if trial.state == "pruned" else ""
+        outcome = f"{pruned}{run.objective.metric} {number(trial.value)}"
     took = f" after {duration(trial.seconds)}" if trial.seconds is not None else ""
     return f"{trial.name}: {outcome}{took}, with {settings(trial.record.params)}"
 
@@ -39,20 +45,39 @@ def step_outcome(run: Run, step: StepRecord) -> str:
         return f"waiting: {step.waiting}" if step.waiting else step.state
     if step.dataset:
         return _data(run) + (", shards reused" if step.reused else "")
-    if step.evaluation:
-        return f"test {scores(step.evaluation.test)}"
-    if step.registration:
-        return f"{step.registration.name}@{step.registration.version}"
-    if step.trials == 0:
-        return "no trials left"
+    if step.step == "preprocess":
+        files = step.files
+        return (
+            f"raw data, {counted(files.count, 'file')}, {size(files.bytes)}" if files else "no data"
+        )
+    if step.step == "evaluate":
+        test = step.evaluation and step.evaluation.test
+        return f"test {scores(test)}" if test else "no test score"
+    if step.step == "register":
+        made = step.registration
+        return f"{made.name}@{made.version}" if made else "no model"
+    return _gate(run, step) if step.trials != 0 else "no trials left"
+
+
+def _gate(run: Run, step: StepRecord) -> str:
     trials = [t for t in run.trials() if t.record.stage == step.stage] if step.stage else []
     parts = [counted(len(trials), "trial") if step.stage else "baseline"]
-    if failed := sum(trial.state == "failed" for trial in trials):
-        parts.append(f"{failed:,} failed")
+    for state in ("pruned", "failed", "cancelled"):
+        if count := sum(trial.state == state for trial in trials):
+            parts.append(f"{count:,} {state}")
     if best := ranked(trials or [run.trial(None)], run.objective):
-        which = "best " if len(best) > 1 else ""
+        which = "best " if len(trials) > 1 else ""
         parts.append(f"{which}{run.objective.metric} {number(best[0].value)}")
-    return f"{', '.join(parts)}; gate: {'pass' if step.state == 'succeeded' else 'stop'}"
+    if step.state == "stopped":
+        return f"{', '.join(parts)}; gate: stop"
+    return f"{', '.join(parts)}; gate: pass{_left(step.forecast)}"
+
+
+def _left(forecast: Forecast | None) -> str:
+    if not forecast or not forecast.trials:
+        return ""
+    gpus = f" and {number(forecast.gpu_hours, 2)} GPU-hours" if forecast.gpu_hours else ""
+    return f"; about {duration(3600 * forecast.hours)}{gpus} left"
 
 
 def _data(run: Run) -> str:
@@ -72,20 +97,32 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
     """What the run won, and what to type next."""
     if summary["status"] == "stopped":
         yield f"A gate stopped {run.id}, and nothing was registered. Mend the cause and run again."
+        stops = [each["code"] for each in summary["findings"] if each["level"] == "stop"]
+        if summary["best"] and stops and run.step("evaluate") is None:
+            yield "Or, to overrule the gate and go on:"
+            yield _command(run, "resume", run.id, *(f"--ignore={code}" for code in stops))
         return
     if summary["status"] != "succeeded":
         yield f"{run.id}: {summary['status']}. {summary['error'] or ''}".rstrip()
     if summary["best"]:
         yield from gain(run, summary)
+    if summary["status"] in ("failed", "cancelled"):
+        yield "To go on from here:"
+        yield _command(run, "resume", run.id)
     if model := summary["model"]:
         reference = f"{model['name']}@{model['version']}"
         yield registered(model)
+        if run.spec.train.command:
+            yield f"Its files are in {_relative(model['uri'])}"
+            return
         source = _relative(run.spec.data.source)
         yield "Next, try it on this data or on new data:"
         yield _command(run, "predict", reference, source, "-o", "predictions.csv")
+    elif summary["status"] == "succeeded" and "register" in run.record.steps:
+        yield "It saved no model, so nothing was registered."
     elif summary["status"] == "succeeded":
-        yield f"Ended after {run.record.steps[-1]}, as asked. To see this again:"
-        yield _command(run, "status", run.id)
+        yield f"Ended after {run.record.steps[-1]}, as asked. To go on:"
+        yield _command(run, "resume", run.id)
 
 
 def registered(model: Json) -> str:
@@ -100,7 +137,8 @@ def gain(run: Run, summary: Summary) -> Iterator[str]:
     result = f"validation {run.objective.metric} {number(best['value'])}"
     if best["trial"] is not None:
         gain = f"{abs(best['value'] / before - 1):.1%} better than" if before else "against"
-        yield f"Trial {best['trial']} is best: {result}, {gain} the baseline's {number(before)}."
+        against = "" if before is None else f", {gain} the baseline's {number(before)}"
+        yield f"Trial {best['trial']} is best: {result}{against}."
         yield f"  {settings(best['params'])}"
     elif summary["trials"]:
         yield f"No trial beat the baseline's {result}."

@@ -79,7 +79,7 @@ def _section_at(path: KeyPath, section: Any) -> type[Section]:
 
 def conflicts(spec: Spec) -> Iterator[Mistake]:
     """Mistakes between keys that are each valid alone."""
-    yield from _data_conflicts(spec)
+    yield from _data_conflicts(spec) if spec.has_shards else _raw_conflicts(spec)
     yield from _place_conflicts(spec)
     yield from _command_conflicts(spec) if spec.train.command else _loop_conflicts(spec)
     if spec.tune.algorithm == "grid":
@@ -144,12 +144,13 @@ def metric_conflicts(spec: Spec, task: Task) -> Iterator[Mistake]:
             )
 
 
+def _raw_conflicts(spec: Spec) -> Iterator[Mistake]:
+    for key in sorted(spec.data.settings.keys() - {"format"}):
+        yield Mistake(("data", key), "does not apply to raw data, which is handed on as it is.")
+
+
 def _data_conflicts(spec: Spec) -> Iterator[Mistake]:
     data = spec.data
-    if not spec.has_shards:
-        for key in sorted(data.settings.keys() - {"format"}):
-            yield Mistake(("data", key), "does not apply to raw data, which is handed on as it is.")
-        return
     if (reads := spec.builtin.reads) not in (None, data.holds):
         yield Mistake(("train", "model"), f"{spec.model} is for {reads} data, not {data.holds}.")
     if data.holds == "images":

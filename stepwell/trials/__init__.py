@@ -1,7 +1,13 @@
-"""Running trials, each in a process of its own.
+"""Running trials, each in processes of its own.
 
-launcher   in the step's process: asks for trials, and learns how they ended
-server     has torch loaded, and forks a harness for each trial
-harness    supervises one attempt, and is the only writer of its record
-trainer    the harness's child: the built-in loop, which may crash in any way
+launcher      in the step's process: asks for trials, on the `slots` that the machine has
+server        has done the slow imports, and forks a harness for each trial
+harness       supervises one attempt, and is the only writer of its record
+follower      does as much on the further nodes of a trial, but writes nothing
+workspace     the folders, data and variables that an attempt is given
+programs      what it runs: a user's command, through `shell`, or the built-in `trainer`
+family        that program and all that it starts, whose `usage` is sampled
+metrics       what it reports, by which `pruning` ends a poor trial early
+checkpoints   its checkpoint folder, to the store and back
+exits         why it failed
 """

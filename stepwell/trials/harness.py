@@ -1,42 +1,57 @@
-"""The harness: runs one attempt of a trial in a child process, and records what became of it."""
+"""The harness: runs one attempt of a trial in child processes, and records what became of it."""
 
 import gc
 import math
-import multiprocessing
 import os
 import signal
-import socket
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from typing import Literal
 
-from stepwell.errors import StorageError
+from stepwell.errors import StepwellError, StorageError
 from stepwell.records.base import now
+from stepwell.records.driver import Process
 from stepwell.records.run import Run
 from stepwell.records.trial import Point, Trial
-from stepwell.spec import in_seconds
-from stepwell.trials.exits import explain_exit
+from stepwell.spec import Spec, in_seconds
+from stepwell.trials import exits
+from stepwell.trials.checkpoints import Checkpoints, Mirror
+from stepwell.trials.family import Family
+from stepwell.trials.gpus import ids_of
 from stepwell.trials.messages import Failed, Job, Trained
+from stepwell.trials.metrics import Metrics
+from stepwell.trials.programs import program_for
+from stepwell.trials.pruning import History, Pruner
+from stepwell.trials.usage import Meter
+from stepwell.trials.workspace import Workspace
 
+SECONDS_TO_CHECKPOINT = 20
+_SECONDS_TO_END = 2
 _LOG_BYTES = 1 << 20
-_SAVE_SECONDS_IN_FOLDER = 0.5
-_SAVE_SECONDS_IN_BUCKET = 5
+_TICK = 0.05
+_PAUSE_IN_FOLDER, _PAUSE_IN_BUCKET, _LONGEST_PAUSE = 0.5, 5, 30
+
+Stop = Literal["interrupted", "cancelled", "timeout", "pruned"]
 
 
-def preload() -> None:
+def preload(spec: Spec) -> None:
     """Import all that a training needs, once, in the process from which it is forked."""
     gc.disable()  # it would walk torch's objects over and over as they come
-    import_module("stepwell.trials.trainer")
-    import_module("torch._dynamo")  # the first optimizer would import it
+    if spec.early_stopping != "none":
+        import_module("optuna")
+    if not spec.train.command and not spec.train.resources.distributed:
+        import_module("stepwell.trials.trainer")
+        import_module("torch._dynamo")  # the first optimizer would import it
     gc.freeze()  # or each child's collector would copy the pages that it shares
     gc.enable()
 
 
 class Harness:
+    """It takes all of this process's children for the trial's, so it needs a process of its own."""
+
     def __init__(
         self,
         job: Job,
@@ -44,103 +59,189 @@ class Harness:
         on_point: Callable[[Point], object] = lambda _: None,
         on_output: Callable[[bytes], object] = lambda _: None,
     ) -> None:
-        self._job, self._on_point, self._on_output = job, on_point, on_output
-        self._result = scratch / "result"
-        self._parent = os.getppid()
-        self._terminated = self._timed_out = False
-        self._curve: list[Point] = []
-        self._log = b""
-        self._outcome: Trained | Failed | None = None
+        self._job, self._scratch = job, scratch
+        self._on_point, self._on_output = on_point, on_output
+        self._parent, self._terminated = os.getppid(), False
+        self._log = bytearray()
+        self._told_step = -math.inf
 
     def run(self) -> Trial:
         """SIGTERM, or the death of the parent, ends the attempt as interrupted."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        run = Run.at(self._job.run)
-        trial, self._timeout = run.trial(self._job.trial), run.spec.train.timeout
-        assert trial is not None
-        self._trial = trial.begin_attempt(host=socket.gethostname(), device=self._job.device)
-        self._finish(self._supervise())
-        return self._trial
+        self._run = Run.at(self._job.run)
+        self._spec, before = self._run.spec, self._run.trial(self._job.trial)
+        assert before is not None
+        if before.is_asked_to_cancel():
+            return before.cancel()
+        me = Process.current()
+        self._trial = before.begin_attempt(
+            self._run.resumes, host=me.host, harness=me, device=self._job.device
+        )
+        try:
+            self._prepare(before)
+        except (StepwellError, OSError) as error:
+            self._say(str(error))
+            cause = "storage" if isinstance(error, StorageError) else "cannot-start"
+            return self._save(state="failed", ended=now(), cause=cause, error=str(error))
+        return self._conclude(*self._supervise())
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True
 
-    @property
-    def _interrupted(self) -> bool:
-        return self._terminated or os.getppid() != self._parent
-
-    def _supervise(self) -> int:
-        from stepwell.trials import trainer  # not at the top, so that `preload` comes first
-
-        # Apple's frameworks, MPS among them, do not survive a fork.
-        spawn = sys.platform == "darwin"
-        context = multiprocessing.get_context("spawn" if spawn else "fork")
-        events, their_events = context.Pipe(duplex=False)
-        output, their_output = context.Pipe(duplex=False)
-        child = context.Process(  # type: ignore[attr-defined]
-            target=trainer.main, args=(self._job, self._result, their_events, their_output)
+    def _prepare(self, before: Trial) -> None:
+        space = self._space = Workspace(self._run, self._trial, self._job, self._scratch)
+        self._checkpoints, self._program = Checkpoints(before), program_for(space)
+        restored = (
+            self._checkpoints.restore(space.checkpoint, self._say) if before.attempt else None
         )
-        child.start()
-        their_events.close()
-        their_output.close()
+        self._restored = restored.number if restored else None
+        if restored:
+            self._say(f"Attempt {self._trial.attempts} goes on from checkpoint {restored.number}.")
+        self._program.prepare(bool(restored), self._say)
+        self._pause = _PAUSE_IN_FOLDER if self._run.store.path() else _PAUSE_IN_BUCKET
+        self._mirror = Mirror(self._checkpoints, space.checkpoint, restored, self._pause)
+        renamed = self._spec.evaluate.metric if before.record.model else None
+        self._metrics = Metrics(
+            renamed or self._run.objective.metric,
+            earlier=before.attempt.curve if restored and before.attempt else [],
+            pattern=self._spec.tune.pattern,
+            logged=space.reports,
+            dict_list=space.result / "val_dict_list.json",
+            event_folders=[space.logs, space.result, space.work]
+            if self._spec.train.command
+            else [],
+        )
+        if restored:
+            self._save(checkpoint=restored.number, curve=self._metrics.curve.points())
+
+    def _supervise(self) -> tuple[Stop | None, int]:
+        self._meter, self._oom_kills = Meter(ids_of(self._job.device)), exits.oom_kills()
+        family, stop = Family(self._program.main, self._hear), None
         try:
-            self._listen(events, output)
-        except BaseException:
-            child.kill()
-            raise
-        if self._interrupted or self._timed_out:
-            child.kill()
-        child.join()
-        return int(child.exitcode)
+            stop = self._watch(family)
+        finally:
+            family.end(SECONDS_TO_CHECKPOINT if stop == "interrupted" else _SECONDS_TO_END)
+        self._meter.finish()
+        self._metrics.finish(bytes(self._log))
+        self._tell_points()
+        # A scheduler may signal all at once, and a script that has saved its state exits with 0.
+        return stop or ("interrupted" if self._terminated else None), family.exit_code or 0
 
-    def _listen(self, events: Connection, output: Connection) -> None:
-        readers = {events: self._read_event, output: self._read_output}
-        saved_at, saved_points = time.monotonic(), 0
-        deadline = saved_at + in_seconds(self._timeout) if self._timeout else math.inf
-        pause = _SAVE_SECONDS_IN_FOLDER if self._trial.store.path() else _SAVE_SECONDS_IN_BUCKET
-        while readers and not self._interrupted and not self._timed_out:
-            ready = wait(list(readers), timeout=0.1)
-            readers = {
-                pipe: read for pipe, read in readers.items() if pipe not in ready or read(pipe)
-            }
-            if len(self._curve) > saved_points and time.monotonic() - saved_at > pause:
-                with suppress(StorageError):  # the store may be back by the end
-                    self._save()
-                saved_at, saved_points = time.monotonic(), len(self._curve)
-            self._timed_out = not self._outcome and time.monotonic() > deadline
+    def _watch(self, family: Family) -> Stop | None:
+        pruner, timeout = Pruner(self._run, self._trial), self._spec.train.timeout
+        began = ticked = saved = time.monotonic()
+        while True:
+            family.wait(_TICK)
+            if self._terminated or os.getppid() != self._parent:
+                return "interrupted"
+            if family.exit_code is not None:
+                return None
+            if (moment := time.monotonic()) - ticked < _TICK:
+                continue
+            if timeout and moment - began > in_seconds(timeout):
+                return "timeout"
+            self._meter.sample(family)
+            self._metrics.read_files()
+            self._mirror.follow(family.members)
+            with suppress(StorageError):  # the store may be back by the end
+                curve = self._metrics.curve
+                if pruner.should_stop(History(curve.values(), curve.reports)):
+                    return "pruned"
+                if moment - saved > min(max(self._pause, (moment - began) / 100), _LONGEST_PAUSE):
+                    saved = moment
+                    self._tell_points()
+                    if self._save(**self._progress()).is_asked_to_cancel():
+                        return "cancelled"
+            ticked = time.monotonic()
 
-    def _read_event(self, events: Connection) -> bool:
-        try:
-            event = events.recv()
-        except (EOFError, OSError):
-            return False
-        if isinstance(event, Point):
-            self._curve.append(event)
-            self._on_point(event)
-        else:
-            self._outcome = event
-        return True
+    def _conclude(self, stop: Stop | None, code: int) -> Trial:
+        log = bytes(self._log)
+        outcome = self._program.outcome(None if stop else code, log, self._metrics)
+        trained = isinstance(outcome, Trained)
+        if not stop and not trained:
+            outcome = self._failure(outcome if isinstance(outcome, Failed) else None, code, log)
+        from_outside = isinstance(outcome, Failed) and outcome.from_outside
+        self._mirror.finish(wanted=trained or from_outside or stop in ("interrupted", "timeout"))
+        has_model = self._keep_files(trained)
+        self._save(**self._progress())
+        if isinstance(outcome, Trained):
+            self._checkpoints.discard(self._checkpoints.numbers()[:-1])
+            return self._end("succeeded", has_model=has_model, **outcome._asdict())
+        if isinstance(outcome, Failed) and from_outside:
+            return self._trial.interrupted(outcome.cause, outcome.error, self._spec.train.restarts)
+        if isinstance(outcome, Failed):
+            return self._end("failed", cause=outcome.cause, error=outcome.error)
+        if stop == "timeout":
+            error = f"it was still running after {self._spec.train.timeout}"
+            return self._end("failed", cause="timeout", error=error)
+        return self._pruned() if stop == "pruned" else self._end(stop or "interrupted")
 
-    def _read_output(self, output: Connection) -> bool:
-        data = os.read(output.fileno(), 1 << 16)
-        self._log = (self._log + data)[-_LOG_BYTES:]
-        self._on_output(data)
-        return bool(data)
+    def _failure(self, said: Failed | None, code: int, log: bytes) -> Failed:
+        ended_by = exits.signal_of(code, log)
+        if ended_by == signal.SIGKILL:  # without proof that it was the kernel, it gets another try
+            proven = exits.oom_kills() > self._oom_kills
+            return Failed("out-of-memory", f"it {exits.explain_exit(-ended_by)}", not proven)
+        if ended_by == signal.SIGTERM and not said:
+            return Failed("evicted", f"it {exits.explain_exit(-ended_by)}", from_outside=True)
+        failed = said or exits.diagnose(code, log, proven=self._trial.record.number is not None)
+        if failed.cause != "crashed":
+            return failed
+        if self._job.nodes > 1 and exits.lost_a_peer(failed.error):
+            return Failed("evicted", f"it lost another node: {failed.error}", from_outside=True)
+        got_on = self._mirror.changed or self._metrics.has_news
+        if self._restored and self._spec.train.command and not got_on:
+            # It may have been killed as it saved, which only the script itself can tell.
+            self._checkpoints.discard([self._restored])
+            self._say(f"It crashed after checkpoint {self._restored}, which is given up.")
+            return failed._replace(from_outside=True)
+        if self._metrics.curve.reports and self._metrics.curve.value is None:
+            error = f"its {self._metrics.name} was no longer finite, and {failed.error}"
+            return Failed("diverged", error)
+        return failed
 
-    def _finish(self, exit_code: int) -> None:
-        match self._outcome:
-            case Trained() as trained:
-                self._trial.store.upload(self._trial.result_key, self._result)
-                self._save(state="succeeded", ended=now(), **trained._asdict())
-            case None if self._interrupted:
-                self._save(state="interrupted", ended=now())
-            case None if self._timed_out:
-                error = f"it was still training after {self._timeout}"
-                self._save(state="failed", ended=now(), cause="timeout", error=error)
-            case _:
-                failed = self._outcome or Failed("crashed", f"it {explain_exit(exit_code)}")
-                self._save(state="failed", ended=now(), **failed._asdict())
+    def _pruned(self) -> Trial:
+        """The built-in loop would have kept its best epoch, and a command its last."""
+        finite = [value for value in self._metrics.curve.values() if value is not None]
+        best = min(finite, key=self._run.objective.loss)
+        value = finite[-1] if self._spec.train.command else best
+        return self._end("pruned", value=value, metrics={self._metrics.name: value})
 
-    def _save(self, **changes: object) -> None:
-        self._trial.store.write(self._trial.log_key, self._log)
-        self._trial = self._trial.update(curve=list(self._curve), **changes)
+    def _keep_files(self, trained: bool) -> bool:
+        """Returns whether there is a model among them."""
+        space, trial = self._space, self._trial
+        has_model = trained and space.gather_model()
+        space.gather_events(self._metrics.events.files)
+        trial.store.upload(trial.result_key, space.result)
+        trial.store.upload(trial.logs_key, space.logs)
+        return has_model
+
+    def _hear(self, output: bytes) -> None:
+        self._note(output)
+        if self._spec.train.command:
+            self._metrics.printed.feed(output)
+
+    def _say(self, line: str) -> None:
+        self._note(f"stepwell: {line}\n".encode(errors="replace"))
+
+    def _note(self, output: bytes) -> None:
+        self._log += output
+        del self._log[:-_LOG_BYTES]
+        self._on_output(output)
+
+    def _tell_points(self) -> None:
+        for point in self._metrics.curve.points():
+            if point.step > self._told_step:
+                self._told_step = point.step
+                self._on_point(point)
+
+    def _progress(self) -> dict[str, object]:
+        curve = self._metrics.curve
+        return {"curve": curve.points(), "reports": curve.reports, "usage": self._meter.usage}
+
+    def _end(self, state: str, **outcome: object) -> Trial:
+        return self._trial.update(state=state, ended=now(), **outcome)
+
+    def _save(self, **changes: object) -> Trial:
+        self._trial.store.write(self._trial.log_key, bytes(self._log))
+        self._trial = self._trial.update(**changes)
+        return self._trial

@@ -39,6 +39,7 @@ class Trained(NamedTuple):
 class Failed(NamedTuple):
     cause: str
     error: str
+    from_outside: bool = False  # then it is no verdict, and the trial runs again
 
 
 class Order(NamedTuple):

@@ -1,4 +1,4 @@
-"""A process that imports torch once and forks a harness for each trial.
+"""A process that does the slow imports once, and forks a harness for each trial.
 
 It is not multiprocessing's forkserver, because that would import the caller's script again.
 It must never compute with torch: thread pools and CUDA do not survive a fork.
@@ -11,16 +11,20 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkProcess
 from pathlib import Path
 from typing import NamedTuple
 
-from stepwell.trials.harness import Harness, preload
+import psutil
+
+from stepwell.errors import exit_on_error
+from stepwell.records.run import Run
+from stepwell.trials.family import adopt_orphans, send
+from stepwell.trials.harness import SECONDS_TO_CHECKPOINT, Harness, preload
 from stepwell.trials.messages import Ended, Interrupt, Job
 
-_GRACE_SECONDS = 10
+_GRACE_SECONDS = SECONDS_TO_CHECKPOINT + 40  # and to store it
 
 
 class _Child(NamedTuple):
@@ -37,6 +41,7 @@ class Server:
     def serve(self) -> None:
         """Serve until the launcher hangs up or dies, and leave no process behind."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
+        adopt_orphans()
         try:
             while not self._terminated:
                 self._take_turn()
@@ -73,18 +78,29 @@ class Server:
         if self._terminated:  # the signal was meant for this child, and came before that line
             return
         self._launcher.close()
-        os.setpgrp()
-        Harness(job, scratch).run()
-        shutil.rmtree(scratch)  # the server would, but it may have been killed
+        try:
+            with exit_on_error():
+                Harness(job, scratch).run()
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)  # the server may have been killed
 
     def _clear_away(self, job: Job) -> None:
         process, scratch = self._children.pop(job)
-        assert process.pid is not None
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
         process.join()
+        if process.exitcode:
+            self._kill_orphans()
         process.close()
         shutil.rmtree(scratch, ignore_errors=True)
+
+    def _kill_orphans(self) -> None:
+        """What a killed harness leaves becomes this process's, a generation at a time."""
+        harnesses = {child.process.pid for child in self._children.values()}
+        deadline = time.monotonic() + SECONDS_TO_CHECKPOINT
+        while orphans := [p for p in psutil.Process().children() if p.pid not in harnesses]:
+            send(orphans, signal.SIGKILL)
+            psutil.wait_procs(orphans, timeout=1)
+            if time.monotonic() > deadline:
+                break
 
     def _end_all(self) -> None:
         for child in self._children.values():
@@ -97,6 +113,7 @@ class Server:
 
 
 if __name__ == "__main__":
-    preload()
+    with exit_on_error():
+        preload(Run.at(sys.argv[2]).spec)
     Server(Connection(int(sys.argv[1]))).serve()
     os._exit(0)  # unloading torch takes a second, and the launcher is waiting

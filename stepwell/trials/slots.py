@@ -7,23 +7,39 @@ import psutil
 
 from stepwell.errors import InputError
 from stepwell.spec import Resources
+from stepwell.text import counted
+from stepwell.trials.gpus import count_gpus
 
 
-def plan_slots(resources: Resources, parallel: int | None) -> list[str]:
-    """The device of each trial that may run side by side."""
-    gpus = [] if resources.gpu == 0 else _gpus()
-    if resources.gpu and not gpus:
-        raise InputError(
-            "train.resources.gpu asks for a GPU, but torch finds none here. "
-            "Set it to 0, or install a build of torch for this machine's GPU."
-        )
+def plan_slots(resources: Resources, parallel: int | None, command: bool = False) -> list[str]:
+    """The device of each trial that may run side by side. GPUs that are asked for are its own."""
+    devices = [] if resources.gpu == 0 else _devices(resources, command)
     # joblib, unlike os.cpu_count, knows a container's or a batch job's share of the cores.
-    limits = [joblib.cpu_count() // resources.cpu]
-    if gpus:
-        limits.append(len(gpus))
+    limits = [joblib.cpu_count() // max(resources.cpu, resources.processes)]
+    if devices:
+        limits.append(len(devices))
     if resources.memory_bytes:
         limits.append(psutil.virtual_memory().available // resources.memory_bytes)
-    return list(islice(cycle(gpus or ["cpu"]), parallel or max(min(limits), 1)))
+    slots = parallel or max(min(limits), 1)
+    return list(islice(devices if resources.gpu else cycle(devices or ["cpu"]), slots))
+
+
+def _devices(resources: Resources, command: bool) -> list[str]:
+    # A command may bring another framework, so this torch need not be able to use its GPU.
+    gpus = [f"cuda:{index}" for index in range(count_gpus())] if command else []
+    gpus = gpus or (_gpus() if resources.gpu or not command else [])
+    each = resources.whole_gpus or resources.processes
+    if resources.gpu and len(gpus) < each:
+        raise InputError(
+            f"train.resources.gpu asks for {counted(each, 'GPU')}, but torch finds "
+            f"{len(gpus) or 'none'} here. Ask for less, or install a build of torch for this "
+            "machine's GPU."
+        )
+    groups = [gpus[start : start + each] for start in range(0, len(gpus) - each + 1, each)]
+    devices = [
+        ",".join([first, *(g.removeprefix("cuda:") for g in rest)]) for first, *rest in groups
+    ]
+    return devices * int(1 / min(resources.gpu or 1, 1) + 1e-9)
 
 
 def _gpus() -> list[str]:

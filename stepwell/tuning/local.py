@@ -1,5 +1,8 @@
 """The searcher for one machine: Optuna proposes, and the launcher runs."""
 
+import math
+import time
+
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial
@@ -11,32 +14,51 @@ class LocalSearcher:
         self._run, self._launcher, self._watcher = run, launcher, watcher
         self._stage: int | None = None
 
-    def train(self, baseline: Trial) -> Trial:
-        self._start(baseline)
-        baseline = self._launcher.wait()
-        self._watcher.trial_ended(self._run, baseline)
-        return baseline
+    def train(self, trial: Trial) -> Trial:
+        while not trial.finished:
+            self._start(trial)
+            trial = self._launcher.wait() or trial
+        self._watcher.trial_ended(self._run, trial)
+        return trial
 
-    def advance(self, stage: int, wanted: int) -> list[Trial]:
-        """Trials that were interrupted go first."""
+    def advance(self, stage: int, wanted: int, seconds: float = math.inf) -> list[Trial]:
         if stage != self._stage:
             self._begin(stage)
+        deadline = time.monotonic() + seconds
+        while True:
+            self._fill_slots(stage, wanted)
+            ended = self._launcher.wait(deadline - time.monotonic())
+            if ended is None:
+                break
+            assert ended.record.number is not None
+            self._trials[ended.record.number] = ended
+            if ended.finished:
+                self._search.tell(ended)
+                self._watcher.trial_ended(self._run, ended)
+                break
+            self._unfinished.append(ended)
+        # A budget counts the time of those that run. Each is finished only once it is waited for.
+        read = ((trial, trial if trial.finished else trial.reread()) for trial in self._trials)
+        return [before if now.finished else now for before, now in read]
+
+    def parallel(self) -> int:
+        return self._launcher.capacity
+
+    def cancel(self) -> None:
+        for trial in self._launcher.cancel_all():
+            self._watcher.trial_ended(self._run, trial)
+        for trial in self._run.trials():
+            if not trial.finished:
+                self._watcher.trial_ended(self._run, trial.cancel())
+        self._stage = None
+
+    def _fill_slots(self, stage: int, wanted: int) -> None:
         while (self._unfinished or len(self._trials) < wanted) and self._launcher.has_room:
             if not self._unfinished:
                 trial = self._run.add_trial(len(self._trials), stage, self._search.ask())
                 self._trials.append(trial)
                 self._unfinished.append(trial)
             self._start(self._unfinished.pop(0))
-        ended = self._launcher.wait()
-        assert ended.record.number is not None
-        self._trials[ended.record.number] = ended
-        self._search.tell(ended)
-        self._watcher.trial_ended(self._run, ended)
-        return list(self._trials)
-
-    def cancel(self) -> None:
-        for trial in self._launcher.cancel_all():
-            self._watcher.trial_ended(self._run, trial)
 
     def _begin(self, stage: int) -> None:
         """From the records alone, so that it does not matter which process ran earlier stages."""

@@ -5,9 +5,7 @@ into a new study, and seeds the sampler anew for every trial.
 """
 
 import math
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import optuna
@@ -23,6 +21,7 @@ from optuna.trial import TrialState
 from stepwell.records.trial import Trial
 from stepwell.spec import Objective, Params, Range, Spec, grid_values
 from stepwell.spec.space import Dimension
+from stepwell.trials.quiet import optuna_quietly
 from stepwell.tuning.searcher import RANDOM_START
 
 _REDRAWS = 50
@@ -39,14 +38,14 @@ class Search:
         self._distributions = {name: self._distribution(each) for name, each in self._space.items()}
         self._asked: list[optuna.Trial] = []
         self._tried: list[Params] = []
-        with _quietly():
+        with optuna_quietly():
             self._study = optuna.create_study(sampler=self._sampler())
             for trial in earlier:
                 self._replay(trial)
 
     def ask(self) -> Params:
         """The next trial's parameters. A point is repeated only if no other can be found."""
-        with _quietly():
+        with optuna_quietly():
             asked = self._draw()
             for redraw in range(1, _REDRAWS):
                 if self._decode(asked) not in self._tried or len(self._tried) >= self._points:
@@ -64,7 +63,7 @@ class Search:
             return
         assert trial.record.number is not None
         asked = self._asked[trial.record.number]
-        with _quietly():
+        with optuna_quietly():
             if trial.value is not None:
                 self._study.tell(asked, self._objective.loss(trial.value))
             elif trial.state == "failed":
@@ -145,16 +144,3 @@ class Search:
                 case _:
                     encoded[name] = value
         return encoded
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Optuna talks about its study, which the user never sees."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)

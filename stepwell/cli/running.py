@@ -1,0 +1,130 @@
+"""The commands that take a run through its steps, on any engine."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from stepwell.cli.options import (
+    AsJson,
+    Engine,
+    NoWait,
+    RunArgument,
+    Settings,
+    SpecArgument,
+    StoreOption,
+    Target,
+    Trials,
+    Until,
+)
+from stepwell.cli.output import remark, say, show_json
+from stepwell.errors import GateStopError
+
+if TYPE_CHECKING:
+    from stepwell.records.run import Run
+
+_EXIT_STATUS = {"stopped": GateStopError.exit_status, "failed": 1, "cancelled": 1}
+SameEngine = Annotated[
+    str | None,
+    typer.Option("--on", metavar="ENGINE", help="local or kubeflow. Default: the run's."),
+]
+
+
+def run(
+    spec: SpecArgument = "stepwell.yaml",
+    target: Target = None,
+    trials: Trials = None,
+    settings: Settings = None,
+    store: StoreOption = None,
+    until: Until = None,
+    on: Engine = "local",
+    no_wait: NoWait = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what would be submitted, and start nothing.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Preprocess, train, tune in stages, evaluate and register."""
+    from stepwell.api import running
+
+    checked = running.spec_to_run(spec, target, trials, settings, store, on, wait=not no_wait)
+    if dry_run:
+        sys.stdout.write(running.preview(checked, until, on))
+        return
+    _see_through(running.start(checked, until, on), no_wait, as_json)
+
+
+def resume(
+    name: RunArgument = "last",
+    trials: Trials = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="CODE", help="Overrule a gate's finding.")
+    ] = None,
+    settings: Settings = None,
+    store: StoreOption = None,
+    until: Until = None,
+    on: SameEngine = None,
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Go on with a run that was killed, stopped or finished."""
+    from stepwell.api.continuing import take_up
+    from stepwell.reporting.summary import summarize
+
+    found, has_work = take_up(name, trials, ignore or (), settings, store, until, on, not no_wait)
+    if has_work:
+        _see_through(found, no_wait, as_json)
+    remark(f"{found.id} has nothing left to do. --trials N sets its number of trials in all.")
+    if as_json:
+        show_json(summarize(found))
+
+
+def rerun(
+    name: RunArgument = "last",
+    trials: Trials = None,
+    settings: Settings = None,
+    from_checkpoint: Annotated[
+        bool,
+        typer.Option("--from-checkpoint", help="Start each training from the run's best."),
+    ] = False,
+    trial: Annotated[
+        str | None, typer.Option(metavar="K", help="Start from this trial, or from the baseline.")
+    ] = None,
+    store: StoreOption = None,
+    until: Until = None,
+    on: SameEngine = None,
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a changed copy of a run."""
+    from stepwell.api.continuing import start_copy
+
+    copy = start_copy(name, trials, settings, from_checkpoint, trial, store, until, on, not no_wait)
+    _see_through(copy, no_wait, as_json)
+
+
+def _see_through(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
+    from stepwell.api import running
+    from stepwell.reporting.summary import summarize
+    from stepwell.reporting.wording import ending
+
+    if on_cluster := started.record.engine == "kubeflow":
+        from stepwell.kubeflow.runs import link
+
+        remark(f"Submitted {started.id}. It goes on without this terminal: {link(started)}")
+    try:
+        if not no_wait:
+            running.see_through(started)
+    except KeyboardInterrupt:
+        if not on_cluster:
+            remark(f"To go on from here: stepwell resume {started.id}")
+            raise
+        remark(f"The run goes on. To end it: stepwell cancel {started.id}")
+        raise typer.Exit(1) from None
+    finally:
+        if as_json:
+            show_json(summarize(started))
+    summary = summarize(started)
+    if not as_json:
+        say(["", *ending(started, summary)])
+    raise typer.Exit(_EXIT_STATUS.get(summary["status"], 0))

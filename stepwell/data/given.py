@@ -1,0 +1,78 @@
+"""The shards that a command is given, opened from its own loop."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.data.shards import Shards
+from stepwell.errors import InputError
+from stepwell.records.dataset import SPLITS, Manifest, SplitContents, SplitName
+from stepwell.records.transform import Classes, Label
+from stepwell.script import MANIFEST_FILE
+from stepwell.storage import open_store
+from stepwell.text import suggest
+
+Array = NDArray[Any]
+
+
+class Split:
+    """What `stepwell.shards` returns. It maps its files, so it may be larger than memory.
+
+    It is also a dataset for torch's DataLoader, with any number of workers.
+    """
+
+    def __init__(self, name: SplitName, manifest: Manifest, folder: Path) -> None:
+        self._opened_with = name, manifest, folder
+        shards = enumerate(manifest.splits[name].shards)
+        here = [shard.model_copy(update={"key": f"{place:05}.h5"}) for place, shard in shards]
+        self._shards = Shards(open_store(folder), SplitContents(shards=here))
+        target = manifest.transform.target
+        self.classes: list[Label] | None = target.labels if isinstance(target, Classes) else None
+        self.input_names: list[str] | None = manifest.input_names
+        self.y: Array = self._shards.y if self.classes else self._shards.y.astype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def __getitem__(self, row: int) -> tuple[Array, Array]:
+        return self._shards.inputs(np.array([range(len(self))[row]]))[0], self.y[row]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._opened_with  # a spawned worker maps the files itself
+
+    @property
+    def x(self) -> Array:
+        """All inputs, read into memory."""
+        return self._shards.inputs(np.arange(len(self)))
+
+    def batches(self, size: int, seed: int | None = None) -> Iterator[tuple[Array, Array]]:
+        """Every row once: in order or, with a seed such as the epoch's number, shuffled."""
+        if size < 1:
+            raise InputError(f"A batch needs at least one row, not {size}.")
+        order = np.arange(len(self))
+        if seed is not None:
+            np.random.default_rng(seed).shuffle(order)
+        for start in range(0, len(order), size):
+            rows = np.sort(order[start : start + size])
+            yield self._shards.inputs(rows), self.y[rows]
+
+
+def shards(split: str = "train") -> Split:
+    """Open "train" or "validation" from a trial's command, or "test" from evaluate.command."""
+    name = next((each for each in SPLITS if each == split), None)
+    if name is None:
+        raise InputError(f"There is no split {split!r}. {suggest(split, SPLITS)}")
+    if not (data := os.environ.get("DATA_DIR")):
+        raise InputError("$DATA_DIR is not set. Shards are given to a spec's train.command.")
+    manifest = Manifest.find(open_store(data), MANIFEST_FILE)
+    if manifest is None:
+        raise InputError(f"{data} has no shards. Set data.target, or data.format: images.")
+    if name not in manifest.splits:
+        raise InputError("Trials never see the test split. It is given to evaluate.command.")
+    return Split(
+        name, manifest, Path(os.environ["TEST_DIR"] if name == "test" else f"{data}/{name}")
+    )

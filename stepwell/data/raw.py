@@ -1,0 +1,75 @@
+"""Raw data: a file or a folder that a command reads as it is. It is not copied into the store."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from pathlib import Path, PurePosixPath
+
+from stepwell.errors import InputError, StorageError
+from stepwell.paths import is_url
+from stepwell.records.step import Files
+from stepwell.spec import Data
+from stepwell.storage import Access, Entry, Store, in_parallel, open_store
+
+TEST_FOLDER = "test"
+
+
+def listing(data: Data) -> list[Entry]:
+    """Its files, by their paths below it. A source that is one file has the key ""."""
+    if is_url(data.source):
+        return _origin(data).entries("")
+    source = Path(data.source)
+    walk = os.walk(source, followlinks=True)
+    paths = [source] if source.is_file() else [Path(f, n) for f, _, names in walk for n in names]
+    found = {path: path.stat() for path in paths if path.is_file()}
+    return sorted(
+        Entry(_key(path, source), status.st_size, str(status.st_mtime_ns), status.st_mtime)
+        for path, status in found.items()
+    )
+
+
+def survey(data: Data) -> Files:
+    """The fingerprint is of names, sizes and times: reading it all would take an epoch's time."""
+    if not (entries := listing(data)):
+        raise InputError(f"data.source: there is no file at {data.source}.")
+    fingerprint = hashlib.sha256(json.dumps([entry[:3] for entry in entries]).encode()).hexdigest()
+    return Files(count=len(entries), bytes=sum(e.size for e in entries), fingerprint=fingerprint)
+
+
+def copy_of(data: Data, copies: Path, with_test: bool) -> Path:
+    """Made once, for all the trials that share `copies`."""
+    whole, name = copies / ("whole" if with_test else "training"), PurePosixPath(data.source).name
+    if not whole.exists():
+        draft = copies / f".{secrets.token_hex(6)}"
+        keys = [entry.key for entry in listing(data)]
+        if not keys:
+            raise StorageError(f"There is nothing at {data.source}.")
+        (draft / name if keys != [""] else draft).mkdir(parents=True)
+        wanted = [key for key in keys if with_test or not key.startswith(f"{TEST_FOLDER}/")]
+        origin = _origin(data) if is_url(data.source) else None
+        in_parallel(lambda key: _fetch(origin, data.source, key, draft / name), wanted)
+        try:
+            draft.rename(whole)
+        except OSError:  # another trial was quicker
+            shutil.rmtree(draft)
+    return whole / name
+
+
+def _fetch(origin: Store | None, source: str, key: str, folder: Path) -> None:
+    if ".." in key.split("/"):
+        raise StorageError(f"{source}/{key} has a name that no file can have.")
+    if origin:
+        origin.download(key, folder / key)
+    else:
+        (folder / key).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(Path(source, key), folder / key)
+
+
+def _origin(data: Data) -> Store:
+    return open_store(data.source, Access.to_source(data.endpoint))
+
+
+def _key(path: Path, source: Path) -> str:
+    return "" if path == source else path.relative_to(source).as_posix()

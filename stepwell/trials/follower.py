@@ -1,0 +1,34 @@
+"""A trial on its second and further nodes. The harness, on the first, speaks for them all."""
+
+import signal
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from stepwell.records.run import Run
+from stepwell.trials.checkpoints import Checkpoints
+from stepwell.trials.family import Family
+from stepwell.trials.harness import SECONDS_TO_CHECKPOINT
+from stepwell.trials.messages import Job
+from stepwell.trials.programs import program_for
+from stepwell.trials.workspace import Workspace
+
+
+def follow(job: Job, scratch: Path, on_output: Callable[[bytes], object]) -> int:
+    """Returns the program's exit status, as a shell would give it."""
+    terminated = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: terminated.set())
+    run = Run.at(job.run)
+    trial = run.trial(job.trial)
+    assert trial is not None
+    space = Workspace(run, trial, job, scratch)
+    program = program_for(space)
+    program.prepare(bool(Checkpoints(trial).restore(space.checkpoint, print)), print)
+    family = Family(program.main, on_output)
+    try:
+        while family.exit_code is None and not terminated.is_set():
+            family.wait(0.5)
+    finally:
+        family.end(SECONDS_TO_CHECKPOINT)
+    code = -signal.SIGTERM if terminated.is_set() else family.exit_code or 0
+    return code if code >= 0 else 128 - code
