@@ -9,7 +9,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
-from torch import nn
+from torch import Tensor, nn
 
 from stepwell.errors import StepwellError
 from stepwell.networks.cnn import Cnn
@@ -42,9 +42,28 @@ def build(model: ModelRecord, folder: Path = Path()) -> nn.Module:
     return _ARCHITECTURES[model.architecture](model.params, model.transform)
 
 
+def take_weights(network: nn.Module, weights: dict[str, Tensor]) -> tuple[int, int]:
+    """Load those that fit by name and shape. Gives their number, and how many were wanted."""
+    # The table network's buffers describe its columns, which may have changed.
+    wanted = (
+        dict(network.named_parameters()) if isinstance(network, Tabular) else network.state_dict()
+    )
+    fitting = {
+        name: weights[name]
+        for name, own in wanted.items()
+        if name in weights and weights[name].shape == own.shape
+    }
+    network.load_state_dict(fitting, strict=False)
+    return len(fitting), len(wanted)
+
+
+def storable(tensor: Tensor) -> Tensor:
+    """A copy, because safetensors refuses tied weights."""
+    return tensor.detach().cpu().contiguous().clone()
+
+
 def save_model(folder: Path, model: ModelRecord, network: nn.Module) -> None:
-    # Copies, because safetensors refuses tied weights.
-    weights = {name: each.cpu().contiguous().clone() for name, each in network.state_dict().items()}
+    weights = {name: storable(each) for name, each in network.state_dict().items()}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / WEIGHTS_FILE).write_bytes(save(weights))
     (folder / MODEL_FILE).write_bytes(model.encode())

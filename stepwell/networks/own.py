@@ -21,6 +21,8 @@ from stepwell.records.transform import ImageInputs, Transform
 from stepwell.spec import Params, Task
 from stepwell.text import suggest
 
+HOOK_PREFIX = "stepwell_"  # no function that a project already has is taken for a hook
+
 
 @dataclass(frozen=True)
 class DataShape:
@@ -34,7 +36,7 @@ class DataShape:
 class Own(nn.Module):
     def __init__(self, snapshot: Path, entry: str, params: Params, transform: Transform) -> None:
         super().__init__()
-        inputs, self._entry, self._outputs = transform.inputs, entry, transform.outputs
+        inputs, self.entry, self._outputs = transform.inputs, entry, transform.outputs
         self.scale: nn.Module = nn.Identity()
         shape: int | tuple[int, int, int]
         if isinstance(inputs, ImageInputs):
@@ -42,25 +44,38 @@ class Own(nn.Module):
         else:
             shape = len(inputs.names)
         data = DataShape(shape, transform.outputs, transform.target.task)
-        with _function(snapshot, entry) as build:
-            network = build(dict(params), data)
+        file, _, name = entry.partition(":")
+        with _module(snapshot, file) as module:
+            network = _function(module, file, name)(dict(params), data)
         if not isinstance(network, nn.Module):
             kind = type(network).__name__
             raise CannotStartError(f"{entry} should return a torch.nn.Module, not {kind}")
-        self.network = network
+        self.network, self.params = network, dict(params)
+        self.hooks: dict[str, object] = {
+            key.removeprefix(HOOK_PREFIX): value
+            for key, value in vars(module).items()
+            if key.startswith(HOOK_PREFIX) and key != name
+        }
 
     def forward(self, x: Tensor) -> Tensor:
         outputs, wanted = self.network(self.scale(x)), (len(x), self._outputs)
         found = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
         if found != wanted and (*found, 1) != wanted:  # one value for each row may come flat
-            raise ValueError(f"the network of {self._entry} should give {wanted}, but gave {found}")
+            raise ValueError(f"the network of {self.entry} should give {wanted}, but gave {found}")
         shaped: Tensor = outputs.reshape(wanted)
         return shaped
 
 
+def _function(module: ModuleType, file: str, name: str) -> Callable[[Params, DataShape], object]:
+    function: Callable[[Params, DataShape], object] | None = getattr(module, name, None)
+    if not callable(function):
+        known = (key for key, value in vars(module).items() if callable(value))
+        raise CannotStartError(f"{file} has no function {name!r}. {suggest(name, known)}")
+    return function
+
+
 @contextmanager
-def _function(snapshot: Path, entry: str) -> Iterator[Callable[[Params, DataShape], object]]:
-    file, _, name = entry.partition(":")
+def _module(snapshot: Path, file: str) -> Iterator[ModuleType]:
     folder = Path(tempfile.mkdtemp(prefix="stepwell-code-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)  # the network may read files later
     with zipfile.ZipFile(snapshot) as archive:
@@ -71,10 +86,7 @@ def _function(snapshot: Path, entry: str) -> Iterator[Callable[[Params, DataShap
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"
             raise CannotStartError(f"{file} cannot be imported ({reason})") from error
-        if not callable(function := getattr(module, name, None)):
-            known = (key for key, value in vars(module).items() if callable(value))
-            raise CannotStartError(f"{file} has no function {name!r}. {suggest(name, known)}")
-        yield function
+        yield module
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """From a network's outputs to probabilities, or to values in the target's own units."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,11 @@ def batch_rows(transform: Transform) -> int:
     return max(2**19 // inputs.size**2, 1) if isinstance(inputs, ImageInputs) else 1024
 
 
+def in_batches(rows: NDArray[np.int64], transform: Transform) -> Iterator[NDArray[np.int64]]:
+    step = batch_rows(transform)
+    return (rows[start : start + step] for start in range(0, len(rows), step))
+
+
 @torch.inference_mode()
 def infer(network: nn.Module, transform: Transform, batches: Iterable[NDArray[Any]]) -> Outputs:
     """One row for each input: the mean over the ensemble's members."""
@@ -40,6 +45,5 @@ def infer(network: nn.Module, transform: Transform, batches: Iterable[NDArray[An
 
 
 def infer_split(network: nn.Module, transform: Transform, split: Shards) -> Outputs:
-    step = batch_rows(transform)
-    rows = (np.arange(start, min(start + step, len(split))) for start in range(0, len(split), step))
+    rows = in_batches(np.arange(len(split)), transform)
     return infer(network, transform, map(split.inputs, rows))

@@ -1,30 +1,43 @@
-"""The training loop, for regression and classification on any device."""
+"""The training loop, for regression and classification, on any device and in any team."""
 
 import math
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 
+from stepwell import networks
 from stepwell.data.shards import Shards
 from stepwell.records.transform import Classes, Transform
 from stepwell.records.trial import Point, Scores
 from stepwell.spec import METRICS, LoopParams, Objective
-from stepwell.training.inference import forward, infer_split
+from stepwell.training.chance import random_state, seed_all, set_random_state
+from stepwell.training.checkpoints import Checkpoints, earlier_weights
+from stepwell.training.inference import Outputs, batch_rows, in_batches, infer
+from stepwell.training.learner import Learner
 from stepwell.training.metrics import score
+from stepwell.training.packing import State, pack, unpack
+from stepwell.training.pictures import Gallery
+from stepwell.training.replicas import copy_buffers
+from stepwell.training.team import ALONE, Team
 
-# An untrained network's loss is near 1, or log(classes). Clipping keeps a runaway one finite.
-_RUNAWAY_LOSS = 1e3
+_PICTURED_ROWS = 256
 
 
 class DivergedError(Exception):
     pass
+
+
+class StoppedError(Exception):
+    """The training was asked to stop, and has left a checkpoint."""
 
 
 class Best(NamedTuple):
@@ -42,66 +55,184 @@ class Training:
     objective: Objective
     epochs: int
     seed: int
+    team: Team = ALONE
+    precision: torch.dtype | None = None
+    checkpoints: Checkpoints | None = None
+    start: Path | None = None  # holds the weights to begin with, if there is no checkpoint
+    pictures: Path | None = None
+    stopping: Callable[[], bool] = lambda: False
 
     def run(self, on_epoch: Callable[[Point], None]) -> Best:
         """Train, and leave the network as it was after its best epoch on the validation split."""
-        batches = math.ceil(len(self.train) / self.params.batch_size)
-        optimizer = torch.optim.AdamW(
-            self.network.parameters(),
-            lr=self.params.lr,
-            weight_decay=self.params.weight_decay,
-            fused=True,
+        own = self.checkpoints.newest() if self.checkpoints and self.team.leads else b""
+        # Another node's folder may be empty, or behind.
+        checkpoint = self.team.broadcast(own)
+        if self.start or self.team.size > 1:
+            self._shape_lazy_layers()
+        if self.start and not checkpoint and self.team.leads:
+            fitted, wanted = networks.take_weights(self.network, earlier_weights(self.start))
+            print(f"Starting from earlier weights: {fitted} of {wanted} tensors fit.")
+        if not self.team.leads:  # or all would drop the same units
+            seed_all(self.seed + self.team.rank)
+        loop = _Loop(self)
+        if checkpoint:
+            loop.restore(unpack(checkpoint))
+        del own, checkpoint
+        return loop.run(on_epoch)
+
+    def _shape_lazy_layers(self) -> None:
+        if any(map(nn.parameter.is_lazy, self.network.state_dict().values())):
+            with torch.no_grad():
+                x = torch.from_numpy(self.train.inputs(np.arange(min(len(self.train), 2))))
+                self.network.eval()(x.to(self.team.device).float())
+
+
+class _Loop:
+    """A training under way. A checkpoint is taken between two steps, or before a validation."""
+
+    def __init__(self, training: Training) -> None:
+        self._training, self._team, self._network = training, training.team, training.network
+        self._batches = math.ceil(len(training.train) / training.params.batch_size)
+        steps = training.epochs * self._batches
+        self._learner = Learner(
+            self._network, training.params, steps, self._team, training.precision
         )
-        steps = self.epochs * batches
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda at: _one_cycle(at / steps))
-        metric, least = self.objective.metric, math.inf
-        for epoch in range(1, self.epochs + 1):
-            loss = self._train_epoch(epoch, batches, schedule)
-            outputs = infer_split(self.network, self.transform, self.validation)
-            if not loss < _RUNAWAY_LOSS:
-                raise DivergedError(f"the training loss reached {loss:.3g} in epoch {epoch}")
-            if not np.isfinite(outputs).all():
-                raise DivergedError(f"predictions were no longer finite in epoch {epoch}")
-            value = score(self.validation.y, outputs, [metric])[metric]
-            assert value is not None, "preprocess checks that the objective is defined"
-            on_epoch(Point(step=epoch, metrics={"train_loss": loss, metric: value}))
-            if self.objective.loss(value) < least:
-                least = self.objective.loss(value)
-                best_epoch, best_outputs = epoch, outputs
-                best_weights = deepcopy(self.network.state_dict())
-        self.network.load_state_dict(best_weights)
-        names = METRICS[self.transform.target.task]
-        return Best(best_epoch, score(self.validation.y, best_outputs, names))
+        self._device = self._learner.device
+        self._epoch, self._batches_done = 1, 0
+        self._loss = torch.zeros((), device=self._device)  # summed there, so that no step waits
+        self._best_epoch, self._least = 0, math.inf
+        self._best_weights: State = {}
+        self._best_result: Outputs | Scores = {}  # scoring is slow, and waits until it is needed
 
-    def _train_epoch(
-        self, epoch: int, batches: int, schedule: torch.optim.lr_scheduler.LRScheduler
-    ) -> float:
-        self.network.train()
-        weights = list(self.network.parameters())
-        total = torch.zeros((), device=weights[0].device)  # summed there, so that no step waits
-        for rows in self.train.shuffled(batches, np.random.default_rng([self.seed, epoch])):
-            loss = self._loss(rows)
-            schedule.optimizer.zero_grad()
-            torch.autograd.backward(loss)
-            nn.utils.clip_grad_norm_(weights, 1.0)
-            schedule.optimizer.step()
-            schedule.step()
-            total += loss.detach()
-        return total.item() / batches
+    def run(self, on_epoch: Callable[[Point], None]) -> Best:
+        training, hooks, gallery = self._training, self._learner.hooks, None
+        if training.checkpoints:
+            training.checkpoints.start_clock()
+        with ExitStack() as stack:
+            if training.pictures and "pictures" in hooks and self._team.leads:
+                gallery = Gallery(hooks, training.pictures, self._epoch)
+                stack.enter_context(closing(gallery))
+            while self._epoch <= training.epochs:
+                self._train_epoch()
+                point = self._validate()
+                if gallery:
+                    self._draw(gallery)
+                on_epoch(point)
+                self._epoch, self._batches_done = self._epoch + 1, 0
+                self._loss.zero_()
+        self._network.load_state_dict(self._best_weights)
+        return Best(self._best_epoch, self._best_scores())
 
-    def _loss(self, rows: NDArray[np.int64]) -> Tensor:
-        """The mean of the members' losses: each learns alone, and they are averaged later."""
-        outputs = forward(self.network, self.train.inputs(rows))
-        target, y = self.transform.target, self.train.y[rows]
+    def _train_epoch(self) -> None:
+        train, team = self._training.train, self._team
+        self._network.train()
+        order = np.random.default_rng([self._training.seed, self._epoch])
+        for batch in islice(train.shuffled(self._batches, order), self._batches_done, None):
+            self._checkpoint_if_due()
+            # No process may sit a step out, so a batch too small to split goes to each whole.
+            whole = len(batch) < team.size
+            rows = batch if whole else team.part(batch)
+            share = 1 / team.size if whole else len(rows) / len(batch)
+            self._loss += self._learner.step(train.inputs(rows), self._targets(train, rows), share)
+            self._batches_done += 1
+
+    def _targets(self, split: Shards, rows: NDArray[np.int64]) -> Tensor:
+        target, y = self._training.transform.target, split.y[rows]
         if isinstance(target, Classes):
-            classes = torch.from_numpy(y).to(outputs.device).repeat_interleave(outputs.shape[1])
-            return functional.cross_entropy(outputs.flatten(0, 1), classes)
-        values = torch.from_numpy((y - target.mean) / target.std).float().to(outputs.device)
-        return functional.mse_loss(outputs, values[:, None].expand_as(outputs))
+            return torch.from_numpy(y).to(self._device)
+        return torch.from_numpy((y - target.mean) / target.std).float().to(self._device)
 
+    def _validate(self) -> Point:
+        objective, epoch = self._training.objective, self._epoch
+        outputs = self._predict()
+        loss = self._team.sum(self._loss).item() / self._batches
+        if self._learner.ran_away(loss):
+            raise DivergedError(f"the training loss reached {loss:.3g} in epoch {epoch}")
+        if not np.isfinite(outputs).all():
+            raise DivergedError(f"predictions were no longer finite in epoch {epoch}")
+        value = score(self._training.validation.y, outputs, [objective.metric])[objective.metric]
+        assert value is not None, "preprocess checks that the objective is defined"
+        self._learner.end_epoch(value)
+        if objective.loss(value) < self._least:
+            self._best_epoch, self._least, self._best_result = epoch, objective.loss(value), outputs
+            self._best_weights = deepcopy(self._network.state_dict())
+        return Point(step=epoch, metrics={"train_loss": loss, objective.metric: value})
 
-def _one_cycle(done: float, warm_up: float = 0.2) -> float:
-    """The share of the peak learning rate: a straight rise, then half a cosine down to 0."""
-    if done < warm_up:
-        return 0.04 + 0.96 * done / warm_up
-    return (1 + math.cos(math.pi * (done - warm_up) / (1 - warm_up))) / 2
+    def _predict(self) -> Outputs:
+        """Each validation row, by one process. A stop does not wait for the last."""
+        split, transform = self._training.validation, self._training.transform
+        if self._team.size > 1:
+            copy_buffers(self._network)
+        before, outputs = random_state(self._device), np.zeros((len(split), transform.outputs))
+        for rows in in_batches(self._team.part(np.arange(len(split))), transform):
+            if self._training.stopping():
+                break
+            outputs[rows] = infer(self._network, transform, [split.inputs(rows)])
+        if self._team.any(self._training.stopping())[0]:
+            set_random_state(before, self._device)  # the next attempt validates again
+            self._stop()
+        return self._team.sum(torch.from_numpy(outputs)).numpy()
+
+    def _draw(self, gallery: Gallery) -> None:
+        split = self._training.validation
+        count = min(len(split), _PICTURED_ROWS, batch_rows(self._training.transform))
+        rows = np.arange(count) * len(split) // count
+        inputs = torch.from_numpy(split.inputs(rows)).to(self._device).float()
+        before = random_state(self._device)
+        gallery.draw(self._epoch, inputs, self._targets(split, rows))
+        set_random_state(before, self._device)  # looking must not change the result
+
+    def _best_scores(self) -> Scores:
+        if not isinstance(self._best_result, dict):
+            names = METRICS[self._training.transform.target.task]
+            self._best_result = score(self._training.validation.y, self._best_result, names)
+        return self._best_result
+
+    def _checkpoint_if_due(self) -> None:
+        checkpoints = self._training.checkpoints
+        due = bool(checkpoints and self._team.leads and checkpoints.due)
+        stopping, due = self._team.any(self._training.stopping(), due)
+        if stopping:
+            self._stop()
+        if due:
+            self._checkpoint()
+
+    def _stop(self) -> None:
+        self._checkpoint()
+        self._team.wait()  # when one process ends, torchrun ends the others
+        raise StoppedError(self._position)
+
+    @property
+    def _position(self) -> str:
+        return f"epoch {self._epoch}, after {self._batches_done} of {self._batches} batches"
+
+    def _checkpoint(self) -> None:
+        team, checkpoints = self._team, self._training.checkpoints
+        own = pack(random_state(self._device))
+        chance = [unpack(team.broadcast(own, rank)) for rank in range(team.size)]
+        loss = team.sum(self._loss)
+        if checkpoints and team.leads:
+            state = {
+                "epoch": self._epoch,
+                "batches_done": self._batches_done,
+                "loss": loss,
+                "network": self._network.state_dict(),
+                "best_epoch": self._best_epoch,
+                "best_value": self._least,
+                "best_scores": self._best_scores(),
+                "best_network": self._best_weights,
+                "random": chance,
+            }
+            checkpoints.write(pack(state | self._learner.state()))
+
+    def restore(self, state: State) -> None:
+        self._epoch, self._batches_done = state["epoch"], state["batches_done"]
+        self._network.load_state_dict(state["network"])
+        self._learner.restore(state)
+        self._best_epoch, self._least = state["best_epoch"], state["best_value"]
+        self._best_result, self._best_weights = state["best_scores"], state["best_network"]
+        if self._team.rank < len(state["random"]):
+            set_random_state(state["random"][self._team.rank], self._device)
+        if self._team.leads:
+            self._loss.copy_(state["loss"])
+            print(f"Going on from the checkpoint in {self._position}.")

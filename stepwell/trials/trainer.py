@@ -1,9 +1,15 @@
-"""One training in the built-in loop, in a process whose death costs one trial."""
+"""One training in the built-in loop, in processes whose death costs one trial."""
 
 import faulthandler
+import io
+import json
 import os
+import signal
+import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 
@@ -13,24 +19,49 @@ from stepwell.errors import CannotStartError, StorageError
 from stepwell.records.model import CODE_FILE, ModelRecord
 from stepwell.records.run import Run
 from stepwell.records.trial import Point
-from stepwell.training.loop import DivergedError, Training
+from stepwell.spec import in_seconds
+from stepwell.training.chance import seed_all
+from stepwell.training.checkpoints import Checkpoints
+from stepwell.training.learner import mixed_precision
+from stepwell.training.loop import DivergedError, StoppedError, Training
+from stepwell.training.team import ALONE, Team
 from stepwell.trials.messages import Failed, Order, Trained
 
 
 def main() -> int:
-    """Carry out the Order in the environment, reply to it, and give the exit status."""
+    """Carry out the Order in the environment, reply to it, and give the exit status.
+
+    There is no reply after SIGTERM, nor after another process was killed.
+    """
     faulthandler.enable()
-    order = Order.received()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    order, team, status = Order.received(), ALONE, 0
     try:
-        order.reply(_train(order))
+        team = Team.join(order.device)
+        trained = _train(order, team)
+        if team.leads:
+            order.reply(trained)
+    except StoppedError as position:
+        status = 128 + signal.SIGTERM
+        if team.leads:
+            print(f"Stopped in {position}.")
     except Exception as error:
-        if isinstance(error, DivergedError):
-            print(f"Diverged: {error}.", flush=True)
-        else:
-            traceback.print_exc()
-        order.reply(_failure(error))
-        return 1
-    return 0
+        return _fail(order, team, error)
+    team.leave()
+    return status
+
+
+def _fail(order: Order, team: Team, error: Exception) -> int:
+    """Reply before the connections close, and never with their closing as the cause."""
+    if not isinstance(error, DivergedError):
+        traceback.print_exc()
+    elif team.leads:
+        print(f"Diverged: {error}.")
+    first = team.first_failure("" if team.lost_peer(error) else json.dumps(_failure(error)))
+    if first:
+        order.reply(Failed(*json.loads(first)))
+    return 1
 
 
 def _failure(error: Exception) -> Failed:
@@ -43,7 +74,7 @@ def _failure(error: Exception) -> Failed:
             return Failed("storage", str(error))
     first_line = str(error).strip().partition("\n")[0]
     cause = "out-of-memory" if _is_out_of_memory(error) else "crashed"
-    return Failed(cause, f"{type(error).__name__}: {first_line:.300}")
+    return Failed(cause, f"{type(error).__name__}: {first_line:.300}".removesuffix(": "))
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -52,42 +83,65 @@ def _is_out_of_memory(error: Exception) -> bool:
     return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
-def _report(point: Point) -> None:
-    script.log(point.step, **{name: v for name, v in point.metrics.items() if v is not None})
-
-
-def _train(order: Order) -> Trained:
+def _train(order: Order, team: Team) -> Trained:
     run = Run.at(order.run)
-    spec, manifest, trial = run.spec, run.manifest, run.trial(order.trial)
-    assert trial is not None
-    builtin, folder = spec.builtin, Path(os.environ["RESULT_DIR"], "model")
-    given = spec.train.params | trial.record.params
-    params = builtin.baseline(given, manifest.splits["train"].rows)
-    model = ModelRecord(
-        architecture=networks.CURRENT.get(spec.model or "", networks.OWN),
-        entry=spec.entry,
-        params=params,
-        transform=manifest.transform,
-    )
-    if run.code:
-        run.store.download(run.code, folder / CODE_FILE)
+    spec, manifest, model = run.spec, run.manifest, _model(run, order.trial)
+    folder = Path(os.environ["RESULT_DIR"], "model")
+    copies = Path(order.copies) if order.copies else None
     torch.set_num_threads(spec.train.resources.threads)
     # Every trial has the run's seed, so that trials differ by their parameters alone.
-    torch.manual_seed(spec.seed)
-    network = networks.build(model, folder).to(order.device)
-    copies = Path(order.copies) if order.copies else None
+    seed_all(spec.seed)
+    with TemporaryDirectory(prefix="stepwell-") as scratch:
+        code = folder if team.leads else Path(scratch)
+        if run.code:
+            run.store.download(run.code, code / CODE_FILE)
+        network = networks.build(model, code).to(team.device)
+    with team.one_of_each_node_first():  # the others find its copies
+        train = Shards(run.store, manifest.splits["train"], copies)
+        validation = Shards(run.store, manifest.splits["validation"], copies)
+    every = in_seconds(spec.train.checkpoint_every)
     best = Training(
         network=network,
         transform=manifest.transform,
-        train=Shards(run.store, manifest.splits["train"], copies),
-        validation=Shards(run.store, manifest.splits["validation"], copies),
-        params=builtin.params.model_validate(params),
+        train=train,
+        validation=validation,
+        params=spec.builtin.params.model_validate(model.params),
         objective=run.objective,
         epochs=spec.train.epochs,
         seed=spec.seed,
+        team=team,
+        precision=mixed_precision(team),
+        checkpoints=Checkpoints(Path(os.environ["CHECKPOINT_DIR"]), every),
+        start=Path(order.start) if order.start else None,
+        pictures=Path(os.environ["LOG_DIR"], "logs", "tb"),
+        stopping=_catch_sigterm(),
     ).run(_report)
-    networks.save_model(folder, model, network)
+    if team.leads:
+        networks.save_model(folder, model, network)
     return Trained(best.metrics[run.objective.metric], best.metrics, best.epoch)
+
+
+def _model(run: Run, label: str) -> ModelRecord:
+    spec, trial = run.spec, run.trial(label)
+    assert trial is not None
+    given = spec.train.params | trial.record.params
+    return ModelRecord(
+        architecture=networks.CURRENT.get(spec.model or "", networks.OWN),
+        entry=spec.entry,
+        params=spec.builtin.baseline(given, run.manifest.splits["train"].rows),
+        transform=run.manifest.transform,
+    )
+
+
+def _catch_sigterm() -> Callable[[], bool]:
+    """Gives a function that says whether one has come. Before this, there is nothing to save."""
+    caught: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: caught.append(number))
+    return lambda: bool(caught)
+
+
+def _report(point: Point) -> None:
+    script.log(point.step, **{name: v for name, v in point.metrics.items() if v is not None})
 
 
 if __name__ == "__main__":
