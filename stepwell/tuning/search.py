@@ -101,7 +101,7 @@ class Search:
                     seed=seed, n_startup_trials=RANDOM_START, multivariate=True, constant_liar=True
                 )
             case "cmaes":
-                return samplers.CmaEsSampler(seed=seed)
+                return samplers.CmaEsSampler(seed=seed, n_startup_trials=RANDOM_START)
             case "sobol":
                 first = samplers.RandomSampler(seed)
                 return samplers.QMCSampler(
