@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.data.image_source import ImageSource
+from stepwell.data.leaks import Sample
 from stepwell.data.remote_source import RemoteSource
 from stepwell.data.shards import Rows, ShardWriter
 from stepwell.data.sources import Encoded, Progress, Source
@@ -99,6 +100,7 @@ def _write_shards(
 ) -> tuple[Encoded, dict[SplitName, SplitContents]]:
     target = source.survey()
     classes = len(target.labels) if isinstance(target, Classes) else None
+    sample = Sample()
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         writers = {
             split: ShardWriter(store, f"{prefix}/{split}", Path(scratch), classes)
@@ -107,7 +109,10 @@ def _write_shards(
 
         def sink(rows: Rows, splits: NDArray[np.int64]) -> None:
             for number, writer in enumerate(writers.values()):
-                writer.add(rows.take(splits == number))
+                writer.add(part := rows.take(splits == number))
+                if SPLITS[number] == "train":
+                    sample.add(part)
 
-        encoded = source.encode(sink)
+        transform, findings = source.encode(sink)
+        encoded = Encoded(transform, [*findings, *sample.leaks(transform)])
         return encoded, {split: writer.finish() for split, writer in writers.items()}
