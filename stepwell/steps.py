@@ -88,14 +88,14 @@ def preprocess(run: Run, watcher: Watcher) -> Outcome:
         "reused": reused,
         "code": code,
         "objective": run.spec.tune.objective(manifest.transform.target.task),
-        "findings": manifest.findings,
+        "findings": [each for each in manifest.findings if each.code not in run.spec.tune.ignore],
     }
 
 
 def train(run: Run, searcher: Searcher) -> Outcome:
     from stepwell.tuning.stages import run_baseline
 
-    return {"findings": run_baseline(run, searcher)}
+    return run_baseline(run, searcher)._asdict()
 
 
 def tune(run: Run, stage: int, searcher: Searcher) -> Outcome:

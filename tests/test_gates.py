@@ -1,13 +1,22 @@
+"""Failures: when they stop a sweep, and what is said of them."""
+
 import numpy as np
 import pytest
+from sweeps import evidence, findings, levels, training
 
-from stepwell.tuning.gates import baseline_gate, stage_gate, stop_finding
-from support import trial_record
+from stepwell.tuning.gates import must_stop
+from stepwell.tuning.gates.regions import failing_regions
+from stepwell.tuning.stages import trials_wanted
+
+CAUSES = {"c": "crashed", "d": "diverged", "m": "metric-missing", "n": "cannot-start"}
+CAUSES |= {"s": "storage", "q": "queue-timeout", "x": "cancelled", "?": None}
 
 
-def trials(pattern):
-    outcomes = {".": 1.0, "0": 0.0, "c": "crashed", "d": "diverged", "?": None}
-    return [trial_record(number, outcomes[mark]) for number, mark in enumerate(pattern)]
+def sweep(pattern):
+    """After a sound baseline. "." succeeds, "p" is pruned, and "i" could not pull its image."""
+    special = {"p": training(9.0, state="pruned"), "i": training("cannot-start", host=None)}
+    marks = enumerate(f".{pattern}")
+    return [(CAUSES | special).get(mark, float(place)) for place, mark in marks]
 
 
 @pytest.mark.parametrize(
@@ -16,64 +25,139 @@ def trials(pattern):
         ("ccccc", 0.5, None),
         ("cccccc", 0.5, "crashed"),
         ("dcdddc", 0.5, "diverged"),
-        ("000000", 0.5, None),
+        ("pppppp", 0.5, None),
+        ("xxxccc", 0.5, None),
+        ("cxccxccc", 0.5, "crashed"),
         (".c" * 30, 0.5, None),
-        ("." + "c" * 9, 0.5, "crashed"),
-        ("?" + "c" * 20, 0.5, None),
-        ("cccccc??", 0.5, "crashed"),
+        ("." + "c" * 11, 0.5, "crashed"),
+        (".cccc" * 12, 0.5, "crashed"),
+        ("??????cccccc", 0.5, None),
+        ("?" + "c" * 20, 0.5, "crashed"),
+        ("cccccc??????", 0.5, "crashed"),
         ("....c", 0, "crashed"),
         ("c" * 100, 1, None),
+        ("mmn", 0.5, None),
+        (".mmmm", 0.5, None),
+        ("mmmmmm", 1, "metric-missing"),
+        ("nnnnnn", 1, "cannot-start"),
+        ("i", 1, "cannot-start"),
+        ("?s", 1, "storage"),
+        (".i", 1, None),
+        (".ii.i", 1, None),
+        (".s?ss", 1, "storage"),
+        (".q", 1, "queue-timeout"),
     ],
 )
-def test_a_sweep_stops_once_its_failed_share_is_credibly_too_high(pattern, max_failed, code):
-    stop = stop_finding(trials(pattern), 100, max_failed)
-    assert (stop and stop.code) == code
+def test_which_failures_stop_a_sweep(pattern, max_failed, code):
+    case = sweep(pattern), {"tune.max_failed": max_failed}
+    stops = [each for each, level in levels(*case).items() if level == "stop"]
+    assert stops == ([code] if code else [])
+    assert must_stop(evidence(*case)) == bool(code)
 
 
-def test_a_budget_spent_on_failures_alone_is_a_stop():
-    assert stop_finding(trials("ddd"), 3, 0.5).message.startswith("Every trial failed.")
+def test_cmaes_may_fail_more_once_its_random_start_has_shown_a_sound_part():
+    crowded, cmaes = "..c.c.." + ".cccc" * 18, {"tune.algorithm": "cmaes"}
+    assert must_stop(evidence(sweep(crowded)))
+    assert not must_stop(evidence(sweep(crowded), cmaes))
+    assert must_stop(evidence(sweep(".cccccc" + ".cccc" * 18), cmaes))
 
 
-def test_a_sweep_in_which_a_third_fails_is_rarely_stopped():
-    random = np.random.default_rng(0)
-    stops = 0
-    for _ in range(400):
-        sweep = trials(random.choice(list("..c"), 40))
-        stops += any(stop_finding(sweep[:count], 40, 0.5) for count in range(1, 41))
-    assert stops / 400 < 0.02
+def test_a_search_of_failures_alone_is_a_stop():
+    message = findings(sweep("ddd"), {"tune.trials": 3})["diverged"].message
+    assert message.startswith("Every trial failed. 3 of 3 trials diverged, though the baseline")
 
 
-def test_a_warning_names_the_region_the_evidence_and_the_cure():
-    points = [(0.01, 1, 1.0), (0.5, 1, "diverged"), (0.1, 3, 2.0), (0.9, 2, "diverged")]
-    sweep = [trial_record(n, v, {"lr": lr, "depth": d}) for n, (lr, d, v) in enumerate(points)]
-    [finding] = stage_gate(sweep, 1, 20, 0.5)
-    assert (finding.code, finding.level) == ("diverged", "warning")
-    assert finding.message.startswith(
-        "2 trials diverged, all with lr >= 0.5, where no trial succeeded. "
-        "Trial 3 (lr=0.9 depth=2) diverged: the reason. Lower the learning rate in tune.space."
-    )
-    assert finding.message.endswith("trials/3/attempts/1/log.txt")
-    assert stage_gate(sweep, 2, 20, 0.5) == []
+@pytest.mark.parametrize(("pattern", "wanted"), [("c", 2), ("x", 2), ("p", 1), ("?", 1), ("c.", 2)])
+def test_a_stage_without_a_healthy_trial_draws_again(pattern, wanted):
+    known = evidence(sweep(pattern), {"tune.ramp": [len(pattern), 2]})
+    assert trials_wanted(known.spec, 1, known.trials) == wanted
 
 
 def test_any_failure_of_the_baseline_is_a_stop():
-    assert baseline_gate(trial_record(None, 0.0)) == []
-    [finding] = baseline_gate(trial_record(None, "crashed"))
-    assert (finding.code, finding.level) == ("crashed", "stop")
+    assert levels([0.0]) == levels(["cancelled"]) == {}
+    [finding] = findings(["cannot-start"]).values()
+    assert (finding.code, finding.level) == ("cannot-start", "stop")
+    assert "the reason. Check train.command" in finding.message
+    assert finding.message.endswith("trials/baseline/attempts/1/log.txt")
+
+
+def test_a_full_gpu_is_not_cured_by_more_memory_on_the_host():
+    full = training("out-of-memory", error="CUDA out of memory")
+    assert "train.resources.memory" not in findings([full])["out-of-memory"].message
+    assert "train.resources.memory" in findings(["out-of-memory"])["out-of-memory"].message
+
+
+def test_an_ignored_stop_warns_and_an_ignored_warning_goes():
+    ignore = {"tune.ignore": ["crashed"]}
+    for case in (sweep("cccccc"), ["crashed"]):
+        [finding] = findings(case, ignore).values()
+        assert finding.level == "warning"
+        assert finding.message.startswith("tune.ignore overrules")
+        assert not must_stop(evidence(case, ignore))
+    assert levels(sweep(".c"), ignore) == {}
+    assert levels(sweep("dddccd"), ignore) == {"diverged": "warning"}
+    assert levels(sweep("c" + "d" * 12), ignore) == {"diverged": "stop"}
+
+
+@pytest.mark.parametrize("trials", [0, 2])
+def test_nothing_overrules_a_run_in_which_nothing_succeeded(trials):
+    found = levels(["crashed"] * (trials + 1), {"tune.ignore": ["crashed"], "tune.trials": trials})
+    assert found == {"crashed": "warning", "nothing-succeeded": "stop"}
+
+
+def test_each_cause_gets_its_region_its_error_and_its_cure():
+    grid = [{"batch": b, "lr": lr} for b in (64, 128, 256, 512) for lr in (1e-4, 1e-3, 0.01, 1.0)]
+
+    def outcome(place, batch, lr):
+        return "out-of-memory" if batch > 300 else "diverged" if lr > 0.1 else float(place)
+
+    trials = [training(outcome(place, **point), point) for place, point in enumerate(grid)]
+    found = findings([training(0.5, grid[0]), *trials])
+    assert found["out-of-memory"].message.startswith(
+        "4 of 4 trials with batch ≥ 512 ran out of memory, and none below did. Lower that bound. "
+        "Trial 15 (batch=512 lr=1) ran out of memory: the reason."
+    )
+    assert found["diverged"].message.startswith(
+        "3 of 4 trials with lr ≥ 1 diverged, and none below"
+    )
+    assert found["diverged"].message.endswith("trials/11/attempts/1/log.txt")
+
+
+def points(random, count):
+    return [
+        {
+            "a": int(random.integers(10)),
+            "b": int(random.integers(10)),
+            "lr": float(10 ** random.uniform(-9, -1)),
+            "kind": [None, "wide", [8, 4], True][random.integers(4)],
+        }
+        for _ in range(count)
+    ]
 
 
 @pytest.mark.parametrize(
-    ("outcomes", "code"),
+    ("fails", "noise", "regions"),
     [
-        (["cannot-start"], "cannot-start"),
-        ([None, "storage"], "storage"),
-        ([1.0, "cannot-start"], None),
-        ([1.0, "cannot-start", "cannot-start", 1.0, "cannot-start"], None),
-        ([1.0, "storage", None, "storage", "storage"], "storage"),
-        ([1.0, "queue-timeout"], "queue-timeout"),
+        (lambda p: p["a"] >= 7, 0, {"a ≥ 7"}),
+        (lambda p: p["a"] <= 2, 0.08, {"a ≤ 2"}),
+        (lambda p: p["kind"] == [8, 4], 0, {"kind = [8, 4]"}),
+        (lambda p: p["kind"] in (None, "wide"), 0, {"kind = None", "kind = 'wide'"}),
+        (lambda p: p["a"] >= 5 and p["b"] <= 3, 0, {"a ≥ 5 and b ≤ 3"}),
+        (lambda p: p["a"] >= 5 and p["kind"] == "wide", 0, {"a ≥ 5 and kind = 'wide'"}),
+        (lambda p: 3 <= p["a"] <= 5, 0, {"a ≥ 3 and a ≤ 5"}),
+        (lambda p: p["a"] == 4, 0, {"a = 4"}),
+        (lambda p: p["a"] >= 8 or p["b"] <= 1, 0, {"a ≥ 8", "b ≤ 1"}),
     ],
 )
-def test_a_fault_of_all_trials_stops_at_once_but_one_bad_node_does_not(outcomes, code):
-    trials = [trial_record(number, outcome) for number, outcome in enumerate(outcomes)]
-    stop = stop_finding(trials, budget=100, max_failed=1)
-    assert (stop and stop.code) == code
+def test_the_region_that_fails_is_found(fails, noise, regions):
+    random = np.random.default_rng(0)
+    tried = points(random, 100)
+    failed = [fails(point) != (random.random() < noise) for point in tried]
+    assert set(map(str, failing_regions(tried, failed))) == regions
+
+
+@pytest.mark.parametrize("count", [7, 40])
+def test_failures_by_chance_rarely_get_a_region(count):
+    random = np.random.default_rng(0)
+    sweeps = ((points(random, count), list(random.random(count) < 1 / 3)) for _ in range(100))
+    assert sum(bool(failing_regions(*each)) for each in sweeps) <= 5

@@ -36,6 +36,10 @@ def warning(code: str, message: str) -> Finding:
     return Finding(code=code, level="warning", message=message)
 
 
+def stop(code: str, message: str) -> Finding:
+    return Finding(code=code, level="stop", message=message)
+
+
 class Record(Part):
     KIND: ClassVar[str]
     FORMAT: ClassVar[int] = 1

@@ -5,20 +5,59 @@ from typing import NamedTuple
 
 from stepwell.records.base import Finding, note
 from stepwell.records.run import Run
-from stepwell.records.trial import Trial
+from stepwell.records.step import Forecast
+from stepwell.records.trial import Trial, stage_step
 from stepwell.spec import Params, Spec
-from stepwell.tuning.gates import baseline_gate, stage_gate, stop_finding
+from stepwell.tuning.evidence import Evidence, is_healthy
+from stepwell.tuning.forecast import forecast
+from stepwell.tuning.gates import gate, must_stop
+from stepwell.tuning.gates.budget import seconds_left
 from stepwell.tuning.searcher import Searcher
 
 
 class Verdict(NamedTuple):
-    trials: int
     findings: list[Finding]
+    forecast: Forecast | None
+    trials: int | None = None
 
 
-def run_baseline(run: Run, searcher: Searcher) -> list[Finding]:
+def run_baseline(run: Run, searcher: Searcher) -> Verdict:
     baseline = run.trial(None) or run.add_trial(None, 0, _baseline_params(run))
-    return baseline_gate(baseline if baseline.finished else searcher.train(baseline))
+    if not baseline.finished:
+        baseline = searcher.train(baseline)
+    evidence = _evidence(run, searcher, 0, baseline, [])
+    findings = gate(evidence)
+    return Verdict(findings, forecast(evidence) if is_healthy(baseline) else None)
+
+
+def run_stage(run: Run, stage: int, searcher: Searcher) -> Verdict:
+    """Run what the stage still lacks. The gate looks whenever a trial ends."""
+    spec, baseline, trials = run.spec, run.trial(None), run.trials()
+    while True:
+        evidence = _evidence(run, searcher, stage, baseline, trials)
+        wanted, seconds = trials_wanted(spec, stage, trials), seconds_left(evidence)
+        complete = len(trials) >= wanted and all(trial.finished for trial in trials)
+        if complete or not seconds or must_stop(evidence):
+            break
+        trials = searcher.advance(stage, wanted, seconds)
+    # The gate judges the records that ended the stage, not what ends while it is cancelled.
+    findings = _news(run, evidence, gate(evidence))
+    if not complete:
+        searcher.cancel()
+    return Verdict(
+        [*(_space_notes(spec) if stage == 1 else ()), *findings],
+        forecast(evidence) if complete else None,
+        sum(trial.record.stage == stage for trial in (trials if complete else run.trials())),
+    )
+
+
+def trials_wanted(spec: Spec, stage: int, trials: Sequence[Trial]) -> int:
+    """How many the search has at the end of this stage. With no healthy trial it draws again."""
+    if stage > len(spec.tune.ramp):
+        return spec.trials
+    own = [trial for trial in trials if trial.record.stage == stage]
+    redraw = all(trial.finished and not is_healthy(trial) for trial in own)
+    return min(len(trials) + max(spec.tune.ramp[stage - 1] - len(own), redraw), spec.trials)
 
 
 def _baseline_params(run: Run) -> Params:
@@ -28,32 +67,26 @@ def _baseline_params(run: Run) -> Params:
     return spec.builtin.baseline(spec.train.params, run.manifest.splits["train"].rows)
 
 
-def run_stage(run: Run, stage: int, searcher: Searcher) -> Verdict:
-    """Run what the stage still lacks. The gate looks whenever a trial ends."""
-    spec, trials = run.spec, run.trials()
-    while not (stop := stop_finding(trials, spec.trials, spec.tune.max_failed)):
-        wanted = trials_wanted(spec, stage, trials)
-        if len(trials) >= wanted and all(trial.finished for trial in trials):
-            break
-        trials = searcher.advance(stage, wanted)
-    # The gate judges the records that stopped the stage, not what ends while it is cancelled.
-    findings = stage_gate(trials, stage, spec.trials, spec.tune.max_failed)
-    if stop:
-        searcher.cancel()
-    notes = list(_budget_notes(spec)) if stage == 1 else []
-    return Verdict(sum(trial.record.stage == stage for trial in trials), notes + findings)
+def _evidence(
+    run: Run, searcher: Searcher, stage: int, baseline: Trial | None, trials: Sequence[Trial]
+) -> Evidence:
+    rows = run.manifest.splits["validation"].rows if run.spec.has_shards else None
+    return Evidence(
+        run.spec, run.objective, baseline, trials, stage, searcher.parallel(), rows, run.resumes
+    )
 
 
-def trials_wanted(spec: Spec, stage: int, trials: Sequence[Trial]) -> int:
-    """How many the search has at the end of this stage. With no healthy trial it draws again."""
-    if stage > len(spec.tune.ramp):
-        return spec.trials
-    own = [trial for trial in trials if trial.record.stage == stage]
-    redraw = all(trial.state == "failed" for trial in own)
-    return min(len(trials) + max(spec.tune.ramp[stage - 1] - len(own), redraw), spec.trials)
+def _news(run: Run, evidence: Evidence, findings: list[Finding]) -> list[Finding]:
+    """A warning is not repeated at every gate, but brought up to date by the last."""
+    steps = filter(None, (run.step(stage_step(stage)) for stage in range(evidence.stage)))
+    earlier = [finding for step in steps for finding in step.findings]
+    causes = {trial.cause for trial in evidence.trials if trial.record.stage == evidence.stage}
+    goes_on = evidence.left and seconds_left(evidence) and all(f.level != "stop" for f in findings)
+    said = {finding.code for finding in earlier} - causes if goes_on else set()
+    return [each for each in findings if each not in earlier and each.code not in said]
 
 
-def _budget_notes(spec: Spec) -> Iterator[Finding]:
+def _space_notes(spec: Spec) -> Iterator[Finding]:
     asked = spec.tune.trials or 0
     if spec.points and asked > spec.points:
         outcome = "each runs once" if spec.trials < asked else "some will repeat"

@@ -1,0 +1,160 @@
+"""How often the gates stop a sound sweep, in which a third of the space crashes.
+
+    python benchmarks/false_stops.py --repeats 100
+
+The samplers, the stages and the gates are the real ones. Only the trainings are simulated, on a
+clock of their own: several run at once, and a crash takes a fiftieth of a healthy trial's time.
+"""
+
+import argparse
+import heapq
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from stepwell.records.base import now
+from stepwell.records.trial import Attempt, Point, Trial, TrialRecord
+from stepwell.spec import Params, Spec, load_spec
+from stepwell.storage import open_store
+from stepwell.tuning.search import Search
+from stepwell.tuning.stages import run_baseline, run_stage
+
+ALGORITHMS = ("random", "tpe", "grid", "cmaes", "sobol")
+PARALLEL = (1, 4, 8, 32)
+
+
+class Landscape(NamedTuple):
+    """On the unit square."""
+
+    crashes: Callable[[float, float], bool]
+    optimum: tuple[float, float]
+
+
+LANDSCAPES = {
+    "apart": Landscape(lambda x, y: x > 2 / 3, (0.2, 0.4)),
+    "borders": Landscape(lambda x, y: x > 2 / 3, (2 / 3, 0.4)),
+    "holds": Landscape(lambda x, y: x > 2 / 3, (0.95, 0.4)),
+    "corner": Landscape(lambda x, y: min(x, y) > 1 - math.sqrt(1 / 3), (0.8, 0.8)),
+    "middle": Landscape(lambda x, y: 1 / 3 < x < 2 / 3, (0.5, 0.4)),
+    "scattered": Landscape(lambda x, y: hash((x, y)) % 3 == 0, (0.2, 0.4)),
+}
+
+
+class Simulation:
+    """Both the run and its searcher, with records that stay in memory."""
+
+    resumes = 0
+
+    def __init__(self, spec: Spec, landscape: Landscape) -> None:
+        self.spec, self.objective, self._landscape = spec, spec.tune.objective(), landscape
+        self._random = np.random.default_rng(spec.seed)
+        self._store, self._search = open_store("simulated"), Search(spec, self.objective, [])
+        self._baseline: Trial | None = None
+        self._trials: list[Trial] = []
+        self._running: list[tuple[object, int, Trial]] = []
+        self._clock = now()
+
+    def is_stopped(self) -> bool:
+        verdict = run_baseline(self, self)
+        for stage in range(1, self.spec.tune.stages + 1):
+            if any(finding.level == "stop" for finding in verdict.findings):
+                break
+            verdict = run_stage(self, stage, self)
+        return any(finding.level == "stop" for finding in verdict.findings)
+
+    def step(self, name: str) -> None:
+        return None
+
+    def trial(self, which: None) -> Trial | None:
+        return self._baseline
+
+    def trials(self) -> list[Trial]:
+        return list(self._trials)
+
+    def add_trial(self, number: int | None, stage: int, params: Params) -> Trial:
+        record = TrialRecord(number=number, stage=stage, params=params)
+        return Trial(self._store, f"trials/{number}", record)
+
+    def parallel(self) -> int:
+        return self.spec.tune.parallel
+
+    def train(self, baseline: Trial) -> Trial:
+        self._baseline = self._ended(baseline, crashes=False)
+        return self._baseline
+
+    def advance(self, stage: int, wanted: int, seconds: float) -> list[Trial]:
+        while len(self._trials) < wanted and len(self._running) < self.parallel():
+            trial = self.add_trial(len(self._trials), stage, self._search.ask())
+            ended = self._ended(trial, self._landscape.crashes(**trial.record.params))
+            heapq.heappush(self._running, (ended.attempt.ended, len(self._trials), ended))
+            self._trials.append(trial)
+        self._clock, number, self._trials[number] = heapq.heappop(self._running)
+        self._search.tell(self._trials[number])
+        return self.trials()
+
+    def cancel(self) -> None:
+        self._running.clear()
+
+    def _ended(self, trial: Trial, crashes: bool) -> Trial:
+        minutes = self._random.uniform(30, 70) / (50 if crashes else 1)
+        times = {"started": self._clock, "ended": self._clock + timedelta(minutes=minutes)}
+        if crashes:
+            outcome = {"state": "failed", "cause": "crashed"}
+        else:
+            point = trial.record.params["x"], trial.record.params["y"]
+            floor = math.dist(point, self._landscape.optimum) ** 2
+            losses = floor + 1 / np.arange(1, 6) + self._random.normal(0, 0.001, 5)
+            curve = [Point(step=step, metrics={"loss": loss}) for step, loss in enumerate(losses)]
+            outcome = {"state": "succeeded", "value": losses[-1], "curve": curve}
+        return replace(trial, attempt=Attempt(number=1, **times, **outcome))
+
+
+def sweep(algorithm: str, landscape: Landscape, trials: int, seed: int) -> Simulation:
+    side = 3 * math.ceil(math.sqrt(trials) / 3)  # so that a third of a grid is whole rows
+    axis = {"min": 0.0, "max": 1.0}
+    if algorithm == "grid":
+        axis = [(place + 0.5) / side for place in range(side)]
+    tune = {
+        "metric": "loss",
+        "algorithm": algorithm,
+        "trials": trials,
+        "parallel": PARALLEL[seed % len(PARALLEL)],
+        "space": {"x": axis, "y": axis},
+    }
+    spec = {"seed": seed, "train": {"command": "train {x} {y}"}, "tune": tune}
+    return Simulation(load_spec(spec), landscape)
+
+
+def rate(stops: int, sweeps: int) -> str:
+    """With the upper end of its exact 95% interval."""
+    most = betaincinv(stops + 1, sweeps - stops, 0.975) if stops < sweeps else 1
+    return f"{stops} of {sweeps:,} ({stops / sweeps:.2%}, at most {most:.2%})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=100, help="of each sampler and landscape")
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--algorithms", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
+    given = parser.parse_args()
+
+    print(f"| sampler | {' | '.join(LANDSCAPES)} | all |\n|{'---|' * (len(LANDSCAPES) + 2)}")
+    total = 0
+    for algorithm in given.algorithms:
+        stops = dict.fromkeys(LANDSCAPES, 0)
+        for seed, (name, _) in enumerate(product(LANDSCAPES, range(given.repeats))):
+            stops[name] += sweep(algorithm, LANDSCAPES[name], given.trials, seed).is_stopped()
+        overall = rate(sum(stops.values()), given.repeats * len(LANDSCAPES))
+        print(f"| {algorithm} | {' | '.join(map(str, stops.values()))} | {overall} |", flush=True)
+        total += sum(stops.values())
+    print(f"\nStopped: {rate(total, given.repeats * len(LANDSCAPES) * len(given.algorithms))}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""All that a gate or a forecast may know."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from stepwell.records.base import now
+from stepwell.records.trial import Trial
+from stepwell.spec import Objective, Spec
+
+FIRST_TRIALS = 7  # the default ramp, within which a broken sweep must show
+
+
+def is_healthy(trial: Trial) -> bool:
+    return trial.state in ("succeeded", "pruned")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    spec: Spec
+    objective: Objective
+    baseline: Trial | None
+    trials: Sequence[Trial]  # in launch order
+    stage: int  # 0 for the baseline's
+    parallel: int = 1
+    validation_rows: int | None = None  # known if there are shards
+    resumes: int = 0
+    moment: datetime = field(default_factory=now)
+
+    @cached_property
+    def trainings(self) -> list[Trial]:
+        return [self.baseline, *self.trials] if self.baseline else list(self.trials)
+
+    @cached_property
+    def healthy(self) -> list[Trial]:
+        """With the baseline."""
+        return [trial for trial in self.trainings if is_healthy(trial)]
+
+    @cached_property
+    def left(self) -> int:
+        """The trials that have not begun, or not finished."""
+        return self.spec.trials - sum(trial.finished for trial in self.trials)
+
+    @property
+    def in_last_stage(self) -> bool:
+        """A ramp that is cut short ends with the stage that reaches N."""
+        ramp = self.spec.tune.ramp
+        if not 0 < self.stage <= len(ramp):
+            return self.stage > 0
+        earlier = sum(trial.record.stage < self.stage for trial in self.trials)
+        return max(earlier + ramp[self.stage - 1], len(self.trials)) >= self.spec.trials
+
+    @property
+    def is_early(self) -> bool:
+        """Whether a stop would still save much. With a short ramp, so do the first trials."""
+        few = len(self.healthy) <= FIRST_TRIALS + 1
+        return (few or not self.in_last_stage) and self.left > 0
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether the trials so far may speak for the space, or are all that there will be."""
+        return len(self.trials) >= FIRST_TRIALS or not self.left

@@ -1,0 +1,110 @@
+"""What a run has spent, and what the trials that are left will take."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from stepwell.records.step import Forecast
+from stepwell.records.trial import Trial
+from stepwell.tuning.evidence import FIRST_TRIALS, Evidence
+
+HOUR = 3600
+_TRIALS_THAT_REPLACE_THE_BASELINE = 3
+# A pruner has few rivals to compare the first trials with, so they do not show what it will save.
+_TRIALS_THAT_SHOW_PRUNING = 20
+_USUAL_SHARE_WITH_PRUNING, _LEAST_SHARE_WITH_PRUNING = 0.6, 0.3
+
+
+class Cost(NamedTuple):
+    hours: float
+    gpu_hours: float
+
+
+def spent(evidence: Evidence) -> Cost:
+    """Hours pass while any training runs, so not in a queue, nor before a resume."""
+    spans = sorted(span for trial in evidence.trainings for span in _spans(trial, evidence))
+    covered, reached = 0.0, -math.inf
+    for start, end in spans:
+        covered += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    summed = sum(end - start for start, end in spans)
+    return Cost(covered / HOUR, summed * gpus_each(evidence) / HOUR)
+
+
+def gpus_each(evidence: Evidence) -> float:
+    """Of one training. Without a request, it takes a GPU if the machine has one."""
+    resources = evidence.spec.train.resources
+    if resources.gpu is not None:
+        return resources.gpu * resources.nodes
+    attempt = evidence.baseline.attempt if evidence.baseline else None
+    device = (attempt and attempt.device) or ""
+    return len(device.split(",")) * resources.nodes if device.startswith("cuda") else 0
+
+
+def forecast(evidence: Evidence) -> Forecast | None:
+    """None if no trial is left, or no training has ended yet."""
+    if not evidence.left or not (sample := _sample(evidence)):
+        return None
+    hours = fmean(map(_hours, sample)) * _pruned_share(evidence, sample, _USUAL_SHARE_WITH_PRUNING)
+    rounds = sum(math.ceil(size / evidence.parallel) for size in _stages_left(evidence))
+    return Forecast(
+        trials=evidence.left,
+        hours=hours * rounds,
+        gpu_hours=hours * evidence.left * gpus_each(evidence),
+    )
+
+
+def least_cost(evidence: Evidence) -> Cost:
+    """What is left if all goes well. The fewer trainings there are to judge by, the lower it is."""
+    if not (sample := _sample(evidence)):
+        return Cost(0, 0)
+    each = [_hours(trial) for trial in sample]
+    doubt = 2 * stdev(each) / math.sqrt(len(each)) if len(each) > 1 else 0
+    hours = max(fmean(each) - doubt, min(each)) / (1 + 1 / len(each))
+    hours *= _pruned_share(evidence, sample, _LEAST_SHARE_WITH_PRUNING)
+    rounds = sum(max(size / evidence.parallel, 1) for size in _stages_left(evidence))
+    return Cost(hours * rounds, hours * evidence.left * gpus_each(evidence))
+
+
+def _spans(trial: Trial, evidence: Evidence) -> Iterator[tuple[float, float]]:
+    """When it ran. Its earlier attempts are taken as one, which began when it was created."""
+    if (attempt := trial.attempt) is None:
+        return
+    if attempt.earlier_seconds:
+        created = trial.record.created.timestamp()
+        yield created, created + attempt.earlier_seconds
+    alive = attempt.state == "running" and attempt.resume == evidence.resumes
+    end = evidence.moment if alive else attempt.ended or attempt.updated or attempt.started
+    yield attempt.started.timestamp(), max(end, attempt.started).timestamp()
+
+
+def _sample(evidence: Evidence) -> list[Trial]:
+    """Failed and pruned trials are part of it, as they will be of those to come."""
+    ended = [t for t in evidence.trainings if t.finished and t.state != "cancelled"]
+    trials = [trial for trial in ended if trial is not evidence.baseline]
+    return trials if len(trials) >= _TRIALS_THAT_REPLACE_THE_BASELINE else ended
+
+
+def _hours(trial: Trial) -> float:
+    return (trial.seconds or 0) / HOUR
+
+
+def _pruned_share(evidence: Evidence, sample: list[Trial], share: float) -> float:
+    """The share of the sample's mean time that early stopping will leave."""
+    whole = [trial for trial in sample if trial.state != "pruned"]
+    has_curves = any(len(trial.values(evidence.objective.metric)) > 2 for trial in whole)
+    mean = fmean(map(_hours, sample))
+    shown = len(sample) >= _TRIALS_THAT_SHOW_PRUNING
+    if evidence.spec.early_stopping == "none" or shown or not (has_curves and mean):
+        return 1
+    later = min(max(evidence.spec.trials - FIRST_TRIALS, 0) / max(evidence.left, 1), 1)
+    return 1 - later * (1 - min(share * fmean(map(_hours, whole)) / mean, 1))
+
+
+def _stages_left(evidence: Evidence) -> Iterator[int]:
+    left = evidence.left
+    for size in [*evidence.spec.tune.ramp[evidence.stage :], left]:
+        if left > 0:
+            yield min(size, left)
+        left -= size

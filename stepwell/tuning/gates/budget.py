@@ -1,0 +1,70 @@
+"""Holding a run to tune.budget: by the forecast before the last stage, and by the clock always."""
+
+import math
+
+from stepwell.records.base import Finding, stop, warning
+from stepwell.text import counted, number
+from stepwell.tuning.evidence import Evidence
+from stepwell.tuning.forecast import HOUR, Cost, forecast, gpus_each, least_cost, spent
+
+_CODE = "over-budget"
+_UNITS = {"hours": "hours", "gpu_hours": "GPU-hours"}
+_SHORTEST_WAIT, _PRECISION = 0.1, 0.001  # seconds, and a share of the budget
+
+
+def seconds_left(evidence: Evidence) -> float:
+    """How long trials may run before the budget needs another look. 0 once it is spent."""
+    if not (limits := _limits(evidence)):
+        return math.inf
+    used = spent(evidence)
+    if _exceeded(limits, used):
+        return 0
+    pace = {"hours": 1, "gpu_hours": gpus_each(evidence) * evidence.parallel}
+    waits = (
+        max(limit - getattr(used, key), limit * _PRECISION) * HOUR / pace[key]
+        for key, limit in limits.items()
+        if pace[key]
+    )
+    return max(min(waits, default=math.inf), _SHORTEST_WAIT)
+
+
+def over_budget(evidence: Evidence) -> Finding | None:
+    if not (limits := _limits(evidence)) or not evidence.left:
+        return None
+    used = spent(evidence)
+    if key := _exceeded(limits, used):
+        return _spent_up(evidence, key, limits[key])
+    ahead = forecast(evidence) if evidence.healthy and not evidence.in_last_stage else None
+    least = Cost(*map(sum, zip(used, least_cost(evidence), strict=True)))
+    if not ahead or not (key := _exceeded(limits, least)):
+        return None
+    gone, needed = getattr(used, key), getattr(ahead, key)
+    affordable = len(evidence.trials) + int(ahead.trials * (limits[key] - gone) / needed)
+    wider = ", run more at once" if key == "hours" else ""
+    return stop(
+        _CODE,
+        f"The {counted(ahead.trials, 'trial')} still to run would take about {number(needed, 3)} "
+        f"{_UNITS[key]}, after {number(gone, 3)} so far, and tune.budget.{key} is "
+        f"{number(limits[key])}. Lower tune.trials to about {affordable:,}{wider}, or raise the "
+        "budget. With over-budget in tune.ignore, the search goes on until the budget is spent.",
+    )
+
+
+def _spent_up(evidence: Evidence, key: str, limit: float) -> Finding:
+    done = sum(trial.finished and trial.state != "cancelled" for trial in evidence.trials)
+    message = (
+        f"The budget of {number(limit)} {_UNITS[key]} is spent, with {done:,} of "
+        f"{counted(evidence.spec.trials, 'trial')} finished."
+    )
+    cure = f"To run the rest, resume with a higher tune.budget.{key}."
+    if evidence.in_last_stage or _CODE in evidence.spec.tune.ignore:
+        return warning(_CODE, f"{message} The best so far is taken. {cure}")
+    return stop(_CODE, f"{message} {cure} To take the best so far, resume with --ignore {_CODE}.")
+
+
+def _limits(evidence: Evidence) -> dict[str, float]:
+    return evidence.spec.tune.budget.model_dump(exclude_none=True)
+
+
+def _exceeded(limits: dict[str, float], cost: Cost) -> str | None:
+    return next((key for key, limit in limits.items() if getattr(cost, key) >= limit), None)

@@ -1,0 +1,87 @@
+"""Failures in words: what happened, where in the space, the error, and the cure."""
+
+import re
+
+from stepwell.records.trial import Trial
+from stepwell.spec import Spec
+from stepwell.text import counted, settings
+from stepwell.tuning.evidence import Evidence, is_healthy
+from stepwell.tuning.gates.regions import Region, failing_regions
+
+# What a training with this cause did, and the cure.
+_CAUSES = {
+    "crashed": ("crashed", "Check the code, and the parameters in {where}."),
+    "diverged": ("diverged", "Lower the learning rate in {where}."),
+    "out-of-memory": ("ran out of memory", "Raise train.resources.memory, or ask less in {where}."),
+    "timeout": ("timed out", "Raise train.timeout, or ask less in {where}."),
+    "evicted": (
+        "got evicted",
+        "Raise train.restarts or, if the disk was full, train.resources.disk.",
+    ),
+    "cannot-start": ("failed to start", "Check {launch}, and that all it needs is installed."),
+    "metric-missing": (
+        "failed to report the metric",
+        "Print a line such as {metric}=0.5, or change tune.metric or tune.pattern.",
+    ),
+    "storage": ("failed to use the store", "Check the store, its free space and the credentials."),
+    "queue-timeout": ("waited in vain", "Ask for less, or raise tune.queue_timeout."),
+}
+_GPU_MEMORY_CURE = "Ask for a smaller batch or model in {where}, or use a GPU with more memory."
+
+
+def account(trial: Trial, spec: Spec) -> str:
+    """Of one failed training. It ends with the log, so that nothing clings to the address."""
+    assert trial.cause is not None
+    happened, cure = _CAUSES[trial.cause]
+    error = (trial.attempt and trial.attempt.error) or "no reason was recorded"
+    if trial.cause == "out-of-memory" and re.search(r"\b(CUDA|GPU|HIP|MPS)", error):
+        cure = _GPU_MEMORY_CURE
+    is_baseline = trial.record.number is None
+    cure = cure.format(
+        where="train.params" if is_baseline else "tune.space",
+        launch="train.command and train.setup" if spec.train.command else "train.model",
+        metric=spec.tune.metric,
+    )
+    params = f" ({settings(trial.record.params)})" if trial.record.params else ""
+    which = trial.name.capitalize() + ("" if is_baseline and not spec.train.command else params)
+    log = trial.store.uri(trial.log_key)
+    return f"{which} {happened}: {error.rstrip('.')}. {cure} Its log is {log}"
+
+
+def summary(cause: str, evidence: Evidence) -> str:
+    """Of all trials that failed with this cause."""
+    ended = [trial for trial in evidence.trials if trial.finished and trial.state != "cancelled"]
+    failed = [trial for trial in ended if trial.cause == cause]
+    if len(failed) == 1:
+        return account(failed[0], evidence.spec)
+    # A trial that failed in another way might have failed in this one too, so it tells nothing.
+    telling = [trial for trial in ended if trial.cause == cause or is_healthy(trial)]
+    regions = failing_regions(
+        [trial.record.params for trial in telling], [trial.cause == cause for trial in telling]
+    )
+    if regions:
+        example = next(t for t in reversed(failed) if regions[0].holds(t.record.params))
+        return f"{_located(cause, regions, ended)} {account(example, evidence.spec)}"
+    tally = f"{len(failed):,} of {counted(len(ended), 'trial')} {_CAUSES[cause][0]}"
+    baseline = evidence.baseline
+    if len(failed) == len(ended) and baseline and is_healthy(baseline):
+        searched = {k: v for k, v in baseline.record.params.items() if k in evidence.spec.space}
+        tally += f", though the baseline ({settings(searched)}) succeeded"
+    return f"{tally}. {account(failed[-1], evidence.spec)}"
+
+
+def _located(cause: str, regions: list[Region], ended: list[Trial]) -> str:
+    inside: list[bool] = []
+    outside: list[bool] = []
+    for trial in ended:
+        held = any(region.holds(trial.record.params) for region in regions)
+        (inside if held else outside).append(trial.cause == cause)
+    [first, *others] = regions
+    rest = f"{sum(outside) or 'none'} of the other {len(outside):,}"
+    if not others and not any(outside) and first.other_side:
+        rest = f"none {first.other_side}"
+    cure = "Keep tune.space out of these." if others else first.cure
+    return (
+        f"{sum(inside):,} of {counted(len(inside), 'trial')} with "
+        f"{', or with '.join(map(str, regions))} {_CAUSES[cause][0]}, and {rest} did. {cure}"
+    )

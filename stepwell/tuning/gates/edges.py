@@ -1,0 +1,85 @@
+"""A best trial at the edge of the space, beyond which a better one may lie."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.records.base import Finding, warning
+from stepwell.spec import Range
+from stepwell.spec.space import Dimension
+from stepwell.text import number
+from stepwell.tuning.evidence import Evidence
+
+_FEWEST_TRIALS = 12
+_EDGE, _NEAR_THE_EDGE = 0.05, 0.15  # shares of a range
+_CLEAR_TREND = 2.5  # standard errors of a rank correlation
+
+
+def best_at_edge(evidence: Evidence) -> Finding | None:
+    """Once the search has ended, and only in a space that the user chose."""
+    spec = evidence.spec
+    trials = [trial for trial in evidence.healthy if trial is not evidence.baseline]
+    usual = not spec.train.command and spec.space in (spec.builtin.space, spec.builtin.grid)
+    if evidence.left or usual or len(trials) < _FEWEST_TRIALS:
+        return None
+    losses = np.array(
+        [
+            evidence.objective.loss(trial.value or 0) if trial.state == "succeeded" else math.inf
+            for trial in trials
+        ]
+    )
+    best, edges = trials[losses.argmin()], []
+    for name, dimension in spec.space.items():
+        values = [trial.record.params[name] for trial in trials]
+        if edge := _edge(dimension, values, losses):
+            edges.append(f"{name} = {number(best.record.params[name])}, at the {edge}")
+    if not edges:
+        return None
+    return warning(
+        "best-at-edge",
+        f"The best trial, {best.record.number}, has {', and '.join(edges)}. Scores improve that "
+        "way, so a better one may lie beyond. Widen tune.space there.",
+    )
+
+
+def _edge(dimension: Dimension, values: list[Any], losses: NDArray[Any]) -> str | None:
+    if not (scale := _scale(dimension)):
+        return None
+    low, high = scale[0], scale[-1]
+    measure = np.log if isinstance(dimension, Range) and dimension.log else np.asarray
+    marks = np.linspace(0, 1, len(scale))
+    places = np.interp(measure(np.array(values, float)), measure(np.array(scale, float)), marks)
+    # Nothing lies below 0, a count below 1, or a share above 1.
+    if low != 0 and not (low == 1 and isinstance(low, int)) and _falls_to(places, losses):
+        return f"lower end, {number(low)}"
+    is_share = high == 1 and not (isinstance(dimension, Range) and dimension.log)
+    if high != 0 and not is_share and _falls_to(1 - places, losses):
+        return f"upper end, {number(high)}"
+    return None
+
+
+def _scale(dimension: Dimension) -> list[Any]:
+    """A range's ends, or choices in order. Of two values, the best is always at an end."""
+    if isinstance(dimension, Range):
+        return [] if dimension.points == 2 else [dimension.min, dimension.max]
+    numbers: list[Any] = [each for each in dimension if type(each) in (int, float)]
+    return sorted(numbers) if len(numbers) == len(dimension) > 2 else []
+
+
+def _falls_to(distances: NDArray[Any], losses: NDArray[Any]) -> bool:
+    """Whether the best trials are all at the edge, and others are worse with their distance."""
+    furthest = distances[losses == losses.min()].max()
+    if furthest > _EDGE and (furthest > _NEAR_THE_EDGE or furthest > distances.min()):
+        return False
+    if np.ptp(distances) == 0 or losses.min() == losses.max():
+        return False
+    trend = np.corrcoef(_ranks(distances), _ranks(losses))[0, 1]
+    return bool(trend * math.sqrt(len(losses) - 1) > _CLEAR_TREND)
+
+
+def _ranks(values: NDArray[Any]) -> NDArray[Any]:
+    """Those of scipy.stats, which takes long to import."""
+    ordered = np.sort(values)
+    return np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")

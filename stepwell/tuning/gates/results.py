@@ -1,0 +1,110 @@
+"""Trainings that succeed, but whose results are of no use, or too good to be true."""
+
+import math
+import re
+
+import numpy as np
+
+from stepwell.records.base import Finding, warning
+from stepwell.records.trial import Trial, ranked
+from stepwell.spec import Objective
+from stepwell.text import counted, number
+from stepwell.tuning.evidence import Evidence
+
+_SHORTEST_CURVE = 5
+_CLEAR_GAIN = 2.5  # standard errors
+_MOST = 2 / 3
+_AS_GOOD_AS_A_GUESS = {"r2": 0.01, "auc": 0.51}
+_NEARLY_PERFECT = {"accuracy": 0.999, "acc": 0.999, "f1": 0.999, "auc": 0.9999, "r2": 0.9999}
+_ROWS_THAT_RULE_OUT_LUCK = 200
+
+
+def no_model(evidence: Evidence) -> Finding | None:
+    whole = [trial for trial in evidence.healthy if trial.state == "succeeded"]
+    if not (empty := [trial for trial in whole if trial.attempt and not trial.attempt.has_model]):
+        return None
+    which = empty[0].name.capitalize()
+    if len(whole) > 1:
+        which = f"{len(empty):,} of {counted(len(whole), 'training')}"
+    return warning(
+        "no-model",
+        f"{which} left no model to register. "
+        "Save it under $RESULT_DIR/model, or name its files in train.outputs.",
+    )
+
+
+def not_learning(evidence: Evidence) -> Finding | None:
+    objective = evidence.objective
+    judged = [
+        trial
+        for trial in ranked(evidence.healthy, objective)
+        if len(trial.values(objective.metric)) >= _SHORTEST_CURVE
+    ]
+    if not judged or not (seen := _flat_curves(judged, evidence) or _guessing(judged[0], evidence)):
+        return None
+    cure = "Check the learning rate, tune.goal, and the inputs and targets"
+    if evidence.spec.train.command:
+        cure += ", and that the optimizer takes its steps"
+    return warning("not-learning", f"{seen} {cure}.")
+
+
+def leak(evidence: Evidence) -> Finding | None:
+    rows, best = evidence.validation_rows, ranked(evidence.healthy, evidence.objective)[:1]
+    if not best or (rows is not None and rows < _ROWS_THAT_RULE_OUT_LUCK):
+        return None
+    metrics = best[0].attempt.metrics if best[0].attempt else {}
+    scores = {evidence.objective.metric: best[0].value}
+    scores |= {name: metrics[name] for name in ("accuracy", "r2") if name in metrics}
+    if not (name := next((name for name in scores if _is_perfect(name, scores[name])), None)):
+        return None
+    return warning(
+        "leak",
+        f"{best[0].name.capitalize()} has a validation {name} of {number(scores[name], 6)}, which "
+        "is rarely true. Check that no input gives the target away, and that no validation row, "
+        "or a near copy of one, is trained on.",
+    )
+
+
+def _flat_curves(judged: list[Trial], evidence: Evidence) -> str | None:
+    """While trainings are few, only a curve that shows no gain at all counts."""
+    objective, least = evidence.objective, _CLEAR_GAIN if evidence.is_ample else 0
+    flat = [trial for trial in judged if not _improves(trial, objective, least)]
+    if len(flat) < _MOST * len(judged):
+        return None
+    values = flat[0].values(objective.metric)
+    tally = f"In {len(flat):,} of {counted(len(judged), 'training')}, "
+    return (
+        f"{tally}{objective.metric} did not improve beyond its noise: in {flat[0].name} it went "
+        f"from {number(values[0])} to {number(values[-1])}."
+    )
+
+
+def _improves(trial: Trial, objective: Objective, errors: float) -> bool:
+    """Whether a later quarter of the curve beats the first, measured in the curve's own noise."""
+    values = [value for value in trial.values(objective.metric) if value is not None]
+    if len(values) < _SHORTEST_CURVE or _is_perfect(objective.metric, trial.value):
+        return True
+    losses = np.array([objective.loss(value) for value in values])
+    losses = (losses - losses[0]) / (np.abs(losses).max() or 1)
+    first, *later = (part.mean() for part in np.array_split(losses, 4))
+    # Second differences leave out the trend. Their median is 1.65 standard deviations of the noise.
+    noise = np.median(np.abs(np.diff(losses, 2))) / 1.65
+    return bool(first - min(later) > errors * noise * math.sqrt(8 / len(losses)))
+
+
+def _guessing(best: Trial, evidence: Evidence) -> str | None:
+    metrics = best.attempt.metrics if best.attempt and evidence.is_ample else {}
+    for name, guess in _AS_GOOD_AS_A_GUESS.items():
+        if (value := metrics.get(name)) is not None and value <= guess:
+            return f"The best training is no better than a guess: its {name} is {number(value)}."
+    return None
+
+
+def _is_perfect(metric: str, value: float | None) -> bool:
+    """As a share or in percent. An error has no scale of its own, so none is too small."""
+    words = _NEARLY_PERFECT.keys() & set(re.split(r"[^a-z0-9]+", metric.lower()))
+    if value is None or not words:
+        return False
+    return (
+        max(_NEARLY_PERFECT[word] for word in words) <= (value / 100 if value > 1 else value) <= 1
+    )

@@ -1,0 +1,98 @@
+"""What a run has spent, what it will, and the budget."""
+
+import math
+
+import pytest
+from sweeps import at, evidence, findings, levels, training
+
+from stepwell.tuning.forecast import forecast, spent
+from stepwell.tuning.gates.budget import seconds_left
+
+
+def hourly(count, hours=1, **fields):
+    """Trainings one after the other."""
+    spans = ((n * hours, (n + 1) * hours) for n in range(count))
+    return [training([9, 5, n], hours=span, **fields) for n, span in enumerate(spans)]
+
+
+def test_hours_pass_while_anything_runs_and_gpu_hours_add_up():
+    spans = [(0, 1), (5, 7), (6, 9), (6, 7)]
+    sweep = [*(training(1.0, hours=span) for span in spans), training(None, hours=(20, 20))]
+    known = evidence(sweep, {"train.resources": {"gpu": 2, "nodes": 3}}, moment=at(22))
+    assert spent(known) == pytest.approx((7, 9 * 6))
+
+
+def test_the_time_before_a_resume_is_not_spent():
+    orphan = training(None, hours=(0, 0), updated=at(2))
+    restarted = training(1.0, hours=(50, 51), earlier_seconds=2 * 3600, resume=1)
+    known = evidence([1.0, orphan, restarted], {"train.resources.gpu": 0.25}, resumes=1)
+    assert spent(known) == pytest.approx((3, 6 / 4))
+
+
+@pytest.mark.parametrize(
+    ("trainings", "settings", "expected"),
+    [
+        (1, {}, (100, 1 + 1 + 1 + 12, 0)),
+        (1, {"tune.ramp": [], "train.resources.gpu": 0.5}, (100, 13, 50)),
+        (1, {"tune.trials": 2}, (2, 2, 0)),
+        (8, {"train.resources": {"gpu": 2, "nodes": 2}}, (93, 12, 372)),
+        (8, {"train.resources.gpu": 1, "tune.early_stopping": "asha"}, (93, 12 * 0.6, 93 * 0.6)),
+    ],
+)
+def test_the_forecast_follows_the_stages_the_slots_and_the_gpus(trainings, settings, expected):
+    ahead = forecast(evidence(hourly(trainings), settings, parallel=8))
+    assert (ahead.trials, ahead.hours, ahead.gpu_hours) == pytest.approx(expected)
+
+
+def test_failures_shorten_the_forecast_and_cancelled_trials_do_not():
+    quick = [training(outcome, hours=(9, 9)) for outcome in ("crashed", "crashed", "cancelled")]
+    assert forecast(evidence([*hourly(5), *quick])).hours == pytest.approx(93 * 4 / 6)
+
+
+def test_a_gpu_that_was_taken_unasked_is_counted():
+    assert forecast(evidence(hourly(1, device="cuda:0"))).gpu_hours == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    ("trainings", "settings", "level"),
+    [
+        (1, {"tune.budget.hours": 30}, "stop"),
+        (1, {"tune.budget.hours": 30, "tune.ramp": []}, "stop"),
+        (1, {"tune.budget.hours": 80}, None),
+        (8, {"tune.budget.hours": 80}, "stop"),
+        (8, {"tune.budget.hours": 80, "tune.early_stopping": "asha"}, None),
+        (8, {"tune.budget.hours": 102}, None),
+        (9, {"tune.budget.hours": 80}, None),
+        (1, {"tune.budget.gpu_hours": 30}, None),
+        (1, {"tune.budget.gpu_hours": 30, "train.resources.gpu": 1}, "stop"),
+        (1, {"tune.budget.hours": 30, "tune.ignore": "over-budget"}, "warning"),
+        (3, {"tune.budget.hours": 2}, "stop"),
+        (3, {"tune.budget.hours": 2, "tune.ignore": "over-budget"}, "warning"),
+        (3, {"tune.budget.hours": 2, "tune.trials": 3}, "warning"),
+        (3, {"tune.budget.hours": 2, "tune.trials": 2}, None),
+        (9, {"tune.budget.hours": 8}, "warning"),
+        (9, {"tune.budget.hours": 8, "tune.ignore": "over-budget"}, "warning"),
+    ],
+)
+def test_the_budget(trainings, settings, level):
+    assert levels(hourly(trainings), settings).get("over-budget") == level
+
+
+def test_a_stop_says_how_many_trials_would_fit():
+    message = findings(hourly(1), {"tune.budget.hours": 30.5})["over-budget"].message
+    assert "about 100 hours, after 1 so far" in message
+    assert "Lower tune.trials to about 29" in message
+
+
+def test_one_slow_trial_does_not_condemn_the_rest():
+    sweep = [*hourly(1), training(1.0, hours=(1, 11))]
+    assert levels(sweep, {"tune.budget.hours": 150}) == {}
+
+
+def test_trials_may_run_until_the_nearer_limit():
+    def left(**budget):
+        settings = {"tune.budget": budget, "train.resources.gpu": 1}
+        return seconds_left(evidence(hourly(2), settings, parallel=4)) / 3600
+
+    assert (left(), left(hours=2)) == (math.inf, 0)
+    assert (left(hours=5), left(hours=5, gpu_hours=10)) == pytest.approx((3, 2))
