@@ -5,7 +5,8 @@ import pytest
 from sweeps import evidence, findings, levels, training
 
 from stepwell.records.trial import Point, Usage
-from stepwell.tuning.gates import must_stop
+from stepwell.tuning.gates import gate, must_stop
+from stepwell.tuning.gates.news import news
 from support import Prepared, houses, save
 
 CURVE = [0.9, 0.6, 0.5, 0.45, 0.42]
@@ -113,6 +114,19 @@ def test_curves_that_do_not_improve(scale, offset, trend, noise, learns):
     shape = trend * np.exp(-np.arange(20) / 5) + offset
     sweep = [list((shape + random.normal(n, noise, 20)) * scale) for n in range(8)]
     assert levels(sweep) == ({} if learns else {"not-learning": "warning"})
+
+
+def test_a_warning_is_said_once_and_the_last_gate_renews_or_withdraws_it():
+    flat = [[place] * 5 for place in range(8)]
+    earlier = gate(evidence(flat[:1]))
+
+    def added(sweep, trials):
+        known = evidence(sweep, {"tune.trials": trials})
+        return [(each.code, each.level) for each in news(gate(known), earlier, known)]
+
+    assert added(flat, 100) == []
+    assert added(flat, 7) == [("not-learning", "warning")]
+    assert added([flat[0], *map(falling, range(7))], 7) == [("not-learning", "note")]
 
 
 def test_a_model_that_is_no_better_than_a_guess():

@@ -12,6 +12,7 @@ from stepwell.tuning.evidence import Evidence, is_healthy
 from stepwell.tuning.forecast import forecast
 from stepwell.tuning.gates import gate, must_stop
 from stepwell.tuning.gates.budget import seconds_left
+from stepwell.tuning.gates.news import news
 from stepwell.tuning.searcher import Searcher
 
 
@@ -41,7 +42,8 @@ def run_stage(run: Run, stage: int, searcher: Searcher) -> Verdict:
             break
         trials = searcher.advance(stage, wanted, seconds)
     # The gate judges the records that ended the stage, not what ends while it is cancelled.
-    findings = _news(run, evidence, gate(evidence))
+    steps = filter(None, (run.step(stage_step(earlier)) for earlier in range(stage)))
+    findings = news(gate(evidence), [each for step in steps for each in step.findings], evidence)
     if not complete:
         searcher.cancel()
     return Verdict(
@@ -74,16 +76,6 @@ def _evidence(
     return Evidence(
         run.spec, run.objective, baseline, trials, stage, searcher.parallel(), rows, run.resumes
     )
-
-
-def _news(run: Run, evidence: Evidence, findings: list[Finding]) -> list[Finding]:
-    """A warning is not repeated at every gate, but brought up to date by the last."""
-    steps = filter(None, (run.step(stage_step(stage)) for stage in range(evidence.stage)))
-    earlier = [finding for step in steps for finding in step.findings]
-    causes = {trial.cause for trial in evidence.trials if trial.record.stage == evidence.stage}
-    goes_on = evidence.left and seconds_left(evidence) and all(f.level != "stop" for f in findings)
-    said = {finding.code for finding in earlier} - causes if goes_on else set()
-    return [each for each in findings if each not in earlier and each.code not in said]
 
 
 def _space_notes(spec: Spec) -> Iterator[Finding]:

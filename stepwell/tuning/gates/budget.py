@@ -45,8 +45,8 @@ def over_budget(evidence: Evidence) -> Finding | None:
         _CODE,
         f"The {counted(ahead.trials, 'trial')} still to run would take about {number(needed, 3)} "
         f"{_UNITS[key]}, after {number(gone, 3)} so far, and tune.budget.{key} is "
-        f"{number(limits[key])}. Lower tune.trials to about {affordable:,}{wider}, or raise the "
-        "budget. With over-budget in tune.ignore, the search goes on until the budget is spent.",
+        f"{number(limits[key])}. Lower tune.trials to about {affordable:,}{wider}, "
+        "or raise the budget.",
     )
 
 
