@@ -1,5 +1,6 @@
 """Real processes over gloo train what one process trains."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
 
 from stepwell.data.shards import Shards
+from stepwell.trials import exits
 from stepwell.trials.messages import Failed
 from support import COMMAND, houses, need, pictures, save, unavailable
 
@@ -89,6 +91,11 @@ def test_the_reply_is_the_real_cause_and_never_the_broken_connection(fault, outc
     project = Project(in_forward(f"if os.environ['RANK'] == '1' and self.calls == 3: {fault}"))
     attempt = project.train(processes=2)
     assert (attempt.outcome, attempt.statuses[0]) == (outcome, 1)
+
+
+def test_a_stop_that_torchrun_calls_a_failure_is_still_a_sigterm():
+    report = b"Root Cause (first observed failure):\n[0]:\n  exitcode  : %d (pid: 16678) \n"
+    assert [exits.signal_of(1, report % code) for code in (143, 1)] == [signal.SIGTERM, None]
 
 
 def test_only_the_first_process_draws():

@@ -20,6 +20,7 @@ _NO_START = re.compile(
     r"|error while loading shared libraries"
 )
 _WORKER_SIGNAL = re.compile(r"Signal (\d+) \(SIG\w+\) received by PID")  # in torchrun's words
+_WORKER_STATUS = re.compile(r"exitcode +: (\d+) \(pid")
 _LOST_PEER = re.compile(r"(closed|reset) by peer|ncclRemoteError|DistNetworkError|Broken pipe")
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
 
@@ -36,6 +37,7 @@ def signal_of(code: int, log: bytes) -> int | None:
     """The one that ended the program, or the process that its shell or torchrun waited for."""
     if worker := _WORKER_SIGNAL.findall(plain(log[-_TAIL:])):
         return int(worker[-1])  # the root cause stands last
+    code = int([code, *_WORKER_STATUS.findall(plain(log[-_TAIL:]))][-1])
     return -code if code < 0 else code - 128 if 128 < code <= 128 + signal.SIGSYS else None
 
 
