@@ -204,6 +204,17 @@ def test_mixed_precision_learns_resumes_and_scores_in_full_precision(precision, 
         assert scaler["scale"] < 2**16
 
 
+@pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("model", ["tabular", "cnn"])
+def test_the_built_in_networks_learn_in_mixed_precision(model, precision, monkeypatch):
+    monkeypatch.setattr(trainer, "mixed_precision", lambda _: precision)
+    source = pictures("pets", size=(8, 8)) if model == "cnn" else None
+    scores = (
+        Project(None, source, epochs=4, width=8, depth=1, batch_size=16).train().outcome.metrics
+    )
+    assert scores["accuracy" if source else "r2"] > 0.7
+
+
 @needs_cuda
 @pytest.mark.parametrize("native", [True, False])
 def test_a_gpu_resumes_in_either_precision(native, monkeypatch):
