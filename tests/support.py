@@ -6,19 +6,24 @@ import shutil
 import socket
 import subprocess
 import sys
+import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import yaml
 from PIL import Image
 
+import stepwell
 from stepwell.data.datasets import prepare
 from stepwell.data.shards import Shards
 from stepwell.records.dataset import SPLITS
+from stepwell.records.run import Run
 from stepwell.records.trial import Attempt, Trial, TrialRecord
-from stepwell.spec import Data
+from stepwell.spec import Data, parse_overrides
 from stepwell.storage import open_store
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -199,3 +204,33 @@ def unavailable(reason):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(textwrap.dedent(text))
+
+
+def command_spec(command, settings=(), **files):
+    """Write project/, with a spec for this command and a Python file for each keyword."""
+    write({f"project/{name}.py": text for name, text in files.items()})
+    keys = {"name": "own", "train": {"command": command}, "tune": {"metric": "loss"}}
+    for override in parse_overrides(dict(settings)):
+        override.apply(keys)
+    write({"project/stepwell.yaml": json.dumps(keys)})
+    return "project"
+
+
+def run_command(command, settings=(), **files):
+    return stepwell.run(command_spec(command, settings, **files), quiet=True)
+
+
+def last_run():
+    return Run.find(open_store(".stepwell"), "last")
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

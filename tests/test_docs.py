@@ -10,7 +10,7 @@ from pydantic import BaseModel
 import stepwell
 from stepwell import Summary, api
 from stepwell.katib.cluster import RIGHTS
-from stepwell.records import dataset, driver, model, run, step, trial
+from stepwell.records import checkpoint, dataset, driver, model, run, step, trial
 from stepwell.spec import Spec, load_spec
 from support import ROOT, form_and_spec
 
@@ -32,6 +32,15 @@ def test_the_spec_reference_has_every_key_and_a_valid_example():
     assert [key for key in keys_of(Spec) if f"| `{key}` |" not in page("spec.md")] == []
     Path("stepwell.yaml").write_text(re.search(r"```yaml\n(.*?)```", page("spec.md"), re.S)[1])
     assert load_spec(".").trials == 24
+
+
+@pytest.mark.parametrize("name", ["own-code.md", "../README.md"])
+def test_the_example_of_a_command_runs(name):
+    Path("stepwell.yaml").write_text(re.search(r"```yaml\n(.*?)```", page(name), re.S)[1])
+    Path("train.py").write_text(
+        "import sys; open('model.pt', 'w'); print('val_loss:', sys.argv[2])"
+    )
+    assert stepwell.run(trials=1, quiet=True)["model"]["version"] == 1
 
 
 def test_the_example_for_kubeflow_compiles():
@@ -71,7 +80,7 @@ def test_every_key_of_the_summary_is_described():
             trial.TrialRecord,
             trial.Attempt,
         ),
-        *(model.ModelRecord, model.VersionRecord, model.Promotion),
+        *(model.ModelRecord, model.VersionRecord, model.Promotion, checkpoint.Checkpoint),
     ],
 )
 def test_every_stored_field_is_described(record):

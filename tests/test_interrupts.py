@@ -12,18 +12,16 @@ import pytest
 
 import stepwell
 from rig.servers import until
-from stepwell.engines import local
 from stepwell.engines.signals import signals_as_interrupt
-from stepwell.progress import Watcher
-from stepwell.records.run import Run
-from stepwell.storage import open_store
-from support import COMMAND, TINY, as_flags, cli_json, houses, save
+from support import COMMAND, alive, as_flags, cli_json, command_spec
 
-
-def alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+WAITER = """
+    import os, sys, time
+    while os.environ["SUBID"] != "baseline" and not os.path.exists(sys.argv[2]):
+        time.sleep(0.05)
+    open(os.environ["RESULT_DIR"] + "/model/x", "w").close()
+    print("loss=" + sys.argv[1])
+"""
 
 
 def is_server(process):
@@ -37,9 +35,18 @@ class Background:
 
     def __init__(self):
         Path("tmp").mkdir()
-        flags = as_flags(TINY | {"train.epochs": 100, "tune.parallel": 2, "tune.ramp": [2]})
+        self.go_on = Path("go-on").resolve()
+        tune = {
+            "metric": "loss",
+            "trials": 3,
+            "parallel": 2,
+            "ramp": [2],
+            "space": {"x": [1, 2, 3]},
+        }
+        spec = command_spec("python wait.py {x} {until}", {"tune": tune}, wait=WAITER)
+        flags = as_flags({"train.params.until": str(self.go_on)})
         self.process = psutil.Popen(
-            [*COMMAND, "run", save(houses()), "--target=price", "--trials=3", "--json", *flags],
+            [*COMMAND, "run", spec, "--json", *flags],
             env=os.environ | {"TMPDIR": str(Path("tmp").resolve())},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -50,7 +57,6 @@ class Background:
         self.family = []
 
     def until_the_server_starts(self):
-        # Not just any child: h5py runs uname as it is imported, before there is a run.
         self.family = until(lambda: list(filter(is_server, self.process.children())))
 
     def until_two_trials_train(self):
@@ -59,7 +65,7 @@ class Background:
         self.family = self.process.children(recursive=True)
 
     def generation(self, depth):
-        """1 is the server, 2 a harness, 3 its trainer."""
+        """1 is the server, 2 a harness, 3 its command."""
         process = self.process
         for _ in range(depth):
             process = process.children()[0]
@@ -123,23 +129,23 @@ def test_after_kill_9_the_rest_ends_and_the_steps_go_on_from_the_records(run):
     killed = stepwell.status()
     assert (killed["status"], killed["error"][-7:]) == ("failed", "killed.")
 
-    found = Run.find(open_store(".stepwell"), "last")
-    local.execute(found, Watcher())
-    summary = stepwell.status()
+    run.go_on.touch()
+    summary = stepwell.resume(quiet=True)
     assert summary["status"] == "succeeded"
     assert [t["params"] for t in summary["trials"][:2]] == [t["params"] for t in killed["trials"]]
-    assert [trial.attempts for trial in found.trials()] == [2, 2, 1]
+    assert [trial["attempts"] for trial in summary["trials"]] == [2, 2, 1]
 
 
-@pytest.mark.parametrize("depth", [2, 3], ids=["harness", "trainer"])
-def test_a_killed_process_costs_one_trial(run, depth):
+@pytest.mark.parametrize("depth", [2, 3], ids=["harness", "command"])
+def test_a_killed_process_costs_a_restart(run, depth):
     run.until_two_trials_train()
     run.generation(depth).kill()
+    run.go_on.touch()
     assert run.finish() == 0
     run.assert_left_nothing()
     summary = json.loads(run.stdout)
-    assert sorted(trial["state"] for trial in summary["trials"]) == ["failed", *["succeeded"] * 2]
-    assert "SIGKILL" in summary["findings"][-1]["message"]
+    found = sorted((trial["state"], trial["attempts"]) for trial in summary["trials"])
+    assert found == [("succeeded", 1), ("succeeded", 1), ("succeeded", 2)]
 
 
 def test_a_killed_server_fails_the_run_with_a_message(run):

@@ -12,7 +12,7 @@ import pytest
 
 import stepwell
 from stepwell import InputError, snapshots
-from support import cli, form_and_spec, houses, pictures, save
+from support import cli, form_and_spec, houses, pictures, save, write
 
 MODEL = """
 import gc
@@ -33,12 +33,6 @@ OWN = {
     "train.epochs": 8,
     "train.params": {"activation": "ReLU", "lr": 0.01},
 }
-
-
-def write(files):
-    for name, text in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
 
 
 def packed(*excluded):

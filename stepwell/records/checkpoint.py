@@ -1,4 +1,4 @@
-"""A trial's checkpoint folder, as it stood at one moment."""
+"""A trial's state, as it stood at one moment."""
 
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from stepwell.records.base import Part, Record, now
 
 
 class CheckpointFile(Part):
-    name: str  # its path in the folder
+    name: str  # below checkpoint/ or, for the model so far, result/model/ or work/
     sha256: str  # which also names its object
     modified: int  # in nanoseconds: scripts choose the newest file
 

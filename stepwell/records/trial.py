@@ -219,7 +219,8 @@ class Trial:
 
     @property
     def logs_key(self) -> str:
-        return self._key(self.attempts, "logs")
+        """One for all attempts, so that TensorBoard shows them as one run."""
+        return f"{self.prefix}/logs"
 
     @property
     def result_key(self) -> str:

@@ -134,7 +134,7 @@ def shown_state(trial: Trial, run_status: Status) -> str:
 
 def _data(run: Run, step: StepRecord) -> Json:
     if step.files:
-        nothing = {"task": None, "rows": {}, "columns": {}, "classes": None, "reused": None}
+        nothing: Json = {"task": None, "rows": {}, "columns": {}, "classes": None, "reused": None}
         return nothing | {"dataset": step.files.fingerprint[:16], "files": step.files.count}
     inputs, target = run.manifest.transform.inputs, run.manifest.transform.target
     columns = inputs.columns if isinstance(inputs, TableInputs) else []

@@ -8,6 +8,6 @@ workspace     the folders, data and variables that an attempt is given
 programs      what it runs: a user's command, through `shell`, or the built-in `trainer`
 family        that program and all that it starts, whose `usage` is sampled
 metrics       what it reports, by which `pruning` ends a poor trial early
-checkpoints   its checkpoint folder, to the store and back
+mirror        follows its checkpoint folder, and adds to its `checkpoints` in the store
 exits         why it failed
 """

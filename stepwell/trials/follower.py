@@ -6,11 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from stepwell.records.run import Run
-from stepwell.trials.checkpoints import Checkpoints
 from stepwell.trials.family import Family
 from stepwell.trials.harness import SECONDS_TO_CHECKPOINT
 from stepwell.trials.messages import Job
-from stepwell.trials.programs import program_for
+from stepwell.trials.programs import prepare
 from stepwell.trials.workspace import Workspace
 
 
@@ -21,9 +20,7 @@ def follow(job: Job, scratch: Path, on_output: Callable[[bytes], object]) -> int
     run = Run.at(job.run)
     trial = run.trial(job.trial)
     assert trial is not None
-    space = Workspace(run, trial, job, scratch)
-    program = program_for(space)
-    program.prepare(bool(Checkpoints(trial).restore(space.checkpoint, print)), print)
+    program, _ = prepare(Workspace(run, trial, job, scratch), print)
     family = Family(program.main, on_output)
     try:
         while family.exit_code is None and not terminated.is_set():

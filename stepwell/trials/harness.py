@@ -18,12 +18,13 @@ from stepwell.records.run import Run
 from stepwell.records.trial import Point, Trial
 from stepwell.spec import Spec, in_seconds
 from stepwell.trials import exits
-from stepwell.trials.checkpoints import Checkpoints, Mirror
+from stepwell.trials.checkpoints import Checkpoints
 from stepwell.trials.family import Family
 from stepwell.trials.gpus import ids_of
 from stepwell.trials.messages import Failed, Job, Trained
 from stepwell.trials.metrics import Metrics
-from stepwell.trials.programs import program_for
+from stepwell.trials.mirror import Mirror
+from stepwell.trials.programs import prepare
 from stepwell.trials.pruning import History, Pruner
 from stepwell.trials.usage import Meter
 from stepwell.trials.workspace import Workspace
@@ -90,16 +91,10 @@ class Harness:
 
     def _prepare(self, before: Trial) -> None:
         space = self._space = Workspace(self._run, self._trial, self._job, self._scratch)
-        self._checkpoints, self._program = Checkpoints(before), program_for(space)
-        restored = (
-            self._checkpoints.restore(space.checkpoint, self._say) if before.attempt else None
-        )
-        self._restored = restored.number if restored else None
-        if restored:
-            self._say(f"Attempt {self._trial.attempts} goes on from checkpoint {restored.number}.")
-        self._program.prepare(bool(restored), self._say)
+        self._program, restored = prepare(space, self._say)
+        self._checkpoints, self._restored = Checkpoints(before), restored and restored.number
         self._pause = _PAUSE_IN_FOLDER if self._run.store.path() else _PAUSE_IN_BUCKET
-        self._mirror = Mirror(self._checkpoints, space.checkpoint, restored, self._pause)
+        self._mirror = Mirror(space, restored, self._pause)
         renamed = self._spec.evaluate.metric if before.record.model else None
         self._metrics = Metrics(
             renamed or self._run.objective.metric,
@@ -121,6 +116,7 @@ class Harness:
             stop = self._watch(family)
         finally:
             family.end(SECONDS_TO_CHECKPOINT if stop == "interrupted" else _SECONDS_TO_END)
+            self._mirror.close()
         self._meter.finish()
         self._metrics.finish(bytes(self._log))
         self._tell_points()
@@ -142,12 +138,13 @@ class Harness:
                 return "timeout"
             self._meter.sample(family)
             self._metrics.read_files()
-            self._mirror.follow(family.members)
+            copying = self._mirror.follow(family.members)  # then the curve so far is saved too
             with suppress(StorageError):  # the store may be back by the end
                 curve = self._metrics.curve
                 if pruner.should_stop(History(curve.values(), curve.reports)):
                     return "pruned"
-                if moment - saved > min(max(self._pause, (moment - began) / 100), _LONGEST_PAUSE):
+                pause = min(max(self._pause, (moment - began) / 100), _LONGEST_PAUSE)
+                if copying or moment - saved > pause:
                     saved = moment
                     self._tell_points()
                     if self._save(**self._progress()).is_asked_to_cancel():
@@ -161,7 +158,8 @@ class Harness:
         if not stop and not trained:
             outcome = self._failure(outcome if isinstance(outcome, Failed) else None, code, log)
         from_outside = isinstance(outcome, Failed) and outcome.from_outside
-        self._mirror.finish(wanted=trained or from_outside or stop in ("interrupted", "timeout"))
+        if trained or from_outside or stop in ("interrupted", "timeout"):
+            self._mirror.copy_last(with_model=not trained)
         has_model = self._keep_files(trained)
         self._save(**self._progress())
         if isinstance(outcome, Trained):
@@ -183,21 +181,26 @@ class Harness:
             return Failed("out-of-memory", f"it {exits.explain_exit(-ended_by)}", not proven)
         if ended_by == signal.SIGTERM and not said:
             return Failed("evicted", f"it {exits.explain_exit(-ended_by)}", from_outside=True)
-        failed = said or exits.diagnose(code, log, proven=self._trial.record.number is not None)
-        if failed.cause != "crashed":
-            return failed
+        failed = said or exits.diagnose(
+            code, log, proven=bool(self._trial.record.stage or self._restored)
+        )
         if self._job.nodes > 1 and exits.lost_a_peer(failed.error):
             return Failed("evicted", f"it lost another node: {failed.error}", from_outside=True)
-        got_on = self._mirror.changed or self._metrics.has_news
-        if self._restored and self._spec.train.command and not got_on:
-            # It may have been killed as it saved, which only the script itself can tell.
-            self._checkpoints.discard([self._restored])
-            self._say(f"It crashed after checkpoint {self._restored}, which is given up.")
+        if self._restored and self._spec.train.command and self._got_nowhere(failed):
+            self._mirror.give_up()
+            self._say(f"Nothing came of checkpoint {self._restored}, so it is given up.")
             return failed._replace(from_outside=True)
+        if failed.cause != "crashed":
+            return failed
         if self._metrics.curve.reports and self._metrics.curve.value is None:
             error = f"its {self._metrics.name} was no longer finite, and {failed.error}"
             return Failed("diverged", error)
         return failed
+
+    def _got_nowhere(self, failed: Failed) -> bool:
+        """As after a script was killed while it saved, or between its last save and its report."""
+        unreadable = failed.cause == "crashed" and not self._mirror.changed
+        return not self._metrics.has_news and (unreadable or failed.cause == "metric-missing")
 
     def _pruned(self) -> Trial:
         """The built-in loop would have kept its best epoch, and a command its last."""

@@ -7,9 +7,11 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn, Protocol
 
 from stepwell.errors import CannotStartError
+from stepwell.records.checkpoint import Checkpoint
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial
 from stepwell.trials.checkpoints import Checkpoints
@@ -25,8 +27,8 @@ _BASH = ["bash", "-e", "-o", "pipefail", "-c"]  # a failure anywhere in it is th
 
 
 class Program(Protocol):
-    def prepare(self, restored: bool, say: Callable[[str], object]) -> None:
-        """`restored` is whether the trial goes on from a checkpoint of its own."""
+    def start_from(self, origin: Trial, say: Callable[[str], object]) -> None:
+        """Begin with what an earlier run's training has left."""
 
     def main(self) -> int:
         """Runs in a child of the harness."""
@@ -35,21 +37,23 @@ class Program(Protocol):
         """What it says of itself. `code` is None if it was ended, and did not end by itself."""
 
 
-def program_for(space: Workspace) -> Program:
-    return Command(space) if space.run.spec.train.command else Loop(space)
+def prepare(space: Workspace, say: Callable[[str], object]) -> tuple[Program, Checkpoint | None]:
+    """The program, and the checkpoint of its own from which it goes on."""
+    program = Command(space) if space.run.spec.train.command else Loop(space)
+    restored = Checkpoints(space.trial).restore(space.root, say)
+    if restored:
+        say(f"It goes on from checkpoint {restored.number}.")
+    elif origin := _origin(space):
+        program.start_from(origin, say)
+        say(f"It starts from {space.run.spec.train.start_from}.")
+    return program, restored
 
 
 class Command:
     def __init__(self, space: Workspace) -> None:
         self._space, self._unready = space, space.root / "setup-has-not-ended"
-
-    def prepare(self, restored: bool, say: Callable[[str], object]) -> None:
-        space, spec = self._space, self._space.run.spec
         space.furnish()
-        if not restored and (origin := _origin(space)):
-            if not Checkpoints(origin).restore(space.checkpoint, say):
-                raise CannotStartError(f"{spec.train.start_from} has left no checkpoint")
-            say(f"It starts from the checkpoint of {spec.train.start_from}.")
+        spec = space.run.spec
         command = spec.evaluate.command if space.trial.record.model else spec.train.command
         params = {"epochs": spec.train.epochs} | space.params
         script, self._variables = fill_in(command or "", params)
@@ -64,6 +68,9 @@ class Command:
             script = f'{setup}\n[ $? = 0 ]\nrm "$STEPWELL_UNREADY"\n{script}'
         self._script = script
 
+    def start_from(self, origin: Trial, say: Callable[[str], object]) -> None:
+        _fetch_checkpoint(origin, self._space, self._space.root, say)
+
     def main(self) -> int:
         _enter(self._space, self._variables)
         return _execute([*_BASH, self._script])
@@ -74,7 +81,7 @@ class Command:
             return Failed("cannot-start", f"train.setup failed: {last_words(log)}")
         if code != 0:
             return None
-        if not curve.reports:
+        if not metrics.has_news:
             return Failed("metric-missing", metrics.explain_absence())
         if curve.value is None:
             return Failed("diverged", f"its last {metrics.name} was not finite")
@@ -84,17 +91,16 @@ class Command:
 class Loop:
     def __init__(self, space: Workspace) -> None:
         job, self._space = space.job, space
-        device, copies = job.device.partition(":")[0], job.copies and str(job.copies)
+        device, copies = job.device.partition(":")[0], str(job.copies) if job.copies else None
         self._order = Order(job.run, job.trial, device, copies, None, str(space.root / "answer"))
 
-    def prepare(self, restored: bool, say: Callable[[str], object]) -> None:
-        if restored or not (origin := _origin(self._space)):
-            return
-        (start := self._space.root / "start").mkdir()
+    def start_from(self, origin: Trial, say: Callable[[str], object]) -> None:
+        start = self._space.root / "start" / self._space.checkpoint.name
+        start.mkdir(parents=True)
         if origin.state == "succeeded":
             origin.store.download(origin.model_key, start)
-        elif not Checkpoints(origin).restore(start, say):
-            raise CannotStartError(f"{origin.prefix} has left neither a model nor a checkpoint")
+        else:
+            _fetch_checkpoint(origin, self._space, start.parent, say)
         self._order = self._order._replace(start=str(start))
 
     def main(self) -> int:
@@ -122,6 +128,13 @@ def _origin(space: Workspace) -> Trial | None:
     if origin := Run.find(space.run.store, run).trial(label):
         return origin
     raise CannotStartError(f"train.start_from: {run} has no trial {label}")
+
+
+def _fetch_checkpoint(
+    origin: Trial, space: Workspace, root: Path, say: Callable[[str], object]
+) -> None:
+    if not Checkpoints(origin).restore(root, say, only=f"{space.checkpoint.name}/"):
+        raise CannotStartError(f"{space.run.spec.train.start_from} has left no checkpoint")
 
 
 def _is_distributed(space: Workspace) -> bool:

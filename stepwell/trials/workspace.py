@@ -66,7 +66,7 @@ class Workspace:
         with self.run.store.fetched(code) as snapshot:
             usual_place = snapshots.unpack(snapshot, self.work)
         self._write_config()
-        for leftover in self._outputs():  # of a run by hand, and not of this trial
+        for leftover in self.outputs():  # of a run by hand, and not of this trial
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
         if model := self.trial.record.model:
             (self.root / "test").mkdir()
@@ -78,7 +78,7 @@ class Workspace:
 
     def gather_model(self) -> bool:
         """Copy `train.outputs` to where the model is. Returns whether there is one."""
-        for path in self._outputs():
+        for path in self.outputs():
             if path.exists():  # it may have gone with its folder
                 target = self.model / path.relative_to(self.work)
                 _copy(path, target)
@@ -90,7 +90,7 @@ class Workspace:
             if path.is_relative_to(self.work) and path.exists():
                 _copy(path, self.logs / path.relative_to(self.work))
 
-    def _outputs(self) -> list[Path]:
+    def outputs(self) -> list[Path]:
         patterns = [] if self.trial.record.model else self.run.spec.train.outputs
         return [path for pattern in patterns for path in sorted(self.work.glob(pattern))]
 
