@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
 from safetensors import safe_open
 
+from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
 from stepwell.training import packing
 from stepwell.training.checkpoints import Checkpoints
 from stepwell.trials import trainer

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
 
+import stepwell
+from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
 from stepwell.data.shards import Shards
 from stepwell.trials import exits
 from stepwell.trials.messages import Failed
-from support import COMMAND, houses, need, pictures, save, unavailable
+from support import COMMAND, command_spec, houses, need, pictures, save, unavailable
 
 TOLERANCE = 1e-4  # of each weight, and relative for the curve: docs/networks.md states it
 # As `ip link set lo up && exec "$@"`, where there is no `ip`.
@@ -104,14 +105,32 @@ def test_only_the_first_process_draws():
     assert (attempt.statuses, len(list(Path(attempt.logs, "logs/tb").iterdir()))) == ([0, 0], 1)
 
 
-def test_the_harness_runs_two_processes_under_torchrun():
+def run_alone(*arguments):
     """torchrun listens on every interface, so it gets a network that has only loopback."""
     alone = [need("unshare"), "-rn", sys.executable, "-c", WITH_LOOPBACK]
     if subprocess.run([*alone, "true"]).returncode:
         unavailable("this user may not make a network namespace")
+    subprocess.run([*alone, *COMMAND, "run", *arguments], check=True, timeout=600)
+
+
+@pytest.mark.parametrize("launcher", ["", "torchrun --standalone --no-python "])
+def test_a_command_runs_once_for_each_process_with_or_without_its_own_torchrun(launcher):
+    ranks = """
+        import os, sys, stepwell
+        with open(os.environ["RESULT_DIR"] + "/model/" + os.environ["RANK"], "x") as file:
+            file.write(sys.argv[1])
+        stepwell.log(1, loss=int(os.environ["WORLD_SIZE"]) + int(os.environ["RANK"]))
+    """
+    settings = {"train.resources.processes": 2, "train.params.text": "it's $(a) b"}
+    run_alone(command_spec(f"{launcher}python ranks.py {{text}}", settings, ranks=ranks))
+    summary = stepwell.status()
+    files = {path.name: path.read_text() for path in Path(summary["model"]["uri"]).iterdir()}
+    assert (summary["best"]["value"], files) == (2, dict.fromkeys("01", "it's $(a) b"))
+
+
+def test_the_harness_runs_two_processes_under_torchrun():
     project = Project(dropout=0, noise=0)
-    flags = [*project.flags, "--set=train.resources.processes=2"]
-    subprocess.run([*alone, *COMMAND, "run", *flags], check=True, timeout=600)
+    run_alone(*project.flags, "--set=train.resources.processes=2")
     _, weights = stored_baseline()
     torch.testing.assert_close(weights, project.train().weights, rtol=0, atol=TOLERANCE)
 

@@ -45,7 +45,10 @@ def test_a_sweep_that_fails_in_part_goes_on_and_names_the_regions():
         assert trial["cause"] == (
             "out-of-memory" if trial["params"]["width"] == TOO_WIDE else diverges
         )
-    assert f"4 of 4 trials with width ≥ {TOO_WIDE} ran out" in findings(summary)["out-of-memory"]["message"]
+    assert (
+        f"4 of 4 trials with width ≥ {TOO_WIDE} ran out"
+        in findings(summary)["out-of-memory"]["message"]
+    )
     assert "lr ≥ 10,000" in findings(summary)["diverged"]["message"]
     assert "small-space" in {finding["code"] for finding in summary["findings"]}
     assert summary["model"]["promoted"]

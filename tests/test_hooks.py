@@ -4,10 +4,10 @@ import io
 from pathlib import Path
 
 import pytest
-from loop_support import NETWORK, Project, assert_same_weights
 from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
+from loop_support import NETWORK, Project, assert_same_weights
 from stepwell.spec import load_spec
 from support import ROOT, pictures
 

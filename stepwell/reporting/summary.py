@@ -158,7 +158,7 @@ def _trial(trial: Trial, progress: Progress) -> Json:
         "cause": trial.cause,
         "value": trial.value,
         "attempts": trial.attempts,
-        "seconds": trial.seconds,
+        "seconds": trial.seconds if trial.finished or progress.status == "running" else None,
         "usage": usage.model_dump() if trial.attempt and (usage := trial.attempt.usage) else None,
     }
 

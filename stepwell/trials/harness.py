@@ -78,13 +78,15 @@ class Harness:
         self._trial = before.begin_attempt(
             self._run.resumes, host=me.host, harness=me, device=self._job.device
         )
+        cause = "cannot-start"
         try:
             self._prepare(before)
+            cause = "storage"  # what is left to fail is a disk
+            return self._conclude(*self._supervise())
         except (StepwellError, OSError) as error:
             self._say(str(error))
-            cause = "storage" if isinstance(error, StorageError) else "cannot-start"
+            cause = "storage" if isinstance(error, StorageError) else cause
             return self._save(state="failed", ended=now(), cause=cause, error=str(error))
-        return self._conclude(*self._supervise())
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True

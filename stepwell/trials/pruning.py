@@ -69,17 +69,18 @@ def is_hopeless(
 
 class Pruner:
     def __init__(self, run: Run, trial: Trial) -> None:
-        self._run, self._trial, self._passed = run, trial, 0
+        self._run, self._trial = run, trial
+        self._judged = self._history(trial).reports  # more than 0 after a restart
         searched = trial.record.number is not None
         self._method = run.spec.early_stopping if searched else "none"
 
     def should_stop(self, own: History) -> bool:
         if self._method == "none" or own.reports >= self._length:
             return False
-        due = [check for check in checks(self._method, self._length) if check <= own.reports]
-        if len(due) == self._passed:
+        due = [at for at in checks(self._method, self._length) if self._judged < at <= own.reports]
+        if not due:
             return False
-        self._passed = len(due)
+        self._judged = due[-1]
         siblings = [self._history(trial) for trial in self._siblings()]
         return is_hopeless(self._method, own, siblings, due[-1], self._run.objective)
 
