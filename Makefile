@@ -28,7 +28,9 @@ $(BESIDE_KATIB)/.installed: pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	@"$(BIN)/stepwell" run examples/concrete
 
+# The tests start Python many hundred times, and it may have been told to write no bytecode.
 test: $(INSTALLED)
+	"$(BIN)/python" -m compileall -q stepwell components pipelines
 	"$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # mypy and import-linter cannot follow package-dir, so they read a tree of links in the wheel's shape.

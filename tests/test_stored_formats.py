@@ -1,6 +1,8 @@
 """A store in each released format must open whole. Never rewrite one: add the next beside it."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +13,7 @@ from stepwell.records.run import Run
 from stepwell.storage import open_store
 from support import ROOT, cli
 
-pytestmark = pytest.mark.parametrize(
-    "release", sorted(ROOT.glob("tests/stores/format-*")), ids=lambda path: path.name
-)
+FIRST, SECOND = (ROOT / f"tests/stores/format-{number}" for number in (1, 2))
 
 
 def expected(release):
@@ -29,22 +29,49 @@ def holds(found, wanted):
     return found == wanted
 
 
-def test_its_models_predict_what_they_did(release):
+def test_its_models_predict_what_they_did(release=FIRST):
     houses, photos = (stepwell.load(name, store=release / "store") for name in ("houses", "photos"))
     found = houses.predict(release / "rows.csv"), photos.predict_proba(release / "picture.png")
     np.testing.assert_allclose(found[0], expected(release)["houses"], rtol=1e-4)
     np.testing.assert_allclose(found[1], expected(release)["photos"], atol=1e-4)
 
 
+@pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda path: path.name)
 def test_its_runs_read_as_they_did(release):
     store, runs = release / "store", expected(release)["runs"]
     assert [run["run"] for run in stepwell.runs(store=store)] == list(runs)
     for run, summary in runs.items():
         assert holds(stepwell.status(run, store=store), summary)
-        assert "is registered" in cli("status", run, "--store", store).stdout
+        shown = cli("status", run, "--store", store).stdout
+        assert ("is registered" in shown) == (summary["status"] == "succeeded")
 
 
-def test_its_shards_give_the_scores_that_they_did(release):
+def test_its_shards_give_the_scores_that_they_did(release=FIRST):
     for run, summary in expected(release)["runs"].items():
         scores = evaluate(Run.find(open_store(release / "store"), run)).test
         assert scores == pytest.approx(summary["test"], rel=1e-3)
+
+
+def test_a_run_of_the_first_format_takes_more_trials():
+    store = shutil.copytree(FIRST / "store", "store")
+    [(run, before)] = (each for each in expected(FIRST)["runs"].items() if "houses" in each[0])
+    summary = stepwell.resume(run, trials=3, store=store, quiet=True)
+    assert holds(summary["trials"][:2], before["trials"])
+    assert (summary["status"], summary["trials"][2]["state"]) == ("succeeded", "succeeded")
+
+
+def test_its_checkpoints_are_taken_up_and_a_commands_model_keeps_its_files():
+    store = shutil.copytree(SECOND / "store", "store")
+    _, paused, loop = expected(SECOND)["runs"]
+    assert stepwell.resume(paused, store=store, quiet=True)["baseline"]["value"] == 5 + 12 // 4
+    uninterrupted = 166_316.96
+    value = stepwell.resume(loop, store=store, quiet=True)["baseline"]["value"]
+    assert value == pytest.approx(uninterrupted, rel=1e-4)
+    for run in (paused, loop):
+        log = stepwell.logs(run, trial="baseline", store=store)
+        assert ("goes on from checkpoint" in log, " 1:" in log, "epoch 1" in log) == (
+            True,
+            False,
+            False,
+        )
+    assert Path(stepwell.models(store=store)[0]["uri"], "x").read_text() == "1\n"

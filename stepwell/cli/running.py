@@ -106,7 +106,7 @@ def rerun(
 def _see_through(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
     from stepwell.api import running
     from stepwell.reporting.summary import summarize
-    from stepwell.reporting.wording import ending
+    from stepwell.reporting.wording import command_line, ending
 
     if on_cluster := started.record.engine == "kubeflow":
         from stepwell.kubeflow.runs import link
@@ -117,9 +117,9 @@ def _see_through(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
             running.see_through(started)
     except KeyboardInterrupt:
         if not on_cluster:
-            remark(f"To go on from here: stepwell resume {started.id}")
+            remark(f"To go on from here:\n{command_line(started, 'resume', started.id)}")
             raise
-        remark(f"The run goes on. To end it: stepwell cancel {started.id}")
+        remark(f"The run goes on. To end it:\n{command_line(started, 'cancel', started.id)}")
         raise typer.Exit(1) from None
     finally:
         if as_json:

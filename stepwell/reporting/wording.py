@@ -100,7 +100,7 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
         stops = [each["code"] for each in summary["findings"] if each["level"] == "stop"]
         if summary["best"] and stops and run.step("evaluate") is None:
             yield "Or, to overrule the gate and go on:"
-            yield _command(run, "resume", run.id, *(f"--ignore={code}" for code in stops))
+            yield command_line(run, "resume", run.id, *(f"--ignore={code}" for code in stops))
         return
     if summary["status"] != "succeeded":
         yield f"{run.id}: {summary['status']}. {summary['error'] or ''}".rstrip()
@@ -108,7 +108,7 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
         yield from gain(run, summary)
     if summary["status"] in ("failed", "cancelled"):
         yield "To go on from here:"
-        yield _command(run, "resume", run.id)
+        yield command_line(run, "resume", run.id)
     if model := summary["model"]:
         reference = f"{model['name']}@{model['version']}"
         yield registered(model)
@@ -117,12 +117,12 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
             return
         source = _relative(run.spec.data.source)
         yield "Next, try it on this data or on new data:"
-        yield _command(run, "predict", reference, source, "-o", "predictions.csv")
+        yield command_line(run, "predict", reference, source, "-o", "predictions.csv")
     elif summary["status"] == "succeeded" and "register" in run.record.steps:
         yield "It saved no model, so nothing was registered."
     elif summary["status"] == "succeeded":
         yield f"Ended after {run.record.steps[-1]}, as asked. To go on:"
-        yield _command(run, "resume", run.id)
+        yield command_line(run, "resume", run.id)
 
 
 def registered(model: Json) -> str:
@@ -146,7 +146,7 @@ def gain(run: Run, summary: Summary) -> Iterator[str]:
         yield f"The baseline has {result}."
 
 
-def _command(run: Run, *arguments: str) -> str:
+def command_line(run: Run, *arguments: str) -> str:
     """A line that works when it is pasted into the shell that started this process."""
     script = Path(sys.executable).with_name("stepwell")
     on_path = shutil.which("stepwell") == str(script) or not script.exists()
