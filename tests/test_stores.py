@@ -99,7 +99,9 @@ def test_racing_jobs_take_the_first_numbers_and_keep_them(location):
         load_spec({"store": location, "data": {"source": "t", "target": "y"}}), "x"
     ).uri
     jobs = ["a", "b", "c", "a", "b"]
-    numbers = in_parallel(lambda job: Run.at(uri).claim_trial(job, 1, {}).record.number, jobs)
+    trials = in_parallel(lambda job: Run.at(uri).claim_trial(job, 1, lambda t: {"n": len(t)}), jobs)
+    numbers = [trial.record.number for trial in trials]
+    assert [trial.record.params["n"] for trial in trials] == numbers
     assert (sorted(numbers[:3]), numbers[3:]) == ([0, 1, 2], numbers[:2])
     assert len(Run.at(uri).trials()) == 3
 

@@ -3,10 +3,11 @@
 import hashlib
 import platform
 import secrets
+from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property, partial
 from importlib import metadata
-from itertools import count
+from itertools import takewhile
 from typing import Any, Self
 
 from pydantic import Field
@@ -197,6 +198,12 @@ class Run:
             raise InputError(f"Another process has just resumed {self.id}.")
         return resumed
 
+    def earlier_jobs(self) -> list[str]:
+        """Those that drove it before its last resume."""
+        keys = (f"{self._prefix}/resumes/{number}.json" for number in range(1, self.resumes))
+        jobs = [self._first.job, *(Resume.read(self.store, key).job for key in keys)]
+        return list(filter(None, jobs[: self.resumes]))
+
     def require_claim(self) -> None:
         """A driver that was given up for dead may wake, as a laptop does."""
         if self._last_resume() != self.resumes:
@@ -299,22 +306,26 @@ class Run:
             raise StepwellError(f"Another process is running the trials of {self.id}.")
         return trial
 
-    def claim_trial(self, job: str, stage: int, params: Params) -> Trial:
-        """Give the job the next free number, unless it has one. Any number of jobs may race."""
-        numbers = numbers_in(self.store, f"{self._prefix}/trials")
-        keys = (f"{self._trial_prefix(number)}/trial.json" for number in numbers)
-        records = in_parallel(partial(TrialRecord.find, self.store), keys)
-        taken = {record.number: record.job for record in records if record}
-        for number in count():
-            if taken.get(number, job) != job:
-                continue
-            record = TrialRecord(number=number, stage=stage, params=params, job=job)
-            trial = Trial.claim(self.store, self._trial_prefix(number), record) or self.trial(
-                number
-            )
-            if trial and trial.record.job == job:
-                return trial
-        raise AssertionError
+    def claim_trial(
+        self, job: str, stage: int, choose: Callable[[list[Params]], Params | None]
+    ) -> Trial | None:
+        """Give the job the next free number, unless it has one. Any number of jobs may race.
+
+        `choose` sees the parameters of all the trials before that number, and may decline.
+        """
+        known = len(numbers_in(self.store, f"{self._prefix}/trials"))
+        keys = (f"{self._trial_prefix(number)}/trial.json" for number in range(known))
+        found = in_parallel(partial(TrialRecord.find, self.store), keys)
+        earlier = list(filter(None, takewhile(bool, found)))
+        while not (own := [record for record in earlier if record.job == job]):
+            if (params := choose([record.params for record in earlier])) is None:
+                return None
+            record = TrialRecord(number=len(earlier), stage=stage, params=params, job=job)
+            prefix = self._trial_prefix(record.number)
+            if not Trial.claim(self.store, prefix, record):
+                record = TrialRecord.read(self.store, f"{prefix}/trial.json")
+            earlier.append(record)
+        return self.trial(own[0].number)
 
     def _trial_prefix(self, which: int | str | None) -> str:
         return f"{self._prefix}/trials/{'baseline' if which is None else which}"

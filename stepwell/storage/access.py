@@ -36,7 +36,7 @@ class Access:
 
     @classmethod
     def to_store(cls) -> Self:
-        access = cls()._with(os.environ)._with(_mounted("store"))
+        access = cls()._with(os.environ)._with(mounted("store"))
         return access._at(os.environ.get(ENDPOINT_VARIABLE))
 
     @classmethod
@@ -47,7 +47,7 @@ class Access:
             for name, value in os.environ.items()
             if name.startswith(SOURCE_PREFIX)
         }
-        return cls.to_store()._with(given)._with(_mounted("source"))._at(endpoint)
+        return cls.to_store()._with(given)._with(mounted("source"))._at(endpoint)
 
     def _with(self, values: Mapping[str, str]) -> Self:
         values = {name: value.strip() for name, value in values.items()}
@@ -85,7 +85,8 @@ def names_endpoint(names: set[str]) -> bool:
     return not names.isdisjoint((*_ENDPOINTS, "accesskey"))
 
 
-def _mounted(role: str) -> dict[str, str]:
+def mounted(role: str) -> dict[str, str]:
+    """The keys and values of a pod's Secret."""
     folder = Path(os.environ.get(SECRETS_VARIABLE) or SECRETS_FOLDER, role)
     files = (path for path in folder.glob("[!.]*") if path.is_file())
     return {path.name: path.read_text(errors="replace") for path in files}
