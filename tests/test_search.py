@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from stepwell.spec import Objective, Spec
+from stepwell.spec import Objective, Spec, load_spec
 from stepwell.tuning.search import Search
 from support import trial_record
 
@@ -77,3 +77,11 @@ def test_a_learning_sampler_leaves_the_region_that_fails(algorithm):
 def test_sobol_spreads_evenly_across_stages():
     points = sweep("sobol", [1, 2, 4, 10], space={"lr": {"min": 1e-9, "max": 1.0}})
     assert sorted(int(params["lr"] * 16) for params in points[1:]) == list(range(16))
+
+
+@pytest.mark.parametrize("algorithm", ["random", "grid"])
+def test_the_last_free_point_is_found_whoever_took_the_others(algorithm):
+    tune = {"metric": "loss", "algorithm": algorithm, "space": {"x": {"min": 0, "max": 299}}}
+    spec = load_spec({"train": {"command": "x"}, "tune": tune})
+    earlier = [trial_record(n, 1.0, {"x": n + (n >= 77)}) for n in range(299)]
+    assert Search(spec, spec.tune.objective(), earlier).ask() == {"x": 77}

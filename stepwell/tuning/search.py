@@ -6,6 +6,7 @@ into a new study, and seeds the sampler anew for every trial.
 
 import math
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import optuna
@@ -20,6 +21,7 @@ from optuna.trial import TrialState
 
 from stepwell.records.trial import Trial
 from stepwell.spec import Objective, Params, Range, Spec, grid_values
+from stepwell.spec.checks import LARGEST_GRID
 from stepwell.spec.space import Dimension
 from stepwell.trials.quiet import optuna_quietly
 from stepwell.tuning.searcher import RANDOM_START
@@ -47,11 +49,13 @@ class Search:
         """The next trial's parameters. A point is repeated only if no other can be found."""
         with optuna_quietly():
             asked = self._draw()
-            for redraw in range(1, _REDRAWS):
+            for redraw in range(1, _REDRAWS + 1):
                 if self._decode(asked) not in self._tried or len(self._tried) >= self._points:
                     break
                 self._study.tell(asked, state=TrialState.FAIL)
                 self._study.sampler = samplers.RandomSampler(self._next_seed(redraw))
+                if redraw == _REDRAWS and self._points <= LARGEST_GRID:
+                    self._study.enqueue_trial(self._encode(self._first_untried()))
                 asked = self._study.ask(self._distributions)
         self._asked.append(asked)
         self._tried.append(self._decode(asked))
@@ -70,6 +74,11 @@ class Search:
                 self._study.tell(asked, math.inf)
             else:
                 self._study.tell(asked, state=TrialState.FAIL)
+
+    def _first_untried(self) -> Params:
+        every = product(*map(grid_values, self._space.values()))
+        points = (dict(zip(self._space, values, strict=True)) for values in every)
+        return next(point for point in points if point not in self._tried)
 
     def _replay(self, trial: Trial) -> None:
         if self._algorithm != "grid":
