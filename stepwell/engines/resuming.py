@@ -14,7 +14,7 @@ _CHANGEABLE = (
     *("tune.trials", "tune.parallel", "tune.max_failed", "tune.budget", "tune.ignore"),
     *("tune.queue_timeout", "tune.early_stopping"),
     *("train.resources", "train.timeout", "train.restarts", "train.checkpoint_every"),
-    *("evaluate", "register", "kubeflow", "data.access"),
+    *("evaluate", "register", "kubeflow", "data.access", "train.code"),
 )
 
 

@@ -21,14 +21,17 @@ def escape(text: object) -> str:
 
 
 def data_page(run: Run) -> str:
-    step, manifest = run.finished_step("preprocess"), run.manifest
-    inputs, target = manifest.transform.inputs, manifest.transform.target
+    step = run.finished_step("preprocess")
     parts = [
         "# Data",
-        escape(f"{run.spec.data.source}: {step_outcome(run, step)}."),
+        escape(f"{run.spec.data.source or 'The command is given'}: {step_outcome(run, step)}."),
         escape(f"Run {run.id}, in {run.store.uri()}."),
         _findings(step.findings),
     ]
+    if not run.spec.has_shards:
+        return _page(parts)
+    manifest = run.manifest
+    inputs, target = manifest.transform.inputs, manifest.transform.target
     if isinstance(target, Classes):
         counts = [split.class_counts or [] for split in manifest.splits.values()]
         parts.append(_table(["class", *manifest.splits], zip(target.labels, *counts, strict=True)))
@@ -51,7 +54,8 @@ def gate_page(run: Run, name: str) -> str:
 
 def model_page(run: Run) -> str:
     summary = summarize(run)
-    assert summary["model"] is not None
+    if summary["model"] is None:
+        return _page(["# Model", "The best training saved no model, so none is registered."])
     lines = [registered(summary["model"]), f"Its files are in {summary['model']['uri']}."]
     return _page(["# Model", *map(escape, [*lines, *gain(run, summary)])])
 
