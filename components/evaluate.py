@@ -4,9 +4,11 @@ from stepwell.components import component
 
 
 @component
-def evaluate(run: str, metrics: Output[Metrics], plots: Output[ClassificationMetrics]) -> None:
+def evaluate(
+    job: str, run: str, metrics: Output[Metrics], plots: Output[ClassificationMetrics]
+) -> None:
     """Score the best training once on the test split."""
     from stepwell.engines import kubeflow, outputs
 
-    kubeflow.advance(run, "evaluate")
+    kubeflow.advance(run, "evaluate", job)
     outputs.show_test(run, metrics, plots)

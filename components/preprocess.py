@@ -8,6 +8,8 @@ def preprocess(
     job: str,
     spec: str,
     until: str,
+    resumed: str,
+    resume: str,
     data_source: str,
     target: str,
     trials: int,
@@ -20,13 +22,15 @@ def preprocess(
     overrides: str,
     summary: Output[Markdown],
 ) -> str:
-    """Check the run form, and turn the data into shards. Returns the run's URI."""
+    """Check the run form, and prepare the data. Returns the run's URI."""
     from stepwell.engines import kubeflow, outputs
 
     run = kubeflow.start(
         job,
         spec,
         until,
+        resumed,
+        resume=resume,
         data_source=data_source,
         target=target,
         trials=trials,

@@ -4,9 +4,9 @@ from stepwell.components import component
 
 
 @component
-def register(run: str, summary: Output[Markdown]) -> None:
+def register(job: str, run: str, summary: Output[Markdown]) -> None:
     """Store the model as a new version, and promote it if it is better."""
     from stepwell.engines import kubeflow, outputs
 
-    kubeflow.advance(run, "register")
+    kubeflow.advance(run, "register", job)
     outputs.show_model(run, summary)

@@ -4,9 +4,9 @@ from stepwell.components import component
 
 
 @component
-def train(run: str, verdict: Output[Markdown], metrics: Output[Metrics]) -> None:
+def train(job: str, run: str, verdict: Output[Markdown], metrics: Output[Metrics]) -> None:
     """Train the baseline, on the trials' image and resources. Any failure stops the run here."""
     from stepwell.engines import kubeflow, outputs
 
-    kubeflow.advance(run, "train")
+    kubeflow.advance(run, "train", job)
     outputs.show_gate(run, 0, verdict, metrics)

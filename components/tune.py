@@ -5,6 +5,7 @@ from stepwell.components import component
 
 @component
 def tune(
+    job: str,
     run: str,
     stage: int,
     verdict: Output[Markdown],
@@ -15,6 +16,6 @@ def tune(
     """Run one stage of the search, and its gate."""
     from stepwell.engines import kubeflow, outputs
 
-    kubeflow.tune(run, stage)
+    kubeflow.tune(run, stage, job)
     outputs.show_gate(run, stage, verdict, metrics)
     outputs.show_curves(run, curves, mlpipeline_ui_metadata)

@@ -1,5 +1,6 @@
 # The least that a run's tasks need: kubectl apply -n NAMESPACE -f deploy/rbac.yaml
-# Trials need no rights. Kubeflow's default-editor and pipeline-runner already have all of these.
+# Trials need no rights. Kubeflow's default-editor has all of these, and pipeline-runner all but
+# trainjobs.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -21,9 +22,16 @@ rules:
   - apiGroups: [kubeflow.org]
     resources: [suggestions]
     verbs: [get, delete]
-  # The baseline, and the timer that deletes a finished search.
+  # The baseline, a scoring, a resumed trial, and the timer that deletes a finished search.
   - apiGroups: [batch]
     resources: [jobs]
+    verbs: [create, get, delete]
+  # The same on several nodes. Runs on one node do without these two.
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [create, get, delete]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs]
     verbs: [create, get, delete]
   # Why a trial waits, or why it died.
   - apiGroups: [""]

@@ -24,8 +24,11 @@ def pipeline_name(spec: Spec) -> str:
     return re.sub(r"[^a-z0-9]+", "-", spec.name.lower()).strip("-")
 
 
-def build_pipeline(spec: Spec, until: str | None = None) -> Any:
-    """The pipeline, with the spec's values as the defaults of its run form."""
+def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> Any:
+    """The pipeline, with the spec's values as the defaults of its run form.
+
+    With the id of a run in `resumed`, it takes that run up with this spec.
+    """
     given = spec.as_given()
     space = given.get("tune", {}).get("space")
     # The spec travels as JSON text: inside a dict, KFP would turn its integers into floats.
@@ -42,16 +45,18 @@ def build_pipeline(spec: Spec, until: str | None = None) -> Any:
         parallel_trials: int = spec.tune.parallel or 0,
         epochs: int = spec.train.epochs,
         search_space: str = _inert_json(space) if space else "",
-        gpus: int = spec.train.resources.gpu or 0,
+        gpus: int = spec.train.resources.whole_gpus,
         model_name: str = spec.name,
         store: str = _inert_default(spec.store),
         overrides: str = "",
+        resume: str = "",
     ) -> None:
         """Take a dataset to a registered model.
 
         Args:
             data_source: A CSV or Parquet file, or a folder with a folder of images for each class.
-                An s3:// or gs:// address, or a path on one of the pipeline's volumes.
+                For a command, any file or folder, or none. An s3:// or gs:// address, or a path on
+                one of the pipeline's volumes.
             target: The column to predict, if the data is a table.
             trials: How many trials to run in all. The first stages are small, and a check after
                 each stops a broken search.
@@ -60,12 +65,14 @@ def build_pipeline(spec: Spec, until: str | None = None) -> Any:
             epochs: How many passes over the training data each trial makes.
             search_space: What to try for each parameter, such as {lr: {min: 1e-4, max: 1e-2,
                 log: true}, batch_size: [64, 256]}. Blank takes the model's usual space.
-            gpus: GPUs for each training, 0 or 1. Nothing else in the run takes one.
+            gpus: GPUs for each training, on each of its nodes. The tasks take none.
             model_name: The name under which the model is registered.
             store: Where shards, runs and models are kept. An s3:// or gs:// address, or a folder
                 on one of the pipeline's volumes.
             overrides: Any other settings, such as {train.resources.memory: 8Gi, tune.algorithm:
                 random, seed: 1}. They overrule the fields above.
+            resume: The id of a run that has ended, to go on with it. It keeps its own settings,
+                except for overrides, and trials if that is changed here.
         """
         last = finish(job=job, spec=compiled, store=store, overrides=overrides)
         with dsl.ExitHandler(set_up(last, "finish", spec), name="steps"):
@@ -73,6 +80,8 @@ def build_pipeline(spec: Spec, until: str | None = None) -> Any:
                 job=job,
                 spec=compiled,
                 until=until or "",
+                resumed=resumed,
+                resume=resume,
                 data_source=data_source,
                 target=target,
                 trials=trials,
@@ -87,16 +96,17 @@ def build_pipeline(spec: Spec, until: str | None = None) -> Any:
             earlier = set_up(first, "preprocess", spec)
             for name in plan_steps(spec, until)[1:]:
                 # Only preprocess hands anything on: KFP 2.5 cannot find a renamed task's outputs.
-                earlier = set_up(_task(name, first.outputs["Output"]), name, spec).after(earlier)
+                task = _task(name, job=job, run=first.outputs["Output"])
+                earlier = set_up(task, name, spec).after(earlier)
 
     widen_retry_windows(pipeline.pipeline_spec)
     return pipeline
 
 
-def pipeline_yaml(spec: Spec, until: str | None = None) -> str:
+def pipeline_yaml(spec: Spec, until: str | None = None, resumed: str = "") -> str:
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         path = Path(scratch, "pipeline.yaml")
-        compiler.Compiler().compile(build_pipeline(spec, until), str(path))
+        compiler.Compiler().compile(build_pipeline(spec, until, resumed), str(path))
         return path.read_text(encoding="utf-8")
 
 
@@ -108,11 +118,11 @@ def pipeline_description(spec: Spec) -> str:
     return "\n".join([escape(built.pipeline_info.description), "", *lines])
 
 
-def _task(step: str, run: Any) -> Any:
+def _task(step: str, **inputs: Any) -> Any:
     kind, _, stage = step.partition("-")
     if stage:
-        return tune(run=run, stage=int(stage))
-    return {"train": train, "evaluate": evaluate, "register": register}[kind](run=run)
+        return tune(stage=int(stage), **inputs)
+    return {"train": train, "evaluate": evaluate, "register": register}[kind](**inputs)
 
 
 def _inert_json(value: object) -> str:

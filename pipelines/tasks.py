@@ -23,7 +23,7 @@ def set_up(task: Any, name: str, spec: Spec) -> Any:
     task.set_caching_options(False)
     # A verdict is kept in the store, so a retry can repeat a gate's stop but not overturn it.
     task.set_retry(_RETRIES, backoff_duration="1s", backoff_factor=1)
-    working = name in ("preprocess", "evaluate", "register")
+    working = name in ("preprocess", "register") or (name == "evaluate" and not spec.train.command)
     cpu, memory = _WORKING if working else _WAITING
     task.set_cpu_request(cpu).set_memory_request(memory)
     # Also for a pod whose image, Secret or claim never comes, and that would hold up a schedule.

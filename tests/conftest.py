@@ -74,7 +74,7 @@ def gs(gcs_emulator, monkeypatch):
         yield proxy
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def api_server(tmp_path_factory):
     with kubernetes(tmp_path_factory.mktemp("kubernetes")) as api, webhooks(api):
         yield api
@@ -102,10 +102,9 @@ def cluster(api_server, s3, tmp_path, monkeypatch):
         "kubeflow.secret": "store",
         "kubeflow.endpoint": s3.url,
     }
-    with reconciling(katib, node):
-        yield SimpleNamespace(
-            namespace=namespace, katib=katib, node=node, settings=settings, store=settings["store"]
-        )
+    parts = {"namespace": namespace, "katib": katib, "node": node, "controllers": [katib]}
+    with reconciling(parts["controllers"], node):
+        yield SimpleNamespace(**parts, settings=settings, store=settings["store"])
 
 
 @pytest.fixture

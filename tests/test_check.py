@@ -3,9 +3,8 @@
 import pytest
 
 import stepwell
-from rig.kubernetes import KATIB, LABEL
+from rig.kubernetes import LABEL, katib_crd
 from rig.proxy import as_older_s3
-from rig.servers import until
 from support import ROOT, cli, houses, save
 
 
@@ -86,9 +85,10 @@ def test_without_a_cluster_the_command_says_so_and_guesses_no_address():
 
 
 def test_missing_crds_are_named(check, cluster):
-    """Last, because the other tests of this file share the server."""
-    cluster.katib.reconcile = lambda: None
-    crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-    cluster.namespace.api.must("DELETE", f"{crds}/suggestions.kubeflow.org")
-    until(lambda: "suggestions" not in cluster.namespace.api.call("GET", KATIB).text)
-    assert "no CRDs for suggestions" in check()["katib"]
+    unserved = katib_crd("suggestion")
+    unserved["spec"]["versions"][0]["served"] = False
+    cluster.namespace.api.install(unserved)
+    try:
+        assert "no CRDs for suggestions" in check()["katib"]
+    finally:
+        cluster.namespace.api.install(katib_crd("suggestion"))

@@ -1,70 +1,42 @@
-"""The compiled pipeline under kfp.local, with MinIO, Kubernetes and the stand-in for Katib."""
+"""The compiled pipeline, with MinIO, Kubernetes and the stand-in for Katib."""
 
 import json
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import stepwell
-from rig.node import terminated, unschedulable
+from rig import servers
+from rig.node import BUSY, terminated
 from rig.servers import until
+from rig.tasks import Tasks, write_project
 from rig.webhooks import holds
-from stepwell.engines import kubeflow
 from stepwell.records.run import Run
 from stepwell.storage import open_store
-from support import ROOT, TINY, form_and_spec, shown
+from support import ROOT, TINY, shown
 
-SMALL = TINY | {"tune.ramp": [1], "tune.trials": 3, "tune.space": {"lr": [0.001, 0.01, 0.02]}}
-BUSY = unschedulable("0/3 nodes are available: 3 Insufficient nvidia.com/gpu.")
+pytestmark = pytest.mark.filterwarnings("ignore:kubeflow.image is not set")
 
 
-def compile_concrete(cluster, s3, settings):
-    source = f"{s3.bucket}/tables/concrete.csv"
+def test_a_real_table_becomes_a_registered_model_under_kfps_own_runner(cluster, s3, run_locally):
+    placed = {"shm": "1Gi", "node_selector": {"pool": "a"}, "pull_secrets": ["registry"]}
+    placed["tolerations"] = [{"key": "gpu", "operator": "Exists"}]
     open_store(s3.bucket).upload("tables/concrete.csv", ROOT / "examples/concrete/concrete.csv")
-    stepwell.compile(
-        ROOT / "examples/concrete", set={"data.source": source, **cluster.settings, **settings}
-    )
-
-
-def nothing_is_left_running(cluster):
-    def pending_or_running():
-        pods = [pod for pod in cluster.namespace.all("pods") if pod["metadata"]["name"] != "task"]
-        return [pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running")]
-
-    return until(lambda: not cluster.node.processes and not pending_or_running())
-
-
-def test_a_real_table_becomes_a_registered_model_through_one_growing_experiment(
-    cluster, s3, run_locally
-):
-    placed = {
-        "kubeflow.shm": "1Gi",
-        "kubeflow.node_selector": {"pool": "a"},
-        "kubeflow.pull_secrets": ["registry"],
-    }
-    placed["kubeflow.tolerations"] = [{"key": "gpu", "operator": "Exists"}]
-    compile_concrete(cluster, s3, TINY | placed | {"train.epochs": 3})
-    run_locally(trials=9, model_name="9_Strength")
+    settings = {"kubeflow": placed, "data.source": f"{s3.bucket}/tables/concrete.csv"}
+    search = {"tune.ramp": [], "tune.space": {"lr": {"min": 0.01, "max": 0.02}}, "train.epochs": 6}
+    stepwell.compile(ROOT / "examples/concrete", set=TINY | settings | search | cluster.settings)
+    run_locally(trials=2, model_name="9_Strength")
 
     summary = stepwell.status(store=cluster.store)
     assert summary["status"] == "succeeded"
-    assert [stage["trials"] for stage in summary["stages"]] == [1, 2, 4, 2]
-    assert [(t["id"], t["state"]) for t in summary["trials"]] == [
-        (n, "succeeded") for n in range(9)
-    ]
+    assert [trial["state"] for trial in summary["trials"]] == ["succeeded"] * 2
     table = pd.read_csv(ROOT / "examples/concrete/concrete.csv")
     predicted = stepwell.load("9_Strength", store=cluster.store).predict(table)
     assert table["compressive_strength"].corr(pd.Series(predicted)) > 0.8
 
     [experiment] = cluster.namespace.all("experiments")
-    assert cluster.katib.counts == [(1, 1), (3, 3), (7, 4), (9, 4)]
-    assert cluster.katib.stale_for == [3, 7, 9]
     assert holds(experiment, "Succeeded")
     assert experiment["spec"]["algorithm"]["algorithmName"] == "multivariate-tpe"
     run = Run.find(open_store(cluster.store), "last")
@@ -81,7 +53,7 @@ def test_a_real_table_becomes_a_registered_model_through_one_growing_experiment(
         assert (pod["nodeSelector"], pod["serviceAccountName"]) == ({"pool": "a"}, "stepwell")
         assert pod["containers"][0]["resources"]["requests"]["ephemeral-storage"] == "1025Mi"
     assert "736" in shown("preprocess", "summary").read_text()
-    assert "The gate passed" in shown("tune-3", "verdict").read_text()
+    assert "The gate passed" in shown("tune", "verdict").read_text()
     assert "9\\_Strength\\@1 is registered" in shown("finish", "verdict").read_text()
     [viewer] = json.loads(shown("finish", "mlpipeline_ui_metadata").read_text())["outputs"]
     events = EventAccumulator(f"{viewer['source']}/{best.label}").Reload().Scalars("rmse")
@@ -96,107 +68,173 @@ def test_a_real_table_becomes_a_registered_model_through_one_growing_experiment(
     ]
 
 
-def test_a_stop_in_the_last_stage_ends_the_trials_and_survives_the_retries(
-    cluster, s3, run_locally
+def test_a_command_on_raw_data_goes_through_one_growing_experiment_and_is_scored(
+    cluster, kfp_server
 ):
+    metric = 'val "loss"; top/1'
+    script = """
+        test "$(cat data/.notes/a)$TOKEN" = rawhunter2 && test ! -e $DATA_DIR/test || exit 1
+        echo $1 > model.txt
+        for step in 1 2 3 4 5 6 7 8; do
+            if [ $SUBID = 4 ]; then echo got 9; sleep 1; else echo got $1; fi
+        done
+    """
+    data = {"data/.notes/a": "raw", "data/test/b": "7"}
+    write_project({"train.sh": script} | data)
+    cluster.namespace.add_secret("tokens", {"TOKEN": "hunter2"})
+    settings = {
+        "data.source": "project/data",
+        "train": {"command": "bash train.sh {x}", "outputs": ["model.txt"]},
+        "tune": {"metric": metric, "pattern": r"got (\S+)", "early_stopping": "median"},
+        "tune.ramp": [1, 2],
+        "tune.space": {"x": {"min": 0.1, "max": 1.0}},
+        "evaluate": {"command": "echo got $(cat $TEST_DIR/b)", "resources": {"cpu": 3}},
+        "kubeflow.env_secrets": ["tokens"],
+    }
+    stepwell.run("project", set=settings | cluster.settings, trials=8, on="kubeflow", wait=False)
+    tasks = Tasks.sent_to(kfp_server)
+    assert tasks.all() == 0
+
+    summary, trials = stepwell.status(store=cluster.store), tasks.run.trials()
+    assert [stage["trials"] for stage in summary["stages"]] == [1, 2, 5]
+    assert cluster.katib.counts == [(1, 1), (3, 3), (8, 4)]
+    assert cluster.katib.stale_for == [3, 8]
+    assert (trials[4].state, trials[4].value) == ("pruned", 9)
+    for trial in trials:
+        assert float(cluster.katib.metrics[trial.record.job]["val_loss_top/1"][-1]) == trial.value
+    assert (summary["test"][metric], summary["model"]["version"]) == (7, 1)
+    assert tasks.shown["evaluate"]["metrics"].metadata[f"test_{metric}"] == 7
+    *_, scoring = cluster.node.pods.values()
+    requests = scoring["spec"]["containers"][0]["resources"]["requests"]
+    assert (requests["cpu"], requests["ephemeral-storage"]) == ("3", "1025Mi")
+    assert "hunter2" not in json.dumps(cluster.node.pods)
+
+
+def test_a_command_needs_no_space_no_model_and_an_old_role_will_do(cluster, minio):
+    for verb in ("create", "get", "delete"):
+        cluster.namespace.revoke(verb, "trainjobs")
+        cluster.namespace.revoke(verb, "pytorchjobs")
+    bucket = servers.new_bucket(minio)
+    servers.s3_client(minio).put_object(Bucket=bucket, Key="n.txt", Body=b"loss=3")
+    cluster.namespace.add_secret("source", servers.s3_variables(minio))
+    source = {"data": {"source": f"s3://{bucket}/n.txt", "secret": "source"}}
+    command = {"train.command": "cat $DATA_DIR/n.txt", "tune.space": None}
+    tasks = Tasks.of(cluster.settings | source | command)
+    assert tasks.all() == 0
+    assert stepwell.status(store=cluster.store)["best"]["value"] == 3
+    assert "validation score only" in tasks.page("finish")
+    assert "no model" in tasks.page("register", "summary")
+    [pod] = cluster.node.pods.values()
+    assert {"secretName": "source"}.items() <= pod["spec"]["volumes"][-1]["secret"].items()
+    assert cluster.namespace.all("experiments") == []
+
+
+def test_a_stop_in_the_last_stage_ends_the_trials_and_survives_a_retry(cluster):
     def fate(index, pod):
-        """The baseline and one trial train. Then trials run out of memory, and one never starts."""
-        return None if index < 2 else BUSY if index == 2 else terminated(137, "OOMKilled")
+        """One trial trains. Then trials run out of memory, and one never starts."""
+        return None if index < 1 else BUSY if index == 1 else terminated(137, "OOMKilled")
 
     cluster.node.fate = fate
-    compile_concrete(cluster, s3, SMALL | {"tune.trials": 100, "tune.max_failed": 0.1})
-    with pytest.raises(RuntimeError, match="FAILURE"):
-        run_locally()
+    search = {"tune.ramp": [1], "tune.trials": 100, "tune.max_failed": 0.1}
+    tasks = Tasks.of(cluster.settings | search).without_baseline()
+    assert [tasks(name) for name in ("tune-1", "tune-2", "tune-2", "finish")] == [0, 3, 3, 0]
     summary = stepwell.status(store=cluster.store)
     assert (summary["status"], summary["model"]) == ("stopped", None)
     assert [stage["verdict"] for stage in summary["stages"]] == ["pass", "stop"]
     assert len(cluster.node.pods) < 30
-    verdict = shown("finish", "verdict").read_text()
-    assert "A gate stopped the run at tune-2" in verdict
-    assert "ran out of memory" in verdict
-    assert nothing_is_left_running(cluster)
+    assert "A gate stopped the run at tune-2" in tasks.page("finish")
+    assert "ran out of memory" in tasks.page("finish")
+    assert cluster.node.falls_idle()
     assert cluster.namespace.all("experiments") == []
 
 
-def tasks_of(stage):
-    children = psutil.Process().children(recursive=True)
-    return [
-        p
-        for p in children
-        if p.name().startswith("python") and f'"stage": {stage}' in " ".join(p.cmdline())
-    ]
-
-
-def test_a_task_that_is_killed_is_retried_and_reattaches(cluster, s3, run_locally):
-    killed = []
-
-    def fate(index, pod):
-        if index == 2 and not killed:
-            killed.extend(tasks_of(2))
-            killed[0].kill()
-
-    cluster.node.fate = fate
-    compile_concrete(cluster, s3, SMALL)
-    run_locally()
-    summary = stepwell.status(store=cluster.store)
-    assert len(killed) == 1
-    assert [(t["stage"], t["state"]) for t in summary["trials"]] == [
-        (n, "succeeded") for n in (1, 2, 2)
-    ]
-    assert (len(cluster.node.pods), len(cluster.namespace.all("experiments"))) == (4, 1)
-    assert summary["model"]["version"] == 1
+def test_a_task_that_is_killed_is_retried_and_reattaches(cluster):
+    cluster.node.fate = lambda *_: BUSY
+    tasks = Tasks.of(cluster.settings | {"tune.ramp": [], "tune.trials": 2}).without_baseline()
+    with tasks.killed_in("tune-1"):
+        until(lambda: cluster.node.pods)
+    cluster.node.fate = lambda *_: None
+    assert tasks("tune-1") == 0
+    assert [trial.state for trial in tasks.run.trials()] == ["succeeded"] * 2
+    assert (len(cluster.node.pods), len(cluster.namespace.all("experiments"))) == (2, 1)
 
 
 def test_when_the_store_goes_away_the_run_fails_and_leaves_nothing_running(
-    cluster, s3, run_locally, monkeypatch, capsys
+    cluster, s3, monkeypatch
 ):
-    def fate(index, pod):
-        if index == 1:
-            s3.go_away()
-        return BUSY if index else None
-
-    cluster.node.fate = fate
-    monkeypatch.setenv("STEPWELL_TIMEOUT", "3")
-    compile_concrete(cluster, s3, SMALL)
-    with pytest.raises(RuntimeError, match="FAILURE"):
-        run_locally()
-    assert "Traceback" not in capsys.readouterr().out
-    assert "the service does not answer" in shown("finish", "verdict").read_text()
-    assert nothing_is_left_running(cluster)
+    cluster.node.fate = lambda *_: s3.go_away() or BUSY
+    tasks = Tasks.of(cluster.settings).without_baseline()
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "1")
+    assert (tasks("tune-1"), tasks("finish")) == (1, 0)
+    assert "the service does not answer" in tasks.page("finish")
+    assert cluster.node.falls_idle()
     assert cluster.namespace.all("experiments") == []
-    s3.meddle = None
-    assert stepwell.status(store=cluster.store)["baseline"]["state"] == "succeeded"
 
 
-def test_a_denied_verb_is_named_before_anything_starts(cluster, s3, run_locally):
+def test_a_denied_verb_is_named_before_anything_starts(cluster):
     cluster.namespace.revoke("delete", "experiments")
-    compile_concrete(cluster, s3, SMALL)
-    with pytest.raises(RuntimeError, match="FAILURE"):
-        run_locally()
-    assert "may not delete experiments" in shown("finish", "verdict").read_text()
+    tasks = Tasks.of(cluster.settings)
+    assert tasks.all() == 2
+    assert "may not delete experiments" in tasks.page("finish")
     assert cluster.node.pods == {}
 
 
-def test_a_terminated_run_leaves_no_trial_running(cluster, s3):
-    """As Argo does it: the task gets no time to clean up, and then the exit task runs."""
-    compile_concrete(cluster, s3, SMALL | {"tune.ramp": [], "tune.parallel": 2})
-    form, spec = form_and_spec(Path("pipeline.yaml"))
-    uri = kubeflow.start("job", spec, **form | {"epochs": 100_000})
-    run = Run.at(uri)
-    run.save_step(run.current_step().model_copy(update={"state": "succeeded"}))
-    task = subprocess.Popen(
-        [sys.executable, "-c", f"from stepwell.engines import kubeflow; kubeflow.tune({uri!r}, 1)"]
-    )
-    try:
-        until(lambda: [bool(trial.attempt) for trial in run.trials()] == [True, True])
-    finally:
-        task.send_signal(signal.SIGKILL)
-        task.wait()
-    assert len(cluster.node.processes) == 2
-    kubeflow.finish("job", spec, form["store"], "")
-    assert nothing_is_left_running(cluster)
+def test_a_terminated_run_is_resumed_from_its_checkpoints_and_repeats_no_point(
+    cluster, kfp_server, monkeypatch
+):
+    """Trials 0 and 1 wait for their SIGTERM. The run begins here, and ends here."""
+    script = """
+        if [ $SUBID -lt 2 ] && [ ! -e $CHECKPOINT_DIR/x ]; then
+            trap 'echo $1 > $CHECKPOINT_DIR/x; exit' TERM
+            touch "$READY/$SUBID"
+            sleep 900 & wait
+        fi
+        echo loss=$(cat $CHECKPOINT_DIR/x || echo $1)
+    """
+    write_project({"train.sh": script})
+    (ready := Path("ready").resolve()).mkdir()
+    tune = {"metric": "loss", "algorithm": "grid", "ramp": [], "space": {"x": [1, 2, 3, 4, 5]}}
+    train = {"command": "bash train.sh {x}", "env": {"READY": str(ready)}, "restarts": 0}
+    settings = {"train": train, "tune": tune | {"trials": 4, "parallel": 2}} | cluster.settings
+    options = {"store": cluster.store, "quiet": True}
+    stepwell.run("project", set=settings, until="train", quiet=True)
+
+    stepwell.resume(on="kubeflow", wait=False, **options)
+    old = Tasks.sent_to(kfp_server)
+    assert old("preprocess", "train") == 0
+    with old.killed_in("tune-1"):
+        until(lambda: len(list(ready.iterdir())) == 2)
+    with pytest.raises(stepwell.InputError, match="is running"):
+        stepwell.resume(wait=False, **options)
+    assert old("finish") == 0
+    assert cluster.node.falls_idle()
     summary = stepwell.status(store=cluster.store)
-    assert (summary["status"], [t["state"] for t in summary["trials"]]) == (
-        "failed",
-        ["cancelled"] * 2,
-    )
+    assert [trial["state"] for trial in summary["trials"]] == ["cancelled"] * 2
+
+    kfp_server.runs.clear()  # a job that KFP has forgotten does not block
+    with monkeypatch.context() as patched:  # this time the first task is quicker than the client
+        patched.setattr(kfp_server, "on_run", lambda _: Tasks.sent_to(kfp_server)("preprocess"))
+        stepwell.resume(wait=False, **options)
+    assert [old(name) for name in ("preprocess", "tune-1", "finish")] == [1, 1, 0]
+    assert stepwell.status(store=cluster.store)["status"] == "running"
+    new = Tasks.sent_to(kfp_server)
+    assert new.all() == 0
+    assert [trial.attempts for trial in new.run.trials()] == [2, 2, 1, 1]
+    assert all(trial.attempt.checkpoint for trial in new.run.trials()[:2])
+    [experiment] = cluster.namespace.all("experiments")
+    assert experiment["spec"]["maxTrialCount"] == 2
+
+    kfp_server.runs[-1]["state"] = "SUCCEEDED"
+    trials = stepwell.resume(trials=5, on="local", **options)["trials"]
+    assert sorted((t["params"]["x"], t["value"]) for t in trials) == [(n, n) for n in range(1, 6)]
+
+
+def test_the_form_resumes_a_run_with_its_own_spec(cluster, capsys):
+    settings = cluster.settings | {"tune.ramp": [], "tune.trials": 0}
+    first = Tasks.of(settings, overrides="{train.command: echo loss=7}").without_baseline()
+    assert Tasks.of(settings, "early", resume=first.run.id)("preprocess") == 2
+    assert "still running" in capsys.readouterr().err
+    assert first("finish") == 0
+    second = Tasks.of(settings, "second", resume=first.run.id, trials=1)
+    assert second("preprocess", "tune-1") == 0
+    assert (second.run.id, second.run.trial(0).value) == (first.run.id, 7)

@@ -4,47 +4,48 @@ import json
 import re
 import subprocess
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import stepwell
-from rig.node import terminated, unschedulable, waiting
+from rig.node import BUSY, terminated, waiting
 from rig.servers import until
-from stepwell.engines import kubeflow
-from stepwell.records.run import Run
-from support import TINY, form_and_spec, houses, python_beside_katib, save
+from rig.tasks import Tasks
+from support import houses, python_beside_katib, save
 
-BUSY = unschedulable("0/3 nodes are available: 3 Insufficient nvidia.com/gpu.")
 EVICTED = {
     "phase": "Failed",
     "reason": "Evicted",
     "message": "The node was low on resource: memory.",
+    "conditions": [{"type": "DisruptionTarget", "status": "True"}],
 }
 KILLED = terminated(137, "OOMKilled")
+SHUT_DOWN = terminated(137) | {"reason": "Terminated"}  # without the condition that Jobs look for
+SAVES = "echo 7 > $CHECKPOINT_DIR/state; sleep 1; echo loss=9; sleep 900;"
+
+
+# It trains until SIGTERM, and then leaves a checkpoint, from which it ends at once.
+PATIENT = """
+    if [ ! -e $CHECKPOINT_DIR/state ]; then
+        trap 'echo 7 > $CHECKPOINT_DIR/state; exit' TERM
+        echo loss=9
+        sleep 900 & wait
+    fi
+    echo loss=$(cat $CHECKPOINT_DIR/state)
+"""
 
 
 def preprocessed(cluster, **settings):
-    stepwell.compile(save(houses()), target="price", set=TINY | cluster.settings | settings)
-    form, spec = form_and_spec("pipeline.yaml")
-    run = Run.at(kubeflow.start("job", spec, **form))
-    run.finish = lambda: kubeflow.finish("job", spec, form["store"], "")
-    return run
+    tasks = Tasks.of(cluster.settings | settings)
+    assert tasks("preprocess") == 0
+    return tasks
 
 
 def trained(cluster, **settings):
     """A run whose baseline is taken as read."""
-    run = preprocessed(cluster, **settings)
-    run.save_step(run.current_step().model_copy(update={"state": "succeeded"}))
-    return run
-
-
-def exit_status(run, step):
-    try:
-        kubeflow.advance(run.uri, step)
-    except SystemExit as exit:
-        return exit.code
-    return 0
+    return Tasks.of(cluster.settings | settings).without_baseline()
 
 
 def test_trials_that_die_without_a_record_get_their_cause_from_the_pod(cluster):
@@ -59,21 +60,20 @@ def test_trials_that_die_without_a_record_get_their_cause_from_the_pod(cluster):
         lambda _: terminated(137, message="a\nb"),
     ]
     cluster.node.fate = lambda index, pod: fates[index](pod)
-    run = trained(
-        cluster, **{"tune.ramp": [], "tune.trials": 4, "tune.parallel": 1, "tune.max_failed": 1}
-    )
-    assert exit_status(run, "tune-1") == 0
-    trials = run.trials()
+    search = {"tune.ramp": [], "tune.trials": 4, "tune.parallel": 1, "tune.max_failed": 1}
+    tasks = trained(cluster, **search, **{"train.restarts": 0})
+    assert tasks("tune-1") == 0
+    trials = tasks.run.trials()
     assert [trial.cause for trial in trials] == ["out-of-memory", "evicted", "evicted", "crashed"]
     assert "low on resource: memory" in trials[1].attempt.error
     assert stepwell.logs(trial=3, store=cluster.store) == "a\nb"
-    assert all(set(trial.record.params) == set(run.spec.space) for trial in trials)
+    assert all(set(trial.record.params) == set(tasks.run.spec.space) for trial in trials)
 
 
 def test_a_stage_without_a_healthy_trial_draws_again_until_its_gate_stops(cluster):
     cluster.node.fate = lambda *_: KILLED
-    run = trained(cluster, **{"tune.trials": 100, "tune.max_failed": 0.2})
-    assert exit_status(run, "tune-1") == 3
+    tasks = trained(cluster, **{"tune.trials": 100, "tune.max_failed": 0.2})
+    assert tasks("tune-1") == 3
     assert cluster.katib.counts == [(1, 1), (2, 2), (3, 3)]
     assert len(cluster.namespace.all("trials")) == 3  # they stay, to be looked at
 
@@ -93,23 +93,23 @@ def test_a_stage_without_a_healthy_trial_draws_again_until_its_gate_stops(cluste
 def test_a_fault_that_every_trial_would_have_stops_at_once(
     cluster, monkeypatch, capsys, fate, cause, words
 ):
-    monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "1")
     cluster.node.fate = lambda *_: fate
-    run = trained(cluster, **{"tune.trials": 100})
-    assert exit_status(run, "tune-1") == 3
-    [finding] = run.step("tune-1").findings
+    tasks = trained(cluster, **{"tune.trials": 100})
+    assert tasks("tune-1") == 3
+    [finding] = tasks.run.step("tune-1").findings
     assert (finding.code, finding.level, len(cluster.node.pods)) == (cause, "stop", 1)
     assert re.search(words, capsys.readouterr().err)
 
 
 def test_a_registry_that_fails_after_a_trial_has_succeeded_is_waited_out(cluster, monkeypatch):
-    monkeypatch.setenv("STEPWELL_TIMEOUT", "3")
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
     stuck = waiting("ImagePullBackOff", "toomanyrequests")
     cluster.node.fate = lambda index, _: stuck if index else None
-    run = trained(cluster, **{"tune.ramp": [1], "tune.trials": 2, "tune.queue_timeout": "12s"})
-    assert [exit_status(run, step) for step in ("tune-1", "tune-2")] == [0, 3]
-    assert run.trial(1).cause == "queue-timeout"
-    assert "toomanyrequests" in run.trial(1).attempt.error
+    tasks = trained(cluster, **{"tune.ramp": [1], "tune.trials": 2, "tune.queue_timeout": "5s"})
+    assert [tasks(step) for step in ("tune-1", "tune-2")] == [0, 3]
+    assert tasks.run.trial(1).cause == "queue-timeout"
+    assert "toomanyrequests" in tasks.run.trial(1).attempt.error
 
 
 def test_a_busy_cluster_is_waited_for_and_the_reason_is_shown(cluster):
@@ -120,8 +120,8 @@ def test_a_busy_cluster_is_waited_for_and_the_reason_is_shown(cluster):
         return None if reasons[-1] else BUSY
 
     cluster.node.fate = fate
-    run = preprocessed(cluster)
-    assert exit_status(run, "train") == 0
+    tasks = preprocessed(cluster)
+    assert tasks("train") == 0
     assert "Insufficient nvidia.com/gpu" in reasons[-1]
     assert stepwell.status(store=cluster.store)["waiting"] is None
 
@@ -129,10 +129,10 @@ def test_a_busy_cluster_is_waited_for_and_the_reason_is_shown(cluster):
 @pytest.mark.parametrize("step", ["train", "tune-1"])
 def test_no_wait_lacks_a_deadline(cluster, step):
     cluster.node.fate = lambda *_: BUSY
-    run = (preprocessed if step == "train" else trained)(cluster, **{"tune.queue_timeout": "8s"})
-    assert exit_status(run, step) == 3
-    assert re.search("Insufficient.*tune.queue_timeout", run.step(step).findings[0].message)
-    until(lambda: not cluster.namespace.all("jobs"))
+    tasks = (preprocessed if step == "train" else trained)(cluster, **{"tune.queue_timeout": "3s"})
+    assert tasks(step) == 3
+    assert re.search("Insufficient.*tune.queue_timeout", tasks.run.step(step).findings[0].message)
+    assert cluster.node.falls_idle()
 
 
 def test_a_pod_that_is_refused_is_explained_by_its_jobs_events(cluster):
@@ -141,47 +141,120 @@ def test_a_pod_that_is_refused_is_explained_by_its_jobs_events(cluster):
     cluster.namespace.api.must(
         "PATCH", f"/api/v1/namespaces/{cluster.namespace.name}", {"metadata": {"labels": labels}}
     )
-    run = preprocessed(cluster, **{"tune.queue_timeout": "8s"})
-    assert exit_status(run, "train") == 3
-    assert "violates PodSecurity" in run.step("train").findings[0].message
+    tasks = preprocessed(cluster, **{"tune.queue_timeout": "3s"})
+    assert tasks("train") == 3
+    assert "violates PodSecurity" in tasks.run.step("train").findings[0].message
 
 
-def test_an_evicted_baseline_is_no_verdict_and_runs_again(cluster):
-    cluster.node.fate = lambda index, _: None if index else EVICTED
-    run = preprocessed(cluster)
-    assert exit_status(run, "train") == 0
-    assert (run.trial(None).state, run.trial(None).attempts) == ("succeeded", 2)
+def test_an_evicted_baseline_is_no_verdict_until_its_restarts_are_spent(cluster):
+    cluster.node.fate = lambda *_: SHUT_DOWN
+    tasks = preprocessed(cluster, **{"train.restarts": 1})
+    assert tasks("train") == 3
+    baseline = tasks.run.trial(None)
+    assert (baseline.cause, baseline.attempts, len(cluster.node.pods)) == ("evicted", 2, 2)
+
+
+def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, monkeypatch):
+    def pod_of(number):
+        trial = until(lambda: (t := tasks.run.trial(number)) and t.values("loss") and t)
+        return next(name for name in cluster.node.pods if name.startswith(trial.record.job))
+
+    def meddle():
+        drained, killed, _, waiting, lost = map(pod_of, range(5))
+        held.append(waiting[:-5])
+        cluster.node.evict(drained)
+        cluster.node.evict(waiting)
+        cluster.node.unreachable.add(killed)
+        cluster.node.end(killed)
+        cluster.namespace.patch(f"pods/{killed}/status", {"status": terminated(137) | EVICTED})
+        cluster.node.unreachable.add(lost)
+        cluster.node.end(lost)
+        cluster.namespace.delete(f"pods/{lost}", gracePeriodSeconds=1)
+        until(lambda: tasks.run.trial(3).state == "interrupted")
+        for number in (2, 3):
+            tasks.run.trial(number).ask_to_cancel()
+
+    held = []
+    cluster.node.fate = lambda _, pod: BUSY if pod["metadata"]["name"][:-5] in held else None
+    # Those that get no SIGTERM have saved in time.
+    command = f"[[ $SUBID != [14] || -e $CHECKPOINT_DIR/state ]] || {{ {SAVES} }}\n{PATIENT}"
+    search = {"tune.ramp": [], "tune.trials": 5, "tune.parallel": 5, "train.command": command}
+    tasks = trained(cluster, **search)
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "5")
+    with ThreadPoolExecutor() as threads:
+        meddling = threads.submit(meddle)
+        assert tasks("tune-1") == 0
+        meddling.result()
+    trials = tasks.run.trials()
+    assert [(trial.state, trial.attempts, trial.value) for trial in trials] == [
+        *[("succeeded", 2, 7)] * 2,
+        *[("cancelled", 1, None)] * 2,
+        ("succeeded", 2, 7),
+    ]
+    assert {job: metrics["loss"][-1] for job, metrics in cluster.katib.metrics.items()} == {
+        trials[number].record.job: "7.0" for number in (0, 1, 4)
+    }
+    assert len(cluster.namespace.all("trials")) == 5
+
+
+def test_a_trial_that_katib_has_given_up_goes_on_in_a_job_of_its_own(cluster):
+    """After a baseline whose failure is ignored, and with a share of a GPU asked for."""
+    cluster.node.fate = lambda index, _: [KILLED, SHUT_DOWN, None][index]
+    settings = {"tune.trials": 1, "tune.ignore": "out-of-memory"}
+    scoring = {"evaluate": {"command": "true", "resources": {"gpu": 0.25}}}
+    with pytest.warns(UserWarning, match="rounded up"):
+        tasks = preprocessed(cluster, **settings, **scoring)
+    assert tasks.run.spec.evaluate.resources.gpu == 1
+    assert tasks("train", "tune-1", "finish") == 0
+    assert [(trial.state, trial.attempts) for trial in tasks.run.trials()] == [("succeeded", 2)]
+    assert "out-of-memory" in tasks.page("train")
+
+
+def test_a_budget_ends_the_search_and_the_best_training_is_still_scored(cluster):
+    settings = {"evaluate.command": "cat $MODEL_DIR/m", "tune.budget.hours": 0.0003}
+    search = {"train.command": "sleep 900", "tune.ramp": [], "tune.parallel": 1}
+    tasks = trained(cluster, **settings, **search)
+    tasks.run.store.write(f"{tasks.run.trial(None).model_key}/m", b"loss=5")
+    assert tasks("tune-1", "evaluate") == 0
+    summary = stepwell.status(store=cluster.store)
+    assert ([t["state"] for t in summary["trials"]], summary["test"]) == (
+        ["cancelled"],
+        {"loss": 5},
+    )
+    assert cluster.node.falls_idle()
 
 
 def test_a_failed_algorithm_is_reported_in_its_own_words(cluster):
     cluster.katib.suggestion_fault = "the service has no such setting"
-    run = trained(cluster)
-    assert exit_status(run, "tune-1") == 1
-    assert "the service has no such setting" in run.step("tune-1").error
+    tasks = trained(cluster)
+    assert tasks("tune-1") == 1
+    assert "the service has no such setting" in tasks.run.step("tune-1").error
 
 
 def test_an_experiment_or_a_trial_that_someone_deletes_is_noticed(cluster):
     def fate(index, pod):
         if index == 0:
-            run.claim_trial(pod["metadata"]["labels"]["job-name"], 1, {}).begin_attempt()
+            tasks.run.claim_trial(
+                pod["metadata"]["labels"]["job-name"], 1, lambda _: {"x": 0.5}
+            ).begin_attempt()
             cluster.namespace.delete(f"trials/{pod['metadata']['labels']['job-name']}")
-        elif run.trial(0).finished:
+        elif tasks.run.trial(0).finished:
             cluster.namespace.delete("experiments")
         return BUSY
 
-    run = trained(cluster)
+    tasks = trained(cluster)
     cluster.node.fate = fate
-    assert exit_status(run, "tune-1") == 1
-    assert run.trial(0).cause == "evicted"
-    assert "has been deleted" in run.step("tune-1").error
+    assert tasks("tune-1") == 1
+    assert tasks.run.trial(0).cause == "evicted"
+    assert "has been deleted" in tasks.run.step("tune-1").error
 
 
 def test_a_verb_that_is_denied_in_mid_run_is_named(cluster):
     cluster.node.fate = lambda *_: KILLED
-    run = trained(cluster)
+    tasks = trained(cluster)
     cluster.namespace.revoke("patch", "experiments")
-    assert exit_status(run, "tune-1") == 1
-    assert re.search("cannot patch resource.*deploy/rbac.yaml", run.step("tune-1").error)
+    assert tasks("tune-1") == 1
+    assert re.search("cannot patch resource.*deploy/rbac.yaml", tasks.run.step("tune-1").error)
 
 
 @pytest.mark.parametrize("wound_up", [True, False])
@@ -190,32 +263,32 @@ def test_a_search_goes_when_its_time_is_up_or_else_with_its_workflow(cluster, wo
         return [kind for kind in ("experiments", "trials", "jobs") if cluster.namespace.all(kind)]
 
     cluster.node.fate = lambda *_: KILLED
-    run = trained(cluster, **{"tune.trials": 1, "tune.max_failed": 1, "kubeflow.keep": "3s"})
-    assert exit_status(run, "tune-1") == 0
+    tasks = trained(cluster, **{"tune.trials": 1, "tune.max_failed": 1, "kubeflow.keep": "1s"})
+    assert tasks("tune-1") == 0
     cluster.namespace.delete("pods/task")  # as when its node is drained
     assert len(left()) == 3
-    run.finish() if wound_up else cluster.namespace.delete("configmaps/workflow")
+    tasks("finish") if wound_up else cluster.namespace.delete("configmaps/workflow")
     until(lambda: not left())
     assert len(cluster.node.pods) == 1
 
 
 def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_search(cluster):
     python = python_beside_katib()
-    volume = Path("eos lab").resolve()
+    (volume := Path("eos lab").resolve()).mkdir()
     settings = {
         "store": str(volume / "store"),
         "kubeflow.volumes": {"eos": str(volume)},
-        "data.access": "mount",
+        "data": {"source": str(save(houses())), "target": "price", "access": "mount"},
     }
-    run = trained(
+    tasks = trained(
         cluster, **settings | {"tune.ramp": [], "tune.trials": 2, "tune.algorithm": "sobol"}
     )
     # A copy would be held to its checksum.
     [manifest] = volume.glob("store/datasets/*/manifest.json")
     manifest.write_text(re.sub(r'"sha256": "\w+"', '"sha256": "0"', manifest.read_text()))
-    assert exit_status(run, "tune-1") == 0
-    assert [trial.state for trial in run.trials()] == ["succeeded"] * 2
-    run.finish()
+    assert tasks("tune-1") == 0
+    assert [trial.state for trial in tasks.run.trials()] == ["succeeded"] * 2
+    tasks("finish")
     for pod in cluster.node.pods.values():
         assert str(volume) in [
             mount["mountPath"] for mount in pod["spec"]["containers"][0]["volumeMounts"]
@@ -239,7 +312,7 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
             "succeeded": client.is_experiment_succeeded(name),
             "algorithm": client.get_experiment(name).spec.algorithm.algorithm_name,
             "best": best.best_trial_name,
-            "value": float(next(m.latest for m in best.observation.metrics if m.name == "rmse")),
+            "value": float(next(m.latest for m in best.observation.metrics if m.name == "loss")),
         }))
     """
     command = [
@@ -252,7 +325,7 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
     ]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    best = min(run.trials(), key=lambda trial: trial.value)
+    best = min(tasks.run.trials(), key=lambda trial: trial.value)
     assert json.loads(result.stdout) == {
         "kfp": "2.13.0",
         "retry window": "31536000s",
@@ -265,6 +338,5 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
 
 
 def test_a_folder_that_pods_cannot_see_is_no_store(cluster, capsys):
-    with pytest.raises(SystemExit):
-        preprocessed(cluster, store="here")
+    assert Tasks.of(cluster.settings, store="here")("preprocess") == 2
     assert "a folder that other pods cannot see" in capsys.readouterr().err

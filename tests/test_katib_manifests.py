@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from itertools import islice
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -12,10 +13,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rig import suggestions
+from rig.katib import collect
 from rig.webhooks import objections
 from stepwell.katib.axes import Axes
+from stepwell.katib.claims import claim
+from stepwell.katib.collector import Collector, katib_names
 from stepwell.katib.manifests import Workload
+from stepwell.records.run import Run
+from stepwell.records.step import StepRecord
+from stepwell.records.trial import Point
 from stepwell.spec import Objective, grid_values, load_spec
+from stepwell.storage import in_parallel
 from support import upstream
 
 ALGORITHMS = ["tpe", "random", "grid", "cmaes", "sobol"]
@@ -45,8 +53,12 @@ def drawn(space, algorithm, count):
     return [axes.decode(text.split()) for text in texts]
 
 
+def baseline(made):
+    return made.training("baseline", made.spec.train.resources)
+
+
 def container(made):
-    return made.baseline()["spec"]["template"]["spec"]["containers"][0]
+    return baseline(made)["spec"]["template"]["spec"]["containers"][0]
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -110,6 +122,32 @@ def test_any_names_and_texts_survive(texts, algorithm):
         assert set(point) == set(texts) >= set(point.values())
 
 
+@given(st.text(min_size=1).filter(str.strip) | st.sampled_from(["timestamp", "a;b", "$(HOME)"]))
+def test_a_commands_metric_survives_the_collector_whatever_its_name(metric):
+    keys = {"train": {"command": "x"}, "tune": {"metric": "loss", "space": {"x": [1]}}}
+    made = Workload(load_spec(keys), "r", "job", Objective(metric, "minimize"), 0)
+    name = made.experiment(1)["spec"]["objective"]["objectiveMetricName"]
+    assert re.fullmatch(r"[^;$]{1,255}", name)
+    Path("metrics").write_text("")
+    collector = Collector(Path("metrics"), "job", katib_names(made.spec, made.objective))
+    collector.tell(Point(step=1, metrics={"timestamp": 1.0} | {metric: 0.5}))
+    assert collect(Path("metrics").read_text(), [name]) == {name: ["0.5"]}
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_racing_pods_repeat_no_point_and_take_no_number_beyond_the_last(algorithm):
+    space = {"a": ["x", "y"], "b": {"min": 1, "max": 6}}
+    tune = {"metric": "loss", "space": space, "trials": 12, "algorithm": algorithm}
+    spec = load_spec({"train": {"command": "x"}, "tune": tune})
+    run = Run.create(spec, "kubeflow")
+    run.save_step(StepRecord(step="preprocess", state="succeeded", objective=spec.tune.objective()))
+    experiment = Workload(spec, run.uri, "job", run.objective, 0).experiment(1)
+    values = [each["value"] for each in next(suggestions.proposals(experiment["spec"]))]
+    trials = in_parallel(lambda job: claim(Run.at(run.uri), str(job), 1, values), range(14))
+    assert trials.count(None) == 2
+    assert len({str(sorted(trial.record.params.items())) for trial in run.trials()}) == 12
+
+
 @given(st.from_regex(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", fullmatch=True))
 def test_any_model_name_gives_a_valid_experiment_name(name):
     assert re.fullmatch(r"[a-z][-a-z0-9]{0,38}[a-z0-9]", workload(name=name).name)
@@ -157,8 +195,8 @@ def test_a_gpu_brings_its_limit_and_its_image():
 def test_a_trials_pod_has_a_deadline_no_proxy_and_no_secret_or_placeholder_in_its_text(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "hunter1")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
-    job = workload(run='/mnt/$(HOME) "${trialParameters.p0}"/runs/r').baseline()
+    job = baseline(workload(run='/mnt/$(HOME) "${trialParameters.p0}"/runs/r'))
     assert job["spec"]["activeDeadlineSeconds"] > 0
     for marks in job["spec"]["template"]["metadata"].values():
         assert marks["sidecar.istio.io/inject"] == "false"
-    assert not re.search(r"\$|hunter", json.dumps(job))
+    assert not re.search(r"\$[({$]|hunter", json.dumps(job))

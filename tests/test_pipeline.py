@@ -153,7 +153,8 @@ def test_the_untouched_form_gives_the_compiled_spec():
     applied = apply_form(spec, **form)
     assert (applied.trials, applied.name, applied.space["depth"].whole) == (5, "My_Model", True)
     assert applied.train.resources.gpu is None
-    assert apply_form(spec, **form | {"gpus": 1}).train.resources.gpu == 1
+    resources = apply_form(spec, **form | {"gpus": 2}).train.resources
+    assert (resources.gpu, resources.processes) == (2, 2)
     assert pipeline["pipelineInfo"]["name"] == "my-model"
     fields = pipeline["root"]["inputDefinitions"]["parameters"]
     assert all(field["description"].endswith(".") for field in fields.values())
@@ -217,7 +218,7 @@ def test_users_text_stays_text_in_markdown(text):
 def test_a_pipeline_compiled_by_the_first_release_still_runs():
     """Its components make just these calls."""
     form, spec = compiled_form(**TINY | {"tune.ramp": [], "tune.trials": 0})
-    del form["gpus"]
+    del form["gpus"], form["resume"]
     run = kubeflow.tune(kubeflow.advance(kubeflow.start("job", spec, **form), "train"), 1)
     kubeflow.advance(kubeflow.advance(run, "evaluate"), "register")
     assert stepwell.status()["model"]["version"] == 1
@@ -228,7 +229,7 @@ def test_a_pipeline_compiled_by_the_first_release_still_runs():
     [
         ({"overrides": "{tune.ramp: [1]}"}, "Compile it again"),
         ({"overrides": "{kubeflow.secret: other}"}, "built into this pipeline"),
-        ({"gpus": 8}, "train.resources.gpu"),
+        ({"gpus": -1}, "train.resources.gpu"),
         ({"overrides": "seed=1"}, "should be a mapping"),
         ({"search_space": "{lr: {min: 1, max: 0.1}}"}, "must be below max"),
         ({"target": "prise"}, "Did you mean 'price'"),

@@ -7,8 +7,8 @@ from stepwell.checkup.results import Check, Outcome, checked
 from stepwell.engines.kubeflow import require_shared_store
 from stepwell.errors import StepwellError
 from stepwell.katib.cluster import EXPERIMENTS, PODS, RBAC_CURE, RIGHTS, Cluster, ClusterError, Kind
+from stepwell.katib.controllers import TrainJob, controller_for
 from stepwell.katib.manifests import Workload
-from stepwell.katib.objects import Json
 from stepwell.kubeflow.server import Server
 from stepwell.kubeflow.versions import find_pipeline
 from stepwell.paths import is_url
@@ -36,6 +36,7 @@ def check_kubeflow(spec: Spec) -> Iterator[Check]:
     yield Check(check="cluster", result="ok", message=f"Signed in, for {cluster.namespace}.")
     tests = {
         "katib": _katib,
+        **({"nodes": _nodes} if spec.train.resources.nodes > 1 else {}),
         "namespace": _namespace,
         "rbac": _rights,
         "secret": _secrets,
@@ -77,11 +78,16 @@ def _image(spec: Spec) -> Outcome:
 
 
 def _katib(spec: Spec, cluster: Cluster) -> Outcome:
-    served = cluster.request("GET", EXPERIMENTS.api, unless=404) or {"resources": []}
-    wanted = {kind.plural for kind in RIGHTS if kind.group == EXPERIMENTS.group}
-    if missing := sorted(wanted - {each["name"] for each in served["resources"]}):
+    katibs = (kind for kind in RIGHTS if kind.api == EXPERIMENTS.api)
+    if missing := sorted(kind.plural for kind in katibs if not cluster.serves(kind)):
         return "failed", f"There are no CRDs for {', '.join(missing)}. Install Katib 0.18 or later."
     return "ok", "Katib's CRDs are installed."
+
+
+def _nodes(spec: Spec, cluster: Cluster) -> Outcome:
+    controller = controller_for(spec, cluster)
+    needs = f" That needs Katib 0.19 and the runtime {spec.kubeflow.runtime}."
+    return "ok", f"Each training is a {controller.name}.{needs * isinstance(controller, TrainJob)}"
 
 
 def _namespace(spec: Spec, cluster: Cluster) -> Outcome:
@@ -105,12 +111,13 @@ def _rights(spec: Spec, cluster: Cluster) -> Outcome:
             f"There is no service account {' or '.join(candidates)}. Apply deploy/rbac.yaml, and "
             "name its account in kubeflow.service_account."
         )
+    trainings = controller_for(spec, cluster).KIND
     try:
-        missing, who = cluster.missing_rights(account), account
+        missing, who = cluster.missing_rights(trainings, account), account
     except ClusterError as error:
         if not error.lacks_right:
             raise
-        missing, who = cluster.missing_rights(), f"Your own account (not asked: {account})"
+        missing, who = cluster.missing_rights(trainings), f"Your own account (not asked: {account})"
     if missing:
         return "failed", f"{who} may not {', '.join(missing)}. {RBAC_CURE}"
     return "ok", f"{who} has the rights that a run needs."
@@ -120,7 +127,7 @@ def _secrets(spec: Spec, cluster: Cluster) -> Outcome:
     settings = spec.kubeflow
     with_keys = [name for name in (settings.secret, spec.data.secret) if name]
     found: dict[str, set[str]] = {}
-    for name in [*with_keys, *settings.pull_secrets]:
+    for name in [*with_keys, *settings.pull_secrets, *settings.env_secrets]:
         if (secret := cluster.get(_SECRETS, name)) is None:
             return "failed", f"There is no Secret {name}. deploy/secret.example.yaml shows one."
         found[name] = set(secret.get("data") or {})
@@ -152,11 +159,14 @@ def _volumes(spec: Spec, cluster: Cluster) -> Outcome:
 
 
 def _admission(spec: Spec, cluster: Cluster) -> Outcome:
-    """Katib's webhook, Pod Security and the quotas judge both, and nothing is stored."""
-    objective = spec.tune.objective(spec.data.task or "regression")
-    workload = Workload(spec, f"{spec.store}/runs/check", "check", objective, data_bytes=0)
-    cluster.create(EXPERIMENTS, workload.experiment(1), dryRun="All")
-    pod: Json = workload.baseline()["spec"]["template"]
+    """The webhooks, Pod Security and the quotas judge them, and nothing is stored."""
+    objective, resources = spec.tune.objective(spec.data.task or "regression"), spec.train.resources
+    controller, run = controller_for(spec, cluster), f"{spec.store}/runs/check"
+    workload = Workload(spec, run, "check", objective, data_bytes=0, controller=controller)
+    if spec.space:
+        cluster.create(EXPERIMENTS, workload.experiment(1), dryRun="All")
+    cluster.create(controller.KIND, workload.training("baseline", resources), dryRun="All")
+    pod = workload.pod(resources, {}).template(controller.CONTAINER)
     pod["metadata"]["name"] = workload.name
     cluster.create(PODS, pod, dryRun="All")
-    return "ok", "The cluster would accept the Experiment and a trial's pod."
+    return "ok", f"The cluster would accept the search, and a training's {controller.name} and pod."

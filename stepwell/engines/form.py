@@ -3,8 +3,11 @@
 import json
 from typing import Any
 
+from stepwell.engines.resuming import changed_spec
 from stepwell.errors import InputError
+from stepwell.records.run import Run
 from stepwell.spec import Override, Spec, load_spec, parse_overrides, read_yaml
+from stepwell.storage import open_store
 
 
 def apply_form(
@@ -20,23 +23,40 @@ def apply_form(
     store: str,
     overrides: str,
     gpus: int | None = None,
+    resume: str = "",
 ) -> Spec:
-    """The compiled spec with the form's values. A blank field keeps what was compiled."""
+    """The compiled spec with the form's values. A blank field keeps what was compiled.
+
+    A run that is resumed keeps its own spec, except for `overrides` and a changed `trials`.
+    """
     keys = json.loads(compiled)
     before = Spec.model_validate(keys)
+    if resume.strip():
+        run = Run.find(open_store(store_in_form(compiled, store, overrides)), resume.strip())
+        given = [change for change in _overrides(overrides) if change.key != "store"]
+        return _fitting(
+            changed_spec(run, given, None if trials == before.trials else trials), before
+        )
     fields = {
         "data.source": data_source.strip() or None,
         "data.target": target.strip() or None,
         "tune.trials": trials,
         "tune.parallel": parallel_trials or None,
         "train.epochs": epochs,
-        "train.resources.gpu": None if gpus == (before.train.resources.gpu or 0) else gpus,
         "tune.space": read_yaml(search_space, "search_space"),
         "name": model_name.strip() or None,
         "store": store.strip() or None,
     }
+    if gpus not in (None, before.train.resources.whole_gpus):
+        fields["train.resources.gpu"] = gpus
+        if not before.train.command:  # the built-in loop runs a process on each
+            fields["train.resources.processes"] = max(gpus or 1, 1)
     changes = [Override(key, value) for key, value in fields.items() if value is not None]
-    spec = load_spec(keys, [*changes, *_overrides(overrides)])
+    return _fitting(load_spec(keys, [*changes, *_overrides(overrides)]), before)
+
+
+def _fitting(spec: Spec, before: Spec) -> Spec:
+    """Refuse what the pipeline that was compiled for `before` cannot do."""
     if spec.tune.stages != (stages := before.tune.stages):
         raise InputError(
             f"This pipeline has {stages} tune tasks, so tune.ramp must have {stages - 1} entries. "

@@ -4,23 +4,27 @@ Compiled pipelines call these functions by name, so their signatures can only gr
 """
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from stepwell import patience
 from stepwell.engines.form import apply_form, store_in_form
+from stepwell.engines.resuming import reopen
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.errors import InputError, StepwellError, exit_on_error
 from stepwell.katib.cleanup import wind_up
 from stepwell.katib.cluster import RBAC_CURE, Cluster
+from stepwell.katib.controllers import controller_for
 from stepwell.katib.searcher import POD_VARIABLE, KatibSearcher
 from stepwell.paths import is_url
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
 from stepwell.records.trial import stage_step
+from stepwell.reporting.summary import Progress
 from stepwell.reporting.watchers import PlainWatcher
-from stepwell.spec import Spec
+from stepwell.spec import Override, Spec, load_spec
 from stepwell.steps import run_step
 from stepwell.storage import open_store
 from stepwell.trials.launcher import Launcher
@@ -28,29 +32,37 @@ from stepwell.tuning.local import LocalSearcher
 from stepwell.tuning.searcher import Searcher
 
 
-def start(job: str, compiled: str, until: str = "", **form: Any) -> str:
-    """Create the job's run, or find it on a retry, and preprocess. Returns the run's URI."""
+def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: Any) -> str:
+    """Create the job's run, or find it on a retry, and preprocess. Returns the run's URI.
+
+    It takes up an earlier run instead if the form names one, or if the pipeline was compiled for
+    the run `resumed`, which makes the form count for nothing.
+    """
     with _task():
-        spec = apply_form(compiled, **form)
-        if cluster := _cluster(spec):
-            require_shared_store(spec)
-        run = Run.create(spec, "kubeflow", until=until or None, job=job)
+        spec = Spec.model_validate_json(compiled) if resumed else apply_form(compiled, **form)
+        spec = for_pods(spec) if _cluster(spec) else spec
+        if earlier := resumed or form.get("resume", "").strip():
+            run = _take_up(Run.find(open_store(spec.store), earlier), spec, until or None, job)
+        else:
+            run = Run.create(spec, "kubeflow", until=until or None, job=job)
+        _require_turn(run, job)
         try:
-            _refuse_early(spec, cluster)
+            _prepare(run)
         except StepwellError as error:
             run.end("failed", str(error))  # for `status` and the exit task
             raise
-    return advance(run.uri, "preprocess")
+    return advance(run.uri, "preprocess", job)
 
 
-def tune(uri: str, stage: int) -> str:
-    return advance(uri, stage_step(stage))
+def tune(uri: str, stage: int, job: str = "") -> str:
+    return advance(uri, stage_step(stage), job)
 
 
-def advance(uri: str, step: str) -> str:
+def advance(uri: str, step: str, job: str = "") -> str:
     """Run one step. A signal leaves a cluster's trials running, for the retry or the exit task."""
     with _task():
         run, watcher = Run.at(uri), PlainWatcher()
+        _require_turn(run, job)
         with signals_as_interrupt(), _searcher(run, watcher) as searcher:
             run_step(run, step, searcher, watcher)
     return uri
@@ -72,6 +84,8 @@ def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | 
         run = Run.of_job(open_store(store_in_form(compiled, store, overrides)), job)
         if run is None:
             return "The run did not begin. The log of its preprocess task says why."
+        if run.record.job != job:
+            return f"{run.id} has been resumed since. See stepwell status {run.id}"
         run.end("failed", "A task ended without a verdict: it was terminated, or see its log.")
     except StepwellError as error:
         return f"The run's record is out of reach. {error}"
@@ -86,15 +100,44 @@ def require_shared_store(spec: Spec) -> None:
         )
 
 
-def _refuse_early(spec: Spec, cluster: Cluster | None) -> None:
+def for_pods(spec: Spec) -> Spec:
+    """Refuse, or round up, what a cluster cannot give."""
+    require_shared_store(spec)
+    asked = {"train": spec.train.resources, "evaluate": spec.evaluate.resources}
+    shares = [f"{key}.resources.gpu" for key, each in asked.items() if each and (each.gpu or 0) % 1]
+    for key in shares:
+        warnings.warn(f"{key} is rounded up to 1: a pod cannot share a GPU.", stacklevel=2)
+    return load_spec(spec.as_given(), [Override(key, 1) for key in shares]) if shares else spec
+
+
+def _take_up(run: Run, spec: Spec, until: str | None, job: str) -> Run:
+    if job in (run.record.job, *run.earlier_jobs()):
+        return run
+    if Progress.of(run).status == "running":
+        raise InputError(f"{run.id} is still running. Cancel it first, or let it end.")
+    return reopen(run, spec, "kubeflow", until=until, job=job)
+
+
+def _require_turn(run: Run, job: str) -> None:
+    """A pipeline that does not say its job is from a release that could not resume."""
+    if run.record.job != job if job else run.resumes:
+        raise StepwellError(f"{run.id} has been resumed since, so this task has nothing to do.")
+
+
+def _prepare(run: Run) -> None:
     from stepwell.data.checks import require_data
 
-    # Above all, never start what cannot be deleted.
-    if cluster and (missing := cluster.missing_rights()):
-        raise InputError(
-            f"This task may not {', '.join(missing)} in {cluster.namespace}. {RBAC_CURE}"
-        )
-    require_data(spec.data)
+    if cluster := _cluster(run.spec):
+        # Above all, never start what cannot be deleted.
+        if missing := cluster.missing_rights(controller_for(run.spec, cluster).KIND):
+            raise InputError(
+                f"This task may not {', '.join(missing)} in {cluster.namespace}. {RBAC_CURE}"
+            )
+        for job in run.earlier_jobs():  # its exit task may never have run
+            wind_up(cluster, job, run.spec.kubeflow)
+    step = run.step("preprocess")
+    if run.spec.data.source and not (step and step.state == "succeeded"):
+        require_data(run.spec.data)
 
 
 @contextmanager

@@ -26,9 +26,9 @@ def show_gate(uri: str, stage: int, verdict: Any, metrics: Any) -> None:
     """Stage 0 is the baseline. The metrics are those of the best training so far."""
     run = Run.at(uri)
     _write(verdict, markdown.gate_page(run, stage_step(stage)))
-    [best, *_] = ranked(run.trainings(), run.objective)
-    assert best.attempt is not None
-    _log(metrics, "validation", best.attempt.metrics)
+    for best in ranked(run.trainings(), run.objective)[:1]:  # a failure may have been ignored
+        assert best.attempt is not None
+        _log(metrics, "validation", best.attempt.metrics)
 
 
 @exit_on_error()
@@ -39,10 +39,10 @@ def show_curves(uri: str, events: Any, ui_metadata: Any) -> None:
 @exit_on_error()
 def show_test(uri: str, metrics: Any, plots: Any) -> None:
     run = Run.at(uri)
-    evaluation, target = run.finished_step("evaluate").evaluation, run.manifest.transform.target
-    assert evaluation is not None
+    if (evaluation := run.finished_step("evaluate").evaluation) is None:
+        return
     _log(metrics, "test", evaluation.test)
-    if isinstance(target, Classes) and evaluation.confusion:
+    if evaluation.confusion and isinstance(target := run.manifest.transform.target, Classes):
         plots.log_confusion_matrix([str(label) for label in target.labels], evaluation.confusion)
     for point in evaluation.roc or []:
         plots.log_roc_data_point(*point)

@@ -5,7 +5,7 @@ import time
 from stepwell import patience
 from stepwell.katib.cluster import EXPERIMENTS, JOBS, PODS, SUGGESTIONS, TRIALS, Cluster
 from stepwell.katib.diagnosis import is_training
-from stepwell.katib.manifests import baseline_name, run_selector, timer, timer_name
+from stepwell.katib.manifests import anchor_name, run_selector, timer, timer_name
 from stepwell.katib.objects import Json, all_ended, name_of, reference_to
 from stepwell.spec import Kubeflow
 
@@ -23,7 +23,7 @@ def wind_up(cluster: Cluster, job: str, settings: Kubeflow) -> None:
                 cluster.patch(EXPERIMENTS, name, owned)
         else:
             cluster.delete(EXPERIMENTS, name)  # Katib cannot stop one in any other way
-    cluster.delete(JOBS, baseline_name(job))
+    cluster.delete(JOBS, anchor_name(job))
     deadline = time.monotonic() + patience.seconds()
     while time.monotonic() < deadline:
         if not any(map(is_training, cluster.find(PODS, labelSelector=ours))):

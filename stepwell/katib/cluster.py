@@ -31,15 +31,19 @@ EXPERIMENTS = Kind("kubeflow.org", "v1beta1", "experiments")
 TRIALS = Kind("kubeflow.org", "v1beta1", "trials")
 SUGGESTIONS = Kind("kubeflow.org", "v1beta1", "suggestions")
 JOBS = Kind("batch", "v1", "jobs")
+TRAIN_JOBS = Kind("trainer.kubeflow.org", "v1alpha1", "trainjobs")
+PYTORCH_JOBS = Kind("kubeflow.org", "v1", "pytorchjobs")
 PODS = Kind("", "v1", "pods")
 EVENTS = Kind("", "v1", "events")
 
-# All that a run's tasks need. deploy/rbac.yaml grants this and no more.
+# All that a run's tasks may need. deploy/rbac.yaml grants this and no more.
 RIGHTS = {
     EXPERIMENTS: ("create", "get", "list", "patch", "delete"),
     TRIALS: ("list",),
     SUGGESTIONS: ("get", "delete"),
     JOBS: ("create", "get", "delete"),
+    TRAIN_JOBS: ("create", "get", "delete"),
+    PYTORCH_JOBS: ("create", "get", "delete"),
     PODS: ("list",),
     EVENTS: ("list",),
 }
@@ -98,11 +102,22 @@ class Cluster:
         query = {"propagationPolicy": "Background"}
         self.request("DELETE", self._path(kind, name), query=query, unless=404)
 
-    def missing_rights(self, service_account: str | None = None) -> list[str]:
-        """What the account, or else whoever asks, may not do."""
+    def serves(self, kind: Kind) -> bool:
+        """This and `schema` are open to every account."""
+        served = self.request("GET", kind.api, unless=404) or {"resources": []}
+        return any(each["name"] == kind.plural for each in served["resources"])
+
+    def schema(self, kind: Kind, name: str) -> Json:
+        described = self.request("GET", f"/openapi/v3{kind.api}") or {}
+        schemas = described["components"]["schemas"]
+        return dict(next(schemas[key] for key in schemas if key.endswith(f".{name}")))
+
+    def missing_rights(self, trainings: Kind, service_account: str | None = None) -> list[str]:
+        """What the account, or else whoever asks, may not do for a run with such trainings."""
         return [
             f"{verb} {kind.plural}"
             for kind, verbs in RIGHTS.items()
+            if kind == trainings or kind not in (TRAIN_JOBS, PYTORCH_JOBS)
             for verb in verbs
             if not self._allows(verb, kind, service_account)
         ]

@@ -1,6 +1,5 @@
 """Reading Kubernetes's objects, which leave out whatever is empty."""
 
-from collections.abc import Iterable
 from typing import Any
 
 Json = dict[str, Any]
@@ -34,9 +33,3 @@ def ending(job_or_trial: Json) -> Json | None:
 def all_ended(trials: list[Json], wanted: int) -> bool:
     """By the Trials themselves: an Experiment that was just grown still says Succeeded."""
     return len(trials) >= wanted and all(map(ending, trials))
-
-
-def by_job(pods: Iterable[Json]) -> dict[str, Json]:
-    """Each Job's newest pod."""
-    ordered = sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
-    return {pod["metadata"]["labels"].get("job-name"): pod for pod in ordered}

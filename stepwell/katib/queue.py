@@ -7,8 +7,8 @@ from stepwell import patience
 from stepwell.errors import StepwellError
 from stepwell.katib import diagnosis
 from stepwell.katib.cluster import EVENTS, SUGGESTIONS, Cluster
-from stepwell.katib.diagnosis import Death
 from stepwell.katib.objects import Json, conditions
+from stepwell.katib.verdicts import Death
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
 from stepwell.spec import in_seconds

@@ -1,28 +1,38 @@
-"""The searcher on a cluster. It keeps no state of its own, so a retried task carries on."""
+"""The searcher on a cluster. All that it knows can be read again, so a retried task carries on."""
 
+import math
 import os
 import time
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
-from stepwell.errors import StepwellError
-from stepwell.katib import diagnosis
+from stepwell.katib import diagnosis, verdicts
 from stepwell.katib.axes import Axes
-from stepwell.katib.cleanup import is_wound_up, wind_up
-from stepwell.katib.cluster import EXPERIMENTS, JOBS, PODS, SUGGESTIONS, TRIALS, Cluster
-from stepwell.katib.diagnosis import Death
-from stepwell.katib.manifests import Workload, baseline_name, run_selector
-from stepwell.katib.objects import Json, all_ended, by_job, condition, ending, name_of, reference_to
+from stepwell.katib.claims import claim
+from stepwell.katib.cleanup import wind_up
+from stepwell.katib.cluster import PODS, Cluster
+from stepwell.katib.controllers import controller_for
+from stepwell.katib.direct import DELETED, DirectJobs, data_bytes
+from stepwell.katib.experiment import Experiment
+from stepwell.katib.manifests import Workload, run_selector
+from stepwell.katib.objects import Json, ending, reference_to
 from stepwell.katib.queue import Queue
+from stepwell.katib.verdicts import Death
 from stepwell.progress import Watcher
-from stepwell.records.base import now
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial
 
 POD_VARIABLE = "KFP_POD_NAME"
 _LONGEST_PAUSE = 10
-_BASELINE_TRIES = 3
-_DELETED = {"reason": "Deleted"}  # in the place of a last condition
+
+
+class _Sight(NamedTuple):
+    """A job without a verdict. Read in this order, so that after an ending the record is final."""
+
+    ending: Json | None
+    pod: Json | None
+    trial: Trial | None  # None until a proposal has been claimed
 
 
 class KatibSearcher:
@@ -31,50 +41,34 @@ class KatibSearcher:
         self._run, self._job, self._cluster, self._watcher = run, run.record.job, cluster, watcher
         self._queue = Queue(run, cluster, watcher)
         self._reported: set[int | None] = set()
+        self._left: set[str] = set()  # Katib's Trials that ended, and whose trial goes on
+        self._lost: set[str] = set()  # pods
 
-    def train(self, baseline: Trial) -> Trial:
-        """An eviction is no verdict on the code, so the baseline then runs again."""
-        name = baseline_name(self._job)
-        for _ in range(_BASELINE_TRIES):
-            self._cluster.create(JOBS, self._workload.baseline())
-            baseline, death = self._await_baseline(baseline, name)
-            if death is None:
-                return baseline
-            self._cluster.delete(JOBS, name)
-            if death.cause != "evicted":
-                return _record(baseline, death, "failed")
-            baseline = _record(baseline, death, "interrupted")
-        raise StepwellError(
-            f"The baseline was evicted {_BASELINE_TRIES} times: {death and death.error}."
-        )
-
-    def _await_baseline(self, baseline: Trial, name: str) -> tuple[Trial, Death | None]:
-        polls, death = _polls(), None
-        while not (death or baseline.finished):
-            next(polls)
-            job = self._cluster.get(JOBS, name)
-            pod = self._pods().get(name) if job else None
-            # Read last: if the Job had ended, the record is all that there will be.
-            if (baseline := baseline.reread()).finished:
-                break
-            if ended := ending(job) if job else _DELETED:
-                death = diagnosis.death(ended, pod, _began(baseline))
-            else:
-                death = self._queue.look({name: pod}).get(name)
-        return baseline, death
-
-    def advance(self, stage: int, wanted: int) -> list[Trial]:
-        self._grow(wanted)
+    def train(self, trial: Trial) -> Trial:
+        name = self._direct.name_of(trial)
         for _ in _polls():
-            self._experiment()
-            proposed = self._cluster.find(TRIALS, labelSelector=run_selector(self._job))
+            if not self._direct.adopt(trial):
+                self._direct.start(trial)
+            ended, pod = self._direct.endings()[name], self._pods().get(name)
+            if not (trial := trial.reread()).finished:
+                self._judge({name: _Sight(ended, pod, trial)})
+                trial = trial.reread()
+            if trial.finished:
+                break
+        if name in self._direct.started:
+            self._direct.remove(name)
+        return trial
+
+    def advance(self, stage: int, wanted: int, seconds: float = math.inf) -> list[Trial]:
+        trials = self._run.trials()
+        for _ in _polls(seconds):
+            room = self._take_up(trials)
+            searching = self._experiment.grow(wanted, trials, room)
+            proposed = self._experiment.trials() if searching else {}
             trials = self._look_after(proposed, stage)
             ended = [t for t in trials if t.finished and t.record.number not in self._reported]
             complete = len(trials) >= wanted and all(trial.finished for trial in trials)
-            # The sampler learns of a result only once Katib has collected it. But Katib would wait
-            # for ever for a trial that cannot start.
-            stuck = any(trial.cause in ("cannot-start", "queue-timeout") for trial in ended)
-            if all_ended(proposed, wanted) if complete and not stuck else ended:
+            if _is_at_rest(proposed, trials) if complete else ended:
                 break
         for trial in ended:
             self._reported.add(trial.record.number)
@@ -82,89 +76,149 @@ class KatibSearcher:
                 self._watcher.trial_ended(self._run, trial)
         return trials
 
+    def parallel(self) -> int:
+        return self._workload.parallel
+
     def cancel(self) -> None:
         wind_up(self._cluster, self._job, self._run.spec.kubeflow)
+        self._direct.started.clear()
         for trial in self._run.trials():
             if not trial.finished:
-                trial = trial if trial.attempt else trial.begin_attempt()
-                self._watcher.trial_ended(self._run, trial.update(state="cancelled", ended=now()))
+                self._watcher.trial_ended(self._run, trial.cancel())
 
-    def _grow(self, wanted: int) -> None:
-        workload = self._workload
-        if not self._cluster.get(EXPERIMENTS, workload.name) and not self._run.trials():
-            self._cluster.create(EXPERIMENTS, workload.experiment(wanted))
-        experiment = self._experiment()
-        # Katib accepts an edit only if it leaves room for another trial.
-        reached = max(
-            experiment["spec"]["maxTrialCount"], experiment.get("status", {}).get("trials", 0)
-        )
-        if wanted > reached:
-            if is_wound_up(experiment, self._job):
-                raise self._lost("has been wound up")
-            self._cluster.patch(EXPERIMENTS, workload.name, {"spec": workload.counts(wanted)})
+    def _take_up(self, trials: list[Trial]) -> int:
+        """Start the trials that Katib has left. Returns the room that remains for its own."""
+        unfinished = [trial for trial in trials if not trial.finished]
+        left = [
+            trial
+            for trial in unfinished
+            if trial.record.job in self._left or not self._experiment.proposed(trial)
+        ]
+        waiting = [trial for trial in left if not self._direct.adopt(trial)]
+        room = self.parallel() - len(unfinished) + len(waiting)
+        for place, trial in enumerate(waiting):
+            if trial.is_asked_to_cancel():
+                trial.cancel()
+            elif place < room:
+                self._direct.start(trial)
+        return self.parallel() - len(left)
 
-    def _experiment(self) -> Json:
-        name = self._workload.name
-        experiment = self._cluster.get(EXPERIMENTS, name)
-        if experiment is None or experiment["metadata"].get("deletionTimestamp"):
-            raise self._lost("has been deleted")
-        if failed := condition(experiment, "Failed"):
-            detail = condition(self._cluster.get(SUGGESTIONS, name), "Failed") or failed
-            raise self._lost(f"has failed ({detail.get('message')})")
-        return experiment
-
-    def _lost(self, how: str) -> StepwellError:
-        return StepwellError(f"Katib's Experiment {self._workload.name} {how}. Start a new run.")
-
-    def _look_after(self, proposed: list[Json], stage: int) -> list[Trial]:
+    def _look_after(self, proposed: dict[str, Json], stage: int) -> list[Trial]:
         """Write the record of each trial that has died, or never will start. Returns all."""
-        pods = self._pods()
-        recorded = {trial.record.job: trial for trial in self._run.trials()}
-        by_name = {name_of(each): each for each in proposed}
-        endings = {name: ending(each) for name, each in by_name.items()}
-        done = {job for job, trial in recorded.items() if trial.finished}
-        unlisted = filter(None, recorded.keys() - by_name.keys() - pods.keys() - done)
-        endings |= {job: _DELETED for job in unlisted if self._is_gone(job)}
-        deaths = {
-            name: diagnosis.death(ended, pods.get(name), _began(recorded.get(name)))
+        endings = self._direct.endings() | {name: ending(each) for name, each in proposed.items()}
+        pods, trials = self._pods(), self._run.trials()
+        recorded = {trial.record.job: trial for trial in trials}
+        recorded |= {self._direct.name_of(trial): trial for trial in trials}
+        for name in [name for name in self._direct.started if recorded[name].finished]:
+            self._direct.remove(name)
+        self._fail_the_deleted(trials, proposed.keys() | pods.keys())
+        sights = {
+            name: _Sight(ended, pods.get(name), trial)
             for name, ended in endings.items()
-            if ended and name not in done
+            if not (trial := recorded.get(name)) or not trial.finished
+            if name not in self._left
+            if trial or len(trials) < self._run.spec.trials
         }
-        active = {name: pods.get(name) for name, ended in endings.items() if not ended}
-        unfinished = {name: pod for name, pod in active.items() if name not in done}
-        proven = any(trial.state == "succeeded" for trial in recorded.values())
-        deaths |= self._queue.look(unfinished, active or {self._workload.name: None}, proven)
-        for name, death in deaths.items():
-            _record(recorded.get(name) or self._claim(by_name[name], stage), death, "failed")
-        return self._run.trials() if deaths else list(recorded.values())
+        uncollected = {name: pods.get(name) for name in proposed if not endings[name]}
+        proven = any(trial.state == "succeeded" for trial in trials)
+        unclaimed = self._judge(sights, uncollected or {self._experiment.name: None}, proven)
+        for name, (death, final) in unclaimed.items():
+            if trial := self._claim(name, proposed[name], stage):
+                self._record(name, trial, death, final)
+        changed = unclaimed or any(sight.ending for sight in sights.values())
+        return self._run.trials() if changed else trials
 
-    def _is_gone(self, name: str) -> bool:
-        """Someone deleted the Trial, rather than Katib having made it since they were listed."""
-        return not self._cluster.find(TRIALS, fieldSelector=f"metadata.name={name}")
+    def _fail_the_deleted(self, trials: list[Trial], present: set[str]) -> None:
+        for trial in trials:
+            name = trial.record.job or ""
+            missing = (
+                self._experiment.proposed(trial) and not trial.finished and name not in present
+            )
+            if missing and name not in self._left and self._experiment.has_lost(name):
+                verdicts.fail(self._run, trial, Death("evicted", "its Trial was deleted"))
 
-    def _claim(self, proposed: Json, stage: int) -> Trial:
-        axes = Axes(self._run.spec)
+    def _judge(
+        self,
+        sights: dict[str, _Sight],
+        others: dict[str, Json | None] | None = None,
+        proven: bool = False,
+    ) -> dict[str, tuple[Death, bool]]:
+        """Returns the deaths of those that have no trial yet, and whether each is final."""
+        waiting = {name: sight.pod for name, sight in sights.items() if not sight.ending}
+        given_up = self._queue.look(waiting, others, proven) if waiting or others else {}
+        unclaimed = {}
+        for name, (ended, pod, trial) in sights.items():
+            began = verdicts.has_begun(self._run, trial)
+            death = given_up.get(name)
+            if ended or (diagnosis.is_crashing(pod) and not began):
+                death = diagnosis.death(ended or {}, None if ended == DELETED else pod, began)
+            if trial and not diagnosis.is_training(pod) and trial.is_asked_to_cancel():
+                trial.cancel()
+            elif death and trial:
+                self._record(name, trial, death, final=not ended)
+            elif death:
+                unclaimed[name] = death, not ended
+            elif pod and diagnosis.is_lost(pod):
+                self._replace(name, pod)
+        return unclaimed
+
+    def _record(self, name: str, trial: Trial, death: Death, final: bool) -> None:
+        """Unless the death is `final`, an evicted trial is left to be started again."""
+        before = self._direct.started.get(name)
+        if before is None and not final:
+            self._left.add(name)
+            if self._direct.adopt(trial):  # an earlier try of this task has seen to it
+                return
+        # A harness that had time to end has written this down itself.
+        known = trial.state == "interrupted" and not (before and before.attempts == trial.attempts)
+        if final:
+            verdicts.fail(self._run, trial, death)
+        elif known and death.cause == "evicted":
+            verdicts.fail_if_spent(self._run, trial, death.error)
+        else:
+            verdicts.account_for(self._run, trial, death)
+        if before:
+            self._direct.remove(name)
+
+    def _replace(self, name: str, pod: Json) -> None:
+        """Whoever made the job, Katib or this task, makes it anew."""
+        if pod["metadata"]["uid"] not in self._lost:
+            self._lost.add(pod["metadata"]["uid"])
+            if name in self._direct.started:
+                self._direct.remove(name)
+            else:
+                self._cluster.delete(self._workload.controller.KIND, name)
+
+    def _claim(self, name: str, proposed: Json, stage: int) -> Trial | None:
         values = {each["name"]: each["value"] for each in proposed["spec"]["parameterAssignments"]}
-        params = axes.decode([values[label] for label in axes.labels])
-        return self._run.claim_trial(name_of(proposed), stage, params)
+        return claim(self._run, name, stage, [values[key] for key in Axes(self._run.spec).labels])
 
     def _pods(self) -> dict[str, Json]:
-        return by_job(self._cluster.find(PODS, labelSelector=run_selector(self._job)))
+        return diagnosis.by_job(self._cluster.find(PODS, labelSelector=run_selector(self._job)))
+
+    @cached_property
+    def _experiment(self) -> Experiment:
+        return Experiment(self._workload, self._cluster)
+
+    @cached_property
+    def _direct(self) -> DirectJobs:
+        return DirectJobs(self._run, self._workload, self._cluster)
 
     @cached_property
     def _workload(self) -> Workload:
         run, pod = self._run, self._own_pod()
-        splits = (run.manifest.splits["train"], run.manifest.splits["validation"])
         return Workload(
             spec=run.spec,
             run=run.uri,
             job=self._job,
             objective=run.objective,
-            data_bytes=sum(shard.bytes for split in splits for shard in split.shards),
+            data_bytes=data_bytes(run),
             service_account=pod["spec"].get("serviceAccountName")
             if pod
             else run.spec.kubeflow.service_account,
             owner=_owner(pod) if pod else None,
+            controller=controller_for(run.spec, self._cluster),
+            resumes=run.resumes,
         )
 
     def _own_pod(self) -> Json | None:
@@ -173,29 +227,29 @@ class KatibSearcher:
         return found[0] if found else None
 
 
+def _is_at_rest(proposed: dict[str, Json], trials: list[Trial]) -> bool:
+    """The sampler learns of a result only once Katib has collected it.
+
+    But Katib would wait for ever for a pod that cannot start, or that nobody needs any more.
+    """
+    return all(
+        ending(proposed[job])
+        for trial in trials
+        if (job := trial.record.job) in proposed
+        if trial.state != "cancelled" and trial.cause not in ("cannot-start", "queue-timeout")
+    )
+
+
 def _owner(pod: Json) -> Json:
     """The run's Workflow, if it has one: the pod itself may be deleted and the task retried."""
     itself = {"apiVersion": "v1", "kind": "Pod", **pod}
     return reference_to(next(iter(pod["metadata"].get("ownerReferences", [])), itself))
 
 
-def _began(trial: Trial | None) -> bool:
-    """Whether a harness has an attempt at it that is not yet accounted for."""
-    return bool(trial and trial.attempt and not trial.attempt.cause)
-
-
-def _record(trial: Trial, death: Death, state: str) -> Trial:
-    """In the place of a harness that left no verdict."""
-    if not _began(trial):
-        trial = trial.begin_attempt()
-    if death.log or trial.store.size(trial.log_key) is None:
-        trial.store.write(trial.log_key, (death.log or f"{death.error}\n").encode())
-    return trial.update(state=state, ended=now(), cause=death.cause, error=death.error)
-
-
-def _polls() -> Iterator[None]:
+def _polls(seconds: float = math.inf) -> Iterator[None]:
     """Often at first, and less so the longer nothing happens. The queue holds the deadlines."""
     began = time.monotonic()
-    while True:
+    yield
+    while (spent := time.monotonic() - began) < seconds:
+        time.sleep(0.3 + min(spent / 30, _LONGEST_PAUSE, seconds - spent))
         yield
-        time.sleep(min(0.5 + (time.monotonic() - began) / 30, _LONGEST_PAUSE))

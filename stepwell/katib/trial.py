@@ -1,95 +1,110 @@
 """What a training's pod runs. It needs the store, and no rights in the cluster."""
 
-import json
 import os
+import signal
 import sys
-import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from urllib.parse import unquote
 
-import psutil
-
-from stepwell import patience
 from stepwell.errors import StepwellError, StorageError
-from stepwell.katib import manifests
-from stepwell.katib.axes import Axes
-from stepwell.records.base import now
-from stepwell.records.run import Run
-from stepwell.records.trial import Trial, stage_step
+from stepwell.katib import claims, nodes, pods, verdicts
+from stepwell.katib.collector import Collector, katib_names
+from stepwell.katib.verdicts import Death
+from stepwell.records.run import Run, job_tag
+from stepwell.records.trial import Point, Trial, stage_step
+from stepwell.storage.access import mounted
 from stepwell.text import printable
 from stepwell.trials.harness import Harness, preload
 from stepwell.trials.messages import Job
 from stepwell.trials.slots import plan_slots
 
+_KILLED_IN_PLACE = Death(
+    "out-of-memory", "its container was killed and restarted, as happens when memory runs out"
+)
+_VANISHED = Death("evicted", "its pod vanished, as with a node that fails")
+
 
 def main() -> int:
-    """The exit status tells Katib, and the step if there is no record, how the trial ended."""
+    """The exit status tells Kubernetes whether to start another pod, and Katib how it went."""
     try:
-        trial = _train(Run.at(unquote(os.environ[manifests.RUN_VARIABLE])))
+        trial = _run(Run.at(unquote(os.environ[pods.RUN_VARIABLE])))
     except (StepwellError, OSError) as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
-        return manifests.STORAGE_EXIT if isinstance(error, StorageError | OSError) else 1
-    if trial.attempt is None or trial.state != "succeeded":
-        return 1
-    if trial.record.job:
-        _report(trial.attempt.metrics)
-        _wait_for_collector(trial.record.job)
-    return 0
+        return pods.STORAGE_EXIT if isinstance(error, StorageError | OSError) else 1
+    if not trial.finished:
+        return pods.INTERRUPTED_EXIT
+    return 0 if trial.state in ("succeeded", "pruned") else 1
 
 
-def _train(run: Run) -> Trial:
-    preload(run.spec)
-    # Without a request, a GPU that the node happens to show belongs to someone else.
-    resources = run.spec.train.resources
-    [device] = plan_slots(resources.model_copy(update={"gpu": resources.gpu or 0}), 1)
-    trial = _claim(run) if manifests.JOB_VARIABLE in os.environ else run.trial(None)
-    assert trial is not None
-    if trial.finished:
-        return trial
-    print(f"{trial.name} of {run.id}, on {device}", flush=True)
-    with TemporaryDirectory(prefix="stepwell-") as scratch:
-        copies = Path(scratch, "shards") if run.spec.data.access == "copy" else None
-        job = Job(run.uri, trial.label, device, copies)
-        return Harness(job, Path(scratch), lambda point: _report(point.metrics), _echo).run()
+def _run(run: Run) -> Trial:
+    if job_tag(run.record.job or "") != os.environ[pods.TAG_VARIABLE]:
+        raise StepwellError(f"{run.id} has been resumed since this pod was asked for.")
+    for place in range(len(run.spec.kubeflow.env_secrets)):
+        os.environ.update(mounted(f"env-{place}"))
+    label = os.environ.get(pods.TRIAL_VARIABLE)
+    trial = run.trial(label) if label else _claim(run)
+    if trial is None:
+        raise StepwellError(f"The search of {run.id} is over.")
+    if not nodes.is_first():
+        return _in_scratch(run, trial, lambda job, scratch: nodes.serve(run, job, scratch, _echo))
+    return _train(run, trial, lambda _: None) if label else _train_for_katib(run, trial)
 
 
-def _claim(run: Run) -> Trial:
+def _claim(run: Run) -> Trial | None:
     """The template is the same in every stage, so the stage is read from the run."""
     stages = {stage_step(stage): stage for stage in range(1, run.spec.tune.stages + 1)}
     step = run.current_step()
     if step is None or step.step not in stages or step.state == "stopped":
-        raise StepwellError(f"The search of {run.id} is over.")
-    params = Axes(run.spec).decode(os.environ[manifests.POINT_VARIABLE].split())
-    return run.claim_trial(os.environ[manifests.JOB_VARIABLE], stages[step.step], params)
+        return None
+    return claims.claim(run, os.environ[pods.JOB_VARIABLE], stages[step.step], _proposal())
 
 
-def _report(metrics: Mapping[str, float | None]) -> None:
-    """Katib's collector reads only values that are strings, and orders them by their time."""
-    if path := os.environ.get(manifests.METRICS_VARIABLE):
-        values = {name: repr(value) for name, value in metrics.items() if value is not None}
-        with Path(path).open("a") as file:
-            print(json.dumps({"timestamp": now().isoformat(), **values}), file=file)
+def _proposal() -> list[str]:
+    return os.environ[pods.POINT_VARIABLE].split()
+
+
+def _train_for_katib(run: Run, trial: Trial) -> Trial:
+    file, names = Path(os.environ[pods.METRICS_VARIABLE]), katib_names(run.spec, run.objective)
+    collector = Collector(file, os.environ[pods.JOB_VARIABLE], names)
+    trial = _train(run, trial, collector.tell)
+    if trial.value is not None and (heard := claims.answer_for(run, trial, _proposal()).attempt):
+        collector.conclude(heard.metrics | {run.objective.metric: heard.value})
+    return trial
+
+
+def _train(run: Run, trial: Trial, on_point: Callable[[Point], object]) -> Trial:
+    at_work = Path(gettempdir(), "at-work")  # the folder outlives a container, but not its pod
+    if verdicts.has_begun(run, trial):
+        trial = verdicts.account_for(
+            run, trial, _KILLED_IN_PLACE if at_work.exists() else _VANISHED
+        )
+    if (trial := verdicts.fail_if_spent(run, trial, "its pod was ended from outside")).finished:
+        return trial
+    preload(run.spec)
+    at_work.touch()
+    try:
+        return _in_scratch(run, trial, lambda job, path: Harness(job, path, on_point, _echo).run())
+    finally:
+        at_work.unlink()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _in_scratch(run: Run, trial: Trial, work: Callable[[Job, Path], Trial]) -> Trial:
+    # Without a request, a GPU that the node happens to show belongs to someone else.
+    resources = trial.resources(run.spec)
+    own = resources.model_copy(update={"gpu": resources.whole_gpus})
+    [device] = plan_slots(own, 1, command=bool(run.spec.train.command))
+    print(f"{trial.name} of {run.id}, on {device}", flush=True)
+    with TemporaryDirectory(prefix="stepwell-") as scratch:
+        copies = Path(scratch, "copies") if pods.copies_data(run.spec) else None
+        return work(Job(run.uri, trial.label, device, copies, resources.nodes), Path(scratch))
 
 
 def _echo(output: bytes) -> None:
     sys.stdout.buffer.write(output)
     sys.stdout.flush()
-
-
-def _wait_for_collector(job: str) -> None:
-    """It starts after this container, and crashes if it finds that one gone.
-
-    The pod's containers see each other's processes, and the collector is given `-t` and the name.
-    """
-    deadline = time.monotonic() + patience.seconds()
-    while time.monotonic() < deadline:
-        for process in psutil.process_iter(["cmdline", "create_time"]):
-            given = {"-t", job}.issubset(process.info["cmdline"] or [])
-            if given and time.time() - (process.info["create_time"] or 0) > 2:
-                return
-        time.sleep(0.5)
 
 
 if __name__ == "__main__":

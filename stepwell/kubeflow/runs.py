@@ -4,9 +4,10 @@ import time
 import warnings
 from contextlib import closing
 
-from stepwell.errors import StepwellError
+from stepwell.engines.resuming import reopen, steps_to_redo
+from stepwell.errors import InputError, StepwellError
 from stepwell.kubeflow.server import NotFoundError, Server, find_host, package
-from stepwell.kubeflow.staging import for_cluster, reachable_store
+from stepwell.kubeflow.staging import for_cluster, for_later_steps, reachable_store
 from stepwell.pipelines.ramp import pipeline_name, pipeline_yaml
 from stepwell.progress import Watcher
 from stepwell.records.run import Run, plan_steps
@@ -23,13 +24,48 @@ def submit(spec: Spec, until: str | None) -> Run:
     plan_steps(spec, until)
     server = Server(spec.kubeflow)
     experiment = server.experiment(pipeline_name(spec))
-    staged, store = for_cluster(spec), reachable_store(spec)
-    store.honours_conditions()  # a write, so that a store that refuses is found before a run starts
-    with package(pipeline_yaml(staged, until)) as file:
+    staged = for_cluster(spec)
+    job = _send(server, experiment, staged, until)
+    # Recorded now, so that it can be watched and cancelled while its first task is pending.
+    return Run.create(staged, "kubeflow", until=until, job=job)
+
+
+def resume(run: Run, spec: Spec, until: str | None) -> Run:
+    """Take up a run that nobody drives any more, whichever engine did."""
+    redo, server = steps_to_redo(run, spec, until), Server(spec.kubeflow)
+    experiment = server.experiment(pipeline_name(spec))
+    staged = for_cluster(spec) if "preprocess" in redo else for_later_steps(spec)
+    run.end("failed", "It ended without a verdict.")  # or the first task would take it for live
+    job = _send(server, experiment, staged, until, run.id)
+    try:
+        return reopen(run, staged, "kubeflow", until=until, job=job)
+    except InputError:
+        server.call("terminate_run", job)
+        raise
+
+
+def is_live(run: Run) -> bool:
+    """Whether KFP is still at work on it. If KFP cannot be asked, an end in the store will do."""
+    if run.record.engine != "kubeflow":
+        return False
+    try:
+        return Server(run.spec.kubeflow).call("get_run", run.record.job).state not in ENDED
+    except NotFoundError:
+        return False
+    except StepwellError:
+        if Progress.of(run).status == "running":
+            raise
+        return False
+
+
+def _send(server: Server, experiment: str, spec: Spec, until: str | None, resumed: str = "") -> str:
+    """Returns the new job's id."""
+    # A write, so that a store that refuses is found before a run starts.
+    reachable_store(spec).honours_conditions()
+    with package(pipeline_yaml(spec, until, resumed)) as file:
         account = spec.kubeflow.service_account
         job = server.call("run_pipeline", experiment, spec.name, file, service_account=account)
-    # Recorded now, so that it can be watched and cancelled while its first task is pending.
-    return Run.create(staged, "kubeflow", until=until, job=job.run_id)
+    return str(job.run_id)
 
 
 def link(run: Run) -> str:

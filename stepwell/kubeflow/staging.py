@@ -5,8 +5,9 @@ import os
 import warnings
 from pathlib import Path
 
+from stepwell.data import raw
 from stepwell.data.images import list_images
-from stepwell.engines.kubeflow import require_shared_store
+from stepwell.engines.kubeflow import for_pods
 from stepwell.errors import InputError
 from stepwell.paths import existing_path, is_url
 from stepwell.snapshots import store_code
@@ -17,21 +18,40 @@ from stepwell.storage.files import sha256_of
 
 def for_cluster(spec: Spec, dry_run: bool = False) -> Spec:
     """The spec as its tasks should see it."""
-    require_shared_store(spec)
+    spec = for_pods(spec)
     if spec.kubeflow.image is None:
         image = spec.kubeflow.image_for(gpus=0)
         warnings.warn(
             f"kubeflow.image is not set, so nodes must already have {image}.", stacklevel=2
         )
-    if has_local_data(spec):
-        source = _upload_data(existing_path(spec.data.source), reachable_store(spec), dry_run)
-        moved = {"data.source": source, "data.endpoint": None, "data.secret": None}
-        spec = _changed(spec, moved)
-    return with_portable_code(spec, dry_run)
+    # The code first: a snapshot leaves the data out, and notes where in the project it lay.
+    return _with_portable_data(with_portable_code(spec, dry_run), dry_run)
+
+
+def for_later_steps(spec: Spec) -> Spec:
+    """After preprocessing, pods still need raw data, and a scoring takes the code as it is now."""
+    spec = for_pods(spec)
+    if spec.train.code and Path(spec.train.code).is_dir():
+        spec = with_portable_code(spec)
+    return spec if spec.has_shards else _with_portable_data(spec)
+
+
+def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
+    if not has_local_data(spec):
+        return spec
+    source = existing_path(spec.data.source)
+    if not source.is_dir():
+        paths = [source]
+    elif spec.has_shards:
+        paths = list_images(source).images
+    else:
+        paths = [source / entry.key for entry in raw.listing(spec.data)]
+    uploaded = _upload_data(source, paths, reachable_store(spec), dry_run)
+    return _changed(spec, {"data.source": uploaded, "data.endpoint": None, "data.secret": None})
 
 
 def with_portable_code(spec: Spec, dry_run: bool = False) -> Spec:
-    if spec.entry is None:
+    if not spec.has_code:
         return spec
     code = spec.kubeflow.code or reachable_store(spec).uri(store_code(spec, dry_run) or "")
     return _changed(spec, {"train.code": code})
@@ -39,7 +59,7 @@ def with_portable_code(spec: Spec, dry_run: bool = False) -> Spec:
 
 def has_local_data(spec: Spec) -> bool:
     source, in_image = spec.data.source, spec.kubeflow.code
-    elsewhere = is_url(source) or spec.kubeflow.mount_of(source)
+    elsewhere = not source or is_url(source) or spec.kubeflow.mount_of(source)
     return not (elsewhere or (in_image and Path(source).is_relative_to(in_image)))
 
 
@@ -53,9 +73,8 @@ def reachable_store(spec: Spec) -> Store:
     return open_store(spec.store)
 
 
-def _upload_data(source: Path, store: Store, dry_run: bool) -> str:
+def _upload_data(source: Path, paths: list[Path], store: Store, dry_run: bool) -> str:
     """Under a name that follows from the content, so that nothing is sent or preprocessed twice."""
-    paths = list_images(source).images if source.is_dir() else [source]
     names = [path.relative_to(source.parent).as_posix() for path in paths]
     whole = hashlib.sha256()
     for name, digest in zip(names, in_parallel(sha256_of, paths), strict=True):

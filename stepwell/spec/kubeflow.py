@@ -54,13 +54,15 @@ class Kubeflow(Section):
     tolerations: list[Toleration] = Field(default_factory=list)
     shm: Size | None = None
     gpu_resource: LabelKey = "nvidia.com/gpu"
+    trainer: Literal["TrainJob", "PyTorchJob"] | None = None
+    runtime: ObjectName = "torch-distributed"
     task_timeout: Duration = "24h"
     keep: Duration = "24h"
 
     def find_namespace(self) -> str | None:
         return self.namespace or os.environ.get("KUBEFLOW_NAMESPACE") or None
 
-    def image_for(self, gpus: int | None) -> str:
+    def image_for(self, gpus: float | None) -> str:
         return (self.gpu_image if gpus else None) or self.image or DEFAULT_IMAGE
 
     def mount_of(self, path: str) -> str | None:

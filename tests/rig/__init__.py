@@ -5,5 +5,7 @@ kubernetes  real: etcd, kube-apiserver, and the controllers for Jobs and garbage
 proxy       in front of a store: faults, and what an older or a fuller service would do
 katib       stand-in for Katib's controller; `webhooks` and `suggestions` are its other parts
 node        stand-in for a scheduler and a node: runs a pod's command as a plain process
+trainer     stand-ins for the controllers of TrainJobs and PyTorchJobs
+tasks       stand-in for Argo: runs a compiled pipeline's tasks in the test's own process
 pipelines   stand-in for KFP's API server, held to KFP's own description of it
 """

@@ -9,7 +9,7 @@ from datetime import datetime
 from rig import suggestions
 from rig.webhooks import holds
 
-_STALE_SECONDS = 2  # for which an Experiment that was grown still says Succeeded
+_STALE_SECONDS = 0.5  # for which an Experiment that was grown still says Succeeded
 _ENDINGS = {
     "Succeeded": "trialsSucceeded",
     "Failed": "trialsFailed",
@@ -36,9 +36,8 @@ class Katib:
         self._proposals, self._grown_at = {}, None
 
     def reconcile(self):
-        jobs = {job["metadata"]["name"]: job for job in self.namespace.all("jobs")}
         for trial in self.namespace.all("trials"):
-            self._reconcile_trial(trial, jobs.get(trial["metadata"]["name"]))
+            self._reconcile_trial(trial)
         for experiment in self.namespace.all("experiments"):
             self._reconcile_experiment(experiment)
 
@@ -72,9 +71,10 @@ class Katib:
             if done
             else ("Running", "ExperimentRunning")
         )
-        self._set(
-            experiment, *ending, **status, currentOptimalTrial=_best(trials, spec["objective"])
-        )
+        status["currentOptimalTrial"] = _best(trials, spec["objective"])
+        known = {field: experiment.get("status", {}).get(field) for field in status}
+        if known != status or not holds(experiment, ending[0]):
+            self._set(experiment, *ending, **status)
         # Trials without metrics are left out of this count, and so are replaced.
         left = spec["maxTrialCount"] - ended["trialsSucceeded"] - ended["trialsFailed"]
         for _ in range(0 if done else min(left, spec["parallelTrialCount"]) - active):
@@ -108,8 +108,8 @@ class Katib:
         text = json.dumps(template["trialSpec"])
         for each in template["trialParameters"]:  # unescaped
             text = text.replace(f"${{trialParameters.{each['name']}}}", values[each["reference"]])
-        kept = ("primaryContainerName", "successCondition", "failureCondition")
-        trial = {key: template[key] for key in kept} | {
+        kept = ("primaryContainerName", "primaryPodLabels", "successCondition", "failureCondition")
+        trial = {key: template[key] for key in kept if key in template} | {
             "objective": spec["objective"],
             "parameterAssignments": assignments,
             "runSpec": json.loads(text),
@@ -118,14 +118,17 @@ class Katib:
         }
         self.namespace.create("trials", _child(experiment, "Trial", name, trial))
 
-    def _reconcile_trial(self, trial, job):
+    def _reconcile_trial(self, trial):
         spec, name = trial["spec"], trial["metadata"]["name"]
+        jobs = f"{spec['runSpec']['kind'].lower()}s"
         if any(holds(trial, kind) for kind in _ENDINGS):
             if not spec["retainRun"]:
-                self.namespace.delete(f"jobs/{name}")
-        elif job is None:
+                self.namespace.delete(f"{jobs}/{name}")
+            return
+        job = self.namespace.api.call("GET", self.namespace.path(f"{jobs}/{name}")).json()
+        if job["kind"] == "Status":  # also if someone has deleted it
             metadata = _child(trial, "Job", name, {})["metadata"]
-            self.namespace.create("jobs", spec["runSpec"] | {"metadata": metadata | {"labels": {}}})
+            self.namespace.create(jobs, spec["runSpec"] | {"metadata": metadata | {"labels": {}}})
             self._set(trial, "Running", "TrialRunning")
         elif failed := _meets(job, spec["failureCondition"]):
             self._set(trial, "Failed", f"TrialFailed. Job reason: {failed['reason']}")

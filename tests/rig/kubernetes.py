@@ -11,11 +11,15 @@ from rig.servers import answers, running, until
 from support import ROOT, free_port, need
 
 KATIB = "/apis/kubeflow.org/v1beta1"
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 LABEL = "katib.kubeflow.org/metrics-collector-injection"
+_TRAINER = ROOT.parent / "shared/upstream/trainer"
 _GROUPS = {
     **dict.fromkeys(("experiments", "trials", "suggestions"), KATIB),
     **dict.fromkeys(("roles", "rolebindings"), "/apis/rbac.authorization.k8s.io/v1"),
     "jobs": "/apis/batch/v1",
+    "trainjobs": "/apis/trainer.kubeflow.org/v1alpha1",
+    "pytorchjobs": "/apis/kubeflow.org/v1",
 }
 
 
@@ -24,17 +28,27 @@ class Kubernetes:
 
     def __init__(self, url, folder):
         self.url, self.folder, self.authority = url, folder, folder / "apiserver.crt"
+        self._session = requests.Session()
+        self._session.trust_env = False
 
     def call(self, method, path, body=None, **query):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": "Bearer admin", "Content-Type": kind}
         options = {"headers": headers, "verify": str(self.authority), "timeout": 60}
-        return requests.request(method, self.url + path, json=body, params=query, **options)
+        return self._session.request(method, self.url + path, json=body, params=query, **options)
 
     def must(self, *arguments, **query):
         response = self.call(*arguments, **query)
         assert response.ok, response.text
         return response.json()
+
+    def install(self, crd):
+        """Or change it to this."""
+        path, plural = f"{CRDS}/{crd['metadata']['name']}", crd["spec"]["names"]["plural"]
+        if not self.call("POST", CRDS, crd).ok:
+            self.must("PATCH", path, {"spec": crd["spec"]})
+        served = crd["spec"]["versions"][0]["served"]
+        until(lambda: (f'"{plural}"' in self.call("GET", _GROUPS[plural]).text) == served)
 
     def kubeconfig(self, name, token, namespace="default"):
         cluster = {"server": self.url, "certificate-authority": str(self.authority)}
@@ -83,8 +97,8 @@ class Namespace:
     def patch(self, what, changes):
         return self.api.call("PATCH", self.path(what), changes)
 
-    def delete(self, what):
-        return self.api.call("DELETE", self.path(what), propagationPolicy="Background")
+    def delete(self, what, **options):
+        return self.api.call("DELETE", self.path(what), propagationPolicy="Background", **options)
 
     def add_secret(self, name, values):
         data = {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}
@@ -95,7 +109,7 @@ class Namespace:
         for rule in role["rules"]:
             if resource in rule["resources"]:
                 rule["verbs"].remove(verb)
-        assert self.patch("roles/stepwell", {"rules": role["rules"]}).ok
+        assert self.patch("roles/stepwell", {"rules": [r for r in role["rules"] if r["verbs"]]}).ok
 
 
 @contextmanager
@@ -138,13 +152,21 @@ def kubernetes(folder):
         servers.enter_context(running(store, folder, lambda: answers(f"http{etcd}/health")))
         servers.enter_context(running(server, folder, ready))
         for kind in ("experiment", "trial", "suggestion"):
-            api.must("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _crd(kind))
-            until(lambda: f'"{kind}s"' in api.call("GET", KATIB).text)  # noqa: B023
+            api.install(katib_crd(kind))
+        # Before the garbage collector starts, which looks for new kinds only twice a minute.
+        for name in ("trainjobs-v2.1.0", "pytorchjobs-v1.9.2") if _TRAINER.exists() else ():
+            api.install(trainer_crd(name))
         servers.enter_context(running(controllers, folder))
         yield api
 
 
-def _crd(kind):
+def trainer_crd(name, served=True):
+    crd = yaml.load((_TRAINER / f"{name}.crd.yaml").read_text(), yaml.CSafeLoader)
+    crd["spec"]["versions"][0]["served"] = served
+    return crd
+
+
+def katib_crd(kind):
     """Katib's own where it is at hand. It has no schema either."""
     theirs = ROOT.parent / f"shared/upstream/katib/crd/{kind}.yaml"
     if theirs.exists():

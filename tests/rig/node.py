@@ -9,11 +9,15 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from rig.katib import collect
-from rig.webhooks import COLLECTOR
+from rig.servers import until
+from rig.webhooks import COLLECTOR, job_of
 from support import NO_DEFAULT_HOSTS
 
 
@@ -32,14 +36,11 @@ def unschedulable(message):
 
 
 def _container(state):
-    return {
-        "name": "training",
-        "state": state,
-        "image": "",
-        "imageID": "",
-        "ready": False,
-        "restartCount": 0,
-    }
+    known = {"image": "", "imageID": "", "ready": False, "restartCount": 0}
+    return {"name": "training", "state": state, **known}
+
+
+BUSY = unschedulable("0/3 nodes are available: 3 Insufficient nvidia.com/gpu.")
 
 
 class Node:
@@ -48,104 +49,154 @@ class Node:
         self.fate = lambda index, pod: None  # a status to give the pod instead of running it
         self.pods = {}  # every pod that it has seen, by name
         self.processes = {}
+        self.unreachable = set()  # pods of which it says nothing more
+        self._grace_ends = {}
 
     def reconcile(self):
-        found = {
-            p["metadata"]["name"]: p
-            for p in self.namespace.all("pods")
-            if "job-name" in p["metadata"].get("labels", {})
-        }
-        for name in list(self.processes):
-            if name not in found or "deletionTimestamp" in found[name]["metadata"]:
-                self.end(name)
-            elif self.processes[name][0].poll() is not None:
-                self._report(found[name])
+        found = {p["metadata"]["name"]: p for p in self.namespace.all("pods") if job_of(p)}
+        for name in self.processes.keys() - found.keys():
+            self.end(name)
         for name, pod in found.items():
-            if pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in pod["metadata"]:
+            if name in self.unreachable:
+                continue
+            if name in self.processes and self.processes[name][0].poll() is not None:
+                self._report(pod)
+            elif "deletionTimestamp" in pod["metadata"]:
+                self._terminate(pod)
+            elif pod["status"]["phase"] == "Pending":
                 self.pods[name] = pod
-                status = self.fate(list(self.pods).index(name), pod) or self._start(pod)
-                self.namespace.patch(f"pods/{name}/status", {"status": status})
+                self._set(pod, self.fate(list(self.pods).index(name), pod) or self._start(pod))
+
+    def falls_idle(self):
+        def is_idle():
+            phases = {pod["status"]["phase"] for pod in self.namespace.all("pods") if job_of(pod)}
+            return not (self.processes or phases & {"Pending", "Running"})
+
+        return until(is_idle)
+
+    def evict(self, name):
+        """As a drain does, and as the scheduler does for a more important pod."""
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        self.namespace.create(f"pods/{name}/eviction", eviction)
+
+    def kill(self, name):
+        """All the processes of its first container."""
+        with suppress(psutil.NoSuchProcess, KeyError):
+            if self.processes[name][0].returncode is not None:
+                return
+            first = psutil.Process(self.processes[name][0].pid)
+            for process in [first, *first.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
     def end(self, name):
-        for process in self.processes.pop(name):
+        self.kill(name)
+        for process in self.processes.pop(name, []):
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
+    def _terminate(self, pod):
+        """As a kubelet does: SIGTERM to the container's first process alone, and later SIGKILL."""
+        name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+        if name not in self.processes:
+            if pod["status"]["phase"] in ("Pending", "Running"):
+                self._set(pod, {"phase": "Failed"})
+            self.namespace.delete(f"pods/{name}", gracePeriodSeconds=0)
+        elif uid not in self._grace_ends:
+            self._grace_ends[uid] = time.monotonic() + pod["metadata"]["deletionGracePeriodSeconds"]
+            self.processes[name][0].terminate()
+        elif time.monotonic() > self._grace_ends[uid]:
+            self.kill(name)
+
     def _start(self, pod):
         name, [container, *others] = pod["metadata"]["name"], pod["spec"]["containers"]
-        root, volumes = self.folder / name, {v["name"]: v for v in pod["spec"]["volumes"]}
-        moved = set()
-        for mount in container["volumeMounts"]:
-            volume, path = volumes[mount["name"]], mount["mountPath"]
-            if (
-                "persistentVolumeClaim" not in volume
-            ):  # a claim's folder is already where it belongs
-                (folder := root / path[1:]).mkdir(parents=True)
-                moved.add(str(Path(path).parent) if "secret" in volume else path)
-            if "secret" in volume:
-                secret = self.namespace.api.must(
-                    "GET", self.namespace.path(f"secrets/{volume['secret']['secretName']}")
-                )
-                for key, value in secret["data"].items():
-                    (folder / key).write_bytes(base64.b64decode(value))
+        if "nodeName" not in pod["spec"]:  # or it would be deleted without a grace period
+            binding = {"metadata": {"name": name}, "target": {"name": "stand-in"}}
+            self.namespace.api.call("POST", self.namespace.path(f"pods/{name}/binding"), binding)
+        root, moved = self._root(pod), self._mount(pod)
 
         def inside(text):
             assert "$(" not in text, "Kubernetes would expand this"
             return re.sub(rf"(?<!\S)(?={'|'.join(moved)})", str(root), text).replace("$$", "$")
 
-        env = {each["name"]: inside(each["value"]) for each in container["env"]}
+        env = {each["name"]: inside(_value(each, pod)) for each in container["env"]}
         env |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}", "HOME": str(root)}
         command = [inside(word) for word in (*container["command"], *container.get("args", []))]
-        with (root / "log").open("w") as log:
+        sidecars = [["sh", "-c", "sleep 900; true", *map(inside, each["args"])] for each in others]
+        with (root / "log").open("a") as log:
             options = {"cwd": root, "stdout": log, "stderr": log, "start_new_session": True}
             self.processes[name] = [
-                subprocess.Popen(command, env=NO_DEFAULT_HOSTS | env, **options)
+                subprocess.Popen(each, env=NO_DEFAULT_HOSTS | env, **options)
+                for each in (command, *sidecars)
             ]
-            for sidecar in others:
-                self.processes[name].append(
-                    subprocess.Popen(["sh", "-c", "sleep 900; true", *sidecar["args"]], **options)
-                )
-        return {
-            "phase": "Running",
-            "conditions": [],
-            "containerStatuses": [_container({"running": {}})],
-        }
+        return {"phase": "Running", "containerStatuses": [_container({"running": {}})]}
+
+    def _root(self, pod):
+        return self.folder / f"{pod['metadata']['name']}-{pod['metadata']['uid'][:4]}"
+
+    def _mount(self, pod):
+        """Returns the paths that are moved. A claim's folder is already where it belongs."""
+        moved, volumes = set(), {v["name"]: v for v in pod["spec"]["volumes"]}
+        for mount in pod["spec"]["containers"][0]["volumeMounts"]:
+            volume, path = volumes[mount["name"]], mount["mountPath"]
+            if "persistentVolumeClaim" not in volume:
+                (folder := self._root(pod) / path[1:]).mkdir(parents=True, exist_ok=True)
+                moved.add(str(Path(path).parent) if "secret" in volume else path)
+            if "secret" in volume:
+                secret = self.namespace.path(f"secrets/{volume['secret']['secretName']}")
+                for key, value in self.namespace.api.must("GET", secret)["data"].items():
+                    (folder / key).write_bytes(base64.b64decode(value))
+        return moved
 
     def _report(self, pod):
-        name = pod["metadata"]["name"]
-        root, code = self.folder / name, self.processes[name][0].returncode
+        name, root = pod["metadata"]["name"], self._root(pod)
+        code, last = self.processes[name][0].returncode, pod["spec"]["containers"][-1]
         self.end(name)
-        if not code and pod["spec"]["containers"][-1]["name"] == COLLECTOR:
-            job = pod["metadata"]["labels"]["job-name"]
-            spec = self.namespace.api.must("GET", self.namespace.path(f"trials/{job}"))["spec"]
-            file = root / spec["metricsCollector"]["source"]["fileSystemPath"]["path"][1:]
-            assert [marker.read_text() for marker in file.parent.glob("*.pid")] == ["completed\n"]
-            names = [
-                spec["objective"]["objectiveMetricName"],
-                *spec["objective"]["additionalMetricNames"],
-            ]
-            self.katib.metrics[job] = collect(file.read_text(), names)
-        status = terminated(
-            code if code >= 0 else 128 - code, message=(root / "log").read_text()[-2048:]
-        )
-        self.namespace.patch(f"pods/{name}/status", {"status": status})
+        if not code and last["name"] == COLLECTOR:
+            folder = root / last["volumeMounts"][0]["mountPath"][1:]
+            assert [marker.read_text() for marker in folder.glob("*.pid")] == ["completed\n"]
+            text, names = (folder / "metrics.log").read_text(), last["args"][-1].split(";")
+            self.katib.metrics[job_of(pod)] = collect(text, names)
+        log = (root / "log").read_text(errors="replace")[-2048:]
+        status = terminated(code if code >= 0 else 128 - code, message=log)
+        in_place = pod["spec"]["restartPolicy"] == "OnFailure"
+        if code and in_place and "deletionTimestamp" not in pod["metadata"]:
+            count = pod["status"]["containerStatuses"][0]["restartCount"] + 1
+            before = {"lastState": status["containerStatuses"][0]["state"], "restartCount": count}
+            status = self._start(pod)
+            status["containerStatuses"][0] |= before
+        self._set(pod, status)
+
+    def _set(self, pod, status):
+        named = {"name": pod["spec"]["containers"][0]["name"]}
+        if containers := status.get("containerStatuses"):
+            status = status | {"containerStatuses": [containers[0] | named]}
+        self.namespace.patch(f"pods/{pod['metadata']['name']}/status", {"status": status})
+
+
+def _value(variable, pod):
+    if "valueFrom" not in variable:
+        return variable["value"]
+    path = variable["valueFrom"]["fieldRef"]["fieldPath"]
+    section, key = re.fullmatch(r"metadata\.(\w+)\['(.*)'\]", path).groups()
+    return pod["metadata"][section][key]
 
 
 @contextmanager
-def reconciling(katib, node):
+def reconciling(controllers, node):
     """A fault of a stand-in, or a rule that the product broke, fails the test."""
     stop, errors = threading.Event(), []
 
     def loop():
         try:
-            while not stop.wait(0.3):
-                katib.reconcile()
-                node.reconcile()
+            while not stop.wait(0.2):
+                for controller in (*controllers, node):
+                    controller.reconcile()
         except Exception as error:
             errors.append(error)
-            katib.namespace.delete("experiments")  # so that the test does not wait for ever
-            katib.namespace.delete("jobs")
+            node.namespace.delete("experiments")  # so that the test does not wait for ever
+            node.namespace.delete("jobs")
 
     thread = threading.Thread(target=loop)
     thread.start()

@@ -22,6 +22,12 @@ def holds(thing, kind):
     return next((c for c in conditions if (c["type"], c["status"]) == (kind, "True")), None)
 
 
+def job_of(pod):
+    """Katib follows the owners instead, up to the one that a Trial owns."""
+    names = ("jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name", "job-name")
+    return next(filter(None, map(pod["metadata"].get("labels", {}).get, names)), None)
+
+
 def objections(new, old=None):
     spec, name = new["spec"], new["metadata"]["name"]
     most, parallel = spec["maxTrialCount"], spec.get("parallelTrialCount", 3)
@@ -84,12 +90,12 @@ def _is_template(template, parameters):
     )
 
 
-def _survives(given, typed):
+def survives(given, typed):
     """Katib refuses a template that Kubernetes's types change, except in its resources."""
     if isinstance(given, dict):
         kept = (key for key in given if key not in ("requests", "limits"))
-        return all(key in typed and _survives(given[key], typed[key]) for key in kept)
-    return all(map(_survives, given, typed)) if isinstance(given, list) else given == typed
+        return all(key in typed and survives(given[key], typed[key]) for key in kept)
+    return all(map(survives, given, typed)) if isinstance(given, list) else given == typed
 
 
 def _with_collector(pod, trial):
@@ -100,18 +106,18 @@ def _with_collector(pod, trial):
     [primary] = (
         c for c in spec["containers"] if c["name"] == trial["spec"]["primaryContainerName"]
     )
-    words = [
-        *primary["command"],
-        *primary.get("args", []),
-        f"&& echo completed > {folder}/$$$$.pid",
-    ]
+    shell, words = ["sh", "-c"], [*primary["command"], *primary.get("args", [])]
+    if words[:2] in (["sh", "-c"], ["bash", "-c"]):
+        shell, words = words[:2], words[2:]
+    words.append(f"&& echo completed > {folder}/$$$$.pid")
     mount = {"name": "metrics-volume", "mountPath": folder}
-    primary |= {"command": ["sh", "-c"], "args": [" ".join(words)]}
+    primary |= {"command": shell, "args": [" ".join(words)]}
     primary["env"].append({"name": "KATIB_TRIAL_NAME", "value": name})
     primary["volumeMounts"].append(mount)
-    spec["containers"].append(
-        {"name": COLLECTOR, "image": "collector", "args": ["-t", name], "volumeMounts": [mount]}
-    )
+    objective = trial["spec"]["objective"]
+    metrics = ";".join([objective["objectiveMetricName"], *objective["additionalMetricNames"]])
+    collector = {"name": COLLECTOR, "image": "collector", "args": ["-t", name, "-m", metrics]}
+    spec["containers"].append(collector | {"volumeMounts": [mount]})
     spec["volumes"].append({"name": "metrics-volume", "emptyDir": {}})
     return spec | {"shareProcessNamespace": True}
 
@@ -126,14 +132,15 @@ def _review(api, request):
         ):
             found.append(f"the namespace lacks the label {LABEL}")
         job = thing["spec"]["trialTemplate"]["trialSpec"]
-        named = job | {"metadata": {"name": "template"}}
-        typed = api.call("POST", "/apis/batch/v1/namespaces/default/jobs", named, dryRun="All")
-        if not (typed.ok and _survives(job, typed.json())):
-            found.append("unable to convert the trialSpec to a Job")
+        if job["kind"] == "Job":  # it checks no other kind
+            named = job | {"metadata": {"name": "template"}}
+            typed = api.call("POST", "/apis/batch/v1/namespaces/default/jobs", named, dryRun="All")
+            if not (typed.ok and survives(job, typed.json())):
+                found.append("unable to convert the trialSpec to a Job")
         return {"allowed": not found, "status": {"code": 400, "message": f"invalid: {found}"}}
-    job = thing["metadata"].get("labels", {}).get("job-name")
-    trial = api.call("GET", f"{KATIB}/namespaces/{namespace}/trials/{job}")
-    if not trial.ok:
+    trial = api.call("GET", f"{KATIB}/namespaces/{namespace}/trials/{job_of(thing)}")
+    primary = trial.json().get("spec", {}).get("primaryPodLabels", {}).items()
+    if not (trial.ok and primary <= thing["metadata"]["labels"].items()):
         return {"allowed": True}
     patch = [{"op": "replace", "path": "/spec", "value": _with_collector(thing, trial.json())}]
     encoded = base64.b64encode(json.dumps(patch).encode()).decode()

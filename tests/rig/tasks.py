@@ -1,0 +1,109 @@
+"""A stand-in for Argo. It calls a compiled pipeline's components, without a process for each."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+import yaml
+from kfp import dsl
+
+import stepwell
+from stepwell.records.run import Run
+
+LOSS = {"train.command": "echo loss={x}", "tune.metric": "loss"}
+LOSS["tune.space"] = {"x": {"min": 0.1, "max": 1.0}}
+
+
+def write_project(files):
+    for name, text in ({"stepwell.yaml": "name: lab\n"} | files).items():
+        (path := Path("project", name)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+class Tasks:
+    def __init__(self, pipeline, job="job", **form):
+        self._pipeline, self.job, self.shown = pipeline, job, {}
+        fields = pipeline["root"]["inputDefinitions"]["parameters"]
+        self._form = {name: field["defaultValue"] for name, field in fields.items()} | form
+        steps = pipeline["components"]["comp-exit-handler-1"]["dag"]["tasks"].values()
+        every = (*steps, pipeline["root"]["dag"]["tasks"]["finish"])
+        self._tasks = {task["taskInfo"]["name"]: task for task in every}
+
+    @classmethod
+    def of(cls, settings, job="job", **form):
+        """For the code in project/, by default a command that needs none."""
+        write_project({})
+        file = stepwell.compile("project", set=LOSS | settings)
+        return cls(next(yaml.load_all(file.read_text(), yaml.CSafeLoader)), job, **form)
+
+    @classmethod
+    def sent_to(cls, kfp_server):
+        """Those of the last run that it was sent."""
+        run = kfp_server.runs[-1]
+        return cls(run["pipeline_spec"]["pipeline_spec"], run["run_id"])
+
+    @property
+    def run(self):
+        return Run.at(self.uri)
+
+    def all(self):
+        """The exit status of the task that fails, or 0. The exit task runs in any case."""
+        stages = sorted(name for name in self._tasks if name.startswith("tune-"))
+        names = ("preprocess", "train", *stages, "evaluate", "register")
+        status = self(*(name for name in names if name in self._tasks))
+        assert self("finish") == 0
+        return status
+
+    def __call__(self, *names):
+        try:
+            for name in names:
+                self._call(name)
+        except SystemExit as exit:
+            return exit.code
+        return 0
+
+    @contextmanager
+    def killed_in(self, step):
+        """Run the step in a process, which afterwards gets no time to clean up."""
+        code = f"from stepwell.engines import kubeflow; kubeflow.advance{self.uri, step, self.job}"
+        task = subprocess.Popen([sys.executable, "-c", code])
+        try:
+            yield
+        finally:
+            task.kill()
+            task.wait()
+
+    def without_baseline(self):
+        assert self("preprocess") == 0
+        baseline = self.run.add_trial(None, 0, {}).begin_attempt()
+        baseline.update(state="succeeded", value=100.0, ended=baseline.attempt.started)
+        self.run.save_step(self.run.current_step().model_copy(update={"state": "succeeded"}))
+        return self
+
+    def page(self, task, artifact="verdict"):
+        return Path(self.shown[task][artifact].path).read_text()
+
+    def _call(self, name):
+        task, kind = self._tasks[name], name.partition("-")[0]
+        declared = self._pipeline["components"][task["componentRef"]["name"]]
+        self.shown[name] = outputs = {
+            key: getattr(dsl, output["artifactType"]["schemaTitle"].removeprefix("system."))(
+                uri=str(Path("shown", self.job, name, key).resolve())
+            )
+            for key, output in declared["outputDefinitions"]["artifacts"].items()
+        }
+        given = {key: self._value(each) for key, each in task["inputs"]["parameters"].items()}
+        inputs = {key: int(each) if type(each) is float else each for key, each in given.items()}
+        component = getattr(import_module(f"stepwell.components.{kind}"), kind)
+        if uri := component.python_func(**inputs, **outputs):
+            self.uri = uri
+
+    def _value(self, given):
+        if "taskOutputParameter" in given:
+            return self.uri
+        if field := given.get("componentInputParameter"):
+            return self._form[field.removeprefix("pipelinechannel--")]
+        constant = given["runtimeValue"]["constant"]
+        return self.job if constant == dsl.PIPELINE_JOB_ID_PLACEHOLDER else constant
