@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from stepwell.errors import InputError, StepwellError
 from stepwell.records.base import Finding, note, warning
+from stepwell.records.model import VersionRecord
 from stepwell.records.run import Run
 from stepwell.records.step import Evaluation, Rival
 from stepwell.records.trial import Trial, ranked
@@ -62,13 +63,16 @@ def evaluate_by_command(run: Run, run_to_end: Callable[[Trial], Trial]) -> Score
 
     ours = score(best.label, best.model_key, best.record.params)
     if not ours.attempt or ours.state != "succeeded":
-        cure = f"Mend it and go on, without training again: stepwell resume {run.id}"
-        message = f"evaluate.command failed: {_evidence(ours)} {cure}"
+        cure = (
+            f"Mend the script, and stepwell resume {run.id} goes on without training again. "
+            "To change the command, add --set evaluate.command=COMMAND."
+        )
+        message = f"evaluate.command failed. {cure} The error: {_evidence(ours)}"
         return Scored(None, [Finding(code=ours.cause or "crashed", level="stop", message=message)])
     scored = unscored.model_copy(update={"test": ours.attempt.metrics})
     versions = Versions(run.store, run.spec.name)
     champion = versions.get(number) if (number := versions.champion()) else None
-    if champion is None or not champion.lineage.command:
+    if champion is None or not _can_be_scored(champion, run):
         return Scored(scored, [])
     theirs = score(f"v{champion.version}", champion.files, champion.params)
     if not theirs.attempt or theirs.state != "succeeded":
@@ -84,12 +88,21 @@ def _best(run: Run) -> Trial:
     raise StepwellError(f"No training of {run.id} has succeeded, so there is nothing to evaluate.")
 
 
+def _can_be_scored(champion: VersionRecord, run: Run) -> bool:
+    """Other shards are scaled and split in another way, so a model would misread them."""
+    same_shards = champion.lineage.dataset == run.finished_step("preprocess").dataset
+    return bool(champion.lineage.command) and (same_shards or not run.spec.has_shards)
+
+
 def _code_to_score_with(run: Run) -> str | None:
-    """After a resume it is the code as it is now, since the test script may have been mended."""
-    if run.resumes:
+    """The run's own, unless the test script had to be mended or came with a resume."""
+    ours = (each for each in run.scorings() if not each.label.startswith("test-v"))
+    last = max(ours, key=lambda scoring: scoring.record.created, default=None)
+    is_new = run.spec.evaluate.command != run.first_spec.evaluate.command
+    if is_new or (last and last.state == "failed"):
         with suppress(InputError):  # the project is not on this machine
             return store_code(run.spec)
-    return run.code
+    return last.record.code if last else run.code
 
 
 def _evidence(scoring: Trial) -> str:

@@ -44,5 +44,9 @@ def number(value: object, digits: int = 4) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
+def parameter(value: object) -> str:
+    return "null" if value is None else number(value, 3)
+
+
 def settings(params: Mapping[str, object]) -> str:
-    return " ".join(f"{name}={number(value, 3)}" for name, value in params.items())
+    return " ".join(f"{name}={parameter(value)}" for name, value in params.items())

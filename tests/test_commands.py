@@ -31,13 +31,12 @@ REPORTER = """
 
     names = ("DATA_DIR", "RESULT_DIR", "CHECKPOINT_DIR", "LOG_DIR")
     data = Path(os.environ["DATA_DIR"])
-    Path("out").mkdir()
     Path("out/seen.json").write_text(json.dumps({
         "arguments": sys.argv[1:],
         "config": json.load(open("config.json")),
         "variables": {name: os.environ[name] for name in ("SUBID", "MINE", "FROM_SETUP")},
         "folders": [Path(os.environ[name]).is_dir() for name in names],
-        "data": sorted(os.listdir(data)),
+        "data": [path.relative_to(data).as_posix() for path in sorted(data.rglob("*"))],
         "by its usual path": open("corpus/train/a.txt").read(),
         "beside it": sorted(name for name in os.listdir() if name[0] != "."),
     }))
@@ -57,7 +56,8 @@ def failure(summary):
 
 def test_a_command_is_given_all_that_the_contract_says():
     write({f"project/corpus/{split}/a.txt": split for split in ("train", "test")})
-    write({f"project/{name}": "x" for name in ("words.csv", "extra.whl", "old.pt", "out/stale")})
+    write({f"project/{name}": "x" for name in ("words.csv", "extra.whl", "old.pt", "out/old.ckpt")})
+    write({"project/plots/.gitkeep": "", "project/token_map.json": "", "project/hf_token": ""})
     write(
         {"project/.gitignore": "*.whl\n*.pt\ncorpus", "project/config.json": '{"own": 1, "x": 0}'}
     )
@@ -78,11 +78,11 @@ def test_a_command_is_given_all_that_the_contract_says():
         "config": {"own": 1, "x": 1, "text": NASTY, "shape": [8, 4]},
         "variables": {"SUBID": str(best["trial"]), "MINE": NASTY, "FROM_SETUP": "1"},
         "folders": [True] * 4,
-        "data": ["train"],
+        "data": ["train", "train/a.txt"],
         "by its usual path": "train",
         "beside it": [
-            *("config.json", "corpus", "extra.whl", "out"),
-            *("stepwell.yaml", "train.py", "words.csv"),
+            *("config.json", "corpus", "extra.whl", "out", "plots"),
+            *("stepwell.yaml", "token_map.json", "train.py", "words.csv"),
         ],
     }
     assert sorted(path.name for path in files.rglob("*")) == ["out", "own.bin", "seen.json"]
@@ -118,6 +118,45 @@ def test_evaluate_command_scores_the_best_model_and_the_champion_on_unseen_data(
     assert "miss 4" in cli("models", "--store", settings["store"]).stdout
 
 
+def test_an_unchanged_test_script_scores_the_trials_model_by_its_own_metric_and_goal():
+    write({"project/model.pt": "777", "project/first.pt": "1", "data/deep/n.txt": "0"})
+    train = "cat first.pt ../data/deep/n.txt; echo {x} > model.pt; echo scored 0.{x}"
+    settings = {
+        "data.source": "../data",
+        "train.outputs": ["*.pt", "config.json", "model.onnx"],
+        "tune.pattern": "scored (.*)",
+        "evaluate": {
+            "command": 'echo "loss=0.$(cat model.pt) acc=$(cat model.pt)"',
+            "metric": "acc",
+        },
+    }
+    first, second = (run_command(train, settings | {"train.params": {"x": x}}) for x in (9, 1))
+    assert (first["test"]["acc"], second["test"]["acc"]) == (9, 1)
+    assert second["model"]["reason"] == "its test acc does not beat the 9 of own@1"
+    assert json.loads(Path(first["model"]["uri"], "config.json").read_text()) == {"x": 9}
+    assert "did not write 'model.onnx'" in first["findings"][0]["message"]
+
+
+def test_a_champion_is_not_scored_on_shards_that_it_would_misread():
+    settings = {"train.outputs": "m", "evaluate.command": "echo loss=1", "data.target": "price"}
+    for rows in (60, 90):
+        source = {"data.source": str(save(houses(rows)))}
+        model = run_command("touch m; echo loss=1", settings | source)["model"]
+    assert (model["promoted"], "had other data" in model["reason"]) == (False, True)
+
+
+def test_odd_files_do_not_undo_a_training():
+    command = """
+        rm -r "$LOG_DIR" "$RESULT_DIR/model"; echo 1 > "$RESULT_DIR/model"
+        mkdir out real; touch real/a; mkfifo out/pipe; ln -s ../real out/linked; ln -s . out/loop
+        grep comment config.json; echo loss=1
+    """
+    write({"project/config.json": "// a comment"})
+    files = Path(run_command(command, {"train.outputs": "out"})["model"]["uri"])
+    kept = [path.relative_to(files).as_posix() for path in files.rglob("*") if path.is_file()]
+    assert sorted(kept) == ["model", "out/linked/a"]
+
+
 def test_a_failing_evaluate_command_is_mended_without_training_again():
     settings = {"train.outputs": "m", "evaluate.command": "python score.py"}
     summary = run_command("touch m; echo loss=2", settings, score="import typo")
@@ -126,13 +165,15 @@ def test_a_failing_evaluate_command_is_mended_without_training_again():
     write({"project/score.py": "print('loss=3')"})
     summary = stepwell.resume(quiet=True)
     assert (summary["test"], summary["baseline"]["attempts"]) == ({"loss": 3}, 1)
+    write({"project/score.py": "print('loss=999')"})
+    assert stepwell.resume(set={"register.require.loss": "> 0"}, quiet=True)["test"] == {"loss": 3}
 
 
 def test_a_users_own_loop_opens_the_shards():
     fit = """
         import os, pickle, numpy as np, stepwell
         train, validation = stepwell.shards("train"), stepwell.shards("validation")
-        assert sorted(os.listdir(os.environ["DATA_DIR"])) == ["manifest.json", "train", "validation"]
+        assert set(os.listdir(os.environ["DATA_DIR"])) == {"manifest.json", "train", "validation"}
         try:
             stepwell.shards("test")
         except stepwell.InputError:
@@ -236,6 +277,7 @@ def test_a_flood_of_any_bytes_takes_bounded_memory():
         ({"tune.trials": 5}, "tune.space: is required"),
         ({"train.model": "cnn"}, "cannot stand beside train.command"),
         ({"train.outputs": "../x"}, "inside the working folder"),
+        ({"train.outputs": "**.pt"}, "only as a whole folder"),
         ({"train.env": {"DATA_DIR": "x"}}, "cannot set DATA_DIR"),
         ({"train.env": {"HF_TOKEN": "hf_" + "x" * 20}}, "looks like a secret"),
         ({"tune.pattern": "loss"}, "needs one group"),

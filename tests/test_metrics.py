@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,11 @@ def board(folder, values):
         ("\x1b[1mloss\x1b[0m: \x1b[32m0.5\x1b[0m", 0.5),
         (" 10%|█| [loss=3]\r 20%|██| [loss=2]\r", 2),
         ("loss=0\r\n", 0),
+        ("loss=3.e-05", 3e-5),
+        ("loss: tensor([0.25])", 0.25),
+        ("loss: 0.5, best loss: 0.1", 0.5),
+        ("Test loss: 0.5  Train loss: 0.1", 0.5),
+        ("Train loss: 0.1", 0.1),
     ],
 )
 def test_a_printed_value_is_read(line, value):
@@ -101,9 +107,9 @@ def test_the_first_way_that_has_the_metric_wins(monkeypatch):
     stepwell.log(1, other=9)
     Path("list.json").write_text('[{"steps": 1, "other": 9}]')
     found = [value()]
-    board("tb/train", [4.0])
+    board("train/today", [4.0])
     found.append(value())
-    board("tb/test", [9.0, 3.0])
+    board("val/today", [9.0, 3.0])
     found.append(value())
     Path("list.json").write_text(json.dumps([{"steps": 7, "loss": "2", "note": "x"}]))
     found.append(value())
@@ -143,7 +149,7 @@ def test_a_long_curve_is_thinned_evenly_and_keeps_its_last_value(count):
     values = curve.values()
     assert (curve.reports, values[-1]) == (count, count)
     assert min(count, MOST_POINTS // 2) <= len(values) <= MOST_POINTS
-    assert len({after - before for before, after in zip(values, values[1:-1], strict=False)}) <= 1
+    assert len({after - before for before, after in pairwise(values[:-1])}) <= 1
     assert len(curve.latest) <= 100
 
 

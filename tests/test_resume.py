@@ -11,6 +11,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -139,7 +140,7 @@ def test_the_best_model_so_far_survives_a_restart_and_no_stale_value_is_taken_fo
             echo epoch $step loss=$step
         done
     """
-    summary = run_command(script, {"train.outputs": "*.pt"})
+    summary = run_command(script, {"train.outputs": "*.pt", "train.restarts": 1})
     assert (summary["baseline"]["value"], summary["baseline"]["attempts"]) == (2, 3)
     assert [path.read_text() for path in Path(summary["model"]["uri"]).iterdir()] == ["best\n"] * 2
 
@@ -165,6 +166,7 @@ def test_on_sigterm_a_script_has_time_to_save_and_a_damaged_copy_is_passed_over(
         state = os.environ["CHECKPOINT_DIR"] + "/state"
         def save(*_):
             time.sleep(0.3)
+            print('saving')
             open(state, "w").write("2")
             sys.exit(0)
         signal.signal(signal.SIGTERM, save)
@@ -175,7 +177,7 @@ def test_on_sigterm_a_script_has_time_to_save_and_a_damaged_copy_is_passed_over(
             print("loss=9")
             time.sleep(600)
     """
-    with background("run", command_spec("python s.py; true", s=script)) as process:
+    with background("run", command_spec("python s.py 2>&1 | tee out.txt", s=script)) as process:
         until(lambda: list(Path().glob(".stepwell/runs/*/trials/*/checkpoints/1/*.json")))
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 1
@@ -215,9 +217,30 @@ def test_a_stopped_run_goes_on_once_its_gate_is_overruled():
 
 
 def test_a_failed_baseline_runs_again_with_the_mended_code():
-    assert run_command("python a.py", a="import typo")["status"] == "stopped"
+    command = f"""
+        test ! -e "$CHECKPOINT_DIR/state"; echo bad > "$CHECKPOINT_DIR/state"
+        until {stored(1)}; do sleep 0.05; done; python a.py
+    """
+    assert run_command(command, a="import typo")["status"] == "stopped"
     write({"project/a.py": "print('loss=1')"})
-    assert stepwell.resume(quiet=True)["status"] == "succeeded"
+    summary = stepwell.resume(quiet=True)
+    assert (summary["status"], summary["baseline"]["attempts"]) == ("succeeded", 2)
+
+
+def test_resume_ends_what_a_killed_harness_has_left():
+    Path("tmp").mkdir()
+    spec = command_spec(f"mkdir {Path.cwd()}/once && sleep 600; echo loss=1")
+    with mock.patch.dict(os.environ, TMPDIR=str(Path("tmp").resolve())):
+        with background("run", spec) as process:
+            until(lambda: [p for p in process.children(recursive=True) if p.name() == "sleep"])
+            *above, orphan = process, *process.children(recursive=True)
+            for end in (psutil.Process.suspend, psutil.Process.kill):
+                for each in above:
+                    with suppress(psutil.NoSuchProcess):
+                        end(each)
+        assert (orphan.name(), alive(orphan)) == ("sleep", True)
+        assert cli_json("resume")["status"] == "succeeded"
+    assert (alive(orphan), list(Path("tmp").iterdir())) == (False, [])
 
 
 def test_rerun_makes_a_changed_copy_that_may_start_from_a_checkpoint():

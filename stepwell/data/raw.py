@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import secrets
 import shutil
 from pathlib import Path, PurePosixPath
@@ -12,8 +11,10 @@ from stepwell.paths import is_url
 from stepwell.records.step import Files
 from stepwell.spec import Data
 from stepwell.storage import Access, Entry, Store, in_parallel, open_store
+from stepwell.storage.files import files_below
 
 TEST_FOLDER = "test"
+NO_DATA = (".stepwell", ".git", ".venv", "__pycache__")  # where the source is the project itself
 
 
 def listing(data: Data) -> list[Entry]:
@@ -21,9 +22,7 @@ def listing(data: Data) -> list[Entry]:
     if is_url(data.source):
         return _origin(data).entries("")
     source = Path(data.source)
-    walk = os.walk(source, followlinks=True)
-    paths = [source] if source.is_file() else [Path(f, n) for f, _, names in walk for n in names]
-    found = {path: path.stat() for path in paths if path.is_file()}
+    found = {path: path.stat() for path in files_below(source, NO_DATA)}
     return sorted(
         Entry(_key(path, source), status.st_size, str(status.st_mtime_ns), status.st_mtime)
         for path, status in found.items()

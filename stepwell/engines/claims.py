@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from stepwell.errors import InputError, StepwellError, StorageError
 from stepwell.records.run import Run
 from stepwell.reporting.summary import Progress
+from stepwell.trials.leftovers import clear_away
 
 _BEAT_SECONDS = 5.0
 _MISSED_BEATS = 6
@@ -52,13 +53,12 @@ def require_free(run: Run) -> None:
             f"{run.id} is running, in process {driver.pid} on {driver.host}. "
             f"Wait for it, or end it there: stepwell cancel {run.id}"
         )
-    # They are storing their checkpoints.
-    harnesses = [t.attempt.harness for t in run.trainings() if t.attempt and not t.finished]
     deadline = time.monotonic() + _LONGEST_FAREWELL
-    while time.monotonic() < deadline and any(
-        harness and harness.is_here and not harness.is_gone() for harness in harnesses
-    ):
-        time.sleep(0.1)
+    for attempt in (t.attempt for t in (*run.trainings(), *run.scorings()) if not t.finished):
+        if attempt and attempt.harness and attempt.harness.is_here:
+            while not attempt.harness.is_gone() and time.monotonic() < deadline:
+                time.sleep(0.1)  # it is storing its checkpoint
+            clear_away(attempt)
 
 
 def _is_driven(run: Run) -> bool:

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from stepwell.records.base import Part, Record, now
 
+STATE = "checkpoint/"  # the start of the names of the files in $CHECKPOINT_DIR
+
 
 class CheckpointFile(Part):
     name: str  # below checkpoint/ or, for the model so far, result/model/ or work/
@@ -20,4 +22,10 @@ class Checkpoint(Record):
 
     number: int
     created: datetime = Field(default_factory=now)
+    code: str | None = None  # the key of the snapshot that wrote it
     files: list[CheckpointFile]
+
+    @property
+    def state(self) -> list[tuple[str, str]]:
+        """What tells it from another, whatever became of the model meanwhile."""
+        return [(file.name, file.sha256) for file in self.files if file.name.startswith(STATE)]

@@ -52,9 +52,14 @@ class VersionRecord(Record):
     files: str  # a prefix, from the root of the store
     params: Params
     objective: Objective
+    test_objective: Objective | None = None  # if evaluate.metric names another
     validation: Scores
     test: Scores
     lineage: Lineage
+
+    @property
+    def judged_by(self) -> Objective:
+        return self.test_objective or self.objective
 
     @property
     def reference(self) -> str:

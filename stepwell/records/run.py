@@ -170,6 +170,11 @@ class Run:
     def spec(self) -> Spec:
         return Spec.model_validate(self.record.spec)
 
+    @property
+    def first_spec(self) -> Spec:
+        """Before any resume."""
+        return Spec.model_validate(self._first.spec)
+
     def resume(
         self,
         spec: Spec,

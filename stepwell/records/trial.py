@@ -20,11 +20,6 @@ TrialState = Literal["running", "succeeded", "pruned", "failed", "cancelled", "i
 FAULTS_OF_ALL = ("cannot-start", "storage", "queue-timeout")
 
 
-def main_metric(scores: Scores, tuned: str) -> str:
-    """A scoring's own, `evaluate.metric`, stands first among its scores."""
-    return tuned if tuned in scores else next(iter(scores), tuned)
-
-
 def stage_step(stage: int) -> str:
     """The step that runs a stage. Stage 0 is the baseline's."""
     return f"tune-{stage}" if stage else "train"
@@ -79,6 +74,7 @@ class Attempt(Record):
     checkpoint: int | None = None  # the one from which it went on
     host: str | None = None
     harness: Process | None = None
+    scratch: str | None = None  # the name of its temporary folder
     device: str | None = None
     usage: Usage | None = None
     curve: list[Point] = Field(default_factory=list)
@@ -88,6 +84,7 @@ class Attempt(Record):
     metrics: Scores = Field(default_factory=dict)
     best_step: int | None = None
     has_model: bool = True
+    unwritten: list[str] = Field(default_factory=list)  # of train.outputs
     cause: str | None = None  # if it was interrupted, what it fails with once no restart is left
     error: str | None = None
 
@@ -216,6 +213,11 @@ class Trial:
     @property
     def log_key(self) -> str:
         return self._key(self.attempts, "log.txt")
+
+    @property
+    def log_keys(self) -> list[str]:
+        """Of every attempt."""
+        return [self._key(number, "log.txt") for number in range(1, self.attempts + 1)]
 
     @property
     def logs_key(self) -> str:

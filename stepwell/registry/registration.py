@@ -3,16 +3,19 @@
 from stepwell.records.model import MODEL_FILE, SEEN_FILE, Lineage, ModelRecord, VersionRecord
 from stepwell.records.run import Run, software
 from stepwell.records.step import Evaluation, Registration, Rival
-from stepwell.records.trial import Trial, main_metric
+from stepwell.records.trial import Trial
 from stepwell.registry.versions import Versions
+from stepwell.spec import Objective
 from stepwell.spec.schema import Register
+from stepwell.text import listing
 
 
 def register(run: Run, evaluation: Evaluation) -> Registration:
     versions = Versions(run.store, run.spec.name)
     version = _store_version(run, evaluation, versions)
     # A resumed run may have scored the same version anew.
-    challenger = version.model_copy(update={"test": evaluation.test})
+    scored = {"test": evaluation.test, "test_objective": _test_objective(run)}
+    challenger = version.model_copy(update=scored)
     promoted, reason = challenge(versions, challenger, run.spec.registration, evaluation.champion)
     return Registration(
         name=version.name, version=version.version, promoted=promoted, reason=reason
@@ -41,11 +44,16 @@ def _store_version(run: Run, evaluation: Evaluation, versions: Versions) -> Vers
             files=files,
             params=params,
             objective=run.objective,
+            test_objective=_test_objective(run),
             validation=validation,
             test=evaluation.test,
             lineage=lineage,
         )
     )
+
+
+def _test_objective(run: Run) -> Objective | None:
+    return run.spec.evaluate.objective(run.objective) if run.spec.evaluate.metric else None
 
 
 def _lineage(run: Run, best: Trial) -> Lineage:
@@ -102,7 +110,9 @@ def _judge(
     )
     if unmet := rules.unmet(scores):
         missed = ", ".join(f"{metric} {condition}" for metric, condition in unmet.items())
-        return False, f"its {split} scores miss register.require: {missed}"
+        absent = [metric for metric in unmet if metric not in scores]
+        hint = f" (it reported no {listing(absent)}, only {listing(scores)})" if absent else ""
+        return False, f"its {split} scores miss register.require: {missed}{hint}"
     if champion is None:
         return True, "there was no champion"
     if rival and rival.version == champion.version:
@@ -114,8 +124,8 @@ def _judge(
             f"{champion.reference} had other data, or another target or split, so their scores "
             "cannot be compared. Ask for this version by its number, or give it its own name"
         )
-    objective = challenger.objective
-    metric = main_metric(scores, objective.metric)
+    objective = challenger.judged_by
+    metric = objective.metric
     ours, theirs = scores.get(metric), known.get(metric)
     if metric not in known:
         return False, f"{champion.reference} has no {split} {metric} to compare it with"

@@ -19,7 +19,7 @@ def _run(run: Run, progress: Progress) -> Json:
         "created": run.record.created.isoformat(),
         "engine": run.record.engine,
         "step": next(reversed(progress.steps), None),
-        "metric": run.objective.metric if prepared else None,
+        "metric": run.spec.evaluate.objective(run.objective).metric if prepared else None,
         "test": progress.test,
         "model": f"{registration.name}@{registration.version}" if registration else None,
     }
@@ -33,7 +33,7 @@ def list_models(store: Store) -> list[Json]:
             "version": version.version,
             "champion": version.version == champion,
             "created": version.created.isoformat(),
-            "metric": version.objective.metric,
+            "metric": version.judged_by.metric,
             "validation": version.validation,
             "test": version.test,
             "params": version.params,

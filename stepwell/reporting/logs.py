@@ -17,7 +17,9 @@ def run_log(run: Run) -> str:
 
 
 def trial_log(run: Run, which: str) -> str:
-    return _output(run.named_trial(which))
+    """Of every attempt."""
+    logs = (run.store.read(key) or b"" for key in run.named_trial(which).log_keys)
+    return b"".join(logs).decode(errors="replace")
 
 
 def _lines(run: Run) -> Iterator[str]:

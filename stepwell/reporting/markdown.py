@@ -10,7 +10,7 @@ from stepwell.records.transform import Categorical, Classes, Column, Ignored, Ta
 from stepwell.records.trial import Trial, ranked
 from stepwell.reporting.summary import Progress, shown_state, summarize
 from stepwell.reporting.wording import duration, gain, registered, step_outcome
-from stepwell.text import counted, number, printable
+from stepwell.text import counted, number, parameter, printable
 
 _MOST_ROWS = 50
 
@@ -101,7 +101,7 @@ def _trials(run: Run, given: Sequence[Trial], status: Status) -> str:
             trial.cause or shown_state(trial, status),
             "" if trial.value is None else number(trial.value),
             duration(trial.seconds) if trial.finished and trial.seconds else "",
-            *(number(trial.record.params.get(name, ""), 3) for name in names),
+            *(parameter(trial.record.params.get(name, "")) for name in names),
         ]
         for trial in [*healthy, *(t for t in given if t.state != "succeeded")]
     )

@@ -12,11 +12,11 @@ from rich.text import Text
 from stepwell.records.base import Finding
 from stepwell.records.run import Run
 from stepwell.records.step import Status, StepRecord
-from stepwell.records.trial import Trial, Usage, main_metric, ranked
+from stepwell.records.trial import Trial, Usage, ranked
 from stepwell.reporting.summary import Json, Progress, shown_state
 from stepwell.reporting.wording import duration, size, step_outcome
 from stepwell.spec import Resources
-from stepwell.text import number, printable
+from stepwell.text import number, parameter, printable
 
 _STYLES = {
     "succeeded": "green",
@@ -89,7 +89,7 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
             text(label, _STYLES[state]),
             text("" if value is None else number(value)),
             text("" if seconds is None else duration(seconds)),
-            *(text(number(params.get(name, ""), 3)) for name in names),
+            *(text(parameter(params.get(name, ""))) for name in names),
             style="bold" if best and trial is best[0] else "",
         )
     return table
@@ -181,10 +181,7 @@ def _table(*headings: str, align: str = "right") -> Table:
 
 
 def _test_score(row: Json) -> str:
-    if not row["test"]:
-        return ""
-    metric = main_metric(row["test"], row["metric"])
-    return f"{metric} {number(row['test'][metric])}"
+    return f"{row['metric']} {number(row['test'].get(row['metric']))}" if row["test"] else ""
 
 
 def _local_time(moment: str) -> str:

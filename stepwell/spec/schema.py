@@ -124,6 +124,11 @@ class Evaluate(Section):
     metric: Text | None = None
     resources: Resources | None = None
 
+    def objective(self, tuned: Objective) -> Objective:
+        if self.metric is None or self.metric == tuned.metric:
+            return tuned
+        return Objective(self.metric, usual_goal(self.metric) or tuned.goal)
+
 
 class Register(Section):
     require: dict[Text, Annotated[str, parsed_by(_condition)]] = Field(default_factory=dict)

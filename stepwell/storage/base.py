@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
 
 from stepwell.errors import StorageError
-from stepwell.storage.files import replacing
+from stepwell.storage.files import files_below, replacing
 
 THREADS = 8
 
@@ -77,7 +77,7 @@ class Store(ABC):
         """Copy in a file, or every file below a folder."""
         files = {key: source}
         if source.is_dir():
-            below = (path for path in source.rglob("*") if path.is_file())
+            below = files_below(source)
             files = {f"{key}/{path.relative_to(source).as_posix()}": path for path in below}
         self.upload_files(files)
 

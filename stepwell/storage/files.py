@@ -4,8 +4,8 @@ import errno
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -18,6 +18,20 @@ _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS}
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_below(place: Path, skipped: Collection[str] = ()) -> Iterator[Path]:
+    """The file itself, or those in the folder. Links are followed, except in circles."""
+
+    def walk(path: Path, above: frozenset[Path]) -> Iterator[Path]:
+        with suppress(FileNotFoundError):  # it may be changing
+            if path.is_file():
+                yield path
+            elif path.is_dir() and (real := path.resolve()) not in above:
+                for child in sorted(path.iterdir()):
+                    yield from () if child.name in skipped else walk(child, above | {real})
+
+    return walk(place, frozenset())
 
 
 def write_once(path: Path, data: bytes) -> bool:

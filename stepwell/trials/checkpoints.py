@@ -12,8 +12,6 @@ from stepwell.records.checkpoint import Checkpoint, CheckpointFile
 from stepwell.records.trial import Trial
 from stepwell.storage.files import sha256_of
 
-_KEPT = 2
-
 
 class Checkpoints:
     def __init__(self, trial: Trial) -> None:
@@ -23,38 +21,47 @@ class Checkpoints:
         return numbers_in(self._store, self._prefix)
 
     def restore(
-        self, root: Path, say: Callable[[str], object], only: str = ""
+        self, root: Path, say: Callable[[str], object], only: str = "", code: str | None = None
     ) -> Checkpoint | None:
-        """Put back the newest that is whole: its files whose names start with `only`."""
+        """Put back the newest that is whole and is of this `code`: its files that start `only`."""
         for number in reversed(self.numbers()):
             try:
-                return self._fetch(number, root, only)
+                checkpoint = Checkpoint.read(self._store, self._key(number))
+                if code and checkpoint.code not in (None, code):
+                    raise StepwellError("the project has changed since.")
+                self._fetch(checkpoint, root, only)
+                return checkpoint
             except StorageError:
                 raise  # the store is out of reach, which says nothing against the checkpoint
             except StepwellError as error:
                 say(f"Checkpoint {number} is passed over: {error}")
         return None
 
-    def add(self, files: list[CheckpointFile], copies: dict[str, Path]) -> None:
+    def add(self, files: list[CheckpointFile], copies: dict[str, Path], code: str | None) -> None:
         """`copies` holds, by their checksums, the files that are not stored yet."""
         self._store.upload_files({self._file_key(sha): path for sha, path in copies.items()})
-        checkpoint = Checkpoint(number=max(self.numbers(), default=0) + 1, files=files)
+        earlier = self._readable()
+        checkpoint = Checkpoint(number=max(self.numbers(), default=0) + 1, code=code, files=files)
         self._store.create(self._key(checkpoint.number), checkpoint.encode())
-        self.discard(self.numbers()[:-_KEPT])
+        # The one to fall back on has to be another state.
+        other = [each.number for each in earlier if each.state != checkpoint.state][-1:]
+        self.discard(n for n in self.numbers() if n < checkpoint.number and n not in other)
 
     def discard(self, numbers: Iterable[int]) -> None:
         for number in numbers:
             self._store.remove(f"{self._prefix}/{number}")
-        needed: set[str] = set()
-        for number in self.numbers():
-            if (data := self._store.read(self._key(number))) is not None:
-                with suppress(StepwellError):
-                    needed |= {file.sha256 for file in Checkpoint.decode(data, "").files}
+        needed = {file.sha256 for checkpoint in self._readable() for file in checkpoint.files}
         for sha in set(self._store.children(f"{self._prefix}/files")) - needed:
             self._store.remove(f"{self._prefix}/files/{sha}")
 
-    def _fetch(self, number: int, root: Path, only: str) -> Checkpoint:
-        checkpoint = Checkpoint.read(self._store, self._key(number))
+    def _readable(self) -> list[Checkpoint]:
+        found = []
+        for data in filter(None, (self._store.read(self._key(n)) for n in self.numbers())):
+            with suppress(StepwellError):
+                found.append(Checkpoint.decode(data, ""))
+        return found
+
+    def _fetch(self, checkpoint: Checkpoint, root: Path, only: str) -> None:
         with TemporaryDirectory(dir=root) as scratch:
             wanted = (file for file in checkpoint.files if file.name.startswith(only))
             drafts = {Path(scratch, str(place)): file for place, file in enumerate(wanted)}
@@ -68,7 +75,6 @@ class Checkpoints:
             for draft, file in drafts.items():
                 (root / file.name).parent.mkdir(parents=True, exist_ok=True)
                 os.utime(draft.replace(root / file.name), ns=(file.modified, file.modified))
-        return checkpoint
 
     def _key(self, number: int) -> str:
         return f"{self._prefix}/{number}/checkpoint.json"

@@ -57,11 +57,20 @@ def diagnose(code: int, log: bytes, proven: bool) -> Failed:
     error = f"it {explain_exit(-ended_by if ended_by else code)}" + (f": {said}" if said else "")
     if _OUT_OF_MEMORY.search(said):
         return Failed("out-of-memory", error)
-    if "No such file" in said:
-        error += ". It runs in a copy of the project, which lacks what .gitignore names"
+    error = with_hint(error)
     if not proven and (code in (_NOT_EXECUTABLE, _NOT_FOUND) or _NO_START.search(said)):
         return Failed("cannot-start", error)
     return Failed("crashed", error)
+
+
+def with_hint(error: str) -> str:
+    if not re.search("No such file|does not exist|ENOENT", error):
+        return error
+    return (
+        f"{error.rstrip('.')}. It runs in a copy of the project, without what .gitignore names, "
+        "hidden files such as .venv, secrets, links to outside, and the data's test/. Name data in "
+        "data.source, or take a file in with a line !NAME in .stepwellignore"
+    )
 
 
 def lost_a_peer(error: str) -> bool:

@@ -13,6 +13,7 @@ from contextlib import suppress
 import psutil
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_FILTERS = ("tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "ts", "cut")
 _CHUNK = 1 << 16
 _LONGEST_KILLING = 10  # a process that waits for a dead disk cannot be killed
 
@@ -59,7 +60,7 @@ class Family:
         """Ask everyone to end, and after `grace` seconds make them."""
         deadline = time.monotonic() + grace
         if self._reap():
-            send(self.members(), signal.SIGTERM)
+            send(filter(_is_no_filter, self.members()), signal.SIGTERM)
         while self._reap() and time.monotonic() < deadline:
             self.wait(0.02)
         while self._reap() and time.monotonic() < deadline + _LONGEST_KILLING:
@@ -89,6 +90,13 @@ class Family:
         except ChildProcessError:
             return False
         return True
+
+
+def _is_no_filter(process: psutil.Process) -> bool:
+    """Without its `| tee`, a script that prints before it saves would die of the broken pipe."""
+    with suppress(psutil.Error):
+        return process.name() not in _FILTERS
+    return False
 
 
 def _become(program: Callable[[], int], output: int) -> None:

@@ -26,6 +26,7 @@ from stepwell.trials.metrics import Metrics
 from stepwell.trials.mirror import Mirror
 from stepwell.trials.programs import prepare
 from stepwell.trials.pruning import History, Pruner
+from stepwell.trials.results import gather_model, keep_files
 from stepwell.trials.usage import Meter
 from stepwell.trials.workspace import Workspace
 
@@ -76,7 +77,11 @@ class Harness:
             return before.cancel()
         me = Process.current()
         self._trial = before.begin_attempt(
-            self._run.resumes, host=me.host, harness=me, device=self._job.device
+            self._run.resumes,
+            host=me.host,
+            harness=me,
+            scratch=self._scratch.name,
+            device=self._job.device,
         )
         cause = "cannot-start"
         try:
@@ -101,7 +106,7 @@ class Harness:
         self._metrics = Metrics(
             renamed or self._run.objective.metric,
             earlier=before.attempt.curve if restored and before.attempt else [],
-            pattern=self._spec.tune.pattern,
+            pattern=None if renamed else self._spec.tune.pattern,
             logged=space.reports,
             dict_list=space.result / "val_dict_list.json",
             event_folders=[space.logs, space.result, space.work]
@@ -159,14 +164,17 @@ class Harness:
         trained = isinstance(outcome, Trained)
         if not stop and not trained:
             outcome = self._failure(outcome if isinstance(outcome, Failed) else None, code, log)
+            if self._got_nowhere(outcome):
+                return self._fall_back(outcome)
         from_outside = isinstance(outcome, Failed) and outcome.from_outside
         if trained or from_outside or stop in ("interrupted", "timeout"):
             self._mirror.copy_last(with_model=not trained)
-        has_model = self._keep_files(trained)
+        model = gather_model(self._space)._asdict() if trained else {}
+        keep_files(self._space, self._metrics.events.files)
         self._save(**self._progress())
         if isinstance(outcome, Trained):
             self._checkpoints.discard(self._checkpoints.numbers()[:-1])
-            return self._end("succeeded", has_model=has_model, **outcome._asdict())
+            return self._end("succeeded", **model, **outcome._asdict())
         if isinstance(outcome, Failed) and from_outside:
             return self._trial.interrupted(outcome.cause, outcome.error, self._spec.train.restarts)
         if isinstance(outcome, Failed):
@@ -188,10 +196,6 @@ class Harness:
         )
         if self._job.nodes > 1 and exits.lost_a_peer(failed.error):
             return Failed("evicted", f"it lost another node: {failed.error}", from_outside=True)
-        if self._restored and self._spec.train.command and self._got_nowhere(failed):
-            self._mirror.give_up()
-            self._say(f"Nothing came of checkpoint {self._restored}, so it is given up.")
-            return failed._replace(from_outside=True)
         if failed.cause != "crashed":
             return failed
         if self._metrics.curve.reports and self._metrics.curve.value is None:
@@ -202,7 +206,14 @@ class Harness:
     def _got_nowhere(self, failed: Failed) -> bool:
         """As after a script was killed while it saved, or between its last save and its report."""
         unreadable = failed.cause == "crashed" and not self._mirror.changed
-        return not self._metrics.has_news and (unreadable or failed.cause == "metric-missing")
+        silent = self._restored and self._spec.train.command and not self._metrics.has_news
+        return bool(silent) and (unreadable or failed.cause == "metric-missing")
+
+    def _fall_back(self, failed: Failed) -> Trial:
+        """It needs no restart to spare: there are only so many checkpoints to give up."""
+        self._mirror.give_up()
+        self._say(f"Nothing came of checkpoint {self._restored}, so it is given up.")
+        return self._save(state="interrupted", ended=now(), cause=failed.cause, error=failed.error)
 
     def _pruned(self) -> Trial:
         """The built-in loop would have kept its best epoch, and a command its last."""
@@ -210,15 +221,6 @@ class Harness:
         best = min(finite, key=self._run.objective.loss)
         value = finite[-1] if self._spec.train.command else best
         return self._end("pruned", value=value, metrics={self._metrics.name: value})
-
-    def _keep_files(self, trained: bool) -> bool:
-        """Returns whether there is a model among them."""
-        space, trial = self._space, self._trial
-        has_model = trained and space.gather_model()
-        space.gather_events(self._metrics.events.files)
-        trial.store.upload(trial.result_key, space.result)
-        trial.store.upload(trial.logs_key, space.logs)
-        return has_model
 
     def _hear(self, output: bytes) -> None:
         self._note(output)

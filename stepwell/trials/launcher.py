@@ -133,8 +133,11 @@ class Launcher:
             yield
         except (EOFError, ConnectionError):
             assert self._server is not None
-            ending = explain_exit(self._server.wait())
-            raise StepwellError(f"The process that starts the trials {ending}.") from None
+            ending = explain_exit(code) if (code := self._server.wait()) else "was told to end"
+            raise StepwellError(
+                f"The process that starts the trials {ending}. "
+                f"To go on: stepwell resume {self._run.id}"
+            ) from None
 
     def close(self) -> None:
         """Trials that still run are recorded as interrupted."""

@@ -3,10 +3,9 @@
 The model that it has saved so far goes along: a script that keeps its best would not save it again.
 """
 
-import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -16,8 +15,9 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from stepwell.records.checkpoint import Checkpoint, CheckpointFile
-from stepwell.storage.files import sha256_of
+from stepwell.storage.files import files_below, sha256_of
 from stepwell.trials.checkpoints import Checkpoints
+from stepwell.trials.results import is_new, matches
 from stepwell.trials.workspace import Workspace
 
 _QUIET_NANOSECONDS = 50_000_000  # between the files of one checkpoint, less than this passes
@@ -87,24 +87,22 @@ class Mirror:
                 sha = sha256_of(copy)
                 files[name] = CheckpointFile(name=name, sha256=sha, modified=found[name][1])
             by_sum = {files[name].sha256: copy for name, copy in copies.items()}
-            Checkpoints(self._space.trial).add([files[name] for name in sorted(files)], by_sum)
+            listed = [files[name] for name in sorted(files)]
+            Checkpoints(self._space.trial).add(listed, by_sum, self._space.code)
         self._mirrored, self._stored = found, files
         self._next = began + max(self._pause, 4 * (time.monotonic() - began))
 
     def _listing(self, with_model: bool = True) -> Listing:
-        space = self._space
-        found = dict(self._files(space.checkpoint))
-        for place in (space.model, *space.outputs()) if found and with_model else ():
-            found.update(self._files(place))
-        return found
-
-    def _files(self, place: Path) -> Iterator[tuple[str, tuple[int, int]]]:
-        below = (Path(folder, name) for folder, _, names in os.walk(place) for name in names)
-        for path in (place, *below):
+        space, found = self._space, {}
+        paths = list(files_below(space.checkpoint))
+        if paths and with_model:
+            paths += [*files_below(space.model), *matches(space.outputs, space.work)]
+        for path in paths:
             with suppress(OSError):
-                if path.is_file() and path.suffix != ".partial":
-                    status, name = path.stat(), path.relative_to(self._space.root).as_posix()
-                    yield name, (status.st_size, status.st_mtime_ns)
+                if path.suffix != ".partial" and is_new(path):
+                    status, name = path.stat(), path.relative_to(space.root).as_posix()
+                    found[name] = status.st_size, status.st_mtime_ns
+        return found
 
     def _is_being_written(self, found: Listing, processes: list[psutil.Process]) -> bool:
         root, recently = self._space.root.resolve(), time.time_ns() - _STALLED_SECONDS * 10**9

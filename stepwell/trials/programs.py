@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NoReturn, Protocol
 
 from stepwell.errors import CannotStartError
-from stepwell.records.checkpoint import Checkpoint
+from stepwell.records.checkpoint import STATE, Checkpoint
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial
 from stepwell.trials.checkpoints import Checkpoints
-from stepwell.trials.exits import last_words
+from stepwell.trials.exits import last_words, with_hint
+from stepwell.trials.inputs import furnish
 from stepwell.trials.messages import Failed, Order, Trained
 from stepwell.trials.metrics import Metrics
 from stepwell.trials.shell import fill_in
@@ -39,8 +40,8 @@ class Program(Protocol):
 
 def prepare(space: Workspace, say: Callable[[str], object]) -> tuple[Program, Checkpoint | None]:
     """The program, and the checkpoint of its own from which it goes on."""
-    program = Command(space) if space.run.spec.train.command else Loop(space)
-    restored = Checkpoints(space.trial).restore(space.root, say)
+    program = Command(space, say) if space.run.spec.train.command else Loop(space)
+    restored = Checkpoints(space.trial).restore(space.root, say, code=space.code)
     if restored:
         say(f"It goes on from checkpoint {restored.number}.")
     elif origin := _origin(space):
@@ -50,9 +51,9 @@ def prepare(space: Workspace, say: Callable[[str], object]) -> tuple[Program, Ch
 
 
 class Command:
-    def __init__(self, space: Workspace) -> None:
+    def __init__(self, space: Workspace, say: Callable[[str], object]) -> None:
         self._space, self._unready = space, space.root / "setup-has-not-ended"
-        space.furnish()
+        furnish(space, say)
         spec = space.run.spec
         command = spec.evaluate.command if space.trial.record.model else spec.train.command
         params = {"epochs": spec.train.epochs} | space.params
@@ -78,7 +79,7 @@ class Command:
     def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Trained | Failed | None:
         curve = metrics.curve
         if code is not None and code >= 0 and self._unready.exists():
-            return Failed("cannot-start", f"train.setup failed: {last_words(log)}")
+            return Failed("cannot-start", with_hint(f"train.setup failed: {last_words(log)}"))
         if code != 0:
             return None
         if not metrics.has_news:
@@ -133,7 +134,7 @@ def _origin(space: Workspace) -> Trial | None:
 def _fetch_checkpoint(
     origin: Trial, space: Workspace, root: Path, say: Callable[[str], object]
 ) -> None:
-    if not Checkpoints(origin).restore(root, say, only=f"{space.checkpoint.name}/"):
+    if not Checkpoints(origin).restore(root, say, only=STATE):
         raise CannotStartError(f"{space.run.spec.train.start_from} has left no checkpoint")
 
 

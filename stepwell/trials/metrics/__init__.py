@@ -57,7 +57,8 @@ class Metrics:
             f"only {listing(seen, 20)}" if seen else "nor any",
         ]
         hint = f". Did you mean {near!r}?" if (near := nearest(self.name, seen)) else ""
-        fault = f" ({self._listed.fault})" if self._listed.fault else ""
+        fault = " (its output is read by tune.pattern)" if self.printed.has_pattern else ""
+        fault += f" ({self._listed.fault})" if self._listed.fault else ""
         return ", ".join(words) + ("" if seen else " other metric") + fault + hint
 
     def _curves(self) -> Iterator[Curve]:

@@ -15,6 +15,9 @@ _HEADER, _FOOTER = 12, 4  # a record's length with its checksum, and the data's 
 _LARGEST_EVENT = 1 << 20  # a larger one is a picture or a graph
 _FLOAT_FORMATS = {1: "<f", 2: "<d"}  # by TensorFlow's number for the type
 _MOST_FOLDERS = 64
+_RANKS = dict.fromkeys(("val", "valid", "validation", "eval", "dev"), 0)
+_RANKS |= {"test": 1, "train": 3, "training": 3}
+_UNNAMED_RANK = 2
 
 
 class EventFiles:
@@ -48,8 +51,17 @@ class EventFiles:
 
     def curves(self) -> list[Curve]:
         """Those of validation first, and those of training last."""
-        order = sorted(self._curves, key=lambda folder: (_rank(folder.name.lower()), folder))
+        order = sorted(self._curves, key=lambda folder: (self._rank(folder), folder))
         return [self._curves[folder] for folder in order]
+
+    def _rank(self, folder: Path) -> int:
+        """By the innermost name that tells, as in val/20260101-1200."""
+        root = next(root for root in self._roots if folder.is_relative_to(root))
+        for name in reversed(folder.relative_to(root).parts):
+            words = re.split(r"[^a-z]+", name.lower())
+            if ranks := [_RANKS[word] for word in words if word in _RANKS]:
+                return ranks[-1]
+        return _UNNAMED_RANK
 
     def _search(self) -> Iterator[Path]:
         for root in self._roots:
@@ -68,13 +80,6 @@ class EventFiles:
                 self._offsets[path] = end
                 if length <= _LARGEST_EVENT:
                     yield file.read(length)
-
-
-def _rank(name: str) -> int:
-    words = set(re.split(r"[^a-z]+", name))
-    if words & {"val", "valid", "validation", "eval", "dev"}:
-        return 0
-    return 1 if "test" in words else 3 if words & {"train", "training"} else 2
 
 
 def _scalars(record: bytes) -> tuple[int | None, dict[str, float]]:

@@ -10,11 +10,13 @@ _LONGEST_LINE = 1 << 13
 _SEARCHED_TAIL = 1 << 16
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NUMBER = (
-    r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})++(?:\.\d+)?|\d++\.\d++|\.\d++|\d++(?!,\d|\.\d))"
+    r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})++(?:\.\d+)?|\d++\.(?:\d++|(?=[eE][-+]?\d))|\.\d++|\d++(?!,\d|\.\d))"
     r"(?:[eE][-+]?\d+)?+|[-+]?(?i:nan|inf(?:inity)?)"
 )
 # Also as a dict, JSON or a tensor prints. A count such as 98/100, a time or a date is no value.
-_VALUE = rf"""['"]?[ \t]*[=:][ \t]*(?:[\w.]{{1,20}}\(|['"])?({_NUMBER})(?!\w|[/:.-]\d)"""
+_WRAPPER = r"""(?:[\w.]{1,20}\(|['"])?(?:\[(?=[^,\s\]]{1,40}\]))?"""
+_VALUE = rf"""['"]?[ \t]*[=:][ \t]*{_WRAPPER}({_NUMBER})(?!\w|[/:.-]\d)"""
+_OF_ANOTHER = re.compile(r"(?i)\b(best|min|max|train|training|previous)[ \t]$")
 _NAME_START = r"(?<![\w/@-])(?<!\w\.)"
 _PAIR = re.compile(rf"{_NAME_START}([^\W\d][\w/.@-]{{0,99}}+){_VALUE}")
 _STEPS = [
@@ -27,11 +29,16 @@ def plain(output: bytes) -> str:
     return _ANSI.sub("", output.decode(errors="replace"))
 
 
+def _is_qualified(found: re.Match[str]) -> bool:
+    return bool(_OF_ANOTHER.search(found.string, max(found.start() - 12, 0), found.start()))
+
+
 class Printed:
     def __init__(self, pattern: str | None, new_curve: Callable[[], Curve]) -> None:
         self.curve, self._rest = new_curve(), b""
         self._name = self.curve.objective
         self._pattern = re.compile(pattern) if pattern else None
+        self.has_pattern = bool(pattern)
         # Its name may hold what others cannot, such as a space.
         self._own = re.compile(_NAME_START + re.escape(self._name) + _VALUE)
 
@@ -59,7 +66,9 @@ class Printed:
 
     def _pairs(self, line: str) -> dict[str, float]:
         if self._pattern is None:
-            found = _PAIR.findall(line) + [(self._name, text) for text in self._own.findall(line)]
+            # Of "best loss" and "loss" in one line, the plain one is meant, so it comes last.
+            own = sorted(self._own.finditer(line), key=lambda at: not _is_qualified(at))
+            found = _PAIR.findall(line) + [(self._name, at[1]) for at in own]
         elif self._pattern.groups == 1:
             found = [(self._name, text) for text in self._pattern.findall(line)]
         else:

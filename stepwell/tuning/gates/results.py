@@ -8,7 +8,7 @@ import numpy as np
 from stepwell.records.base import Finding, warning
 from stepwell.records.trial import Trial, ranked
 from stepwell.spec import Objective
-from stepwell.text import counted, number
+from stepwell.text import counted, listing, number
 from stepwell.tuning.evidence import Evidence
 
 _SHORTEST_CURVE = 5
@@ -22,7 +22,7 @@ _ROWS_THAT_RULE_OUT_LUCK = 200
 def no_model(evidence: Evidence) -> Finding | None:
     whole = [trial for trial in evidence.healthy if trial.state == "succeeded"]
     if not (empty := [trial for trial in whole if trial.attempt and not trial.attempt.has_model]):
-        return None
+        return _unwritten(whole)
     which = empty[0].name.capitalize()
     if len(whole) > 1:
         which = f"{len(empty):,} of {counted(len(whole), 'training')}"
@@ -63,6 +63,17 @@ def leak(evidence: Evidence) -> Finding | None:
         "is rarely true. Check that no input gives the target away, and that no validation row, "
         "or a near copy of one, is trained on.",
     )
+
+
+def _unwritten(whole: list[Trial]) -> Finding | None:
+    for trial in whole:
+        if trial.attempt and trial.attempt.unwritten:
+            return warning(
+                "no-model",
+                f"{trial.name.capitalize()} did not write {listing(trial.attempt.unwritten)}, so "
+                "its model may lack a part. Check the names in train.outputs.",
+            )
+    return None
 
 
 def _flat_curves(judged: list[Trial], evidence: Evidence) -> str | None:
