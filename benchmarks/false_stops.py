@@ -142,18 +142,20 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=100, help="of each sampler and landscape")
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--algorithms", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
+    parser.add_argument("--landscapes", nargs="+", choices=LANDSCAPES, default=list(LANDSCAPES))
     given = parser.parse_args()
 
-    print(f"| sampler | {' | '.join(LANDSCAPES)} | all |\n|{'---|' * (len(LANDSCAPES) + 2)}")
-    total = 0
+    names, total = given.landscapes, 0
+    sweeps = given.repeats * len(names)
+    print(f"| sampler | {' | '.join(names)} | all |\n|{'---|' * (len(names) + 2)}")
     for algorithm in given.algorithms:
-        stops = dict.fromkeys(LANDSCAPES, 0)
-        for seed, (name, _) in enumerate(product(LANDSCAPES, range(given.repeats))):
+        stops = dict.fromkeys(names, 0)
+        for seed, (name, _) in enumerate(product(names, range(given.repeats))):
             stops[name] += sweep(algorithm, LANDSCAPES[name], given.trials, seed).is_stopped()
-        overall = rate(sum(stops.values()), given.repeats * len(LANDSCAPES))
+        overall = rate(sum(stops.values()), sweeps)
         print(f"| {algorithm} | {' | '.join(map(str, stops.values()))} | {overall} |", flush=True)
         total += sum(stops.values())
-    print(f"\nStopped: {rate(total, given.repeats * len(LANDSCAPES) * len(given.algorithms))}")
+    print(f"\nStopped: {rate(total, sweeps * len(given.algorithms))}")
 
 
 if __name__ == "__main__":
