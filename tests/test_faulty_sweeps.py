@@ -93,3 +93,9 @@ def test_a_simulated_sweep_that_always_crashes_is_stopped_however_many_may_run(a
     broken = simulation.Landscape(lambda x, y: True, (0, 0))
     sweeps = [simulation.sweep(algorithm, broken, 100, seed) for seed in range(4)]
     assert [(each.is_stopped(), len(each.trials())) for each in sweeps] == [(True, 6)] * 4
+
+
+def test_crashes_that_end_first_do_not_draw_cmaes_into_their_region():
+    wide = simulation.sweep("cmaes", simulation.LANDSCAPES["apart"], 200, seed=3)
+    assert (wide.parallel(), wide.is_stopped()) == (32, False)
+    assert sum(trial.state == "failed" for trial in wide.trials()) < 200 / 3

@@ -40,6 +40,8 @@ class Search:
         self._distributions = {name: self._distribution(each) for name, each in self._space.items()}
         self._asked: list[optuna.Trial] = []
         self._tried: list[Params] = []
+        self._running: set[int] = set()
+        self._untold: set[int] = set()
         with optuna_quietly():
             self._study = optuna.create_study(sampler=self._sampler())
             for trial in earlier:
@@ -57,6 +59,7 @@ class Search:
                 if redraw == _REDRAWS and self._points <= LARGEST_GRID:
                     self._study.enqueue_trial(self._encode(self._first_untried()))
                 asked = self._study.ask(self._distributions)
+        self._running.add(len(self._asked))
         self._asked.append(asked)
         self._tried.append(self._decode(asked))
         return self._tried[-1]
@@ -67,13 +70,23 @@ class Search:
             return
         assert trial.record.number is not None
         asked = self._asked[trial.record.number]
+        self._running.discard(trial.record.number)
         with optuna_quietly():
             if trial.value is not None:
                 self._study.tell(asked, self._objective.loss(trial.value))
             elif trial.state == "failed":
-                self._study.tell(asked, math.inf)
+                self._untold.add(trial.record.number)
             else:
                 self._study.tell(asked, state=TrialState.FAIL)
+            self._tell_failures()
+
+    def _tell_failures(self) -> None:
+        """Crashes end first, and a generation of them leads CMA-ES astray, so they wait in line."""
+        waits_for = self._running if self._algorithm == "cmaes" else ()
+        first_running = min(waits_for, default=math.inf)
+        for number in sorted(each for each in self._untold if each < first_running):
+            self._untold.remove(number)
+            self._study.tell(self._asked[number], math.inf)
 
     def _first_untried(self) -> Params:
         every = product(*map(grid_values, self._space.values()))
@@ -86,6 +99,7 @@ class Search:
         asked = self._draw()
         if self._algorithm in ("cmaes", "sobol") and self._asked:  # their first trial is random
             asked.relative_params  # noqa: B018 - moves the sequence, or the generation, on
+        self._running.add(len(self._asked))
         self._asked.append(asked)
         self._tried.append(trial.record.params)
         if trial.finished:
