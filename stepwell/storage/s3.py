@@ -13,6 +13,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.loaders import create_loader
 
 from stepwell import patience
 from stepwell.errors import RefusedError
@@ -23,6 +24,7 @@ from stepwell.storage.bucket import LARGE_OBJECT, Bucket, Fault
 _PARTS = TransferConfig(
     multipart_threshold=LARGE_OBJECT, multipart_chunksize=16 << 20, max_concurrency=4
 )
+_DESCRIPTIONS = create_loader()  # reading them is most of the time that a client takes to make
 _PASSING = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -132,6 +134,7 @@ class S3Store(Bucket):
 
 def _connect(access: Access) -> Any:
     core = botocore.session.get_session()
+    core.register_component("data_loader", _DESCRIPTIONS)
     if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
         # Off EC2 this address does not answer, and on a cluster it gives the node's own rights.
         core.get_component("credential_provider").remove("iam-role")
