@@ -1,11 +1,14 @@
+import inspect
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import requests
 from hypothesis import HealthCheck, settings
+from kfp.dsl import pipeline_task
 
 from rig import servers
 from rig.katib import Katib
@@ -32,6 +35,8 @@ for name in list(os.environ):
 os.environ.update(NO_DEFAULT_HOSTS)
 # Test workers share the cores, and idle threads that spin would slow each other down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# For each setting of a task, kfp reads the source of the whole stack: under pytest, a second in all.
+pipeline_task.inspect = SimpleNamespace(stack=partial(inspect.stack, context=0))
 
 
 @pytest.fixture(autouse=True)

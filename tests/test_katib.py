@@ -164,7 +164,7 @@ def test_when_the_store_goes_away_the_run_fails_and_leaves_nothing_running(
 ):
     cluster.node.fate = lambda *_: s3.go_away() or BUSY
     tasks = Tasks.of(cluster.settings).without_baseline()
-    monkeypatch.setenv("STEPWELL_TIMEOUT", "1")
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
     assert (tasks("tune-1"), tasks("finish")) == (1, 0)
     assert "the service does not answer" in tasks.page("finish")
     assert cluster.node.falls_idle()

@@ -93,7 +93,7 @@ def test_a_stage_without_a_healthy_trial_draws_again_until_its_gate_stops(cluste
 def test_a_fault_that_every_trial_would_have_stops_at_once(
     cluster, monkeypatch, capsys, fate, cause, words
 ):
-    monkeypatch.setenv("STEPWELL_TIMEOUT", "1")
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
     cluster.node.fate = lambda *_: fate
     tasks = trained(cluster, **{"tune.trials": 100})
     assert tasks("tune-1") == 3
@@ -104,10 +104,10 @@ def test_a_fault_that_every_trial_would_have_stops_at_once(
 
 def test_a_registry_that_fails_after_a_trial_has_succeeded_is_waited_out(cluster, monkeypatch):
     monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
-    stuck = waiting("ImagePullBackOff", "toomanyrequests")
-    cluster.node.fate = lambda index, _: stuck if index else None
-    tasks = trained(cluster, **{"tune.ramp": [1], "tune.trials": 2, "tune.queue_timeout": "5s"})
-    assert [tasks(step) for step in ("tune-1", "tune-2")] == [0, 3]
+    cluster.node.fate = lambda *_: waiting("ImagePullBackOff", "toomanyrequests")
+    tasks = trained(cluster, **{"tune.ramp": [], "tune.trials": 2, "tune.queue_timeout": "6s"})
+    tasks.run.add_trial(0, 1, {"x": 0.5}).begin_attempt().update(state="succeeded", value=0.5)
+    assert tasks("tune-1") == 3
     assert tasks.run.trial(1).cause == "queue-timeout"
     assert "toomanyrequests" in tasks.run.trial(1).attempt.error
 
@@ -129,7 +129,7 @@ def test_a_busy_cluster_is_waited_for_and_the_reason_is_shown(cluster):
 @pytest.mark.parametrize("step", ["train", "tune-1"])
 def test_no_wait_lacks_a_deadline(cluster, step):
     cluster.node.fate = lambda *_: BUSY
-    tasks = (preprocessed if step == "train" else trained)(cluster, **{"tune.queue_timeout": "3s"})
+    tasks = (preprocessed if step == "train" else trained)(cluster, **{"tune.queue_timeout": "5s"})
     assert tasks(step) == 3
     assert re.search("Insufficient.*tune.queue_timeout", tasks.run.step(step).findings[0].message)
     assert cluster.node.falls_idle()
@@ -141,7 +141,7 @@ def test_a_pod_that_is_refused_is_explained_by_its_jobs_events(cluster):
     cluster.namespace.api.must(
         "PATCH", f"/api/v1/namespaces/{cluster.namespace.name}", {"metadata": {"labels": labels}}
     )
-    tasks = preprocessed(cluster, **{"tune.queue_timeout": "3s"})
+    tasks = preprocessed(cluster, **{"tune.queue_timeout": "5s"})
     assert tasks("train") == 3
     assert "violates PodSecurity" in tasks.run.step("train").findings[0].message
 

@@ -7,7 +7,7 @@ import pytest
 
 import stepwell
 from rig.kubernetes import trainer_crd
-from rig.node import BUSY
+from rig.node import BUSY, terminated, waiting
 from rig.servers import until
 from rig.tasks import LOSS, Tasks, write_project
 from rig.trainer import PyTorchJobs, TrainJobs, pod_template
@@ -68,6 +68,36 @@ def test_two_nodes_train_and_go_on_together_when_one_is_drained(cluster, tmp_pat
     assert [(each.value, each.attempts) for each in (baseline, trial)] == [(20, 1), (20, 2)]
     assert cluster.katib.metrics[trial.record.job]["loss"][-1] == "20.0"
     assert cluster.node.falls_idle()
+
+
+def test_a_first_node_that_is_killed_in_place_ran_out_of_memory(cluster):
+    def kill():
+        until(lambda: (baseline := run.trial(None)) and baseline.attempt)
+        cluster.node.kill(next(name for name in list(cluster.node.processes) if "master" in name))
+
+    cluster.controllers.append(PyTorchJobs(cluster.namespace))
+    write_project({"torchrun": "sleep 900"})
+    train = {"train.command": "bash torchrun", "train.resources.nodes": 2}
+    tasks = Tasks.of(cluster.settings | train | {"kubeflow.trainer": "PyTorchJob"})
+    assert tasks("preprocess") == 0
+    run = tasks.run
+    with ThreadPoolExecutor() as threads:
+        killing = threads.submit(kill)
+        assert tasks("train") == 3
+        killing.result()
+    assert (run.trial(None).cause, run.trial(None).attempts) == ("out-of-memory", 1)
+    assert cluster.node.falls_idle()
+
+
+def test_nodes_that_crash_over_and_over_cannot_start(cluster):
+    crashing = waiting("CrashLoopBackOff", "back-off 10s")
+    [ended] = terminated(127)["containerStatuses"]
+    crashing["containerStatuses"][0]["lastState"] = ended["state"]
+    cluster.node.fate = lambda *_: crashing
+    cluster.controllers.append(TrainJobs(cluster.namespace))
+    tasks = Tasks.of(cluster.settings | {"train.resources.nodes": 2})
+    assert tasks("preprocess", "train") == 3
+    assert tasks.run.trial(None).cause == "cannot-start"
 
 
 def test_no_node_is_left_when_a_run_is_terminated(cluster):

@@ -15,6 +15,8 @@ import stepwell
 from rig.pipelines import COOKIE, DESCRIPTIONS, TOKEN, check_against, closed_description
 from stepwell import InputError, StepwellError
 from stepwell.kubeflow import cron
+from stepwell.kubeflow.runs import is_live
+from stepwell.records.run import Run
 from stepwell.storage import open_store
 from support import (
     TINY,
@@ -268,6 +270,18 @@ def test_a_run_that_was_deleted_in_kfp_can_be_cancelled(kfp_server, s3):
     kfp_server.runs.clear()
     with pytest.warns(UserWarning, match="it was deleted"):
         assert stepwell.cancel("last", store=s3.bucket)["status"] == "cancelled"
+
+
+def test_without_kfp_only_a_run_that_has_recorded_its_end_is_taken_for_dead(
+    kfp_server, s3, monkeypatch
+):
+    run = Run.find(open_store(s3.bucket), submit(s3)["run"])
+    assert is_live(run)
+    monkeypatch.setenv("KUBEFLOW_HOST", "")
+    with pytest.raises(InputError, match="KUBEFLOW_HOST"):
+        is_live(run)
+    run.end("cancelled")
+    assert not is_live(run)
 
 
 def test_status_learns_from_kfp_of_an_end_that_no_task_recorded(kfp_server, s3):
