@@ -66,7 +66,8 @@ def test_the_pipeline_registers_a_model_from_the_same_trials_as_the_local_engine
     ours = stepwell.run(table, target="price", trials=9, set=SETTINGS, quiet=True)
     assert theirs["status"] == "succeeded"
     assert [stage["trials"] for stage in theirs["stages"]] == [1, 2, 4, 2]
-    assert theirs["trials"] == ours["trials"]
+    unmeasured = {"seconds": None, "usage": None}
+    assert [t | unmeasured for t in theirs["trials"]] == [t | unmeasured for t in ours["trials"]]
     predictions = stepwell.load("from-kfp", store="kfp store").predict(table)
     assert predictions == pytest.approx(stepwell.load("table").predict(table))
 
