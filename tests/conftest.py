@@ -35,7 +35,7 @@ for name in list(os.environ):
 os.environ.update(NO_DEFAULT_HOSTS)
 # Test workers share the cores, and idle threads that spin would slow each other down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# For each setting of a task, kfp reads the source of the whole stack: under pytest, a second in all.
+# For each setting of a task, kfp reads the source of the whole stack, which is deep under pytest.
 pipeline_task.inspect = SimpleNamespace(stack=partial(inspect.stack, context=0))
 
 
