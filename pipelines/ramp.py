@@ -15,7 +15,7 @@ from stepwell.components.register import register
 from stepwell.components.train import train
 from stepwell.components.tune import tune
 from stepwell.pipelines.tasks import set_up, widen_retry_windows
-from stepwell.records.run import plan_steps
+from stepwell.records.plan import plan_steps
 from stepwell.reporting.markdown import escape
 from stepwell.spec import Spec
 

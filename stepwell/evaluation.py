@@ -67,6 +67,8 @@ def evaluate_by_command(run: Run, run_to_end: Callable[[Trial], Trial]) -> Score
             f"Mend the script, and stepwell resume {run.id} goes on without training again. "
             "To change the command, add --set evaluate.command=COMMAND."
         )
+        if run.record.engine != "local":
+            cure += " To upload the mended script, add --set train.code=FOLDER."
         message = f"evaluate.command failed. {cure} The error: {_evidence(ours)}"
         return Scored(None, [Finding(code=ours.cause or "crashed", level="stop", message=message)])
     scored = unscored.model_copy(update={"test": ours.attempt.metrics})

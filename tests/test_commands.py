@@ -137,6 +137,12 @@ def test_an_unchanged_test_script_scores_the_trials_model_by_its_own_metric_and_
     assert "did not write 'model.onnx'" in first["findings"][0]["message"]
 
 
+def test_other_data_takes_the_place_that_the_projects_own_has():
+    write({"project/data/n.txt": "loss=1", "project/data/test/n.txt": "", "newer/n.txt": "loss=2"})
+    spec = command_spec("test ! -e data/test; cat data/n.txt", {"data.source": "data"})
+    assert stepwell.run(spec, set={"data.source": "newer"}, quiet=True)["best"]["value"] == 2
+
+
 def test_a_champion_is_not_scored_on_shards_that_it_would_misread():
     settings = {"train.outputs": "m", "evaluate.command": "echo loss=1", "data.target": "price"}
     for rows in (60, 90):

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 import stepwell
 from stepwell import Summary, api
 from stepwell.katib.cluster import RIGHTS
-from stepwell.records import checkpoint, dataset, driver, model, run, step, trial
+from stepwell.records import checkpoint, dataset, driver, model, plan, step, trial
 from stepwell.spec import Spec, load_spec
 from support import ROOT, form_and_spec
 
@@ -73,8 +73,8 @@ def test_every_key_of_the_summary_is_described():
     [
         *(
             dataset.Manifest,
-            run.RunRecord,
-            run.Resume,
+            plan.RunRecord,
+            plan.Resume,
             driver.Pulse,
             step.StepRecord,
             trial.TrialRecord,

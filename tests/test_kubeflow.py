@@ -1,11 +1,13 @@
 """upload, run, schedule and cancel, through the real kfp client."""
 
+import io
 import json
 import os
 import re
 import subprocess
 import sys
 import threading
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -23,11 +25,13 @@ from support import (
     as_flags,
     cli,
     cli_json,
+    command_spec,
     houses,
     pictures,
     python_beside_katib,
     save,
     upstream,
+    write,
 )
 
 SPEC = {
@@ -331,3 +335,20 @@ def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, 
     assert told == ["Warning", "preprocess", "train", "trial 0", "tune-1", "evaluate", "register"]
     assert f"#/runs/details/{kfp_server.runs[0]['run_id']}" in result.stderr
     assert len(stepwell.load("table", store=s3.bucket).predict(houses())) == 300
+
+
+def test_rerun_submits_a_changed_copy_and_uploads_the_code_only_if_asked(kfp_server, s3):
+    write({"project/data/a.txt": "a", "project/data/test/b.txt": "b"})
+    settings = {"store": s3.bucket, "data.source": "data", "train.params.x": 1}
+    project = command_spec("python a.py {x}", settings, a="first")
+    first = stepwell.run(project, on="kubeflow", wait=False)["run"]
+    write({"project/a.py": "second"})
+    for change in ({"train.params.x": 2}, {"train.code": project}):
+        stepwell.rerun(first, set=change, store=s3.bucket, wait=False)
+    runs = Run.all(open_store(s3.bucket))
+    assert [run.record.job for run in runs] == [sent["run_id"] for sent in kfp_server.runs]
+    assert [run.spec.train.params["x"] for run in runs] == [1, 2, 1]
+    assert len({run.spec.data.source for run in runs}) == 1
+    snapshots = [zipfile.ZipFile(io.BytesIO(open_store(r.spec.train.code).read(""))) for r in runs]
+    assert [each.read("a.py") for each in snapshots] == [b"first", b"first", b"second"]
+    assert snapshots[0].namelist() == snapshots[2].namelist()

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from stepwell.errors import InputError
 from stepwell.records.driver import Process
-from stepwell.records.run import Run, plan_steps
+from stepwell.records.plan import plan_steps
+from stepwell.records.run import Run
 from stepwell.records.trial import FAULTS_OF_ALL, Trial, stage_step
 from stepwell.spec import Override, Spec, load_spec
 from stepwell.text import counted

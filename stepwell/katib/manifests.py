@@ -10,7 +10,7 @@ from stepwell.katib.collector import METRICS_FILE, katib_names
 from stepwell.katib.controllers import Controller, Job
 from stepwell.katib.objects import Json
 from stepwell.katib.pods import RUN_LABEL, Pod
-from stepwell.records.run import job_tag
+from stepwell.records.ids import job_tag
 from stepwell.spec import Kubeflow, Objective, Resources, Spec, in_seconds
 from stepwell.tuning.searcher import RANDOM_START
 

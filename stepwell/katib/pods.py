@@ -6,7 +6,7 @@ from urllib.parse import quote
 from stepwell import patience
 from stepwell.katib.objects import Json
 from stepwell.paths import is_url
-from stepwell.records.run import job_tag
+from stepwell.records.ids import job_tag
 from stepwell.spec import Resources, Spec, in_seconds, size_in_bytes
 from stepwell.spec.values import kubernetes_size
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER, SECRETS_VARIABLE, Access

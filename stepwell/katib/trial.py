@@ -12,7 +12,8 @@ from stepwell.errors import StepwellError, StorageError
 from stepwell.katib import claims, nodes, pods, verdicts
 from stepwell.katib.collector import Collector, katib_names
 from stepwell.katib.verdicts import Death
-from stepwell.records.run import Run, job_tag
+from stepwell.records.ids import job_tag
+from stepwell.records.run import Run
 from stepwell.records.trial import Point, Trial, stage_step
 from stepwell.storage.access import mounted
 from stepwell.text import printable

@@ -10,7 +10,8 @@ from stepwell.kubeflow.server import NotFoundError, Server, find_host, package
 from stepwell.kubeflow.staging import for_cluster, for_later_steps, reachable_store
 from stepwell.pipelines.ramp import pipeline_name, pipeline_yaml
 from stepwell.progress import Watcher
-from stepwell.records.run import Run, plan_steps
+from stepwell.records.plan import plan_steps
+from stepwell.records.run import Run
 from stepwell.reporting.summary import Progress
 from stepwell.spec import Spec, in_seconds
 

@@ -1,68 +1,21 @@
-"""A run: what was asked, how each step ended, and its trials."""
+"""A run in its store: the way to its plan, its steps and its trials."""
 
-import hashlib
-import platform
-import secrets
 from collections.abc import Callable
-from datetime import datetime
 from functools import cached_property, partial
-from importlib import metadata
 from itertools import takewhile
-from typing import Any, Self
-
-from pydantic import Field
+from typing import Self
 
 from stepwell.errors import InputError, StepwellError
-from stepwell.records.base import Record, now, numbers_in
+from stepwell.records.base import now, numbers_in
 from stepwell.records.dataset import Manifest, manifest_key
 from stepwell.records.driver import Process, Pulse
+from stepwell.records.ids import id_of_job, new_id, resumed_by
+from stepwell.records.plan import Resume, RunRecord, plan_steps, software
 from stepwell.records.step import Status, StepRecord
-from stepwell.records.trial import Trial, TrialRecord, stage_step
+from stepwell.records.trial import Trial, TrialRecord
 from stepwell.spec import Objective, Params, Spec
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.text import listing, suggest
-from stepwell.version import VERSION
-
-
-class RunRecord(Record):
-    """Created once, and never changed."""
-
-    KIND = "run"
-    FORMAT = 2
-
-    id: str
-    created: datetime = Field(default_factory=now)
-    engine: str
-    job: str | None = None  # the engine's own id for this run
-    driver: Process | None = None
-    steps: list[str]
-    spec: dict[str, Any]
-    software: dict[str, str]
-
-
-class Resume(Record):
-    """A run taken up again. Its fields replace the run's, and creating it claims the run."""
-
-    KIND = "resume"
-
-    number: int
-    created: datetime = Field(default_factory=now)
-    engine: str
-    job: str | None = None
-    driver: Process | None = None
-    steps: list[str]
-    spec: dict[str, Any]
-    reopened: dict[str, int]  # a step's record counts only if it is from this resume or a later
-
-
-def plan_steps(spec: Spec, until: str | None = None) -> list[str]:
-    """The run's steps in order, up to and including `until`, where "tune" means every stage."""
-    stages = [stage_step(stage) for stage in range(1, spec.tune.stages + 1)]
-    steps = ["preprocess", "train", *stages, "evaluate", "register"]
-    last = {None: steps[-1], "tune": stages[-1]}.get(until, until)
-    if last not in steps:
-        raise InputError(f"There is no step {until!r}. {suggest(str(until), [*steps, 'tune'])}")
-    return steps[: steps.index(last) + 1]
 
 
 class Run:
@@ -90,7 +43,7 @@ class Run:
         steps = plan_steps(spec, until)
         while True:
             record = RunRecord(
-                id=_new_id(store, spec.name, job),
+                id=new_id(store, spec.name, job),
                 engine=engine,
                 job=job,
                 driver=driver,
@@ -116,7 +69,7 @@ class Run:
 
     @classmethod
     def of_job(cls, store: Store, job: str) -> Self | None:
-        id = _id_of_job(store, job) or (store.read(_resumed_by(job)) or b"").decode()
+        id = id_of_job(store, job) or (store.read(resumed_by(job)) or b"").decode()
         record = RunRecord.find(store, f"runs/{id}/run.json") if id else None
         return cls(store, record) if record else None
 
@@ -196,7 +149,7 @@ class Run:
             reopened=earlier | dict.fromkeys(reopened, number),
         )
         if job:
-            self.store.write(_resumed_by(job), self.id.encode())
+            self.store.write(resumed_by(job), self.id.encode())
         won = self.store.create(f"{self._prefix}/resumes/{number}.json", resume.encode())
         resumed = type(self)(self.store, self._first)
         if resumed.resumes != number or not (won or (job and resumed.record.job == job)):
@@ -334,29 +287,3 @@ class Run:
 
     def _trial_prefix(self, which: int | str | None) -> str:
         return f"{self._prefix}/trials/{'baseline' if which is None else which}"
-
-
-def _new_id(store: Store, name: str, job: str | None) -> str:
-    """A random id, or one that follows from the job, even if it is retried after midnight."""
-    if job is None:
-        return f"{name}-{now():%Y%m%d}-{secrets.token_hex(2)}"
-    return _id_of_job(store, job) or f"{name}-{now():%Y%m%d}-{job_tag(job)}"
-
-
-def job_tag(job: str) -> str:
-    """The end of the run's id, and the mark on all that it starts on a cluster."""
-    return hashlib.sha256(job.encode()).hexdigest()[:12]
-
-
-def _resumed_by(job: str) -> str:
-    """The key of an object that holds the run's id."""
-    return f"jobs/{job_tag(job)}"
-
-
-def _id_of_job(store: Store, job: str) -> str | None:
-    return next((id for id in store.children("runs") if id.endswith(f"-{job_tag(job)}")), None)
-
-
-def software() -> dict[str, str]:
-    versions = {"stepwell": VERSION, "python": platform.python_version()}
-    return versions | {name: metadata.version(name) for name in ("torch", "optuna")}

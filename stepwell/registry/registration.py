@@ -1,7 +1,8 @@
 """Storing a run's best model as a version, and deciding whether it becomes the champion."""
 
 from stepwell.records.model import MODEL_FILE, SEEN_FILE, Lineage, ModelRecord, VersionRecord
-from stepwell.records.run import Run, software
+from stepwell.records.plan import software
+from stepwell.records.run import Run
 from stepwell.records.step import Evaluation, Registration, Rival
 from stepwell.records.trial import Trial
 from stepwell.registry.versions import Versions

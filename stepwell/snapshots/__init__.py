@@ -13,6 +13,7 @@ from stepwell.errors import InputError
 from stepwell.paths import existing_path, is_url
 from stepwell.snapshots.selection import IGNORE_FILES, for_a_command, for_a_network
 from stepwell.spec import Spec
+from stepwell.spec.loading import source_named_in
 from stepwell.storage import open_store
 from stepwell.text import listing
 
@@ -61,11 +62,12 @@ def pack(folder: Path, excluded: Sequence[str] = ()) -> bytes:
 
 
 def _pack_for_command(folder: Path, spec: Spec) -> bytes:
-    source, root = spec.data.source, folder.resolve()
-    is_local = source and not spec.has_shards and not is_url(source)
-    place = os.path.relpath(source, folder) if is_local else "."
-    is_near = Path(place).name not in ("", "..") and not place.startswith("../..")
-    return _archive(root, for_a_command(root, spec), place if is_near else None)
+    """A script knows its data by the place that it has in the project, wherever it is by now."""
+    root, named = folder.resolve(), (source_named_in(folder), spec.data.source)
+    sources = [source for source in named if source and not is_url(source)]
+    places = (os.path.relpath(source, folder) for source in sources if not spec.has_shards)
+    near = (p for p in places if Path(p).name not in ("", "..") and not p.startswith("../.."))
+    return _archive(root, for_a_command(root, spec, sources), next(near, None))
 
 
 def unpack(snapshot: Path, folder: Path) -> str | None:

@@ -46,13 +46,12 @@ def for_a_network(root: Path, excluded: Sequence[str]) -> set[Path]:
     return set(filter(Path.is_file, _kept(root, root, rules, _resolved(excluded))))
 
 
-def for_a_command(root: Path, spec: Spec) -> set[Path]:
+def for_a_command(root: Path, spec: Spec, sources: Sequence[str]) -> set[Path]:
     """A script that works reads files of any kind beside it, and writes into folders that exist.
 
     What a run by hand has left of its outputs must not be taken for a trial's.
     """
-    source = spec.data.source
-    left_out = _resolved([spec.store, *([source, f"{source}/test"] if source else [])]) - {root}
+    left_out = _resolved([spec.store, *sources, *(f"{each}/test" for each in sources)]) - {root}
     outputs = {path for pattern in spec.train.outputs for path in root.glob(pattern)}
     folders = {above for pattern in spec.train.outputs for above in (root / pattern).parents}
     named = {path for path in _words(root, spec) if _may_be_named(path, root, left_out)}

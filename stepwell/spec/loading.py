@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,15 @@ def default_store() -> str:
     here = Path(SPEC_FILE)
     named = _open(here).keys.get("store") if here.is_file() else None
     return named if isinstance(named, str) else _fallback_store()
+
+
+def source_named_in(project: Path) -> str | None:
+    """That of the project's own spec, which a flag, a form or an upload may have replaced."""
+    with suppress(InputError):
+        data = _open(file).keys.get("data") if (file := project / SPEC_FILE).is_file() else None
+        source = data.get("source") if isinstance(data, dict) else None
+        return source if isinstance(source, str) else None
+    return None
 
 
 def _fallback_store() -> str:
