@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import SupportsFloat, SupportsInt
 
@@ -14,11 +15,15 @@ def log(step: SupportsInt, **metrics: SupportsFloat) -> None:
 
     Under torchrun only the first process is heard. Outside a trial, the values are printed.
     """
+    report("step", int(step), metrics)
+
+
+def report(unit: str, step: int, metrics: Mapping[str, SupportsFloat]) -> None:
     values = {name: float(value) for name, value in metrics.items()}
     if os.environ.get("RANK", "0") != "0":
         return
     if path := os.environ.get(REPORTS_VARIABLE):
         with Path(path).open("a") as file:
-            file.write(json.dumps([int(step), values]) + "\n")
+            file.write(json.dumps([step, values]) + "\n")
     shown = " ".join(f"{name}={value:.6g}" for name, value in values.items())
-    print(f"step {int(step)}: {shown}", flush=True)
+    print(f"{unit} {step}: {shown}", flush=True)

@@ -149,7 +149,9 @@ def test_a_whole_run_finishes_in_the_image_as_uid_1000(rig, built):
 def test_the_cpu_image_has_no_cuda(rig, built):
     packages = rig.shell(built.image, "pip check >&2; pip list --format=freeze").lower().split()
     assert next(name for name in packages if name.startswith("torch==")).endswith("+cpu")
-    assert [name for name in packages if name.startswith(("nvidia", "cuda", "triton"))] == []
+    of_cuda = [name for name in packages if name.startswith(("nvidia", "cuda", "triton"))]
+    # NVML's bindings are one file of Python, which asks the host's driver if there is one.
+    assert [name.partition("==")[0] for name in of_cuda] == ["nvidia-ml-py"]
 
 
 def test_passwords_stay_out_of_the_log_and_the_image(rig, built):

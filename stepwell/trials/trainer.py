@@ -141,7 +141,8 @@ def _catch_sigterm() -> Callable[[], bool]:
 
 
 def _report(point: Point) -> None:
-    script.log(point.step, **{name: v for name, v in point.metrics.items() if v is not None})
+    known = {name: value for name, value in point.metrics.items() if value is not None}
+    script.report("epoch", point.step, known)
 
 
 if __name__ == "__main__":
