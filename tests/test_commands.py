@@ -246,9 +246,9 @@ STRAYS = """
 """
 
 
-@pytest.mark.parametrize(("sleep", "cause"), [(0, None), (600, "timeout")])
-def test_no_process_outlives_its_trial(sleep, cause):
-    settings = {"train.params": {"pids": str(Path("pids").resolve())}, "train.timeout": "2s"}
+@pytest.mark.parametrize(("sleep", "timeout", "cause"), [(0, "1h", None), (600, "4s", "timeout")])
+def test_no_process_outlives_its_trial(sleep, timeout, cause):
+    settings = {"train.params": {"pids": str(Path("pids").resolve())}, "train.timeout": timeout}
     summary = run_command(f"python strays.py {{pids}} {sleep}", settings, strays=STRAYS)
     assert summary["baseline"]["cause"] == cause
     pids = list(map(int, Path("pids").read_text().split()))

@@ -68,11 +68,11 @@ def background(*arguments):
         kill_everything(process)
 
 
-def kill_everything(process):
+def kill_everything(process, but=None):
     """Stopped first, so that none starts another while they are listed."""
     stopped = set()
     with suppress(psutil.NoSuchProcess):
-        while more := {process, *process.children(recursive=True)} - stopped:
+        while more := {process, *process.children(recursive=True)} - stopped - {but}:
             stopped |= more
             for each in more:
                 with suppress(psutil.NoSuchProcess):
@@ -81,7 +81,7 @@ def kill_everything(process):
         with suppress(psutil.NoSuchProcess):
             each.kill()
     process.communicate()
-    until(lambda: not any(map(alive, stopped)))
+    until(lambda: not any(map(alive, stopped)))  # a signal takes its time
 
 
 def points(summary):
@@ -93,8 +93,9 @@ def test_after_kill_9_at_random_moments_resume_ends_with_exactly_n_trials(algori
     spec = searching(14, 3, "sleep 0.05", tune__algorithm=algorithm, tune__parallel=3)
     chance, arguments, known = random.Random(seed), ["run", spec], []
 
-    def records():
-        return len(list(Path().glob(".stepwell/runs/*/**/[!.]*.json")))
+    def records():  # unlike Path.glob, os.walk lives with folders that vanish
+        names = (name for _, _, names in os.walk(".stepwell/runs") for name in names)
+        return sum(name.endswith(".json") for name in names)
 
     for _ in range(5):
         goal = records() + chance.randint(2, 16)
@@ -229,16 +230,14 @@ def test_a_failed_baseline_runs_again_with_the_mended_code():
 
 def test_resume_ends_what_a_killed_harness_has_left():
     Path("tmp").mkdir()
-    spec = command_spec(f"mkdir {Path.cwd()}/once && sleep 600; echo loss=1")
+    told = Path("pid").resolve()
+    spec = command_spec(f"[ -e {told} ] || {{ sleep 600 & echo $! > {told}; wait; }}; echo loss=1")
     with mock.patch.dict(os.environ, TMPDIR=str(Path("tmp").resolve())):
         with background("run", spec) as process:
-            until(lambda: [p for p in process.children(recursive=True) if p.name() == "sleep"])
-            *above, orphan = process, *process.children(recursive=True)
-            for end in (psutil.Process.suspend, psutil.Process.kill):
-                for each in above:
-                    with suppress(psutil.NoSuchProcess):
-                        end(each)
-        assert (orphan.name(), alive(orphan)) == ("sleep", True)
+            orphan = psutil.Process(int(until(lambda: told.exists() and told.read_text())))
+            until(lambda: orphan.name() == "sleep")
+            kill_everything(process, but=orphan)
+        assert alive(orphan)
         assert cli_json("resume")["status"] == "succeeded"
     assert (alive(orphan), list(Path("tmp").iterdir())) == (False, [])
 
