@@ -1,20 +1,21 @@
 """Choosing the best training on the validation split, and scoring it once on the test split."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from stepwell.errors import InputError, StepwellError
 from stepwell.records.base import Finding, note, warning
 from stepwell.records.model import VersionRecord
 from stepwell.records.run import Run
-from stepwell.records.step import Evaluation, Rival
+from stepwell.records.step import Evaluation, Rival, RowComparison
 from stepwell.records.trial import Trial, ranked
 from stepwell.registry.versions import Versions
 from stepwell.snapshots import store_code
 from stepwell.spec import METRICS, Params
 
 _VALIDATION_ONLY = "The run has a validation score only."
+_PREDICTIONS = "predictions.csv"
 
 
 class Scored(NamedTuple):
@@ -80,8 +81,33 @@ def evaluate_by_command(run: Run, run_to_end: Callable[[Trial], Trial]) -> Score
     if not theirs.attempt or theirs.state != "succeeded":
         message = f"evaluate.command could not score {champion.reference}: {_evidence(theirs)}"
         return Scored(scored, [warning("champion-unscored", message)])
-    rival = Rival(version=champion.version, test=theirs.attempt.metrics)
-    return Scored(scored.model_copy(update={"champion": rival}), [])
+    by_row, findings = _compare_rows(run, ours, theirs, champion.reference)
+    rival = Rival(version=champion.version, test=theirs.attempt.metrics, by_row=by_row)
+    return Scored(scored.model_copy(update={"champion": rival}), findings)
+
+
+def _compare_rows(
+    run: Run, ours: Trial, theirs: Trial, champion: str
+) -> tuple[RowComparison | None, list[Finding]]:
+    by_value = f"The model and {champion} are compared by their values, so luck may decide."
+    keys = [f"{scoring.result_key}/{_PREDICTIONS}" for scoring in (ours, theirs)]
+    if any(run.store.size(key) is None for key in keys):
+        cure = f"To compare them row by row, have evaluate.command write $RESULT_DIR/{_PREDICTIONS}"
+        return None, [note("compared-by-value", f"{by_value} {cure}")]
+    from stepwell.registry.comparison import compare
+    from stepwell.registry.predictions import Predictions, paired_losses
+
+    with ExitStack() as stack:
+        mine, other = (
+            Predictions(stack.enter_context(run.store.fetched(key)), scoring.value or 0.0)
+            for key, scoring in zip(keys, (ours, theirs), strict=True)
+        )
+        try:
+            losses = paired_losses(mine, other, run.spec.evaluate.objective(run.objective))
+        except InputError as error:
+            message = f"{by_value} {_PREDICTIONS} is of no use: {error}"
+            return None, [warning("compared-by-value", message)]
+    return compare(*losses, run.spec.seed), []
 
 
 def _best(run: Run) -> Trial:

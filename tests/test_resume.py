@@ -24,6 +24,7 @@ from stepwell.records.driver import Process
 from stepwell.records.run import Run
 from stepwell.spec import load_spec
 from stepwell.trials.checkpoints import Checkpoints
+from stepwell.trials.results import matches
 from support import COMMAND, alive, cli, cli_json, command_spec, last_run, run_command, write
 
 # Counts to $1, with its state in a checkpoint. $HOOK runs after each step.
@@ -292,3 +293,16 @@ def test_a_driver_on_another_machine_holds_its_claim_only_while_its_pulse_beats(
     assert stepwell.resume(quiet=True)["status"] == "succeeded"
     with pytest.raises(StepwellError, match="Another process has resumed"):
         run.add_trial(1, 1, {})  # it was only asleep
+
+
+def test_a_folder_that_vanishes_while_outputs_are_sought_is_no_fault(monkeypatch):
+    write({"work/checkpoint-1/a.bin": "", "work/checkpoint-2/a.bin": ""})
+    scandir = os.scandir
+
+    def after_a_rotation(folder):
+        if Path(folder).name == "checkpoint-1":
+            Path("work/checkpoint-1").rename("gone")
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", after_a_rotation)
+    assert list(matches(["**/*.bin"], Path("work"))) == [Path("work/checkpoint-2/a.bin")]

@@ -28,11 +28,21 @@ class Files(Part):
     fingerprint: str
 
 
+class RowComparison(Part):
+    """How this run's model did beside the champion, on each test row."""
+
+    rows: int
+    better: int
+    worse: int
+    is_clear: bool  # whether it leads by more than the luck of these rows
+
+
 class Rival(Part):
     """The champion, as `evaluate.command` scored it beside this run's model."""
 
     version: int
     test: Scores
+    by_row: RowComparison | None = None  # None if they were compared by their values alone
 
 
 class Evaluation(Part):

@@ -116,8 +116,9 @@ def _judge(
         return False, f"its {split} scores miss register.require: {missed}{hint}"
     if champion is None:
         return True, "there was no champion"
+    by_row = None
     if rival and rival.version == champion.version:
-        known = rival.test
+        known, by_row = rival.test, rival.by_row
     elif champion.lineage.dataset == challenger.lineage.dataset:
         known = champion.test if challenger.test else champion.validation
     else:
@@ -134,4 +135,9 @@ def _judge(
         return False, f"{metric} is undefined on the {split} split"
     wins = objective.loss(ours) < objective.loss(theirs)
     verb = "beats" if wins else "does not beat"
-    return wins, f"its {split} {metric} {verb} the {theirs:.5g} of {champion.reference}"
+    reason = f"its {split} {metric} {verb} the {theirs:.5g} of {champion.reference}"
+    if not (wins and by_row):
+        return wins, reason
+    luck = ", by more than luck" if by_row.is_clear else ", but that may be luck"
+    tally = f"it is better on {by_row.better:,} and worse on {by_row.worse:,} of {by_row.rows:,}"
+    return by_row.is_clear, f"{reason}{luck}: {tally} rows"

@@ -25,9 +25,14 @@ _WORDS: dict[Goal, str] = {
 }
 
 
+def words_of(metric: str) -> set[str]:
+    """Of its name, as in val_loss or Accuracy/test."""
+    return set(re.split(r"[^a-z0-9]+", metric.lower()))
+
+
 def usual_goal(metric: str) -> Goal | None:
-    """By the words of its name, as in val_loss or Accuracy/test. None if they leave a doubt."""
-    words = set(re.split(r"[^a-z0-9]+", metric.lower()))
+    """None if the words of its name leave a doubt."""
+    words = words_of(metric)
     goals = [goal for goal, known in _WORDS.items() if words & set(known.split())]
     return goals[0] if len(goals) == 1 and not words & {"neg", "negative"} else None
 

@@ -2,12 +2,15 @@
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from stepwell.snapshots import UNPACKED_AT
 from stepwell.storage.files import files_below
 from stepwell.trials.workspace import Workspace
+
+_LOOKS = 20
 
 
 class Gathered(NamedTuple):
@@ -19,7 +22,7 @@ class Gathered(NamedTuple):
 
 def matches(patterns: Sequence[str], folder: Path) -> Iterator[Path]:
     for pattern in patterns:
-        for found in sorted(folder.glob(pattern)):
+        for found in _glob(folder, pattern):
             yield from files_below(found)
 
 
@@ -55,6 +58,13 @@ def keep_files(space: Workspace, event_files: Iterable[Path]) -> None:
     for key, folder in ((trial.result_key, space.result), (trial.logs_key, space.logs)):
         if folder.is_dir():
             trial.store.upload(key, folder)
+
+
+def _glob(folder: Path, pattern: str) -> list[Path]:
+    for _ in range(_LOOKS - 1):
+        with suppress(FileNotFoundError):  # a running script may be removing an old checkpoint
+            return sorted(folder.glob(pattern))
+    return sorted(folder.glob(pattern))
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -1,13 +1,13 @@
 """Trainings that succeed, but whose results are of no use, or too good to be true."""
 
 import math
-import re
 
 import numpy as np
 
 from stepwell.records.base import Finding, warning
 from stepwell.records.trial import Trial, ranked
 from stepwell.spec import Objective
+from stepwell.spec.objective import words_of
 from stepwell.text import counted, listing, number
 from stepwell.tuning.evidence import Evidence
 
@@ -113,7 +113,7 @@ def _guessing(best: Trial, evidence: Evidence) -> str | None:
 
 def _is_perfect(metric: str, value: float | None) -> bool:
     """As a share or in percent. An error has no scale of its own, so none is too small."""
-    words = _NEARLY_PERFECT.keys() & set(re.split(r"[^a-z0-9]+", metric.lower()))
+    words = _NEARLY_PERFECT.keys() & words_of(metric)
     if value is None or not words:
         return False
     return (
