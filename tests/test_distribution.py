@@ -1,5 +1,6 @@
 """Real processes over gloo train what one process trains."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -8,10 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import stepwell
 from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
 from stepwell.data.shards import Shards
+from stepwell.katib import pods
+from stepwell.records.ids import job_tag
 from stepwell.trials import exits
 from stepwell.trials.messages import Failed
 from support import COMMAND, command_spec, houses, need, pictures, save, unavailable
@@ -23,6 +27,14 @@ import fcntl, os, socket, struct, sys
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 os.execvp(sys.argv[1], sys.argv[1:])
+"""
+TWO_PODS = """
+for node in 0 1; do
+    mkdir -p tmp-$node
+    export PET_NODE_RANK=$node TMPDIR=$PWD/tmp-$node
+    ("$0" -m stepwell.katib.trial; echo $? > status-$node) &
+done
+wait
 """
 SPARE_LAYER = """
 def build(params, data):
@@ -105,12 +117,16 @@ def test_only_the_first_process_draws():
     assert (attempt.statuses, len(list(Path(attempt.logs, "logs/tb").iterdir()))) == ([0, 0], 1)
 
 
-def run_alone(*arguments):
+def on_loopback(*command, **options):
     """torchrun listens on every interface, so it gets a network that has only loopback."""
     alone = [need("unshare"), "-rn", sys.executable, "-c", WITH_LOOPBACK]
     if subprocess.run([*alone, "true"]).returncode:
         unavailable("this user may not make a network namespace")
-    subprocess.run([*alone, *COMMAND, "run", *arguments], check=True, timeout=600)
+    subprocess.run([*alone, *command], check=True, timeout=600, **options)
+
+
+def run_alone(*arguments):
+    on_loopback(*COMMAND, "run", *arguments)
 
 
 @pytest.mark.parametrize("launcher", ["", "torchrun --standalone --no-python "])
@@ -132,6 +148,30 @@ def test_the_harness_runs_two_processes_under_torchrun():
     project = Project(dropout=0, noise=0)
     run_alone(*project.flags, "--set=train.resources.processes=2")
     _, weights = stored_baseline()
+    torch.testing.assert_close(weights, project.train().weights, rtol=0, atol=TOLERANCE)
+
+
+@pytest.mark.filterwarnings("ignore:train.resources.nodes needs a cluster")
+def test_two_pods_meet_through_torchrun_and_go_on_after_one_was_told_to_end():
+    project = Project(dropout=0, noise=0, settings={"train.resources.nodes": 2})
+    told = {
+        pods.RUN_VARIABLE: project.run.uri,
+        pods.TAG_VARIABLE: job_tag(""),
+        pods.TRIAL_VARIABLE: "baseline",
+        "PET_MASTER_ADDR": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+
+    def train(**more):
+        on_loopback("bash", "-c", TWO_PODS, sys.executable, env=os.environ | told | more)
+        statuses = [int(Path(f"status-{node}").read_text()) for node in (0, 1)]
+        return statuses, project.run.trial(None)
+
+    statuses, trial = train(SIGTERM_AT="8", SIGTERM_RANK="1")
+    assert (statuses, trial.state) == ([pods.INTERRUPTED_EXIT] * 2, "interrupted")
+    statuses, trial = train()
+    assert (statuses, trial.state, trial.attempt.checkpoint) == ([0, 0], "succeeded", 1)
+    weights = load_file(project.run.store.path(trial.model_key) / "weights.safetensors")
     torch.testing.assert_close(weights, project.train().weights, rtol=0, atol=TOLERANCE)
 
 
