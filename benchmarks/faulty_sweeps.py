@@ -63,7 +63,10 @@ CASES = [
     ),
     *in_both("metric-missing", "wrong_metric.py"),
     Case(
-        "storage", "trials", "damages_data.py {rate}", {"data": {"source": "t.csv", "target": "y"}}
+        "storage",
+        "baseline",
+        "damages_data.py {rate}",
+        {"data": {"source": "t.csv", "target": "y"}},
     ),
     *in_both("crashed", "crashes.py"),
     *in_both("out-of-memory", "out_of_memory.py"),

@@ -45,6 +45,9 @@ def number(value: object, digits: int = 4) -> str:
 
 
 def parameter(value: object) -> str:
+    """Spelt as in a spec."""
+    if isinstance(value, bool):
+        return str(value).lower()
     return "null" if value is None else number(value, 3)
 
 

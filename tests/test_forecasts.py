@@ -81,7 +81,7 @@ def test_the_budget(trainings, settings, level):
 def test_a_stop_says_how_many_trials_would_fit():
     message = findings(hourly(1), {"tune.budget.hours": 30.5})["over-budget"].message
     assert "about 100 hours, after 1 so far" in message
-    assert "Lower tune.trials to about 29" in message
+    assert "Lower tune.trials to about 23" in message
 
 
 def test_one_slow_trial_does_not_condemn_the_rest():

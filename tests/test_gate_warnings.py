@@ -20,13 +20,13 @@ def falling(place):
 @pytest.mark.parametrize(
     ("outcome", "trainings", "settings", "level"),
     [
-        (CURVE, 3, {}, None),
-        (CURVE, 4, {}, "stop"),
-        ([value * -1e-12 for value in reversed(CURVE)], 4, {}, "stop"),
-        (CURVE, 4, {"tune.ramp": []}, "stop"),
-        (CURVE, 4, {"tune.trials": 5}, "stop"),
+        (CURVE, 6, {}, None),  # a patience, say, that matters only where it is short
+        (CURVE, 7, {}, "stop"),
+        ([value * -1e-12 for value in reversed(CURVE)], 7, {}, "stop"),
+        (CURVE, 7, {"tune.ramp": []}, "stop"),
+        (CURVE, 7, {"tune.trials": 8}, "stop"),
         (CURVE, 4, {"tune.trials": 3}, "warning"),
-        (CURVE, 4, {"tune.ignore": "params-ignored"}, "warning"),
+        (CURVE, 7, {"tune.ignore": "params-ignored"}, "warning"),
         (0.4237194, 4, {}, None),
         (0.4237194, 8, {}, "stop"),
         *((value, 8, {}, "warning") for value in (0.0, 1.0, 0.95, 0.9667, 29 / 30, 96.67, 0.9987)),
@@ -38,10 +38,17 @@ def test_the_same_curves_from_different_parameters(outcome, trainings, settings,
     assert must_stop(evidence(*case)) == (level == "stop")
 
 
+@pytest.mark.parametrize(("trainings", "level"), [(3, None), (4, "stop")])
+def test_several_parameters_that_all_do_nothing_need_fewer_witnesses(trainings, level):
+    space = {"tune.space": {name: {"min": 1, "max": 9} for name in "ab"}}
+    sweep = [training(CURVE, {"a": place, "b": place}) for place in range(1, trainings + 1)]
+    assert levels(sweep, space).get("params-ignored") == level
+
+
 def test_a_pruned_trial_is_compared_as_far_as_it_got():
     same, other = (training(curve, state="pruned") for curve in (CURVE[:2], [0.9, 0.7]))
-    assert levels([CURVE, same, CURVE, CURVE, CURVE]) == {"params-ignored": "stop"}
-    assert levels([CURVE, other, CURVE, CURVE, CURVE]) == {}
+    assert levels([CURVE, same, *[CURVE] * 6]) == {"params-ignored": "stop"}
+    assert levels([CURVE, other, *[CURVE] * 6]) == {}
 
 
 def test_curves_that_differ_at_all_are_not_the_same():

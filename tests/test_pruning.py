@@ -36,6 +36,14 @@ def test_it_takes_three_siblings_that_got_as_far_and_a_tie_is_no_loss(method):
     assert not is_hopeless(method, flat(1), [flat(1)] * 5, 3, LOSS)
 
 
+def test_a_trial_that_has_no_finite_value_ends_as_diverged():
+    command = "for e in 1 2 3 4; do echo epoch $e loss={x}; [ {x}$e != nan2 ] || sleep 600; done"
+    tune = {"metric": "loss", "algorithm": "grid", "early_stopping": "asha", "parallel": 1}
+    space = {"space": {"x": ["1", "1.0", "1.00", "1.000", "nan"]}, "ignore": ["params-ignored"]}
+    trials = run_command(command, {"tune": tune | space, "train.timeout": "60s"})["trials"]
+    assert [trial["cause"] for trial in trials if trial["state"] == "failed"] == ["diverged"]
+
+
 def test_a_thinned_curve_is_read_at_the_same_report():
     thinned = History(list(np.linspace(990, 0, 100)), reports=1000)
     assert thinned.best_after(500, LOSS) == pytest.approx(500)

@@ -209,13 +209,55 @@ def test_a_finished_run_takes_more_trials_and_registers_only_a_new_best():
 
 def test_a_stopped_run_goes_on_once_its_gate_is_overruled():
     stopped = stepwell.run(searching(9, hook="(( $2 == 0 )) || exit 1"), quiet=True)
-    assert (stopped["status"], stepwell.resume(quiet=True)["trials"]) == (
-        "stopped",
-        stopped["trials"],
+    again = stepwell.resume(quiet=True)
+    assert (stopped["status"], again["status"], points(again)) == (
+        *["stopped"] * 2,
+        points(stopped),
     )
     assert "--ignore=crashed" in cli("status").stdout
     summary = cli_json("resume", "last", "--ignore", "crashed")
     assert (summary["status"], len(summary["trials"])) == ("succeeded", 9)
+
+
+def test_the_trials_that_stopped_a_run_run_again_once_the_cause_is_mended():
+    hook = f"(( $2 == 0 )) || test -e {Path.cwd()}/mended"
+    stopped = stepwell.run(searching(9, hook=f"{hook} || exit 1"), quiet=True)
+    Path("mended").touch()
+    summary = stepwell.resume(quiet=True)
+    assert [trial["state"] for trial in summary["trials"]] == ["succeeded"] * 9
+    assert (points(summary)[:6], summary["status"]) == (points(stopped), "succeeded")
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"), [("ModuleNotFoundError", "cannot-start"), ("ConnectionError", "crashed")]
+)
+def test_neither_a_bad_environment_nor_an_edited_spec_costs_a_checkpoint(error, cause):
+    spec = counting(3, "(( step == 2 && first == 0 )) && kill -KILL $$", train__restarts=0)
+    script = Path("project/count.sh")
+    script.write_text(f'[ -z "$BROKEN" ] || {{ echo "$BROKEN: x"; exit 1; }}{script.read_text()}')
+    assert stepwell.run(spec, quiet=True)["status"] == "stopped"
+    with mock.patch.dict(os.environ, BROKEN=error):
+        assert stepwell.resume(quiet=True)["baseline"]["cause"] == cause
+    with Path("project/stepwell.yaml").open("a") as file:
+        file.write("\n# a comment")
+    assert stepwell.resume(quiet=True)["status"] == "succeeded"
+    assert last_run().trial(None).values("first")[-1] == 2
+
+
+def test_a_folder_that_was_half_written_gives_way_to_the_last_whole_one():
+    script = f"""
+        cd "$CHECKPOINT_DIR"; last=$(ls | tail -1)
+        if [ "$last" ]; then cat $last/state; exit; fi
+        mkdir 1; echo loss=1 > 1/state
+        until {stored(1)}; do sleep 0.05; done
+        mkdir 2
+        for part in 2 3 4; do
+            echo $part > 2/weights-$part; until {stored("$part")}; do sleep 0.05; done
+        done
+        mkdir {Path.cwd()}/once && kill -TERM $$
+    """
+    assert run_command(script)["baseline"]["value"] == 1
+    assert last_run().trial(None).attempt.checkpoint == 1
 
 
 def test_a_failed_baseline_runs_again_with_the_mended_code():
@@ -252,6 +294,9 @@ def test_rerun_makes_a_changed_copy_that_may_start_from_a_checkpoint():
     assert last_run().trial(None).values("first") == [2, 2]
     assert warm["baseline"]["params"] == {"x": min(points(first)), "steps": 4}
     assert stepwell.status(first["run"]) == first
+    assert "started-from" in {each["code"] for each in stepwell.rerun(quiet=True)["findings"]}
+    stepwell.rerun(set={"train.start_from": None}, quiet=True)
+    assert last_run().trial(None).values("first") == [0] * 4
     run_command("echo loss=1")
     with pytest.raises(InputError, match="left no checkpoint"):
         stepwell.rerun(from_checkpoint=True)

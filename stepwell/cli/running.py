@@ -74,7 +74,10 @@ def resume(
     found, has_work = take_up(name, trials, ignore or (), settings, store, until, on, not no_wait)
     if has_work:
         _see_through(found, no_wait, as_json)
-    remark(f"{found.id} has nothing left to do. --trials N sets its number of trials in all.")
+    hint = "--trials N sets its number of trials in all."
+    if found.spec.tune.algorithm == "grid" and found.spec.trials == found.spec.points:
+        hint = "It has tried its whole grid. stepwell rerun searches another."
+    remark(f"{found.id} has nothing left to do. {hint}")
     if as_json:
         show_json(summarize(found))
 

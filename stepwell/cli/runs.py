@@ -70,4 +70,5 @@ def cancel(
         say([f"{summary['run']}: {summary['status']}."])
     else:
         [state] = (each["state"] for each in summary["trials"] if each["id"] == trial)
-        say([f"Trial {trial}: {'asked to end' if state == 'running' else state}."])
+        words = {"running": "asked to end", "cancelled": "cancelled"}
+        say([f"Trial {trial}: {words.get(state, f'it had already ended, as {state}')}."])

@@ -1,6 +1,6 @@
 """Taking a run up again, on any engine: what may change, and what has to be done anew."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from stepwell.errors import InputError
 from stepwell.records.driver import Process
@@ -45,9 +45,10 @@ def steps_to_redo(run: Run, spec: Spec, until: str | None = None) -> list[str]:
     steps = plan_steps(spec, until)
     owed = {name for name in steps if not (step := run.step(name)) or step.state != "succeeded"}
     baseline, trials = run.trial(None), run.trials()
-    if "train" in owed and baseline and _runs_again(baseline, spec):
+    again = _runs_again(run, spec)
+    if "train" in owed and baseline and again(baseline):
         owed.add("preprocess")  # nothing is proven yet, so the code is taken as it is now
-    if len(trials) < spec.trials or any(_runs_again(trial, spec) for trial in trials):
+    if len(trials) < spec.trials or any(map(again, trials)):
         sizes = enumerate(spec.tune.ramp, start=1)
         short = (k for k, size in sizes if sum(t.record.stage == k for t in trials) < size)
         owed.add(stage_step(next(short, spec.tune.stages)))
@@ -70,21 +71,24 @@ def reopen(
     if job and run.record.job == job:
         return run
     redo, steps = steps_to_redo(run, spec, until), plan_steps(spec, until)
-    again = [
-        trial
-        for trial in (run.trainings() if "train" in redo else run.trials())
-        if redo and _runs_again(trial, spec)
-    ]
+    trials = run.trainings() if "train" in redo else run.trials() if redo else []
     # Before the claim, so that a resume that is killed here leaves nothing half done.
-    for trial in again:
+    for trial in filter(_runs_again(run, spec), trials):
         trial.update(state="interrupted")
     return run.resume(spec, steps, redo, engine, job, driver)
 
 
-def _runs_again(trial: Trial, spec: Spec) -> bool:
-    """Whether it has ended without a verdict on its parameters."""
-    if trial.state == "cancelled":
-        return not trial.is_asked_to_cancel()
-    if trial.record.number is None:
-        return trial.state == "failed" and trial.cause not in spec.tune.ignore
-    return trial.cause in FAULTS_OF_ALL
+def _runs_again(run: Run, spec: Spec) -> Callable[[Trial], bool]:
+    """Those that ended without a verdict on their parameters, or by what has stopped the run."""
+    step = run.current_step()
+    gated = step.findings if step and step.step != "evaluate" else []
+    mended = {each.code for each in gated if each.level == "stop"} - {*spec.tune.ignore}
+
+    def is_owed(trial: Trial) -> bool:
+        if trial.state == "cancelled":
+            return not trial.is_asked_to_cancel()
+        if trial.record.number is None:
+            return trial.state == "failed" and trial.cause not in spec.tune.ignore
+        return trial.cause in (*FAULTS_OF_ALL, *mended)
+
+    return is_owed

@@ -1,6 +1,7 @@
 """A trial's state, as it stood at one moment."""
 
 from datetime import datetime
+from typing import Self
 
 from pydantic import Field
 
@@ -29,3 +30,13 @@ class Checkpoint(Record):
     def state(self) -> list[tuple[str, str]]:
         """What tells it from another, whatever became of the model meanwhile."""
         return [(file.name, file.sha256) for file in self.files if file.name.startswith(STATE)]
+
+    def is_draft_of(self, later: Self) -> bool:
+        """Whether its newest folder, such as checkpoint-500/, was still being filled."""
+        own = (file for file in self.files if file.name.startswith(STATE))
+        newest = max(own, key=lambda file: file.modified, default=None)
+        folder = (newest.name.rpartition("/")[0] + "/") if newest else STATE
+        then, afterwards = (
+            {name for name, _ in each.state if name.startswith(folder)} for each in (self, later)
+        )
+        return folder != STATE and then < afterwards

@@ -72,6 +72,7 @@ class Attempt(Record):
     restart: int = 0  # how many attempts came before it since then
     earlier_seconds: float = 0  # the time of all attempts before it
     checkpoint: int | None = None  # the one from which it went on
+    given_up: list[int] = Field(default_factory=list)  # checkpoints of no use under this resume
     host: str | None = None
     harness: Process | None = None
     scratch: str | None = None  # the name of its temporary folder
@@ -122,7 +123,8 @@ class Trial:
             resume = last.resume if resume is None else resume
             until = last.ended or last.updated or last.started
             fields["earlier_seconds"] = last.earlier_seconds + _between(last.started, until)
-            fields["restart"] = last.restart + 1 if last.resume == resume else 0
+            if last.resume == resume:
+                fields |= {"restart": last.restart + 1, "given_up": last.given_up}
         attempt = Attempt(number=self.attempts + 1, resume=resume or 0, **fields)
         while not self.store.create(self._key(attempt.number, "attempt.json"), attempt.encode()):
             attempt = attempt.model_copy(update={"number": attempt.number + 1})
@@ -185,6 +187,10 @@ class Trial:
     @property
     def attempts(self) -> int:
         return self.attempt.number if self.attempt else 0
+
+    @property
+    def given_up(self) -> list[int]:
+        return self.attempt.given_up if self.attempt else []
 
     @property
     def state(self) -> TrialState:

@@ -123,7 +123,8 @@ def usage_view(asked: Resources, usages: Sequence[Usage]) -> Table:
         table.add_row(*map(text, (name, spell(request) if request else "", *shares)))
 
     row("CPUs", asked.cpu, [usage.cpu for usage in usages], lambda count: f"{count:.2g}")
-    row("memory", asked.memory_bytes, [usage.memory for usage in usages], size)
+    if sampled := [usage.memory for usage in usages if usage.memory]:  # some end too soon
+        row("memory", asked.memory_bytes, [*sampled], size)
     if on_gpus := [usage for usage in usages if usage.gpu_samples]:
         gpus = asked.whole_gpus or 1
         busy = [(usage.gpu or 0) * gpus for usage in on_gpus]

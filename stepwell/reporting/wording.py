@@ -97,6 +97,8 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
     """What the run won, and what to type next."""
     if summary["status"] == "stopped":
         yield f"A gate stopped {run.id}, and nothing was registered. Mend the cause and run again."
+        yield "To go on from here, give any change to the spec as --set KEY=VALUE:"
+        yield command_line(run, "resume", run.id)
         stops = [each["code"] for each in summary["findings"] if each["level"] == "stop"]
         if summary["best"] and stops and run.step("evaluate") is None:
             yield "Or, to overrule the gate and go on:"

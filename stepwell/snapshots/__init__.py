@@ -13,8 +13,8 @@ from stepwell.errors import InputError
 from stepwell.paths import existing_path, is_url
 from stepwell.snapshots.selection import IGNORE_FILES, for_a_command, for_a_network
 from stepwell.spec import Spec
-from stepwell.spec.loading import source_named_in
-from stepwell.storage import open_store
+from stepwell.spec.loading import SPEC_FILE, source_named_in
+from stepwell.storage import Store, open_store
 from stepwell.text import listing
 
 MOST_BYTES = 50 << 20
@@ -54,6 +54,20 @@ def store_code(spec: Spec, dry_run: bool = False) -> str | None:
     if not dry_run and (store := open_store(spec.store)).size(key) != len(snapshot):
         store.write(key, snapshot)
     return key
+
+
+def is_same_code(store: Store, one: str | None, other: str | None) -> bool:
+    """The spec's file is no code, and a key that is not known fits any."""
+    if not one or not other or one == other:
+        return True
+
+    def contents(key: str) -> list[tuple[str, int]] | None:
+        if (snapshot := store.read(key)) is None:
+            return None
+        members = zipfile.ZipFile(io.BytesIO(snapshot)).infolist()
+        return [(each.filename, each.CRC) for each in members if each.filename != SPEC_FILE]
+
+    return contents(one) == contents(other)
 
 
 def pack(folder: Path, excluded: Sequence[str] = ()) -> bytes:

@@ -1,7 +1,7 @@
-"""A trial's checkpoints in the store. The last two are kept, and share the files that are alike."""
+"""A trial's checkpoints in the store. The last few are kept, and share the files that are alike."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,12 +10,16 @@ from stepwell.errors import StepwellError, StorageError
 from stepwell.records.base import numbers_in
 from stepwell.records.checkpoint import Checkpoint, CheckpointFile
 from stepwell.records.trial import Trial
+from stepwell.snapshots import is_same_code
 from stepwell.storage.files import sha256_of
 
 
 class Checkpoints:
-    def __init__(self, trial: Trial) -> None:
+    """One that is `given_up` stays until a newer is stored: the fault may have lain elsewhere."""
+
+    def __init__(self, trial: Trial, given_up: Collection[int] = ()) -> None:
         self._store, self._prefix = trial.store, f"{trial.prefix}/checkpoints"
+        self._given_up = given_up
 
     def numbers(self) -> list[int]:
         return numbers_in(self._store, self._prefix)
@@ -24,10 +28,10 @@ class Checkpoints:
         self, root: Path, say: Callable[[str], object], only: str = "", code: str | None = None
     ) -> Checkpoint | None:
         """Put back the newest that is whole and is of this `code`: its files that start `only`."""
-        for number in reversed(self.numbers()):
+        for number in (n for n in reversed(self.numbers()) if n not in self._given_up):
             try:
                 checkpoint = Checkpoint.read(self._store, self._key(number))
-                if code and checkpoint.code not in (None, code):
+                if not is_same_code(self._store, code, checkpoint.code):
                     raise StepwellError("the project has changed since.")
                 self._fetch(checkpoint, root, only)
                 return checkpoint
@@ -40,12 +44,14 @@ class Checkpoints:
     def add(self, files: list[CheckpointFile], copies: dict[str, Path], code: str | None) -> None:
         """`copies` holds, by their checksums, the files that are not stored yet."""
         self._store.upload_files({self._file_key(sha): path for sha, path in copies.items()})
-        earlier = self._readable()
+        earlier = [each for each in self._readable() if each.number not in self._given_up]
         checkpoint = Checkpoint(number=max(self.numbers(), default=0) + 1, code=code, files=files)
         self._store.create(self._key(checkpoint.number), checkpoint.encode())
-        # The one to fall back on has to be another state.
-        other = [each.number for each in earlier if each.state != checkpoint.state][-1:]
-        self.discard(n for n in self.numbers() if n < checkpoint.number and n not in other)
+        # To fall back on: another state and, in case that was half written, a whole one.
+        others = [each for each in earlier if each.state != checkpoint.state]
+        whole = [each for each in others if not each.is_draft_of(checkpoint)]
+        kept = {each.number for each in others[-1:] + whole[-1:]}
+        self.discard(n for n in self.numbers() if n < checkpoint.number and n not in kept)
 
     def discard(self, numbers: Iterable[int]) -> None:
         for number in numbers:

@@ -64,7 +64,8 @@ def diagnose(code: int, log: bytes, proven: bool) -> Failed:
 
 
 def with_hint(error: str) -> str:
-    if not re.search("No such file|does not exist|ENOENT", error):
+    elsewhere = re.search(r"['\"]/(?!.*/stepwell-)", error)  # by an absolute path
+    if elsewhere or not re.search("No such file|does not exist|ENOENT", error):
         return error
     return (
         f"{error.rstrip('.')}. It runs in a copy of the project, without what .gitignore names, "

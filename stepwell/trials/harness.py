@@ -18,7 +18,6 @@ from stepwell.records.run import Run
 from stepwell.records.trial import Point, Trial
 from stepwell.spec import Spec, in_seconds
 from stepwell.trials import exits
-from stepwell.trials.checkpoints import Checkpoints
 from stepwell.trials.family import Family
 from stepwell.trials.gpus import ids_of
 from stepwell.trials.messages import Failed, Job, Trained
@@ -99,7 +98,7 @@ class Harness:
     def _prepare(self, before: Trial) -> None:
         space = self._space = Workspace(self._run, self._trial, self._job, self._scratch)
         self._program, restored = prepare(space, self._say)
-        self._checkpoints, self._restored = Checkpoints(before), restored and restored.number
+        self._checkpoints, self._restored = space.checkpoints, restored and restored.number
         self._pause = _PAUSE_IN_FOLDER if self._run.store.path() else _PAUSE_IN_BUCKET
         self._mirror = Mirror(space, restored, self._pause)
         renamed = self._spec.evaluate.metric if before.record.model else None
@@ -159,6 +158,7 @@ class Harness:
             ticked = time.monotonic()
 
     def _conclude(self, stop: Stop | None, code: int) -> Trial:
+        self._program.require_intact_data()
         log = bytes(self._log)
         outcome = self._program.outcome(None if stop else code, log, self._metrics)
         trained = isinstance(outcome, Trained)
@@ -191,9 +191,7 @@ class Harness:
             return Failed("out-of-memory", f"it {exits.explain_exit(-ended_by)}", not proven)
         if ended_by == signal.SIGTERM and not said:
             return Failed("evicted", f"it {exits.explain_exit(-ended_by)}", from_outside=True)
-        failed = said or exits.diagnose(
-            code, log, proven=bool(self._trial.record.stage or self._restored)
-        )
+        failed = said or exits.diagnose(code, log, proven=self._has_started_before())
         if self._job.nodes > 1 and exits.lost_a_peer(failed.error):
             return Failed("evicted", f"it lost another node: {failed.error}", from_outside=True)
         if failed.cause != "crashed":
@@ -203,6 +201,15 @@ class Harness:
             return Failed("diverged", error)
         return failed
 
+    def _has_started_before(self) -> bool:
+        """Since the last resume, which may have brought another environment."""
+        if self._metrics.has_news:
+            return True
+        if not self._run.resumes:
+            return bool(self._trial.record.stage or self._restored)
+        ended = (trial.attempt for trial in self._run.trainings() if trial.state == "succeeded")
+        return any(attempt and attempt.resume == self._run.resumes for attempt in ended)
+
     def _got_nowhere(self, failed: Failed) -> bool:
         """As after a script was killed while it saved, or between its last save and its report."""
         unreadable = failed.cause == "crashed" and not self._mirror.changed
@@ -211,13 +218,19 @@ class Harness:
 
     def _fall_back(self, failed: Failed) -> Trial:
         """It needs no restart to spare: there are only so many checkpoints to give up."""
-        self._mirror.give_up()
+        assert self._restored
+        with_heirs = {number for number in self._checkpoints.numbers() if number >= self._restored}
         self._say(f"Nothing came of checkpoint {self._restored}, so it is given up.")
-        return self._save(state="interrupted", ended=now(), cause=failed.cause, error=failed.error)
+        self._save(given_up=sorted({*self._trial.given_up, *with_heirs}))
+        return self._end("interrupted", cause=failed.cause, error=failed.error)
 
     def _pruned(self) -> Trial:
         """The built-in loop would have kept its best epoch, and a command its last."""
         finite = [value for value in self._metrics.curve.values() if value is not None]
+        if not finite:
+            return self._end(
+                "failed", cause="diverged", error=f"no {self._metrics.name} was finite"
+            )
         best = min(finite, key=self._run.objective.loss)
         value = finite[-1] if self._spec.train.command else best
         return self._end("pruned", value=value, metrics={self._metrics.name: value})

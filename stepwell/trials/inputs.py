@@ -2,38 +2,58 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from stepwell import snapshots
 from stepwell.data import raw
+from stepwell.errors import StorageError
 from stepwell.paths import is_url
 from stepwell.records.dataset import SplitName
 from stepwell.script import MANIFEST_FILE
 from stepwell.storage import in_parallel
-from stepwell.storage.files import files_below
+from stepwell.storage.files import files_below, sha256_of
 from stepwell.trials.results import copy_outputs
 from stepwell.trials.workspace import Workspace
 
 _MOST_FILES_LINKED = 100_000  # some seconds' work
 
 
-def furnish(space: Workspace, say: Callable[[str], object]) -> None:
+class LentShard(NamedTuple):
+    """Other trainings, and in a folder store other runs, read the same file."""
+
+    path: Path
+    sha256: str
+    modified: int
+
+
+def furnish(space: Workspace, say: Callable[[str], object]) -> list[LentShard]:
     run, record = space.run, space.trial.record
     assert space.code is not None
     with run.store.fetched(space.code) as snapshot:
         usual_place = snapshots.unpack(snapshot, space.work)
     _write_config(space, say)
-    if run.spec.has_shards:
-        _link_shards(space)
-    elif run.spec.data.source:
+    shards = _link_shards(space) if run.spec.has_shards else []
+    if run.spec.data.source and not run.spec.has_shards:
         _link_raw_data(space, usual_place)
     if record.model:
         space.test.mkdir(exist_ok=True)
         run.store.download(record.model, space.scored)
         # A test script looks for the model where the training saved it.
         copy_outputs(run.spec.train.outputs, space.scored, space.work)
+    return shards
+
+
+def require_unchanged(shards: Iterable[LentShard]) -> None:
+    """Root may write to a file that is read-only. What it has changed must not be read again."""
+    touched = (s for s in shards if s.path.exists() and s.path.stat().st_mtime_ns != s.modified)
+    if changed := [shard.path for shard in touched if sha256_of(shard.path) != shard.sha256]:
+        for path in changed:
+            path.unlink(missing_ok=True)
+        raise StorageError("a shard in $DATA_DIR was written to, and so has been discarded")
 
 
 def _write_config(space: Workspace, say: Callable[[str], object]) -> None:
@@ -46,7 +66,7 @@ def _write_config(space: Workspace, say: Callable[[str], object]) -> None:
         say("The project's config.json is no JSON object, so the parameters are not put into it.")
 
 
-def _link_shards(space: Workspace) -> None:
+def _link_shards(space: Workspace) -> list[LentShard]:
     from stepwell.data.shards import local_path
 
     places: dict[SplitName, Path] = {name: space.data / name for name in ("train", "validation")}
@@ -54,13 +74,18 @@ def _link_shards(space: Workspace) -> None:
         places["test"] = space.test
     manifest, store = space.run.manifest, space.run.store
     copies = space.job.copies or (None if store.path() else space.root / "copies")
+    lent = []
     for split, folder in places.items():
         folder.mkdir()
-        paths = in_parallel(partial(local_path, store, copies), manifest.splits[split].shards)
-        for place, path in enumerate(paths):
+        shards = manifest.splits[split].shards
+        for place, path in enumerate(in_parallel(partial(local_path, store, copies), shards)):
+            with suppress(OSError):  # it may be another user's
+                path.chmod(path.stat().st_mode & ~0o222)
             (folder / f"{place:05}.h5").symlink_to(path)
+            lent.append(LentShard(path, shards[place].sha256, path.stat().st_mtime_ns))
     told = manifest.model_copy(update={"splits": {name: manifest.splits[name] for name in places}})
     (space.data / MANIFEST_FILE).write_bytes(told.encode())
+    return lent
 
 
 def _link_raw_data(space: Workspace, usual_place: str | None) -> None:

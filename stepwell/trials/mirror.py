@@ -16,7 +16,6 @@ import psutil
 
 from stepwell.records.checkpoint import Checkpoint, CheckpointFile
 from stepwell.storage.files import files_below, sha256_of
-from stepwell.trials.checkpoints import Checkpoints
 from stepwell.trials.results import is_new, matches
 from stepwell.trials.workspace import Workspace
 
@@ -31,8 +30,7 @@ class Mirror:
 
     def __init__(self, space: Workspace, restored: Checkpoint | None, pause: float) -> None:
         self._space, self._pause = space, pause
-        self._restored, self._first = restored, self._listing(with_model=False)
-        self._mirrored = self._listing()
+        self._first, self._mirrored = self._listing(with_model=False), self._listing()
         self._stored = {file.name: file for file in restored.files} if restored else {}
         self._thread = ThreadPoolExecutor(1)
         self._copying: Future[None] | None = None
@@ -42,12 +40,6 @@ class Mirror:
     def changed(self) -> bool:
         """Whether the program has written a checkpoint of its own."""
         return self._listing(with_model=False) != self._first
-
-    def give_up(self) -> None:
-        """Take the checkpoint from which the program went on out of the store, with its heirs."""
-        assert self._restored is not None
-        checkpoints, self._mirrored = Checkpoints(self._space.trial), self._listing()
-        checkpoints.discard(n for n in checkpoints.numbers() if n >= self._restored.number)
 
     def follow(self, writers: Callable[[], list[psutil.Process]]) -> bool:
         """Returns whether a copy has begun. One that fails is tried again."""
@@ -88,7 +80,7 @@ class Mirror:
                 files[name] = CheckpointFile(name=name, sha256=sha, modified=found[name][1])
             by_sum = {files[name].sha256: copy for name, copy in copies.items()}
             listed = [files[name] for name in sorted(files)]
-            Checkpoints(self._space.trial).add(listed, by_sum, self._space.code)
+            self._space.checkpoints.add(listed, by_sum, self._space.code)
         self._mirrored, self._stored = found, files
         self._next = began + max(self._pause, 4 * (time.monotonic() - began))
 

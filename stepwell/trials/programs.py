@@ -16,7 +16,7 @@ from stepwell.records.run import Run
 from stepwell.records.trial import Trial
 from stepwell.trials.checkpoints import Checkpoints
 from stepwell.trials.exits import last_words, with_hint
-from stepwell.trials.inputs import furnish
+from stepwell.trials.inputs import furnish, require_unchanged
 from stepwell.trials.messages import Failed, Order, Trained
 from stepwell.trials.metrics import Metrics
 from stepwell.trials.shell import fill_in
@@ -34,6 +34,9 @@ class Program(Protocol):
     def main(self) -> int:
         """Runs in a child of the harness."""
 
+    def require_intact_data(self) -> None:
+        """Once it has ended."""
+
     def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Trained | Failed | None:
         """What it says of itself. `code` is None if it was ended, and did not end by itself."""
 
@@ -41,7 +44,7 @@ class Program(Protocol):
 def prepare(space: Workspace, say: Callable[[str], object]) -> tuple[Program, Checkpoint | None]:
     """The program, and the checkpoint of its own from which it goes on."""
     program = Command(space, say) if space.run.spec.train.command else Loop(space)
-    restored = Checkpoints(space.trial).restore(space.root, say, code=space.code)
+    restored = space.checkpoints.restore(space.root, say, code=space.code)
     if restored:
         say(f"It goes on from checkpoint {restored.number}.")
     elif origin := _origin(space):
@@ -53,7 +56,7 @@ def prepare(space: Workspace, say: Callable[[str], object]) -> tuple[Program, Ch
 class Command:
     def __init__(self, space: Workspace, say: Callable[[str], object]) -> None:
         self._space, self._unready = space, space.root / "setup-has-not-ended"
-        furnish(space, say)
+        self._shards = furnish(space, say)
         spec = space.run.spec
         command = spec.evaluate.command if space.trial.record.model else spec.train.command
         params = {"epochs": spec.train.epochs} | space.params
@@ -75,6 +78,9 @@ class Command:
     def main(self) -> int:
         _enter(self._space, self._variables)
         return _execute([*_BASH, self._script])
+
+    def require_intact_data(self) -> None:
+        require_unchanged(self._shards)
 
     def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Trained | Failed | None:
         curve = metrics.curve
@@ -114,6 +120,9 @@ class Loop:
 
         faulthandler.enable()
         return trainer.main()
+
+    def require_intact_data(self) -> None:
+        """It maps its shards read-only."""
 
     def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Trained | Failed | None:
         said = self._order.outcome()

@@ -49,8 +49,10 @@ def is_hopeless(
     import optuna
 
     rivals = [each for each in siblings if each.best_after(check, objective) is not None]
-    if len(rivals) < _FEWEST_SIBLINGS or own.best_after(check, objective) is None:
+    if len(rivals) < _FEWEST_SIBLINGS:
         return False
+    if own.best_after(check, objective) is None:
+        return own.reports >= check  # and none was finite
     pruner: optuna.pruners.BasePruner = optuna.pruners.MedianPruner(n_startup_trials=0)
     if method == "asha":
         # One rung at a time: the earlier ones have had their say.

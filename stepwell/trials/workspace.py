@@ -8,6 +8,7 @@ from stepwell.records.run import Run
 from stepwell.records.trial import Trial
 from stepwell.script import REPORTS_VARIABLE
 from stepwell.spec import Params
+from stepwell.trials.checkpoints import Checkpoints
 from stepwell.trials.gpus import VISIBLE, ids_of
 from stepwell.trials.messages import Job
 
@@ -19,6 +20,7 @@ class Workspace:
         self.run, self.trial, self.job, self.root = run, trial, job, scratch
         self.resources = trial.resources(run.spec)
         self.code = trial.record.code or run.code
+        self.checkpoints = Checkpoints(trial, trial.given_up)
         self.outputs = [] if trial.record.model else run.spec.train.outputs
         # The working folder has a parent of its own, for data that lies beside the project.
         names = ("work/project", "data", "result", "checkpoint", "logs", "tmp")

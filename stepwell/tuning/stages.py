@@ -27,7 +27,7 @@ def run_baseline(run: Run, searcher: Searcher) -> Verdict:
     if not baseline.finished:
         baseline = searcher.train(baseline)
     evidence = _evidence(run, searcher, 0, baseline, [])
-    findings = gate(evidence)
+    findings = [*_origin_notes(run.spec), *gate(evidence)]
     return Verdict(findings, forecast(evidence) if is_healthy(baseline) else None)
 
 
@@ -43,11 +43,12 @@ def run_stage(run: Run, stage: int, searcher: Searcher) -> Verdict:
         trials = searcher.advance(stage, wanted, seconds)
     # The gate judges the records that ended the stage, not what ends while it is cancelled.
     steps = filter(None, (run.step(stage_step(earlier)) for earlier in range(stage)))
-    findings = news(gate(evidence), [each for step in steps for each in step.findings], evidence)
+    said = [each for step in steps for each in step.findings]
+    findings = news([*_space_notes(spec), *gate(evidence)], said, evidence)
     if not complete:
         searcher.cancel()
     return Verdict(
-        [*(_space_notes(spec) if stage == 1 else ()), *findings],
+        findings,
         forecast(evidence) if complete else None,
         sum(trial.record.stage == stage for trial in (trials if complete else run.trials())),
     )
@@ -76,6 +77,12 @@ def _evidence(
     return Evidence(
         run.spec, run.objective, baseline, trials, stage, searcher.parallel(), rows, run.resumes
     )
+
+
+def _origin_notes(spec: Spec) -> Iterator[Finding]:
+    if origin := spec.train.start_from:
+        cure = "To start afresh: --set train.start_from=null"
+        yield note("started-from", f"Every training starts from what {origin} has left. {cure}")
 
 
 def _space_notes(spec: Spec) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from stepwell.tuning.forecast import HOUR, Cost, forecast, gpus_each, least_cost
 
 _CODE = "over-budget"
 _UNITS = {"hours": "hours", "gpu_hours": "GPU-hours"}
+_MARGIN = 0.8  # the number of trials that it suggests should fit, also if they are a little slower
 _SHORTEST_WAIT, _PRECISION = 0.1, 0.001  # seconds, and a share of the budget
 
 
@@ -39,7 +40,7 @@ def over_budget(evidence: Evidence) -> Finding | None:
     if not ahead or not (key := _exceeded(limits, least)):
         return None
     gone, needed = getattr(used, key), getattr(ahead, key)
-    affordable = len(evidence.trials) + int(ahead.trials * (limits[key] - gone) / needed)
+    affordable = len(evidence.trials) + int(_MARGIN * ahead.trials * (limits[key] - gone) / needed)
     wider = ", run more at once" if key == "hours" else ""
     return stop(
         _CODE,

@@ -11,8 +11,11 @@ from stepwell.tuning.gates.regions import Region, failing_regions
 # What a training with this cause did, and the cure.
 _CAUSES = {
     "crashed": ("crashed", "Check the code, and the parameters in {where}."),
-    "diverged": ("diverged", "Lower the learning rate in {where}."),
-    "out-of-memory": ("ran out of memory", "Raise train.resources.memory, or ask less in {where}."),
+    "diverged": ("diverged", "Check {where}: the usual cause is too high a learning rate."),
+    "out-of-memory": (
+        "ran out of memory",
+        "Ask less in {where} or, on a cluster, raise train.resources.memory.",
+    ),
     "timeout": ("timed out", "Raise train.timeout, or ask less in {where}."),
     "evicted": (
         "got evicted",
@@ -26,7 +29,19 @@ _CAUSES = {
     "storage": ("failed to use the store", "Check the store, its free space and the credentials."),
     "queue-timeout": ("waited in vain", "Ask for less, or raise tune.queue_timeout."),
 }
-_GPU_MEMORY_CURE = "Ask for a smaller batch or model in {where}, or use a GPU with more memory."
+# Where the error has these words, the usual cure would mislead.
+_OTHER_CURES = {
+    "out-of-memory": (
+        r"\b(CUDA|GPU|HIP|MPS)",
+        "Ask for a smaller batch or model in {where}, or use a GPU with more memory.",
+    ),
+    "storage": (r"\$DATA_DIR", "Have the script change a copy. The next run rebuilds the shard."),
+    "cannot-start": (r"\bstepwell_\w", "Mend the hook."),
+}
+_INHERITED = {
+    "metric-missing": "If that training had finished, give this one more epochs.",
+    "crashed": "Check that it fits these parameters.",
+}
 
 
 def account(trial: Trial, spec: Spec) -> str:
@@ -34,18 +49,22 @@ def account(trial: Trial, spec: Spec) -> str:
     assert trial.cause is not None
     happened, cure = _CAUSES[trial.cause]
     error = (trial.attempt and trial.attempt.error) or "no reason was recorded"
-    if trial.cause == "out-of-memory" and re.search(r"\b(CUDA|GPU|HIP|MPS)", error):
-        cure = _GPU_MEMORY_CURE
+    if (other := _OTHER_CURES.get(trial.cause)) and re.search(other[0], error):
+        cure = other[1]
     is_baseline = trial.record.number is None
     cure = cure.format(
         where="train.params" if is_baseline else "tune.space",
         launch="train.command and train.setup" if spec.train.command else "train.model",
         metric=spec.tune.metric,
     )
+    if spec.train.start_from and trial.cause in _INHERITED:
+        origin = f"It began with the checkpoint of {spec.train.start_from}."
+        cure = f"{origin} {_INHERITED[trial.cause]} {cure}"
     params = f" ({settings(trial.record.params)})" if trial.record.params else ""
     which = trial.name.capitalize() + ("" if is_baseline and not spec.train.command else params)
     log = trial.store.uri(trial.log_key)
-    return f"{which} {happened}: {error.rstrip('.')}. {cure} Its log is {log}"
+    said = error if error.endswith("?") else f"{error.rstrip('.')}."
+    return f"{which} {happened}: {said} {cure} Its log is {log}"
 
 
 def summary(cause: str, evidence: Evidence) -> str:

@@ -83,10 +83,12 @@ def _flat_curves(judged: list[Trial], evidence: Evidence) -> str | None:
     if len(flat) < _MOST * len(judged):
         return None
     values = flat[0].values(objective.metric)
-    tally = f"In {len(flat):,} of {counted(len(judged), 'training')}, "
+    course = f"went from {number(values[0])} to {number(values[-1])}"
+    if len(judged) == 1:
+        return f"In {flat[0].name}, {objective.metric} showed no clear gain: it {course}."
     return (
-        f"{tally}{objective.metric} did not improve beyond its noise: in {flat[0].name} it went "
-        f"from {number(values[0])} to {number(values[-1])}."
+        f"In {len(flat):,} of {counted(len(judged), 'training')}, {objective.metric} showed no "
+        f"clear gain: in {flat[0].name} it {course}."
     )
 
 

@@ -36,7 +36,8 @@ def params_ignored(evidence: Evidence) -> Finding | None:
         f"same {same} of {metric}, ending at {number(whole[0].value)}."
     )
     if _is_certain(whole, varied, evidence):
-        found = f"{seen} {_cure(evidence.spec, varied[0])}"
+        flat = "If it is used, it has no effect in the range tried."
+        found = f"{seen} {_cure(evidence.spec, varied[0])} {flat}"
         return stop(_CODE, found) if evidence.is_early else warning(_CODE, found)
     if not evidence.is_ample:
         return None
@@ -45,14 +46,17 @@ def params_ignored(evidence: Evidence) -> Finding | None:
 
 
 def _is_certain(whole: list[Trial], varied: list[str], evidence: Evidence) -> bool:
-    """A single value needs more witnesses than a curve, and so does a space that is half tried."""
+    """A single value needs more witnesses than a curve, and so does a space that is half tried.
+
+    So does a lone parameter, such as a patience, which may matter in a part of its range only.
+    """
     spec, points = evidence.spec, len(_points(whole, varied))
     many = len(whole) >= _MANY and points >= min(_MANY - 1, spec.points or _MANY)
     if not _has_shape(whole[0], evidence.objective.metric):
         return many and not _is_coarse(whole[0].value or 0)
     searched = [name for name, each in spec.space.items() if count_points({name: each}) != 1]
     few = len(whole) >= _FEW and points >= min(_FEW, spec.points or _FEW)
-    return many or (few and varied == searched)
+    return many or (few and varied == searched and (len(searched) > 1 or points == spec.points))
 
 
 def _some_ignored(whole: list[Trial], evidence: Evidence) -> Finding | None:
