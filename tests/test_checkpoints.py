@@ -14,6 +14,7 @@ import torch
 from safetensors import safe_open
 
 from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
+from stepwell.data.shards import Shards
 from stepwell.training import packing
 from stepwell.training.checkpoints import Checkpoints
 from stepwell.trials import trainer
@@ -47,6 +48,17 @@ def test_nor_do_many_stops_at_random_steps():
     for seed in range(3):
         last = assert_resumes(project, *random.Random(seed).choices(range(1, 9), k=6))
         assert len(list(last.checkpoints.iterdir())) == 2
+
+
+def test_nor_does_a_download_that_is_retried(monkeypatch):
+    def after_a_random_pause(*arguments):
+        random.random()
+        return Shards(*arguments)
+
+    project = Project()
+    whole = project.train("whole")
+    monkeypatch.setattr(trainer, "Shards", after_a_random_pause)
+    assert project.train().curve == whole.curve
 
 
 def test_nor_do_two_evictions_under_the_harness():

@@ -166,6 +166,14 @@ def test_a_missing_bucket_is_named_and_no_bucket_is_probed(s3):
     assert s3.seen == [("PUT", "/no-such-bucket/a")]
 
 
+def test_nor_is_a_bucket_of_googles_probed(gs, monkeypatch):
+    monkeypatch.delenv("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", raising=False)
+    store = open_store(gs.bucket)
+    store.write("a", b"x")
+    assert (store.read("a"), store.read("b"), store.children("")) == (b"x", None, ["a"])
+    assert [path for _, path in gs.seen if "/o" not in path] == []
+
+
 def test_markers_of_folders_are_no_objects(s3):
     name = s3.bucket.removeprefix("s3://")
     for key in ("pets/", "pets/cats/", "pets/dogs/1.png"):

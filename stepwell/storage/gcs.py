@@ -106,6 +106,8 @@ class GcsStore(Bucket):
 
 
 def _connect(access: Access) -> Any:
+    # Or a thread asks about the bucket, for traces, and its retries draw on a training's `random`.
+    os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
     if os.environ.get("STORAGE_EMULATOR_HOST"):
         return Client(project=None, credentials=AnonymousCredentials())
     if access.google_key:

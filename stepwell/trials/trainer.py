@@ -4,6 +4,7 @@ import faulthandler
 import io
 import json
 import os
+import random
 import signal
 import sys
 import traceback
@@ -89,16 +90,18 @@ def _train(order: Order, team: Team) -> Trained:
     folder = Path(os.environ["RESULT_DIR"], "model")
     copies = Path(order.copies) if order.copies else None
     torch.set_num_threads(spec.train.resources.threads)
-    # Every trial has the run's seed, so that trials differ by their parameters alone.
-    seed_all(spec.seed)
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         code = folder if team.leads else Path(scratch)
         if run.code:
             run.store.download(run.code, code / CODE_FILE)
+        # Every trial has the run's seed, so that trials differ by their parameters alone.
+        seed_all(spec.seed)
         network = networks.build(model, code).to(team.device)
+    chance = random.getstate()  # a download that is retried draws its pause from it
     with team.one_of_each_node_first():  # the others find its copies
         train = Shards(run.store, manifest.splits["train"], copies)
         validation = Shards(run.store, manifest.splits["validation"], copies)
+    random.setstate(chance)
     every = in_seconds(spec.train.checkpoint_every)
     best = Training(
         network=network,
