@@ -29,9 +29,10 @@ demo: $(INSTALLED)
 	@"$(BIN)/stepwell" run examples/concrete
 
 # The tests start Python many hundred times, and it may have been told to write no bytecode.
+# They often wait for a server, so three at once keep two cores busy.
 test: $(INSTALLED)
 	"$(BIN)/python" -m compileall -q stepwell components pipelines
-	"$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist loadfile
+	"$(BIN)/pytest" --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # mypy and import-linter cannot follow package-dir, so they read a tree of links in the wheel's shape.
 lint: $(INSTALLED)

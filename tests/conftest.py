@@ -39,6 +39,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 pipeline_task.inspect = SimpleNamespace(stack=partial(inspect.stack, context=0))
 
 
+def pytest_collection_modifyitems(items):
+    """A file stays on one worker, so the slowest must start first, or the others wait for it."""
+    slow = ("container", "katib", "kubeflow", "pipeline", "real_data", "faulty_sweeps", "stores")
+    starts = [f"test_{name}" for name in slow] + [""]
+    items.sort(key=lambda item: [item.path.name.startswith(each) for each in starts].index(True))
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

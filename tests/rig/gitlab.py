@@ -63,6 +63,8 @@ class Repository:
             *(f"--variable={name}={value}" for name, value in variables.items()),
         ]
         environment = os.environ | {"PATH": f"{TOOLS}{os.pathsep}{os.environ['PATH']}"}
+        # A first bash whose input is a socket, as Node's pipes are, would read ~/.bashrc.
+        environment["SHLVL"] = "1"
         result = call(*command, cwd=self.folder, env=environment, status=status)
         return result.stdout + result.stderr
 
