@@ -3,9 +3,10 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.installed
 
+DATA ?= ../shared/data
 BESIDE_KATIB := .rig/beside-katib
 
-.PHONY: install rig demo test lint format
+.PHONY: install rig demo test bench lint format
 
 install: $(INSTALLED)
 
@@ -33,6 +34,11 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	"$(BIN)/python" -m compileall -q stepwell components pipelines
 	"$(BIN)/pytest" --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+# docs/performance.md says what DATA holds. ONLY names some of the benchmarks.
+bench: $(INSTALLED)
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	"$(BIN)/python" benchmarks/targets.py --data "$(DATA)" $(ONLY)
 
 # mypy and import-linter cannot follow package-dir, so they read a tree of links in the wheel's shape.
 lint: $(INSTALLED)

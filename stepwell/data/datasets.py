@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -22,6 +23,7 @@ from stepwell.paths import is_url
 from stepwell.records.base import Finding, warning
 from stepwell.records.dataset import (
     SPLITS,
+    Counted,
     Manifest,
     SplitContents,
     SplitName,
@@ -34,7 +36,7 @@ from stepwell.storage import Store, in_parallel
 from stepwell.text import listing
 
 # Raise this when the same data and settings would give other shards, so that none are reused.
-_RECIPE = 1
+_RECIPE = 2
 
 
 def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, bool]:
@@ -70,6 +72,7 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
             input_names=inputs.names if isinstance(inputs, TableInputs) else None,
             splits=splits,
             findings=[*findings, *_unscored_classes(transform.target, splits)],
+            counts=_counts(findings),
         )
         (store.write if earlier else store.create)(key, manifest.encode())
     finally:
@@ -77,6 +80,14 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
         if not published or not published.splits["train"].shards[0].key.startswith(build):
             store.remove(build)
     return Manifest.read(store, key), False
+
+
+def _counts(findings: list[Finding]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for finding in findings:
+        if isinstance(finding, Counted):
+            counts[finding.code] += finding.count
+    return dict(counts)
 
 
 def _unscored_classes(

@@ -29,8 +29,7 @@ class Sample:
         size = min(_MOST_ROWS, _MOST_VALUES // rows.x.shape[1])
         rows = _lowest_keys(rows, size)
         if self._kept is not None:
-            both = zip(self._kept, rows, strict=True)
-            rows = _lowest_keys(Rows(*map(np.concatenate, both)), size)
+            rows = _lowest_keys(Rows.join([self._kept, rows]), size)
         self._kept = rows
 
     def leaks(self, transform: Transform) -> Iterator[Finding]:

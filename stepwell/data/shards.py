@@ -29,9 +29,19 @@ class Rows(NamedTuple):
     y: NDArray[Any]
     key: NDArray[np.uint64]
     row: NDArray[np.int64]
+    weight: NDArray[np.float32] | None = None
+
+    @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: array for name, array in self._asdict().items() if array is not None}
 
     def take(self, which: NDArray[Any] | slice) -> "Rows":
-        return Rows(self.x[which], self.y[which], self.key[which], self.row[which])
+        return Rows(**{name: array[which] for name, array in self.arrays.items()})
+
+    @classmethod
+    def join(cls, parts: list["Rows"]) -> "Rows":
+        arrays = [part.arrays for part in parts]
+        return cls(**{name: np.concatenate([each[name] for each in arrays]) for name in arrays[0]})
 
 
 class ShardWriter:
@@ -47,7 +57,7 @@ class ShardWriter:
         if self._class_counts is not None:
             self._class_counts += np.bincount(rows.y, minlength=len(self._class_counts))
         while len(rows.x):
-            capacity = max(SHARD_BYTES // sum(array[0].nbytes for array in rows), 1)
+            capacity = max(SHARD_BYTES // sum(each[0].nbytes for each in rows.arrays.values()), 1)
             room = capacity - self._waiting_rows
             self._waiting.append(rows.take(slice(room)))
             rows = rows.take(slice(room, None))
@@ -68,8 +78,8 @@ class ShardWriter:
         path = self._scratch / "shard.h5"
         with h5py.File(path, "w", locking=False, alignment_interval=64) as file:
             file.attrs["format"] = SHARD_FORMAT
-            for name, parts in zip(Rows._fields, zip(*self._waiting, strict=True), strict=True):
-                file.create_dataset(name, data=np.concatenate(parts), track_times=False)
+            for name, array in Rows.join(self._waiting).arrays.items():
+                file.create_dataset(name, data=array, track_times=False)
         digest = sha256_of(path)
         key = f"{self._prefix}/{len(self._shards):05}.h5"
         self._store.upload(key, path)
@@ -93,6 +103,8 @@ class Shards:
             self._parts = [_map(path) for path in paths]
         self._starts = np.cumsum([0, *(shard.rows for shard in contents.shards)])
         self.y = np.concatenate([part.y for part in self._parts])
+        weights = [part.weight for part in self._parts if part.weight is not None]
+        self.weights = np.concatenate(weights) if weights else None
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -156,5 +168,5 @@ def _allow_open_files(more: int) -> None:
 def _map(path: Path) -> Rows:
     with h5py.File(path, "r", locking=False) as file, path.open("rb") as raw:
         memory = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
-        datasets = [file[name] for name in Rows._fields]
+        datasets = [file[name] for name in Rows._fields if name in file]
         return Rows(*(np.ndarray(d.shape, d.dtype, memory, d.id.get_offset()) for d in datasets))

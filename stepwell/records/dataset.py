@@ -28,6 +28,16 @@ class SplitContents(Part):
         return sum(shard.rows for shard in self.shards)
 
 
+class Counted(Finding):
+    """A finding about so many rows, cells, columns or files."""
+
+    count: int
+
+
+def counting(count: int, finding: Finding) -> Counted:
+    return Counted(count=count, **finding.model_dump())
+
+
 class Manifest(Record):
     KIND = "dataset"
 
@@ -39,6 +49,7 @@ class Manifest(Record):
     input_names: list[str] | None  # what each column of a table's x holds
     splits: dict[SplitName, SplitContents]
     findings: list[Finding]
+    counts: dict[str, int] = Field(default_factory=dict)  # by the findings' codes
 
 
 def dataset_prefix(dataset: str) -> str:

@@ -135,7 +135,8 @@ def shown_state(trial: Trial, run_status: Status) -> str:
 def _data(run: Run, step: StepRecord) -> Json:
     if step.files:
         nothing: Json = {"task": None, "rows": {}, "columns": {}, "classes": None, "reused": None}
-        return nothing | {"dataset": step.files.fingerprint[:16], "files": step.files.count}
+        files = {"dataset": step.files.fingerprint[:16], "files": step.files.count}
+        return nothing | {"counts": {}} | files
     inputs, target = run.manifest.transform.inputs, run.manifest.transform.target
     columns = inputs.columns if isinstance(inputs, TableInputs) else []
     return {
@@ -143,6 +144,7 @@ def _data(run: Run, step: StepRecord) -> Json:
         "rows": {name: split.rows for name, split in run.manifest.splits.items()},
         "columns": {column.name: column.kind for column in columns},
         "classes": target.labels if isinstance(target, Classes) else None,
+        "counts": run.manifest.counts,
         "dataset": step.dataset,
         "reused": step.reused,
         "files": None,
