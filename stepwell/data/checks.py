@@ -24,7 +24,7 @@ def check_data(data: Data) -> Iterator[Mistake]:
                 f"{data.source} is a file. Name the folder that holds the class folders."
             )
         if is_file and not is_url(data.source):
-            from stepwell.data.table_source import open_table
+            from stepwell.data.tables import open_table
 
             yield from _unknown_columns(data, open_table(data).columns)
         elif is_file and data.target is None:

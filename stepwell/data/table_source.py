@@ -1,7 +1,5 @@
 """A table as a source: one pass to fit the transform to training rows, and one to apply it."""
 
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,27 +8,20 @@ from stepwell.data.encoding import TableEncoder
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TRAIN, Keys, assign, mix, require_rows, row_keys
-from stepwell.data.tables import Chunk, Table
+from stepwell.data.tables import Chunk, open_table
 from stepwell.data.targets import TargetSurvey, fit_values, rare_classes
 from stepwell.records.base import Finding, warning
-from stepwell.records.transform import Classes, Dialect, TableInputs, Transform, Values
+from stepwell.records.transform import Classes, TableInputs, Transform, Values
 from stepwell.spec import Data
-from stepwell.storage.files import sha256_of
 
 SAMPLE_CELLS = 4_000_000
 _LEAST_SAMPLE_ROWS = 10_000
-
-
-def open_table(data: Data) -> Table:
-    given = Dialect(delimiter=data.delimiter, decimal=data.decimal, encoding=data.encoding)
-    return Table(Path(data.source), data.missing, given)
 
 
 class TableSource:
     def __init__(self, data: Data, progress: Progress) -> None:
         assert data.target is not None
         self._data, self._target, self._progress = data, data.target, progress
-        self._opened_as = self._stamp()
         self._table = open_table(data)
         # Which columns identify a row must not depend on what other rows hold.
         content = [name for name in self._table.columns if name not in (data.target, *data.drop)]
@@ -39,14 +30,10 @@ class TableSource:
         self._kept_for_training: list[str] = []
 
     def fingerprint(self) -> str:
-        return sha256_of(self._table.path)
+        return self._table.fingerprint()
 
     def changed(self) -> bool:
-        return self._stamp() != self._opened_as
-
-    def _stamp(self) -> tuple[int, int]:
-        status = Path(self._data.source).stat()
-        return status.st_size, status.st_mtime_ns
+        return self._table.changed()
 
     def survey(self) -> Classes | Values:
         self._found, sample, counts = self._scan()
@@ -79,6 +66,7 @@ class TableSource:
                 sink(Rows(encoder.encode(chunk), y, keys, chunk.rows), splits)
             self._progress("writing shards", share)
         findings = [
+            *self._table.notices(),
             *self._found.notices(self._data.task),
             *([rare_classes(self._kept_for_training)] if self._kept_for_training else []),
             *self._repeats,
@@ -88,7 +76,7 @@ class TableSource:
         return Encoded(self._transform, findings)
 
     def _scan(self) -> tuple[TargetSurvey, Chunk, NDArray[np.int64]]:
-        found = TargetSurvey(self._target, typed=self._table.is_parquet)
+        found = TargetSurvey(self._target, typed=self._table.typed)
         sample = _Sample(max(SAMPLE_CELLS // len(self._table.columns), _LEAST_SAMPLE_ROWS))
         counts = np.zeros(3, np.int64)
         for chunk, share in self._table.chunks():

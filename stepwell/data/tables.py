@@ -15,7 +15,10 @@ from stepwell.data.cells import Cells
 from stepwell.data.csv_blocks import read_blocks
 from stepwell.data.dialect import detect, not_encoded_as
 from stepwell.errors import InputError
+from stepwell.records.base import Finding
 from stepwell.records.transform import Dialect, TableInputs
+from stepwell.spec import Data
+from stepwell.storage.files import sha256_of
 from stepwell.text import listing
 
 NAMELESS = "Unnamed: "  # as pandas calls them, so that a DataFrame's names match
@@ -65,9 +68,10 @@ class Table:
         self.path = path
         self._missing = missing
         try:
+            self._opened_as = self._stamp()
             with path.open("rb") as file:
-                self.is_parquet = file.read(4) == b"PAR1"
-            if self.is_parquet:
+                self.typed = file.read(4) == b"PAR1"
+            if self.typed:
                 self.dialect, header = _UNKNOWN, pyarrow.parquet.read_schema(path).names
             else:
                 self.dialect, header = detect(path, given, trained)
@@ -76,12 +80,26 @@ class Table:
         self._width = len(header)
         self.columns = column_names(header, str(path))
 
+    def fingerprint(self) -> str:
+        return sha256_of(self.path)
+
+    def changed(self) -> bool:
+        return self._stamp() != self._opened_as
+
+    def notices(self) -> list[Finding]:
+        """What the last whole pass over the chunks left out or assumed."""
+        return []
+
+    def _stamp(self) -> tuple[int, int]:
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
     def chunks(self) -> Iterator[tuple[Chunk, float]]:
         """Each chunk, with the share of the file that has been read."""
         start = 0
         csv = read_blocks(self.path, self.dialect, self._width)
         try:
-            for batch, share in self._parquet() if self.is_parquet else csv:
+            for batch, share in self._parquet() if self.typed else csv:
                 table = pa.Table.from_arrays(batch.columns, self.columns)
                 rows = np.arange(start, start + len(table))
                 start += len(table)
@@ -104,6 +122,11 @@ class Table:
             return not_encoded_as(self.path, self.dialect.encoding)
         reason = getattr(error, "strerror", None) or error
         return InputError(f"{self.path} cannot be read: {reason}")
+
+
+def open_table(data: Data) -> Table:
+    given = Dialect(delimiter=data.delimiter, decimal=data.decimal, encoding=data.encoding)
+    return Table(Path(data.source), data.missing, given)
 
 
 def column_names(header: Sequence[object], origin: str) -> list[str]:
