@@ -1,0 +1,204 @@
+"""Zip and tar files, and the limit on how far anything compressed may expand.
+
+Only plain files are written, and only below the given folder, so no member can lead out of it.
+"""
+
+import lzma
+import os
+import re
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any, NamedTuple, Self
+
+from stepwell.errors import InputError
+
+MOST_BYTES = 4 * 10**12
+MOST_RATIO = 200
+ANY_RATIO_BYTES = 250 * 10**6
+MOST_MEMBERS = 20_000_000
+# What the standard library raises for a compressed stream that is damaged or cut short.
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+
+_NAME = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_LEAST_BYTES = 1024  # what even an empty file costs
+_LONGEST_HEADER = 1 << 24
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+
+
+class Member(NamedTuple):
+    parts: tuple[str, ...]
+    size: int
+    open: Callable[[], IO[bytes] | None]  # in a tar, only until the next member is taken
+
+
+def is_archive(location: str | os.PathLike[str]) -> bool:
+    """By its name, since workbooks and NPZ files are zips too."""
+    return bool(_NAME.search(str(location))) and not Path(location).is_dir()
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is hidden, or one that an operating system leaves behind."""
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
+
+
+def check_expansion(path: Path, unpacked_bytes: int, members: int = 1) -> None:
+    """Refuse a file that is known to unpack to at least this much, if that is too much."""
+    if members > MOST_MEMBERS:
+        excess = f"holds over {MOST_MEMBERS:,} files"
+    elif unpacked_bytes > MOST_BYTES:
+        excess = f"expands to over {MOST_BYTES // 10**12} TB"
+    elif unpacked_bytes > ANY_RATIO_BYTES and unpacked_bytes > MOST_RATIO * path.stat().st_size:
+        excess = f"expands to over {MOST_RATIO} times its size"
+    else:
+        return
+    raise InputError(f"{path} {excess}, which is the limit. If you trust it, unpack it yourself.")
+
+
+@contextmanager
+def unpacked(archive: Path, encoding: str | None = None) -> Iterator[Path]:
+    """A folder with the archive's files, which lasts for the block. Errors name the archive."""
+    with TemporaryDirectory(prefix="stepwell-") as scratch:
+        folder = Path(scratch, "unpacked")
+        folder.mkdir()
+        with _explained(archive):
+            for member in members(archive, encoding):
+                _write(member, str(folder), archive)
+        try:
+            yield folder
+        except InputError as error:
+            raise type(error)(str(error).replace(str(folder), str(archive))) from None
+
+
+def members(archive: Path, encoding: str | None = None) -> Iterator[Member]:
+    """Its files, in its own order. `encoding` is that of names which are not UTF-8."""
+    with _explained(archive):
+        with archive.open("rb") as file:
+            is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+        yield from (_zip_members if is_zip else _tar_members)(archive, encoding)
+
+
+def _zip_members(path: Path, encoding: str | None) -> Iterator[Member]:
+    with zipfile.ZipFile(path) as archive:
+        entries = archive.infolist()
+        check_expansion(path, sum(max(e.file_size, _LEAST_BYTES) for e in entries), len(entries))
+        found = []
+        for entry in entries:
+            raw = entry.filename.encode("utf-8" if entry.flag_bits & _UTF8_NAME else "cp437")
+            name = _decoded(raw, encoding or "cp437")
+            parts = _parts(name, path)
+            if entry.flag_bits & _ENCRYPTED:
+                raise InputError(f"{path} is encrypted. Unpack it with its password first.")
+            if stat.S_ISLNK(entry.external_attr >> 16):
+                raise _not_a_file(name, path)
+            if parts and not name.endswith(("/", "\\")):
+                found.append(Member(parts, entry.file_size, partial(archive.open, entry)))
+        yield from found
+
+
+def _tar_members(path: Path, encoding: str | None) -> Iterator[Member]:
+    total = 0
+    earlier: dict[str, tarfile.TarInfo] = {}
+    with tarfile.open(path, tarinfo=_StrictHeader, encoding="utf-8") as archive:
+        for count, entry in enumerate(archive, 1):
+            name = _decoded(entry.name.encode(errors="surrogateescape"), encoding or "utf-8")
+            parts = _parts(name, path)
+            # tar saves a file's second name as a hard link, which is read as a copy.
+            content = earlier.get(entry.linkname, entry) if entry.islnk() else entry
+            earlier[entry.name] = content
+            total += max(content.size, _LEAST_BYTES)
+            check_expansion(path, total, count)
+            if content.isfile() and parts:
+                yield Member(parts, content.size, partial(archive.extractfile, content))
+            elif not content.isdir():
+                raise _not_a_file(name, path)
+        while rest := archive.fileobj.read(1 << 20):  # the checksum comes last
+            check_expansion(path, total := total + len(rest))
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """tarfile takes a header that is damaged or missing for the end of the archive."""
+
+    __slots__ = ()
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        return cls._checked(buf, partial(super().frombuf, buf, encoding, errors))
+
+    @classmethod
+    def _frombuf(cls, buf: bytes, *arguments: Any, **options: Any) -> Self:
+        """What later Pythons call instead."""
+        parse = super()._frombuf  # type: ignore[misc]
+        return cls._checked(buf, partial(parse, buf, *arguments, **options))
+
+    @classmethod
+    def _checked(cls, buf: bytes | bytearray, parse: Callable[[], Self]) -> Self:
+        try:
+            header = parse()
+        except tarfile.HeaderError as error:
+            if buf == bytes(tarfile.BLOCKSIZE):  # the true end
+                raise
+            raise tarfile.ReadError(str(error)) from None
+        if header.size < 0 or (header.size > _LONGEST_HEADER and not header.isfile()):
+            raise tarfile.ReadError("invalid header")
+        return header
+
+
+def _decoded(name: bytes, legacy: str) -> str:
+    """macOS and Linux write UTF-8 without saying so, and Windows writes its own code page."""
+    try:
+        return name.decode()
+    except UnicodeError:
+        return name.decode(legacy, "surrogateescape")
+
+
+def _parts(name: str, archive: Path) -> tuple[str, ...]:
+    parts = re.split(r"[/\\]", name)
+    if ".." in parts or re.match(r"[/\\]+[^/\\]|[A-Za-z]:[/\\]", name):
+        raise InputError(
+            f"{archive} holds {name!r}, which lies outside its folder. "
+            "Pack it again, with paths below one folder."
+        )
+    return tuple(part for part in parts if part not in ("", "."))
+
+
+def _not_a_file(name: str, archive: Path) -> InputError:
+    return InputError(
+        f"{archive} holds {name!r}, which is a link or a device. "
+        "Pack it again with the files themselves, as tar --dereference does."
+    )
+
+
+def _write(member: Member, folder: str, archive: Path) -> None:
+    path = Path(folder, *member.parts)
+    try:
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True)
+        with path.open("xb") as file:
+            if content := member.open():
+                shutil.copyfileobj(content, file)
+    except (FileExistsError, NotADirectoryError):
+        name = "/".join(member.parts)
+        raise InputError(f"{archive} holds the name {name!r} twice. Pack it again.") from None
+
+
+@contextmanager
+def _explained(archive: Path) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:  # such as Deflate64
+        raise InputError(f"{archive} cannot be read: {error}. Unpack it yourself.") from None
+    except (*DAMAGE, OSError, ValueError) as error:
+        if reason := getattr(error, "strerror", None):  # no permission, or a full disk
+            raise InputError(f"{archive} cannot be unpacked: {reason}.") from None
+        raise InputError(
+            f"{archive} is cut short, damaged, or no zip or tar file. Copy or download it again."
+        ) from None
