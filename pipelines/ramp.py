@@ -14,6 +14,7 @@ from stepwell.components.preprocess import preprocess
 from stepwell.components.register import register
 from stepwell.components.train import train
 from stepwell.components.tune import tune
+from stepwell.engines.form import target_in_form
 from stepwell.pipelines.tasks import set_up, widen_retry_windows
 from stepwell.records.plan import plan_steps
 from stepwell.reporting.markdown import escape
@@ -40,7 +41,7 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
     )
     def pipeline(
         data_source: str = _inert_default(spec.data.source),
-        target: str = _inert_default(spec.data.target),
+        target: str = _inert_default(target_in_form(spec)),
         trials: int = spec.trials,
         parallel_trials: int = spec.tune.parallel or 0,
         epochs: int = spec.train.epochs,
@@ -57,7 +58,7 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
             data_source: A CSV or Parquet file, or a folder with a folder of images for each class.
                 For a command, any file or folder, or none. An s3:// or gs:// address, or a path on
                 one of the pipeline's volumes.
-            target: The column to predict, if the data is a table.
+            target: The column to predict, if the data is a table, or a list: [height, weight].
             trials: How many trials to run in all. The first stages are small, and a check after
                 each stops a broken search.
             parallel_trials: The most trials that run at once. 0 leaves it to Stepwell, which on a

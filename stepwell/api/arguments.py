@@ -15,12 +15,13 @@ from stepwell.text import suggest
 
 Location = str | os.PathLike[str]
 Settings = Mapping[str, Any] | Iterable[str]
+Target = str | list[str]
 ENGINES = ("local", "kubeflow")
 
 
 def given_spec(
     spec: SpecSource,
-    target: str | None,
+    target: Target | None,
     trials: int | None,
     settings: Settings | None,
     store: Location | None,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from stepwell.api.arguments import Location, Settings, given_spec, same_file
+from stepwell.api.arguments import Location, Settings, Target, given_spec, same_file
 from stepwell.errors import InputError
 from stepwell.spec import Spec, SpecSource, load_spec, parse_overrides
 from stepwell.spec.loading import SPEC_FILE
@@ -14,7 +14,7 @@ def compile(
     spec: SpecSource = SPEC_FILE,
     output: Location = "pipeline.yaml",
     *,
-    target: str | None = None,
+    target: Target | None = None,
     trials: int | None = None,
     set: Settings | None = None,
     store: Location | None = None,
@@ -37,7 +37,7 @@ def compile(
 def upload(
     spec: SpecSource = SPEC_FILE,
     *,
-    target: str | None = None,
+    target: Target | None = None,
     trials: int | None = None,
     set: Settings | None = None,
     store: Location | None = None,
@@ -56,7 +56,7 @@ def schedule(
     cron: str,
     name: str | None = None,
     latest: bool = False,
-    target: str | None = None,
+    target: Target | None = None,
     trials: int | None = None,
     set: Settings | None = None,
     store: Location | None = None,
@@ -98,7 +98,7 @@ def unschedule(
 
 def _spec(
     spec: SpecSource,
-    target: str | None,
+    target: Target | None,
     trials: int | None,
     settings: Settings | None,
     store: Location | None,

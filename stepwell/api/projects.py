@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from stepwell.api.arguments import Location, Settings, given_spec, is_cluster
+from stepwell.api.arguments import Location, Settings, Target, given_spec, is_cluster
 from stepwell.checkup.results import Check
 from stepwell.paths import user_path
 from stepwell.spec import Spec, SpecSource
@@ -12,7 +12,7 @@ from stepwell.spec.loading import SPEC_FILE
 
 
 def init(
-    folder: Location = ".", *, data: Location | None = None, target: str | None = None
+    folder: Location = ".", *, data: Location | None = None, target: Target | None = None
 ) -> list[Path]:
     """Start a project with a spec, a model, a Dockerfile and GitLab's CI. Returns its files."""
     from stepwell import scaffold
@@ -24,7 +24,7 @@ def check(
     spec: SpecSource = SPEC_FILE,
     *,
     on: str = "local",
-    target: str | None = None,
+    target: Target | None = None,
     trials: int | None = None,
     set: Settings | None = None,
     store: Location | None = None,

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from stepwell.api.arguments import Location, Settings, chosen_store, given_spec, is_cluster
+from stepwell.api.arguments import Location, Settings, Target, chosen_store, given_spec, is_cluster
 from stepwell.errors import GateStopError, InputError
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
@@ -18,7 +18,7 @@ from stepwell.spec.loading import SPEC_FILE
 def run(
     spec: SpecSource = SPEC_FILE,
     *,
-    target: str | None = None,
+    target: Target | None = None,
     trials: int | None = None,
     set: Settings | None = None,
     store: Location | None = None,
@@ -87,7 +87,7 @@ def find(name: str, store: Location | None) -> Run:
 
 def spec_to_run(
     spec: SpecSource,
-    target: str | None,
+    target: Target | None,
     trials: int | None,
     settings: Settings | None,
     store: Location | None,

@@ -8,7 +8,10 @@ SpecArgument = Annotated[
     str,
     typer.Argument(metavar="SPEC", help="A spec file, its folder, a table, or a folder of images."),
 ]
-Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")]
+Target = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="The column to predict. Repeat it for several."),
+]
 Trials = Annotated[int | None, typer.Option(metavar="N", help="Trials, over all stages together.")]
 Settings = Annotated[
     list[str] | None,

@@ -1,5 +1,6 @@
 """The commands for Kubeflow's pipelines and schedules."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -75,7 +76,7 @@ def schedule(
     if (cron is not None) + list_all + remove != 1:
         raise InputError("Give one of --cron, --list and --remove.")
     if target and cron is None:
-        settings = [*(settings or []), f"data.target={target}"]
+        settings = [*(settings or []), f"data.target={json.dumps(target, ensure_ascii=False)}"]
     if remove:
         remark(f"Removed the schedule {api.unschedule(spec, name=name, set=settings)}.")
         return

@@ -68,15 +68,16 @@ def _unknown_columns(data: Data, columns: list[str]) -> Iterator[Mistake]:
             ("data", "target"),
             f"name the column to predict, here or with --target: {listing(columns, 30)}.",
         )
-    named: dict[tuple[str | int, ...], str | None] = {
-        ("data", "target"): data.target,
-        ("data", "id"): data.id,
-        ("data", "split", "group"): data.split.group,
-    }
-    named |= {("data", "drop", place): name for place, name in enumerate(data.drop)}
-    named |= {("data", "types", name): name for name in data.types}
-    for path, name in named.items():
-        if name is not None and name not in columns:
+    named: list[tuple[tuple[str | int, ...], str]] = [(("target",), name) for name in data.targets]
+    named += data.roles.items()
+    named += [(("drop", place), name) for place, name in enumerate(data.drop)]
+    named += [(("types", name), name) for name in data.types]
+    for path, name in named:
+        if name not in columns:
             near = nearest(name, columns)
             hint = f"Did you mean {near!r}?" if near else f"Its header has {listing(columns, 30)}."
-            yield Mistake(path, f"{Path(data.source).name} has no column {name!r}. {hint}")
+            parts = [part.strip() for part in name.strip("[]").split(",")]
+            if path == ("target",) and len(parts) > 1 and set(parts) <= set(columns):
+                hint = f"For several, repeat --target, or write a list: [{', '.join(parts)}]."
+            message = f"{Path(data.source).name} has no column {name!r}. {hint}"
+            yield Mistake(("data", *path), message)

@@ -14,7 +14,7 @@ from stepwell.data.scaling import fit_scale
 from stepwell.data.tables import NAMELESS, Chunk
 from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
-from stepwell.records.transform import Categorical, Column, Datetime, Ignored, Numeric
+from stepwell.records.transform import Categorical, Column, Datetime, Ignored, Numeric, Reason
 from stepwell.spec import Data
 from stepwell.text import listing
 
@@ -36,7 +36,7 @@ def is_row_label(name: str) -> bool:
 
 
 def fit_columns(sample: Chunk, data: Data) -> list[Column]:
-    names = [name for name in sample.table.column_names if name != data.target]
+    names = [name for name in sample.table.column_names if name not in data.targets]
     columns = [_fit(name, sample, data) for name in names]
     features = [column for column in columns if not isinstance(column, Ignored)]
     if not features:
@@ -69,8 +69,10 @@ def _fit(name: str, sample: Chunk, data: Data) -> Column:
     declared = data.types.get(name)
     if name in data.drop:
         return Ignored(name=name, reason="dropped")
-    if not declared and name in (data.id, data.split.group):
-        return Ignored(name=name, reason="id" if name == data.id else "group")
+    roles: dict[str | None, Reason] = {data.weight: "weight", data.split.column: "split"}
+    roles |= {data.split.group: "group", data.id: "id"}
+    if not declared and name in roles:
+        return Ignored(name=name, reason=roles[name])
     cells = sample[name]
     if cells.blank.all():
         return Ignored(name=name, reason="empty")

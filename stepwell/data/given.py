@@ -34,6 +34,7 @@ class Split:
         self.classes: list[Label] | None = target.labels if isinstance(target, Classes) else None
         self.input_names: list[str] | None = manifest.input_names
         self.y: Array = self._shards.y if self.classes else self._shards.y.astype(np.float32)
+        self.weights: Array | None = self._shards.weights
 
     def __len__(self) -> int:
         return len(self._shards)

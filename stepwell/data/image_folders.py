@@ -7,17 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stepwell.data.images import list_images
-from stepwell.data.splitting import TEST, TRAIN, VALIDATION
+from stepwell.data.splitting import SPELLINGS, TEST, TRAIN, VALIDATION
 from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
 from stepwell.records.dataset import SPLITS
 from stepwell.text import counted, listing
 
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
-    **dict.fromkeys(("test", "testing"), TEST),
-}
 Folders = dict[Path, tuple[str, ...]]  # each image's folders below the root
 
 
@@ -59,7 +54,7 @@ def label_images(root: Path) -> tuple[list[Labelled], list[Finding]]:
 def _split_named(folder: str) -> int | None:
     """Such as Train, seg_train or train2017."""
     words = re.findall(r"[a-z]+", folder.lower())
-    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
+    return next((SPELLINGS[word] for word in words if word in SPELLINGS), None)
 
 
 def _label(folder: str) -> str:

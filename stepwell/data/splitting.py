@@ -4,7 +4,7 @@ Stored keys are compared across runs and releases: what these functions return m
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,11 @@ from stepwell.spec import Split
 
 Keys = NDArray[np.uint64]
 TRAIN, VALIDATION, TEST = range(len(SPLITS))
+SPELLINGS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
 
 
 def row_keys(chunk: Chunk, columns: Iterable[str]) -> Keys:
@@ -33,6 +38,13 @@ def assign(keys: Keys, split: Split) -> NDArray[np.int64]:
     place = mix(keys ^ _hash_text(f"split {split.seed}")) / 2.0**64
     held_out = [place < split.test, place < split.test + split.validation]
     return np.select(held_out, [TEST, VALIDATION], TRAIN)
+
+
+def completed(
+    given: NDArray[np.int64], present: Sequence[int], drawn: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """The splits that a source gives. One that is not `present` takes what it drew of training."""
+    return np.where((given == TRAIN) & ~np.isin(drawn, present), drawn, given)
 
 
 def require_rows(counts: Iterable[int], unit: str, cure: str) -> None:

@@ -1,15 +1,20 @@
 """A table as a source: one pass to fit the transform to training rows, and one to apply it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.data import columns
 from stepwell.data.encoding import TableEncoder
+from stepwell.data.sampling import RowSample
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
-from stepwell.data.splitting import TRAIN, Keys, assign, mix, require_rows, row_keys
+from stepwell.data.splitters import splitter_for
+from stepwell.data.splitting import TRAIN, Keys, row_keys
 from stepwell.data.tables import Chunk, open_table
 from stepwell.data.targets import TargetSurvey, fit_values, rare_classes
+from stepwell.data.usable import LeftOut, usable, weights
 from stepwell.records.base import Finding, warning
 from stepwell.records.transform import Classes, TableInputs, Transform, Values
 from stepwell.spec import Data
@@ -20,11 +25,11 @@ _LEAST_SAMPLE_ROWS = 10_000
 
 class TableSource:
     def __init__(self, data: Data, progress: Progress) -> None:
-        assert data.target is not None
-        self._data, self._target, self._progress = data, data.target, progress
+        self._data, self._progress = data, progress
         self._table = open_table(data)
         # Which columns identify a row must not depend on what other rows hold.
-        content = [name for name in self._table.columns if name not in (data.target, *data.drop)]
+        apart = (*data.targets, *data.drop, data.weight, data.split.column)
+        content = [name for name in self._table.columns if name not in apart]
         named = [name for name in content if name in data.types or not columns.is_row_label(name)]
         self._key_columns = [data.id] if data.id else named or content
         self._kept_for_training: list[str] = []
@@ -36,20 +41,26 @@ class TableSource:
         return self._table.changed()
 
     def survey(self) -> Classes | Values:
-        self._found, sample, counts = self._scan()
-        classifying = self._found.task(self._data.task) == "classification"
-        if classifying and self._found.untrained:
-            self._kept_for_training = self._found.untrained
-            self._found, sample, counts = self._scan()
-        self._require_rows(counts)
+        data = self._data
+        chunks = (usable(chunk, data).chunk for chunk in self._chunks("splitting"))
+        self._splitter = splitter_for(data, chunks)
+        sample, counts = self._scan()
+        found = self._found[0]
+        if len(self._found) > 1:
+            for each in self._found:
+                each.require_values()
+        classifying = len(self._found) == 1 and found.task(data.task) == "classification"
+        if classifying and found.untrained:
+            self._kept_for_training = found.untrained
+            sample, counts = self._scan()
+        self._splitter.require_rows(counts)
         self._repeats = self._few_different_rows(sample)
         inputs = TableInputs(
-            columns=columns.fit_columns(sample, self._data),
-            missing=self._data.missing,
+            columns=columns.fit_columns(sample, data),
+            missing=data.missing,
             dialect=self._table.dialect,
         )
-        column = self._target
-        target = self._found.classes() if classifying else fit_values(column, sample[column])
+        target = found.classes() if classifying else fit_values(data.targets, sample)
         self._transform = Transform(inputs=inputs, target=target)
         return target
 
@@ -57,17 +68,23 @@ class TableSource:
         inputs, target = self._transform.inputs, self._transform.target
         assert isinstance(inputs, TableInputs)
         encoder = TableEncoder(inputs)
-        levels = self._found.levels if isinstance(target, Classes) else None
-        for whole, share in self._table.chunks():
-            for chunk in encoder.pieces(whole.take(np.flatnonzero(~whole[self._target].blank))):
-                cells = chunk[self._target]
-                y = cells.positions(levels) if levels else cells.numbers[:, None]
+        levels = self._found[0].levels if isinstance(target, Classes) else None
+        for whole in self._chunks("writing shards"):
+            for chunk in encoder.pieces(usable(whole, self._data).chunk):
+                cells = [chunk[name] for name in self._data.targets]
+                y = (
+                    cells[0].positions(levels)
+                    if levels
+                    else np.stack([c.numbers for c in cells], 1)
+                )
                 keys, splits = self._place(chunk)
-                sink(Rows(encoder.encode(chunk), y, keys, chunk.rows), splits)
-            self._progress("writing shards", share)
+                weight = weights(chunk, self._data)
+                sink(Rows(encoder.encode(chunk), y, keys, chunk.rows, weight), splits)
         findings = [
             *self._table.notices(),
-            *self._found.notices(self._data.task),
+            *self._left_out.notices(),
+            *(self._found[0].notices(self._data.task) if levels else []),
+            *self._splitter.findings,
             *([rare_classes(self._kept_for_training)] if self._kept_for_training else []),
             *self._repeats,
             *columns.notices(inputs.columns),
@@ -75,32 +92,41 @@ class TableSource:
         ]
         return Encoded(self._transform, findings)
 
-    def _scan(self) -> tuple[TargetSurvey, Chunk, NDArray[np.int64]]:
-        found = TargetSurvey(self._target, typed=self._table.typed)
-        sample = _Sample(max(SAMPLE_CELLS // len(self._table.columns), _LEAST_SAMPLE_ROWS))
-        counts = np.zeros(3, np.int64)
+    def _chunks(self, activity: str) -> Iterator[Chunk]:
         for chunk, share in self._table.chunks():
-            target = chunk[self._target]
+            yield chunk
+            self._progress(activity, share)
+
+    def _scan(self) -> tuple[Chunk, NDArray[np.int64]]:
+        self._left_out = LeftOut(self._data)
+        self._found = [TargetSurvey(name, self._table.typed) for name in self._data.targets]
+        sample = RowSample(max(SAMPLE_CELLS // len(self._table.columns), _LEAST_SAMPLE_ROWS))
+        counts = np.zeros(3, np.int64)
+        for whole in self._chunks("reading"):
+            self._left_out.add(part := usable(whole, self._data))
+            chunk = part.chunk
             keys, splits = self._place(chunk)
-            training = (splits == TRAIN) & ~target.blank
-            found.add(target, chunk.rows, training)
+            training = splits == TRAIN
+            for found in self._found:
+                found.add(chunk[found.column], chunk.rows, training)
             sample.add(chunk.take(np.flatnonzero(training)), keys[training])
-            counts += np.bincount(splits[~target.blank], minlength=3)
-            self._progress("reading", share)
-        return found, sample.rows(), counts
+            counts += np.bincount(splits, minlength=3)
+        self._left_out.require_rows()
+        return sample.rows(), counts
 
     def _place(self, chunk: Chunk) -> tuple[Keys, NDArray[np.int64]]:
         """Each row's key and split."""
         keys = row_keys(chunk, self._key_columns)
-        group = self._data.split.group
-        splits = assign(row_keys(chunk, [group]) if group else keys, self._data.split)
+        splits = self._splitter.place(chunk, keys)
         if self._kept_for_training:
-            splits[chunk[self._target].positions(self._kept_for_training) >= 0] = TRAIN
+            splits[chunk[self._data.targets[0]].positions(self._kept_for_training) >= 0] = TRAIN
         return keys, splits
 
     def _few_different_rows(self, sample: Chunk) -> list[Finding]:
+        if self._data.id or self._data.split.by:
+            return []
         different = len(np.unique(row_keys(sample, self._key_columns)))
-        if self._data.id or self._data.split.group or different > min(len(sample) / 2, 100):
+        if different > min(len(sample) / 2, 100):
             return []
         message = (
             f"Training has only {different} different rows. Equal rows stay in one split, so it "
@@ -108,31 +134,3 @@ class TableSource:
             "own, name a column of ids in data.id."
         )
         return [warning("repeated-rows", message)]
-
-    def _require_rows(self, counts: NDArray[np.int64]) -> None:
-        if self._data.split.group:
-            cure = "Whole groups go to one split. Add groups, or change data.split.seed."
-            require_rows(counts, "groups of rows", cure)
-        cure = "Add rows or, since equal rows stay together, name a column of ids in data.id."
-        require_rows(counts, "rows", cure)
-
-
-class _Sample:
-    """A uniform sample of bounded size: the rows whose keys hash lowest, in any file order."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._chunks: list[Chunk] = []
-        self._ranks: list[Keys] = []
-
-    def add(self, chunk: Chunk, keys: Keys) -> None:
-        self._chunks.append(chunk)
-        self._ranks.append(mix(keys))
-        if sum(map(len, self._chunks)) > 2 * self._size:
-            self.rows()
-
-    def rows(self) -> Chunk:
-        ranks = np.concatenate(self._ranks)
-        kept = np.sort(np.argsort(ranks, kind="stable")[: self._size])
-        self._chunks, self._ranks = [Chunk.join(self._chunks).take(kept)], [ranks[kept]]
-        return self._chunks[0]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stepwell.data.cells import Cells
+from stepwell.data.tables import Chunk
 from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
 from stepwell.records.transform import Classes, Label, Values
@@ -26,13 +28,12 @@ class TargetSurvey:
     def __init__(self, column: str, typed: bool) -> None:
         self.column = column
         self._typed = typed
-        self._filled = self._blank = self._words = self._fractions = 0
+        self._filled = self._words = self._fractions = 0
         self._first_word: int | None = None
         self._spellings: dict[str, object] = {}
         self._in_training: Counter[str] = Counter()
 
     def add(self, cells: Cells, rows: NDArray[np.int64], training: NDArray[np.bool_]) -> None:
-        self._blank += int(cells.blank.sum())
         self._filled += int((~cells.blank).sum())
         self._words += int(cells.words.sum())
         self._fractions += int((cells.numbers % 1 > 0).sum())
@@ -49,8 +50,9 @@ class TargetSurvey:
         """The task that was given or that the values suggest, once it is known to be possible."""
         distinct = len(self._spellings)
         if distinct < 2:
-            holds = "has only one value" if distinct else "is blank in every row"
-            raise InputError(f"The target {self.column!r} {holds}, so there is nothing to learn.")
+            raise InputError(
+                f"The target {self.column!r} has only one value, so there is nothing to learn."
+            )
         task = given or self._suggested_task()
         if task == "regression" and self._words:
             raise InputError(
@@ -66,6 +68,15 @@ class TargetSurvey:
                 "rows, which is too many for classes. Is it an id or free text?"
             )
         return task
+
+    def require_values(self) -> None:
+        """As one of several targets."""
+        if self._words and self._suggested_task() == "classification":
+            raise InputError(
+                f"data.target: several targets must all be numbers, but {self.column!r} holds "
+                "text. Train a model of its own for a column of classes."
+            )
+        self.task("regression")
 
     def _suggested_task(self) -> Task:
         distinct = len(self._spellings)
@@ -97,12 +108,6 @@ class TargetSurvey:
         return Classes(column=self.column, labels=labels if self._typed else _retyped(labels))
 
     def notices(self, given: Task | None) -> Iterator[Finding]:
-        if self._blank:
-            yield warning(
-                "rows-without-target",
-                f"Left out {counted(self._blank, 'row')} in which {self.column!r} is blank, "
-                "or a marker such as NA. If that marker is a class, rename it.",
-            )
         distinct = len(self._spellings)
         if not given and not self._words and distinct > 2 and self.task(None) == "classification":
             yield note(
@@ -112,15 +117,16 @@ class TargetSurvey:
             )
 
 
-def fit_values(column: str, cells: Cells) -> Values:
+def fit_values(columns: list[str], sample: Chunk) -> Values:
     with np.errstate(over="ignore", invalid="ignore"):
-        mean, std = float(np.mean(cells.numbers)), float(np.std(cells.numbers))
-    if not np.isfinite(std):
+        mean = [float(np.mean(sample[column].numbers)) for column in columns]
+        std = [float(np.std(sample[column].numbers)) or 1.0 for column in columns]
+    for column in compress(columns, ~np.isfinite(std)):
         raise InputError(
             f"The target {column!r} has values too large to square. "
             "If they stand for 'unknown', list them in data.missing."
         )
-    return Values(columns=[column], mean=[mean], std=[std or 1.0])
+    return Values(columns=columns, mean=mean, std=std)
 
 
 def rare_classes(labels: list[str]) -> Finding:

@@ -1,6 +1,7 @@
 """From the compiled spec and the run form to the spec of a run."""
 
 import json
+import re
 from typing import Any
 
 from stepwell.engines.resuming import changed_spec
@@ -39,7 +40,7 @@ def apply_form(
         )
     fields = {
         "data.source": data_source.strip() or None,
-        "data.target": target.strip() or None,
+        "data.target": _targets(target) if target != target_in_form(before) else None,
         "tune.trials": trials,
         "tune.parallel": parallel_trials or None,
         "train.epochs": epochs,
@@ -69,6 +70,17 @@ def _fitting(spec: Spec, before: Spec) -> Spec:
             f"{changed[0]} is built into this pipeline's tasks. Compile it again to change that."
         )
     return spec
+
+
+def target_in_form(spec: Spec) -> str:
+    target = spec.data.target
+    return json.dumps(target, ensure_ascii=False) if isinstance(target, list) else target or ""
+
+
+def _targets(text: str) -> Any:
+    """One column may be named [kg], so only brackets around a comma are a list."""
+    text = text.strip()
+    return read_yaml(text, "target") if re.fullmatch(r"\[.*,.*\]", text) else text or None
 
 
 def store_in_form(compiled: str, store: str, overrides: str) -> str:

@@ -12,6 +12,7 @@ from stepwell.records.base import Part
 
 Label = bool | int | float | str
 DatePart = Literal["time", "month", "weekday", "hour"]
+Reason = Literal["dropped", "id", "group", "split", "weight", "text", "constant", "empty"]
 
 
 class Scale(Part):
@@ -49,7 +50,7 @@ class Categorical(Part):
 class Ignored(Part):
     kind: Literal["ignored"] = "ignored"
     name: str
-    reason: Literal["dropped", "id", "group", "text", "constant", "empty"]
+    reason: Reason
 
 
 Feature = Numeric | Datetime | Categorical

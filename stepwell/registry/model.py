@@ -35,12 +35,17 @@ class Model:
         self.name: str = version.name
         self.version: int = version.version
         self.classes: list[Label] | None = target.labels if isinstance(target, Classes) else None
+        named = [target.column] if isinstance(target, Classes) else target.columns
+        self.targets: list[str] = [name for name in named if name is not None]
 
     def __repr__(self) -> str:
         return f"<stepwell model {self.name}@{self.version}>"
 
     def predict(self, inputs: Any) -> NDArray[Any]:
-        """The original label of each input, or its value in the target's own units."""
+        """The original label of each input, or its value in the target's own units.
+
+        With several `targets`, each input has a row of values, in their order.
+        """
         return self._predictions(self._all_outputs(inputs))
 
     def predict_proba(self, inputs: Any) -> NDArray[np.float64]:
@@ -54,6 +59,8 @@ class Model:
         for batch in self._batches(inputs):
             outputs = self._outputs(batch)
             results = {"prediction": self._predictions(outputs)}
+            if len(self.targets) > 1:
+                results = {f"prediction_{t}": outputs[:, at] for at, t in enumerate(self.targets)}
             for index, label in enumerate(self.classes or []):
                 results[f"probability_{label}"] = outputs[:, index]
             yield pd.DataFrame(batch.names | results)
@@ -69,7 +76,7 @@ class Model:
 
     def _predictions(self, outputs: Outputs) -> NDArray[Any]:
         if self.classes is None:
-            return outputs[:, 0]
+            return outputs[:, 0] if len(self.targets) == 1 else outputs
         labels: NDArray[Any] = pd.Series(self.classes).to_numpy()[outputs.argmax(axis=1)]
         return labels
 

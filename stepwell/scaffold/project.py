@@ -9,7 +9,7 @@ from string import Template
 from stepwell.errors import InputError
 from stepwell.paths import user_path
 from stepwell.scaffold import example, wheel
-from stepwell.spec import load_spec
+from stepwell.spec import Data, load_spec
 from stepwell.text import listing
 
 # Packaging tools pass over names that start with a dot, so the templates have none.
@@ -24,7 +24,9 @@ _COPIED = {
 }
 
 
-def init(folder: Path, data: str | None = None, target: str | None = None) -> list[Path]:
+def init(
+    folder: Path, data: str | None = None, target: str | list[str] | None = None
+) -> list[Path]:
     """Start a project in `folder`, and return the files written, the spec first.
 
     `data` is a table, with its `target` column, or a folder of images; without it the project gets
@@ -41,15 +43,16 @@ def init(folder: Path, data: str | None = None, target: str | None = None) -> li
     return [folder / name for name in contents]
 
 
-def _contents(folder: Path, data: str | None, target: str | None) -> dict[str, bytes]:
+def _contents(folder: Path, data: str | None, target: str | list[str] | None) -> dict[str, bytes]:
     if data is None and target is not None:
         raise InputError("A target is a column of your data. Name the data too, with --data.")
     if data is None:
         source, target = example.SOURCE, example.TARGET
     else:
         source = _checked_source(folder, data, target)
-    keys = {"source": source, "target": target}
-    section = "\n".join(f"  {key}: {_quoted(text)}" for key, text in keys.items() if text)
+    section = f"  source: {_quoted(source)}"
+    if targets := [_quoted(name) for name in Data(target=target).targets]:
+        section += "\n  target: " + (f"[{', '.join(targets)}]" if targets[1:] else targets[0])
     name = re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:63].strip("-") or "model"
     vendored = f"vendor/{wheel.NAME}"
 
@@ -61,7 +64,7 @@ def _contents(folder: Path, data: str | None, target: str | None) -> dict[str, b
     return {path: text.encode() for path, text in texts.items()} | {vendored: wheel.pack()}
 
 
-def _checked_source(folder: Path, data: str, target: str | None) -> str:
+def _checked_source(folder: Path, data: str, target: str | list[str] | None) -> str:
     """The source as the spec names it: relative if it is in the project, so that both can move."""
     from stepwell.data.checks import check_data
 

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from stepwell.paths import is_url
 from stepwell.spec.builtins import LoopParams
+from stepwell.spec.data import Data
 from stepwell.spec.objective import GOALS, METRICS, Task, usual_goal
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.schema import Spec
@@ -19,6 +20,7 @@ from stepwell.text import listing, suggest
 LARGEST_GRID = 100_000
 _TABLE_KEYS = (
     "target",
+    "weight",
     "id",
     "drop",
     "types",
@@ -157,8 +159,8 @@ def _data_conflicts(spec: Spec) -> Iterator[Mistake]:
         for key in _TABLE_KEYS:
             if getattr(data, key) not in (None, [], {}):
                 yield Mistake(("data", key), "applies to tables only.")
-        if data.split.group:
-            yield Mistake(("data", "split", "group"), "applies to tables only.")
+        for key in data.split.by:
+            yield Mistake(("data", "split", key), "applies to tables only.")
         if data.task == "regression":
             yield Mistake(("data", "task"), "images in class folders are a classification task.")
         return
@@ -167,15 +169,18 @@ def _data_conflicts(spec: Spec) -> Iterator[Mistake]:
         return
     if data.image_size:
         yield Mistake(("data", "image_size"), "applies to images only.")
-    roles: dict[KeyPath, bool] = {
-        ("data", "drop"): data.target in data.drop,
-        ("data", "id"): data.target == data.id,
-        ("data", "split", "group"): data.target == data.split.group,
-        ("data", "types", data.target): data.target in data.types,
-    }
-    for path in filter(roles.get, roles):
-        cure = " Use data.task to say how it is read." if "types" in path else ""
-        yield Mistake(path, f"cannot name {data.target!r}, which is the target.{cure}")
+    yield from _target_conflicts(data)
+
+
+def _target_conflicts(data: Data) -> Iterator[Mistake]:
+    if len(data.targets) > 1 and data.task == "classification":
+        yield Mistake(("data", "task"), "several targets are a regression. Classify one at a time.")
+    for target in data.targets:
+        paths = [path for path, column in data.roles.items() if column == target]
+        paths += [("drop",)] * (target in data.drop) + [("types", target)] * (target in data.types)
+        for path in paths:
+            cure = " Use data.task to say how it is read." if path[0] == "types" else ""
+            yield Mistake(("data", *path), f"cannot name {target!r}, which is the target.{cure}")
 
 
 def _place_conflicts(spec: Spec) -> Iterator[Mistake]:

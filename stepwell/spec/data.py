@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
 
 from stepwell.spec.objective import Task
 from stepwell.spec.section import Section
@@ -27,11 +27,34 @@ def _delimiter(text: str) -> str:
     return text
 
 
+def _one_or_several(given: Any) -> str | list[str]:
+    """A list of one is stored as its name, so that both spellings give the same dataset."""
+    names = given if isinstance(given, list) else [given]
+    if not names or any(type(name) not in (str, int, float) or name == "" for name in names):
+        raise ValueError(f"should be a column's name, or a list of names, not {given!r:.60}.")
+    names = list(dict.fromkeys(map(str, names)))
+    return names if len(names) > 1 else str(names[0])
+
+
 class Split(Section):
     validation: Share = 0.15
     test: Share = 0.15
     group: Text | None = None
+    time: Text | None = None
+    column: Text | None = None
     seed: Seed = 0
+
+    @property
+    def by(self) -> dict[str, str]:
+        """The key that names a column to split by, if one does, with that column."""
+        named = {"group": self.group, "time": self.time, "column": self.column}
+        return {key: column for key, column in named.items() if column}
+
+    @model_validator(mode="after")
+    def _by_one_column(self) -> Self:
+        if len(self.by) > 1:
+            raise ValueError(f"takes one of group, time and column, not {' and '.join(self.by)}.")
+        return self
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
@@ -42,7 +65,8 @@ class Split(Section):
 
 class Data(Section):
     source: Annotated[str, BLANK_OR_LOCATION] = ""  # a command may do without
-    target: Text | None = None
+    target: Annotated[str | list[str], BeforeValidator(_one_or_several)] | None = None
+    weight: Text | None = None
     task: Task | None = None
     format: Format | None = None
     id: Text | None = None
@@ -64,6 +88,19 @@ class Data(Section):
         """What shapes the shards, and is not at its default. Where the data lies does not."""
         places = {"source", "access", "endpoint", "secret"}
         return self.model_dump(mode="json", exclude=places, exclude_defaults=True)
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else self.target or []
+
+    @property
+    def roles(self) -> dict[tuple[str, ...], str]:
+        """The keys that give a column a part other than target or input, with that column."""
+        named: dict[tuple[str, ...], str | None] = {("id",): self.id, ("weight",): self.weight}
+        split: dict[tuple[str, ...], str] = {
+            ("split", key): column for key, column in self.split.by.items()
+        }
+        return {key: column for key, column in (named | split).items() if column}
 
     @property
     def holds(self) -> Format:

@@ -11,7 +11,8 @@ from stepwell.errors import InputError
 KeyPath = tuple[str | int, ...]
 # YAML would make something else of a column named 1.10, a marker "-" or a delimiter "|".
 _TEXT_KEYS = {
-    *("name", "store", "data.source", "data.target", "data.id", "data.split.group"),
+    *("name", "store", "data.source", "data.target", "data.id", "data.weight"),
+    *("data.split.group", "data.split.time", "data.split.column"),
     *("data.drop", "data.missing", "data.delimiter", "data.decimal"),
     *("train.command", "train.setup", "evaluate.command", "tune.metric", "tune.pattern"),
 }

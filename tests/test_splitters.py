@@ -1,0 +1,132 @@
+"""Splits by time and by a column, and what every kind of split has in common."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from stepwell import InputError
+from stepwell.spec import load_spec
+from support import Prepared, houses, save
+
+SPLITS = ["train", "validation", "test"]
+
+
+def split_by(frame, target="price", file="table.csv", **split):
+    prepared = Prepared(save(frame, file), target, split=split)
+    return prepared, pd.Series(prepared.split_of_row).sort_index()
+
+
+@pytest.mark.parametrize(
+    ("written", "file"),
+    [
+        (lambda days: days.dt.strftime("%Y-%m-%d"), "t.csv"),
+        (lambda days: days.dt.strftime("%d/%m/%Y"), "t.csv"),
+        (lambda days: days.dt.strftime("%b %d, %Y"), "t.csv"),
+        (lambda days: days.dt.strftime("%Y%m%d"), "t.csv"),
+        (lambda days: (days - days.min()).dt.days - 100, "t.csv"),
+        (lambda days: days.dt.tz_localize("UTC"), "t.parquet"),
+    ],
+)
+def test_the_newest_rows_are_the_test_and_those_before_them_validation(written, file):
+    days = pd.to_datetime(houses().sold)
+    _, split = split_by(houses().assign(sold=written(days)), file=file, time="sold", test=0.2)
+    spans = days.groupby(split).agg(["min", "max"]).loc[SPLITS].to_numpy()
+    assert spans[0, 1] < spans[1, 0] <= spans[1, 1] < spans[2, 0]
+    np.testing.assert_allclose(split.value_counts()[SPLITS], [195, 45, 60], atol=3)
+
+
+def test_equal_times_stay_together_and_every_split_gets_one():
+    year = pd.Series([2020] * 10 + [2021] * 10 + [2022] * 280)
+    prepared, split = split_by(houses().assign(year=year), time="year")
+    assert split.tolist() == year.map(dict(zip([2020, 2021, 2022], SPLITS, strict=True))).tolist()
+    assert "begins at 2021 and the test split at 2022" in prepared.message("split-by-time")
+
+
+def test_rows_without_a_time_are_trained_on_and_counted():
+    frame = houses().assign(sold=lambda frame: frame.sold.where(frame.index >= 7))
+    prepared, split = split_by(frame, time="sold")
+    assert set(split[:7]) == {"train"}
+    assert prepared.manifest.counts["rows-without-split"] == 7
+
+
+def test_the_newest_rows_that_have_a_target_are_the_test():
+    frame = houses().assign(day=range(300), price=lambda each: each.price.where(each.index < 200))
+    _, split = split_by(frame, time="day")
+    assert split[split == "test"].index.tolist() == list(range(170, 200))
+
+
+@pytest.mark.parametrize(
+    ("times", "reason"),
+    [
+        ([1, 2] * 150, "2 different times, too few"),
+        ([None] * 300, "0 different times"),
+        (["early", "late", "noon"] * 100, "should hold numbers, or dates"),
+        ([*range(299), "soon"], "row 300 .* is no number"),
+        (
+            ["2024-01-01", "2024-02-01", "2024-03-01"] * 99 + ["2024-02-31"] * 3,
+            "row 298 .* no date",
+        ),
+        (["01/02/2024", "01/03/2024", "02/03/2024"] * 100, "data.dayfirst"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_times_that_give_no_order_are_refused(times, reason):
+    with pytest.raises(InputError, match=reason):
+        split_by(houses().assign(t=times), time="t")
+
+
+def test_a_column_gives_each_row_its_split_and_is_no_input():
+    marks = ["Train", " training", "VAL", "valid", "dev", "validation", "test", "Testing", "", "?"]
+    prepared, split = split_by(houses().assign(part=marks * 30), column="part")
+    assert split.tolist() == [SPLITS[at] for at in (0, 0, 1, 1, 1, 1, 2, 2, 0, 0)] * 30
+    assert prepared.columns["part"].reason == "split"
+    assert prepared.manifest.counts["rows-without-split"] == 60
+
+
+@pytest.mark.parametrize(("given", "taken"), [("test", "validation"), ("validation", "test")])
+def test_a_split_that_the_column_lacks_is_taken_from_training(given, taken):
+    prepared, split = split_by(houses().assign(part=["train"] * 250 + [given] * 50), column="part")
+    assert split[split == given].index.tolist() == list(range(250, 300))
+    assert set(split[:250]) == {"train", taken}
+    assert f"no {taken} rows" in prepared.message("split-added")
+
+
+def test_a_test_split_without_targets_counts_as_lacking():
+    frame = houses().assign(part=["train"] * 250 + ["test"] * 50)
+    _, split = split_by(frame.assign(price=frame.price[:250]), column="part")
+    assert (len(split), set(split)) == (250, set(SPLITS))
+
+
+def test_unknown_marks_are_named():
+    with pytest.raises(InputError, match=r"data\.split\.column: 'part' holds 'tset', '3'"):
+        split_by(houses().assign(part=["train", "tset", "3"] * 100), column="part")
+
+
+@pytest.mark.parametrize(
+    "split", [{}, {"group": "day"}, {"time": "day"}, {"column": "part"}], ids=str
+)
+def test_a_class_of_one_row_is_in_training_whatever_splits(split):
+    kind = ["a", "b"] * 140 + [f"rare {n}" for n in range(20)]
+    frame = houses().assign(kind=kind, day=range(300), part=np.repeat(SPLITS, 100))
+    prepared, split = split_by(frame, "kind", **split)
+    assert set(split[280:]) == {"train"}
+    assert "'rare " in prepared.message("rare-class")
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (
+            {"split": {"time": "a", "group": "b"}},
+            "one of group, time and column, not group and time",
+        ),
+        ({"split": {"time": "y"}}, "data.split.time: cannot name 'y', which is the target"),
+        ({"weight": "z", "target": ["y", "z"]}, "data.weight: cannot name 'z'"),
+        ({"target": ["y", "z"], "task": "classification"}, "several targets are a regression"),
+        ({"target": []}, "data.target: should be a column's name, or a list"),
+        ({"target": None, "split": {"column": "a"}}, "data.split.column: applies to tables only"),
+    ],
+)
+def test_keys_that_contradict_each_other_are_refused(data, reason):
+    with pytest.raises(InputError, match=reason):
+        load_spec({"data": {"source": "t.csv", "target": "y"} | data})
