@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from stepwell import InputError
-from stepwell.data import shards, table_source
+from stepwell.data import shard_writer, shards, table_survey
 from stepwell.data.datasets import prepare
 from stepwell.records.dataset import Shard, SplitContents
 from stepwell.spec import Data
@@ -48,8 +48,8 @@ def test_nothing_is_learnt_from_rows_outside_training():
 
 
 def test_a_large_table_is_fitted_on_a_sample_from_all_through_it(monkeypatch):
-    monkeypatch.setattr(table_source, "SAMPLE_CELLS", 0)
-    monkeypatch.setattr(table_source, "_LEAST_SAMPLE_ROWS", 300)
+    monkeypatch.setattr(table_survey, "SAMPLE_CELLS", 0)
+    monkeypatch.setattr(table_survey, "_LEAST_SAMPLE_ROWS", 300)
     monkeypatch.setattr("stepwell.data.csv_blocks.BLOCK_CHARACTERS", 10_000)
     prepared = Prepared(save(houses(4000).sort_values("area")), "price")
     assert prepared.columns["area"].scale.median == pytest.approx(115, abs=15)
@@ -90,7 +90,7 @@ def test_an_interrupt_or_a_changing_source_leaves_nothing(monkeypatch, mishap):
                 raise KeyboardInterrupt
             path.write_text(path.read_text() + "\n")
 
-    monkeypatch.setattr(shards, "SHARD_BYTES", 2000)
+    monkeypatch.setattr(shard_writer, "SHARD_BYTES", 2000)
     path = save(houses())
     with pytest.raises(mishap):
         prepare(Data(source=str(path), target="price"), open_store("store"), progress)
@@ -98,7 +98,7 @@ def test_an_interrupt_or_a_changing_source_leaves_nothing(monkeypatch, mishap):
 
 
 def test_an_epoch_over_many_shards_yields_every_row_once_with_its_own_inputs(monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 2000)
+    monkeypatch.setattr(shard_writer, "SHARD_BYTES", 2000)
     prepared = Prepared(save(houses()), "price")
     assert len(prepared.manifest.splits["train"].shards) > 5
     train, x = prepared.shards("train"), prepared.array("train", "x")
@@ -110,7 +110,7 @@ def test_an_epoch_over_many_shards_yields_every_row_once_with_its_own_inputs(mon
 
 
 def test_200_gb_are_read_in_place_under_the_usual_limit_on_open_files():
-    rows = shards.SHARD_BYTES // (3 * 256 * 256)
+    rows = shard_writer.SHARD_BYTES // (3 * 256 * 256)
     Path("store").mkdir()
     with h5py.File("store/shard.h5", "w") as file:  # sparse, so it takes no disk
         file.create_dataset("x", (rows, 3, 256, 256), "u1")[-1] = 7

@@ -130,3 +130,32 @@ def test_a_class_of_one_row_is_in_training_whatever_splits(split):
 def test_keys_that_contradict_each_other_are_refused(data, reason):
     with pytest.raises(InputError, match=reason):
         load_spec({"data": {"source": "t.csv", "target": "y"} | data})
+
+
+def test_of_the_time_only_what_comes_round_again_is_an_input():
+    table = save(houses().assign(day=np.arange(300) * 2))
+    assert set(Prepared(table, "price", split={"time": "sold"}).columns["sold"].parts) == {
+        "month",
+        "weekday",
+    }
+    assert Prepared(table, "price", split={"time": "day"}).columns["day"].reason == "split"
+    declared = Prepared(table, "price", split={"time": "day"}, types={"day": "numeric"})
+    assert declared.columns["day"].kind == "numeric"
+
+
+def test_duplicates_are_counted_and_those_across_splits_get_a_warning():
+    once = houses().drop(columns="house_id").assign(part=np.repeat(SPLITS, 100))
+    other_price = once[50:60].assign(price=1.0)
+    frame = pd.concat([once, once[:20], once[:7].assign(part="test"), other_price])
+    assert split_by(frame, column="part")[0].manifest.counts.items() >= {
+        ("duplicate-rows", 27),
+        ("duplicates", 7),
+    }
+    counts = split_by(frame.drop(columns="part"))[0].manifest.counts
+    assert (counts["duplicate-rows"], counts.get("duplicates")) == (27, None)
+    assert "duplicate-rows" not in split_by(once)[0].manifest.counts
+
+
+def test_rows_sorted_by_class_give_every_split_every_class():
+    prepared, _ = split_by(houses().sort_values("town"), "town")
+    assert all(all(split.class_counts) for split in prepared.manifest.splits.values())

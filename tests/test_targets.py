@@ -1,7 +1,13 @@
+import numpy as np
+import pandas as pd
 import pytest
 
+import stepwell
 from stepwell import InputError
-from support import Prepared, houses, save
+from stepwell.data.datasets import prepare
+from stepwell.spec import Data
+from stepwell.storage import open_store
+from support import Prepared, houses, real_data, save
 
 
 def with_target(values, file="table.csv", **settings):
@@ -71,3 +77,142 @@ def test_every_class_is_in_training_however_rare():
     assert all(prepared.manifest.splits["train"].class_counts)
     assert "'rare " in prepared.message("rare-class")
     assert "The test split has no 'rare " in prepared.message("unscored-class")
+
+
+def test_too_many_classes_are_refused_before_the_rest_is_read():
+    path = save(pd.DataFrame({"x": 1, "y": [f"name {n}" for n in range(30_000)]}))
+    shares = []
+    with pytest.raises(InputError, match="There may be 10,000"):
+        prepare(
+            Data(source=str(path), target="y"), open_store("s"), lambda _, at: shares.append(at)
+        )
+    assert not shares
+
+
+def test_a_class_spelt_like_a_blank_is_named_with_the_key_that_keeps_it():
+    regions = ["EU", "NA", "APAC", "", "N/A"]
+    lost = with_target(regions)
+    assert lost.manifest.counts["rows-without-target"] == 180
+    assert "'N/A', 'NA'. If it is a class, list it in data.not_missing" in lost.message(
+        "rows-without-target"
+    )
+    kept = with_target(regions, not_missing=["NA"])
+    assert kept.target.labels == ["APAC", "EU", "NA"]
+    assert kept.manifest.counts["rows-without-target"] == 120
+    assert set(kept.array("train", "row")[kept.array("train", "y") == 2] % 5) == {1}
+
+
+@pytest.mark.parametrize("twin", ["Low risk", "low  risk", "lowrisk", "low risk."])
+def test_classes_that_look_alike_are_kept_apart_and_pointed_out(twin):
+    prepared = with_target(["low risk", twin, "high risk"])
+    assert len(prepared.target.labels) == 3
+    assert repr(twin) in prepared.message("similar-classes")
+    assert "high" not in prepared.message("similar-classes")
+
+
+@pytest.mark.parametrize(
+    "values", [["yes", "yes", " yes", "no"], ["TRUE", "TRUE", "true", "0"], ["1", "1", "1.0", "0"]]
+)
+def test_spellings_that_are_taken_as_one_class_are_counted(values):
+    prepared = with_target(values)
+    assert len(prepared.target.labels) == 2
+    assert prepared.manifest.counts["classes-merged"] == 75
+    assert repr(values[2]) in prepared.message("classes-merged")
+
+
+def test_imbalanced_classes_get_their_shares_and_the_settings_that_help():
+    assert not with_target("aab").message("imbalanced-classes")
+    prepared = with_target("aaaaaaaaab")
+    common, rare = prepared.manifest.splits["train"].class_counts
+    message = prepared.message("imbalanced-classes")
+    assert f"'b' {100 * rare / (common + rare):.3g}%" in message
+    assert "train.balance: true and tune.metric: balanced_accuracy" in message
+
+
+def test_several_targets_are_values_in_the_order_given_and_no_inputs():
+    frame = houses().assign(rooms=np.arange(300) % 3)
+    prepared = Prepared(save(frame), ["rooms", "price", "age"])
+    assert prepared.target.columns == ["rooms", "price", "age"]
+    assert set(prepared.columns) == {"house_id", "area", "town", "sold"}
+    y = frame[["rooms", "price", "age"]].to_numpy()[prepared.array("train", "row")]
+    np.testing.assert_array_equal(prepared.array("train", "y"), y)
+    np.testing.assert_allclose([prepared.target.mean, prepared.target.std], [y.mean(0), y.std(0)])
+    assert prepared.manifest.counts["rows-without-target"] == frame.age.isna().sum()
+    assert "in which 'age' is blank" in prepared.message("rows-without-target")
+
+
+def test_a_list_of_one_target_is_that_target():
+    Prepared(save(houses()), "price")
+    assert Prepared(save(houses()), ["price"]).reused
+
+
+@pytest.mark.parametrize(
+    ("other", "reason"), [("town", "must all be numbers.*'town'"), ("none", "'none' is blank in")]
+)
+def test_several_targets_must_each_hold_numbers(other, reason):
+    with pytest.raises(InputError, match=reason):
+        Prepared(save(houses().assign(none=None), "t.parquet"), ["price", other])
+
+
+@pytest.mark.parametrize("typed", ["price,age", "[price, age]"])
+def test_several_targets_in_one_word_get_the_right_spelling(typed):
+    with pytest.raises(InputError, match=r"repeat --target, or write a list: \[price, age\]"):
+        stepwell.run(save(houses()), target=typed)
+
+
+def test_weights_are_written_beside_their_rows_and_are_no_input():
+    weights = np.array([0.5, 2, 0, np.nan, 7, 0] * 50)
+    prepared = Prepared(save(houses().assign(w=weights)), "price", weight="w")
+    for split in ("train", "validation", "test"):
+        assert (
+            prepared.shards(split).weights.tolist()
+            == weights[prepared.array(split, "row")].tolist()
+        )
+    assert sorted(prepared.split_of_row) == np.flatnonzero(weights > 0).tolist()
+    assert {
+        "zero-weights": 100,
+        "rows-without-weight": 50,
+    }.items() <= prepared.manifest.counts.items()
+    assert "w" not in [column.name for column in prepared.inputs.features]
+    assert prepared.split_of_row.items() <= Prepared(save(houses()), "price").split_of_row.items()
+
+
+@pytest.mark.parametrize(
+    ("weights", "reason"),
+    [
+        ([1, 1, -1], "row 3 .* is negative"),
+        ([1, "heavy", 1], "row 2 .* no finite number"),
+        ([1, 1, "inf"], "row 3 .* no finite number"),
+        ([1e39, 1, 1], "row 1 .* is above"),
+        ([0, 0, None], "No row is left.* 100 rows .* blank.* 200 rows .* is 0"),
+    ],
+)
+def test_weights_that_cannot_be_used_are_refused(weights, reason):
+    with pytest.raises(InputError, match=reason):
+        Prepared(save(houses().assign(w=weights * 100)), "price", weight="w")
+
+
+def test_a_leak_is_found_for_each_of_several_targets():
+    frame = houses(600).assign(rent=lambda frame: np.sqrt(frame.area))
+    message = Prepared(save(frame), ["price", "rent"]).message("leak")
+    assert "'rent' follows almost exactly from 'area' alone" in message
+    assert "'price'" not in message
+
+
+@pytest.mark.parametrize("blanks", [0, 30])
+def test_parts_that_add_up_to_the_target_are_a_leak(blanks):
+    frame = houses(600)
+    land = (frame.price * np.random.default_rng(0).uniform(0.1, 0.9, 600)).round()
+    frame = frame.assign(land=land[blanks:], building=frame.price - land)
+    assert "sum of 'land', 'building', in" in Prepared(save(frame), "price").message("leak")
+    assert not Prepared(save(frame), "price", drop=["land"]).message("leak")
+
+
+def test_a_target_that_is_mostly_zero_is_no_sum():
+    frame = houses(600).assign(price=lambda frame: frame.price.where(frame.index % 10 == 0, 0))
+    assert not Prepared(save(frame), "price").message("leak")
+
+
+def test_casual_and_registered_rides_give_the_count_away():
+    message = Prepared(real_data("bike/hour.csv"), "cnt").message("leak")
+    assert "sum of 'casual', 'registered', in" in message

@@ -25,7 +25,13 @@ LARGEST_EXACT = 2**53
 
 
 class Cells:
-    def __init__(self, raw: pa.Array, missing: Sequence[str] = (), decimal: str = ".") -> None:
+    def __init__(
+        self,
+        raw: pa.Array,
+        missing: Sequence[str] = (),
+        decimal: str = ".",
+        usual: Sequence[str] = MISSING_MARKERS,
+    ) -> None:
         if isinstance(raw, pa.ChunkedArray):
             raw = raw.combine_chunks()
         if pa.types.is_dictionary(raw.type):
@@ -35,6 +41,7 @@ class Cells:
         self.raw = raw
         self._missing = list(missing)
         self._decimal = decimal
+        self._usual = usual
 
     def __len__(self) -> int:
         return len(self.raw)
@@ -43,7 +50,7 @@ class Cells:
     def blank(self) -> NDArray[np.bool_]:
         blank = _mask(pc.is_null(self.raw, nan_is_null=True))
         if not self._holds_numbers:
-            blank |= _mask(pc.is_in(self._written, pa.array([*MISSING_MARKERS, *self._missing])))
+            blank |= _mask(pc.is_in(self._written, pa.array([*self._usual, *self._missing])))
         if self._missing:  # -200 also stands for -200.0
             blank |= np.isin(self._all_numbers, Cells(pa.array(self._missing)).numbers)
         return blank
@@ -68,6 +75,18 @@ class Cells:
     def words(self) -> NDArray[np.bool_]:
         """Where a cell holds something other than a finite number."""
         return np.isnan(self.numbers) & ~self.blank
+
+    @property
+    def markers(self) -> set[str]:
+        """The usual words for a missing value that occur here."""
+        if self._holds_numbers or not self.blank.any():
+            return set()
+        return set(self._written.filter(self.blank).unique().to_pylist()) & {*self._usual} - {""}
+
+    def reading(self, words: Sequence[str]) -> "Cells":
+        """The same cells, with these usual markers taken as the text that they are."""
+        usual = [marker for marker in self._usual if not marker or marker not in words]
+        return Cells(self.raw, self._missing, self._decimal, usual) if words else self
 
     def positions(self, levels: Sequence[str]) -> NDArray[np.int64]:
         """Each cell's place among `levels`, or -1."""

@@ -4,7 +4,6 @@ import hashlib
 import json
 import secrets
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,15 +11,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data.classes import class_notices, require_few_classes
 from stepwell.data.image_source import ImageSource
 from stepwell.data.leaks import Sample
 from stepwell.data.remote_source import RemoteSource
-from stepwell.data.shards import Rows, ShardWriter
+from stepwell.data.shard_writer import ShardWriter
+from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Source
 from stepwell.data.table_source import TableSource
 from stepwell.errors import InputError
 from stepwell.paths import is_url
-from stepwell.records.base import Finding, warning
+from stepwell.records.base import Finding
 from stepwell.records.dataset import (
     SPLITS,
     Counted,
@@ -30,10 +31,9 @@ from stepwell.records.dataset import (
     dataset_prefix,
     manifest_key,
 )
-from stepwell.records.transform import Classes, TableInputs, Values
+from stepwell.records.transform import Classes, TableInputs
 from stepwell.spec import Data
 from stepwell.storage import Store, in_parallel
-from stepwell.text import listing
 
 # Raise this when the same data and settings would give other shards, so that none are reused.
 _RECIPE = 2
@@ -63,7 +63,8 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
         (transform, findings), splits = _write_shards(source, store, build)
         if source.changed():
             raise InputError(f"{data.source} changed while it was being read. Run again.")
-        inputs = transform.inputs
+        inputs, target = transform.inputs, transform.target
+        findings += class_notices(target, splits) if isinstance(target, Classes) else []
         manifest = Manifest(
             id=dataset,
             fingerprint=fingerprint,
@@ -71,7 +72,7 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
             transform=transform,
             input_names=inputs.names if isinstance(inputs, TableInputs) else None,
             splits=splits,
-            findings=[*findings, *_unscored_classes(transform.target, splits)],
+            findings=findings,
             counts=_counts(findings),
         )
         (store.write if earlier else store.create)(key, manifest.encode())
@@ -90,17 +91,6 @@ def _counts(findings: list[Finding]) -> dict[str, int]:
     return dict(counts)
 
 
-def _unscored_classes(
-    target: Classes | Values, splits: dict[SplitName, SplitContents]
-) -> Iterator[Finding]:
-    if isinstance(target, Classes):
-        for split in SPLITS[1:]:
-            counts = zip(target.labels, splits[split].class_counts or [], strict=True)
-            if absent := [label for label, count in counts if not count]:
-                message = f"The {split} split has no {listing(absent)}, so its scores omit them."
-                yield warning("unscored-class", message)
-
-
 def _is_whole(manifest: Manifest, store: Store) -> bool:
     shards = (shard for split in manifest.splits.values() for shard in split.shards)
     return all(in_parallel(lambda shard: store.size(shard.key) == shard.bytes, shards))
@@ -111,10 +101,11 @@ def _write_shards(
 ) -> tuple[Encoded, dict[SplitName, SplitContents]]:
     target = source.survey()
     classes = len(target.labels) if isinstance(target, Classes) else None
+    require_few_classes(classes or 0)
     sample = Sample()
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         writers = {
-            split: ShardWriter(store, f"{prefix}/{split}", Path(scratch), classes)
+            split: ShardWriter(store, f"{prefix}/{split}", Path(scratch, split), classes)
             for split in SPLITS
         }
 

@@ -1,6 +1,7 @@
-"""Columns that alone give the target away."""
+"""Columns that give the target away, alone or in a sum."""
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ Array = NDArray[Any]
 _MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 2000, 1 << 22, 200
 _FEWEST_CHANGES = 50  # of class, between neighbours in a random order
 _UNEXPLAINED = 0.02
+_REFITS, _FITTED = 4, 0.8
+_ROUNDING = 0.002  # of the target's standard deviation
 
 
 class Sample:
@@ -27,26 +30,38 @@ class Sample:
         if rows.x.ndim != 2 or not len(rows.x):
             return
         size = min(_MOST_ROWS, _MOST_VALUES // rows.x.shape[1])
-        rows = _lowest_keys(rows, size)
         if self._kept is not None:
-            rows = _lowest_keys(Rows.join([self._kept, rows]), size)
-        self._kept = rows
+            full = len(self._kept.key) == size
+            rows = Rows.join(
+                [self._kept, rows.take(rows.key < self._kept.key[-1]) if full else rows]
+            )
+        self._kept = _lowest_keys(rows, size)
 
     def leaks(self, transform: Transform) -> Iterator[Finding]:
         """A table with one column has nothing else to predict from."""
-        rows, inputs = self._kept, transform.inputs
+        rows, inputs, target = self._kept, transform.inputs, transform.target
         if rows is None or len(rows.x) < _FEWEST_ROWS or not isinstance(inputs, TableInputs):
             return
-        judge = _settles_class if isinstance(transform.target, Classes) else _settles_value
-        orders = ((name, np.argsort(x, kind="stable")) for name, x in _columns(inputs, rows.x))
-        found = dict.fromkeys(name for name, order in orders if judge(rows.y[order]))
-        if found and len(inputs.features) > 1:
-            yield warning(
-                "leak",
-                f"The target follows almost exactly from {listing(found)} alone, in a sample of "
-                f"{len(rows.x):,} training rows. If a column will not be known when you predict, "
-                "name it in data.drop.",
-            )
+        if len(inputs.features) < 2:
+            return
+        orders = [(name, np.argsort(x, kind="stable")) for name, x in _columns(inputs, rows.x)]
+        classifying = isinstance(target, Classes)
+        settles = _settles_class if classifying else _settles_value
+        several = [] if isinstance(target, Classes) or transform.outputs == 1 else target.columns
+        targets = [f"The target {column!r}" for column in several] or ["The target"]
+        for name, y in zip(targets, rows.y.reshape(len(rows.y), -1).T, strict=True):
+            if alone := dict.fromkeys(column for column, order in orders if settles(y[order])):
+                yield _leak(name, f"{listing(alone)} alone", len(y))
+            elif terms := _linear_terms(inputs, rows.x, y) if not classifying else []:
+                yield _leak(name, f"a weighted sum of {listing(terms)}", len(y))
+
+
+def _leak(target: str, cause: str, rows: int) -> Finding:
+    return warning(
+        "leak",
+        f"{target} follows almost exactly from {cause}, in a sample of {rows:,} "
+        "training rows. If a column will not be known when you predict, name it in data.drop.",
+    )
 
 
 def _lowest_keys(rows: Rows, size: int) -> Rows:
@@ -79,10 +94,30 @@ def _settles_class(classes: Array) -> bool:
 
 def _settles_value(values: Array) -> bool:
     """The same for ranks, as in Chatterjee's coefficient, which is 1 for any function."""
-    for target in values.reshape(len(values), -1).T:
-        ranks = np.searchsorted(np.sort(target), target)
-        weights = 2 * np.arange(len(ranks)) - len(ranks) + 1
-        by_chance = 2 * (np.sort(ranks) @ weights) / len(ranks)
-        if by_chance and np.abs(np.diff(ranks)).sum() <= _UNEXPLAINED * by_chance:
-            return True
-    return False
+    ranks = np.searchsorted(np.sort(values), values)
+    weights = 2 * np.arange(len(ranks)) - len(ranks) + 1
+    by_chance = 2 * (np.sort(ranks) @ weights) / len(ranks)
+    return bool(by_chance and np.abs(np.diff(ranks)).sum() <= _UNEXPLAINED * by_chance)
+
+
+def _linear_terms(inputs: TableInputs, x: Array, y: Array) -> list[str]:
+    """Columns that add up to the target, as parts do to a total, unless that takes them all."""
+    names = [name for name, _ in inputs.scales]
+    if not 1 < len(names) <= len(y) / 4:
+        return []
+    numbers = np.sinh(x[:, : len(names)].astype(np.float64).clip(-50, 50))  # undoes `scaled`
+    fitted = np.arange(len(y))
+    for _ in range(_REFITS):  # each to the rows that fit best, since a part may be blank in some
+        columns, values = _standard(numbers, fitted), _standard(y, fitted)
+        weights = np.linalg.lstsq(columns[fitted], values[fitted], rcond=None)[0]
+        errors = np.abs(columns @ weights - values)
+        fitted = np.argsort(errors)[: int(_FITTED * len(y))]
+    if np.ptp(y[fitted]) == 0 or errors[fitted].max() > _ROUNDING * values[fitted].std():
+        return []
+    terms = list(dict.fromkeys(compress(names, np.abs(weights) > _ROUNDING)))
+    return terms if len(terms) < len(inputs.features) else []
+
+
+def _standard(values: Array, rows: Array) -> Array:
+    spread = values[rows].std(axis=0)
+    return np.asarray((values - values[rows].mean(axis=0)) / np.where(spread, spread, 1))

@@ -1,6 +1,7 @@
 """A uniform sample of a table's rows, of bounded size."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepwell.data.splitting import Keys, mix
 from stepwell.data.tables import Chunk
@@ -15,9 +16,9 @@ class RowSample:
         self._ranks: list[Keys] = []
         self._highest = np.iinfo(np.uint64).max
 
-    def add(self, chunk: Chunk, keys: Keys) -> None:
+    def add(self, chunk: Chunk, keys: Keys, eligible: NDArray[np.bool_]) -> None:
         ranks = mix(keys)
-        low = np.flatnonzero(ranks <= self._highest)
+        low = np.flatnonzero(eligible & (ranks <= self._highest))
         self._chunks.append(chunk.take(low))
         self._ranks.append(ranks[low])
         if sum(map(len, self._chunks)) > 1.25 * self._size:

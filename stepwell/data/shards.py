@@ -1,4 +1,4 @@
-"""HDF5 shards: written contiguous and uncompressed, so that they can be read by mapping them."""
+"""Reading HDF5 shards by mapping them."""
 
 import mmap
 import resource
@@ -17,9 +17,6 @@ from stepwell.errors import StorageError
 from stepwell.records.dataset import Shard, SplitContents
 from stepwell.storage import Store, in_parallel
 from stepwell.storage.files import replacing, sha256_of
-
-SHARD_BYTES = 128 << 20
-SHARD_FORMAT = 1
 
 
 class Rows(NamedTuple):
@@ -42,50 +39,6 @@ class Rows(NamedTuple):
     def join(cls, parts: list["Rows"]) -> "Rows":
         arrays = [part.arrays for part in parts]
         return cls(**{name: np.concatenate([each[name] for each in arrays]) for name in arrays[0]})
-
-
-class ShardWriter:
-    """Gathers one split's rows, and stores a shard whenever one is full."""
-
-    def __init__(self, store: Store, prefix: str, scratch: Path, classes: int | None) -> None:
-        self._store, self._prefix, self._scratch = store, prefix, scratch
-        self._class_counts = None if classes is None else np.zeros(classes, np.int64)
-        self._waiting: list[Rows] = []
-        self._shards: list[Shard] = []
-
-    def add(self, rows: Rows) -> None:
-        if self._class_counts is not None:
-            self._class_counts += np.bincount(rows.y, minlength=len(self._class_counts))
-        while len(rows.x):
-            capacity = max(SHARD_BYTES // sum(each[0].nbytes for each in rows.arrays.values()), 1)
-            room = capacity - self._waiting_rows
-            self._waiting.append(rows.take(slice(room)))
-            rows = rows.take(slice(room, None))
-            if self._waiting_rows == capacity:
-                self._flush()
-
-    def finish(self) -> SplitContents:
-        if self._waiting:
-            self._flush()
-        counts = None if self._class_counts is None else self._class_counts.tolist()
-        return SplitContents(shards=self._shards, class_counts=counts)
-
-    @property
-    def _waiting_rows(self) -> int:
-        return sum(len(rows.x) for rows in self._waiting)
-
-    def _flush(self) -> None:
-        path = self._scratch / "shard.h5"
-        with h5py.File(path, "w", locking=False, alignment_interval=64) as file:
-            file.attrs["format"] = SHARD_FORMAT
-            for name, array in Rows.join(self._waiting).arrays.items():
-                file.create_dataset(name, data=array, track_times=False)
-        digest = sha256_of(path)
-        key = f"{self._prefix}/{len(self._shards):05}.h5"
-        self._store.upload(key, path)
-        size = path.stat().st_size
-        self._shards.append(Shard(key=key, rows=self._waiting_rows, bytes=size, sha256=digest))
-        self._waiting = []
 
 
 class Shards:

@@ -22,6 +22,7 @@ from stepwell.data.tables import Chunk
 from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
 from stepwell.records.dataset import SPLITS, counting
+from stepwell.records.transform import Column, Datetime, Ignored
 from stepwell.spec import Data
 from stepwell.text import counted, listing
 
@@ -53,6 +54,10 @@ class Splitter:
         """TRAIN, VALIDATION or TEST for each row."""
         return assign(keys, self._split)
 
+    def as_inputs(self, columns: list[Column]) -> list[Column]:
+        """The columns, without what would mislead a model under this split."""
+        return columns
+
     def require_rows(self, counts: Iterable[int]) -> None:
         require_rows(counts, self._unit, self._cure)
 
@@ -81,11 +86,12 @@ class _ByTime(Splitter):
     def __init__(self, data: Data, column: str, chunks: Iterable[Chunk]) -> None:
         super().__init__(data)
         self._column = column
+        self._declared = column in data.types
         sample, blanks = RowSample(_TIMES_SAMPLED), 0
         for chunk in chunks:
             blank = chunk[column].blank
-            timed = replace(chunk, table=chunk.table.select([column])).take(np.flatnonzero(~blank))
-            sample.add(timed, timed.rows.astype(np.uint64))
+            alone = replace(chunk, table=chunk.table.select([column]))
+            sample.add(alone, chunk.rows.astype(np.uint64), ~blank)
             blanks += int(blank.sum())
         rows = sample.rows()
         self._pattern = _time_pattern(column, rows[column], data)
@@ -99,6 +105,11 @@ class _ByTime(Splitter):
     def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
         times = self._times(chunk)
         return np.where(np.isnan(times), TRAIN, np.searchsorted(self._starts, times, "right"))
+
+    def as_inputs(self, columns: list[Column]) -> list[Column]:
+        """Every later time lies outside what training saw. Months and weekdays come round again."""
+        rest = [_timeless(each) if each.name == self._column else each for each in columns]
+        return columns if self._declared or all(isinstance(c, Ignored) for c in rest) else rest
 
     def _times(self, chunk: Chunk) -> NDArray[np.float64]:
         cells = chunk[self._column]
@@ -124,6 +135,15 @@ class _ByTime(Splitter):
         before_test = from_here[1:test] - from_here[test]
         validation = 1 + np.abs(before_test - self._split.validation).argmin()
         return distinct[[validation, test]]
+
+
+def _timeless(column: Column) -> Column:
+    if isinstance(column, Datetime) and set(column.parts) - {"time"}:
+        parts = {part: scale for part, scale in column.parts.items() if part != "time"}
+        return column.model_copy(update={"parts": parts})
+    if isinstance(column, Ignored) and column.reason in ("dropped", "id"):
+        return column
+    return Ignored(name=column.name, reason="split")
 
 
 def _time_pattern(column: str, cells: Cells, data: Data) -> str | None:

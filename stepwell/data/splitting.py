@@ -29,7 +29,7 @@ def row_keys(chunk: Chunk, columns: Iterable[str]) -> Keys:
     keys = np.zeros(len(chunk), np.uint64)
     for name in columns:
         cells = chunk[name]
-        keys += np.where(cells.blank, np.uint64(0), mix(_hash_cells(cells) ^ _hash_text(name)))
+        keys += np.where(cells.blank, np.uint64(0), mix(hash_cells(cells) ^ _hash_text(name)))
     return keys
 
 
@@ -65,7 +65,7 @@ def mix(values: Keys) -> Keys:
     return values ^ (values >> np.uint64(31))
 
 
-def _hash_cells(cells: Cells) -> Keys:
+def hash_cells(cells: Cells) -> Keys:
     numbers = cells.numbers + 0.0  # no negative zero
     exact = np.abs(numbers) < LARGEST_EXACT
     numbers = np.where(exact, numbers, 0)
@@ -74,10 +74,15 @@ def _hash_cells(cells: Cells) -> Keys:
     hashes = mix(rounded.view(np.uint64))
     if (as_text := ~exact & ~cells.blank).any():
         text = cells.text.filter(as_text).dictionary_encode()
-        distinct = np.array([_hash_text(each) for each in text.dictionary.to_pylist()])
+        digests = b"".join(map(_digest, text.dictionary.to_pylist()))
+        distinct = np.frombuffer(digests, ">u8")
         hashes[as_text] = distinct[np.asarray(text.indices)]
     return hashes
 
 
 def _hash_text(text: str) -> np.uint64:
-    return np.uint64(int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()))
+    return np.uint64(int.from_bytes(_digest(text)))
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=8).digest()

@@ -7,18 +7,18 @@ from itertools import compress
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stepwell.data.cells import Cells
+from stepwell.data.classes import MOST_CLASSES
 from stepwell.data.tables import Chunk
 from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import counting
 from stepwell.records.transform import Classes, Label, Values
 from stepwell.spec import Task
 from stepwell.text import counted, listing
 
-MOST_CLASSES = 10_000
 _FEW_VALUES = 20
 
 
@@ -30,8 +30,8 @@ class TargetSurvey:
         self._typed = typed
         self._filled = self._words = self._fractions = 0
         self._first_word: int | None = None
-        self._spellings: dict[str, object] = {}
-        self._in_training: Counter[str] = Counter()
+        self._spellings: dict[str, Counter[object]] = {}  # the rows of each, by level
+        self._in_training: set[str] = set()
 
     def add(self, cells: Cells, rows: NDArray[np.int64], training: NDArray[np.bool_]) -> None:
         self._filled += int((~cells.blank).sum())
@@ -40,11 +40,29 @@ class TargetSurvey:
         if self._first_word is None and cells.words.any():
             self._first_word = int(rows[cells.words][0]) + 1
         if len(self._spellings) <= MOST_CLASSES:
-            distinct = cells.text.drop_null().unique()
-            first = cells.raw.take(pc.index_in(distinct, cells.text))
-            found = zip(distinct.to_pylist(), first.to_pylist(), strict=True)
-            self._spellings = dict(found) | self._spellings
-            self._in_training.update(cells.text.filter(training).drop_null().unique().to_pylist())
+            self._add_labels(cells, training)
+
+    def _add_labels(self, cells: Cells, training: NDArray[np.bool_]) -> None:
+        filled = np.flatnonzero(~cells.blank)
+        written = cells.raw.take(filled)
+        if pa.types.is_nested(written.type):
+            written = cells.text.take(filled)
+        codes = np.asarray(written.dictionary_encode().indices)
+        _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+        levels = cells.text.take(filled[firsts]).to_pylist()
+        for level, spelling, rows in zip(
+            levels, written.take(firsts).to_pylist(), counts, strict=True
+        ):
+            self._spellings.setdefault(level, Counter())[spelling] += int(rows)
+        self._in_training.update(cells.text.filter(training).drop_null().unique().to_pylist())
+
+    def limit_classes(self, given: Task | None) -> None:
+        """Refuse too many without waiting for the rest of the table."""
+        if (
+            len(self._spellings) > MOST_CLASSES
+            and (given or self._suggested_task()) == "classification"
+        ):
+            self.task(given)
 
     def task(self, given: Task | None) -> Task:
         """The task that was given or that the values suggest, once it is known to be possible."""
@@ -62,10 +80,10 @@ class TargetSurvey:
             )
         crowded = not given and distinct > max(_FEW_VALUES, self._filled / 2)
         if task == "classification" and (distinct > MOST_CLASSES or crowded):
-            amount = f"over {MOST_CLASSES:,}" if distinct > MOST_CLASSES else f"{distinct:,}"
             raise InputError(
-                f"The target {self.column!r} has {amount} different values in {self._filled:,} "
-                "rows, which is too many for classes. Is it an id or free text?"
+                f"The target {self.column!r} has {distinct:,} different values in {self._filled:,} "
+                f"rows, which is too many for classes. There may be {MOST_CLASSES:,}, with a few "
+                "rows each. Is it an id or free text?"
             )
         return task
 
@@ -100,7 +118,7 @@ class TargetSurvey:
         return [level for level in self.levels if level not in self._in_training]
 
     def classes(self) -> Classes:
-        spellings = [self._spellings[level] for level in self.levels]
+        spellings = [next(iter(self._spellings[level])) for level in self.levels]
         labels: list[Label] = [
             each if isinstance(each, bool | int | float) else str(each).strip()
             for each in spellings
@@ -108,6 +126,7 @@ class TargetSurvey:
         return Classes(column=self.column, labels=labels if self._typed else _retyped(labels))
 
     def notices(self, given: Task | None) -> Iterator[Finding]:
+        yield from self._merged()
         distinct = len(self._spellings)
         if not given and not self._words and distinct > 2 and self.task(None) == "classification":
             yield note(
@@ -115,6 +134,16 @@ class TargetSurvey:
                 f"{self.column!r} holds {distinct} different whole numbers, which are taken as "
                 "classes. If they are amounts, set data.task to regression.",
             )
+
+    def _merged(self) -> Iterator[Finding]:
+        varied = [each for each in self._spellings.values() if len(each) > 1]
+        if rows := sum(each.total() - max(each.values()) for each in varied):
+            shown = "; ".join(listing(each, 4) for each in varied[:3])
+            message = (
+                f"In {counted(rows, 'row')}, {self.column!r} spells a class in another way. "
+                f"These are taken as one: {shown}{'; and more' if varied[3:] else ''}."
+            )
+            yield counting(rows, note("classes-merged", message))
 
 
 def fit_values(columns: list[str], sample: Chunk) -> Values:
@@ -132,7 +161,7 @@ def fit_values(columns: list[str], sample: Chunk) -> Values:
 def rare_classes(labels: list[str]) -> Finding:
     return warning(
         "rare-class",
-        f"Classes with so few examples that all are kept for training: {listing(labels)}.",
+        f"Training would lack some classes, so it takes all their examples: {listing(labels)}.",
     )
 
 

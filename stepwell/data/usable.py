@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data.cells import Cells
 from stepwell.data.tables import Chunk
 from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
@@ -19,12 +20,15 @@ _HEAVIEST = 1e30  # a batch's sum must fit a float32
 
 class Usable(NamedTuple):
     chunk: Chunk
+    kept: NDArray[np.bool_]  # of the rows that were given
     tally: Counter[str]  # rows, by the reason that they are left out
     blanks: Counter[str]  # cells, by target
+    markers: set[str]  # how those were written
 
 
 def usable(chunk: Chunk, data: Data) -> Usable:
-    blank = {name: chunk[name].blank for name in data.targets}
+    targets = target_cells(chunk, data)
+    blank = {name: cells.blank for name, cells in zip(data.targets, targets, strict=True)}
     reasons = {"no target": np.any(list(blank.values()), axis=0)}
     if (weight := weights(chunk, data)) is not None:
         reasons |= {"no weight": np.isnan(weight), "zero weight": weight == 0}
@@ -33,7 +37,13 @@ def usable(chunk: Chunk, data: Data) -> Usable:
         tally[reason] = int((kept & applies).sum())
         kept &= ~applies
     blanks = Counter({name: int(each.sum()) for name, each in blank.items()})
-    return Usable(chunk if kept.all() else chunk.take(np.flatnonzero(kept)), tally, blanks)
+    markers = {marker for cells in targets for marker in cells.markers}
+    rest = chunk if kept.all() else chunk.take(np.flatnonzero(kept))
+    return Usable(rest, kept, tally, blanks, markers)
+
+
+def target_cells(chunk: Chunk, data: Data) -> list[Cells]:
+    return [chunk[name].reading(data.not_missing) for name in data.targets]
 
 
 def weights(chunk: Chunk, data: Data) -> NDArray[np.float32] | None:
@@ -62,11 +72,13 @@ class LeftOut:
         self._data = data
         self._kept = 0
         self._tally, self._blanks = Counter[str](), Counter[str]()
+        self._markers: set[str] = set()
 
     def add(self, part: Usable) -> None:
         self._kept += len(part.chunk)
         self._tally += part.tally
         self._blanks += part.blanks
+        self._markers |= part.markers
 
     def require_rows(self) -> None:
         if self._kept:
@@ -82,10 +94,11 @@ class LeftOut:
         weight = self._data.weight
         if rows := self._tally["no target"]:
             which = ("one of " if len(self._blanks) > 1 else "") + listing(self._blanks)
-            message = (
-                f"Left out {counted(rows, 'row')} in which {which} is blank, "
-                "or a marker such as NA. If that marker is a class, rename it."
-            )
+            message = f"Left out {counted(rows, 'row')} in which {which} is blank."
+            if markers := listing(sorted(self._markers)):
+                message += (
+                    f" That includes {markers}. If it is a class, list it in data.not_missing."
+                )
             yield counting(rows, warning("rows-without-target", message))
         if rows := self._tally["no weight"]:
             message = f"Left out {counted(rows, 'row')} in which the weight {weight!r} is blank."

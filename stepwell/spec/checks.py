@@ -25,6 +25,7 @@ _TABLE_KEYS = (
     "drop",
     "types",
     "missing",
+    "not_missing",
     "dayfirst",
     "delimiter",
     "decimal",

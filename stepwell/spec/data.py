@@ -73,6 +73,7 @@ class Data(Section):
     drop: Texts = Field(default_factory=list)
     types: dict[str, Literal["numeric", "categorical", "datetime"]] = Field(default_factory=dict)
     missing: Texts = Field(default_factory=list)
+    not_missing: Texts = Field(default_factory=list)
     dayfirst: bool | None = None
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     decimal: Literal[".", ","] | None = None

@@ -12,7 +12,7 @@ KeyPath = tuple[str | int, ...]
 # YAML would make something else of a column named 1.10, a marker "-" or a delimiter "|".
 _TEXT_KEYS = {
     *("name", "store", "data.source", "data.target", "data.id", "data.weight"),
-    *("data.split.group", "data.split.time", "data.split.column"),
+    *("data.split.group", "data.split.time", "data.split.column", "data.not_missing"),
     *("data.drop", "data.missing", "data.delimiter", "data.decimal"),
     *("train.command", "train.setup", "evaluate.command", "tune.metric", "tune.pattern"),
 }

@@ -1,0 +1,57 @@
+"""What a user should know about a dataset's classes, whatever its source."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepwell.errors import InputError
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import SPLITS, SplitContents, SplitName
+from stepwell.records.transform import Classes, Label
+from stepwell.text import listing
+
+MOST_CLASSES = 10_000
+_IMBALANCED = 4  # times as many rows in the commonest class as in the rarest
+
+
+def require_few_classes(count: int) -> None:
+    if count > MOST_CLASSES:
+        raise InputError(f"There are {count:,} classes, and there may be {MOST_CLASSES:,}.")
+
+
+def class_notices(classes: Classes, splits: dict[SplitName, SplitContents]) -> Iterator[Finding]:
+    yield from _similar(classes.labels)
+    yield from _imbalanced(classes.labels, splits["train"].class_counts or [])
+    for split in SPLITS[1:]:
+        counts = zip(classes.labels, splits[split].class_counts or [], strict=True)
+        if absent := [label for label, count in counts if not count]:
+            message = f"The {split} split has no {listing(absent)}, so its scores omit them."
+            yield warning("unscored-class", message)
+
+
+def _similar(labels: list[Label]) -> Iterator[Finding]:
+    alike = defaultdict(list)
+    for label in labels:
+        alike[re.sub(r"\s|\.\s*$", "", str(label)).casefold()].append(label)
+    if sets := [listing(each, 4) for each in alike.values() if len(each) > 1]:
+        yield warning(
+            "similar-classes",
+            "Some classes differ only in case, spaces or a final full stop, and are kept apart: "
+            f"{'; '.join(sets[:3])}{'; and more' if sets[3:] else ''}. "
+            "If they mean the same, spell them alike in the data.",
+        )
+
+
+def _imbalanced(labels: list[Label], counts: list[int]) -> Iterator[Finding]:
+    if max(counts) < _IMBALANCED * min(counts):
+        return
+    order, total = np.argsort(np.negative(counts), kind="stable"), sum(counts)
+    shares = [f"{labels[at]!r} {100 * counts[at] / total:.3g}%" for at in order]
+    shown = shares if len(shares) <= 6 else [*shares[:3], "…", *shares[-2:]]
+    yield note(
+        "imbalanced-classes",
+        f"The classes are imbalanced in training: {', '.join(shown)}. If the rare ones matter as "
+        "much, set train.balance: true and tune.metric: balanced_accuracy.",
+    )
