@@ -52,7 +52,7 @@ class Simulation:
     resumes = 0
 
     def __init__(self, spec: Spec, landscape: Landscape) -> None:
-        self.spec, self.objective, self._landscape = spec, spec.tune.objective(), landscape
+        self.spec, self.objective, self._landscape = spec, spec.objective(), landscape
         self._random = np.random.default_rng(spec.seed)
         self._store, self._search = open_store("simulated"), Search(spec, self.objective, [])
         self._baseline: Trial | None = None

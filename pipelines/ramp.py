@@ -44,7 +44,7 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
         target: str = _inert_default(target_in_form(spec)),
         trials: int = spec.trials,
         parallel_trials: int = spec.tune.parallel or 0,
-        epochs: int = spec.train.epochs,
+        epochs: int = spec.train.epochs or 0,
         search_space: str = _inert_json(space) if space else "",
         gpus: int = spec.train.resources.whole_gpus,
         model_name: str = spec.name,
@@ -63,7 +63,8 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
                 each stops a broken search.
             parallel_trials: The most trials that run at once. 0 leaves it to Stepwell, which on a
                 cluster takes the largest of the first stages, and at least 4.
-            epochs: How many passes over the training data each trial makes.
+            epochs: How many passes over the training data each trial makes at most. 0 leaves it to
+                the model.
             search_space: What to try for each parameter, such as {lr: {min: 1e-4, max: 1e-2,
                 log: true}, batch_size: [64, 256]}. Blank takes the model's usual space.
             gpus: GPUs for each training, on each of its nodes. The tasks take none.

@@ -1,5 +1,6 @@
 """Choosing the best training on the validation split, and scoring it once on the test split."""
 
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
@@ -8,7 +9,8 @@ from stepwell.errors import InputError, StepwellError
 from stepwell.records.base import Finding, note, warning
 from stepwell.records.model import VersionRecord
 from stepwell.records.run import Run
-from stepwell.records.step import Evaluation, Rival, RowComparison
+from stepwell.records.step import Evaluation, Rival, RowComparison, Yardstick
+from stepwell.records.transform import Values
 from stepwell.records.trial import Trial, ranked
 from stepwell.registry.versions import Versions
 from stepwell.snapshots import store_code
@@ -23,7 +25,19 @@ class Scored(NamedTuple):
     findings: list[Finding]
 
 
-def evaluate(run: Run) -> Evaluation:
+def evaluate(run: Run, run_to_end: Callable[[Trial], Trial]) -> Scored:
+    command = run.spec.train.command
+    scored = (
+        _evaluate_by_command(run, run_to_end) if command else Scored(_evaluate_network(run), [])
+    )
+    if run.spec.data.holds != "table" or not (scored.evaluation and scored.evaluation.test):
+        return scored
+    return scored._replace(
+        evaluation=scored.evaluation.model_copy(update={"boosting": _boosting(run)})
+    )
+
+
+def _evaluate_network(run: Run) -> Evaluation:
     from stepwell import networks
     from stepwell.data.shards import Shards
     from stepwell.training.inference import infer_split
@@ -34,9 +48,14 @@ def evaluate(run: Run) -> Evaluation:
         model, network = networks.load_model(folder)
     test = Shards(run.store, run.manifest.splits["test"])
     outputs = infer_split(network, model.transform, test)
-    scores = score(test.y, outputs, METRICS[model.transform.target.task])
-    if model.transform.target.task == "regression":
-        return Evaluation(trial=best.record.number, test=scores)
+    target = model.transform.target
+    scores = score(test.y, outputs, METRICS[target.task], test.weights)
+    if isinstance(target, Values):
+        by_target = {
+            name: score(test.y[:, at], outputs[:, at], METRICS[target.task], test.weights)
+            for at, name in enumerate(target.columns if len(target.columns) > 1 else [])
+        }
+        return Evaluation(trial=best.record.number, test=scores, by_target=by_target or None)
     return Evaluation(
         trial=best.record.number,
         test=scores,
@@ -45,7 +64,23 @@ def evaluate(run: Run) -> Evaluation:
     )
 
 
-def evaluate_by_command(run: Run, run_to_end: Callable[[Trial], Trial]) -> Scored:
+def _boosting(run: Run) -> Yardstick | None:
+    from stepwell.data.shards import Shards
+    from stepwell.training.boosting import MOST_OUTPUTS, Boosting
+    from stepwell.training.metrics import score
+
+    transform = run.manifest.transform
+    if transform.outputs > MOST_OUTPUTS:
+        return None
+    started = time.monotonic()
+    boosting = Boosting(run.store, run.manifest, run.spec.train.balance, run.spec.seed)
+    seconds = time.monotonic() - started
+    test = Shards(run.store, run.manifest.splits["test"])
+    scores = score(test.y, boosting.infer(test), METRICS[transform.target.task], test.weights)
+    return Yardstick(test=scores, rows=boosting.rows, seconds=seconds)
+
+
+def _evaluate_by_command(run: Run, run_to_end: Callable[[Trial], Trial]) -> Scored:
     """`evaluate.command` scores the best model, and then the champion."""
     best = _best(run)
     assert best.attempt is not None

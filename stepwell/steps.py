@@ -77,7 +77,7 @@ def preprocess(run: Run, watcher: Watcher) -> Outcome:
         from stepwell.data.raw import survey
 
         files = survey(run.spec.data) if run.spec.data.source else None
-        return {"code": code, "objective": run.spec.tune.objective(), "files": files}
+        return {"code": code, "objective": run.spec.objective(), "files": files}
     from stepwell.data.datasets import prepare
 
     manifest, reused = prepare(run.spec.data, run.store, watcher.preprocessing)
@@ -87,7 +87,8 @@ def preprocess(run: Run, watcher: Watcher) -> Outcome:
         "dataset": manifest.id,
         "reused": reused,
         "code": code,
-        "objective": run.spec.tune.objective(manifest.transform.target.task),
+        "objective": run.spec.objective(manifest.transform.target.task),
+        "epochs": run.spec.builtin.epochs(manifest.splits["train"].rows),
         "findings": [each for each in manifest.findings if each.code not in run.spec.tune.ignore],
     }
 
@@ -107,9 +108,7 @@ def tune(run: Run, stage: int, searcher: Searcher) -> Outcome:
 def evaluate(run: Run, searcher: Searcher) -> Outcome:
     from stepwell import evaluation
 
-    if run.spec.train.command:
-        return evaluation.evaluate_by_command(run, searcher.train)._asdict()
-    return {"evaluation": evaluation.evaluate(run)}
+    return evaluation.evaluate(run, searcher.train)._asdict()
 
 
 def register(run: Run) -> Outcome:

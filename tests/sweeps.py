@@ -49,7 +49,7 @@ def evidence(trainings, settings=None, stage=None, **fields):
         prefix = f"runs/r/trials/{place - 1 if place else 'baseline'}"
         trials.append(Trial(store, prefix, record, Attempt(number=1, **attempt)))
     stage = trials[-1].record.stage if stage is None else stage
-    return Evidence(spec, spec.tune.objective(), trials[0], trials[1:], stage, **fields)
+    return Evidence(spec, spec.objective(), trials[0], trials[1:], stage, **fields)
 
 
 def findings(*arguments, **options):

@@ -263,3 +263,13 @@ def test_only_the_weights_that_fit_are_taken(capfd):
 def test_a_start_without_weights_cannot_start():
     cause, error, *_ = Project().train(start=Path.cwd()).outcome
     assert (cause, "train.start_from" in error) == ("cannot-start", True)
+
+
+def test_a_plateau_ends_a_training_at_the_same_epoch_across_an_interruption():
+    project = Project(epochs=200, settings={"train.patience": 2}, lr=1.0)
+    whole = project.train("whole")
+    assert len(whole.curve) == whole.outcome.best_step + 2 < 200
+    project.train(SIGTERM_AT=6 * (len(whole.curve) - 1) + 2)
+    resumed = project.train()
+    assert [step for step, _ in resumed.curve] == [len(whole.curve)]
+    assert_same_weights(resumed, whole)

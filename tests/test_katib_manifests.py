@@ -140,7 +140,7 @@ def test_racing_pods_repeat_no_point_and_take_no_number_beyond_the_last(algorith
     tune = {"metric": "loss", "space": space, "trials": 12, "algorithm": algorithm}
     spec = load_spec({"train": {"command": "x"}, "tune": tune})
     run = Run.create(spec, "kubeflow")
-    run.save_step(StepRecord(step="preprocess", state="succeeded", objective=spec.tune.objective()))
+    run.save_step(StepRecord(step="preprocess", state="succeeded", objective=spec.objective()))
     experiment = Workload(spec, run.uri, "job", run.objective, 0).experiment(1)
     values = [each["value"] for each in next(suggestions.proposals(experiment["spec"]))]
     trials = in_parallel(lambda job: claim(Run.at(run.uri), str(job), 1, values), range(14))

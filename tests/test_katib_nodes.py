@@ -124,7 +124,7 @@ def test_the_api_server_takes_whole_what_each_release_is_sent(cluster, kfp_serve
     def sent():
         """Both the baseline and a trial, as the task's own account finds that they should be."""
         controller = controller_for(spec, Cluster.connect(None))
-        objective = spec.tune.objective()
+        objective = spec.objective()
         made = Workload(spec, "s3://b/runs/r", "job", objective, 0, "stepwell", None, controller)
         baseline, experiment = made.training("baseline", spec.train.resources), made.experiment(1)
         assert objections(experiment) == []

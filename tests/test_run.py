@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 import stepwell
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
+from stepwell.reporting.wording import gain
 from stepwell.steps import run_step
 from stepwell.storage import open_store
 from stepwell.trials.launcher import Launcher
@@ -35,6 +36,14 @@ def done(tmp_path_factory):
     return SimpleNamespace(
         table=table, store=store, summary=json.loads(result.stdout), log=result.stderr
     )
+
+
+def test_a_table_is_measured_against_default_boosting(done):
+    ours, boosting = done.summary["test"]["rmse"], done.summary["boosting"]
+    said = " ".join(gain(Run.find(open_store(done.store), "last"), done.summary))
+    assert boosting["rows"] == done.summary["data"]["rows"]["train"]
+    assert boosting["test"]["r2"] > 0.9
+    assert f"is {ours / boosting['test']['rmse'] - 1:.1%} worse than" in said
 
 
 def test_the_summary_describes_the_run(done):

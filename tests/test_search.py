@@ -84,4 +84,4 @@ def test_the_last_free_point_is_found_whoever_took_the_others(algorithm):
     tune = {"metric": "loss", "algorithm": algorithm, "space": {"x": {"min": 0, "max": 299}}}
     spec = load_spec({"train": {"command": "x"}, "tune": tune})
     earlier = [trial_record(n, 1.0, {"x": n + (n >= 77)}) for n in range(299)]
-    assert Search(spec, spec.tune.objective(), earlier).ask() == {"x": 77}
+    assert Search(spec, spec.objective(), earlier).ask() == {"x": 77}

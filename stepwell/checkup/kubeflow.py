@@ -160,7 +160,7 @@ def _volumes(spec: Spec, cluster: Cluster) -> Outcome:
 
 def _admission(spec: Spec, cluster: Cluster) -> Outcome:
     """The webhooks, Pod Security and the quotas judge them, and nothing is stored."""
-    objective, resources = spec.tune.objective(spec.data.task or "regression"), spec.train.resources
+    objective, resources = spec.objective(spec.data.task or "regression"), spec.train.resources
     controller, run = controller_for(spec, cluster), f"{spec.store}/runs/check"
     workload = Workload(spec, run, "check", objective, data_bytes=0, controller=controller)
     if spec.space:

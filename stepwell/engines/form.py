@@ -43,7 +43,7 @@ def apply_form(
         "data.target": _targets(target) if target != target_in_form(before) else None,
         "tune.trials": trials,
         "tune.parallel": parallel_trials or None,
-        "train.epochs": epochs,
+        "train.epochs": epochs or None,
         "tune.space": read_yaml(search_space, "search_space"),
         "name": model_name.strip() or None,
         "store": store.strip() or None,

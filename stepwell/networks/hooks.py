@@ -40,8 +40,14 @@ class Hooks:
         file = self._own.entry.partition(":")[0]
         return CannotStartError(f"{HOOK_PREFIX}{name} in {file} {fault}")
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        loss = self._functions["loss"](outputs, targets, self._own.params)
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        function, weighted = self._functions["loss"], [] if weights is None else [weights]
+        if weighted and not _takes(function, 4):
+            fault = (
+                "would ignore data.weight and train.balance. Give it a last argument, weights=None"
+            )
+            raise self.mistake("loss", fault)
+        loss = function(outputs, targets, self._own.params, *weighted)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             wanted = "a tensor of one number, the mean over the rows"
             raise self.mistake("loss", f"should return {wanted}, not {_described(loss)}")

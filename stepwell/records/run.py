@@ -14,6 +14,7 @@ from stepwell.records.plan import Resume, RunRecord, plan_steps, software
 from stepwell.records.step import Status, StepRecord
 from stepwell.records.trial import Trial, TrialRecord
 from stepwell.spec import Objective, Params, Spec
+from stepwell.spec.builtins import USUAL_EPOCHS
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.text import listing, suggest
 
@@ -213,6 +214,12 @@ class Run:
         objective = self.finished_step("preprocess").objective
         assert objective is not None
         return objective
+
+    @cached_property
+    def epochs(self) -> int:
+        """Of a whole training. Unless the spec says, they follow from the amount of data."""
+        epochs = self.spec.train.epochs or self.finished_step("preprocess").epochs
+        return epochs or USUAL_EPOCHS
 
     @cached_property
     def code(self) -> str | None:

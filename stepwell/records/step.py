@@ -45,11 +45,21 @@ class Rival(Part):
     by_row: RowComparison | None = None  # None if they were compared by their values alone
 
 
+class Yardstick(Part):
+    """Default gradient boosting, trained and scored on the same splits."""
+
+    test: Scores
+    rows: int  # fewer than the training split's, if that is very large
+    seconds: float
+
+
 class Evaluation(Part):
     """The chosen training, and its one score on the test split."""
 
     trial: int | None  # None for the baseline
     test: Scores  # empty for a command that has no evaluate.command
+    by_target: dict[str, Scores] | None = None  # if there are several
+    boosting: Yardstick | None = None
     champion: Rival | None = None
     confusion: list[list[int]] | None = None  # a row for each true class
     roc: list[tuple[float, float, float]] | None = None  # false and true positive rate, threshold
@@ -80,6 +90,7 @@ class StepRecord(Record):
     files: Files | None = None
     code: str | None = None  # the key of the project's snapshot
     objective: Objective | None = None
+    epochs: int | None = None
     stage: int | None = None
     trials: int | None = None
     forecast: Forecast | None = None

@@ -68,7 +68,7 @@ def _lineage(run: Run, best: Trial) -> Lineage:
         source=run.spec.data.source,
         fingerprint=run.manifest.fingerprint if step.dataset else of_files,
         seed=run.spec.seed,
-        epochs=run.spec.train.epochs,
+        epochs=run.epochs,
         software=software(),  # not the run's, which may be that of whoever submitted it
         code=run.code,
         command=run.spec.train.command,

@@ -5,7 +5,7 @@ from typing import Any, Self, TypedDict
 
 from stepwell.records.base import Finding
 from stepwell.records.run import Run
-from stepwell.records.step import Forecast, Registration, Status, StepRecord
+from stepwell.records.step import Evaluation, Forecast, Registration, Status, StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.registry.versions import Versions
@@ -29,6 +29,8 @@ class Summary(TypedDict):
     trials: list[Json]
     best: Json | None
     test: Scores | None
+    test_by_target: dict[str, Scores] | None
+    boosting: Json | None
     model: Json | None
     report: str | None
 
@@ -63,9 +65,13 @@ class Progress:
         return record if record and record.state == "succeeded" else None
 
     @property
-    def test(self) -> Scores | None:
+    def evaluation(self) -> Evaluation | None:
         step = self.passed("evaluate")
-        return (step.evaluation.test or None) if step and step.evaluation else None
+        return step.evaluation if step else None
+
+    @property
+    def test(self) -> Scores | None:
+        return (self.evaluation.test or None) if self.evaluation else None
 
     @property
     def registration(self) -> Registration | None:
@@ -97,7 +103,7 @@ def _is_abandoned(run: Run) -> bool:
 
 def summarize(run: Run) -> Summary:
     progress = Progress.of(run)
-    prepared = progress.passed("preprocess")
+    prepared, evaluation = progress.passed("preprocess"), progress.evaluation
     baseline, trials = run.trial(None), run.trials()
     best = ranked([baseline, *trials], run.objective) if prepared else []
     return Summary(
@@ -120,6 +126,8 @@ def summarize(run: Run) -> Summary:
         trials=[_trial(trial, progress) for trial in trials],
         best=_best(best[0]) if best else None,
         test=progress.test,
+        test_by_target=evaluation.by_target if evaluation else None,
+        boosting=evaluation.boosting.model_dump() if evaluation and evaluation.boosting else None,
         model=_model(run, progress.registration) if progress.registration else None,
         report=None,
     )

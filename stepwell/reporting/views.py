@@ -79,7 +79,7 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
         label = trial.cause or state
         if state == "running" and trial.attempt and trial.attempt.curve:
             step = trial.attempt.curve[-1].step
-            label = f"epoch {step}/{run.spec.train.epochs}" if run.spec.model else f"step {step}"
+            label = f"epoch {step}/{run.epochs}" if run.spec.model else f"step {step}"
             [value] = trial.values(run.objective.metric)[-1:] or [None]
         seconds = trial.seconds if state != "cancelled" else None
         params = trial.record.params

@@ -146,6 +146,24 @@ def gain(run: Run, summary: Summary) -> Iterator[str]:
         yield f"No trial beat the baseline's {result}."
     else:
         yield f"The baseline has {result}."
+    for target, values in (summary["test_by_target"] or {}).items():
+        yield f"For {target!r}: test {scores(values)}."
+    if summary["boosting"] and summary["test"]:
+        yield _against_boosting(run, summary["test"], summary["boosting"])
+
+
+def _against_boosting(run: Run, test: Scores, boosting: Json) -> str:
+    whole = boosting["rows"] == run.manifest.splits["train"].rows
+    data = "the same split" if whole else f"{boosting['rows']:,} of the training rows"
+    rival = f"default gradient boosting, trained in {duration(boosting['seconds'])} on {data}"
+    objective = run.spec.evaluate.objective(run.objective)
+    ours, theirs = test.get(objective.metric), boosting["test"].get(objective.metric)
+    if ours is None or theirs is None:  # a command may name its metrics in another way
+        return f"For comparison, {rival}, has test {scores(boosting['test'])}."
+    side = "better" if objective.loss(ours) < objective.loss(theirs) else "worse"
+    lead = f"{abs(ours / theirs - 1):.1%} {side} than" if theirs > 0 else f"{side} than"
+    lead = "equal to" if ours == theirs else lead
+    return f"Its test {objective.metric} {number(ours)} is {lead} the {number(theirs)} of {rival}."
 
 
 def command_line(run: Run, *arguments: str) -> str:

@@ -1,6 +1,7 @@
 """The built-in models' parameters and search spaces, known without importing torch."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,6 +9,8 @@ from pydantic import ConfigDict, Field
 
 from stepwell.spec.section import Section
 from stepwell.spec.space import Params, Range, Space
+
+USUAL_EPOCHS = 20
 
 
 class LoopParams(Section):
@@ -48,6 +51,8 @@ class Builtin:
     space: Space
     grid: Space
     largest_batch: int
+    epochs: Callable[[int], int] = lambda training_rows: USUAL_EPOCHS
+    patience: Callable[[int], int] = lambda epochs: 0
 
     def baseline(self, given: Params, training_rows: int) -> Params:
         """Every parameter's value. Small data gets small batches, or an epoch has too few steps."""

@@ -93,6 +93,9 @@ def _command_conflicts(spec: Spec) -> Iterator[Mistake]:
     tune = spec.tune
     if spec.train.model:
         yield Mistake(("train", "model"), "cannot stand beside train.command. Keep one of them.")
+    for key in ("patience", "balance"):
+        if getattr(spec.train, key):
+            yield Mistake(("train", key), "is for the built-in loop. A command has its own.")
     if tune.metric is None:
         yield Mistake(("tune", "metric"), "is required: name the metric that the command reports.")
     elif not (tune.goal or usual_goal(tune.metric)):
@@ -123,8 +126,7 @@ def _loop_conflicts(spec: Spec) -> Iterator[Mistake]:
     for path, metric in _named_metrics(spec).items():
         if metric not in GOALS:
             yield Mistake(path, f"there is no metric {metric!r}. {suggest(metric, GOALS)}")
-    # Both tasks' default metrics are minimized.
-    goal = GOALS.get(spec.tune.metric or "rmse")
+    goal = GOALS.get(spec.objective().metric)  # it is the same for both tasks' default metrics
     if goal and spec.tune.goal not in (None, goal):
         metric = spec.tune.metric or "the default metric"
         yield Mistake(("tune", "goal"), f"would choose the worst model: {metric} is to {goal}.")
@@ -138,6 +140,8 @@ def _named_metrics(spec: Spec) -> dict[KeyPath, str]:
 
 
 def metric_conflicts(spec: Spec, task: Task) -> Iterator[Mistake]:
+    if spec.train.balance and task == "regression":
+        yield Mistake(("train", "balance"), "is for classes. For values, use data.weight.")
     for path, metric in _named_metrics(spec).items():
         if metric in GOALS and metric not in METRICS[task]:
             yield Mistake(

@@ -15,6 +15,7 @@ METRICS: dict[Task, dict[str, Goal]] = {
         "accuracy": "maximize",
         "f1": "maximize",
         "auc": "maximize",
+        "balanced_accuracy": "maximize",
     },
 }
 GOALS = METRICS["regression"] | METRICS["classification"]

@@ -77,7 +77,9 @@ class Train(Section):
     env: Environment = Field(default_factory=dict)
     outputs: Outputs = Field(default_factory=list)
     code: Location | None = None
-    epochs: Count = 20
+    epochs: Count | None = None
+    patience: Annotated[StrictInt, Field(ge=0)] | None = None
+    balance: bool = False
     params: Params = Field(default_factory=dict)
     resources: Resources = Resources()
     timeout: Duration | None = None
@@ -112,11 +114,6 @@ class Tune(Section):
     def stages(self) -> int:
         """The ramp's stages, and one for the rest."""
         return len(self.ramp) + 1
-
-    def objective(self, task: Task = "regression") -> Objective:
-        """`task` decides only where no metric is named, which a command's spec must."""
-        metric = self.metric or next(iter(METRICS[task]))
-        return Objective(metric, self.goal or usual_goal(metric) or "minimize")
 
 
 class Evaluate(Section):
@@ -174,6 +171,16 @@ class Spec(Section):
     @property
     def has_shards(self) -> bool:
         return self.data.holds != "raw"
+
+    def objective(self, task: Task = "regression") -> Objective:
+        """`task` decides only where no metric is named, which a command's spec must."""
+        metric = self.tune.metric or self._usual_metric(task)
+        return Objective(metric, self.tune.goal or usual_goal(metric) or "minimize")
+
+    def _usual_metric(self, task: Task) -> str:
+        if len(self.data.targets) > 1:
+            return "r2"  # it has no unit, so each target counts alike
+        return "balanced_accuracy" if self.train.balance else next(iter(METRICS[task]))
 
     @property
     def early_stopping(self) -> EarlyStopping:

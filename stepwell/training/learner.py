@@ -44,22 +44,24 @@ class Learner:
         self._replica = replicate(network) if team.size > 1 else network
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=precision == torch.float16)
         self._optimizer, self._schedule = self._optimizer_and_schedule(network, params, steps)
-        self._weights = [each for group in self._optimizer.param_groups for each in group["params"]]
+        self._learnt = [each for group in self._optimizer.param_groups for each in group["params"]]
         if "optimizer" in self.hooks:
             self._check_storable()
 
-    def step(self, x: NDArray[Any], targets: Tensor, share: float) -> Tensor:
+    def step(
+        self, x: NDArray[Any], targets: Tensor, weights: Tensor | None, share: float
+    ) -> Tensor:
         """Learn from rows that count for `share` of the batch, and give their part of its loss."""
         mixed = self._precision and torch.autocast(self.device.type, self._precision)
         with mixed or nullcontext():
             outputs = forward(self._replica, x)
-        loss = self._loss(outputs.float() if mixed else outputs, targets)
+        loss = self._loss(outputs.float() if mixed else outputs, targets, weights)
         self._optimizer.zero_grad()
         # The processes' gradients are averaged, as if their shares were equal.
         weighted = loss if self._team.size == 1 else loss * (share * self._team.size)
         torch.autograd.backward(self._scaler.scale(weighted))
         self._scaler.unscale_(self._optimizer)
-        nn.utils.clip_grad_norm_(self._weights, 1.0)
+        nn.utils.clip_grad_norm_(self._learnt, 1.0)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         if self._schedule and not isinstance(self._schedule, ReduceLROnPlateau):
@@ -119,14 +121,18 @@ class Learner:
                 "Let `state_dict` return only tensors, numbers, text, lists and dicts",
             ) from None
 
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def _loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
         """The mean of the members' losses: each learns alone, and they are averaged later."""
         if "loss" in self.hooks:
-            return self.hooks.loss(outputs[:, 0], targets)
+            return self.hooks.loss(outputs[:, 0], targets, weights)
         if targets.is_floating_point():
-            return functional.mse_loss(outputs, targets[:, None].expand_as(outputs))
-        classes = targets.repeat_interleave(outputs.shape[1])
-        return functional.cross_entropy(outputs.flatten(0, 1), classes)
+            losses = (outputs - targets[:, None]).square()
+        else:
+            classes = targets.repeat_interleave(outputs.shape[1])
+            losses = functional.cross_entropy(outputs.flatten(0, 1), classes, reduction="none")
+        if weights is None:
+            return losses.mean()
+        return (losses.reshape(len(weights), -1) * weights[:, None]).mean()
 
 
 def _one_cycle(done: float, warm_up: float = 0.2) -> float:

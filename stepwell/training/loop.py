@@ -1,7 +1,7 @@
 """The training loop, for regression and classification, on any device and in any team."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass
@@ -28,6 +28,7 @@ from stepwell.training.packing import State, pack, unpack
 from stepwell.training.pictures import Gallery
 from stepwell.training.replicas import copy_buffers
 from stepwell.training.team import ALONE, Team
+from stepwell.training.weighting import row_weights
 
 _PICTURED_ROWS = 256
 
@@ -55,6 +56,8 @@ class Training:
     objective: Objective
     epochs: int
     seed: int
+    patience: int = 0  # epochs without a better score that end it. 0 never does
+    balance: bool = False
     team: Team = ALONE
     precision: torch.dtype | None = None
     checkpoints: Checkpoints | None = None
@@ -98,6 +101,7 @@ class _Loop:
             self._network, training.params, steps, self._team, training.precision
         )
         self._device = self._learner.device
+        self._weights = row_weights(training.train.y, training.train.weights, training.balance)
         self._epoch, self._batches_done = 1, 0
         self._loss = torch.zeros((), device=self._device)  # summed there, so that no step waits
         self._best_epoch, self._least = 0, math.inf
@@ -112,7 +116,7 @@ class _Loop:
             if training.pictures and "pictures" in hooks and self._team.leads:
                 gallery = Gallery(hooks, training.pictures, self._epoch)
                 stack.enter_context(closing(gallery))
-            while self._epoch <= training.epochs:
+            while self._epoch <= training.epochs and not self._on_plateau():
                 self._train_epoch()
                 point = self._validate()
                 if gallery:
@@ -122,6 +126,12 @@ class _Loop:
                 self._loss.zero_()
         self._network.load_state_dict(self._best_weights)
         return Best(self._best_epoch, self._best_scores())
+
+    def _on_plateau(self) -> bool:
+        idle = self._epoch - 1 - self._best_epoch
+        if (flat := 0 < self._training.patience <= idle) and self._team.leads:
+            print(f"Stopped on a plateau: nothing has beaten epoch {self._best_epoch} since.")
+        return flat
 
     def _train_epoch(self) -> None:
         train, team = self._training.train, self._team
@@ -133,8 +143,14 @@ class _Loop:
             whole = len(batch) < team.size
             rows = batch if whole else team.part(batch)
             share = 1 / team.size if whole else len(rows) / len(batch)
-            self._loss += self._learner.step(train.inputs(rows), self._targets(train, rows), share)
+            self._loss += self._step(rows, share)
             self._batches_done += 1
+
+    def _step(self, rows: NDArray[np.int64], share: float) -> Tensor:
+        train, weights = self._training.train, None
+        if self._weights is not None:
+            weights = torch.from_numpy(self._weights[rows]).to(self._device)
+        return self._learner.step(train.inputs(rows), self._targets(train, rows), weights, share)
 
     def _targets(self, split: Shards, rows: NDArray[np.int64]) -> Tensor:
         target, y = self._training.transform.target, split.y[rows]
@@ -150,7 +166,7 @@ class _Loop:
             raise DivergedError(f"the training loss reached {loss:.3g} in epoch {epoch}")
         if not np.isfinite(outputs).all():
             raise DivergedError(f"predictions were no longer finite in epoch {epoch}")
-        value = score(self._training.validation.y, outputs, [objective.metric])[objective.metric]
+        value = self._score(outputs, [objective.metric])[objective.metric]
         assert value is not None, "preprocess checks that the objective is defined"
         self._learner.end_epoch(value)
         if objective.loss(value) < self._least:
@@ -185,8 +201,12 @@ class _Loop:
     def _best_scores(self) -> Scores:
         if not isinstance(self._best_result, dict):
             names = METRICS[self._training.transform.target.task]
-            self._best_result = score(self._training.validation.y, self._best_result, names)
+            self._best_result = self._score(self._best_result, names)
         return self._best_result
+
+    def _score(self, outputs: Outputs, names: Iterable[str]) -> Scores:
+        validation = self._training.validation
+        return score(validation.y, outputs, names, validation.weights)
 
     def _checkpoint_if_due(self) -> None:
         checkpoints = self._training.checkpoints

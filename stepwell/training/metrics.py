@@ -1,6 +1,7 @@
 """The metrics. One that these rows leave undefined is None."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,19 @@ from numpy.typing import NDArray
 from sklearn import metrics
 
 from stepwell.records.trial import Scores
+from stepwell.training.weighting import Weights
 
 Array = NDArray[Any]
 _MOST_CLASSES_SHOWN = 100
 _ROC_POINTS = 101
 
 
-def score(truth: Array, outputs: Array, names: Iterable[str]) -> Scores:
-    """`outputs` holds values, or a probability for each class with `truth` the class's index."""
-    values = {name: _METRICS[name](truth, outputs) for name in names}
+def score(truth: Array, outputs: Array, names: Iterable[str], weights: Weights = None) -> Scores:
+    """`outputs` holds values, or a probability for each class with `truth` the class's index.
+
+    Several targets get the mean of their scores.
+    """
+    values = {name: _METRICS[name](truth, outputs, sample_weight=weights) for name in names}
     return {name: None if value is None else float(value) for name, value in values.items()}
 
 
@@ -43,36 +48,60 @@ def roc(truth: Array, probabilities: Array) -> list[tuple[float, float, float]] 
     return [(fpr, tpr, threshold) for fpr, tpr, threshold in points[np.unique(along)].tolist()]
 
 
-def _r2(truth: Array, values: Array) -> float | None:
-    return float(metrics.r2_score(truth, values)) if len(truth) > 1 else None
+def _r2(truth: Array, values: Array, sample_weight: Weights) -> float | None:
+    if len(truth) < 2:
+        return None
+    return float(metrics.r2_score(truth, values, sample_weight=sample_weight))
 
 
-def _f1(truth: Array, probabilities: Array) -> float | None:
+def _accuracy(truth: Array, probabilities: Array, sample_weight: Weights) -> float:
+    return float(np.average(probabilities.argmax(axis=1) == truth, weights=sample_weight))
+
+
+def _balanced_accuracy(truth: Array, probabilities: Array, sample_weight: Weights) -> float:
+    """The mean over the classes that occur, of the share of each that was found."""
+    recall = metrics.recall_score(
+        truth,
+        probabilities.argmax(axis=1),
+        labels=np.unique(truth),
+        average="macro",
+        sample_weight=sample_weight,
+    )
+    return float(recall)
+
+
+def _f1(truth: Array, probabilities: Array, sample_weight: Weights) -> float | None:
     """Of the second class if there are two, else the mean over the classes that occur."""
     average = "binary" if probabilities.shape[1] == 2 else "macro"
     if average == "binary" and not truth.any():
         return None
     predicted = probabilities.argmax(axis=1)
-    return float(metrics.f1_score(truth, predicted, average=average, zero_division=0))
+    f1 = metrics.f1_score(
+        truth, predicted, average=average, sample_weight=sample_weight, zero_division=0
+    )
+    return float(f1)
 
 
-def _auc(truth: Array, probabilities: Array) -> float | None:
+def _auc(truth: Array, probabilities: Array, sample_weight: Weights) -> float | None:
     """The mean over the classes that occur, each against the rest."""
     present = np.unique(truth)
     if len(present) < 2:
         return None
-    return float(np.mean([metrics.roc_auc_score(truth == c, probabilities[:, c]) for c in present]))
+    area = partial(metrics.roc_auc_score, sample_weight=sample_weight)
+    return float(np.mean([area(truth == each, probabilities[:, each]) for each in present]))
 
 
-def _log_loss(truth: Array, probabilities: Array) -> float:
-    return float(-np.log(probabilities[np.arange(len(truth)), truth].clip(min=1e-15)).mean())
+def _log_loss(truth: Array, probabilities: Array, sample_weight: Weights) -> float:
+    losses = -np.log(probabilities[np.arange(len(truth)), truth].clip(min=1e-15))
+    return float(np.average(losses, weights=sample_weight))
 
 
-_METRICS: dict[str, Callable[[Array, Array], float | None]] = {
+_METRICS: dict[str, Callable[..., float | None]] = {
     "rmse": metrics.root_mean_squared_error,
     "mae": metrics.mean_absolute_error,
     "r2": _r2,
-    "accuracy": lambda truth, probabilities: np.mean(probabilities.argmax(axis=1) == truth),
+    "accuracy": _accuracy,
+    "balanced_accuracy": _balanced_accuracy,
     "f1": _f1,
     "auc": _auc,
     "log_loss": _log_loss,

@@ -59,7 +59,7 @@ class Command:
         self._shards = furnish(space, say)
         spec = space.run.spec
         command = spec.evaluate.command if space.trial.record.model else spec.train.command
-        params = {"epochs": spec.train.epochs} | space.params
+        params = {"epochs": space.run.epochs} | space.params
         script, self._variables = fill_in(command or "", params)
         if _is_distributed(space) and not _OWN_LAUNCHER.search(script):
             self._variables |= {"STEPWELL_COMMAND": script, "STEPWELL_PYTHON": sys.executable}

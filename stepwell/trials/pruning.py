@@ -90,7 +90,7 @@ class Pruner:
     def _length(self) -> int:
         """How often a whole training reports."""
         if not self._run.spec.train.command:
-            return self._run.spec.train.epochs
+            return self._run.epochs
         whole = [self._history(t).reports for t in self._siblings() if t.state == "succeeded"]
         return median_low(whole or [0])
 

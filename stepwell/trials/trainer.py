@@ -102,7 +102,7 @@ def _train(order: Order, team: Team) -> Trained:
         train = Shards(run.store, manifest.splits["train"], copies)
         validation = Shards(run.store, manifest.splits["validation"], copies)
     random.setstate(chance)
-    every = in_seconds(spec.train.checkpoint_every)
+    every, patience = in_seconds(spec.train.checkpoint_every), spec.train.patience
     best = Training(
         network=network,
         transform=manifest.transform,
@@ -110,8 +110,10 @@ def _train(order: Order, team: Team) -> Trained:
         validation=validation,
         params=spec.builtin.params.model_validate(model.params),
         objective=run.objective,
-        epochs=spec.train.epochs,
+        epochs=run.epochs,
         seed=spec.seed,
+        patience=spec.builtin.patience(run.epochs) if patience is None else patience,
+        balance=spec.train.balance,
         team=team,
         precision=mixed_precision(team),
         checkpoints=Checkpoints(Path(os.environ["CHECKPOINT_DIR"]), every),
