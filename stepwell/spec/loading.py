@@ -15,6 +15,7 @@ from stepwell.errors import InputError
 from stepwell.paths import existing_path, is_url, user_path
 from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conflicts
 from stepwell.spec.data import Data
+from stepwell.spec.limits import require_size
 from stepwell.spec.overrides import KeyPath, Override, line_numbers, read_yaml
 from stepwell.spec.schema import Spec
 from stepwell.spec.space import Dimension, Range
@@ -120,6 +121,7 @@ def _open(source: SpecSource) -> _Document:
     if path.suffix.lower() not in (".yaml", ".yml") or path.is_dir():
         return _Document({"data": {"source": str(path)}})
     try:
+        require_size(path.stat().st_size, path)
         raw = path.read_bytes()
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except (OSError, UnicodeError) as error:
