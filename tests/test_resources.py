@@ -1,6 +1,7 @@
 """Sharing out a machine, and measuring what was used. NVML is a stand-in here."""
 
 import re
+import sys
 
 import pytest
 
@@ -76,3 +77,17 @@ def test_the_use_of_all_a_trials_processes_is_measured():
     assert 200 << 20 < baseline["usage"]["memory"] < 300 << 20
     assert 0.25 < baseline["usage"]["cpu"] * baseline["seconds"] < 2
     assert baseline["usage"]["gpu"] is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells the two apart")
+def test_pages_of_mapped_files_are_not_a_trials_own_memory():
+    mapping = """
+        import mmap, time
+        with open("large", "wb+") as file:
+            file.truncate(200 << 20)
+            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        pages[:: mmap.PAGESIZE]
+        time.sleep(1)
+    """
+    usage = run_command("python mapping.py; echo loss=1", mapping=mapping)["baseline"]["usage"]
+    assert usage["memory"] < 100 << 20 < 200 << 20 <= usage["mapped"]

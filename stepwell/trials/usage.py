@@ -1,9 +1,11 @@
 """Sampling what an attempt uses of its processors, its memory and its GPUs."""
 
+import re
 import resource
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -22,17 +24,23 @@ class Meter:
         self._cpu_before = _ended().ru_utime + _ended().ru_stime
         self._cpu_of_living = self._busy = 0.0
         self._memory = self._gpu_memory = self._gpu_capacity = self._gpu_samples = 0
+        self._mapped = self._most_shared = 0
 
     def sample(self, family: Family) -> None:
         """Often at first, so that a short trial is measured too."""
         if (moment := time.monotonic()) < self._next:
             return
-        cpu, memory = 0.0, 0
+        cpu, memory, mapped = 0.0, 0, 0
         for process in family.members():
             with suppress(psutil.Error):
                 cpu += sum(process.cpu_times()[:4])
-                memory += _own_memory(process)
+                own, of_files = _memory(process)
+                memory, mapped = memory + own, mapped + of_files
+                self._most_shared = max(
+                    self._most_shared, getattr(process.memory_info(), "shared", 0)
+                )
         self._cpu_of_living, self._memory = cpu, max(self._memory, memory)
+        self._mapped = max(self._mapped, mapped)
         if readings := read_gpus(self._gpus) if self._gpus else []:
             fullest = max(readings, key=lambda reading: reading.memory)
             self._busy += sum(reading.busy for reading in readings) / len(readings)
@@ -47,12 +55,13 @@ class Meter:
         self._cpu_of_living = 0
         # But it counts the pages of this process too, which a child has until it executes.
         if _ended().ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-            self._memory = max(self._memory, _ended().ru_maxrss * _MAXRSS_UNIT)
+            self._memory = max(self._memory, _ended().ru_maxrss * _MAXRSS_UNIT - self._most_shared)
 
     @property
     def usage(self) -> Usage:
         seconds = _ended().ru_utime + _ended().ru_stime - self._cpu_before + self._cpu_of_living
-        usage = Usage(cpu=round(seconds / (time.monotonic() - self._began), 3), memory=self._memory)
+        cores = round(seconds / (time.monotonic() - self._began), 3)
+        usage = Usage(cpu=cores, memory=self._memory, mapped=self._mapped)
         gpu = {
             "gpu": round(self._busy / max(self._gpu_samples, 1), 4),
             "gpu_memory": self._gpu_memory,
@@ -66,8 +75,15 @@ def _ended() -> resource.struct_rusage:
     return resource.getrusage(resource.RUSAGE_CHILDREN)
 
 
-def _own_memory(process: psutil.Process) -> int:
-    """A loader's workers share most of their pages, which are to be counted once."""
+def _memory(process: psutil.Process) -> tuple[int, int]:
+    """Its own bytes, and those of mapped files, which the kernel takes back when it needs to.
+
+    A loader's workers share most of their pages, which are to be counted once.
+    """
+    with suppress(OSError, KeyError):  # only Linux tells them apart
+        text = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+        sizes = {name: int(kb) << 10 for name, kb in re.findall(r"(\w+): +(\d+) kB", text)}
+        return sizes["Pss"] - sizes["Pss_File"], sizes["Pss_File"]
     if sys.platform == "linux":
-        return process.memory_full_info().pss
-    return process.memory_info().rss
+        return process.memory_full_info().pss, 0
+    return process.memory_info().rss, 0

@@ -16,6 +16,7 @@ _IDLE, _POORLY_USED = 0.001, 0.15  # shares of the time
 _IDLE_TRIALS = 5
 _OVERSIZED = 3  # times what was used
 _SPARE_CORES, _SPARE_BYTES = 2, 1 << 30
+_CACHE_BYTES = 1 << 30  # larger shards are read in blocks, and need no more
 
 
 def gpu_idle(evidence: Evidence) -> Finding | None:
@@ -54,7 +55,8 @@ def oversized_request(evidence: Evidence) -> Finding | None:
 
 
 def _excess(asked: Resources, used: list[Usage], starved: bool) -> Iterator[str]:
-    cores, memory = max(each.cpu for each in used), max(each.memory for each in used)
+    cores = max(each.cpu for each in used)
+    memory = max(each.memory + min(each.mapped, _CACHE_BYTES) for each in used)
     needed = max(math.ceil(cores), asked.processes)
     if asked.cpu >= max(cores * _OVERSIZED, needed + _SPARE_CORES):
         yield (
