@@ -1,5 +1,7 @@
+import fcntl
 import hashlib
 import resource
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -127,3 +129,39 @@ def test_200_gb_are_read_in_place_under_the_usual_limit_on_open_files():
         ).tolist() == [0, 7, 7]
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize("split", [{}, {"time": "sold"}], ids=str)
+def test_shards_and_findings_do_not_depend_on_cores_or_chunks(monkeypatch, split):
+    path, manifests = save(houses(3000)), []
+    monkeypatch.setattr(shard_writer, "SHARD_BYTES", 50_000)
+    monkeypatch.setattr(table_survey, "SAMPLE_CELLS", 0)
+    monkeypatch.setattr(table_survey, "_LEAST_SAMPLE_ROWS", 300)
+    for cores, values in (1, 1 << 20), (5, 700):
+        monkeypatch.setattr("joblib.cpu_count", lambda cores=cores: cores)
+        monkeypatch.setattr("stepwell.data.encoding._PIECE_VALUES", values)
+        manifests.append(Prepared(path, "price", split=split).manifest)
+        monkeypatch.setattr("stepwell.data.csv_blocks.BLOCK_CHARACTERS", 10_000)
+        shutil.rmtree("store")
+    one, many = ([s.sha256 for each in m.splits.values() for s in each.shards] for m in manifests)
+    assert one == many
+    assert manifests[0].findings == manifests[1].findings
+
+
+def test_a_column_name_is_never_a_path_in_a_shard():
+    names = {"area": "m/2", "town": "../x", "age": ".", "price": "€/m²"}
+    prepared = Prepared(save(houses().rename(columns=names)), "€/m²")
+    assert {"m/2", ".", "../x=Zürich"} <= set(prepared.manifest.input_names)
+    assert prepared.target.columns == ["€/m²"]
+    with h5py.File(prepared.store.path(prepared.manifest.splits["test"].shards[0].key)) as file:
+        assert set(file) == {"x", "y", "key", "row"}
+
+
+def test_shards_are_read_where_they_cannot_be_locked():
+    prepared = Prepared(save(houses()), "price")
+    expected = prepared.array("test", "y")
+    with prepared.store.path(prepared.manifest.splits["test"].shards[0].key).open("rb") as other:
+        fcntl.flock(other, fcntl.LOCK_EX)
+        with pytest.raises(OSError, match="lock"):
+            h5py.File(other.name, locking=True)
+        np.testing.assert_array_equal(prepared.shards("test").y, expected)

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data.epochs import Positions
 from stepwell.data.shards import Shards
 from stepwell.errors import InputError
 from stepwell.records.dataset import SPLITS, Manifest, SplitContents, SplitName
@@ -33,8 +35,6 @@ class Split:
         target = manifest.transform.target
         self.classes: list[Label] | None = target.labels if isinstance(target, Classes) else None
         self.input_names: list[str] | None = manifest.input_names
-        self.y: Array = self._shards.y if self.classes else self._shards.y.astype(np.float32)
-        self.weights: Array | None = self._shards.weights
 
     def __len__(self) -> int:
         return len(self._shards)
@@ -50,16 +50,40 @@ class Split:
         """All inputs, read into memory."""
         return self._shards.inputs(np.arange(len(self)))
 
-    def batches(self, size: int, seed: int | None = None) -> Iterator[tuple[Array, Array]]:
-        """Every row once: in order or, with a seed such as the epoch's number, shuffled."""
+    @cached_property
+    def y(self) -> Array:
+        """All targets, read into memory."""
+        return self._typed(self._shards.y)
+
+    @property
+    def weights(self) -> Array | None:
+        """Each row's `data.weight`, if the spec names one."""
+        return self._shards.weights
+
+    def batches(
+        self, size: int, seed: int | None = None, *, weighted: bool = False
+    ) -> Iterator[tuple[Array, ...]]:
+        """Every row once: in order or, with a seed such as the epoch's number, shuffled.
+
+        A batch is inputs and targets, and if `weighted` also weights, which default to 1.
+        """
         if size < 1:
             raise InputError(f"A batch needs at least one row, not {size}.")
-        order = np.arange(len(self))
-        if seed is not None:
-            np.random.default_rng(seed).shuffle(order)
-        for start in range(0, len(order), size):
-            rows = np.sort(order[start : start + size])
-            yield self._shards.inputs(rows), self.y[rows]
+        for rows in self._order(size, seed):
+            batch = self._shards.inputs(rows), self._typed(self._shards.targets(rows))
+            yield (*batch, self._weights_of(rows)) if weighted else batch
+
+    def _order(self, size: int, seed: int | None) -> Iterator[Positions]:
+        spans = (range(len(self))[start : start + size] for start in range(0, len(self), size))
+        if seed is None:
+            return (np.arange(span.start, span.stop) for span in spans)
+        return self._shards.in_batches(map(len, spans), np.random.default_rng(seed))
+
+    def _weights_of(self, rows: Positions) -> Array:
+        return np.ones(len(rows), np.float32) if self.weights is None else self.weights[rows]
+
+    def _typed(self, targets: Array) -> Array:
+        return targets if self.classes else targets.astype(np.float32)
 
 
 def shards(split: str = "train") -> Split:

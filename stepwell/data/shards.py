@@ -2,8 +2,9 @@
 
 import mmap
 import resource
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -13,10 +14,13 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from stepwell.data.epochs import BlockShuffle, Positions, cut, is_large
 from stepwell.errors import StorageError
 from stepwell.records.dataset import Shard, SplitContents
 from stepwell.storage import Store, in_parallel
 from stepwell.storage.files import replacing, sha256_of
+
+_READ_AHEAD = 128 << 10  # Linux may fetch no more for one piece of advice
 
 
 class Rows(NamedTuple):
@@ -53,34 +57,95 @@ class Shards:
             folder = copies or (None if store.path() else Path(scratch))
             paths = in_parallel(partial(local_path, store, folder), contents.shards)
             _allow_open_files(len(paths))
-            self._parts = [_map(path) for path in paths]
+            self._files = [_MappedFile(path) for path in paths]
+        self._parts = [file.rows for file in self._files]
         self._starts = np.cumsum([0, *(shard.rows for shard in contents.shards)])
-        self.y = np.concatenate([part.y for part in self._parts])
-        weights = [part.weight for part in self._parts if part.weight is not None]
-        self.weights = np.concatenate(weights) if weights else None
+        self._bytes = sum(shard.bytes for shard in contents.shards)
+        self._x, self._y = [part.x for part in self._parts], [part.y for part in self._parts]
 
     def __len__(self) -> int:
         return int(self._starts[-1])
+
+    @cached_property
+    def y(self) -> NDArray[Any]:
+        """All targets, read into memory."""
+        return np.concatenate(self._y)
+
+    @cached_property
+    def weights(self) -> NDArray[np.float32] | None:
+        weights = [part.weight for part in self._parts if part.weight is not None]
+        return np.concatenate(weights) if weights else None
 
     @property
     def keys(self) -> NDArray[np.uint64]:
         return np.concatenate([part.key for part in self._parts])
 
-    def shuffled(self, batches: int, random: np.random.Generator) -> Iterator[NDArray[np.int64]]:
-        """One epoch's rows, in batches of equal size. Each is sorted, as `inputs` needs."""
-        return map(np.sort, np.array_split(random.permutation(len(self)), batches))
+    def shuffled(
+        self, batches: int, random: np.random.Generator, skip: int = 0
+    ) -> Iterator[Positions]:
+        """An epoch in equal batches, without the first `skip`. Each is sorted, for `inputs`."""
+        each, extra = divmod(len(self), batches)
+        return self.in_batches((each + (n < extra) for n in range(batches)), random, skip)
 
-    def inputs(self, rows: NDArray[np.int64]) -> NDArray[Any]:
-        """A copy of these rows' inputs, with one gather from each shard. `rows` must be sorted."""
-        first = self._parts[0].x
-        batch = np.empty((len(rows), *first.shape[1:]), first.dtype)
-        cuts = np.searchsorted(rows, self._starts)
-        for shard in np.flatnonzero(np.diff(cuts)):
-            span = slice(cuts[shard], cuts[shard + 1])
-            local = rows[span] - self._starts[shard]
+    def in_batches(
+        self, sizes: Iterable[int], random: np.random.Generator, skip: int = 0
+    ) -> Iterator[Positions]:
+        """The same, in batches of these sizes."""
+        if is_large(self._bytes):
+            batches = BlockShuffle(len(self), self._bytes, random).batches(
+                sizes, skip, self._read_ahead
+            )
+        else:
+            batches = islice(cut([random.permutation(len(self))], sizes), skip, None)
+        return map(np.sort, batches)
+
+    def inputs(self, rows: Positions) -> NDArray[Any]:
+        """A copy of these rows' inputs. `rows` must be sorted."""
+        return self._gather(self._x, rows)
+
+    def targets(self, rows: Positions) -> NDArray[Any]:
+        """`y[rows]`, without holding all of a large split's."""
+        return self._gather(self._y if is_large(self._bytes) else [self.y], rows)
+
+    def _gather(self, arrays: list[NDArray[Any]], rows: Positions) -> NDArray[Any]:
+        if len(arrays) == 1:
+            return arrays[0].take(rows, axis=0)
+        batch = np.empty((len(rows), *arrays[0].shape[1:]), arrays[0].dtype)
+        cuts = rows.searchsorted(self._starts)
+        counts = cuts[1:] - cuts[:-1]
+        local, bounds = rows - self._starts[:-1].repeat(counts), cuts.tolist()
+        for shard in counts.nonzero()[0].tolist():
+            span = slice(bounds[shard], bounds[shard + 1])
             # "clip" spares numpy a buffer, which it would use to undo a bad index.
-            self._parts[shard].x.take(local, axis=0, out=batch[span], mode="clip")
+            arrays[shard].take(local[span], 0, batch[span], "clip")
         return batch
+
+    def _read_ahead(self, start: int, stop: int) -> None:
+        """Have the kernel fetch these rows into the page cache, without waiting for them."""
+        first, last = self._starts.searchsorted([start, stop - 1], "right").tolist()
+        for shard in range(first - 1, last):
+            begins = int(self._starts[shard])
+            self._files[shard].read_ahead(max(start - begins, 0), stop - begins)
+
+
+class _MappedFile:
+    def __init__(self, path: Path) -> None:
+        with h5py.File(path, "r", locking=False) as file, path.open("rb") as raw:
+            self._memory = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
+            found = {name: file[name] for name in Rows._fields if name in file}
+            self._offsets = {name: dataset.id.get_offset() for name, dataset in found.items()}
+            views = {
+                name: np.ndarray(dataset.shape, dataset.dtype, self._memory, self._offsets[name])
+                for name, dataset in found.items()
+            }
+        self.rows = Rows(**views)
+
+    def read_ahead(self, start: int, stop: int) -> None:
+        for name, array in ("x", self.rows.x), ("y", self.rows.y):
+            first = self._offsets[name] + start * array.strides[0]
+            end = first + array[start:stop].nbytes
+            for at in range(first - first % mmap.PAGESIZE, end, _READ_AHEAD):
+                self._memory.madvise(mmap.MADV_WILLNEED, at, min(_READ_AHEAD, end - at))
 
 
 def row_keys(store: Store, contents: SplitContents) -> NDArray[np.uint64]:
@@ -116,10 +181,3 @@ def _allow_open_files(more: int) -> None:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
         )
-
-
-def _map(path: Path) -> Rows:
-    with h5py.File(path, "r", locking=False) as file, path.open("rb") as raw:
-        memory = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
-        datasets = [file[name] for name in Rows._fields if name in file]
-        return Rows(*(np.ndarray(d.shape, d.dtype, memory, d.id.get_offset()) for d in datasets))

@@ -186,4 +186,4 @@ class _ByColumn(Splitter):
                 "train, validation or test in each row. For folds or sites, use data.split.group."
             )
         splits = np.array([SPELLINGS[word.casefold()] for word in words], np.int64)
-        return splits[np.asarray(text.indices)]
+        return splits[np.asarray(text.indices, np.int64)]

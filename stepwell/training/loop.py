@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,7 +100,9 @@ class _Loop:
             self._network, training.params, steps, self._team, training.precision
         )
         self._device = self._learner.device
-        self._weights = row_weights(training.train.y, training.train.weights, training.balance)
+        train, balance = training.train, training.balance
+        weighted = balance or train.weights is not None  # else `y` need not fit in memory
+        self._weights = row_weights(train.y, train.weights, balance) if weighted else None
         self._epoch, self._batches_done = 1, 0
         self._loss = torch.zeros((), device=self._device)  # summed there, so that no step waits
         self._best_epoch, self._least = 0, math.inf
@@ -137,7 +138,7 @@ class _Loop:
         train, team = self._training.train, self._team
         self._network.train()
         order = np.random.default_rng([self._training.seed, self._epoch])
-        for batch in islice(train.shuffled(self._batches, order), self._batches_done, None):
+        for batch in train.shuffled(self._batches, order, self._batches_done):
             self._checkpoint_if_due()
             # No process may sit a step out, so a batch too small to split goes to each whole.
             whole = len(batch) < team.size
@@ -153,7 +154,7 @@ class _Loop:
         return self._learner.step(train.inputs(rows), self._targets(train, rows), weights, share)
 
     def _targets(self, split: Shards, rows: NDArray[np.int64]) -> Tensor:
-        target, y = self._training.transform.target, split.y[rows]
+        target, y = self._training.transform.target, split.targets(rows)
         if isinstance(target, Classes):
             return torch.from_numpy(y).to(self._device)
         return torch.from_numpy((y - target.mean) / target.std).float().to(self._device)
