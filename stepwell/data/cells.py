@@ -7,12 +7,14 @@ same thing whichever way it arrives.
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from stepwell.data.parallel import once
 
 # "None" and "Na" are absent on purpose: they are a common category and an element.
 MISSING_MARKERS = (
@@ -21,6 +23,7 @@ MISSING_MARKERS = (
 )
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _NO_TEXT = pa.scalar(None, pa.string())
+_PROBED = 100
 LARGEST_EXACT = 2**53
 
 
@@ -46,21 +49,21 @@ class Cells:
     def __len__(self) -> int:
         return len(self.raw)
 
-    @cached_property
+    @once
     def blank(self) -> NDArray[np.bool_]:
         blank = _mask(pc.is_null(self.raw, nan_is_null=True))
         if not self._holds_numbers:
-            blank |= _mask(pc.is_in(self._written, pa.array([*self._usual, *self._missing])))
+            blank |= self._marked
         if self._missing:  # -200 also stands for -200.0
             blank |= np.isin(self._all_numbers, Cells(pa.array(self._missing)).numbers)
         return blank
 
-    @cached_property
+    @once
     def numbers(self) -> NDArray[np.float64]:
         """NaN where a cell is blank or not a finite number."""
         return np.where(self.blank | np.isinf(self._all_numbers), np.nan, self._all_numbers)
 
-    @cached_property
+    @once
     def text(self) -> pa.Array:
         """Null where blank. 1.0 reads "1", and TRUE reads "true", however they were saved."""
         text = pc.if_else(self.blank, _NO_TEXT, self._written).dictionary_encode()
@@ -103,16 +106,22 @@ class Cells:
     def _holds_numbers(self) -> bool:
         return bool(pa.types.is_integer(self.raw.type) or pa.types.is_floating(self.raw.type))
 
-    @cached_property
+    @once
     def _written(self) -> pa.Array:
         return pc.utf8_trim_whitespace(_as_text(self.raw))
 
-    @cached_property
+    @once
+    def _marked(self) -> NDArray[np.bool_]:
+        return _mask(pc.is_in(self._written, pa.array([*self._usual, *self._missing])))
+
+    @once
     def _all_numbers(self) -> NDArray[np.float64]:
         if self._holds_numbers:
             numbers = self.raw.cast(pa.float64(), safe=False)
         else:
-            numbers = _parse_numbers(self._written, self._decimal)
+            marked, text = self._marked, self._written
+            filled = pc.if_else(marked, _NO_TEXT, text) if marked.any() else text
+            numbers = _parse_numbers(filled, self._decimal)
         return np.asarray(numbers.to_numpy(zero_copy_only=False), dtype=np.float64)
 
 
@@ -148,10 +157,9 @@ def _as_text(raw: pa.Array) -> pa.Array:
 
 def _parse_numbers(text: pa.Array, decimal: str) -> pa.Array:
     if decimal == ".":
-        try:
+        with suppress(pa.ArrowInvalid):
+            text[:_PROBED].cast(pa.float64())  # a cast that fails is slow for each word
             return text.cast(pa.float64())
-        except pa.ArrowInvalid:
-            pass
     encoded = text.dictionary_encode()
     text = pc.replace_substring(encoded.dictionary, "\u2212", "-")
     text = pc.replace_substring_regex(text, r"^([-+]?)[$€£¥] ?|[ \x{a0}]?[$€£¥%]$", r"\1")
