@@ -42,6 +42,15 @@ class DataWarning(UserWarning):
 
 
 @contextmanager
+def renaming(copy: object, original: object) -> Iterator[None]:
+    """Let errors about a scratch copy name what the user gave."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(str(error).replace(str(copy), str(original))) from None
+
+
+@contextmanager
 def exit_on_error() -> Iterator[None]:
     """End a command or a task with the reason. Only a bug of ours gets a traceback."""
     try:

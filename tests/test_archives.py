@@ -1,4 +1,5 @@
 import io
+import shutil
 import stat
 import tarfile
 import zipfile
@@ -10,6 +11,9 @@ import pytest
 from stepwell import InputError
 from stepwell.data import archives
 from stepwell.data.archives import unpacked
+from stepwell.data.checks import check_data
+from stepwell.spec import load_spec
+from support import Prepared, pictures
 
 
 def zipped(files, name="data.zip"):
@@ -29,6 +33,10 @@ def tarred(files, name="data.tar"):
                 setattr(header, field, value)
             archive.addfile(header, None if content is fields else io.BytesIO(content))
     return Path(name).resolve()
+
+
+def files_of(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
 
 
 def contents(archive, encoding=None):
@@ -114,3 +122,32 @@ def test_expansion_is_refused_before_a_byte_is_read(pack, name, limit, value, re
     monkeypatch.setattr(archives, limit, value)
     with pytest.raises(InputError, match=reason):
         next(archives.members(path))
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tar.bz2", "a.tar.xz"])
+@pytest.mark.parametrize("path", ["{}", "./photos/{}", "My data\\photos\\{}"])
+def test_an_archive_gives_the_shards_of_its_folder(name, path):
+    folder = pictures("photos", each=15, size=(6, 4))
+    files = {path.format(each): content for each, content in files_of(folder).items()}
+    litter = {"__MACOSX/photos/red/._0.png": b"", "README.txt": b""}
+    archive = (zipped if name == "a.zip" else tarred)(files | litter, name)
+    assert load_spec(archive, check_data=check_data).model == "cnn"
+    found = Prepared(archive)
+    found.assert_equals(Prepared(folder))
+    assert (found.target.labels, found.manifest.counts["files-ignored"]) == (["blue", "red"], 2)
+
+
+def test_an_archive_keeps_its_splits_and_is_unpacked_only_when_new(monkeypatch):
+    pictures("photos/train/train")
+    pictures("photos/test/test", each=5, seed=1)
+    archive = shutil.make_archive("photos", "gztar", ".", "photos")
+    found = Prepared(archive)
+    assert (found.target.labels, found.manifest.splits["test"].rows) == (["blue", "red"], 10)
+    monkeypatch.setattr(archives, "members", None)
+    assert Prepared(archive).reused
+
+
+def test_an_error_names_the_archive_and_not_its_copy():
+    archive = zipped(files_of(pictures("photos", colours=["red"])))
+    with pytest.raises(InputError, match=f"^{archive} has images of only one class"):
+        Prepared(archive)

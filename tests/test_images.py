@@ -1,4 +1,6 @@
 import shutil
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from PIL import Image
 
 from stepwell import InputError
+from stepwell.data import classes, decoding, image_files
 from stepwell.data.images import list_images, read_pixels
 from stepwell.records.transform import ImageInputs
 from support import Prepared, pictures
@@ -91,6 +94,66 @@ def test_litter_is_counted_and_never_a_class():
     prepared = Prepared(folder)
     assert prepared.target.labels == ["blue", "red"]
     assert "Left out 6 items" in prepared.message("files-ignored")
+    assert prepared.manifest.counts == {"files-ignored": 6}
+
+
+def test_pictures_in_other_formats_are_no_litter():
+    folder = pictures("photos")
+    for name in ("red/0.CR2", "red/IMG_1.HEIC"):  # the first has a readable twin
+        (folder / name).touch()
+    prepared = Prepared(folder)
+    assert prepared.manifest.counts == {"unsupported-images": 1, "files-ignored": 1}
+    assert "'red/IMG_1.HEIC'. Convert them" in prepared.message("unsupported-images")
+    for path in (folder / "blue").iterdir():
+        path.rename(path.with_suffix(".avif"))
+    with pytest.raises(InputError, match="31 pictures in a format that Stepwell does not read"):
+        Prepared(folder)
+
+
+@pytest.mark.parametrize("pillows_limit", [Image.MAX_IMAGE_PIXELS, None])
+def test_too_many_pixels_are_refused_from_the_header(pillows_limit, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows_limit)
+    path = pictures("photos") / "red/0.png"
+    raw = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", 20_000, 10_000) + raw[24:29]
+    path.write_bytes(raw[:12] + header + struct.pack(">I", zlib.crc32(header)) + raw[33:])
+    with pytest.raises(InputError, match=r"0\.png has over 178,956,970 pixels"):
+        Prepared("photos")
+    with pytest.raises(InputError, match="which is the limit"):
+        read_pixels(path, ImageInputs(size=8, mean=[0], std=[1]))
+
+
+def test_too_many_classes_are_refused_before_a_picture_is_read(monkeypatch):
+    monkeypatch.setattr(classes, "MOST_CLASSES", 2)
+    monkeypatch.setattr(decoding, "on_all_cores", None)
+    with pytest.raises(InputError, match="3 classes"):
+        Prepared(pictures("photos", each=2, colours=["red", "green", "blue"]))
+
+
+def test_worker_processes_give_the_same_shards(monkeypatch):
+    on_threads = Prepared(pictures("photos"))
+    monkeypatch.setattr(decoding, "FILES_FOR_PROCESSES", 1)
+    on_threads.assert_equals(Prepared("photos", image_size=16))
+
+
+def test_pictures_that_the_first_glances_miss_still_decide_the_channels(monkeypatch):
+    monkeypatch.setattr(image_files, "_GLANCES", 1)
+    folder = pictures("photos")
+    Image.open(folder / "blue/0.png").convert("L").resize((5, 5)).save(folder / "blue/0.png")
+    prepared = Prepared(folder)
+    paths = list_images(folder).images
+    expected = [read_pixels(paths[row], prepared.inputs) for row in prepared.array("train", "row")]
+    assert expected[0].shape == (3, 16, 16)
+    np.testing.assert_array_equal(prepared.array("train", "x"), expected)
+
+
+def test_further_frames_and_copies_across_splits_are_counted():
+    first, second = (Image.new("RGB", (9, 9), colour) for colour in ("red", "pink"))
+    first.save(pictures("photos/train") / "red/film.gif", save_all=True, append_images=[second])
+    pictures("photos/val", each=5, seed=1)
+    pictures("photos/test", each=5, colours=["red"])
+    counts = {"frames-ignored": 1, "duplicates": 5, "repeated-images": 5}
+    assert Prepared("photos").manifest.counts == counts
 
 
 def test_damaged_files_are_named_and_skipped_up_to_a_limit():
@@ -116,6 +179,18 @@ def test_grey_pictures_get_one_channel():
     for path in list_images(pictures("photos")).images:
         Image.open(path).convert("L").save(path)
     assert Prepared("photos", image_size=8).array("train", "x").shape[1:] == (1, 8, 8)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp"])
+def test_shards_hold_a_turned_photo_as_prediction_sees_it(suffix):
+    folder, exif = pictures("photos"), Image.Exif()
+    upright = Image.linear_gradient("L").resize((16, 16)).convert("RGB")
+    exif[0x0112] = 6
+    upright.rotate(90).save(path := folder / f"blue/-.{suffix}", exif=exif, lossless=True)
+    prepared = Prepared(folder)
+    stored = prepared.array(prepared.split_of_row[0], "x")[0]
+    np.testing.assert_array_equal(stored, read_pixels(path, prepared.inputs))
+    np.testing.assert_allclose(stored.transpose(1, 2, 0).astype(int), upright, atol=4)
 
 
 def test_a_photo_is_turned_upright():

@@ -129,6 +129,43 @@ def test_images_are_taken_as_folders_files_objects_and_arrays(store):
     assert model.predict(table.path[5]).tolist() == ["red"]
 
 
+def test_images_are_taken_in_archives_tables_and_files_of_arrays(store):
+    folder = pictures("new/test", each=3, size=(16, 16), seed=9)
+    model = stepwell.load("photos", store=store)
+    paths = sorted(folder.rglob("*.png"))
+    expected, stack = model.predict_proba(folder), np.stack([Image.open(path) for path in paths])
+    names = [f"{path.parent.name}\\{path.stem}" for path in paths]
+    table = save(pd.DataFrame({"note": "new", "image_id": names}), "new/test.csv")
+    archive = shutil.make_archive("new", "zip", "new")
+    np.savez("new.npz", x_train=stack[:4], y_train=range(4), x_test=stack[4:])
+    frame, first = pd.DataFrame({"file": paths}), stack.transpose(0, 3, 1, 2)
+    for form in (table, frame, archive, "new.npz", first, list(first)):
+        np.testing.assert_allclose(model.predict_proba(form), expected, atol=1e-6)
+    named = [stepwell.predict("photos", each, store=store) for each in (table, archive, "new.npz")]
+    assert named[0].image_id.tolist() == names
+    assert named[1].path[0] == f"{archive}/test/blue/0.png"
+    assert named[2].loc[5, ["array", "row"]].tolist() == ["x_test", 1]
+    with pytest.raises(InputError, match="should be uint8"):
+        model.predict(stack / 255)
+    (folder / "red/7.heic").touch()
+    with pytest.warns(DataWarning, match="Left out 1 picture in a format"):
+        model.predict(folder)
+
+
+def test_a_model_of_a_matrix_takes_matrices_and_their_files():
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    np.savez("matrix.npz", X=x, y=np.where(x[:, 1] > 0, b"up", b"down"))
+    stepwell.run("matrix.npz", trials=0, set=QUICK, quiet=True)
+    model, new = stepwell.load("matrix"), np.array([[0, 2, 0], [0, -2, 0]])
+    np.save("new.npy", new)
+    np.savez("new.npz", other=np.ones((2, 5)), mine=new)
+    for form in (new, "new.npy", "new.npz", pd.DataFrame(new, columns=["x0", "x1", "x2"])):
+        assert model.predict(form).tolist() == ["up", "down"]
+    assert model.predict(new[1]).tolist() == ["down"]
+    with pytest.raises(InputError, match="rows of 3 values"):
+        model.predict(new.T)
+
+
 def test_the_wrong_kind_of_input_is_refused(store, model):
     photos = stepwell.load("photos", store=store)
     with pytest.raises(InputError, match="cannot be read as an image"):

@@ -1,18 +1,24 @@
 """Sources and stores in buckets."""
 
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import stepwell
 from rig import servers
 from stepwell import InputError
+from stepwell.data.checks import check_data
+from stepwell.data.image_inputs import remote_image_batches
 from stepwell.data.shards import Shards
 from stepwell.errors import StorageError
+from stepwell.kubeflow.staging import for_cluster
 from stepwell.records.run import Run
+from stepwell.spec import load_spec
 from stepwell.storage import Access, open_store
 from support import TINY, Prepared, as_flags, cli, houses, pictures, save
 
@@ -67,6 +73,37 @@ def test_a_remote_folder_of_images_gives_the_same_shards(service):
     folder = pictures("pets", each=15)
     open_store(service.bucket).write("pets-old/green/0.png", (folder / "red/0.png").read_bytes())
     Prepared(put(service.bucket, folder) + "/").assert_equals(Prepared(folder))
+
+
+def test_archives_and_arrays_in_a_bucket_give_the_same_shards(service):
+    folder = pictures("pets", each=15)
+    archive = Path(shutil.make_archive("pets", "zip", ".", "pets"))
+    Prepared(put(service.bucket, archive)).assert_equals(Prepared(folder))
+    np.savez("rows.npz", x=houses()[["area", "age"]], y=houses().price)
+    url = put(service.bucket, Path("rows.npz"))
+    assert load_spec(url, check_data=check_data).model == "tabular"
+    Prepared(url, format="table").assert_equals(Prepared("rows.npz", format="table"))
+
+
+def test_a_table_of_paths_is_staged_and_read_with_its_pictures(service):
+    folder = pictures("elsewhere/pets", each=15)
+    paths = sorted(folder.rglob("*.png"))
+    table = save(pd.DataFrame({"file": paths, "label": [path.parent.name for path in paths]}))
+    keys = {"data": {"source": table, "target": "label"}, "store": service.bucket}
+    keys["kubeflow"] = {"image": "stepwell"}
+    data = for_cluster(load_spec(keys, check_data=check_data)).data
+    expected = Prepared(folder)
+    shutil.rmtree(folder)
+    Prepared(**data.model_dump()).assert_equals(expected)
+    [batch] = remote_image_batches(data.source, expected.inputs, 100)
+    np.testing.assert_array_equal(
+        batch.x[expected.array("test", "row")], expected.array("test", "x")
+    )
+    with pytest.raises(InputError, match=r"data\.images: set it to 'file'"):
+        Prepared(data.source, "label")
+    beside = open_store(data.source.rpartition("/")[0])
+    beside.write("pictures/elsewhere/pets/red/0.png", b"")
+    assert Prepared(**data.model_dump()).manifest.counts["unreadable-images"] == 1
 
 
 def test_source_and_store_may_be_on_different_services(s3, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple, Self
 
-from stepwell.errors import InputError
+from stepwell.errors import InputError, renaming
 
 MOST_BYTES = 4 * 10**12
 MOST_RATIO = 200
@@ -72,10 +72,8 @@ def unpacked(archive: Path, encoding: str | None = None) -> Iterator[Path]:
         with _explained(archive):
             for member in members(archive, encoding):
                 _write(member, str(folder), archive)
-        try:
+        with renaming(folder, archive):
             yield folder
-        except InputError as error:
-            raise type(error)(str(error).replace(str(folder), str(archive))) from None
 
 
 def members(archive: Path, encoding: str | None = None) -> Iterator[Member]:

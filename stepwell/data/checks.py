@@ -1,8 +1,10 @@
 """Mistakes in a spec that show only beside its data. Only a header or a listing is read."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from stepwell.data.archives import is_archive
 from stepwell.errors import InputError
 from stepwell.paths import bucket_url, existing_path, is_url
 from stepwell.spec import Data, Mistake
@@ -17,20 +19,42 @@ def check_data(data: Data) -> Iterator[Mistake]:
         is_file = _is_remote_file(data) if is_url(data.source) else _is_local_file(data)
         if data.holds == "raw":
             return
-        if not is_file and data.holds == "table":
-            raise InputError(f"{data.source} is a folder. Name a table's file, or drop the target.")
-        if is_file and data.format == "images":
-            raise InputError(
-                f"{data.source} is a file. Name the folder that holds the class folders."
-            )
-        if is_file and not is_url(data.source):
-            from stepwell.data.tables import open_table
-
-            yield from _unknown_columns(data, open_table(data).columns)
-        elif is_file and data.target is None:
-            yield Mistake(("data", "target"), "name the column to predict, here or with --target.")
+        yield from _file_mistakes(data) if is_file else _folder_mistakes(data)
     except InputError as error:
-        yield Mistake(("data", "source"), str(error))
+        key = re.match(r"data\.([\w.]+): ", str(error))
+        path = key[1].split(".") if key else ["source"]
+        yield Mistake(("data", *path), str(error)[key.end() if key else 0 :])
+
+
+def _folder_mistakes(data: Data) -> list[Mistake]:
+    from stepwell.data.image_checks import check_class_folders
+
+    if not data.in_class_folders:
+        raise InputError(f"{data.source} is a folder. Name a table's file, or drop the target.")
+    if not is_url(data.source):
+        check_class_folders(data)
+    return []
+
+
+def _file_mistakes(data: Data) -> Iterator[Mistake]:
+    from stepwell.data import image_checks
+    from stepwell.data.tables import open_table
+
+    if data.in_arrays:
+        yield from image_checks.array_mistakes(data)
+    elif is_archive(data.source) and image_checks.is_for_pictures(data):
+        yield from image_checks.archive_mistakes(data)
+    elif data.format == "images" and data.in_class_folders:
+        raise InputError(
+            f"{data.source} is a file. Name the folder that holds the class folders or, if it is "
+            "a table of image paths, its labels in data.target."
+        )
+    elif not is_url(data.source):
+        table = open_table(data)
+        unknown = list(_unknown_columns(data, table.columns))
+        yield from unknown or image_checks.path_mistakes(table, data)
+    elif data.target is None:
+        yield Mistake(("data", "target"), "name the column to predict, here or with --target.")
 
 
 def require_data(data: Data) -> None:
@@ -70,6 +94,7 @@ def _unknown_columns(data: Data, columns: list[str]) -> Iterator[Mistake]:
         )
     named: list[tuple[tuple[str | int, ...], str]] = [(("target",), name) for name in data.targets]
     named += data.roles.items()
+    named += [(("images",), data.images)] if data.images else []
     named += [(("drop", place), name) for place, name in enumerate(data.drop)]
     named += [(("types", name), name) for name in data.types]
     for path, name in named:

@@ -42,6 +42,7 @@ def fit_columns(sample: Chunk, data: Data) -> list[Column]:
     if not features:
         raise InputError(
             " ".join(["No column is left to learn from.", *(f.message for f in notices(columns))])
+            + " If a column names pictures, set data.images to it."
         )
     counters = {each.name for each in features if _counts_rows(sample[each.name], sample.rows)}
     if len(counters) == len(features):  # then position is all there is to learn from

@@ -5,6 +5,7 @@ import json
 import secrets
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,13 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.data.classes import class_notices, require_few_classes
-from stepwell.data.image_source import ImageSource
 from stepwell.data.leaks import Sample
+from stepwell.data.opening import open_source
 from stepwell.data.remote_source import RemoteSource
 from stepwell.data.shard_writer import ShardWriter
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Source
-from stepwell.data.table_source import TableSource
 from stepwell.errors import InputError
 from stepwell.paths import is_url
 from stepwell.records.base import Finding
@@ -41,11 +41,11 @@ _RECIPE = 2
 
 def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, bool]:
     """The dataset for this source and these settings, and whether it was reused."""
-    kind = TableSource if data.holds == "table" else ImageSource
-    if not is_url(data.source):
-        return _prepare(data, kind(data, progress), store)
     with ExitStack() as cleanup:
-        return _prepare(data, RemoteSource(data, progress, kind, cleanup), store)
+        opened = partial(open_source, cleanup=cleanup)
+        if is_url(data.source):
+            return _prepare(data, RemoteSource(data, progress, opened, cleanup), store)
+        return _prepare(data, opened(data, progress), store)
 
 
 def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:

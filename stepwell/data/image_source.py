@@ -1,168 +1,118 @@
-"""A folder of images as a source: a folder for each class, perhaps inside train, val and test."""
+"""From pictures and their labels to rows, wherever each comes from."""
 
-import hashlib
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from stepwell.data.image_folders import Labelled, label_images
-from stepwell.data.images import DECODING_ERRORS, deep_values, open_image, read_pixels
+from stepwell.data.images import Pixels
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
-from stepwell.data.splitting import TRAIN, assign, require_rows
+from stepwell.data.splitting import TRAIN, Keys
 from stepwell.data.targets import rare_classes
-from stepwell.errors import InputError
-from stepwell.records.base import note, warning
-from stepwell.records.dataset import SPLITS
-from stepwell.records.transform import Classes, ImageInputs, Transform
-from stepwell.spec import Data
-from stepwell.text import counted, listing
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import counting
+from stepwell.records.transform import Classes, ImageInputs, Transform, Values
+from stepwell.text import counted
 
+BLOCK_BYTES = 1 << 22
 _LARGEST_DEFAULT_SIZE = 64
-_MOST_DAMAGED = 0.05
-_FILES_AT_ONCE = 128
 
-Result = TypeVar("Result")
+Positions = NDArray[np.int64]
 
 
-class _Look(NamedTuple):
-    short_side: int
-    grey: bool
-    levels: tuple[float, ...]  # the least and greatest value, if it has over 8 bits
+class Placed(NamedTuple):
+    """What a source's labels say of the pictures that can be read."""
+
+    target: Classes | Values
+    y: NDArray[Any]
+    keys: Keys
+    rows: Positions
+    splits: Positions
+    weights: NDArray[np.float32] | None = None
+
+
+class Pictures(Protocol):
+    findings: list[Finding]
+
+    def survey(self) -> tuple[Positions, Keys]:
+        """Those that can be read, and a hash of each."""
+
+    def fit(self, training: Positions) -> ImageInputs:
+        """All but the mean and std, which are measured as the shards are written."""
+
+    def blocks(self) -> Iterator[Pixels]:
+        """Those that can be read, in order, as they were fitted."""
+
+
+class Labels(Protocol):
+    findings: list[Finding]
+
+    def place(self, readable: Positions, keys: Keys) -> Placed: ...
 
 
 class ImageSource:
-    def __init__(self, data: Data, progress: Progress) -> None:
-        self._data, self._progress = data, progress
-        self._root = Path(data.source)
-        self._files, self._findings = label_images(self._root)
-        self._opened_as = self._stamp()
+    def __init__(self, pictures: Pictures, labels: Labels, progress: Progress) -> None:
+        self._pictures, self._labels, self._progress = pictures, labels, progress
 
-    def fingerprint(self) -> str:
-        whole = hashlib.sha256()
-        for file, digest in zip(self._files, self._digests, strict=True):
-            whole.update(os.fsencode(self._name(file)) + b"\0" + digest)
-        return whole.hexdigest()
-
-    def changed(self) -> bool:
-        return self._stamp() != self._opened_as
-
-    def _stamp(self) -> list[int | None]:
-        paths = (file.path for file in self._files)
-        return [path.stat().st_mtime_ns if path.exists() else None for path in paths]
-
-    @cached_property
-    def _digests(self) -> list[bytes]:
-        return [each for part in self._each(_digest, self._files, "checking") for each in part]
-
-    def survey(self) -> Classes:
-        looks = [each for part in self._each(_look, self._files, "reading") for each in part]
-        self._rows = np.flatnonzero([look is not None for look in looks])
-        self._report_damaged([f for f, look in zip(self._files, looks, strict=True) if not look])
-        files = [self._files[row] for row in self._rows]
-        labels, self._y = np.unique([file.label for file in files], return_inverse=True)
-        if len(labels) < 2:
-            raise InputError(
-                f"{self._root} has images of only one class, so there is nothing to learn. "
-                "Name the folder that holds a folder for each class."
-            )
-        self._keys = np.array([int.from_bytes(self._digests[r][:8]) for r in self._rows], np.uint64)
-        self._splits = self._place(np.array([file.split for file in files]), labels)
-        seen = [look for row in self._rows[self._splits == TRAIN] if (look := looks[row])]
-        self._inputs = _fit_inputs(seen, self._data.image_size)
-        self._classes = Classes(column=None, labels=labels.tolist())
-        return self._classes
+    def survey(self) -> Classes | Values:
+        readable, self._contents = self._pictures.survey()
+        self._placed = self._labels.place(readable, self._contents)
+        self._inputs = self._pictures.fit(readable[self._placed.splits == TRAIN])
+        return self._placed.target
 
     def encode(self, sink: Sink) -> Encoded:
-        read = partial(read_pixels, inputs=self._inputs)
+        target, y, keys, rows, splits, weights = self._placed
         histogram = np.zeros((self._inputs.channels, 256), np.int64)
         start = 0
-        for part in self._each(read, [self._files[row] for row in self._rows], "writing shards"):
-            x, span = np.stack(part), slice(start, start + len(part))
-            start = span.stop
-            sink(Rows(x, self._y[span], self._keys[span], self._rows[span]), self._splits[span])
-            for channel, values in enumerate(x[self._splits[span] == TRAIN].swapaxes(0, 1)):
+        for x in self._pictures.blocks():
+            span = slice(start, start := start + len(x))
+            weight = None if weights is None else weights[span]
+            sink(Rows(x, y[span], keys[span], rows[span], weight), splits[span])
+            for channel, values in enumerate(x[splits[span] == TRAIN].swapaxes(0, 1)):
                 histogram[channel] += np.bincount(values.ravel(), minlength=256)
-        levels, shares = np.linspace(0, 1, 256), histogram / histogram[0].sum()
-        mean = shares @ levels
-        std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1)).clip(min=1 / 255)
-        inputs = self._inputs.model_copy(update={"mean": mean.tolist(), "std": std.tolist()})
-        return Encoded(Transform(inputs=inputs, target=self._classes), self._findings)
-
-    def _place(self, folders: NDArray[np.int64], labels: NDArray[np.str_]) -> NDArray[np.int64]:
-        """Keep the splits that the folders give, and take the others out of training."""
-        drawn = assign(self._keys, self._data.split)
-        splits = np.where((folders == TRAIN) & ~np.isin(drawn, folders), drawn, folders)
-        if folders.any() and (taken := sorted(set(splits) - set(folders))):
-            message = f"The {SPLITS[taken[0]]} images are taken from the training folder."
-            self._findings.append(note("split-added", message))
-        if len(untrained := np.setdiff1d(self._y, self._y[splits == TRAIN])):
-            splits[np.isin(self._y, untrained)] = TRAIN
-            self._findings.append(rare_classes(labels[untrained].tolist()))
-        if copies := int(np.isin(self._keys[splits != TRAIN], self._keys[splits == TRAIN]).sum()):
-            message = f"Training holds a copy of {counted(copies, 'held-out image')}."
-            self._findings.append(warning("duplicates", f"{message} That flatters the scores."))
-        require_rows(np.bincount(splits, minlength=3), "images", "Add more.")
-        return splits
-
-    def _report_damaged(self, damaged: list[Labelled]) -> None:
-        names = listing(map(self._name, damaged), 5)
-        if len(damaged) > max(_MOST_DAMAGED * len(self._files), 1):
-            raise InputError(
-                f"{len(damaged):,} of the {len(self._files):,} images in {self._root} cannot be "
-                f"read: {names}. Replace or remove them."
-            )
-        if damaged:
-            message = f"Left out {counted(len(damaged), 'image')} that cannot be read: {names}."
-            self._findings.append(warning("unreadable-images", message))
-
-    def _name(self, file: Labelled) -> str:
-        return file.path.relative_to(self._root).as_posix()
-
-    def _each(
-        self, work: Callable[[Path], Result], files: Sequence[Labelled], activity: str
-    ) -> Iterator[list[Result]]:
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-            for start in range(0, len(files), _FILES_AT_ONCE):
-                part = files[start : start + _FILES_AT_ONCE]
-                yield list(threads.map(work, (file.path for file in part)))
-                self._progress(activity, (start + len(part)) / len(files))
+            self._progress("writing shards", start / len(y))
+        inputs = self._inputs.model_copy(update=_moments(histogram))
+        copies = _copies(self._contents, splits == TRAIN)
+        findings = [*self._labels.findings, *self._pictures.findings, *copies]
+        return Encoded(Transform(inputs=inputs, target=target), findings)
 
 
-def _digest(path: Path) -> bytes:
-    try:
-        return hashlib.sha256(path.read_bytes()).digest()
-    except OSError:  # reported with the other files that cannot be read
-        return bytes(32)
+def unmeasured(
+    size: int | None, short_side: int, grey: bool, levels: tuple[float, float] | None
+) -> ImageInputs:
+    """The inputs for pictures that are usually like this."""
+    channels = 1 if grey else 3
+    size = size or min(max(short_side, 4), _LARGEST_DEFAULT_SIZE)
+    return ImageInputs(size=size, mean=[0] * channels, std=[1] * channels, levels=levels)
 
 
-def _look(path: Path) -> _Look | None:
-    try:
-        with open_image(path) as image:
-            side, grey = min(image.size), image.mode != "P" and Image.getmodebase(image.mode) == "L"
-            image.draft(None, (1, 1))  # a JPEG is still read to its end, at a fraction of the cost
-            image.load()
-            deep = deep_values(image)
-    except DECODING_ERRORS:
-        return None
-    return _Look(side, grey, () if deep is None else (deep.min(), deep.max()))
+def keep_for_training(splits: Positions, rows: NDArray[np.bool_], labels: list[str]) -> Finding:
+    """Move these rows, which are those of the classes that training lacks."""
+    splits[rows] = TRAIN
+    return counting(int(rows.sum()), rare_classes(labels))
 
 
-def _fit_inputs(training: list[_Look], size: int | None) -> ImageInputs:
-    """All but the mean and std, which are measured as the shards are written."""
-    usual_side = int(np.median([look.short_side for look in training]))
-    channels = 1 if all(look.grey for look in training) else 3
-    levels = [level for look in training for level in look.levels]
-    return ImageInputs(
-        size=size or min(max(usual_side, 4), _LARGEST_DEFAULT_SIZE),
-        mean=[0] * channels,
-        std=[1] * channels,
-        levels=(min(levels), max(levels)) if levels else None,
+def stretched(count: int, levels: tuple[float, float]) -> Finding:
+    message = (
+        f"The pixels of {counted(count, 'image')} are stored in 8 bits, with {levels[0]:g} as "
+        f"black and {levels[1]:g} as white."
     )
+    return counting(count, note("pixels-rescaled", message))
+
+
+def _moments(histogram: NDArray[np.int64]) -> dict[str, list[float]]:
+    levels, shares = np.linspace(0, 1, 256), histogram / histogram[0].sum()
+    mean = shares @ levels
+    std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1)).clip(min=1 / 255)
+    return {"mean": mean.tolist(), "std": std.tolist()}
+
+
+def _copies(contents: Keys, training: NDArray[np.bool_]) -> Iterator[Finding]:
+    if repeats := len(contents) - len(np.unique(contents)):
+        message = f"Kept {counted(repeats, 'copy', 'copies')} of other images."
+        yield counting(repeats, note("repeated-images", message))
+    if leaked := int(np.isin(contents[~training], contents[training]).sum()):
+        message = f"Training holds a copy of {counted(leaked, 'held-out image')}."
+        yield counting(leaked, warning("duplicates", f"{message} That flatters the scores."))

@@ -1,60 +1,109 @@
 """Finding image files, and turning a picture into pixels. Prediction comes here too."""
 
 import os
+import struct
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
+from stepwell.data.archives import is_litter
 from stepwell.errors import InputError
 from stepwell.records.transform import ImageInputs
+from stepwell.text import counted, listing
 
-SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".jfif", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".ppm", ".pgm"),
 )
+UNSUPPORTED_SUFFIXES = (
+    *(".heic", ".heif", ".avif", ".jxl", ".jp2", ".psd", ".svg", ".tga", ".exr", ".pbm"),
+    *(".dcm", ".nii", ".nii.gz", ".fits", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf"),
+)
+MOST_PIXELS = 178_956_970  # Pillow's own limit
 # What Pillow raises for a damaged file depends on the format and on where the damage is.
-DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+Pixels = NDArray[np.uint8]
+
+# Pillow warns from half its limit.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class Listing(NamedTuple):
-    images: list[Path]
+    """Paths are text, relative to the folder: a million Path objects take seconds to sort."""
+
+    folder: Path
+    names: list[str]
+    unsupported: list[str]  # pictures in other formats, unless a readable one has the same name
     others: int  # files and hidden folders that were passed over
+
+    @property
+    def images(self) -> list[Path]:
+        return [self.folder / name for name in self.names]
 
 
 def list_images(folder: Path) -> Listing:
     """Every image below `folder`, sorted."""
-    images, others = [], 0
+    names, unsupported, others = [], [], 0
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}.")
 
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         here = Path(parent)
-        visible = [name for name in folders if _is_visible(name) and not _leads_back(here / name)]
-        pictures = [n for n in files if _is_visible(n) and Path(n).suffix.lower() in SUFFIXES]
-        others += len(folders) - len(visible) + len(files) - len(pictures)
-        folders[:] = visible
-        images += [here / name for name in pictures]
-    return Listing(sorted(images), others)
+        inside = "".join(f"{part}/" for part in here.relative_to(folder).parts)
+        others += len(folders) + len(files)
+        folders[:] = [n for n in folders if not is_litter(n) and not _leads_back(here / n)]
+        pictures = [name for name in files if is_picture(name)]
+        stems = {name.rpartition(".")[0] for name in pictures}
+        foreign = [n for n in files if is_picture(n, UNSUPPORTED_SUFFIXES)]
+        foreign = [name for name in foreign if name.rpartition(".")[0] not in stems]
+        others -= len(folders) + len(pictures) + len(foreign)
+        names += [inside + name for name in pictures]
+        unsupported += [inside + name for name in foreign]
+    names.sort(key=lambda name: name.replace("/", "\0"))  # folder by folder
+    return Listing(folder, names, sorted(unsupported), others)
 
 
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and name not in _SYSTEM_FOLDERS
+def is_picture(name: str, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
+    return name.lower().endswith(suffixes) and not is_litter(name)
+
+
+def unsupported_message(names: list[str]) -> str:
+    return (
+        f"{counted(len(names), 'picture')} in a format that Stepwell does not read: "
+        f"{listing(names, 3)}. Convert them to JPEG or PNG."
+    )
 
 
 def _leads_back(folder: Path) -> bool:
     return folder.is_symlink() and folder.resolve() in {each.resolve() for each in folder.parents}
 
 
-def open_image(path: Path) -> Image.Image:
-    return Image.open(path, formats=_FORMATS)
+def open_image(path: str | Path) -> Image.Image:
+    """Only its header is read."""
+    try:
+        image = Image.open(path, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise too_many_pixels(path) from None
+    if image.width * image.height > MOST_PIXELS:  # a program may have lifted Pillow's limit
+        image.close()
+        raise too_many_pixels(path)
+    return image
 
 
-def read_pixels(path: Path, inputs: ImageInputs) -> NDArray[np.uint8]:
+def too_many_pixels(picture: object) -> InputError:
+    return InputError(
+        f"{picture} has over {MOST_PIXELS:,} pixels, which is the limit. Shrink or remove it."
+    )
+
+
+def read_pixels(path: str | Path, inputs: ImageInputs) -> Pixels:
     try:
         with open_image(path) as image:
             return pixels(image, inputs)
@@ -62,18 +111,27 @@ def read_pixels(path: Path, inputs: ImageInputs) -> NDArray[np.uint8]:
         raise InputError(f"{path} cannot be read as an image: {error}") from None
 
 
-def pixels(image: Image.Image, inputs: ImageInputs) -> NDArray[np.uint8]:
+def pixels(image: Image.Image, inputs: ImageInputs) -> Pixels:
     """The upright picture's central square, as (channels, size, size)."""
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
     if (values := deep_values(image)) is not None:  # Pillow's own conversion would clip them
-        black, white = inputs.levels or (0, 1 if image.mode == "F" else 65535)
-        shares = ((values - black) / (white - black or 1)).clip(0, 1)
-        image = Image.fromarray((shares * 255).round().astype(np.uint8))
+        usual = (0, 1 if image.mode == "F" else 65535)
+        image = Image.fromarray(in_8_bits(values, inputs.levels or usual))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if inputs.channels == 1 else "RGB")
-    square = ImageOps.fit(image, (inputs.size, inputs.size), Image.Resampling.BILINEAR)
-    return np.asarray(square).reshape(inputs.size, inputs.size, -1).transpose(2, 0, 1)
+    if image.mode != (mode := "L" if inputs.channels == 1 else "RGB"):
+        image = image.convert(mode)
+    if image.size != (square := (inputs.size, inputs.size)):
+        image = ImageOps.fit(image, square, Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(*square, -1).transpose(2, 0, 1)
+
+
+def in_8_bits(values: NDArray[np.float64], levels: tuple[float, float]) -> Pixels:
+    black, white = levels
+    shares = ((values - black) / (white - black or 1)).clip(0, 1)
+    return (shares * 255).round().astype(np.uint8)
 
 
 def deep_values(image: Image.Image) -> NDArray[np.float64] | None:

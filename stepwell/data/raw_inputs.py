@@ -1,22 +1,19 @@
-"""What a user hands to a trained model, turned into its inputs."""
+"""What a user hands to the model of a table, turned into its inputs."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
-from PIL import Image
 
 from stepwell.data.encoding import TableEncoder
-from stepwell.data.images import list_images, pixels, read_pixels
 from stepwell.data.tables import Chunk, Table, column_names
 from stepwell.errors import InputError
 from stepwell.paths import existing_path
-from stepwell.records.transform import ImageInputs, TableInputs
+from stepwell.records.transform import TableInputs
 from stepwell.text import listing, nearest
 
 
@@ -37,39 +34,6 @@ def table_batches(given: Any, inputs: TableInputs, encoder: TableEncoder) -> Ite
         for chunk in encoder.pieces(whole):
             ids = [name for name in inputs.ids if name in chunk.table.column_names]
             yield Batch(encoder.encode(chunk), {id: chunk.table[id].to_pylist() for id in ids})
-
-
-def image_batches(given: Any, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
-    """From a folder, a file, a PIL image or an array of pixels, or a list of these."""
-    several = isinstance(given, Sequence | Iterator | pd.Series) and not isinstance(given, str)
-    stacked = isinstance(given, np.ndarray) and given.ndim == 4
-    images = [each for item in (given if several or stacked else [given]) for each in _expand(item)]
-    for start in range(0, len(images), rows):
-        part = images[start : start + rows]
-        x = [
-            read_pixels(each, inputs) if isinstance(each, Path) else pixels(each, inputs)
-            for each in part
-        ]
-        paths = [str(each) if isinstance(each, Path) else None for each in part]
-        yield Batch(np.stack(x), {"path": paths})
-
-
-def _expand(item: Any) -> Sequence[Path | Image.Image]:
-    if isinstance(item, Image.Image):
-        return [item]
-    if isinstance(item, np.ndarray):
-        if item.dtype != np.uint8 or item.ndim < 2 or item.shape[2:] not in [(), (3,), (4,)]:
-            raise InputError(
-                "Pixels should be uint8, as (height, width) or (height, width, 3), "
-                f"not {item.dtype} as {item.shape}."
-            )
-        return [Image.fromarray(item)]
-    if not isinstance(item, str | os.PathLike):
-        raise InputError(f"This model takes images or their paths, not a {type(item).__name__}.")
-    path = existing_path(item)
-    if not (images := list_images(path).images if path.is_dir() else [path]):
-        raise InputError(f"{path} holds no images.")
-    return images
 
 
 def _as_frame(given: Any) -> pd.DataFrame:

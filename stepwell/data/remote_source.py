@@ -2,12 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
 from stepwell.data.checks import require_data
+from stepwell.data.image_tables import lists_pictures
+from stepwell.data.remote_pictures import RemotePictures
 from stepwell.data.sources import Encoded, Progress, Sink, Source
-from stepwell.errors import InputError
+from stepwell.errors import renaming
 from stepwell.records.transform import Classes, Values
 from stepwell.spec import Data
 from stepwell.storage import Access, open_store
@@ -23,7 +25,10 @@ class RemoteSource:
     ) -> None:
         self._data, self._progress = data, progress
         self._open_copy, self._cleanup = open_copy, cleanup
-        self._origin = open_store(data.source, Access.to_source(data.endpoint))
+        access = Access.to_source(data.endpoint)
+        self._origin = open_store(data.source, access)
+        beside = lists_pictures(data)
+        self._pictures = RemotePictures(data.source, data.image_folder, access) if beside else None
         self._opened_as = self._listing()
 
     def fingerprint(self) -> str:
@@ -34,23 +39,19 @@ class RemoteSource:
 
     def survey(self) -> Classes | Values:
         self._progress("downloading", 0)
-        self._path = str(self._cleanup.enter_context(self._origin.fetched("")))
-        copy = self._data.model_copy(update={"source": self._path})
-        with self._named_by_url():
-            require_data(copy)
-            self._copy = self._open_copy(copy, self._progress)
-            return self._copy.survey()
+        enter = self._cleanup.enter_context
+        places = {"source": str(enter(self._origin.fetched("")))}
+        enter(renaming(places["source"], self._data.source))
+        if self._pictures:
+            places["image_folder"] = str(enter(self._pictures.fetched()))
+        copy = self._data.model_copy(update=places)
+        require_data(copy)
+        self._copy = self._open_copy(copy, self._progress)
+        return self._copy.survey()
 
     def encode(self, sink: Sink) -> Encoded:
-        with self._named_by_url():
-            return self._copy.encode(sink)
+        return self._copy.encode(sink)
 
     def _listing(self) -> list[tuple[str, int, str]]:
-        return [(entry.key, entry.size, entry.tag) for entry in self._origin.entries("")]
-
-    @contextmanager
-    def _named_by_url(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise type(error)(str(error).replace(self._path, self._data.source)) from None
+        entries = self._origin.entries("") + (self._pictures.entries() if self._pictures else [])
+        return [(entry.key, entry.size, entry.tag) for entry in entries]

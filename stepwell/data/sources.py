@@ -1,4 +1,4 @@
-"""What preprocessing needs from a source, whether it is a table or a folder of images."""
+"""What preprocessing needs from a source, whether it holds a table or images."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -19,15 +19,17 @@ class Encoded(NamedTuple):
     findings: list[Finding]
 
 
-class Source(Protocol):
-    def fingerprint(self) -> str:
-        """A hash of the content or its listing, wherever it lies and whenever it was saved."""
-
-    def changed(self) -> bool:
-        """Whether it has been written to since it was opened."""
-
+class Contents(Protocol):
     def survey(self) -> Classes | Values:
         """Read it once, to settle the splits and the target."""
 
     def encode(self, sink: Sink) -> Encoded:
         """Read it again, and hand over every row."""
+
+
+class Source(Contents, Protocol):
+    def fingerprint(self) -> str:
+        """A hash of the content or its listing, wherever it lies and whenever it was saved."""
+
+    def changed(self) -> bool:
+        """Whether it has been written to since it was opened."""

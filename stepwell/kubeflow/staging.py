@@ -6,14 +6,17 @@ import warnings
 from pathlib import Path
 
 from stepwell.data import raw
+from stepwell.data.image_tables import lists_pictures, named_pictures
 from stepwell.data.images import list_images
 from stepwell.engines.kubeflow import for_pods
 from stepwell.errors import InputError
 from stepwell.paths import existing_path, is_url
 from stepwell.snapshots import store_code
-from stepwell.spec import Override, Spec, load_spec
+from stepwell.spec import Data, Override, Spec, load_spec
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.storage.files import sha256_of
+
+_PICTURES = "pictures"
 
 
 def for_cluster(spec: Spec, dry_run: bool = False) -> Spec:
@@ -40,14 +43,33 @@ def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
     if not has_local_data(spec):
         return spec
     source = existing_path(spec.data.source)
+    changes: dict[str, str | None] = {"data.endpoint": None, "data.secret": None}
+    files = {path.relative_to(source.parent).as_posix(): path for path in _files(source, spec)}
+    if source.is_file() and lists_pictures(spec.data):
+        files |= _pictures_of(spec.data)
+        changes["data.image_folder"] = _PICTURES
+    store = reachable_store(spec)
+    uploaded = store.uri(f"{_upload_data(files, store, dry_run)}/{source.name}")
+    return _changed(spec, changes | {"data.source": uploaded})
+
+
+def _files(source: Path, spec: Spec) -> list[Path]:
     if not source.is_dir():
-        paths = [source]
-    elif spec.has_shards:
-        paths = list_images(source).images
-    else:
-        paths = [source / entry.key for entry in raw.listing(spec.data)]
-    uploaded = _upload_data(source, paths, reachable_store(spec), dry_run)
-    return _changed(spec, {"data.source": uploaded, "data.endpoint": None, "data.secret": None})
+        return [source]
+    if not spec.has_shards:
+        return [source / entry.key for entry in raw.listing(spec.data)]
+    found = list_images(source)
+    return [source / name for name in (*found.names, *found.unsupported)]
+
+
+def _pictures_of(table: Data) -> dict[str, Path]:
+    """Those that it names and that exist, from the folder that they share."""
+    folder, names = named_pictures(table)
+    paths = sorted({os.path.normpath(folder / name) for name in names})
+    found = [path for path in map(Path, paths) if path.is_file()]
+    top = os.path.commonpath([path.parent for path in found])
+    top = folder if Path(top).is_relative_to(folder) else top
+    return {f"{_PICTURES}/{path.relative_to(top).as_posix()}": path for path in found}
 
 
 def with_portable_code(spec: Spec, dry_run: bool = False) -> Spec:
@@ -73,18 +95,17 @@ def reachable_store(spec: Spec) -> Store:
     return open_store(spec.store)
 
 
-def _upload_data(source: Path, paths: list[Path], store: Store, dry_run: bool) -> str:
-    """Under a name that follows from the content, so that nothing is sent or preprocessed twice."""
-    names = [path.relative_to(source.parent).as_posix() for path in paths]
+def _upload_data(files: dict[str, Path], store: Store, dry_run: bool) -> str:
+    """Under a prefix that follows from the content, so nothing is sent or preprocessed twice."""
     whole = hashlib.sha256()
-    for name, digest in zip(names, in_parallel(sha256_of, paths), strict=True):
+    for name, digest in zip(files, in_parallel(sha256_of, files.values()), strict=True):
         whole.update(os.fsencode(f"{name}\0{digest}"))
     prefix = f"sources/{whole.hexdigest()[:32]}"
     if not dry_run:
         present = {entry.key for entry in store.entries(prefix)}
-        files = {f"{prefix}/{name}": path for name, path in zip(names, paths, strict=True)}
-        store.upload_files({key: path for key, path in files.items() if key not in present})
-    return store.uri(f"{prefix}/{source.name}")
+        keyed = {f"{prefix}/{name}": path for name, path in files.items()}
+        store.upload_files({key: path for key, path in keyed.items() if key not in present})
+    return prefix
 
 
 def _changed(spec: Spec, changes: dict[str, str | None]) -> Spec:

@@ -112,6 +112,7 @@ class ImageInputs(Part):
     mean: list[float]
     std: list[float]
     levels: tuple[float, float] | None = None  # black and white, in greys of over 8 bits
+    column: str | None = None  # of a table of paths, or the array, that had the pictures
 
     @property
     def channels(self) -> int:

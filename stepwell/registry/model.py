@@ -9,8 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stepwell import networks
+from stepwell.data.array_inputs import array_batches, takes_as_arrays
 from stepwell.data.encoding import TableEncoder
-from stepwell.data.raw_inputs import Batch, image_batches, table_batches
+from stepwell.data.image_inputs import image_batches, remote_image_batches
+from stepwell.data.raw_inputs import Batch, table_batches
 from stepwell.errors import DataWarning, InputError
 from stepwell.paths import is_url
 from stepwell.records.model import VersionRecord
@@ -23,7 +25,8 @@ class Model:
     """What `stepwell.load` returns. It runs on the CPU.
 
     A table's model takes a CSV or Parquet file, a DataFrame, a list of dicts or one dict. An
-    image model takes a folder, a file, a PIL image or a uint8 array, or a list of these.
+    image model takes a folder, an archive, a file, a PIL image or an array, a list of these, or a
+    table of paths. A model that learnt from arrays takes such a file, or a NumPy array.
     Results are in the order of the inputs.
     """
 
@@ -82,22 +85,21 @@ class Model:
 
     def _batches(self, given: Any) -> Iterator[Batch]:
         inputs = self._transform.inputs
-        if isinstance(given, str) and is_url(given):
+        remote = isinstance(given, str) and is_url(given)
+        if isinstance(inputs, ImageInputs):
+            batches = remote_image_batches if remote else image_batches
+            yield from batches(given, inputs, batch_rows(self._transform))
+            return
+        if remote:
             yield from self._remote_batches(given)
             return
-        if isinstance(inputs, ImageInputs):
-            yield from image_batches(given, inputs, batch_rows(self._transform))
-            return
         encoder = TableEncoder(inputs)
-        yield from table_batches(given, inputs, encoder)
+        read = array_batches if takes_as_arrays(given, inputs) else table_batches
+        yield from read(given, inputs, encoder)
         for finding in encoder.notices(predicting=True):
             warnings.warn(finding.message, DataWarning, stacklevel=4)
 
     def _remote_batches(self, url: str) -> Iterator[Batch]:
         origin = open_store(url, Access.to_source(None))
         with origin.fetched("") as copy:
-            for batch in self._batches(copy):
-                if isinstance(self._transform.inputs, ImageInputs):
-                    paths = batch.names["path"]
-                    paths[:] = [origin.uri() + path.removeprefix(str(copy)) for path in paths]
-                yield batch
+            yield from self._batches(copy)

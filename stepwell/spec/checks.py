@@ -29,13 +29,13 @@ _TABLE_KEYS = (
     "dayfirst",
     "delimiter",
     "decimal",
-    "encoding",
 )
 
 
 class Mistake(NamedTuple):
     path: KeyPath
     message: str
+    mend: str | None = None  # for a key that is not set, the value that the data calls for
 
     def __str__(self) -> str:
         return f"{'.'.join(map(str, self.path))}: {self.message}"
@@ -130,7 +130,7 @@ def _loop_conflicts(spec: Spec) -> Iterator[Mistake]:
     if goal and spec.tune.goal not in (None, goal):
         metric = spec.tune.metric or "the default metric"
         yield Mistake(("tune", "goal"), f"would choose the worst model: {metric} is to {goal}.")
-    if task := spec.data.task or ("classification" if spec.data.holds == "images" else None):
+    if task := spec.data.task or ("classification" if spec.data.in_class_folders else None):
         yield from metric_conflicts(spec, task)
 
 
@@ -160,7 +160,8 @@ def _data_conflicts(spec: Spec) -> Iterator[Mistake]:
     data = spec.data
     if (reads := spec.builtin.reads) not in (None, data.holds):
         yield Mistake(("train", "model"), f"{spec.model} is for {reads} data, not {data.holds}.")
-    if data.holds == "images":
+    yield from _source_conflicts(data)
+    if data.in_class_folders:
         for key in _TABLE_KEYS:
             if getattr(data, key) not in (None, [], {}):
                 yield Mistake(("data", key), "applies to tables only.")
@@ -169,12 +170,27 @@ def _data_conflicts(spec: Spec) -> Iterator[Mistake]:
         if data.task == "regression":
             yield Mistake(("data", "task"), "images in class folders are a classification task.")
         return
-    if data.target is None:
+    if data.target is None and not data.in_arrays:
         yield Mistake(("data", "target"), "is required for a table: name the column to predict.")
         return
-    if data.image_size:
+    if data.image_size and data.holds == "table":
         yield Mistake(("data", "image_size"), "applies to images only.")
     yield from _target_conflicts(data)
+
+
+def _source_conflicts(data: Data) -> Iterator[Mistake]:
+    of_paths = data.holds == "images" and not (data.in_class_folders or data.in_arrays)
+    if data.inputs and not data.in_arrays:
+        yield Mistake(("data", "inputs"), "names an array, so it applies to HDF5 and NPZ only.")
+    if data.images and not of_paths:
+        cure = "Name an array in data.inputs." if data.in_arrays else "Drop data.format."
+        yield Mistake(("data", "images"), f"applies to a table of image paths only. {cure}")
+    if data.image_folder and not of_paths:
+        yield Mistake(("data", "image_folder"), "needs data.images, the column of the paths.")
+    elif is_url(data.image_folder or ""):
+        yield Mistake(("data", "image_folder"), "should be a path from the table's folder.")
+    if data.images in data.targets:
+        yield Mistake(("data", "images"), f"cannot name {data.images!r}, which is the target.")
 
 
 def _target_conflicts(data: Data) -> Iterator[Mistake]:

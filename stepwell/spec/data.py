@@ -12,6 +12,10 @@ Format = Literal["table", "images", "raw"]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
+def names_arrays(location: str) -> bool:
+    return location.lower().endswith((".npz", ".npy", ".h5", ".hdf5", ".hdf"))
+
+
 def _encoding(name: str) -> str:
     try:
         "a".encode(name)
@@ -78,6 +82,9 @@ class Data(Section):
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    images: Text | None = None
+    image_folder: Text | None = None
+    inputs: Text | None = None
     image_size: Annotated[StrictInt, Field(ge=4, le=1024)] | None = None
     split: Split = Split()
     access: Literal["copy", "mount"] = "copy"
@@ -87,7 +94,7 @@ class Data(Section):
     @property
     def settings(self) -> dict[str, Any]:
         """What shapes the shards, and is not at its default. Where the data lies does not."""
-        places = {"source", "access", "endpoint", "secret"}
+        places = {"source", "image_folder", "access", "endpoint", "secret"}
         return self.model_dump(mode="json", exclude=places, exclude_defaults=True)
 
     @property
@@ -105,4 +112,12 @@ class Data(Section):
 
     @property
     def holds(self) -> Format:
-        return self.format or ("images" if self.target is None else "table")
+        return self.format or ("images" if self.target is None or self.images else "table")
+
+    @property
+    def in_arrays(self) -> bool:
+        return names_arrays(self.source)
+
+    @property
+    def in_class_folders(self) -> bool:
+        return self.holds == "images" and not (self.target or self.images or self.in_arrays)

@@ -39,7 +39,8 @@ def load_spec(
     """Read a spec from a file, its folder, a data file, an image folder or a mapping.
 
     Paths in a file are relative to that file, and all others to the working directory. One
-    InputError lists every mistake, with those that `check_data` finds in the data.
+    InputError lists every mistake, with those that `check_data` finds in the data. Those that
+    come with their mend, such as the format of a file of arrays, are mended.
     """
     document = _open(source)
     for override in overrides:
@@ -57,6 +58,8 @@ def load_spec(
         mistakes.append(Mistake(("data", "source"), "is required."))
     if spec.data.source and _UNKNOWN not in (spec.data.source, spec.data.target):
         mistakes += check_data(spec.data) if check_data else []
+    if mends := [Override(".".join(map(str, m.path)), m.mend) for m in mistakes if m.mend]:
+        return load_spec(source, [*overrides, *mends], check_data)
     if any(mistake.path == ("data", "target") for mistake in mistakes) and not spec.data.target:
         # A table without its target would be checked as images.
         spec = spec.model_copy(update={"data": spec.data.model_copy(update={"target": _UNKNOWN})})
@@ -82,7 +85,7 @@ def _fill_in(keys: dict[str, Any], project: Path) -> None:
         keys["name"] = _slug(project.name if command else Path(str(data.get("source"))).stem)
     if (command or ".py" in str(train.get("model"))) and not train.get("code"):
         train["code"] = str(project)
-    if command and not any(data.get(key) for key in ("format", "target", "image_size")):
+    if command and not any(data.get(key) for key in ("format", "target", "image_size", "inputs")):
         data["format"] = "raw"
 
 

@@ -14,6 +14,7 @@ KeyPath = tuple[str | int, ...]
 _TEXT_KEYS = {
     *("name", "store", "data.source", "data.target", "data.id", "data.weight"),
     *("data.split.group", "data.split.time", "data.split.column", "data.not_missing"),
+    *("data.images", "data.image_folder", "data.inputs"),
     *("data.drop", "data.missing", "data.delimiter", "data.decimal"),
     *("train.command", "train.setup", "evaluate.command", "tune.metric", "tune.pattern"),
 }

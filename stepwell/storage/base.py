@@ -84,8 +84,8 @@ class Store(ABC):
     def upload_files(self, files: dict[str, Path]) -> None:
         in_parallel(lambda key: self._send(key, files[key]), files)
 
-    def download(self, key: str, target: Path) -> None:
-        """Copy out an object as a file, or those below a prefix as a folder."""
+    def download(self, key: str, target: Path, only: list[Entry] | None = None) -> None:
+        """Copy out an object as a file, or those below a prefix, or `only` some, as a folder."""
 
         def receive(entry: Entry) -> None:
             parts = entry.key.removeprefix(key).split("/")
@@ -94,8 +94,8 @@ class Store(ABC):
             with replacing(target.joinpath(*parts)) as draft:
                 self._receive(entry, draft)
 
-        entries = self.entries(key)
-        if not entries:
+        entries = self.entries(key) if only is None else only
+        if not entries and only is None:
             raise StorageError(f"{self.uri(key)} does not exist.")
         in_parallel(receive, entries)
 

@@ -1,0 +1,174 @@
+"""The arrays in a user's HDF5, NPZ or NPY file, read a block of rows at a time. Never a pickle."""
+
+import math
+import shutil
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.data.archives import DAMAGE, check_expansion, is_litter
+from stepwell.errors import InputError
+
+_BLOCK_BYTES = 1 << 23
+_LARGEST_READ = 1 << 29
+
+Blocks = Iterator[NDArray[Any]]
+
+
+class Array(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[int], Blocks]  # so many rows at a time
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def blocks(self) -> Blocks:
+        return self.read(_BLOCK_BYTES // max(self.row_bytes, 1) + 1)
+
+    def __str__(self) -> str:
+        return f"{self.name!r} {self.shape}"
+
+
+def in_memory(name: str, values: NDArray[Any]) -> Array:
+    return Array(name, values.shape, values.dtype, partial(_sliced, values))
+
+
+def list_arrays(path: Path) -> list[Array]:
+    """Only headers are read. Each field of a structured array is an array of its own."""
+    with _explained(path):
+        with path.open("rb") as file:
+            magic = file.read(2)
+        found = {b"PK": _in_npz, b"\x93N": _in_npy}.get(magic, _in_hdf5)(path)
+    check_expansion(path, sum(each.shape[0] * each.row_bytes for each in found if each.shape))
+    return [field for each in found if each.shape and each.shape[0] for field in _fields(each)]
+
+
+def _fields(array: Array) -> list[Array]:
+    def read(field: str, rows: int) -> Blocks:
+        return (block[field] for block in array.read(rows))
+
+    kinds = {field: array.dtype[field] for field in array.dtype.names or ()}
+    return [
+        Array(f"{array.name}/{field}", array.shape + kind.shape, kind.base, partial(read, field))
+        for field, kind in kinds.items()
+    ] or [array]
+
+
+def _sliced(values: Any, rows: int) -> Blocks:
+    return (values[start : start + rows] for start in range(0, len(values), rows))
+
+
+def _in_npy(path: Path) -> list[Array]:
+    return [_npy("x", partial(path.open, "rb"), path)]
+
+
+def _in_npz(path: Path) -> list[Array]:
+    def opened(name: str) -> IO[bytes]:
+        with zipfile.ZipFile(path) as archive:  # the member keeps the file open
+            return archive.open(name)
+
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+    kept = (name for name in names if not any(map(is_litter, name.split("/"))))
+    return [_npy(name.removesuffix(".npy"), partial(opened, name), path) for name in kept]
+
+
+def _npy(name: str, opened: Callable[[], IO[bytes]], path: Path) -> Array:
+    with opened() as file:
+        shape, by_column, dtype = _npy_header(file)
+
+    def read(rows: int) -> Blocks:
+        if dtype.hasobject:
+            raise InputError(
+                f"{name!r} in {path} holds Python objects, and reading those could run code. "
+                "Save it as numbers of one shape, or as text with .astype(str)."
+            )
+        with _explained(path), opened() as file:
+            _npy_header(file)
+            yield from (_transposed if by_column else _streamed)(file, shape, dtype, rows)
+
+    return Array(name, shape, dtype, read)
+
+
+def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    npy: Any = np.lib.format
+    read = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
+    shape, by_column, dtype = read(file)
+    return shape, by_column, dtype
+
+
+def _streamed(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], rows: int) -> Blocks:
+    for start in range(0, shape[0], rows):
+        block = (min(rows, shape[0] - start), *shape[1:])
+        yield np.frombuffer(file.read(math.prod(block) * dtype.itemsize), dtype).reshape(block)
+
+
+def _transposed(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], rows: int) -> Blocks:
+    """Fortran's order, as of a DataFrame's values, spreads each row over the whole array."""
+    with TemporaryFile(prefix="stepwell-") as copy:
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        for start in range(0, shape[0], rows):  # mapped anew, so that memory is given back
+            mapped = np.memmap(copy, dtype, "r", 0, shape, "F")
+            yield np.array(mapped[start : start + rows], order="C")
+
+
+def _in_hdf5(path: Path) -> list[Array]:
+    links: dict[str, Any] = {}
+    with h5py.File(path, "r", locking=False) as file:
+        file.visititems_links(links.__setitem__)
+        for name, link in links.items():  # before any is followed
+            if isinstance(link, h5py.ExternalLink):
+                raise _elsewhere(name, path)
+        found = {name: file.get(name) for name in links}
+        if any(each is not None and "pandas_type" in each.attrs for each in found.values()):
+            raise InputError(f"{path} is in pandas's own format. Save the table with to_parquet.")
+        datasets = {name: each for name, each in found.items() if isinstance(each, h5py.Dataset)}
+        for name, each in datasets.items():
+            sources = each.virtual_sources() if each.is_virtual else []
+            if each.external or any(source.file_name != "." for source in sources):
+                raise _elsewhere(name, path)
+        return [
+            Array(name, each.shape or (), each.dtype, partial(_hdf5_blocks, path, name))
+            for name, each in datasets.items()
+        ]
+
+
+def _hdf5_blocks(path: Path, name: str, rows: int) -> Blocks:
+    with _explained(path), h5py.File(path, "r", locking=False) as file:
+        dataset = file[name]
+        # A compressed chunk is unpacked whole for any one of its rows, so take all of them.
+        fit = _LARGEST_READ * len(dataset) // max(dataset.nbytes, 1)
+        together = min(dataset.chunks[0], fit) if dataset.chunks else 1
+        for slab in _sliced(dataset, rows * (together // rows + 1)):
+            yield from _sliced(slab, rows)
+
+
+def _elsewhere(name: str, path: Path) -> InputError:
+    return InputError(
+        f"{name!r} in {path} leads to another file, which is not followed. "
+        "Save the arrays themselves in one file."
+    )
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGE, OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        cure = "Is it whole?"
+        if "plugin" in reason or "filter" in reason:
+            cure = "Save it with gzip, lzf or no compression."
+        raise InputError(f"{path} cannot be read as arrays: {reason:.200}. {cure}") from None

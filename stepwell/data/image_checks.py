@@ -1,0 +1,73 @@
+"""What a look at pictures or arrays says about the spec: its mistakes, and keys left open."""
+
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from stepwell.data import image_tables
+from stepwell.data.archives import is_litter, members
+from stepwell.data.array_roles import lay_out
+from stepwell.data.array_source import require_format
+from stepwell.data.image_folders import label_images
+from stepwell.data.images import SUFFIXES, UNSUPPORTED_SUFFIXES, is_picture, list_images
+from stepwell.data.tables import Table
+from stepwell.errors import renaming
+from stepwell.paths import is_url
+from stepwell.spec import Data, Mistake
+from stepwell.storage import Access, open_store
+
+_FEW_PICTURES = 4  # a table may come with a logo or a plot
+
+
+def check_class_folders(data: Data) -> None:
+    label_images(list_images(Path(data.source)))
+
+
+def array_mistakes(data: Data) -> Iterator[Mistake]:
+    if is_url(data.source):
+        if data.format is None:  # the model depends on it
+            origin = open_store(data.source, Access.to_source(data.endpoint))
+            with origin.fetched("") as copy, renaming(copy, data.source):
+                yield from array_mistakes(data.model_copy(update={"source": str(copy)}))
+        return
+    layout = lay_out(data)
+    if data.format is None and layout.holds != data.holds:
+        message = f"set it to {layout.holds}, which is what the arrays are."
+        yield Mistake(("data", "format"), message, mend=layout.holds)
+    else:
+        require_format(layout, data)
+
+
+def is_for_pictures(data: Data) -> bool:
+    """Whether an archive is, and not for a table. Only the start of a tar is read."""
+    if is_url(data.source) or data.format == "table":
+        return data.holds == "images"
+    visible = (m.parts for m in members(Path(data.source)) if not any(map(is_litter, m.parts)))
+    found = (parts for parts in visible if is_picture(parts[-1], SUFFIXES + UNSUPPORTED_SUFFIXES))
+    count = len(list(islice(found, _FEW_PICTURES + 1)))
+    return count > (_FEW_PICTURES if data.holds == "table" else 0) or data.format == "images"
+
+
+def archive_mistakes(data: Data) -> Iterator[Mistake]:
+    if data.holds == "table":
+        message = "set it to images for the archive's pictures, or to table for its table alone."
+        yield Mistake(("data", "format"), message, mend="images")
+
+
+def path_mistakes(table: Table, data: Data) -> Iterator[Mistake]:
+    if data.holds == "images":
+        image_tables.named_pictures(data)
+        return
+    found = [] if data.format else image_tables.find_picture_columns(table, data)
+    found = [name for name in found if name not in data.types]
+    if len(found) == 1 and not image_tables.has_other_inputs(table, data, found[0]):
+        message = f"set it to {found[0]!r}, the column that names pictures."
+        yield Mistake(("data", "images"), message, mend=found[0])
+    elif found:
+        warnings.warn(
+            f"The column {found[0]!r} names pictures, but the model learns from the other columns. "
+            f"For the pictures instead, set data.images to {found[0]!r}. "
+            "If this is what you want, set data.format to table.",
+            stacklevel=1,
+        )
