@@ -19,6 +19,7 @@ class ModelRecord(Record):
     """With the weights beside it, all that prediction needs."""
 
     KIND = "model"
+    FORMAT = 2
 
     architecture: str
     entry: str | None = None  # FILE:FUNCTION in the code beside it

@@ -20,7 +20,7 @@ class RunRecord(Record):
     """Created once, and never changed."""
 
     KIND = "run"
-    FORMAT = 2
+    FORMAT = 3
 
     id: str
     created: datetime = Field(default_factory=now)
@@ -36,6 +36,7 @@ class Resume(Record):
     """A run taken up again. Its fields replace the run's, and creating it claims the run."""
 
     KIND = "resume"
+    FORMAT = 2
 
     number: int
     created: datetime = Field(default_factory=now)
