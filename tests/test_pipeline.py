@@ -147,6 +147,14 @@ def test_tasks_get_the_specs_volumes_and_placement_but_no_gpu():
         assert "accelerator" not in container["resources"]
 
 
+def test_the_form_takes_one_target_or_several():
+    stepwell.compile(save(houses()), target=["price", "area"])
+    form, spec = form_and_spec("pipeline.yaml")
+    typed = {form["target"]: ["price", "area"], "[age, area]": ["age", "area"], "[kg]": ["[kg]"]}
+    for text, targets in typed.items():
+        assert apply_form(spec, **form | {"target": text}).data.targets == targets
+
+
 def test_the_untouched_form_gives_the_compiled_spec():
     settings = {"tune.space": {"depth": {"min": 1, "max": 3}}, "tune.trials": 5, "name": "My_Model"}
     pipeline, _ = compiled(**settings)

@@ -125,7 +125,7 @@ def test_imbalanced_classes_get_their_shares_and_the_settings_that_help():
     prepared = with_target("aaaaaaaaab")
     common, rare = prepared.manifest.splits["train"].class_counts
     message = prepared.message("imbalanced-classes")
-    assert f"'b' {100 * rare / (common + rare):.3g}%" in message
+    assert f"{100 * rare / (common + rare):.3g}% are 'b'" in message
     assert "train.balance: true and tune.metric: balanced_accuracy" in message
 
 

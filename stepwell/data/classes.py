@@ -48,7 +48,7 @@ def _imbalanced(labels: list[Label], counts: list[int]) -> Iterator[Finding]:
     if max(counts) < _IMBALANCED * min(counts):
         return
     order, total = np.argsort(np.negative(counts), kind="stable"), sum(counts)
-    shares = [f"{labels[at]!r} {100 * counts[at] / total:.3g}%" for at in order]
+    shares = [f"{100 * counts[at] / total:.3g}% are {labels[at]!r}" for at in order]
     shown = shares if len(shares) <= 6 else [*shares[:3], "…", *shares[-2:]]
     yield note(
         "imbalanced-classes",
