@@ -176,5 +176,5 @@ def test_the_wrong_kind_of_input_is_refused(store, model):
         model.predict(ROWS.to_numpy())
     with pytest.raises(InputError, match="do not form a table"):
         model.predict({"area": [1, 2], "town": ["Oslo"]})
-    with pytest.raises(InputError, match="Is a directory"):
-        model.predict(".")
+    with pytest.raises(InputError, match="a folder with no table"):
+        model.predict(pictures("pets", each=1))

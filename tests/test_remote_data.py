@@ -129,7 +129,7 @@ def test_source_and_store_may_be_on_different_services(s3, tmp_path, monkeypatch
         ("table.csv", "prise", "table.csv has no column 'prise'"),
         ("table.csv", None, "name the column to predict"),
         ("empty.csv", "price", "{}/empty.csv is empty"),
-        ("", "price", "is a folder"),
+        ("*.csv", "prise", "*.csv has no column"),
     ],
 )
 def test_a_mistake_names_the_url(s3, name, target, reason):

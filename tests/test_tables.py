@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from stepwell import InputError
 from stepwell.data import csv_blocks, tables
 from stepwell.data.cells import Cells
+from stepwell.data.parts import Hints
 from stepwell.records.transform import Dialect
 from support import Prepared, houses, save
 
@@ -71,7 +72,7 @@ def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
         (b"a,y\n" + b"x,1\n" * 400_000 + b"secret\xe9x,1\n", "set data.encoding"),
         (b"a;y\n1,234;1\n999;2\n", "Set data.decimal"),
         (b'a,y\n"1,2",2.125\n3,4.375\n', "Set data.decimal"),
-        (b"PK\x03\x04secret", "a workbook or a zip archive"),
+        (b"PK\x03\x04secret", "cut short or damaged"),
         (b"\x01\x00\x02secret", "NUL bytes"),
         (b"PAR1secret", "cannot be read"),
     ],
@@ -119,7 +120,7 @@ def test_numbers_as_people_write_them(text, decimal, number):
 def test_a_models_own_columns_and_dialect_settle_the_decimal_mark(trained, content, number):
     inputs = Prepared(save(houses(), **trained), "price").inputs
     Path("t.csv").write_text(content)
-    [(chunk, _)] = tables.Table(Path("t.csv"), trained=inputs).chunks()
+    [(chunk, _)] = tables.Table(Path("t.csv"), Hints(trained=inputs)).chunks()
     assert chunk["area"].numbers.tolist() == [number]
 
 
@@ -129,10 +130,11 @@ _CELLS = st.text('ab,"\r\n é', max_size=6)
 @given(st.lists(st.tuples(_CELLS, _CELLS), min_size=1, max_size=8), st.integers(1, 20))
 def test_quoted_cells_survive_a_cut_at_any_place(monkeypatch, rows, block):
     monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", block)
+    rows = [(first, f"{second}.") for first, second in rows]  # so that none is empty
     with Path("t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("x", "y"), *rows])
         file.write('5" disk,last')
-    chunks = tables.Table(Path("t.csv"), given=Dialect(delimiter=",")).chunks()
+    chunks = tables.Table(Path("t.csv"), Hints(given=Dialect(delimiter=","))).chunks()
     found = [tuple(row.values()) for chunk, _ in chunks for row in chunk.table.to_pylist()]
     assert found == [*rows, ('5" disk', "last")]
 
@@ -150,10 +152,10 @@ def test_a_duration_is_in_seconds_whatever_its_unit():
         assert (cells.numbers[0], cells.blank.tolist()) == (90, [False, True])
 
 
-def test_a_first_row_of_data_is_pointed_out():
+def test_names_that_are_all_numbers_are_pointed_out():
     assert not Prepared(save(houses()), "price").message("numeric-header")
-    headless = Prepared(save(houses().dropna(), header=False), str(houses().dropna().price.iloc[0]))
-    assert "add a header" in headless.message("numeric-header")
+    years = houses()[["area", "age", "price"]].set_axis([2022, 2023, 2024], axis=1)
+    assert "set data.header to false" in Prepared(save(years), "2024").message("numeric-header")
 
 
 def test_none_is_a_category_and_not_a_blank():

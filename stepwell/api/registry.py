@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepwell.api.arguments import Location, chosen_store, same_file
 from stepwell.errors import InputError
+from stepwell.globs import matching
+from stepwell.paths import user_path
 from stepwell.registry.versions import resolve
 from stepwell.reporting.listings import list_models
 from stepwell.reporting.predictions import write_predictions
@@ -54,7 +57,8 @@ def predict(
 
 
 def check_output(output: Path, inputs: Any) -> None:
-    if same_file(output, inputs):
+    files = matching(user_path(inputs)) if isinstance(inputs, str | os.PathLike) else []
+    if any(same_file(output, file) for file in files):
         raise InputError(f"Writing to {output} would replace the input. Name another file.")
     if output.suffix.lower() in (".parquet", ".xlsx", ".json", ".jsonl", ".gz"):
         raise InputError(f"Predictions are written as CSV, not as {output.suffix}.")

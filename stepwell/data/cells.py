@@ -46,6 +46,10 @@ class Cells:
         self._decimal = decimal
         self._usual = usual
 
+    @classmethod
+    def of(cls, texts: Sequence[str], decimal: str = ".") -> "Cells":
+        return cls(pa.array(texts, pa.string()), decimal=decimal)
+
     def __len__(self) -> int:
         return len(self.raw)
 

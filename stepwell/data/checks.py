@@ -2,24 +2,26 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from stepwell.data.archives import is_archive
+from stepwell.data.remote_files import RemoteFiles
 from stepwell.errors import InputError
+from stepwell.globs import matching, split_glob
 from stepwell.paths import bucket_url, existing_path, is_url
 from stepwell.spec import Data, Mistake
 from stepwell.storage import Access, open_store
-from stepwell.text import listing, nearest
+from stepwell.text import nearest
 
 
 def check_data(data: Data) -> Iterator[Mistake]:
     if not data.source:
         return
     try:
-        is_file = _is_remote_file(data) if is_url(data.source) else _is_local_file(data)
+        is_folder = _is_remote_folder(data) if is_url(data.source) else _is_local_folder(data)
         if data.holds == "raw":
             return
-        yield from _file_mistakes(data) if is_file else _folder_mistakes(data)
+        of_images = is_folder and data.holds != "table"
+        yield from _folder_mistakes(data) if of_images else _file_mistakes(data)
     except InputError as error:
         key = re.match(r"data\.([\w.]+): ", str(error))
         path = key[1].split(".") if key else ["source"]
@@ -38,6 +40,7 @@ def _folder_mistakes(data: Data) -> list[Mistake]:
 
 def _file_mistakes(data: Data) -> Iterator[Mistake]:
     from stepwell.data import image_checks
+    from stepwell.data.named_columns import unknown_columns
     from stepwell.data.tables import open_table
 
     if data.in_arrays:
@@ -51,7 +54,7 @@ def _file_mistakes(data: Data) -> Iterator[Mistake]:
         )
     elif not is_url(data.source):
         table = open_table(data)
-        unknown = list(_unknown_columns(data, table.columns))
+        unknown = list(unknown_columns(data, table))
         yield from unknown or image_checks.path_mistakes(table, data)
     elif data.target is None:
         yield Mistake(("data", "target"), "name the column to predict, here or with --target.")
@@ -64,45 +67,25 @@ def require_data(data: Data) -> None:
 
 def check_data_if_here(data: Data) -> Iterator[Mistake]:
     """For a pipeline, whose data may be where only its tasks can see it."""
-    if not is_url(data.source) and Path(data.source).exists():
+    if not is_url(data.source) and matching(data.source):
         yield from check_data(data)
 
 
-def _is_local_file(data: Data) -> bool:
+def _is_local_folder(data: Data) -> bool:
+    if split_glob(data.source)[1] and matching(data.source):
+        return False
     path = existing_path(data.source)
     if not path.is_dir() and not path.is_file():
         raise InputError(f"{path} can be read only once. Save it to a file first.")
-    return path.is_file()
+    return path.is_dir()
 
 
-def _is_remote_file(data: Data) -> bool:
-    access = Access.to_source(data.endpoint)
-    if entries := open_store(data.source, access).entries(""):
-        return entries[0].key == ""
+def _is_remote_folder(data: Data) -> bool:
+    access, files = Access.to_source(data.endpoint), RemoteFiles(data.source, data.endpoint)
+    if entries := files.entries():
+        return entries[0].key != "" and not files.pattern
     scheme, bucket, prefix = bucket_url(data.source)
     folder, _, name = prefix.rpartition("/")
     near = nearest(name, open_store(f"{scheme}://{bucket}", access).children(folder))
     hint = f"Did you mean {near!r}?" if near else "Check the path."
     raise InputError(f"There is nothing at {data.source}. {hint}")
-
-
-def _unknown_columns(data: Data, columns: list[str]) -> Iterator[Mistake]:
-    if data.target is None:
-        yield Mistake(
-            ("data", "target"),
-            f"name the column to predict, here or with --target: {listing(columns, 30)}.",
-        )
-    named: list[tuple[tuple[str | int, ...], str]] = [(("target",), name) for name in data.targets]
-    named += data.roles.items()
-    named += [(("images",), data.images)] if data.images else []
-    named += [(("drop", place), name) for place, name in enumerate(data.drop)]
-    named += [(("types", name), name) for name in data.types]
-    for path, name in named:
-        if name not in columns:
-            near = nearest(name, columns)
-            hint = f"Did you mean {near!r}?" if near else f"Its header has {listing(columns, 30)}."
-            parts = [part.strip() for part in name.strip("[]").split(",")]
-            if path == ("target",) and len(parts) > 1 and set(parts) <= set(columns):
-                hint = f"For several, repeat --target, or write a list: [{', '.join(parts)}]."
-            message = f"{Path(data.source).name} has no column {name!r}. {hint}"
-            yield Mistake(("data", *path), message)

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from stepwell.data.cells import Cells
 from stepwell.data.dates import date_parts, find_pattern
+from stepwell.data.names import NAMELESS
 from stepwell.data.scaling import fit_scale
-from stepwell.data.tables import NAMELESS, Chunk
+from stepwell.data.tables import Chunk
 from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import counting
 from stepwell.records.transform import Categorical, Column, Datetime, Ignored, Numeric, Reason
 from stepwell.spec import Data
 from stepwell.text import listing
@@ -57,13 +59,15 @@ def notices(columns: list[Column]) -> Iterator[Finding]:
     if set(numeric) - positions and not Cells(pa.array(numeric)).words.any():
         yield warning(
             "numeric-header",
-            "Every numeric column is named by a number. If the first row is data, add a header.",
+            "Every numeric column is named by a number. "
+            "If that row is data, set data.header to false.",
         )
     for reason, why in _WHY_IGNORED.items():
         ignored = [c.name for c in columns if isinstance(c, Ignored) and c.reason == reason]
         if ignored:
             cure = " To use one, give it a type in data.types." if reason in ("id", "text") else ""
-            yield note("column-ignored", f"Columns left out {why}: {listing(ignored)}.{cure}")
+            message = f"Columns left out {why}: {listing(ignored)}.{cure}"
+            yield counting(len(ignored), note("column-ignored", message))
 
 
 def _fit(name: str, sample: Chunk, data: Data) -> Column:

@@ -36,7 +36,7 @@ from stepwell.spec import Data
 from stepwell.storage import Store, in_parallel
 
 # Raise this when the same data and settings would give other shards, so that none are reused.
-_RECIPE = 2
+_RECIPE = 3
 
 
 def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, bool]:

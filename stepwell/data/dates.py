@@ -13,6 +13,7 @@ from stepwell.records.transform import DatePart
 
 ISO = "ISO8601"
 _ENOUGH = 0.95
+_EITHER_WAY = "The dates in column {!r} can be read with the day or the month first."
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _DAY_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y")
@@ -26,6 +27,39 @@ _PATTERNS += [time.strip() for time in _TIMES if time]
 
 def find_pattern(name: str, cells: Cells, dayfirst: bool | None, declared: bool) -> str | None:
     """The strptime pattern in which nearly all of the cells are written, if there is one."""
+    best = _best_patterns(cells, dayfirst, declared)
+    if _either_way(best):
+        raise InputError(f"{_EITHER_WAY.format(name)} Set data.dayfirst to true or false.")
+    return best[0] if best else None
+
+
+def pattern_to_predict(name: str, cells: Cells, trained: str) -> str:
+    """That of training, unless another reads more of the cells."""
+    if not (unread := _unread(cells, trained)):
+        return trained
+    best = _best_patterns(cells, None, declared=False)
+    if not best or _unread(cells, best[0]) >= unread:
+        return trained
+    if not _either_way(best):
+        return best[0]
+    if trained.startswith(_DAY_FIRST + _MONTH_FIRST):
+        return best[0] if trained.startswith(_DAY_FIRST) else best[-1]
+    raise InputError(f"{_EITHER_WAY.format(name)} Write them as in 2024-12-31.")
+
+
+def _unread(cells: Cells, pattern: str) -> int:
+    return int((np.isnan(date_parts(cells, pattern)["time"]) & ~cells.blank).sum())
+
+
+def _either_way(patterns: list[str]) -> bool:
+    return (
+        bool(patterns)
+        and patterns[0].startswith(_DAY_FIRST)
+        and patterns[-1].startswith(_MONTH_FIRST)
+    )
+
+
+def _best_patterns(cells: Cells, dayfirst: bool | None, declared: bool) -> list[str]:
     distinct = cells.text.drop_null().unique().to_pylist()
     probes = distinct[:: max(len(distinct) // 8, 1)]
     ruled_out = () if dayfirst is None else _MONTH_FIRST if dayfirst else _DAY_FIRST
@@ -39,14 +73,8 @@ def find_pattern(name: str, cells: Cells, dayfirst: bool | None, declared: bool)
     shares = {each: np.mean(~np.isnan(_days(cells, each))[~cells.blank]) for each in candidates}
     most = max(shares.values(), default=0)
     if most < (0.5 if declared else _ENOUGH):
-        return None
-    best = [pattern for pattern, share in shares.items() if share == most]
-    if best[0].startswith(_DAY_FIRST) and best[-1].startswith(_MONTH_FIRST):
-        raise InputError(
-            f"The dates in column {name!r} can be read with the day or the month first. "
-            "Set data.dayfirst to true or false."
-        )
-    return best[0]
+        return []
+    return [pattern for pattern, share in shares.items() if share == most]
 
 
 def date_parts(cells: Cells, pattern: str) -> dict[DatePart, NDArray[np.float64]]:

@@ -6,11 +6,13 @@ import secrets
 import shutil
 from pathlib import Path, PurePosixPath
 
+from stepwell.data.remote_files import RemoteFiles
 from stepwell.errors import InputError, StorageError
+from stepwell.globs import matching, split_glob
 from stepwell.paths import is_url
 from stepwell.records.step import Files
 from stepwell.spec import Data
-from stepwell.storage import Access, Entry, Store, in_parallel, open_store
+from stepwell.storage import Entry, Store, in_parallel
 from stepwell.storage.files import files_below
 
 TEST_FOLDER = "test"
@@ -18,11 +20,11 @@ NO_DATA = (".stepwell", ".git", ".venv", "__pycache__")  # where the source is t
 
 
 def listing(data: Data) -> list[Entry]:
-    """Its files, by their paths below it. A source that is one file has the key ""."""
+    """Its files, by their paths below it or its glob's folder. One file has the key ""."""
     if is_url(data.source):
-        return _origin(data).entries("")
-    source = Path(data.source)
-    found = {path: path.stat() for path in files_below(source, NO_DATA)}
+        return RemoteFiles(data.source, data.endpoint).entries()
+    source = Path(split_glob(data.source)[0])
+    found = {p: p.stat() for place in matching(data.source) for p in files_below(place, NO_DATA)}
     return sorted(
         Entry(_key(path, source), status.st_size, str(status.st_mtime_ns), status.st_mtime)
         for path, status in found.items()
@@ -39,7 +41,9 @@ def survey(data: Data) -> Files:
 
 def copy_of(data: Data, copies: Path, with_test: bool) -> Path:
     """Made once, for all the trials that share `copies`."""
-    whole, name = copies / ("whole" if with_test else "training"), PurePosixPath(data.source).name
+    remote = RemoteFiles(data.source, data.endpoint) if is_url(data.source) else None
+    source = remote.folder if remote else split_glob(data.source)[0]
+    whole, name = copies / ("whole" if with_test else "training"), PurePosixPath(source).name
     if not whole.exists():
         draft = copies / f".{secrets.token_hex(6)}"
         keys = [entry.key for entry in listing(data)]
@@ -47,8 +51,8 @@ def copy_of(data: Data, copies: Path, with_test: bool) -> Path:
             raise StorageError(f"There is nothing at {data.source}.")
         (draft / name if keys != [""] else draft).mkdir(parents=True)
         wanted = [key for key in keys if with_test or not key.startswith(f"{TEST_FOLDER}/")]
-        origin = _origin(data) if is_url(data.source) else None
-        in_parallel(lambda key: _fetch(origin, data.source, key, draft / name), wanted)
+        origin = remote.origin if remote else None
+        in_parallel(lambda key: _fetch(origin, source, key, draft / name), wanted)
         try:
             draft.rename(whole)
         except OSError:  # another trial was quicker
@@ -64,10 +68,6 @@ def _fetch(origin: Store | None, source: str, key: str, folder: Path) -> None:
     else:
         (folder / key).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(Path(source, key), folder / key)
-
-
-def _origin(data: Data) -> Store:
-    return open_store(data.source, Access.to_source(data.endpoint))
 
 
 def _key(path: Path, source: Path) -> str:

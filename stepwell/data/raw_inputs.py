@@ -1,7 +1,7 @@
 """What a user hands to the model of a table, turned into its inputs."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from stepwell.data.encoding import TableEncoder
-from stepwell.data.tables import Chunk, Table, column_names
+from stepwell.data.names import column_names
+from stepwell.data.parts import Hints
+from stepwell.data.tables import Chunk, Table
 from stepwell.errors import InputError
-from stepwell.paths import existing_path
+from stepwell.paths import user_path
+from stepwell.records.base import Finding
 from stepwell.records.transform import TableInputs
 from stepwell.text import listing, nearest
 
@@ -22,18 +25,26 @@ class Batch(NamedTuple):
     names: dict[str, Any]  # columns that tell the user which row is which
 
 
-def table_batches(given: Any, inputs: TableInputs, encoder: TableEncoder) -> Iterator[Batch]:
-    """From a file, a DataFrame, a list of rows, one row, or a mapping of columns."""
+def table_batches(
+    given: Any, inputs: TableInputs, encoder: TableEncoder
+) -> Generator[Batch, None, list[Finding]]:
+    """From files, a DataFrame, a list of rows, one row, or a mapping of columns.
+
+    Returns what reading the files left out.
+    """
+    table = None
     if isinstance(given, str | os.PathLike):
-        table = Table(existing_path(given), inputs.missing, trained=inputs)
+        table = Table(user_path(given), Hints(inputs.missing, trained=inputs))
         _require_columns(table.columns, inputs, str(table.path))
         chunks: Iterator[Chunk] = (chunk for chunk, _ in table.chunks())
     else:
         chunks = iter([_frame_chunk(_as_frame(given), inputs)])
     for whole in chunks:
+        encoder.adopt_dates(whole)
         for chunk in encoder.pieces(whole):
             ids = [name for name in inputs.ids if name in chunk.table.column_names]
             yield Batch(encoder.encode(chunk), {id: chunk.table[id].to_pylist() for id in ids})
+    return table.notices() if table else []
 
 
 def _as_frame(given: Any) -> pd.DataFrame:
@@ -77,4 +88,6 @@ def _require_columns(found: list[str], inputs: TableInputs, origin: str) -> None
         unknown = sorted(set(found) - {column.name for column in inputs.columns})
         near = nearest(absent[0], unknown)
         cure = f"Is {near!r} one of them?" if near else "Add them, even if they are blank."
+        if len(absent) == len(inputs.features) > 2 and not near:
+            cure = "It needs a header with these names."
         raise InputError(f"{origin} lacks columns that the model needs: {listing(absent)}. {cure}")

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 
 from stepwell.data.checks import require_data
 from stepwell.data.image_tables import lists_pictures
+from stepwell.data.remote_files import RemoteFiles
 from stepwell.data.remote_pictures import RemotePictures
 from stepwell.data.sources import Encoded, Progress, Sink, Source
-from stepwell.errors import renaming
 from stepwell.records.transform import Classes, Values
 from stepwell.spec import Data
-from stepwell.storage import Access, open_store
+from stepwell.storage import Access
 
 
 class RemoteSource:
@@ -26,7 +26,7 @@ class RemoteSource:
         self._data, self._progress = data, progress
         self._open_copy, self._cleanup = open_copy, cleanup
         access = Access.to_source(data.endpoint)
-        self._origin = open_store(data.source, access)
+        self._files = RemoteFiles(data.source, data.endpoint)
         beside = lists_pictures(data)
         self._pictures = RemotePictures(data.source, data.image_folder, access) if beside else None
         self._opened_as = self._listing()
@@ -40,8 +40,7 @@ class RemoteSource:
     def survey(self) -> Classes | Values:
         self._progress("downloading", 0)
         enter = self._cleanup.enter_context
-        places = {"source": str(enter(self._origin.fetched("")))}
-        enter(renaming(places["source"], self._data.source))
+        places = {"source": str(enter(self._files.fetched()))}
         if self._pictures:
             places["image_folder"] = str(enter(self._pictures.fetched()))
         copy = self._data.model_copy(update=places)
@@ -53,5 +52,5 @@ class RemoteSource:
         return self._copy.encode(sink)
 
     def _listing(self) -> list[tuple[str, int, str]]:
-        entries = self._origin.entries("") + (self._pictures.entries() if self._pictures else [])
+        entries = self._files.entries() + (self._pictures.entries() if self._pictures else [])
         return [(entry.key, entry.size, entry.tag) for entry in entries]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data import columns
+from stepwell.data import columns, suspects
 from stepwell.data.encoding import TableEncoder
 from stepwell.data.parallel import in_order
 from stepwell.data.shards import Rows
@@ -61,6 +61,7 @@ class TableSource:
         self._transform = Transform(inputs=inputs, target=target)
         self._levels = first.levels if classifying else None
         self._findings += first.notices(data.task) if classifying else []
+        self._findings += suspects.notices(sample, self._transform)
         return target
 
     def encode(self, sink: Sink) -> Encoded:

@@ -1,29 +1,47 @@
-"""Reading CSV and Parquet files in chunks."""
+"""Reading a table in chunks, from one file or several, in any format that holds one."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from stepwell.data import joining, reading_notices
+from stepwell.data.archives import DAMAGE
 from stepwell.data.cells import Cells
-from stepwell.data.csv_blocks import read_blocks
-from stepwell.data.dialect import detect, not_encoded_as
+from stepwell.data.csv_part import CsvPart
+from stepwell.data.dialect import decode, not_encoded_as
+from stepwell.data.json_part import JsonPart, is_json
+from stepwell.data.parts import Hints, ParquetPart, Part
+from stepwell.data.table_files import TableFiles, table_files
+from stepwell.data.unpacking import Content
+from stepwell.data.workbooks import open_sheet
 from stepwell.errors import InputError
 from stepwell.records.base import Finding
-from stepwell.records.transform import Dialect, TableInputs
+from stepwell.records.transform import Dialect
 from stepwell.spec import Data
+from stepwell.storage import in_parallel
 from stepwell.storage.files import sha256_of
-from stepwell.text import listing
 
-NAMELESS = "Unnamed: "  # as pandas calls them, so that a DataFrame's names match
-_PARQUET_CELLS = 1 << 20
-_UNKNOWN = Dialect()
+_NO_HINTS = Hints()
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_OTHER_FORMATS = {
+    b"\x89HDF": "an HDF5 file",
+    b"\x89PNG": "an image",
+    b"\xff\xd8\xff": "an image",
+    b"%PDF": "a PDF file",
+    b"ARROW1": "an Arrow file",
+    b"SQLite format": "a database",
+}
+_FORMATS = "Stepwell reads tables from CSV, Parquet, JSON Lines and Excel files."
 
 
 @dataclass
@@ -56,84 +74,133 @@ class Chunk:
 
 
 class Table:
-    """A file whose header has been read."""
+    """A file, or those of a folder or a glob, whose columns have been read."""
 
-    def __init__(
-        self,
-        path: Path,
-        missing: Sequence[str] = (),
-        given: Dialect = _UNKNOWN,
-        trained: TableInputs | None = None,
-    ) -> None:
-        self.path = path
-        self._missing = missing
-        try:
-            self._opened_as = self._stamp()
-            with path.open("rb") as file:
-                self.typed = file.read(4) == b"PAR1"
-            if self.typed:
-                self.dialect, header = _UNKNOWN, pyarrow.parquet.read_schema(path).names
-            else:
-                self.dialect, header = detect(path, given, trained)
-        except (OSError, pa.ArrowException) as error:
-            raise self._unreadable(error) from None
-        self._width = len(header)
-        self.columns = column_names(header, str(path))
+    def __init__(self, path: Path, hints: Hints = _NO_HINTS) -> None:
+        self.path, self._hints = path, hints
+        self._files = table_files(path)
+        with _explained(path):
+            self._opened_as = _stamps(self._files)
+        opened = {file: _open_part(file, hints) for file in self._files.tables}
+        self._parts = {file: part for file, part in opened.items() if part.columns}
+        if not self._parts:
+            raise InputError(f"{path} is empty. A table needs a header and some rows.")
+        parts = list(self._parts.values())
+        self.columns, *others = (self._columns_of(file) for file in self._parts)
+        for part, columns in zip(parts[1:], others, strict=True):
+            joining.require_same_columns(parts[0], part, self.columns, columns)
+        self.typed = parts[0].schema is not None
+        self.dialect = joining.common_dialect(parts)
+        self.other_sheets = parts[0].other_sheets
+        self._types = joining.common_types(parts)
+        self._stopped = joining.ending_in_full_stops(parts)
+        self._counts: Counter[str] = Counter()
 
     def fingerprint(self) -> str:
-        return sha256_of(self.path)
+        files = self._files
+        if files.tables == [self.path]:
+            return sha256_of(self.path)
+        listed = [*map(files.name_of, files.tables), *in_parallel(sha256_of, files.tables)]
+        return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
 
     def changed(self) -> bool:
-        return self._stamp() != self._opened_as
+        return _stamps(table_files(self.path)) != self._opened_as
+
+    def chunks(self) -> Iterator[tuple[Chunk, float]]:
+        """Each chunk, with the share of the table that has been read."""
+        counts: Counter[str] = Counter()
+        start, decimal = 0, self.dialect.decimal or "."
+        for done, (file, part) in enumerate(self._parts.items()):
+            with _explained(file, part.dialect.encoding):
+                for read, share in part.read(counts):
+                    if len(read):
+                        rows = np.arange(start, start := start + len(read))
+                        chunk = Chunk(
+                            self._aligned(read, file, counts), rows, self._hints.missing, decimal
+                        )
+                        yield chunk, (done + share) / len(self._parts)
+        if not start:
+            raise InputError(f"{self.path} is empty: it has a header but no rows.")
+        self._counts = counts
 
     def notices(self) -> list[Finding]:
         """What the last whole pass over the chunks left out or assumed."""
-        return []
+        files, hints, parts = self._files, self._hints, list(self._parts.values())
+        unread = [file for file in (*files.tables, *files.others) if file not in self._parts]
+        in_zips = [name for part in parts for name in part.content.passed_over]
+        read, left_out = [*map(files.name_of, self._parts)], [*map(files.name_of, unread), *in_zips]
+        cure = "" if hints.trained or hints.given.sheet else " data.sheet chooses another."
+        guessed = self.dialect.columns and hints.header is None and not hints.trained
+        return [
+            *reading_notices.about_files(read, left_out),
+            *reading_notices.about_sheets(parts, cure),
+            *([reading_notices.no_header(self.columns)] if guessed else []),
+            *reading_notices.about_rows(self._counts),
+        ]
 
-    def _stamp(self) -> tuple[int, int]:
-        status = self.path.stat()
-        return status.st_size, status.st_mtime_ns
+    def _columns_of(self, file: Path) -> list[str]:
+        return list(dict.fromkeys([*self._parts[file].columns, *self._files.partition_of(file)]))
 
-    def chunks(self) -> Iterator[tuple[Chunk, float]]:
-        """Each chunk, with the share of the file that has been read."""
-        start = 0
-        csv = read_blocks(self.path, self.dialect, self._width)
-        try:
-            for batch, share in self._parquet() if self.typed else csv:
-                table = pa.Table.from_arrays(batch.columns, self.columns)
-                rows = np.arange(start, start + len(table))
-                start += len(table)
-                if len(table):
-                    yield Chunk(table, rows, self._missing, self.dialect.decimal or "."), share
-        except (OSError, UnicodeError, pa.ArrowException) as error:
-            raise self._unreadable(error) from None
-        if not start:
-            raise InputError(f"{self.path} is empty: it has a header but no rows.")
-
-    def _parquet(self) -> Iterator[tuple[pa.RecordBatch, float]]:
-        with pyarrow.parquet.ParquetFile(self.path, pre_buffer=False) as file:
-            done = 0
-            for batch in file.iter_batches(max(1024, _PARQUET_CELLS // max(self._width, 1))):
-                done += len(batch)
-                yield batch, done / max(file.metadata.num_rows, 1)
-
-    def _unreadable(self, error: Exception) -> InputError:
-        if isinstance(error, UnicodeError):
-            return not_encoded_as(self.path, self.dialect.encoding)
-        reason = getattr(error, "strerror", None) or error
-        return InputError(f"{self.path} cannot be read: {reason}")
+    def _aligned(self, read: pa.Table, file: Path, counts: Counter[str]) -> pa.Table:
+        """With the table's columns, in their order and of their types."""
+        part, constants = self._parts[file], self._files.partition_of(file)
+        arrays = dict(zip(part.columns, read.columns, strict=True))
+        if part in self._stopped:
+            last = pc.utf8_rtrim_whitespace(read.columns[-1])
+            counts["full-stops"] += pc.sum(pc.ends_with(last, ".")).as_py()
+            arrays[part.columns[-1]] = pc.replace_substring_regex(last, r"\.$", "")
+        for name in arrays.keys() & self._types.keys():
+            arrays[name] = arrays[name].cast(self._types[name], safe=False)
+        for name in set(self.columns) - arrays.keys():
+            arrays[name] = pa.repeat(constants.get(name, ""), len(read))
+        return pa.table([arrays[name] for name in self.columns], self.columns)
 
 
 def open_table(data: Data) -> Table:
-    given = Dialect(delimiter=data.delimiter, decimal=data.decimal, encoding=data.encoding)
-    return Table(Path(data.source), data.missing, given)
+    given = Dialect(
+        delimiter=data.delimiter, decimal=data.decimal, encoding=data.encoding, sheet=data.sheet
+    )
+    return Table(Path(data.source), Hints(data.missing, given, data.header, data.targets))
 
 
-def column_names(header: Sequence[object], origin: str) -> list[str]:
-    names = [str(name).strip() or f"{NAMELESS}{place}" for place, name in enumerate(header)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(
-            f"{origin} has several columns named {listing(repeated, 3)}. "
-            "The first row must give each column a name of its own."
+def _open_part(file: Path, hints: Hints) -> Part:
+    with _explained(file, hints.given.encoding):
+        content = Content(file)
+        head = content.head()
+        if head.startswith(_WORKBOOKS):
+            return open_sheet(content, hints)
+        if hints.given.sheet:
+            raise InputError(f"data.sheet is set, but {file} is no workbook.")
+        if head.startswith(b"PAR1"):
+            return ParquetPart(content)
+        for signature, kind in _OTHER_FORMATS.items():
+            if head.startswith(signature):
+                raise InputError(f"{file} is {kind}. {_FORMATS}")
+        if head.startswith(b"ustar", 257):
+            raise InputError(f"{file} is a tar archive. Unpack it, and name a file or a glob.")
+        encoding, text = decode(head, hints.given.encoding, hints.fallback.encoding, str(file))
+        if "\0" in text:
+            raise InputError(f"{file} holds NUL bytes, so it is no text. {_FORMATS}")
+        return (
+            JsonPart(content, encoding)
+            if is_json(text)
+            else CsvPart(content, hints, encoding, text)
         )
-    return names
+
+
+def _stamps(files: TableFiles) -> list[tuple[Path, int, int]]:
+    found = {file: file.stat() for file in files.tables}
+    return [(file, status.st_size, status.st_mtime_ns) for file, status in found.items()]
+
+
+@contextmanager
+def _explained(file: Path, encoding: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise not_encoded_as(str(file), encoding or "utf-8") from None
+    except DAMAGE:
+        raise InputError(f"{file} is cut short or damaged. Copy or download it again.") from None
+    except (OSError, NotImplementedError, pa.ArrowException) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{file} cannot be read: {reason}") from None

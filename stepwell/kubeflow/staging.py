@@ -8,8 +8,10 @@ from pathlib import Path
 from stepwell.data import raw
 from stepwell.data.image_tables import lists_pictures, named_pictures
 from stepwell.data.images import list_images
+from stepwell.data.table_files import table_files
 from stepwell.engines.kubeflow import for_pods
 from stepwell.errors import InputError
+from stepwell.globs import split_glob
 from stepwell.paths import existing_path, is_url
 from stepwell.snapshots import store_code
 from stepwell.spec import Data, Override, Spec, load_spec
@@ -42,7 +44,8 @@ def for_later_steps(spec: Spec) -> Spec:
 def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
     if not has_local_data(spec):
         return spec
-    source = existing_path(spec.data.source)
+    folder, pattern = split_glob(spec.data.source)
+    source = existing_path(folder)
     changes: dict[str, str | None] = {"data.endpoint": None, "data.secret": None}
     files = {path.relative_to(source.parent).as_posix(): path for path in _files(source, spec)}
     if source.is_file() and lists_pictures(spec.data):
@@ -50,6 +53,7 @@ def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
         changes["data.image_folder"] = _PICTURES
     store = reachable_store(spec)
     uploaded = store.uri(f"{_upload_data(files, store, dry_run)}/{source.name}")
+    uploaded += f"/{pattern}" if pattern else ""
     return _changed(spec, changes | {"data.source": uploaded})
 
 
@@ -58,6 +62,8 @@ def _files(source: Path, spec: Spec) -> list[Path]:
         return [source]
     if not spec.has_shards:
         return [source / entry.key for entry in raw.listing(spec.data)]
+    if spec.data.holds == "table":
+        return table_files(spec.data.source).tables
     found = list_images(source)
     return [source / name for name in (*found.names, *found.unsupported)]
 

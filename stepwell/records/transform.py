@@ -58,11 +58,13 @@ Column = Annotated[Feature | Ignored, Field(discriminator="kind")]
 
 
 class Dialect(Part):
-    """How a CSV file is written. None means not known."""
+    """How a table's file is written. None means not known."""
 
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
+    sheet: str | None = None
+    columns: list[str] | None = None  # of a file with no header, in order and with the targets
 
 
 class TableInputs(Part):

@@ -13,18 +13,19 @@ from stepwell.data.array_inputs import array_batches, takes_as_arrays
 from stepwell.data.encoding import TableEncoder
 from stepwell.data.image_inputs import image_batches, remote_image_batches
 from stepwell.data.raw_inputs import Batch, table_batches
+from stepwell.data.remote_files import RemoteFiles
 from stepwell.errors import DataWarning, InputError
 from stepwell.paths import is_url
 from stepwell.records.model import VersionRecord
 from stepwell.records.transform import Classes, ImageInputs, Label
-from stepwell.storage import Access, Store, open_store
+from stepwell.storage import Store
 from stepwell.training.inference import Outputs, batch_rows, infer
 
 
 class Model:
     """What `stepwell.load` returns. It runs on the CPU.
 
-    A table's model takes a CSV or Parquet file, a DataFrame, a list of dicts or one dict. An
+    A table's model takes a file or a glob, a DataFrame, a list of dicts or one dict. An
     image model takes a folder, an archive, a file, a PIL image or an array, a list of these, or a
     table of paths. A model that learnt from arrays takes such a file, or a NumPy array.
     Results are in the order of the inputs.
@@ -95,11 +96,10 @@ class Model:
             return
         encoder = TableEncoder(inputs)
         read = array_batches if takes_as_arrays(given, inputs) else table_batches
-        yield from read(given, inputs, encoder)
-        for finding in encoder.notices(predicting=True):
+        left_out = yield from read(given, inputs, encoder)
+        for finding in (*(left_out or ()), *encoder.notices(predicting=True)):
             warnings.warn(finding.message, DataWarning, stacklevel=4)
 
     def _remote_batches(self, url: str) -> Iterator[Batch]:
-        origin = open_store(url, Access.to_source(None))
-        with origin.fetched("") as copy:
+        with RemoteFiles(url).fetched() as copy:
             yield from self._batches(copy)

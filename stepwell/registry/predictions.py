@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from stepwell.data.parts import Hints
 from stepwell.data.tables import Chunk, Table
 from stepwell.errors import InputError
 from stepwell.spec import Objective
@@ -46,7 +47,7 @@ def paired_losses(ours: Predictions, theirs: Predictions, by: Objective) -> tupl
 
 
 def _read(file: Path) -> Chunk:
-    rows = Chunk.join([chunk for chunk, _ in Table(file).chunks()])
+    rows = Chunk.join([chunk for chunk, _ in Table(file, Hints(header=True)).chunks()])
     if not _has(rows, "id"):
         return rows
     ids = rows["id"].text

@@ -10,13 +10,14 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from stepwell.errors import InputError
+from stepwell.globs import matching
 from stepwell.paths import is_url
 from stepwell.spec import Spec
 
 IGNORE_FILES = (".gitignore", ".stepwellignore")
 
 _DATA_SUFFIXES = (
-    "csv tsv parquet feather arrow jsonl xls xlsx h5 hdf5 npy npz mat root db sqlite "
+    "csv tsv parquet feather arrow jsonl ndjson xls xlsx ods h5 hdf5 npy npz mat root db sqlite "
     "whl zip tar gz tgz bz2 xz zst jpg jpeg png gif bmp tif tiff webp wav mp3 mp4 "
     "pt pth ckpt safetensors onnx pkl pickle joblib bin"
 )
@@ -67,7 +68,7 @@ def for_a_command(root: Path, spec: Spec, sources: Sequence[str]) -> set[Path]:
 
 
 def _resolved(locations: Sequence[str]) -> set[Path]:
-    return {Path(location).resolve() for location in locations if not is_url(location)}
+    return {path.resolve() for each in locations if not is_url(each) for path in matching(each)}
 
 
 def _kept(folder: Path, root: Path, rules: Rules, left_out: set[Path]) -> Iterator[Path]:

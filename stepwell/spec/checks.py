@@ -27,6 +27,8 @@ _TABLE_KEYS = (
     "missing",
     "not_missing",
     "dayfirst",
+    "header",
+    "sheet",
     "delimiter",
     "decimal",
 )

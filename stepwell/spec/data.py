@@ -9,6 +9,7 @@ from stepwell.spec.section import Section
 from stepwell.spec.values import BLANK_OR_LOCATION, Endpoint, ObjectName, Seed, Text, Texts
 
 Format = Literal["table", "images", "raw"]
+Header = bool | int | list[str]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -26,9 +27,20 @@ def _encoding(name: str) -> str:
 
 def _delimiter(text: str) -> str:
     text = "\t" if text in ("\\t", "tab") else text
-    if len(text) != 1 or not text.isascii() or text in '"\r\n':
-        raise ValueError(f"should be one character such as ';', or tab, not {text!r}.")
+    if text != "whitespace" and (len(text) != 1 or not text.isascii() or text in '"\r\n'):
+        raise ValueError(f"should be one character such as ';', tab or whitespace, not {text!r}.")
     return text
+
+
+def _header(given: Any) -> Header:
+    if isinstance(given, list) and given and all(type(n) in (str, int, float) for n in given):
+        return [str(name).strip() for name in given]
+    if isinstance(given, bool) or (isinstance(given, int) and 1 <= given <= 2000):
+        return given
+    raise ValueError(
+        "should be true, false, the header's row counted from 1, or a list of names for a file "
+        f"that has none, not {given!r:.60}."
+    )
 
 
 def _one_or_several(given: Any) -> str | list[str]:
@@ -79,6 +91,8 @@ class Data(Section):
     missing: Texts = Field(default_factory=list)
     not_missing: Texts = Field(default_factory=list)
     dayfirst: bool | None = None
+    header: Annotated[Header, BeforeValidator(_header)] | None = None
+    sheet: Text | None = None
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from stepwell.errors import InputError
+from stepwell.globs import matching, split_glob
 from stepwell.paths import existing_path, is_url, user_path
 from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conflicts
 from stepwell.spec.data import Data
@@ -82,7 +83,7 @@ def _fill_in(keys: dict[str, Any], project: Path) -> None:
         return
     command = train.get("command")
     if keys.get("name") is None:
-        keys["name"] = _slug(project.name if command else Path(str(data.get("source"))).stem)
+        keys["name"] = _slug(project.name if command else _stem(str(data.get("source"))))
     if (command or ".py" in str(train.get("model"))) and not train.get("code"):
         train["code"] = str(project)
     if command and not any(data.get(key) for key in ("format", "target", "image_size", "inputs")):
@@ -116,7 +117,7 @@ def _open(source: SpecSource) -> _Document:
         raise InputError(
             f"A spec is a path or a dict, not a {type(source).__name__}. Save a table to a file."
         )
-    if is_url(source):
+    if is_url(source) or (split_glob(user_path(source))[1] and matching(user_path(source))):
         return _Document({"data": {"source": str(source)}})
     path = existing_path(source)
     if (path / SPEC_FILE).is_file():
@@ -165,6 +166,13 @@ def _anchored(location: str, folder: Path) -> str:
     if is_url(location):
         return location
     return os.path.normpath(folder / user_path(location))
+
+
+def _stem(source: str) -> str:
+    """Of sales.csv.gz, sales-*.csv and sales/*.csv alike."""
+    folder, pattern = split_glob(source)
+    stem = Path(re.sub(r"\.(gz|bz2|xz|zst)$|(?<=\.csv)\.zip$", "", source)).stem
+    return stem if not pattern or re.search(r"[^\W_]", stem) else Path(folder).name
 
 
 def _slug(text: str) -> str:

@@ -15,7 +15,7 @@ _TEXT_KEYS = {
     *("name", "store", "data.source", "data.target", "data.id", "data.weight"),
     *("data.split.group", "data.split.time", "data.split.column", "data.not_missing"),
     *("data.images", "data.image_folder", "data.inputs"),
-    *("data.drop", "data.missing", "data.delimiter", "data.decimal"),
+    *("data.drop", "data.missing", "data.delimiter", "data.decimal", "data.sheet"),
     *("train.command", "train.setup", "evaluate.command", "tune.metric", "tune.pattern"),
 }
 _FREE_NAMES = ("data.types.", "train.params.", "kubeflow.volumes.", "kubeflow.node_selector.")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from stepwell import snapshots
 from stepwell.data import raw
 from stepwell.errors import StorageError
+from stepwell.globs import split_glob
 from stepwell.paths import is_url
 from stepwell.records.dataset import SplitName
 from stepwell.script import MANIFEST_FILE
@@ -93,7 +94,9 @@ def _link_raw_data(space: Workspace, usual_place: str | None) -> None:
     run, scoring = space.run, bool(space.trial.record.model)
     data, files = run.spec.data, run.finished_step("preprocess").files
     source = Path(data.source)
-    if is_url(data.source) or not (data.access == "mount" or run.record.engine == "local"):
+    pattern = split_glob(data.source)[1]
+    in_place = data.access == "mount" or run.record.engine == "local"
+    if is_url(data.source) or pattern or not in_place:
         source = raw.copy_of(data, space.job.copies or space.root / "copies", scoring)
     link = _link_each_file if files and files.count <= _MOST_FILES_LINKED else os.symlink
     for path in source.iterdir() if source.is_dir() else [source]:
@@ -103,9 +106,19 @@ def _link_raw_data(space: Workspace, usual_place: str | None) -> None:
                 (space.data / path.name).symlink_to(space.test)
         elif path.name not in raw.NO_DATA:
             link(path, space.data / path.name)
-    if usual_place and not (usual := Path(os.path.normpath(space.work / usual_place))).exists():
+    if usual_place and pattern and usual_place.endswith(pattern):
+        _link_matches(space.data, space.work / usual_place.removesuffix(pattern))
+    elif usual_place and not (usual := Path(os.path.normpath(space.work / usual_place))).exists():
         usual.parent.mkdir(parents=True, exist_ok=True)
         usual.symlink_to(space.data if source.is_dir() else space.data / source.name)
+
+
+def _link_matches(data: Path, folder: Path) -> None:
+    """A glob's folder may hold the project's own files too."""
+    for path in files_below(data):
+        if not (usual := Path(os.path.normpath(folder / path.relative_to(data)))).exists():
+            usual.parent.mkdir(parents=True, exist_ok=True)
+            usual.symlink_to(path)
 
 
 def _link_each_file(source: Path, target: Path) -> None:

@@ -1,0 +1,63 @@
+"""Values that can be read as they are, but may not mean what they say."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.data.tables import Chunk
+from stepwell.records.base import Finding, warning
+from stepwell.records.transform import Classes, Numeric, TableInputs, Transform
+from stepwell.text import listing
+
+_LEAST_VALUES = 20
+_LEAST_REPEATS = 5
+
+
+def notices(sample: Chunk, transform: Transform) -> Iterator[Finding]:
+    inputs, target = transform.inputs, transform.target
+    assert isinstance(inputs, TableInputs)
+    numeric = [column.name for column in inputs.columns if isinstance(column, Numeric)]
+    if isinstance(target, Classes):
+        yield from _alike_classes([str(label) for label in target.labels])
+    else:
+        numeric = [*target.columns, *numeric]
+    found = defaultdict(list)
+    for name in numeric:
+        for value in _placeholders(sample[name].numbers):
+            found[value].append(name)
+    for value, names in found.items():
+        yield warning(
+            "placeholder-values",
+            f"{value} recurs far from the other values of {listing(names, 5)}. If it stands for "
+            f"'unknown', set data.missing to [{value}].",
+        )
+
+
+def _placeholders(numbers: NDArray[np.float64]) -> Iterator[int]:
+    """The least value if it is like -200 or -99, and the greatest if it is like 9999."""
+    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    if len(values) < _LEAST_VALUES:
+        return
+    for end, rest in ((0, values[1:]), (-1, values[:-1])):
+        gap, extent = abs(values[end] - rest[end]), rest[-1] - rest[0]
+        apart = gap > extent or values[end] < 0 <= rest[0]
+        like = r"-(9+|[1-9]0{2,})" if end == 0 else "9{2,}"
+        if apart and counts[end] >= _LEAST_REPEATS and re.fullmatch(like, f"{values[end]:.12g}"):
+            yield int(values[end])
+
+
+def _alike_classes(labels: Sequence[str]) -> Iterator[Finding]:
+    spellings = defaultdict(list)
+    for label in labels:
+        spellings[re.sub(r"[\s_]+", " ", label.casefold()).strip(".,;'\" ")].append(label)
+    # The letters a and A may well be two classes.
+    if alike := [each for word, each in spellings.items() if len(each) > 1 and len(word) > 1]:
+        yield warning(
+            "similar-classes",
+            "These count as different classes, though they differ only in capitals, spaces or a "
+            f"full stop: {listing([label for each in alike for label in each], 8)}. "
+            "If they mean the same, spell them alike.",
+        )

@@ -1,0 +1,78 @@
+"""Which files make up a table: the one that is named, those in a folder, or those of a glob."""
+
+import re
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from stepwell.data.archives import is_litter
+from stepwell.errors import InputError
+from stepwell.globs import matching, split_glob
+from stepwell.paths import existing_path, user_path
+from stepwell.storage.files import files_below
+
+_PACKED = r"(\.(gz|bz2|xz|zst|zip))?"
+_TABLE = re.compile(
+    rf"(.*\.(csv|tsv|tab|dat|data|parquet|pq|jsonl|ndjson|json|xls[xm]?|ods)|part-[^.]*){_PACKED}",
+    re.IGNORECASE,
+)
+_DOCUMENT = re.compile(
+    r"(readme|licen[cs]e)(\.txt)?|.*[-_.]names(\.txt)?|.*\.(info|md|rst|pdf|html?|docx?|md5|sha256)",
+    re.IGNORECASE,
+)
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+class TableFiles(NamedTuple):
+    folder: Path
+    tables: list[Path]
+    others: list[Path]  # what lies among them, apart from the litter of programs
+
+    def name_of(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix()
+
+    def partition_of(self, path: Path) -> dict[str, str]:
+        """The columns that Spark and pandas keep in the names of folders, such as year=2024."""
+        pairs = (name.partition("=") for name in path.relative_to(self.folder).parts[:-1])
+        return {
+            unquote(key): "" if value == _NO_VALUE else unquote(value)
+            for key, equals, value in pairs
+            if key and equals
+        }
+
+
+def table_files(source: str | Path) -> TableFiles:
+    folder, pattern = split_glob(user_path(source))
+    if not pattern and not existing_path(folder).is_dir():
+        return TableFiles(Path(folder).parent, [Path(folder)], [])
+    places = matching(user_path(source))
+    below = {path for place in places for path in files_below(place)}
+    found = [p for p in sorted(below) if not is_bookkeeping(p.relative_to(folder).as_posix())]
+    named = set(places)
+    tables = [p for p in found if is_table(p.name) or (p in named and not is_document(p.name))]
+    if not tables:
+        raise _no_table_in(source, bool(pattern))
+    return TableFiles(Path(folder), tables, sorted(set(found) - set(tables)))
+
+
+def _no_table_in(source: str | Path, is_glob: bool) -> InputError:
+    if is_glob:
+        return InputError(f"No table matches {source}. Check the path.")
+    return InputError(
+        f"{source} is a folder with no table in it. Name a table's file or, for images in class "
+        "folders, drop the target."
+    )
+
+
+def is_table(name: str) -> bool:
+    return bool(_TABLE.fullmatch(name))
+
+
+def is_document(name: str) -> bool:
+    return bool(_DOCUMENT.fullmatch(name))
+
+
+def is_bookkeeping(key: str) -> bool:
+    """Such as Spark's _SUCCESS and _temporary/, or the lock of a workbook that is open."""
+    names = PurePosixPath(key).parts
+    return any(is_litter(n) or (n.startswith(("_", "~$")) and "=" not in n) for n in names)

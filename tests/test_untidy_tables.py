@@ -1,0 +1,201 @@
+"""An untidy file gives the shards of its clean twin, and what was left out is counted."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from stepwell import InputError
+from stepwell.data import csv_blocks, names
+from stepwell.data.checks import require_data
+from stepwell.data.encoding import TableEncoder
+from stepwell.data.parts import Hints
+from stepwell.data.raw_inputs import table_batches
+from stepwell.data.tables import Table
+from stepwell.spec import Data
+from support import Prepared, houses, save
+
+TABLE = houses(60)
+HEADER, *ROWS = TABLE.to_csv(index=False).splitlines()
+TOTAL = f"Total,{TABLE.area.sum():.1f},,,,{TABLE.price.sum()}"
+NUMBERED = [f"column_{number}" for number in range(1, 7)]
+
+
+def write(lines, name="untidy.csv"):
+    Path(name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return Path(name)
+
+
+def read(text, **hints):
+    table = Table(write([text]), Hints(**hints))
+    rows = [row for chunk, _ in table.chunks() for row in chunk.table.to_pylist()]
+    return table.columns, [[cell.strip() for cell in row.values()] for row in rows]
+
+
+def encoded(given, inputs):
+    return np.concatenate([batch.x for batch in table_batches(given, inputs, TableEncoder(inputs))])
+
+
+UNTIDY = {
+    "title": (["Sales, 2024", "", HEADER, *ROWS], {"title-rows": 1}),
+    "padded": (["Sales,,,,,", ",,,,,", "By:,Ann,,,,", HEADER, *ROWS], {"title-rows": 2}),
+    "sep": (["sep=,", HEADER, *ROWS], {}),
+    "groups": (["House,Size,Size,Place,Sale,Sale", HEADER, *ROWS], {"title-rows": 1}),
+    "units": ([HEADER, ",m2,years,,,EUR", *ROWS], {"title-rows": 1}),
+    "empty": ([HEADER, *ROWS[:9], ",,,,,", ", ,", *ROWS[9:], ",,,,,"], {"empty-rows": 3}),
+    "again": ([HEADER, *ROWS[:9], f"\ufeff{HEADER}", *ROWS[9:]], {"repeated-headers": 1}),
+    "comments": (
+        ["# a, b, c, d, e, f", HEADER, "# one", *ROWS[:9], "# two,,,,,", *ROWS[9:]],
+        {"title-rows": 1, "comment-rows": 2},
+    ),
+    "total": ([HEADER, *ROWS, TOTAL], {"footer-rows": 1}),
+    "summary": ([HEADER, *ROWS, TOTAL, "Average,99,40,,,3"], {"footer-rows": 2}),
+    "notes": ([HEADER, *ROWS, "", "Source: us,,,,,", "Made today, by Ann"], {"footer-rows": 2}),
+    "count": ([HEADER, *ROWS, "(60 rows)"], {"footer-rows": 1}),
+    "margins": ([f",{line}," for line in (HEADER, *ROWS)], {}),
+    "rows end": ([HEADER, *(f"{row}," for row in ROWS)], {}),
+    "header ends": ([f"{HEADER},", *ROWS], {}),
+    "spaces": ([line.replace(",", ", ").replace(",  ", ", ") for line in (HEADER, *ROWS)], {}),
+}
+
+
+@pytest.mark.parametrize("kind", UNTIDY)
+def test_an_untidy_file_trains_and_predicts_as_its_clean_twin(kind, monkeypatch):
+    lines, counts = UNTIDY[kind]
+    clean = Prepared(save(TABLE), "price")
+    monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", 700)
+    untidy = Prepared(write(lines), "price")
+    untidy.assert_equals(clean)
+    found = untidy.manifest.counts.items() - clean.manifest.counts.items()
+    assert {code: count for code, count in found if code != "column-ignored"} == counts
+    if kind != "empty":
+        expected = encoded(TABLE, clean.inputs)
+        np.testing.assert_array_equal(encoded("untidy.csv", clean.inputs), expected)
+
+
+def test_a_row_of_blanks_among_others_is_still_predicted():
+    inputs = Prepared(save(TABLE), "price").inputs
+    assert len(encoded(write([HEADER, ROWS[0], ",,,,,", ROWS[1], ",,,,,"]), inputs)) == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "firm,sales\nShell,5\nBP,4\nEni,2\nTotal,6",
+        "grade,n\nGood,5\nPoor,4\nGood,2\nAverage,4",
+        "colour,n\n#ff0000,5\n#00ff00,4\n#0000ff,2",
+        "#,name\n1,a\n#N/A,b\n3,c\n4,d",
+        "name,a,b,c\nAnn Lee,1,2,3\nBo Li,4,5,6\nCy Young,,,",
+        "land,2019,2020\nPeru,1,2\nChad,3,4",
+        "0,1,2,y\n5,3,2,1\n6,2,1,0",
+        "a,b\nunknown,x\n2,y\n3,y\nunknown,x\n4,x",
+        "from,to\nNew York,Los Angeles\nSan Jose,El Paso",
+        ",,,y\n1,2,3,4\n5,6,7,8",
+    ],
+)
+def test_a_tidy_file_keeps_its_header_and_every_row(text):
+    header, *rows = (line.split(",") for line in text.splitlines())
+    assert read(text, targets=["y"]) == (names.column_names(header, ""), rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("  a   b\tc \n 1.5  2 \t3\n4 5 6", ["a", "b", "c"]),
+        ("# a b c\n1.5 2 3\n4 5 6", ["a", "b", "c"]),
+        ('"a x" "b"  "c"\n1.5 2 "3"\n4 5 6', ["a x", "b", "c"]),
+        ("1.5 2 3\r4 5 6", NUMBERED[:3]),
+        ("sep=:\na:b:c\n1.5:2:3\n4:5:6", ["a", "b", "c"]),
+        ("Title\nRows:,2,\n\na,b,c\n1.5,2,3\n4,5,6", ["a", "b", "c"]),
+    ],
+)
+def test_separators_and_titles(text, columns):
+    assert read(text) == (columns, [["1.5", "2", "3"], ["4", "5", "6"]])
+
+
+def test_decimal_commas_are_not_taken_for_delimiters():
+    for space in "; ":
+        assert read(f"1,5{space}2,5\n3,5{space}0,5")[1] == [["1,5", "2,5"], ["3,5", "0,5"]]
+
+
+def test_r_leaves_out_the_name_above_its_row_numbers():
+    assert read('"a" "b"\n"1" 5 6\n"2" 7 8')[0] == ["Unnamed: 0", "a", "b"]
+
+
+@pytest.mark.parametrize("target", ["column_6", "last", "the last column", "-1", "6"])
+def test_a_file_with_no_header_keeps_its_first_row(target):
+    found = Prepared(write(["a title", *(f"{row}," for row in ROWS)]), target)
+    found.assert_equals(Prepared(save(TABLE.set_axis(NUMBERED, axis=1)), "column_6"))
+    assert "no header" in found.message("no-header")
+
+
+def test_the_header_setting_overrules_the_guess():
+    clean = Prepared(save(TABLE), "price")
+    Prepared(write(ROWS), "price", header=list(TABLE)).assert_equals(clean)
+    Prepared(write([HEADER.upper(), "", HEADER, *ROWS]), "price", header=3).assert_equals(clean)
+    assert read("1,2,3\n9,4,7", header=False) == (NUMBERED[:3], [list("123"), list("947")])
+    assert read("5,1,3\n9,4,7", header=True) == (list("513"), [list("947")])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "no header, so its columns are 'column_1', .*'column_6', and the target may be"),
+        ({"target": "5"}, "Did you mean 'column_5' or, counting from 0, 'column_6'"),
+        ({"target": "price"}, "set data.header"),
+        ({"target": "b", "header": ["a", "b"]}, "data.header has 2 names, but .* has 6 columns"),
+        ({"target": "b", "header": 99}, "row 99 of .* is empty"),
+        ({"target": "b", "sheet": "one"}, "no workbook"),
+    ],
+)
+def test_a_mistake_about_columns_names_the_cure(settings, message):
+    with pytest.raises(InputError, match=message):
+        require_data(Data(source=str(write(ROWS)), **settings))
+
+
+def test_a_model_trained_without_a_header_predicts_with_or_without_one():
+    inputs = Prepared(write(ROWS), "last").inputs
+    frame = TABLE.set_axis(NUMBERED, axis=1)
+    expected = encoded(frame, inputs)
+    for rows, header in ((frame, False), (frame.iloc[:, :5], False), (frame.iloc[:, ::-1], True)):
+        np.testing.assert_array_equal(encoded(save(rows, header=header), inputs), expected)
+    np.testing.assert_array_equal(encoded(write(["| junk", ROWS[0]]), inputs), expected[:1])
+    with pytest.raises(InputError, match="no header and 3 columns"):
+        encoded(save(frame.iloc[:, :3], header=False), inputs)
+
+
+@pytest.mark.parametrize("trained", ["%Y-%m-%d", "%d/%m/%Y"])
+@pytest.mark.parametrize("pattern", ["%d.%m.%Y", "%m/%d/%Y", "%d %b %Y"])
+def test_dates_to_predict_from_may_be_written_in_another_way(trained, pattern):
+    def dated(pattern):
+        return TABLE.assign(sold=pd.to_datetime(TABLE.sold).dt.strftime(pattern))
+
+    inputs = Prepared(save(dated(trained)), "price").inputs
+    np.testing.assert_array_equal(encoded(dated(pattern), inputs), encoded(TABLE, inputs))
+
+
+def test_dates_to_predict_from_are_not_guessed():
+    inputs = Prepared(save(TABLE), "price").inputs
+    with pytest.raises(InputError, match="day or the month first"):
+        encoded(TABLE.assign(sold="01/02/2024"), inputs)
+
+
+def test_a_number_that_may_stand_for_unknown_is_pointed_out():
+    table = houses()
+    assert not Prepared(save(table), "price").message("placeholder-values")
+    table.loc[::9, ["area", "price"]] = -200
+    message = Prepared(save(table), "price").message("placeholder-values")
+    assert "'price', 'area'" in message
+    assert "data.missing to [-200]" in message
+    assert not Prepared(save(table), "price", missing=[-200]).message("placeholder-values")
+
+
+def test_classes_that_differ_only_in_spelling_are_pointed_out():
+    found = Prepared(save(TABLE.assign(price=["yes", "no", "Yes."] * 20)), "price")
+    assert "'Yes.', 'yes'" in found.message("similar-classes")
+
+
+def test_too_many_columns_are_refused_at_once():
+    with pytest.raises(InputError, match="over 100,000 columns"):
+        read("\n".join([",".join("1" * 100_001)] * 2))
