@@ -56,7 +56,7 @@ class Cells:
     @once
     def blank(self) -> NDArray[np.bool_]:
         blank = _mask(pc.is_null(self.raw, nan_is_null=True))
-        if not self._holds_numbers:
+        if not self._holds_numbers and self._plain is None:
             blank |= self._marked
         if self._missing:  # -200 also stands for -200.0
             blank |= np.isin(self._all_numbers, Cells(pa.array(self._missing)).numbers)
@@ -119,7 +119,17 @@ class Cells:
         return _mask(pc.is_in(self._written, pa.array([*self._usual, *self._missing])))
 
     @once
+    def _plain(self) -> NDArray[np.float64] | None:
+        """Text that is finite numbers and nothing else, which is common and quick to read."""
+        if pa.types.is_string(self.raw.type) and (cast := _cast(self.raw, self._decimal)):
+            numbers: NDArray[np.float64] = cast.to_numpy(zero_copy_only=False)
+            return numbers if np.isfinite(numbers).all() else None
+        return None
+
+    @once
     def _all_numbers(self) -> NDArray[np.float64]:
+        if self._plain is not None:
+            return self._plain
         if self._holds_numbers:
             numbers = self.raw.cast(pa.float64(), safe=False)
         else:
@@ -159,11 +169,17 @@ def _as_text(raw: pa.Array) -> pa.Array:
         )
 
 
-def _parse_numbers(text: pa.Array, decimal: str) -> pa.Array:
+def _cast(text: pa.Array, decimal: str) -> pa.Array | None:
     if decimal == ".":
         with suppress(pa.ArrowInvalid):
             text[:_PROBED].cast(pa.float64())  # a cast that fails is slow for each word
             return text.cast(pa.float64())
+    return None
+
+
+def _parse_numbers(text: pa.Array, decimal: str) -> pa.Array:
+    if cast := _cast(text, decimal):
+        return cast
     encoded = text.dictionary_encode()
     text = pc.replace_substring(encoded.dictionary, "\u2212", "-")
     text = pc.replace_substring_regex(text, r"^([-+]?)[$€£¥] ?|[ \x{a0}]?[$€£¥%]$", r"\1")

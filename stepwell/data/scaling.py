@@ -21,7 +21,9 @@ def fit_scale(values: NDArray[np.float64]) -> Scale:
 
 def scaled(values: NDArray[np.float64], scale: Scale) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
-        distance = np.nan_to_num((values - scale.median) / scale.spread)
+        distance = (values - scale.median) / scale.spread
+    if not np.isfinite(distance).all():
+        distance = np.nan_to_num(distance)
     return np.asarray(np.arcsinh(distance), dtype=np.float32)
 
 
