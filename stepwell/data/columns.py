@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from stepwell.data.cells import Cells
 from stepwell.data.dates import date_parts, find_pattern
 from stepwell.data.names import NAMELESS
+from stepwell.data.parallel import in_order
 from stepwell.data.scaling import fit_scale
 from stepwell.data.tables import Chunk
 from stepwell.errors import InputError
@@ -39,7 +40,7 @@ def is_row_label(name: str) -> bool:
 
 def fit_columns(sample: Chunk, data: Data) -> list[Column]:
     names = [name for name in sample.table.column_names if name not in data.targets]
-    columns = [_fit(name, sample, data) for name in names]
+    columns = list(in_order(lambda name: _fit(name, sample, data), names))
     features = [column for column in columns if not isinstance(column, Ignored)]
     if not features:
         raise InputError(

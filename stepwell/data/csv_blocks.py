@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any, TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from stepwell.data.shapes import Row
@@ -34,11 +35,16 @@ class Syntax:
         inside = rf"[^{re.escape(self.delimiter)}{spaces}\r\n]"
         self._quoted = rf'(?<!{inside})"(?>[^"]*(?:""[^"]*)*)"'
         self._whole_rows = rf'(?>(?>(?:[^"\r\n]+|{self._quoted}|(?<={inside})")*)[\r\n])*'
+        ends = rf"\x{ord(self.delimiter):02x}\r\n"
+        self._well_quoted = rf'^(?:(?:"(?:[^"]|"")*"|[^"{ends}]*)[{ends}])*$'
 
     def end_of_rows(self, text: str) -> int:
-        if '"' in text and (found := re.match(self._whole_rows, text)):
-            return found.end()
-        return max(text.rfind("\n"), text.rfind("\r")) + 1
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        # Arrow settles the usual case several times as fast as `re`, and without the GIL.
+        if '"' not in text or pc.match_substring_regex(text[:end], self._well_quoted).as_py():
+            return end
+        found = re.match(self._whole_rows, text)
+        return found.end() if found else end
 
     def standard(self, text: str) -> str:
         """With one delimiter between cells, and no space before a quote. Lines stay as they are."""

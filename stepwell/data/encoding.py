@@ -42,7 +42,8 @@ class TableEncoder:
         """The chunk in parts that stay small once each category has become a row of flags."""
         rows = max(_PIECE_VALUES // self.width, 1)
         for start in range(0, len(chunk), rows):
-            yield chunk.take(np.arange(start, min(start + rows, len(chunk))))
+            stop = min(start + rows, len(chunk))
+            yield chunk if len(chunk) <= rows else chunk.take(np.arange(start, stop))
 
     def encode(self, chunk: Chunk) -> NDArray[np.float32]:
         encoded = np.zeros((len(chunk), self.width), np.float32)
