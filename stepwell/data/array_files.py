@@ -70,7 +70,7 @@ def _sliced(values: Any, rows: int) -> Blocks:
 
 
 def _in_npy(path: Path) -> list[Array]:
-    return [_npy("x", partial(path.open, "rb"), path)]
+    return [_npy("x", lambda: path.open("rb"), path)]
 
 
 def _in_npz(path: Path) -> list[Array]:

@@ -118,7 +118,7 @@ def _channels_last(block: NDArray[Any]) -> NDArray[Any]:
 
 
 def _finite(values: NDArray[Any]) -> NDArray[Any]:
-    return np.nan_to_num(values, posinf=0, neginf=0)
+    return np.where(np.isfinite(values), values, 0)
 
 
 def _black_and_white(ranges: NDArray[Any]) -> tuple[float, float]:

@@ -53,7 +53,8 @@ class ArraySource:
 
     def _labels(self) -> pa.Table:
         """All columns but the inputs. The settings are changed to name them."""
-        layout, columns = self._layout, {}
+        layout = self._layout
+        columns: dict[str, Any] = {}
         for role in layout.targets:
             columns |= self._columns(role, self._targets(role))
         self._set(target=list(columns) if len(columns) > 1 else next(iter(columns)))

@@ -131,7 +131,7 @@ def pixels(image: Image.Image, inputs: ImageInputs) -> Pixels:
 def in_8_bits(values: NDArray[np.float64], levels: tuple[float, float]) -> Pixels:
     black, white = levels
     shares = ((values - black) / (white - black or 1)).clip(0, 1)
-    return (shares * 255).round().astype(np.uint8)
+    return np.asarray((shares * 255).round(), np.uint8)
 
 
 def deep_values(image: Image.Image) -> NDArray[np.float64] | None:

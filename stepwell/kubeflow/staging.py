@@ -73,8 +73,8 @@ def _pictures_of(table: Data) -> dict[str, Path]:
     folder, names = named_pictures(table)
     paths = sorted({os.path.normpath(folder / name) for name in names})
     found = [path for path in map(Path, paths) if path.is_file()]
-    top = os.path.commonpath([path.parent for path in found])
-    top = folder if Path(top).is_relative_to(folder) else top
+    shared = Path(os.path.commonpath([path.parent for path in found]))
+    top = folder if shared.is_relative_to(folder) else shared
     return {f"{_PICTURES}/{path.relative_to(top).as_posix()}": path for path in found}
 
 
