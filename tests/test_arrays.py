@@ -60,11 +60,12 @@ def in_order(found, name):
     [
         lambda: npz({"X": ROWS, "y": LABELS}),
         lambda: npz({"arr_0": np.asfortranarray(ROWS), "arr_1": LABELS}, np.savez_compressed),
+        lambda: npz({"X": ROWS, "y": LABELS, "train_idx": [0, 1], "test_idx": [2]}),
         lambda: npz({"spectra": ROWS.astype(">f8"), "labels": np.eye(3)[LABELS]}),
         lambda: hdf5({"lab/data": ROWS, "lab/target": LABELS[:, None]}, compression="gzip"),
         lambda: npz({"x0": ROWS[:, 0], "x1": ROWS[:, 1], "x2": ROWS[:, 2], "y": LABELS}),
     ],
-    ids=["plain", "by column", "one-hot", "in a group", "an array for each column"],
+    ids=["plain", "by column", "with indices", "one-hot", "in a group", "an array for each column"],
 )
 def test_rows_give_the_shards_of_the_same_table(written):
     twin = save(pd.DataFrame(ROWS, columns=["x0", "x1", "x2"]).assign(y=LABELS))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import stepwell
 from stepwell import InputError
 from stepwell.data.checks import check_data
 from stepwell.spec import load_spec
@@ -54,11 +55,19 @@ def test_paths_as_people_write_them_give_the_shards_of_the_folder(table, written
 
 def test_a_table_with_other_inputs_stays_a_table_and_names_the_setting(table):
     table["width"] = np.arange(60) % 7
-    with pytest.warns(UserWarning, match="set data.images to 'file'"):
-        assert loaded(table).model == "tabular"
+    assert loaded(table).model == "tabular"
+    assert "set data.images to 'file'" in prepared(table, images=None).message("pictures-unused")
     with_pictures = prepared(table)
     assert "not the columns 'width'" in with_pictures.message("columns-unused")
     assert with_pictures.manifest.counts["columns-unused"] == 1
+
+
+def test_check_sees_what_a_run_would(table):
+    spec, data, _ = stepwell.check(save(table, "data/labels.csv"), target="label")
+    assert (spec["message"], data["result"]) == ("labels: cnn, 20 trials.", "ok")
+    shutil.rmtree("data/photos")
+    _, data, _ = stepwell.check("data/labels.csv", target="label")
+    assert (data["result"], "data.image_folder" in data["message"]) == ("failed", True)
 
 
 def test_a_folder_is_chosen_by_the_tables_name_or_must_be_named(table):

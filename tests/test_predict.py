@@ -141,6 +141,8 @@ def test_images_are_taken_in_archives_tables_and_files_of_arrays(store):
     frame, first = pd.DataFrame({"file": paths}), stack.transpose(0, 3, 1, 2)
     for form in (table, frame, archive, "new.npz", first, list(first)):
         np.testing.assert_allclose(model.predict_proba(form), expected, atol=1e-6)
+    Path("list.txt").write_text("\n".join(map(str, paths)))
+    np.testing.assert_allclose(model.predict_proba("list.txt"), expected, atol=1e-6)
     named = [stepwell.predict("photos", each, store=store) for each in (table, archive, "new.npz")]
     assert named[0].image_id.tolist() == names
     assert named[1].path[0] == f"{archive}/test/blue/0.png"

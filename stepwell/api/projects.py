@@ -1,6 +1,7 @@
 """The verbs for setting a project up."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from stepwell.api.arguments import Location, Settings, Target, given_spec, is_cl
 from stepwell.checkup.results import Check
 from stepwell.paths import user_path
 from stepwell.spec import Spec, SpecSource
-from stepwell.spec.loading import SPEC_FILE
+from stepwell.spec.loading import SPEC_FILE, DataCheck
 
 
 def init(
@@ -30,7 +31,14 @@ def check(
     store: Location | None = None,
 ) -> list[dict[str, Any]]:
     """Test the data, the store and the cluster, without training. A wrong spec raises."""
-    return [dict(each) for each in checks(given_spec(spec, target, trials, set, store, None), on)]
+    loaded = given_spec(spec, target, trials, set, store, mending(on))
+    return [dict(each) for each in checks(loaded, on)]
+
+
+def mending(on: str) -> DataCheck:
+    from stepwell.data.checks import mends_only
+
+    return partial(mends_only, on_cluster=is_cluster(on))
 
 
 def checks(spec: Spec, on: str) -> Iterator[Check]:

@@ -32,7 +32,10 @@ def predict(
         str, typer.Argument(metavar="MODEL", help="NAME@3, or NAME for its champion.")
     ],
     inputs: Annotated[
-        str, typer.Argument(metavar="INPUT", help="A table, an image, or a folder of images.")
+        str,
+        typer.Argument(
+            metavar="INPUT", help="A table, arrays, an image, or a folder or archive of images."
+        ),
     ],
     output: Annotated[
         Path | None,

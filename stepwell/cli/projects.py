@@ -34,11 +34,11 @@ def check(
 ) -> None:
     """Test the data, the store and the cluster, without training."""
     from stepwell.api.arguments import given_spec
-    from stepwell.api.projects import checks
+    from stepwell.api.projects import checks, mending
     from stepwell.reporting.views import check_view
 
     found = []
-    for each in checks(given_spec(spec, target, trials, settings, store, None), on):
+    for each in checks(given_spec(spec, target, trials, settings, store, mending(on)), on):
         found.append(each)
         if not as_json:
             show(check_view(each["check"], each["result"], each["message"]))

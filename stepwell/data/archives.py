@@ -30,6 +30,7 @@ DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFE
 _NAME = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _LEAST_BYTES = 1024  # what even an empty file costs
+_DEEPEST = 100
 _LONGEST_HEADER = 1 << 24
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
@@ -165,6 +166,8 @@ def _parts(name: str, archive: Path) -> tuple[str, ...]:
             f"{archive} holds {name!r}, which lies outside its folder. "
             "Pack it again, with paths below one folder."
         )
+    if len(parts) > _DEEPEST:
+        raise InputError(f"{archive} has folders over {_DEEPEST} deep, which is the limit.")
     return tuple(part for part in parts if part not in ("", "."))
 
 

@@ -65,11 +65,13 @@ def by_split(arrays: list[Array]) -> dict[int, Part]:
         parts[split][role] = array
     plain = parts.pop(None, {})
     if TRAIN not in parts and any(plain.keys() & part.keys() for part in parts.values()):
-        parts[TRAIN] = plain
-    if len(parts) == 1 and len(parts.get(TRAIN, ())) == 1:  # a column such as is_train
-        parts = {}
-    if TRAIN not in parts:
+        parts[TRAIN], plain = plain, {}
+    training = parts.get(TRAIN, {})
+    # train_idx or is_train, beside the data, are no split of it.
+    if not _wide(training) and (_wide(plain) or len(training) < 2):
         return {TRAIN: {array.name: array for array in arrays}}
+    if len(parts) == 1:
+        return {TRAIN: plain | training}
     return {split: parts[split] for split in range(len(SPLITS)) if split in parts}
 
 
@@ -100,6 +102,10 @@ def _parsed(name: str) -> tuple[int | None, str]:
     return (SPELLINGS[found[1]], role) if found and role else (None, name)
 
 
+def _wide(part: Part) -> Part:
+    return {role: each for role, each in part.items() if len(each.shape) > 1}
+
+
 def _named(data: Data) -> dict[str, str]:
     return {".".join(key): name for key, name in data.roles.items()}
 
@@ -110,7 +116,7 @@ def _inputs(data: Data, free: Part, targets: list[str]) -> list[str]:
         return [find(data.inputs, free, path, "inputs")]
     rest = {role: each for role, each in free.items() if role not in targets}
     labels = [] if targets else usual(rest, _USUAL_TARGETS)
-    wide = {role: each for role, each in rest.items() if len(each.shape) > 1 and role not in labels}
+    wide = {role: each for role, each in _wide(rest).items() if role not in labels}
     if len(found := usual(wide, USUAL_INPUTS) or list(wide)) == 1:
         return found
     if not found and (goal := targets or labels):

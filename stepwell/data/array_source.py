@@ -17,17 +17,18 @@ from stepwell.data.array_roles import Layout, lay_out
 from stepwell.data.cells import Cells
 from stepwell.data.image_labels import TableLabels, numbered_classes
 from stepwell.data.image_source import ImageSource
+from stepwell.data.names import require_few_columns
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TRAIN
 from stepwell.data.table_source import TableSource
 from stepwell.data.tables import Chunk
 from stepwell.errors import InputError
-from stepwell.records.base import note
+from stepwell.records.base import Finding, note
 from stepwell.records.dataset import SPLITS, counting
 from stepwell.records.transform import Classes, ImageInputs, Values
 from stepwell.spec import Data
 
-_SPLIT_COLUMN = "array's name"
+_SPLIT_COLUMN = "(split)"
 
 
 class ArraySource:
@@ -49,7 +50,15 @@ class ArraySource:
         if isinstance(transform.inputs, ImageInputs):
             inputs = transform.inputs.model_copy(update={"column": self._layout.inputs[0]})
             transform = transform.model_copy(update={"inputs": inputs})
-        return Encoded(transform, [*self._findings, *findings])
+        return Encoded(transform, [*self._findings, *map(self._reworded, findings)])
+
+    def _reworded(self, finding: Finding) -> Finding:
+        """The user knows nothing of the column that marks the splits."""
+        if finding.code != "split-added" or len(self._layout.parts) == 1:
+            return finding
+        [taken] = (name for at, name in enumerate(SPLITS) if at not in self._layout.parts)
+        message = f"The {taken} split is taken from the training arrays."
+        return finding.model_copy(update={"message": message})
 
     def _labels(self) -> pa.Table:
         """All columns but the inputs. The settings are changed to name them."""
@@ -87,6 +96,7 @@ class ArraySource:
 
     def _columns(self, name: str, arrays: list[Array]) -> dict[str, Any]:
         width = math.prod(arrays[0].shape[1:])
+        require_few_columns(width, repr(name))
         names = numbered(width, name) if width > 1 else [name]
         parts = (t for array in arrays for t in tables_of([array], names, self._data.encoding))
         return dict(zip(names, _joined(parts, arrays).columns, strict=True))
@@ -152,7 +162,10 @@ def require_format(layout: Layout, data: Data) -> None:
 
 def input_names(layout: Layout) -> list[str]:
     shape = layout.parts[TRAIN][layout.inputs[0]].shape
-    return numbered(math.prod(shape[1:])) if len(shape) > 1 else layout.inputs
+    if len(shape) == 1:
+        return layout.inputs
+    require_few_columns(width := math.prod(shape[1:]), repr(layout.inputs[0]))
+    return numbered(width)
 
 
 def _joined(tables: Iterable[pa.Table], arrays: list[Array]) -> pa.Table:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from stepwell.data.archives import is_archive
 from stepwell.data.remote_files import RemoteFiles
-from stepwell.errors import InputError
+from stepwell.errors import InputError, StepwellError
 from stepwell.globs import matching, split_glob
 from stepwell.paths import bucket_url, existing_path, is_url
 from stepwell.spec import Data, Mistake
@@ -40,9 +41,12 @@ def _folder_mistakes(data: Data) -> list[Mistake]:
 
 def _file_mistakes(data: Data) -> Iterator[Mistake]:
     from stepwell.data import image_checks
+    from stepwell.data.image_tables import lists_pictures
     from stepwell.data.named_columns import unknown_columns
     from stepwell.data.tables import open_table
 
+    if split_glob(data.source)[1] and (data.in_arrays or lists_pictures(data)):
+        raise InputError("Arrays, and a table of image paths, are read from one file. Name it.")
     if data.in_arrays:
         yield from image_checks.array_mistakes(data)
     elif is_archive(data.source) and image_checks.is_for_pictures(data):
@@ -58,6 +62,8 @@ def _file_mistakes(data: Data) -> Iterator[Mistake]:
         yield from unknown or image_checks.path_mistakes(table, data)
     elif data.target is None:
         yield Mistake(("data", "target"), "name the column to predict, here or with --target.")
+    elif data.holds == "images":
+        image_checks.check_remote_pictures(data)
 
 
 def require_data(data: Data) -> None:
@@ -69,6 +75,13 @@ def check_data_if_here(data: Data) -> Iterator[Mistake]:
     """For a pipeline, whose data may be where only its tasks can see it."""
     if not is_url(data.source) and matching(data.source):
         yield from check_data(data)
+
+
+def mends_only(data: Data, on_cluster: bool) -> Iterator[Mistake]:
+    """For `check`, which loads the spec as a run would, and then reports what else is wrong."""
+    if not is_url(data.source) or (data.in_arrays and not on_cluster):
+        with suppress(StepwellError):
+            yield from (mistake for mistake in check_data(data) if mistake.mend)
 
 
 def _is_local_folder(data: Data) -> bool:

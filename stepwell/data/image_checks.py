@@ -1,6 +1,5 @@
 """What a look at pictures or arrays says about the spec: its mistakes, and keys left open."""
 
-import warnings
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -10,9 +9,10 @@ from stepwell.data.archives import is_litter, members
 from stepwell.data.array_roles import lay_out
 from stepwell.data.array_source import require_format
 from stepwell.data.image_folders import label_images
-from stepwell.data.images import SUFFIXES, UNSUPPORTED_SUFFIXES, is_picture, list_images
+from stepwell.data.images import ALL_SUFFIXES, is_picture, list_images
+from stepwell.data.remote_pictures import RemotePictures
 from stepwell.data.tables import Table
-from stepwell.errors import renaming
+from stepwell.errors import InputError, renaming
 from stepwell.paths import is_url
 from stepwell.spec import Data, Mistake
 from stepwell.storage import Access, open_store
@@ -44,7 +44,7 @@ def is_for_pictures(data: Data) -> bool:
     if is_url(data.source) or data.format == "table":
         return data.holds == "images"
     visible = (m.parts for m in members(Path(data.source)) if not any(map(is_litter, m.parts)))
-    found = (parts for parts in visible if is_picture(parts[-1], SUFFIXES + UNSUPPORTED_SUFFIXES))
+    found = (parts for parts in visible if is_picture(parts[-1], ALL_SUFFIXES))
     count = len(list(islice(found, _FEW_PICTURES + 1)))
     return count > (_FEW_PICTURES if data.holds == "table" else 0) or data.format == "images"
 
@@ -58,16 +58,12 @@ def archive_mistakes(data: Data) -> Iterator[Mistake]:
 def path_mistakes(table: Table, data: Data) -> Iterator[Mistake]:
     if data.holds == "images":
         image_tables.named_pictures(data)
-        return
-    found = [] if data.format else image_tables.find_picture_columns(table, data)
-    found = [name for name in found if name not in data.types]
-    if len(found) == 1 and not image_tables.has_other_inputs(table, data, found[0]):
-        message = f"set it to {found[0]!r}, the column that names pictures."
-        yield Mistake(("data", "images"), message, mend=found[0])
-    elif found:
-        warnings.warn(
-            f"The column {found[0]!r} names pictures, but the model learns from the other columns. "
-            f"For the pictures instead, set data.images to {found[0]!r}. "
-            "If this is what you want, set data.format to table.",
-            stacklevel=1,
-        )
+    elif not data.format and (column := image_tables.sole_input_of_pictures(table, data)):
+        message = f"set it to {column!r}, the column that names pictures."
+        yield Mistake(("data", "images"), message, mend=column)
+
+
+def check_remote_pictures(data: Data) -> None:
+    pictures = RemotePictures(data.source, data.image_folder, Access.to_source(data.endpoint))
+    if not pictures.entries():
+        raise InputError(f"data.image_folder: there are no pictures below {pictures.url}.")

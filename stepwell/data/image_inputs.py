@@ -18,10 +18,9 @@ from stepwell.data.array_inputs import input_arrays
 from stepwell.data.array_pictures import array_pixels, picture_shape
 from stepwell.data.image_paths import locate, paths_in, picture_columns
 from stepwell.data.images import (
+    ALL_SUFFIXES,
     DECODING_ERRORS,
     MOST_PIXELS,
-    SUFFIXES,
-    UNSUPPORTED_SUFFIXES,
     Pixels,
     is_picture,
     list_images,
@@ -31,6 +30,7 @@ from stepwell.data.images import (
     too_many_pixels,
     unsupported_message,
 )
+from stepwell.data.parts import Hints
 from stepwell.data.raw_inputs import Batch
 from stepwell.data.remote_pictures import RemotePictures
 from stepwell.data.tables import Chunk, Table
@@ -111,7 +111,7 @@ def _is_stack(shape: tuple[int, ...], inputs: ImageInputs) -> bool:
 def _holds_many(item: Picture) -> bool:
     if not isinstance(item, Path) or item.is_dir():
         return isinstance(item, Path)
-    if is_picture(item.name, SUFFIXES + UNSUPPORTED_SUFFIXES):
+    if is_picture(item.name, ALL_SUFFIXES):
         return False
     try:
         open_image(item).close()  # a download may have no suffix
@@ -137,9 +137,14 @@ def _inside(path: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
 
 def _in_table(path: Path, inputs: ImageInputs, rows: int, pictures: Path) -> Iterator[Batch]:
     try:
-        whole = Chunk.join([chunk for chunk, _ in Table(path).chunks()])
+        table = Table(path)
+        if any(name.lower().endswith(ALL_SUFFIXES) for name in table.columns):  # a plain list
+            table = Table(path, Hints(header=False))
+        whole = Chunk.join([chunk for chunk, _ in table.chunks()])
     except InputError as error:
         raise InputError(f"{path} cannot be read as an image, nor as a table: {error}") from None
+    for finding in table.notices():
+        warnings.warn(finding.message, DataWarning, stacklevel=1)
     return _named(whole, pictures / path.name, inputs, rows)
 
 

@@ -13,10 +13,11 @@ from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from stepwell.data.archives import is_litter
-from stepwell.data.images import SUFFIXES, UNSUPPORTED_SUFFIXES
+from stepwell.data.images import ALL_SUFFIXES, SUFFIXES, UNSUPPORTED_SUFFIXES
 from stepwell.data.tables import Chunk
 from stepwell.errors import InputError
 from stepwell.text import listing
@@ -39,24 +40,24 @@ def paths_in(chunk: Chunk, column: str) -> list[str]:
     return [(cell or "").strip().replace("\\", "/") for cell in written.to_pylist()]
 
 
-def picture_columns(chunk: Chunk, columns: Sequence[str], table: Path | None) -> list[str]:
+def picture_columns(chunk: Chunk, columns: Sequence[str], table: Path) -> list[str]:
     """Those whose cells end like pictures' names or, failing that, name pictures near `table`."""
-    cells = {column: _spread(paths_in(chunk, column)) for column in columns}
-    suffixes = (*SUFFIXES, *UNSUPPORTED_SUFFIXES)
-    named = [
-        column
-        for column, some in cells.items()
-        if sum(cell.lower().endswith(suffixes) for cell in some) > len(some) / 2
-    ]
-    if named or table is None:
+    some = chunk.take(np.arange(0, len(chunk), len(chunk) // _TRIED + 1))
+    texts = (name for name in columns if not pa.types.is_primitive(some.table[name].type))
+    if named := [name for name in texts if _mostly_pictures(_spread(paths_in(some, name)))]:
         return named
-    likely = [column for column in columns if len(columns) == 1 or _PICTURE_COLUMN.search(column)]
+    likely = [name for name in columns if len(columns) == 1 or _PICTURE_COLUMN.search(name)]
+    cells = {name: _spread(paths_in(some, name))[:3] for name in likely[:5]}
     folders = _folders(table.parent, depth=1) if likely else []
     return [
-        column
-        for column in likely[:5]
-        if any(_hits(folder, cells[column][:3]) > 1 for folder in folders)
+        name
+        for name, tried in cells.items()
+        if any(_hits(folder, tried, _ENDINGS[:-1]) > len(tried) / 2 for folder in folders)
     ]
+
+
+def _mostly_pictures(cells: list[str]) -> bool:
+    return sum(cell.lower().endswith(ALL_SUFFIXES) for cell in cells) > len(cells) / 2
 
 
 def locate(
@@ -117,12 +118,12 @@ def _children(folder: Path) -> Iterator[Path]:
         yield from sorted(Path(e) for e in entries if e.is_dir() and not is_litter(e.name))
 
 
-def _hits(folder: Path, cells: list[str]) -> int:
-    return sum(_file(folder, cell) is not None for cell in cells)
+def _hits(folder: Path, cells: list[str], endings: Sequence[str] = _ENDINGS) -> int:
+    return sum(_file(folder, cell, endings) is not None for cell in cells)
 
 
-def _file(folder: Path, cell: str) -> str | None:
-    endings = ("",) if cell.lower().endswith(SUFFIXES) else _ENDINGS
+def _file(folder: Path, cell: str, endings: Sequence[str] = _ENDINGS) -> str | None:
+    endings = ("",) if cell.lower().endswith(SUFFIXES) else endings
     # macOS takes accents apart in the names of files.
     forms = () if cell.isascii() else (unicodedata.normalize(f, cell) for f in ("NFC", "NFD"))
     names = (form + ending for form in (cell, *forms) for ending in endings)

@@ -1,6 +1,7 @@
 """A table of image paths with labels, as a source."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from stepwell.data.image_source import ImageSource
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.tables import Chunk, Table, open_table
 from stepwell.errors import InputError
-from stepwell.records.base import note
+from stepwell.records.base import Finding, note, warning
 from stepwell.records.dataset import counting
 from stepwell.spec import Data
 from stepwell.text import listing
@@ -59,24 +60,39 @@ def named_pictures(data: Data) -> Located:
     return _located(_read(table, [column]), column, data)
 
 
-def free_columns(table: Table, data: Data) -> list[str]:
-    """Those that the spec gives no part."""
+def sole_input_of_pictures(table: Table, data: Data) -> str | None:
+    """The column that names pictures, if the table has nothing else to learn from."""
+    free = [name for name in _free_columns(table.columns, data) if name != data.id]
+    inputs = [name for name in free if not is_row_label(name)]
+    if len(inputs) > 1 or data.types:
+        return None
+    found = _picture_columns(next(table.chunks())[0], data)
+    return found[0] if len(found) == 1 and set(inputs) <= set(found) else None
+
+
+def unused_pictures(sample: Chunk, data: Data) -> Iterator[Finding]:
+    """For a table that is learnt from as a table."""
+    if not data.format and (found := _picture_columns(sample, data)):
+        yield warning(
+            "pictures-unused",
+            f"The column {found[0]!r} names pictures, but the model learns from the other columns. "
+            f"For the pictures instead, set data.images to {found[0]!r}. "
+            "If this is what you want, set data.format to table.",
+        )
+
+
+def _free_columns(columns: list[str], data: Data) -> list[str]:
+    """Those that the spec gives no part, or only that of an id."""
     taken = {*data.targets, *data.drop, *data.roles.values()} - {data.id}
-    return [name for name in table.columns if name not in taken]
+    return [name for name in columns if name not in taken]
 
 
-def find_picture_columns(table: Table, data: Data) -> list[str]:
-    first, _ = next(table.chunks())
-    return picture_columns(first, free_columns(table, data), Path(data.source))
-
-
-def has_other_inputs(table: Table, data: Data, column: str) -> bool:
-    others = set(free_columns(table, data)) - {column, data.id}
-    return not all(map(is_row_label, others))
+def _picture_columns(chunk: Chunk, data: Data) -> list[str]:
+    return picture_columns(chunk, _free_columns(chunk.table.column_names, data), Path(data.source))
 
 
 def _only_picture_column(table: Table, data: Data) -> str:
-    found = find_picture_columns(table, data)
+    found = _picture_columns(next(table.chunks())[0], data)
     if len(found) != 1:
         raise InputError(
             f"data.images: name the column of {Path(data.source).name} that holds the pictures' "

@@ -2,7 +2,6 @@
 
 import os
 import struct
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,15 +22,13 @@ UNSUPPORTED_SUFFIXES = (
     *(".heic", ".heif", ".avif", ".jxl", ".jp2", ".psd", ".svg", ".tga", ".exr", ".pbm"),
     *(".dcm", ".nii", ".nii.gz", ".fits", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf"),
 )
+ALL_SUFFIXES = SUFFIXES + UNSUPPORTED_SUFFIXES
 MOST_PIXELS = 178_956_970  # Pillow's own limit
 # What Pillow raises for a damaged file depends on the format and on where the damage is.
 DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 Pixels = NDArray[np.uint8]
-
-# Pillow warns from half its limit.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class Listing(NamedTuple):

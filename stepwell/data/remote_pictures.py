@@ -17,7 +17,8 @@ class RemotePictures:
     def __init__(self, table: str, folder: str | None, access: Access) -> None:
         scheme, bucket, key = bucket_url(table)
         prefix = posixpath.normpath(posixpath.join("/", posixpath.dirname(key), folder or ""))
-        self._origin = open_store(f"{scheme}://{bucket}{prefix}", access)
+        self.url = f"{scheme}://{bucket}{prefix}".rstrip("/")
+        self._origin = open_store(self.url, access)
 
     def entries(self) -> list[Entry]:
         found = (entry for entry in self._origin.entries("") if is_picture(entry.key))
@@ -28,5 +29,5 @@ class RemotePictures:
         """A folder with copies, which lasts for the block. Errors name the bucket."""
         with TemporaryDirectory(prefix="stepwell-") as scratch:
             self._origin.download("", Path(scratch), self.entries())
-            with renaming(scratch, self._origin.uri()):
+            with renaming(scratch, self.url):
                 yield Path(scratch)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stepwell.data import columns, suspects
 from stepwell.data.encoding import TableEncoder
+from stepwell.data.image_tables import unused_pictures
 from stepwell.data.parallel import in_order
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
@@ -62,6 +63,7 @@ class TableSource:
         self._levels = first.levels if classifying else None
         self._findings += first.notices(data.task) if classifying else []
         self._findings += suspects.notices(sample, self._transform)
+        self._findings += unused_pictures(sample, data)
         return target
 
     def encode(self, sink: Sink) -> Encoded:
