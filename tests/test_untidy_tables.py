@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from stepwell import InputError
 from stepwell.data import csv_blocks, names
@@ -33,8 +35,8 @@ def read(text, **hints):
     return table.columns, [[cell.strip() for cell in row.values()] for row in rows]
 
 
-def encoded(given, inputs):
-    return np.concatenate([batch.x for batch in table_batches(given, inputs, TableEncoder(inputs))])
+def encoded(rows, inputs):
+    return np.concatenate([batch.x for batch in table_batches(rows, inputs, TableEncoder(inputs))])
 
 
 UNTIDY = {
@@ -173,6 +175,40 @@ def test_dates_to_predict_from_may_be_written_in_another_way(trained, pattern):
 
     inputs = Prepared(save(dated(trained)), "price").inputs
     np.testing.assert_array_equal(encoded(dated(pattern), inputs), encoded(TABLE, inputs))
+
+
+def test_names_in_capitals_and_dates_as_serial_numbers_predict_the_same():
+    inputs = Prepared(save(TABLE), "price").inputs
+    serials = (pd.to_datetime(TABLE.sold) - pd.Timestamp("1899-12-30")).dt.days
+    other = TABLE.assign(sold=serials).rename(columns=str.upper)
+    for each in (other, save(other, "other.csv"), save(other, "other.parquet")):
+        np.testing.assert_array_equal(encoded(each, inputs), encoded(TABLE, inputs))
+
+
+def test_subtotals_and_numbers_with_units_are_pointed_out():
+    table = TABLE.assign(area=TABLE.area.map("{} m²".format))
+    table.loc[9, "house_id"] = "North Total"
+    found = Prepared(save(table), "price")
+    assert found.manifest.counts["possible-totals"] == 1
+    assert "'area'" in found.message("numbers-as-text")
+
+
+_COLUMNS = st.sampled_from(
+    [
+        st.integers(-9, 3000).map(str),
+        st.sampled_from(["", "", "NA", "0.25", "-1.5", "unknown"]),
+        st.sampled_from(["red", "dark blue", "a;b", "x, y", "#1", "5 Main St", "Average", ""]),
+        st.dates().map(str),
+    ]
+)
+
+
+@given(st.lists(_COLUMNS, min_size=1, max_size=5), st.sampled_from(",;\t"), st.data())
+def test_any_tidy_table_is_read_as_it_was_written(kinds, separator, data):
+    rows = data.draw(st.lists(st.tuples(*kinds, st.sampled_from("01ab")), min_size=1, max_size=9))
+    frame = pd.DataFrame(rows, columns=[*"abcde"[: len(kinds)], "y"])
+    found = read(frame.to_csv(index=False, sep=separator), targets=["y"])
+    assert found == (list(frame), frame.to_numpy().tolist())
 
 
 def test_dates_to_predict_from_are_not_guessed():

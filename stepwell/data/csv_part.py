@@ -45,7 +45,7 @@ class CsvPart(Part):
         self._layout = self._find_layout(rows, shape, features)
         self._lines_above = lines[self._layout.start]
         header = self._names(shape, delimiter)
-        self.columns = names.column_names(header, content.name)
+        self.columns = names.respelt(names.column_names(header, content.name), hints.trained)
         self._tidier = Tidier(header, 0 in shape.numeric, keeps_empty=bool(hints.trained))
         body = [row for row in rows[self._layout.start :] if len(row) == len(header)]
         self.last_cells = frozenset(row[-1] for row in body if row != header) - {""}

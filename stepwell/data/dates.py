@@ -12,6 +12,8 @@ from stepwell.errors import InputError
 from stepwell.records.transform import DatePart
 
 ISO = "ISO8601"
+_SERIAL = "serial"  # a spreadsheet's count of days, where a cell has lost its format
+_SERIAL_OF_1970, _SERIALS = 25_569, (10_000, 80_000)
 _ENOUGH = 0.95
 _EITHER_WAY = "The dates in column {!r} can be read with the day or the month first."
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -37,8 +39,8 @@ def pattern_to_predict(name: str, cells: Cells, trained: str) -> str:
     """That of training, unless another reads more of the cells."""
     if not (unread := _unread(cells, trained)):
         return trained
-    best = _best_patterns(cells, None, declared=False)
-    if not best or _unread(cells, best[0]) >= unread:
+    best = _best_patterns(cells, None, declared=False) or [_SERIAL]
+    if _unread(cells, best[0]) >= unread:
         return trained
     if not _either_way(best):
         return best[0]
@@ -102,6 +104,9 @@ def _fits(text: str, pattern: str) -> bool:
 
 def _days(cells: Cells, pattern: str) -> NDArray[np.float64]:
     """Days since 1970."""
+    if pattern == _SERIAL:
+        likely = (_SERIALS[0] <= cells.numbers) & (cells.numbers <= _SERIALS[1])
+        return np.where(likely, cells.numbers - _SERIAL_OF_1970, np.nan)
     text = cells.text.fill_null("").dictionary_encode()
     distinct = pd.Series(text.dictionary.to_pylist(), dtype=object)
     # pandas would read "now" and "today" from the clock.

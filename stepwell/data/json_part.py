@@ -11,16 +11,17 @@ from typing import Any
 import pyarrow as pa
 
 from stepwell.data.csv_blocks import LONGEST_ROW
-from stepwell.data.names import column_names, require_few_columns
-from stepwell.data.parts import CHUNK_CELLS, Part
+from stepwell.data.names import column_names, require_few_columns, respelt
+from stepwell.data.parts import CHUNK_CELLS, Hints, Part
 from stepwell.data.unpacking import Content
 from stepwell.errors import InputError
 from stepwell.records.transform import Dialect
 
 Record = dict[str, str | None]
 
-_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-_BETWEEN = re.compile(r"[\s,\[\]\ufeff]*")
+_COMMENT = r"(?:#|//|```).*+"
+_START = re.compile(rf'(?:\s|{_COMMENT})*+(\[\s*)?\{{\s*"')
+_BETWEEN = re.compile(rf"[\s,\[\]\ufeff]+|({_COMMENT})")
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 
 
@@ -31,29 +32,30 @@ def is_json(head: str) -> bool:
 class JsonPart(Part):
     """Opening it reads it through, since any record may bring a new key."""
 
-    def __init__(self, content: Content, encoding: str) -> None:
+    def __init__(self, content: Content, hints: Hints, encoding: str) -> None:
         super().__init__(content)
         self.dialect = Dialect(decimal=".", encoding=encoding)
         self._keys: Record = {}
-        for record, _ in self._records():
+        for record, _ in self._records(Counter()):
             self._keys |= record
             require_few_columns(len(self._keys), content.name)
-        self.columns = column_names(list(self._keys), content.name)
+        self.columns = respelt(column_names(list(self._keys), content.name), hints.trained)
 
     def read(self, counts: Counter[str]) -> Iterator[tuple[pa.Table, float]]:
         schema = pa.schema(dict.fromkeys(self._keys, pa.string()))
-        records = self._records()
+        records = self._records(counts)
         while some := list(islice(records, max(CHUNK_CELLS // 4 // len(schema), 1))):
             yield pa.Table.from_pylist([record for record, _ in some], schema), some[-1][1]
 
-    def _records(self) -> Iterator[tuple[Record, float]]:
+    def _records(self, counts: Counter[str]) -> Iterator[tuple[Record, float]]:
         with self.content.open() as (raw, share):
             file = io.TextIOWrapper(raw, self.dialect.encoding)
             text, at, count, done = "", 0, 0, 0.0
             while True:
                 if len(text) - at <= LONGEST_ROW and (more := file.read(2 * LONGEST_ROW)):
                     text, at, done = text[at:] + more, 0, share()
-                if (between := _BETWEEN.match(text, at)) and between.end() > at:
+                if between := _BETWEEN.match(text, at):
+                    counts["comment-rows"] += bool(between[1])
                     at = between.end()
                 elif at < len(text):
                     record, at = self._decode(text, at, count := count + 1)

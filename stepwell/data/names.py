@@ -23,6 +23,16 @@ def column_names(header: Sequence[object], origin: str) -> list[str]:
     return names
 
 
+def respelt(names: list[str], trained: TableInputs | None) -> list[str]:
+    """A model's columns may come in other capitals, where that leaves no doubt."""
+    if trained is None:
+        return names
+    known = [column.name for column in trained.columns]
+    ours, theirs = Counter(map(str.casefold, known)), Counter(map(str.casefold, names))
+    spelling = {n.casefold(): n for n in known if ours[n.casefold()] == theirs[n.casefold()] == 1}
+    return [spelling.get(name.casefold(), name) for name in names]
+
+
 def require_few_columns(count: int, origin: str) -> None:
     if count > MOST_COLUMNS:
         raise InputError(

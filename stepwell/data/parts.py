@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.parquet
 
-from stepwell.data.names import column_names
+from stepwell.data.names import column_names, respelt
 from stepwell.data.unpacking import Content
 from stepwell.records.transform import Dialect, TableInputs
 from stepwell.spec.data import Header
@@ -48,11 +48,11 @@ class Part:
 
 
 class ParquetPart(Part):
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: Content, hints: Hints) -> None:
         super().__init__(content)
         self._path = content.seekable()
         self.schema = pyarrow.parquet.read_schema(self._path)
-        self.columns = column_names(self.schema.names, content.name)
+        self.columns = respelt(column_names(self.schema.names, content.name), hints.trained)
 
     def read(self, counts: Counter[str]) -> Iterator[tuple[pa.Table, float]]:
         with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False) as file:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from stepwell.data.encoding import TableEncoder
-from stepwell.data.names import column_names
+from stepwell.data.names import column_names, respelt
 from stepwell.data.parts import Hints
 from stepwell.data.tables import Chunk, Table
 from stepwell.errors import InputError
@@ -66,7 +66,7 @@ def _as_frame(given: Any) -> pd.DataFrame:
 
 
 def _frame_chunk(frame: pd.DataFrame, inputs: TableInputs) -> Chunk:
-    names = column_names(frame.columns, "The input")
+    names = respelt(column_names(frame.columns, "The input"), inputs)
     if len(frame):
         _require_columns(names, inputs, "The input")
     wanted = {*inputs.ids, *(column.name for column in inputs.features)}

@@ -12,7 +12,8 @@ from stepwell.text import counted, listing
 _ROWS = {
     "title-rows": (note, "Left out {} of titles or units above the data."),
     "empty-rows": (note, "Left out {} with no cell filled."),
-    "comment-rows": (note, "Left out {} of comments, which begin with #."),
+    "comment-rows": (note, "Left out {} of comments."),
+    "possible-totals": (warning, "Kept {} named Total among the data. Delete any that is a sum."),
     "repeated-headers": (note, "Left out {} in which the header or a title is repeated."),
     "footer-rows": (warning, "Left out {} of totals or notes below the data."),
     "full-stops": (note, "Took the full stop off the end of {}, since other files have none."),

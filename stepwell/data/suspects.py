@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stepwell.data.tables import Chunk
@@ -14,6 +15,7 @@ from stepwell.text import listing
 
 _LEAST_VALUES = 20
 _LEAST_REPEATS = 5
+_WITH_UNIT = r"^[-+]?\d[\d.,]*\s?[\pL°][\pL°²³/ ]{0,9}$"
 
 
 def notices(sample: Chunk, transform: Transform) -> Iterator[Finding]:
@@ -24,6 +26,7 @@ def notices(sample: Chunk, transform: Transform) -> Iterator[Finding]:
         yield from _alike_classes([str(label) for label in target.labels])
     else:
         numeric = [*target.columns, *numeric]
+    yield from _unread_numbers(sample, inputs)
     found = defaultdict(list)
     for name in numeric:
         for value in _placeholders(sample[name].numbers):
@@ -33,6 +36,24 @@ def notices(sample: Chunk, transform: Transform) -> Iterator[Finding]:
             "placeholder-values",
             f"{value} recurs far from the other values of {listing(names, 5)}. If it stands for "
             f"'unknown', set data.missing to [{value}].",
+        )
+
+
+def _unread_numbers(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:
+    def has_units(name: str) -> bool:
+        distinct = sample[name].text.drop_null().unique()
+        like = pc.match_substring_regex(distinct, _WITH_UNIT)
+        units = pc.replace_substring_regex(distinct.filter(like), r"[-+\d.,\s]", "").unique()
+        return len(distinct) > _LEAST_VALUES and pc.mean(like).as_py() > 0.9 and len(units) <= 3
+
+    texts = (
+        c for c in inputs.columns if c.kind == "categorical" or getattr(c, "reason", "") == "text"
+    )
+    if names := [column.name for column in texts if has_units(column.name)]:
+        yield warning(
+            "numbers-as-text",
+            f"Numbers with a unit are text, as in {listing(names, 5)}. To learn from them as "
+            "amounts, move the unit to the header.",
         )
 
 

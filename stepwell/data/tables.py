@@ -172,7 +172,7 @@ def _open_part(file: Path, hints: Hints) -> Part:
         if hints.given.sheet:
             raise InputError(f"data.sheet is set, but {file} is no workbook.")
         if head.startswith(b"PAR1"):
-            return ParquetPart(content)
+            return ParquetPart(content, hints)
         for signature, kind in _OTHER_FORMATS.items():
             if head.startswith(signature):
                 raise InputError(f"{file} is {kind}. {_FORMATS}")
@@ -182,7 +182,7 @@ def _open_part(file: Path, hints: Hints) -> Part:
         if "\0" in text:
             raise InputError(f"{file} holds NUL bytes, so it is no text. {_FORMATS}")
         return (
-            JsonPart(content, encoding)
+            JsonPart(content, hints, encoding)
             if is_json(text)
             else CsvPart(content, hints, encoding, text)
         )

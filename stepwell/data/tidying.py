@@ -68,7 +68,8 @@ def _is_aside(row: Row, shape: Shape, apart: bool) -> bool:
     if is_value(first) or (shape.is_full(row) and len(row) == shape.width):
         return False
     if len(row) == shape.width:
-        return shape.words(row) > 0 or (filled(row) == 1 and (apart or ": " in first))
+        misplaced = shape.words(row) > 0 and (apart or not first.isalnum())
+        return misplaced or (filled(row) == 1 and (apart or ": " in first))
     return apart or (filled(row) == 1 and (" " in first or not first[-1].isalnum()))
 
 
@@ -90,6 +91,7 @@ class Tidier:
         for code, rows in found.items():
             counts[code] += int(kept[rows].sum())
             kept[rows] = False
+        counts["possible-totals"] += _totals(first)
         return table if kept.all() else table.filter(kept)
 
     def _comments(self, first: pa.Array, table: pa.Table) -> NDArray[np.int64]:
@@ -99,6 +101,12 @@ class Tidier:
             return np.compress(~_match(first.take(rows), r"^#([A-Z/0!?]+|#+|\d+)$"), rows)
         rows = rows[_match(first.take(rows), "^# ")]
         return _narrowed(rows, self._empty, table) if len(self._empty) > 1 else rows[:0]
+
+
+def _totals(cells: pa.Array) -> int:
+    """Subtotals cannot be told from data, so they stay."""
+    near = cells.filter(pc.or_(pc.ends_with(cells, "otal"), pc.ends_with(cells, "OTAL")))
+    return int(_match(near, r"(?i)\b(sub)?total$").sum())
 
 
 def _match(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
