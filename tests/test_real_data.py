@@ -1,11 +1,14 @@
 """Published data sets, as their publishers saved them."""
 
 import pandas as pd
+import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import root_mean_squared_error
 
 import stepwell
-from support import cli, cli_json, real_data, save
+from stepwell.data.encoding import TableEncoder
+from stepwell.data.raw_inputs import table_batches
+from support import Prepared, cli, cli_json, real_data, save
 
 
 def test_housing_comes_within_15_percent_of_gradient_boosting_on_unseen_rows():
@@ -41,6 +44,32 @@ def test_titanic_predicts_its_test_file():
     assert out.PassengerId.equals(passengers.PassengerId)
     assert set(out.prediction) == {0, 1}
     assert (out.prediction == (passengers.Sex == "female")).mean() > 0.75
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "rows", "said"),
+    [
+        ("adult/adult.test", "last", 16_281, "title-rows"),
+        ("air_quality/AirQualityUCI.csv", "CO(GT)", 9_357, "placeholder-values"),
+        ("bank/bank.csv", "y", 4_521, "imbalanced-classes"),
+        ("ecoli/ecoli.csv", "last", 336, "no-header"),
+        ("penguins/penguins_raw.csv", "Species", 344, "column-ignored"),
+        ("power_plant/Folds5x2_pp.xlsx", "PE", 9_568, "sheets-ignored"),
+        ("wine/winequality-red.csv", "quality", 1_599, "task-inferred"),
+    ],
+)
+def test_every_row_is_read_to_train_and_to_predict(name, target, rows, said):
+    found = Prepared(real_data(name), target)
+    assert len(found.split_of_row) == rows
+    assert found.message(said)
+    batches = table_batches(real_data(name), found.inputs, TableEncoder(found.inputs))
+    assert sum(len(batch.x) for batch in batches) == rows
+
+
+def test_adults_two_files_have_two_classes():
+    found = Prepared(real_data("adult") / "adult.*", "last")
+    assert (found.target.labels, len(found.split_of_row)) == (["<=50K", ">50K"], 48_842)
+    assert found.manifest.counts["full-stops"] == 16_281
 
 
 def test_hymenoptera():

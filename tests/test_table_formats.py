@@ -93,7 +93,7 @@ def test_a_compressed_file_is_read_whole_or_not_at_all(compress, monkeypatch):
     with pytest.raises(InputError, match=r"cut short|Truncated"):
         Prepared("packed", "price")
     monkeypatch.setattr(archives, "ANY_RATIO_BYTES", 1000)
-    Path("packed").write_bytes(compress(b"a,y\n" + b"1,2\n" * 500_000))
+    Path("packed").write_bytes(compress(b"a,y\n" + b"1,2\n" * 150_000))
     with pytest.raises(InputError, match="expands to over 200 times"):
         Prepared("packed", "y")
 
@@ -131,9 +131,13 @@ def test_json_that_is_no_table_is_refused(text, reason):
 
 def test_one_sheet_is_read_and_named():
     total = ["Total", TABLE.area.sum(), None, None, None, TABLE.price.sum()]
-    sheets = {"blank": [], "2024": [["Sales"], [], *sheet(TABLE), total], "old": sheet(houses(70))}
+    sheets = {
+        "cover": [["Notes"]],
+        "2024": [["Sales"], [], *sheet(TABLE), total],
+        "old": sheet(houses(70)),
+    }
     found = assert_twin(xlsx(sheets))
-    assert "Read sheet '2024', and not 'blank', 'old'" in found.message("sheets-ignored")
+    assert "Read sheet '2024', and not 'cover', 'old'" in found.message("sheets-ignored")
     assert found.columns["sold"].kind == "datetime"
     assert len(Prepared("book.xlsx", "price", sheet="old").split_of_row) == 70
     with pytest.raises(InputError, match="no sheet 'odl'"):

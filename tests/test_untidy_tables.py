@@ -227,11 +227,6 @@ def test_a_number_that_may_stand_for_unknown_is_pointed_out():
     assert not Prepared(save(table), "price", missing=[-200]).message("placeholder-values")
 
 
-def test_classes_that_differ_only_in_spelling_are_pointed_out():
-    found = Prepared(save(TABLE.assign(price=["yes", "no", "Yes."] * 20)), "price")
-    assert "'Yes.', 'yes'" in found.message("similar-classes")
-
-
 def test_too_many_columns_are_refused_at_once():
     with pytest.raises(InputError, match="over 100,000 columns"):
         read("\n".join([",".join("1" * 100_001)] * 2))

@@ -82,7 +82,7 @@ def blocks(file: TextIO, syntax: Syntax, origin: str) -> Iterator[tuple[str, boo
     """Whole rows, and whether they are the last. The last block is never a short remainder."""
     rest, more = "", file.read(BLOCK_CHARACTERS)
     while more:
-        text, more = rest + more, file.read(max(BLOCK_CHARACTERS, 1))
+        text, more = rest + more, file.read(BLOCK_CHARACTERS)
         if len(more) < BLOCK_CHARACTERS:
             text, more = text + more + "\n", ""
         end = syntax.end_of_rows(text)

@@ -54,6 +54,8 @@ def declared_delimiter(text: str) -> str | None:
 
 def syntax_of(text: str, delimiter: str) -> Syntax:
     """With padded quotes, as in `1, "a, b"`, unless they are text within other quotes."""
+    if ' "' not in text:
+        return Syntax(delimiter)
     mark = re.escape(delimiter)
     unquoted = re.sub(rf'(?<![^{mark}\r\n])"[^"]*(?:""[^"]*)*"', "", text)
     padded = re.search(rf'{mark} +"[^"]*" *(?:{mark}|[\r\n]|$)', unquoted)

@@ -9,28 +9,49 @@ import json
 import resource
 import sys
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+_TOP_ROWS = 200
 
 
-def convert(book: str, output: str, wanted: str | None, decimal: str) -> dict[str, Any]:
-    """The wanted sheet or else the first that is visible and has cells."""
+def convert(
+    book: str, output: str, wanted: str | None, columns: list[str], decimal: str
+) -> dict[str, Any]:
     with Path(book).open("rb") as file:  # given a path, calamine would go by its suffix
         workbook = CalamineWorkbook.from_filelike(file)
     sheets = [s for s in workbook.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    sheet = _chosen(workbook, [str(wanted)] if wanted in names else visible, set(columns))
     with Path(output).open("w", encoding="utf-8", newline="") as text:
-        for name in [wanted] if wanted in names else visible:
-            sheet = workbook.get_sheet_by_name(name)
-            if sheet.height:
-                rows = ([_text(cell, decimal) for cell in row] for row in sheet.iter_rows())
-                csv.writer(text).writerows(rows)
-                return {"sheet": name, "sheets": names}
-    return {"sheet": wanted, "sheets": names}
+        rows = sheet.iter_rows() if sheet else iter(())
+        csv.writer(text).writerows([_text(cell, decimal) for cell in row] for row in rows)
+    return {"sheet": sheet.name if sheet else wanted, "sheets": names}
+
+
+def _chosen(
+    workbook: CalamineWorkbook, names: list[str], columns: set[str]
+) -> CalamineSheet | None:
+    """The first that has the columns or else the first with cells, since a cover may come first."""
+    first = None
+    for sheet in map(workbook.get_sheet_by_name, names):
+        if sheet.height:
+            top = islice(sheet.iter_rows(), _TOP_ROWS)
+            if any(columns <= {_text(cell, ".").strip() for cell in row} for row in top):
+                return sheet
+            first = first or sheet
+    return first
 
 
 def _text(cell: object, decimal: str) -> str:
@@ -38,7 +59,7 @@ def _text(cell: object, decimal: str) -> str:
         cell = cell.total_seconds()
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", decimal)
-    return str(cell)
+    return str(cell).removesuffix(" 00:00:00") if isinstance(cell, datetime) else str(cell)
 
 
 if __name__ == "__main__":

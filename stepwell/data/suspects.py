@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stepwell.data.tables import Chunk
 from stepwell.records.base import Finding, warning
-from stepwell.records.transform import Classes, Numeric, TableInputs, Transform
+from stepwell.records.transform import Numeric, TableInputs, Transform, Values
 from stepwell.text import listing
 
 _LEAST_VALUES = 20
@@ -22,9 +22,7 @@ def notices(sample: Chunk, transform: Transform) -> Iterator[Finding]:
     inputs, target = transform.inputs, transform.target
     assert isinstance(inputs, TableInputs)
     numeric = [column.name for column in inputs.columns if isinstance(column, Numeric)]
-    if isinstance(target, Classes):
-        yield from _alike_classes([str(label) for label in target.labels])
-    else:
+    if isinstance(target, Values):
         numeric = [*target.columns, *numeric]
     yield from _unread_numbers(sample, inputs)
     found = defaultdict(list)
@@ -68,17 +66,3 @@ def _placeholders(numbers: NDArray[np.float64]) -> Iterator[int]:
         like = r"-(9+|[1-9]0{2,})" if end == 0 else "9{2,}"
         if apart and counts[end] >= _LEAST_REPEATS and re.fullmatch(like, f"{values[end]:.12g}"):
             yield int(values[end])
-
-
-def _alike_classes(labels: Sequence[str]) -> Iterator[Finding]:
-    spellings = defaultdict(list)
-    for label in labels:
-        spellings[re.sub(r"[\s_]+", " ", label.casefold()).strip(".,;'\" ")].append(label)
-    # The letters a and A may well be two classes.
-    if alike := [each for word, each in spellings.items() if len(each) > 1 and len(word) > 1]:
-        yield warning(
-            "similar-classes",
-            "These count as different classes, though they differ only in capitals, spaces or a "
-            f"full stop: {listing([label for each in alike for label in each], 8)}. "
-            "If they mean the same, spell them alike.",
-        )

@@ -29,9 +29,10 @@ def open_sheet(workbook: Content, hints: Hints) -> Part:
 
 def _open(workbook: Content, path: Path, hints: Hints, decimal: str) -> Part:
     output = workbook.scratch / "sheet.csv"
-    sheet, sheets = _convert(
-        workbook, path, output, hints.given.sheet or hints.fallback.sheet, decimal
-    )
+    wanted = hints.given.sheet or hints.fallback.sheet
+    columns = [each.name for each in hints.trained.features] if hints.trained else hints.targets
+    request = {"book": str(path), "output": str(output), "decimal": decimal}
+    sheet, sheets = _convert(workbook, request | {"wanted": wanted, "columns": list(columns)})
     if hints.given.sheet not in (None, *sheets):
         hint = suggest(str(hints.given.sheet), sheets)
         raise InputError(f"data.sheet: {workbook.name} has no sheet {hints.given.sheet!r}. {hint}")
@@ -45,12 +46,9 @@ def _open(workbook: Content, path: Path, hints: Hints, decimal: str) -> Part:
     return part
 
 
-def _convert(
-    workbook: Content, path: Path, output: Path, wanted: str | None, decimal: str
-) -> tuple[str | None, list[str]]:
+def _convert(workbook: Content, request: dict[str, Any]) -> tuple[str | None, list[str]]:
     """The sheet that was written, and all sheets."""
     memory = min(_LEAST_MEMORY + _MEMORY_PER_BYTE * workbook.path.stat().st_size, _MOST_MEMORY)
-    request = {"book": str(path), "output": str(output), "wanted": wanted, "decimal": decimal}
     done = subprocess.run(
         [sys.executable, "-P", Path(__file__).with_name("sheet_to_csv.py")],
         input=json.dumps(request | {"most_bytes": memory}),

@@ -95,9 +95,12 @@ class Model:
             yield from self._remote_batches(given)
             return
         encoder = TableEncoder(inputs)
-        read = array_batches if takes_as_arrays(given, inputs) else table_batches
-        left_out = yield from read(given, inputs, encoder)
-        for finding in (*(left_out or ()), *encoder.notices(predicting=True)):
+        if takes_as_arrays(given, inputs):
+            left_out = []
+            yield from array_batches(given, inputs, encoder)
+        else:
+            left_out = yield from table_batches(given, inputs, encoder)
+        for finding in (*left_out, *encoder.notices(predicting=True)):
             warnings.warn(finding.message, DataWarning, stacklevel=4)
 
     def _remote_batches(self, url: str) -> Iterator[Batch]:

@@ -106,7 +106,8 @@ def _link_raw_data(space: Workspace, usual_place: str | None) -> None:
                 (space.data / path.name).symlink_to(space.test)
         elif path.name not in raw.NO_DATA:
             link(path, space.data / path.name)
-    if usual_place and pattern and usual_place.endswith(pattern):
+    matched = source.name != Path(data.source).name  # in a bucket, only a listing can tell
+    if usual_place and matched and usual_place.endswith(pattern):
         _link_matches(space.data, space.work / usual_place.removesuffix(pattern))
     elif usual_place and not (usual := Path(os.path.normpath(space.work / usual_place))).exists():
         usual.parent.mkdir(parents=True, exist_ok=True)
