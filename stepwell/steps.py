@@ -80,12 +80,19 @@ def preprocess(run: Run, watcher: Watcher) -> Outcome:
         return {"code": code, "objective": run.spec.objective(), "files": files}
     from stepwell.data.datasets import prepare
 
-    manifest, reused = prepare(run.spec.data, run.store, watcher.preprocessing)
+    data, backbone = run.spec.data, None
+    if run.spec.backbone:
+        from stepwell.networks.backbones import prepare_backbone
+
+        backbone = prepare_backbone(run.spec.backbone, data.image_size, run.store)
+        data = data.model_copy(update={"image_size": data.image_size or backbone.size})
+    manifest, reused = prepare(data, run.store, watcher.preprocessing)
     if run.spec.model and (mistakes := list(_metric_mistakes(run.spec, manifest))):
         raise InputError("\n".join(map(str, mistakes)))
     return {
         "dataset": manifest.id,
         "reused": reused,
+        "backbone": backbone,
         "code": code,
         "objective": run.spec.objective(manifest.transform.target.task),
         "epochs": run.spec.builtin.epochs(manifest.splits["train"].rows),

@@ -25,7 +25,9 @@ DEVICES = [
 def train(data, objective, name="tabular", epochs=8, device="cpu", **given):
     params = BUILTINS[name].baseline({"width": 16, "lr": 0.02} | given, 200)
     transform = data.manifest.transform
-    model = ModelRecord(architecture=networks.CURRENT[name], params=params, transform=transform)
+    model = ModelRecord(
+        architecture=BUILTINS[name].architecture, params=params, transform=transform
+    )
     torch.manual_seed(0)
     network, curve = networks.build(model).to(device), []
     splits = data.shards("train"), data.shards("validation")

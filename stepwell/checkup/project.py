@@ -20,6 +20,8 @@ def check_project(spec: Spec, on_cluster: bool) -> Iterator[Check]:
     tests = [("data", spec.data.source, _data)] if spec.data.source else []
     if spec.train.code and not (on_cluster and spec.kubeflow.code):
         tests.append(("code", spec.train.code, _code))
+    if spec.backbone:
+        tests.append(("model", spec.backbone, _backbone))
     for name, location, test in (*tests, ("store", spec.store, _store)):
         mount = on_cluster and spec.kubeflow.mount_of(location)
         if mount and not Path(mount).is_dir():
@@ -36,6 +38,15 @@ def _data(spec: Spec) -> Outcome:
 def _code(spec: Spec) -> Outcome:
     store_code(spec, dry_run=True)
     return "ok", f"{spec.train.code} fits in a snapshot."
+
+
+def _backbone(spec: Spec) -> Outcome:
+    from stepwell.networks.backbones import prepare_backbone
+
+    size, store = spec.data.image_size, open_store(spec.store)
+    backbone = prepare_backbone(spec.backbone or "", size, store, keep=False)
+    described = f"{backbone.name} loads at revision {backbone.revision[:7]}"
+    return "ok", f"{described}, and gets pictures of {size or backbone.size} pixels."
 
 
 def _store(spec: Spec) -> Outcome:

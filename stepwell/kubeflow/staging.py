@@ -29,6 +29,7 @@ def for_cluster(spec: Spec, dry_run: bool = False) -> Spec:
         warnings.warn(
             f"kubeflow.image is not set, so nodes must already have {image}.", stacklevel=2
         )
+    spec = _with_portable_backbone(spec, dry_run)
     # The code first: a snapshot leaves the data out, and notes where in the project it lay.
     return _with_portable_data(with_portable_code(spec, dry_run), dry_run)
 
@@ -78,6 +79,23 @@ def _pictures_of(table: Data) -> dict[str, Path]:
     return {f"{_PICTURES}/{path.relative_to(top).as_posix()}": path for path in found}
 
 
+def _with_portable_backbone(spec: Spec, dry_run: bool) -> Spec:
+    """In the store, so that no pod needs the Hub. Without the extra here, preprocess fetches it."""
+    if not (name := spec.backbone):
+        return spec
+    from stepwell.networks import backbone_files, hugging
+
+    on_hub = backbone_files.is_on_hub(name)
+    if (dry_run or not hugging.is_installed()) if on_hub else not _is_only_here(name, spec):
+        return spec
+    store = reachable_store(spec)
+    with backbone_files.found(name, store) as files:
+        if not dry_run:
+            files.keep_in(store)
+    kept = f"{name.partition('@')[0]}@{files.revision}" if on_hub else store.uri(files.key)
+    return _changed(spec, {"train.model": f"hf:{kept}"})
+
+
 def with_portable_code(spec: Spec, dry_run: bool = False) -> Spec:
     if not spec.has_code:
         return spec
@@ -86,7 +104,11 @@ def with_portable_code(spec: Spec, dry_run: bool = False) -> Spec:
 
 
 def has_local_data(spec: Spec) -> bool:
-    source, in_image = spec.data.source, spec.kubeflow.code
+    return _is_only_here(spec.data.source, spec)
+
+
+def _is_only_here(source: str, spec: Spec) -> bool:
+    in_image = spec.kubeflow.code
     elsewhere = not source or is_url(source) or spec.kubeflow.mount_of(source)
     return not (elsewhere or (in_image and Path(source).is_relative_to(in_image)))
 

@@ -13,26 +13,30 @@ from torch import Tensor, nn
 
 from stepwell.errors import StepwellError
 from stepwell.networks.cnn import Cnn
+from stepwell.networks.first_cnn import FirstCnn
 from stepwell.networks.own import Own
+from stepwell.networks.pretrained import Pretrained
 from stepwell.networks.tabular import Tabular
 from stepwell.records.model import CODE_FILE, MODEL_FILE, WEIGHTS_FILE, ModelRecord
 from stepwell.records.transform import Transform
 from stepwell.spec import Params
+from stepwell.spec.builtins import OWN, PRETRAINED
 
 _ARCHITECTURES: dict[str, Callable[[Params, Transform], nn.Module]] = {
     "tabular/1": Tabular,
-    "cnn/1": Cnn,
+    "cnn/1": FirstCnn,
+    "cnn/2": Cnn,
 }
-CURRENT = {"tabular": "tabular/1", "cnn": "cnn/1"}
-OWN = "own/1"
 
 
 def build(model: ModelRecord, folder: Path = Path()) -> nn.Module:
     """An untrained network. It maps a batch to (rows, outputs) or (rows, members, outputs).
 
-    A project's own network comes from the code in the model's `folder`.
+    A project's own network comes from the code in `folder`, and a backbone from its files there.
     """
-    if model.architecture == OWN and model.entry:
+    if model.architecture == PRETRAINED.architecture:
+        return Pretrained.to_tune(model, folder)
+    if model.architecture == OWN.architecture and model.entry:
         return Own(folder / CODE_FILE, model.entry, model.params, model.transform)
     if model.architecture not in _ARCHITECTURES:
         raise StepwellError(
@@ -63,9 +67,12 @@ def storable(tensor: Tensor) -> Tensor:
 
 
 def save_model(folder: Path, model: ModelRecord, network: nn.Module) -> None:
-    weights = {name: storable(each) for name, each in network.state_dict().items()}
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / WEIGHTS_FILE).write_bytes(save(weights))
+    if isinstance(network, Pretrained):
+        network.save(folder)
+    else:
+        weights = {name: storable(each) for name, each in network.state_dict().items()}
+        (folder / WEIGHTS_FILE).write_bytes(save(weights))
     (folder / MODEL_FILE).write_bytes(model.encode())
 
 
@@ -73,6 +80,8 @@ def load_model(folder: Path) -> tuple[ModelRecord, nn.Module]:
     """The record and the trained network, on the CPU."""
     try:
         model = ModelRecord.decode((folder / MODEL_FILE).read_bytes(), str(folder / MODEL_FILE))
+        if model.architecture == PRETRAINED.architecture:
+            return model, Pretrained.tuned(model, folder).eval()
         weights = load_file(folder / WEIGHTS_FILE)
     except (OSError, SafetensorError) as error:
         raise StepwellError(f"The model in {folder} is damaged: {error}") from error

@@ -3,41 +3,47 @@
 import torch
 from torch import Tensor, nn
 
+from stepwell.networks.augmentation import Augmentation
 from stepwell.networks.pixels import PixelScale
 from stepwell.records.transform import ImageInputs, Transform
 from stepwell.spec import CnnParams, Params
 
-_LAST_SIDE = 4
+_LAST_SIDE = 8
+_HIDDEN = 128
 
 
-class Cnn(PixelScale):
-    """Takes pixels from 0 to 255. Each block doubles the channels and halves the picture."""
+class Cnn(nn.Module):
+    """Takes pixels from 0 to 255. Each block doubles the channels and halves a large picture."""
 
     def __init__(self, params: Params, transform: Transform) -> None:
+        super().__init__()
         settings, inputs = CnnParams.model_validate(params), transform.inputs
         assert isinstance(inputs, ImageInputs)
-        super().__init__(inputs)
+        self.augment, self.scale = Augmentation(settings), PixelScale(inputs.mean, inputs.std)
         layers: list[nn.Module] = []
         channels, side = inputs.channels, inputs.size
         for block in range(settings.depth):
             wider = settings.width * 2 ** min(block, 4)
-            layers += [nn.Conv2d(channels, wider, 3, padding=1, bias=False), nn.BatchNorm2d(wider)]
-            if side > _LAST_SIDE:
+            layers.append(nn.Conv2d(channels, wider, 3, padding=1, bias=False))
+            if side > _LAST_SIDE:  # before the norm, which then has a quarter of the work
                 layers.append(nn.MaxPool2d(2))
                 side //= 2
-            layers.append(nn.ReLU())
+            layers += [nn.BatchNorm2d(wider), nn.ReLU(inplace=True)]
             channels = wider
-        if (shrink := -(-side // _LAST_SIDE)) > 1:
-            layers.append(nn.AvgPool2d(shrink))
-            side //= shrink
-        self.blocks = nn.Sequential(*layers)
+        if (shrink := -(-side // settings.cells)) > 1:
+            layers.append(nn.AvgPool2d(shrink, ceil_mode=True))
+            side = -(-side // shrink)
+        self.blocks = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.head = nn.Sequential(
             nn.Flatten(),
+            nn.Linear(channels * side**2, _HIDDEN),
+            nn.LayerNorm(_HIDDEN),
+            nn.ReLU(inplace=True),
             nn.Dropout(settings.dropout),
-            nn.Linear(channels * side**2, transform.outputs),
+            nn.Linear(_HIDDEN, transform.outputs),
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = super().forward(x).contiguous(memory_format=torch.channels_last)
-        outputs: Tensor = self.head(self.blocks(x))
+        x = self.scale(self.augment(x)).contiguous(memory_format=torch.channels_last)
+        outputs: Tensor = self.head(self.blocks(x).permute(0, 2, 3, 1))  # as it lies in memory
         return outputs

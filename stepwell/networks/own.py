@@ -40,7 +40,8 @@ class Own(nn.Module):
         self.scale: nn.Module = nn.Identity()
         shape: int | tuple[int, int, int]
         if isinstance(inputs, ImageInputs):
-            self.scale, shape = PixelScale(inputs), (inputs.channels, inputs.size, inputs.size)
+            self.scale = PixelScale(inputs.mean, inputs.std)
+            shape = (inputs.channels, inputs.size, inputs.size)
         else:
             shape = len(inputs.names)
         data = DataShape(shape, transform.outputs, transform.target.task)

@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from stepwell.records.transform import ImageInputs
-
 
 class PixelScale(nn.Module):
     """Takes values from 0 to 255, and gives each channel a mean of 0 and a deviation of 1."""
@@ -12,10 +10,10 @@ class PixelScale(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, inputs: ImageInputs) -> None:
+    def __init__(self, mean: list[float], std: list[float]) -> None:
         super().__init__()
-        self.register_buffer("mean", 255 * torch.tensor(inputs.mean).view(-1, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(inputs.std).view(-1, 1, 1))
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(std).view(-1, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.std

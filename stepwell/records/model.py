@@ -13,6 +13,20 @@ MODEL_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 SEEN_FILE = "seen.safetensors"
 CODE_FILE = "code.zip"
+PROCESSOR_FILE = "preprocessor_config.json"
+
+
+class Backbone(Part):
+    """A pretrained model, and the pictures that it expects. Mean and std are from 0 to 1."""
+
+    name: str
+    revision: str
+    files: str  # a prefix, from the root of the store
+    size: int
+    mean: list[float]
+    std: list[float]
+    bgr: bool = False
+    software: dict[str, str]
 
 
 class ModelRecord(Record):
@@ -23,6 +37,7 @@ class ModelRecord(Record):
 
     architecture: str
     entry: str | None = None  # FILE:FUNCTION in the code beside it
+    backbone: Backbone | None = None
     params: Params
     transform: Transform
 

@@ -29,6 +29,7 @@ class RunRecord(Record):
     driver: Process | None = None
     steps: list[str]
     spec: dict[str, Any]
+    architecture: str | None = None  # what the built-in loop builds, in any later release too
     software: dict[str, str]
 
 

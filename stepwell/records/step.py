@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from stepwell.records.base import Finding, Part, Record, now
+from stepwell.records.model import Backbone
 from stepwell.records.trial import Scores
 from stepwell.spec import Objective
 
@@ -89,6 +90,7 @@ class StepRecord(Record):
     reused: bool | None = None
     files: Files | None = None
     code: str | None = None  # the key of the project's snapshot
+    backbone: Backbone | None = None
     objective: Objective | None = None
     epochs: int | None = None
     stage: int | None = None

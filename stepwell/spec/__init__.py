@@ -1,6 +1,13 @@
 """The spec: what a run should do, checked before any work starts."""
 
-from stepwell.spec.builtins import CnnParams, LoopParams, TabularParams
+from stepwell.spec.builtins import (
+    AugmentedParams,
+    CnnParams,
+    FirstCnnParams,
+    LoopParams,
+    PretrainedParams,
+    TabularParams,
+)
 from stepwell.spec.checks import Mistake, metric_conflicts
 from stepwell.spec.data import Data, Split
 from stepwell.spec.kubeflow import Kubeflow
@@ -14,14 +21,17 @@ from stepwell.spec.values import in_seconds, size_in_bytes
 
 __all__ = [
     "METRICS",
+    "AugmentedParams",
     "CnnParams",
     "Data",
+    "FirstCnnParams",
     "Kubeflow",
     "LoopParams",
     "Mistake",
     "Objective",
     "Override",
     "Params",
+    "PretrainedParams",
     "Range",
     "Resources",
     "Space",

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from stepwell.spec.objective import Task
 from stepwell.spec.section import Section
 from stepwell.spec.space import Params, Range, Space
 
 USUAL_EPOCHS = 20
+PRETRAINED_PREFIX = "hf:"
 
 
 class LoopParams(Section):
@@ -29,11 +31,33 @@ class TabularParams(LoopParams):
     members: int = Field(default=4, ge=1)
 
 
-class CnnParams(LoopParams):
+class FirstCnnParams(LoopParams):
     lr: float = Field(default=0.002, gt=0)
     width: int = Field(default=16, ge=1)
     depth: int = Field(default=3, ge=1)
     dropout: float = Field(default=0.2, ge=0, lt=1)
+
+
+class AugmentedParams(LoopParams):
+    shift: float = Field(default=0.0, ge=0, le=0.5)
+    jitter: float = Field(default=0.0, ge=0, le=1)
+    mirror: bool = False  # it makes a d of a b, so it is for the search to try
+
+
+class CnnParams(AugmentedParams):
+    lr: float = Field(default=0.008, gt=0)
+    weight_decay: float = Field(default=0.1, ge=0)
+    width: int = Field(default=16, ge=1)
+    depth: int = Field(default=3, ge=1)
+    cells: int = Field(default=8, ge=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+
+
+class PretrainedParams(AugmentedParams):
+    lr: float = Field(default=5e-5, gt=0)
+    head_lr: float = Field(default=0.003, gt=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    frozen: float = Field(default=0.5, ge=0, le=1)
 
 
 class OwnParams(LoopParams):
@@ -46,6 +70,7 @@ class OwnParams(LoopParams):
 
 @dataclass(frozen=True)
 class Builtin:
+    architecture: str
     reads: Literal["table", "images"] | None
     params: type[LoopParams]
     space: Space
@@ -53,16 +78,37 @@ class Builtin:
     largest_batch: int
     epochs: Callable[[int], int] = lambda training_rows: USUAL_EPOCHS
     patience: Callable[[int], int] = lambda epochs: 0
+    fitted: Callable[[int, Task], Params] = lambda training_rows, task: {}
 
-    def baseline(self, given: Params, training_rows: int) -> Params:
+    def baseline(self, given: Params, training_rows: int, task: Task = "classification") -> Params:
         """Every parameter's value. Small data gets small batches, or an epoch has too few steps."""
         rows_per_step = 2 ** round(math.log2(max(training_rows / 32, 16)))
-        fitted = {"batch_size": min(rows_per_step, self.largest_batch)}
+        fitted = {"batch_size": min(rows_per_step, self.largest_batch)} | self.fitted(
+            training_rows, task
+        )
         return self.params.model_validate(fitted | given).model_dump()
 
 
+def _augmented(training_rows: int, task: Task) -> Params:
+    """Many pictures bring their own variety. A value may be a position, a size or a brightness."""
+    strength = min(1, 2000 / training_rows) if task == "classification" else 0
+    return {"shift": round(0.12 * strength, 2), "jitter": round(0.2 * strength, 2)}
+
+
+def _fitted_cnn(training_rows: int, task: Task) -> Params:
+    """Small batches take a lower rate."""
+    return {"lr": 0.003 if training_rows < 2000 else 0.008} | _augmented(training_rows, task)
+
+
+_AUGMENTATIONS: Space = {
+    "shift": [0.0, 0.04, 0.12, 0.2],
+    "jitter": [0.0, 0.2, 0.4],
+    "mirror": [False, True],
+}
+
 BUILTINS = {
     "tabular": Builtin(
+        architecture="tabular/1",
         reads="table",
         params=TabularParams,
         space={
@@ -76,21 +122,48 @@ BUILTINS = {
         largest_batch=256,
     ),
     "cnn": Builtin(
+        architecture="cnn/2",
         reads="images",
         params=CnnParams,
         space={
-            "lr": Range(min=3e-4, max=1e-2, log=True),
-            "weight_decay": Range(min=1e-4, max=1e-1, log=True),
-            "width": [8, 16, 32],
-            "depth": [2, 3, 4],
+            "lr": Range(min=1e-3, max=2e-2, log=True),
+            "width": [16, 32],
+            "depth": [3, 4],
+            "cells": [1, 2, 8],
             "dropout": Range(min=0.0, max=0.5),
+            **_AUGMENTATIONS,
         },
-        grid={"lr": [0.001, 0.003, 0.01], "width": [16, 32], "depth": [3, 4]},
+        grid={"shift": [0.0, 0.04, 0.12], "mirror": [False, True], "cells": [1, 8]},
         largest_batch=128,
+        epochs=lambda training_rows: 40 if training_rows < 2000 else USUAL_EPOCHS,
+        fitted=_fitted_cnn,
     ),
 }
+# Runs that name no architecture are from before cnn/2, and finish as they began.
+FIRST_CNN = replace(
+    BUILTINS["cnn"],
+    architecture="cnn/1",
+    params=FirstCnnParams,
+    fitted=lambda training_rows, task: {},
+)
+PRETRAINED = Builtin(
+    architecture="hf/1",
+    reads="images",
+    params=PretrainedParams,
+    space={
+        "lr": Range(min=1e-5, max=5e-4, log=True),
+        "head_lr": Range(min=1e-3, max=2e-2, log=True),
+        "frozen": [0.0, 0.5, 0.75, 1.0],
+        **_AUGMENTATIONS,
+    },
+    grid={"lr": [2e-5, 6e-5, 2e-4], "frozen": [0.0, 0.75], "mirror": [False, True]},
+    largest_batch=32,
+    epochs=lambda training_rows: 5,
+    fitted=_augmented,
+)
 # The built-in loop around a network of the project's own.
 OWN = Builtin(
+    architecture="own/1",
     reads=None,
     params=OwnParams,
     space={

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from stepwell.errors import InputError
 from stepwell.globs import matching, split_glob
 from stepwell.paths import existing_path, is_url, user_path
+from stepwell.spec.builtins import PRETRAINED_PREFIX
 from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conflicts
 from stepwell.spec.data import Data
 from stepwell.spec.limits import require_size
@@ -160,6 +161,16 @@ def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
     ):
         if isinstance(section, dict) and section.get(key) and type(section[key]) in (str, int):
             section[key] = _anchored(str(section[key]), folder)
+    if isinstance(train := keys.get("train"), dict) and isinstance(train.get("model"), str):
+        train["model"] = _anchored_model(train["model"], folder)
+
+
+def _anchored_model(model: str, folder: Path) -> str:
+    """As in transformers, a folder that exists wins over a name on the Hub."""
+    name = model.removeprefix(PRETRAINED_PREFIX)
+    if name not in ("", model) and (name.startswith((".", "~")) or (folder / name).is_dir()):
+        return PRETRAINED_PREFIX + _anchored(name, folder)
+    return model
 
 
 def _anchored(location: str, folder: Path) -> str:

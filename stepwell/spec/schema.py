@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
-from stepwell.spec.builtins import BUILTINS, OWN, Builtin
+from stepwell.paths import bucket_url, is_url
+from stepwell.spec.builtins import BUILTINS, OWN, PRETRAINED, PRETRAINED_PREFIX, Builtin
 from stepwell.spec.commands import Environment, Outputs, Pattern, Script
 from stepwell.spec.data import Data
 from stepwell.spec.kubeflow import Kubeflow
@@ -43,14 +44,25 @@ def _name(text: str) -> str:
     return text
 
 
+def _backbone(name: str) -> str:
+    if is_url(name):
+        bucket_url(name)
+    elif not re.fullmatch(r"/.*|([\w.-]+/)?[\w.-]+(@[\w./-]+)?", name):
+        raise ValueError("should name a folder, or a model at Hugging Face as hf:OWNER/NAME.")
+    return name
+
+
 def _model(name: str) -> str:
+    if name.startswith(PRETRAINED_PREFIX):
+        return PRETRAINED_PREFIX + _backbone(name.removeprefix(PRETRAINED_PREFIX))
     if name in BUILTINS or re.fullmatch(r"(?:\./)?(?:[\w-]+/)*[\w-]+\.py:\w+", name):
         return name.removeprefix("./")
     if ".py" in name:
         raise ValueError(
             f"should name a file in the project and its function, as model.py:build, not {name!r}."
         )
-    raise ValueError(f"there is no model {name!r}. {suggest(name, [*BUILTINS, 'model.py:build'])}")
+    known = [*BUILTINS, "hf:NAME", "model.py:build"]
+    raise ValueError(f"there is no model {name!r}. {suggest(name, known)}")
 
 
 def _condition(text: str) -> Callable[[float], bool]:
@@ -162,7 +174,15 @@ class Spec(Section):
     @property
     def entry(self) -> str | None:
         """FILE:FUNCTION, if the model is the project's own."""
-        return None if self.model in BUILTINS else self.model
+        return self.model if self.builtin is OWN else None
+
+    @property
+    def backbone(self) -> str | None:
+        """The NAME of hf:NAME."""
+        model = self.model or ""
+        return (
+            model.removeprefix(PRETRAINED_PREFIX) if model.startswith(PRETRAINED_PREFIX) else None
+        )
 
     @property
     def has_code(self) -> bool:
@@ -188,7 +208,7 @@ class Spec(Section):
 
     @property
     def builtin(self) -> Builtin:
-        return BUILTINS.get(self.model or "", OWN)
+        return PRETRAINED if self.backbone else BUILTINS.get(self.model or "", OWN)
 
     @property
     def space(self) -> Space:

@@ -11,7 +11,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from stepwell.errors import CannotStartError
-from stepwell.records.model import WEIGHTS_FILE
+from stepwell.networks import load_model
+from stepwell.records.model import MODEL_FILE, WEIGHTS_FILE
 from stepwell.storage.files import replacing
 from stepwell.training.packing import unpack
 
@@ -75,6 +76,8 @@ def earlier_weights(folder: Path) -> dict[str, Tensor]:
             return load_file(folder / WEIGHTS_FILE)
         except SafetensorError as error:
             raise CannotStartError(f"the model of train.start_from is damaged ({error})") from error
+    if (folder / MODEL_FILE).exists():  # a backbone's files have the Hub's names
+        return load_model(folder)[1].state_dict()
     if data := Checkpoints(folder).newest():
         weights: dict[str, Tensor] = unpack(data)["network"]
         return weights

@@ -12,6 +12,7 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from stepwell.networks.hooks import Hooks
+from stepwell.networks.pretrained import Pretrained
 from stepwell.spec import LoopParams
 from stepwell.training.inference import forward
 from stepwell.training.packing import State, pack
@@ -105,9 +106,10 @@ class Learner:
 
         if "optimizer" in self.hooks:
             return self.hooks.optimizer(steps, usual)
-        optimizer = AdamW(
-            network.parameters(), params.lr, weight_decay=params.weight_decay, fused=True
+        learnt = (
+            network.parameter_groups() if isinstance(network, Pretrained) else network.parameters()
         )
+        optimizer = AdamW(learnt, params.lr, weight_decay=params.weight_decay, fused=True)
         return optimizer, usual(optimizer)
 
     def _check_storable(self) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from stepwell.networks.own import Own
+from stepwell.networks.pretrained import Pretrained
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
@@ -15,7 +16,9 @@ _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 def replicate(network: nn.Module) -> nn.Module:
     """Every copy takes the first one's weights, and from then on the mean of their gradients."""
     _share_batch_norms(network)
-    return DistributedDataParallel(network, find_unused_parameters=isinstance(network, Own))
+    return DistributedDataParallel(
+        network, find_unused_parameters=isinstance(network, Own | Pretrained)
+    )
 
 
 def copy_buffers(network: nn.Module) -> None:

@@ -8,7 +8,8 @@ import random
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +17,7 @@ import torch
 
 from stepwell import networks, script
 from stepwell.data.shards import Shards
-from stepwell.errors import CannotStartError, StorageError
+from stepwell.errors import CannotStartError, InputError, StorageError
 from stepwell.records.model import CODE_FILE, ModelRecord
 from stepwell.records.run import Run
 from stepwell.records.trial import Point
@@ -69,10 +70,10 @@ def _failure(error: Exception) -> Failed:
     match error:
         case DivergedError():
             return Failed("diverged", str(error))
-        case CannotStartError():
-            return Failed("cannot-start", str(error))
         case StorageError():
             return Failed("storage", str(error))
+        case CannotStartError() | InputError():
+            return Failed("cannot-start", str(error))
     first_line = str(error).strip().partition("\n")[0]
     cause = "out-of-memory" if _is_out_of_memory(error) else "crashed"
     return Failed(cause, f"{type(error).__name__}: {first_line:.300}".removesuffix(": "))
@@ -90,13 +91,10 @@ def _train(order: Order, team: Team) -> Trained:
     folder = Path(os.environ["RESULT_DIR"], "model")
     copies = Path(order.copies) if order.copies else None
     torch.set_num_threads(spec.train.resources.threads)
-    with TemporaryDirectory(prefix="stepwell-") as scratch:
-        code = folder if team.leads else Path(scratch)
-        if run.code:
-            run.store.download(run.code, code / CODE_FILE)
+    with _makings(run, model, folder if team.leads else None) as makings:
         # Every trial has the run's seed, so that trials differ by their parameters alone.
         seed_all(spec.seed)
-        network = networks.build(model, code).to(team.device)
+        network = networks.build(model, makings).to(team.device)
     chance = random.getstate()  # a download that is retried draws its pause from it
     with team.one_of_each_node_first():  # the others find its copies
         train = Shards(run.store, manifest.splits["train"], copies)
@@ -108,7 +106,7 @@ def _train(order: Order, team: Team) -> Trained:
         transform=manifest.transform,
         train=train,
         validation=validation,
-        params=spec.builtin.params.model_validate(model.params),
+        params=run.builtin.params.model_validate(model.params),
         objective=run.objective,
         epochs=run.epochs,
         seed=spec.seed,
@@ -126,14 +124,28 @@ def _train(order: Order, team: Team) -> Trained:
     return Trained(best.metrics[run.objective.metric], best.metrics, best.epoch)
 
 
+@contextmanager
+def _makings(run: Run, model: ModelRecord, result: Path | None) -> Iterator[Path]:
+    """A folder with the backbone's files, or with the project's code, which the result keeps."""
+    if model.backbone:
+        with run.store.fetched(model.backbone.files) as folder:
+            yield folder
+        return
+    with TemporaryDirectory(prefix="stepwell-") as scratch:
+        folder = result or Path(scratch)
+        if run.code:
+            run.store.download(run.code, folder / CODE_FILE)
+        yield folder
+
+
 def _model(run: Run, label: str) -> ModelRecord:
     spec, trial = run.spec, run.trial(label)
     assert trial is not None
-    given = spec.train.params | trial.record.params
     return ModelRecord(
-        architecture=networks.CURRENT.get(spec.model or "", networks.OWN),
+        architecture=run.builtin.architecture,
         entry=spec.entry,
-        params=spec.builtin.baseline(given, run.manifest.splits["train"].rows),
+        backbone=run.finished_step("preprocess").backbone,
+        params=run.loop_params(trial.record.params),
         transform=run.manifest.transform,
     )
 

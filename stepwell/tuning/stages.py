@@ -64,10 +64,7 @@ def trials_wanted(spec: Spec, stage: int, trials: Sequence[Trial]) -> int:
 
 
 def _baseline_params(run: Run) -> Params:
-    spec = run.spec
-    if spec.train.command:
-        return spec.command_params
-    return spec.builtin.baseline(spec.train.params, run.manifest.splits["train"].rows)
+    return run.spec.command_params if run.spec.train.command else run.loop_params({})
 
 
 def _evidence(

@@ -1,0 +1,69 @@
+"""transformers, which is an extra, slow to import, and loud."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module, metadata
+from importlib.util import find_spec
+from typing import Any
+
+from stepwell.errors import InputError
+
+# Only the files that are there, and never their code.
+SAFELY = {"local_files_only": True, "trust_remote_code": False}
+
+
+def is_installed() -> bool:
+    return find_spec("transformers") is not None
+
+
+@cache
+def imported() -> Any:
+    if not is_installed():
+        raise InputError(
+            "A model of the kind hf:NAME needs transformers. "
+            "Run `pip install '.[hf]'` in Stepwell's clone, or build the image with it."
+        )
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    try:
+        import_module("torchvision")
+    except (ImportError, RuntimeError):
+        # One made for another torch would take transformers with it, which can do without.
+        sys.modules["torchvision"] = None  # type: ignore[assignment]
+    import_module("transformers.modeling_utils")
+    import_module("transformers.models.auto.modeling_auto")
+    return import_module("transformers")
+
+
+def preload() -> None:
+    """If it is missing, the training says so."""
+    if is_installed():
+        imported()
+
+
+@contextmanager
+def quietly() -> Iterator[Any]:
+    """The library, without its progress bars and its warnings about a new head."""
+    transformers = imported()
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in ("transformers", "timm") if find_spec(name)}
+
+
+def reason(error: BaseException) -> str:
+    """transformers raises errors of every type, and follows their first line with advice."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line:.300}"
