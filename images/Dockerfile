@@ -18,10 +18,14 @@ RUN case "$VARIANT:$TORCH_CPU_INDEX$TORCH_CUDA_INDEX" in \
       *) echo "VARIANT should be cpu or cuda." >&2; exit 2 ;; \
     esac \
  && printf %s "${index:+--index-url $index}" >torch-index.txt
+# hf adds what pretrained models need.
+ARG EXTRA=
 # With the build's own requirements in the list, the code's layer needs no network.
 COPY pyproject.toml constraints.txt ./
-RUN python3 -c 'import tomllib; file = tomllib.load(open("pyproject.toml", "rb")); \
-print(*file["project"]["dependencies"], *file["build-system"]["requires"], sep="\n")' >requirements.txt
+RUN python3 -c 'import sys, tomllib; file = tomllib.load(open("pyproject.toml", "rb")); \
+extra = file["project"]["optional-dependencies"][sys.argv[1]] if sys.argv[1] else []; \
+print(*file["project"]["dependencies"], *extra, *file["build-system"]["requires"], sep="\n")' \
+    "$EXTRA" >requirements.txt
 
 FROM ${BASE_IMAGE}
 # Some clusters mount the GPU driver in /usr/local/nvidia, and leave it to the image to look there.
