@@ -11,9 +11,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from stepwell import InputError
+from stepwell import DataWarning, InputError
 from stepwell.data import array_columns, array_files, array_pictures
 from stepwell.data.checks import check_data
+from stepwell.data.image_inputs import image_batches
 from stepwell.spec import load_spec
 from support import Prepared, save
 
@@ -104,6 +105,15 @@ def test_pictures_keep_their_pixels_in_any_form(form, write):
     assert found.manifest.counts.get("pixels-rescaled", 0) == 60 * (form(PHOTOS).dtype != np.uint8)
 
 
+def test_prediction_sees_floats_as_training_did_and_warns_of_another_scale():
+    found = prepared(npz({"x": PHOTOS / 255, "y": LABELS}))
+    for given in (PHOTOS / 255, PHOTOS, "data.npz"):
+        x = np.concatenate([batch.x for batch in image_batches(given, found.inputs, 25)])
+        np.testing.assert_array_equal(x, in_order(found, "x"))
+    with pytest.warns(DataWarning, match="far outside training's 0 to 1"):
+        next(image_batches(PHOTOS * 1.0, found.inputs, 25))
+
+
 def test_greys_are_resized_as_files_are_and_holes_are_counted():
     greys = PHOTOS[:, :, :6, 0]
     for at, grey in enumerate(greys):
@@ -185,6 +195,7 @@ class Trap:
         ({"x": ROWS * 1j, "y": LABELS}, {}, "holds complex128"),
         ({"x": ROWS, "y": np.array([Trap()] * 60)}, {}, "holds Python objects"),
         ({"x": ROWS, "y": LABELS * 0}, {}, "only one value"),
+        ({"x": PHOTOS, "y": LABELS, "x_val": PHOTOS / 255, "y_val": LABELS}, {}, "on one scale"),
         ({}, {}, "has no arrays"),
     ],
 )

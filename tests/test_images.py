@@ -99,6 +99,7 @@ def test_litter_is_counted_and_never_a_class():
 
 def test_pictures_in_other_formats_are_no_litter():
     folder = pictures("photos")
+    assert Prepared(folder).manifest.counts == {}
     for name in ("red/0.CR2", "red/IMG_1.HEIC"):  # the first has a readable twin
         (folder / name).touch()
     prepared = Prepared(folder)

@@ -78,7 +78,10 @@ def test_a_remote_folder_of_images_gives_the_same_shards(service):
 def test_archives_and_arrays_in_a_bucket_give_the_same_shards(service):
     folder = pictures("pets", each=15)
     archive = Path(shutil.make_archive("pets", "zip", ".", "pets"))
-    Prepared(put(service.bucket, archive)).assert_equals(Prepared(folder))
+    found = Prepared(url := put(service.bucket, archive))
+    found.assert_equals(Prepared(folder))
+    [batch] = remote_image_batches(url, found.inputs, 100)
+    assert batch.names["path"][0] == f"{url}/pets/blue/0.png"
     np.savez("rows.npz", x=houses()[["area", "age"]], y=houses().price)
     url = put(service.bucket, Path("rows.npz"))
     assert load_spec(url, check_data=check_data).model == "tabular"

@@ -29,6 +29,9 @@ class ArrayPictures:
         self._wanted = np.zeros(sum(array.shape[0] for array in arrays), np.bool_)
         self._wanted[wanted] = True
         self._shape = picture_shape(arrays[0])
+        if len({array.dtype.kind == "f" for array in arrays}) > 1:
+            kinds = ", ".join(f"{array.name!r} is {array.dtype}" for array in arrays)
+            raise InputError(f"The splits' pixels should be on one scale, but {kinds}.")
         self.findings: list[Finding] = []
 
     def survey(self) -> tuple[Positions, Keys]:

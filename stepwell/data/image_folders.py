@@ -1,5 +1,6 @@
 """A tree of folders as a source: one for each class, perhaps inside train, val and test."""
 
+import hashlib
 import os
 import re
 from collections import defaultdict
@@ -44,22 +45,26 @@ class Labelled(NamedTuple):
 
 class ImageFolder(ImageSource):
     def __init__(self, data: Data, progress: Progress, scratch: Path) -> None:
-        labels = FolderLabels(data)
+        found = list_images(Path(data.source))
+        labels, self._unsupported = FolderLabels(found, data), len(found.unsupported)
         names = [file.name for file in labels.files]
         self._files = ImageFiles(Path(data.source), names, data, progress, scratch)
         super().__init__(self._files, labels, progress)
 
     def fingerprint(self) -> str:
-        return self._files.fingerprint()
+        whole = self._files.fingerprint()
+        if self._unsupported:  # a dataset that is reused must not lack their warning
+            return hashlib.sha256(f"{whole} {self._unsupported}".encode()).hexdigest()
+        return whole
 
     def changed(self) -> bool:
         return self._files.changed()
 
 
 class FolderLabels:
-    def __init__(self, data: Data) -> None:
+    def __init__(self, found: Listing, data: Data) -> None:
         self._data = data
-        self.files, self.findings = label_images(list_images(Path(data.source)))
+        self.files, self.findings = label_images(found)
 
     def place(self, readable: Positions, keys: Keys) -> Placed:
         """Keep the splits that the folders give, and take the others out of training."""

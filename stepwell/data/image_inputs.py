@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 from PIL import Image
 
 from stepwell.data.archives import is_archive, unpacked
@@ -186,7 +187,7 @@ def _each(items: Sequence[Picture], inputs: ImageInputs, rows: int) -> Iterator[
 
 def _pixels(item: Picture, inputs: ImageInputs) -> Pixels:
     if isinstance(item, np.ndarray):
-        square: Pixels = array_pixels(item[None], inputs)[0]
+        square: Pixels = _from_array(item[None], inputs)[0]
         return square
     return read_pixels(item, inputs) if isinstance(item, Path) else pixels(item, inputs)
 
@@ -195,4 +196,13 @@ def _stacked(array: Array, inputs: ImageInputs, rows: int) -> Iterator[Pixels]:
     picture_shape(array)
     for block in array.blocks():
         for start in range(0, len(block), rows):
-            yield array_pixels(block[start : start + rows], inputs)
+            yield _from_array(block[start : start + rows], inputs)
+
+
+def _from_array(block: NDArray[Any], inputs: ImageInputs) -> Pixels:
+    if inputs.levels and block.dtype != np.uint8:
+        black, white = inputs.levels
+        if (block > 2 * white - black).any() or (block < 2 * black - white).any():
+            message = f"Pixels far outside training's {black:g} to {white:g} are clipped to that."
+            warnings.warn(message, DataWarning, stacklevel=1)
+    return array_pixels(block, inputs)
