@@ -1,5 +1,6 @@
 """Time and peak memory of preprocess on 1 and 10 million rows, beside pandas and scikit-learn."""
 
+import os
 import subprocess
 import sys
 import time
@@ -42,10 +43,11 @@ for part, encode in (train, encoder.fit_transform), (held_out, encoder.transform
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     megabytes: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:.1f} s and {self.megabytes:,.0f} MB"
+        return f"{self.seconds:.1f} s ({self.cpu_seconds:.0f} of CPU) and {self.megabytes:,.0f} MB"
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
@@ -94,7 +96,7 @@ def write_orders(path: Path, millions: int, seed: int) -> None:
 
 def cost(command: list[str]) -> Cost:
     """Memory is the resident size of the process and its descendants, sampled every 20 ms."""
-    started, peak = time.perf_counter(), 0
+    started, cpu_before, peak = time.perf_counter(), sum(os.times()[2:4]), 0
     process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     while process.poll() is None:
         with suppress(psutil.Error):
@@ -104,4 +106,4 @@ def cost(command: list[str]) -> Cost:
     seconds, (output, _) = time.perf_counter() - started, process.communicate()
     if process.returncode:
         raise RuntimeError(f"{command[:5]} ended with {process.returncode}:\n{output}")
-    return Cost(seconds, peak / 1e6)
+    return Cost(seconds, sum(os.times()[2:4]) - cpu_before, peak / 1e6)

@@ -159,3 +159,14 @@ def test_duplicates_are_counted_and_those_across_splits_get_a_warning():
 def test_rows_sorted_by_class_give_every_split_every_class():
     prepared, _ = split_by(houses().sort_values("town"), "town")
     assert all(all(split.class_counts) for split in prepared.manifest.splits.values())
+
+
+@pytest.mark.parametrize(
+    ("split", "target"), [({"time": "sold"}, "price"), ({"column": "part"}, "town")], ids=str
+)
+def test_whole_chunks_without_a_target_change_nothing(monkeypatch, split, target):
+    monkeypatch.setattr("stepwell.data.csv_blocks.BLOCK_CHARACTERS", 4000)
+    frame = houses().assign(part=SPLITS * 100)
+    unlabelled = frame[:200].assign(**{target: np.nan})
+    padded, _ = split_by(pd.concat([unlabelled, frame, unlabelled]), target, **split)
+    padded.assert_equals(split_by(frame, target, **split)[0])

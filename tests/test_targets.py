@@ -1,5 +1,9 @@
+import uuid
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import stepwell
@@ -33,6 +37,13 @@ def test_labels_keep_their_spelling_and_type(values, labels):
     assert list(map(repr, prepared.target.labels)) == list(map(repr, labels))
     rows, classes = prepared.array("train", "row"), prepared.array("train", "y")
     assert [labels[at] for at in classes] == [values[row % len(values)] for row in rows]
+
+
+def test_labels_of_any_type_in_parquet_come_back_as_text():
+    ids = [uuid.UUID(int=number) for number in (1, 2)]
+    labels = pa.array([each.bytes for each in ids] * 150, pa.uuid())
+    pyarrow.parquet.write_table(pa.table({"x": houses().area, "y": labels}), "t.parquet")
+    assert Prepared("t.parquet", "y").target.labels == list(map(str, ids))
 
 
 def test_text_labels_in_parquet_stay_text():

@@ -92,9 +92,8 @@ class Shards:
     ) -> Iterator[Positions]:
         """The same, in batches of these sizes."""
         if is_large(self._bytes):
-            batches = BlockShuffle(len(self), self._bytes, random).batches(
-                sizes, skip, self._read_ahead
-            )
+            shuffle = BlockShuffle(len(self), self._bytes, random)
+            batches = shuffle.batches(sizes, skip, self._read_ahead)
         else:
             batches = islice(cut([random.permutation(len(self))], sizes), skip, None)
         return map(np.sort, batches)

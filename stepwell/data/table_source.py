@@ -43,10 +43,8 @@ class TableSource:
 
     def survey(self) -> Classes | Values:
         data = self._data
-        chunks = self._each(
-            lambda each: usable(each, data).chunk, self._table.chunks(), "splitting"
-        )
-        splitter = splitter_for(data, chunks)
+        parts = self._each(lambda chunk: usable(chunk, data), self._table.chunks(), "splitting")
+        splitter = splitter_for(data, (part.chunk for part in parts))
         survey = self._scan(splitter, [])
         classifying, first = self._classifying(survey), survey.targets[0]
         if classifying and first.untrained:

@@ -30,7 +30,7 @@ class TargetSurvey:
         self._typed = typed
         self._filled = self._words = self._fractions = 0
         self._first_word: int | None = None
-        self._spellings: dict[str, Counter[object]] = {}  # the rows of each, by level
+        self._spellings: dict[str, Counter[Label]] = {}  # the rows of each, by level
         self._in_training: set[str] = set()
 
     def add(self, cells: Cells, rows: NDArray[np.int64], training: NDArray[np.bool_]) -> None:
@@ -44,24 +44,19 @@ class TargetSurvey:
 
     def _add_labels(self, cells: Cells, training: NDArray[np.bool_]) -> None:
         filled = np.flatnonzero(~cells.blank)
-        written = cells.raw.take(filled)
-        if pa.types.is_nested(written.type):
-            written = cells.text.take(filled)
-        codes = np.asarray(written.dictionary_encode().indices)
+        spelt = cells.raw if cells.raw.type in (pa.string(), pa.large_string()) else cells.text
+        codes = np.asarray(spelt.take(filled).dictionary_encode().indices)
         _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
-        levels = cells.text.take(filled[firsts]).to_pylist()
-        for level, spelling, rows in zip(
-            levels, written.take(firsts).to_pylist(), counts, strict=True
-        ):
+        levels, values = (each.take(filled[firsts]).to_pylist() for each in (cells.text, cells.raw))
+        for level, value, rows in zip(levels, values, counts, strict=True):
+            spelling = value if isinstance(value, bool | int | float) else str(value)
             self._spellings.setdefault(level, Counter())[spelling] += int(rows)
         self._in_training.update(cells.text.filter(training).drop_null().unique().to_pylist())
 
     def limit_classes(self, given: Task | None) -> None:
         """Refuse too many without waiting for the rest of the table."""
-        if (
-            len(self._spellings) > MOST_CLASSES
-            and (given or self._suggested_task()) == "classification"
-        ):
+        over = len(self._spellings) > MOST_CLASSES
+        if over and (given or self._suggested_task()) == "classification":
             self.task(given)
 
     def task(self, given: Task | None) -> Task:
@@ -119,10 +114,7 @@ class TargetSurvey:
 
     def classes(self) -> Classes:
         spellings = [next(iter(self._spellings[level])) for level in self.levels]
-        labels: list[Label] = [
-            each if isinstance(each, bool | int | float) else str(each).strip()
-            for each in spellings
-        ]
+        labels = [each.strip() if isinstance(each, str) else each for each in spellings]
         return Classes(column=self.column, labels=labels if self._typed else _retyped(labels))
 
     def notices(self, given: Task | None) -> Iterator[Finding]:
