@@ -59,7 +59,7 @@ def test_the_newest_rows_that_have_a_target_are_the_test():
     ("times", "reason"),
     [
         ([1, 2] * 150, "2 different times, too few"),
-        ([None] * 300, "0 different times"),
+        ([None] * 300, "is blank in every row"),
         (["early", "late", "noon"] * 100, "should hold numbers, or dates"),
         ([*range(299), "soon"], "row 300 .* is no number"),
         (

@@ -113,7 +113,7 @@ def test_a_class_spelt_like_a_blank_is_named_with_the_key_that_keeps_it():
     assert set(kept.array("train", "row")[kept.array("train", "y") == 2] % 5) == {1}
 
 
-@pytest.mark.parametrize("twin", ["Low risk", "low  risk", "lowrisk", "low risk."])
+@pytest.mark.parametrize("twin", ["Low risk", "low  risk", "lowrisk", "low risk.", "\uff4cow risk"])
 def test_classes_that_look_alike_are_kept_apart_and_pointed_out(twin):
     prepared = with_target(["low risk", twin, "high risk"])
     assert len(prepared.target.labels) == 3

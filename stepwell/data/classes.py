@@ -1,6 +1,7 @@
 """What a user should know about a dataset's classes, whatever its source."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -34,7 +35,8 @@ def class_notices(classes: Classes, splits: dict[SplitName, SplitContents]) -> I
 def _similar(labels: list[Label]) -> Iterator[Finding]:
     alike = defaultdict(list)
     for label in labels:
-        alike[re.sub(r"\s|\.\s*$", "", str(label)).casefold()].append(label)
+        plain = unicodedata.normalize("NFKC", str(label)).casefold()
+        alike[re.sub(r"\s|\.\s*$", "", plain)].append(label)
     if sets := [listing(each, 4) for each in alike.values() if len(each) > 1]:
         yield warning(
             "similar-classes",

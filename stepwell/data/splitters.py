@@ -93,7 +93,8 @@ class _ByTime(Splitter):
             alone = replace(chunk, table=chunk.table.select([column]))
             sample.add(alone, chunk.rows.astype(np.uint64), ~blank)
             blanks += int(blank.sum())
-        rows = sample.rows()
+        if not len(rows := sample.rows()):
+            raise InputError(f"data.split.time: {column!r} is blank in every row with a target.")
         self._pattern = _time_pattern(column, rows[column], data)
         times = self._times(rows)
         self._starts = self._cut(times)
