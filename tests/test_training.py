@@ -6,6 +6,8 @@ import torch
 from sklearn import metrics
 
 from stepwell import networks
+from stepwell.data.scaling import bin_edges, fit_scale
+from stepwell.networks.dropout import ByteDropout
 from stepwell.records.model import ModelRecord
 from stepwell.spec import Objective
 from stepwell.spec.builtins import BUILTINS
@@ -111,3 +113,27 @@ def test_an_undefined_metric_is_none_and_a_missing_class_is_no_error():
     assert score(np.array([0, 0]), chances[:, :2], ["f1"]) == {"f1": None}
     assert score(np.array([0, 1]), chances, ["auc", "f1"]) == {"auc": 1, "f1": 1}
     assert score(np.ones((1, 1)), np.ones((1, 1)), ["r2"]) == {"r2": None}
+
+
+def test_the_rare_values_in_a_column_of_mostly_zeros_get_bins_of_their_own():
+    gains = np.concatenate([np.zeros(9800), np.repeat(np.arange(1.0, 41) * 100, 5)])
+    assert len(bin_edges(fit_scale(gains, columns=10), 64)) == 41
+    spread = np.concatenate([np.zeros(9000), np.arange(1.0, 1001)])
+    assert len(bin_edges(fit_scale(spread, columns=10), 64)) > 50
+    assert len(fit_scale(spread, columns=5000).cuts) <= 17
+
+
+@pytest.mark.parametrize("rate", [0, 0.001, 0.1, 0.5, 0.999])
+def test_dropout_drops_its_share_of_units_and_keeps_their_mean(rate):
+    torch.manual_seed(0)
+    dropout, ones = ByteDropout(rate), torch.ones(1001, 3, 333)
+    dropped = dropout(ones)
+    assert (dropped == 0).float().mean() == pytest.approx(rate, abs=1 / 256)
+    assert dropped.mean() == pytest.approx(1, abs=0.05)
+    assert dropout.eval()(ones).equal(ones)
+
+
+def test_more_rows_get_larger_batches_and_fewer_epochs():
+    tabular, sizes = BUILTINS["tabular"], (200, 14_000, 700_000, 10**9)
+    assert [tabular.epochs(rows) for rows in sizes] == [60, 46, 7, 4]
+    assert [tabular.baseline({}, rows)["batch_size"] for rows in sizes] == [16, 256, 256, 256]

@@ -79,35 +79,35 @@ def _fit(name: str, sample: Chunk, data: Data) -> Column:
     roles |= {data.split.group: "group", data.id: "id"}
     if not declared and name in roles:
         return Ignored(name=name, reason=roles[name])
-    cells = sample[name]
+    cells, width = sample[name], sample.table.num_columns
     if cells.blank.all():
         return Ignored(name=name, reason="empty")
     if not cells.blank.any() and _distinct(cells) == 1:
         return Ignored(name=name, reason="constant")
     match declared:
         case "numeric":
-            return _numeric(name, cells)
+            return _numeric(name, cells, width)
         case "categorical":
             return _categorical(name, cells)
         case "datetime":
             pattern = find_pattern(name, cells, data.dayfirst, declared=True)
             if pattern is None:
                 raise InputError(f"data.types.{name}: its cells are no dates. Try 2024-12-31.")
-            return _datetime(name, cells, pattern)
-    return _infer(name, cells, data.dayfirst)
+            return _datetime(name, cells, pattern, width)
+    return _infer(name, cells, data.dayfirst, width)
 
 
-def _infer(name: str, cells: Cells, dayfirst: bool | None) -> Column:
+def _infer(name: str, cells: Cells, dayfirst: bool | None, width: int) -> Column:
     filled, distinct = int((~cells.blank).sum()), _distinct(cells)
     mostly_unique = distinct > filled / 2 and (distinct > _FEW_VALUES or distinct == filled >= 5)
     named_id = is_row_label(name) or _ID_NAME.search(name)
     if _is_numeric(cells):
         if not named_id or np.nansum(cells.numbers % 1):
-            return _numeric(name, cells)
+            return _numeric(name, cells, width)
         if not mostly_unique and distinct > MOST_LEVELS:
-            return _numeric(name, cells)
+            return _numeric(name, cells, width)
     elif pattern := find_pattern(name, cells, dayfirst, declared=False):
-        return _datetime(name, cells, pattern)
+        return _datetime(name, cells, pattern, width)
     if not mostly_unique:
         return _categorical(name, cells)
     one_word = not pc.any(pc.match_substring(cells.text, " ")).as_py()
@@ -135,20 +135,22 @@ def _counts_rows(cells: Cells, rows: NDArray[np.int64]) -> bool:
     return any(np.array_equal(cells.numbers, rows + first) for first in (0, 1))
 
 
-def _numeric(name: str, cells: Cells) -> Numeric:
+def _numeric(name: str, cells: Cells, width: int) -> Numeric:
     absent = np.isnan(cells.numbers)
     if absent.all():
         raise InputError(f"data.types.{name}: none of its cells is a number. Check data.decimal.")
-    return Numeric(name=name, scale=fit_scale(cells.numbers), flag_missing=bool(absent.any()))
+    return Numeric(
+        name=name, scale=fit_scale(cells.numbers, width), flag_missing=bool(absent.any())
+    )
 
 
-def _datetime(name: str, cells: Cells, pattern: str) -> Datetime:
+def _datetime(name: str, cells: Cells, pattern: str, width: int) -> Datetime:
     parts = date_parts(cells, pattern)
     varied = {part: each for part, each in parts.items() if np.nanmin(each) < np.nanmax(each)}
     return Datetime(
         name=name,
         pattern=pattern,
-        parts={part: fit_scale(values) for part, values in varied.items()},
+        parts={part: fit_scale(values, width) for part, values in varied.items()},
         flag_missing=bool(np.isnan(parts["time"]).any()),
     )
 

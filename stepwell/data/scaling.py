@@ -6,9 +6,11 @@ from numpy.typing import NDArray
 from stepwell.records.transform import Scale
 
 _INTERVALS = 64
+_FEWEST_BINS, _MOST_BINS = 16, 256
+_BINS_IN_A_ROW = 1 << 15  # of all its columns: a wide table gets fewer for each
 
 
-def fit_scale(values: NDArray[np.float64]) -> Scale:
+def fit_scale(values: NDArray[np.float64], columns: int) -> Scale:
     values = values[~np.isnan(values)]
     quantiles = np.quantile(values, np.linspace(0, 1, _INTERVALS + 1), method="nearest")
     lower, median, upper = quantiles[_INTERVALS // 4 : -1 : _INTERVALS // 4]
@@ -16,7 +18,20 @@ def fit_scale(values: NDArray[np.float64]) -> Scale:
     if not spread:  # most are equal, as in a column of counts
         others = np.abs(values[values != median] - median)
         spread = np.quantile(others, 0.5, method="nearest") if len(others) else 1
-    return Scale(median=median, spread=spread, quantiles=quantiles.tolist())
+    cuts = _cuts(values, min(max(_BINS_IN_A_ROW // columns, _FEWEST_BINS), _MOST_BINS))
+    return Scale(median=median, spread=spread, quantiles=quantiles.tolist(), cuts=cuts.tolist())
+
+
+def _cuts(values: NDArray[np.float64], bins: int) -> NDArray[np.float64]:
+    """Quantiles in which a value counts by the root of its frequency.
+
+    Plain ones spend all their bins on the zero in a column of mostly zeros.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= bins + 1:
+        return distinct
+    reached = np.cumsum(np.sqrt(counts))
+    return np.unique(distinct[np.searchsorted(reached, np.linspace(0, reached[-1], bins + 1))])
 
 
 def scaled(values: NDArray[np.float64], scale: Scale) -> NDArray[np.float32]:
@@ -28,7 +43,7 @@ def scaled(values: NDArray[np.float64], scale: Scale) -> NDArray[np.float32]:
 
 
 def bin_edges(scale: Scale, bins: int) -> NDArray[np.float32]:
-    """Scaled values that cut the training rows into at most `bins` parts of similar size."""
-    chosen = np.linspace(0, len(scale.quantiles) - 1, bins + 1).round().astype(int)
-    edges = scaled(np.array(scale.quantiles)[chosen], scale)
+    """Scaled values that cut the training rows into at most `bins` parts."""
+    cuts = np.array(scale.cuts or scale.quantiles)
+    edges = scaled(cuts[np.linspace(0, len(cuts) - 1, bins + 1).round().astype(int)], scale)
     return np.unique(edges.round(4))  # a narrower bin would be lost in float32's noise

@@ -6,6 +6,7 @@ from rtdl_num_embeddings import PiecewiseLinearEmbeddings
 from torch import Tensor, nn
 
 from stepwell.data.scaling import bin_edges
+from stepwell.networks.dropout import ByteDropout
 from stepwell.records.transform import TableInputs, Transform
 from stepwell.spec import Params, TabularParams
 
@@ -48,6 +49,8 @@ class Tabular(nn.Module):
             start_scaling_init="normal",
             start_scaling_init_chunks=widths,
         )
+        for block in self.backbone.blocks:
+            block[-1] = ByteDropout(settings.dropout)
         self.head = tabm.LinearEnsemble(settings.width, transform.outputs, k=settings.members)
 
     def forward(self, x: Tensor) -> Tensor:

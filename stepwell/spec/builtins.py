@@ -24,10 +24,11 @@ class LoopParams(Section):
 
 
 class TabularParams(LoopParams):
+    lr: float = Field(default=0.015, gt=0)
     width: int = Field(default=128, ge=1)
-    depth: int = Field(default=2, ge=1)
+    depth: int = Field(default=3, ge=1)
     dropout: float = Field(default=0.1, ge=0, lt=1)
-    bins: int = Field(default=32, ge=2, le=64)
+    bins: int = Field(default=128, ge=2, le=256)
     members: int = Field(default=4, ge=1)
 
 
@@ -112,14 +113,16 @@ BUILTINS = {
         reads="table",
         params=TabularParams,
         space={
-            "lr": Range(min=2e-3, max=3e-2, log=True),
+            "lr": Range(min=4e-3, max=4e-2, log=True),
             "width": [64, 128, 192],
-            "depth": [1, 2, 3],
+            "depth": [2, 3],
             "dropout": Range(min=0.0, max=0.3),
-            "bins": Range(min=8, max=64, log=True),
+            "bins": Range(min=24, max=256, log=True),
         },
-        grid={"lr": [0.002, 0.006, 0.02], "depth": [2, 3], "bins": [8, 48]},
+        grid={"lr": [0.004, 0.012, 0.03], "depth": [2, 3], "bins": [32, 256]},
         largest_batch=256,
+        epochs=lambda training_rows: min(max(round(5500 / math.sqrt(training_rows)), 4), 60),
+        patience=lambda epochs: max(epochs // 4, 5),
     ),
     "cnn": Builtin(
         architecture="cnn/2",
