@@ -49,8 +49,17 @@ def test_its_runs_read_as_they_did(release):
 
 def test_its_shards_give_the_scores_that_they_did():
     for run, summary in expected(FIRST)["runs"].items():
-        scores = evaluate(Run.find(open_store(FIRST / "store"), run)).test
-        assert scores == pytest.approx(summary["test"], rel=1e-3)
+        scores = evaluate(Run.find(open_store(FIRST / "store"), run), None).evaluation.test
+        assert {name: scores[name] for name in summary["test"]} == pytest.approx(
+            summary["test"], rel=1e-3
+        )
+
+
+def test_its_runs_keep_the_defaults_that_they_began_with():
+    [name] = (each for each in expected(FIRST)["runs"] if "houses" in each)
+    run = Run.find(open_store(FIRST / "store"), name)
+    assert run.loop_params({"lr": 0.1}) == run.trial(None).record.params | {"lr": 0.1}
+    assert run.loop_params({})["bins"] == 32
 
 
 def test_a_run_of_the_first_format_takes_more_trials():

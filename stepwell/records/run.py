@@ -230,7 +230,9 @@ class Run:
     def loop_params(self, searched: Params) -> Params:
         """Every parameter of a training in the built-in loop."""
         rows, task = self.manifest.splits["train"].rows, self.manifest.transform.target.task
-        return self.builtin.baseline(self.spec.train.params | searched, rows, task)
+        # The baseline holds the defaults of the release that began the run.
+        begun = baseline.record.params if (baseline := self.trial(None)) else {}
+        return self.builtin.baseline(self.spec.train.params | begun | searched, rows, task)
 
     @cached_property
     def code(self) -> str | None:
