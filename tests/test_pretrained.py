@@ -111,7 +111,7 @@ def test_transformers_itself_gets_the_same_from_the_saved_model(kind, size, devi
 @pytest.mark.parametrize(("frozen", "kept"), [(0, []), (0.5, ["embedder"]), (1, ["embedder", "1"])])
 def test_frozen_layers_keep_their_weights_and_statistics(frozen, kept):
     after = load_file(project(frozen=frozen).train().model / "model.safetensors")
-    before = load_file("tiny/model.safetensors")
+    [before] = map(load_file, Path(".stepwell/backbones").glob("*/model.safetensors"))
     for part, prefix in (("embedder", "embedder."), ("1", "encoder.stages.1.")):
         names = [name for name in before if name.startswith(prefix)]
         same = {torch.equal(before[name], after[f"resnet.{name}"]) for name in names}

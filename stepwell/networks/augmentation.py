@@ -41,7 +41,7 @@ def _moved(x: Tensor, most: float) -> Tensor:
     zoom = 1 + _draw(x, most)
     across = centres.view(1, 1, side, 1) * zoom + _draw(x, 2 * most)  # the picture is 2 wide
     down = centres.view(1, side, 1, 1) * zoom + _draw(x, 2 * most)
-    grid = torch.cat(torch.broadcast_tensors(across, down), dim=3)
+    grid = torch.cat([each.expand(-1, side, side, 1) for each in (across, down)], dim=3)
     return functional.grid_sample(x, grid, "nearest", "reflection", align_corners=False)
 
 

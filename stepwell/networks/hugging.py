@@ -28,7 +28,8 @@ def imported() -> Any:
         )
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     try:
-        import_module("torchvision")
+        if find_spec("torchvision"):
+            import_module("torchvision")
     except (ImportError, RuntimeError):
         # One made for another torch would take transformers with it, which can do without.
         sys.modules["torchvision"] = None  # type: ignore[assignment]

@@ -31,7 +31,7 @@ class Pretrained(nn.Module):
         takes = inspect.signature(self.body.base_model.forward).parameters
         self._options = {resizes: True} if resizes in takes else {}
         layers = [own for each in self.body.modules() if (own := list(each.parameters(False)))]
-        self._head = next(own for own in reversed(layers) if len(own[0]) == len(names))
+        self._head = next(own for own in reversed(layers) if own[0].shape[:1] == (len(names),))
         layers = [own for own in layers if own is not self._head]
         for layer in layers[: round(settings.frozen * len(layers))]:
             for weight in layer:
