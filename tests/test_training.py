@@ -61,6 +61,11 @@ def test_the_cnn_learns_at_any_size_and_depth(device, size, depth):
     assert best.metrics["accuracy"] == 1
 
 
+def test_the_cnn_takes_one_picture_at_a_time():
+    best, _ = train(Prepared(pictures("photos")), ACCURACY, "cnn", 1, batch_size=1)
+    assert saved_models_score(Prepared("photos"), "log_loss") == best.metrics["log_loss"]
+
+
 @pytest.mark.parametrize("columns", [["town"], ["area"]])
 def test_a_table_of_only_categories_or_only_numbers_learns(columns):
     data = Prepared(save(houses()[["house_id", *columns, "price"]]), "price")

@@ -10,6 +10,7 @@ from stepwell.spec import CnnParams, Params
 
 _LAST_SIDE = 8
 _HIDDEN = 128
+_FEWEST_ROWS = 8
 
 
 class Cnn(nn.Module):
@@ -34,10 +35,12 @@ class Cnn(nn.Module):
             layers.append(nn.AvgPool2d(shrink, ceil_mode=True))
             side = -(-side // shrink)
         self.blocks = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Batch norm learns faster here, but a few rows give it no statistics.
+        norm = nn.BatchNorm1d if settings.batch_size >= _FEWEST_ROWS else nn.LayerNorm
         self.head = nn.Sequential(
             nn.Flatten(),
-            nn.Linear(channels * side**2, _HIDDEN),
-            nn.LayerNorm(_HIDDEN),
+            nn.Linear(channels * side**2, _HIDDEN, bias=False),
+            norm(_HIDDEN),
             nn.ReLU(inplace=True),
             nn.Dropout(settings.dropout),
             nn.Linear(_HIDDEN, transform.outputs),
