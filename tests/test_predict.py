@@ -102,10 +102,10 @@ def test_labels_that_only_look_like_formulas_are_written_as_they_are():
 
 def test_a_missing_column_is_named_and_the_old_output_stays(store):
     Path("out.csv").write_text("old")
-    table = save(ROWS.rename(columns={"area": "Area"}))
+    table = save(ROWS.rename(columns={"area": "areas"}))
     result = cli("predict", "houses", table, "-o", "out.csv", "--store", store)
     assert result.returncode == 2
-    assert "needs: 'area'. Is 'Area' one of them?" in result.stderr
+    assert "needs: 'area'. Is 'areas' one of them?" in result.stderr
     assert Path("out.csv").read_text() == "old"
 
 

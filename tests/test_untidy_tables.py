@@ -98,7 +98,7 @@ def test_a_row_of_blanks_among_others_is_still_predicted():
 )
 def test_a_tidy_file_keeps_its_header_and_every_row(text):
     header, *rows = (line.split(",") for line in text.splitlines())
-    assert read(text, targets=["y"]) == (names.column_names(header, ""), rows)
+    assert read(text, targets=header[-1:]) == (names.column_names(header, ""), rows)
 
 
 @pytest.mark.parametrize(
@@ -132,6 +132,15 @@ def test_a_file_with_no_header_keeps_its_first_row(target):
     assert "no header" in found.message("no-header")
 
 
+def test_the_target_tells_numbers_that_are_names_from_a_row_of_data():
+    assert read("1990,2005,2010\n1,2,3", targets=["2010"])[0] == ["1990", "2005", "2010"]
+    assert read("3,4\n9,1", targets=["last"])[0] == ["column_1", "last"]
+
+
+def test_a_first_row_that_is_mostly_blank_is_data():
+    assert len(read("7,,,\n1,5,3,4\n2,6,3,1")[1]) == 3
+
+
 def test_the_header_setting_overrules_the_guess():
     clean = Prepared(save(TABLE), "price")
     Prepared(write(ROWS), "price", header=list(TABLE)).assert_equals(clean)
@@ -163,6 +172,8 @@ def test_a_model_trained_without_a_header_predicts_with_or_without_one():
     for rows, header in ((frame, False), (frame.iloc[:, :5], False), (frame.iloc[:, ::-1], True)):
         np.testing.assert_array_equal(encoded(save(rows, header=header), inputs), expected)
     np.testing.assert_array_equal(encoded(write(["| junk", ROWS[0]]), inputs), expected[:1])
+    with pytest.raises(InputError, match="lacks columns"):
+        encoded(save(TABLE), inputs)
     with pytest.raises(InputError, match="no header and 3 columns"):
         encoded(save(frame.iloc[:, :3], header=False), inputs)
 

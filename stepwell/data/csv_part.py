@@ -64,7 +64,10 @@ class CsvPart(Part):
         at = row_with_names(rows, known)
         if at is not None and (not hints.fallback.columns or features.issubset(rows[at])):
             return find_layout(rows, shape, at + 1, known, origin)
-        return find_layout(rows, shape, not hints.fallback.columns, known, origin)
+        headless = find_layout(rows, shape, False, known, origin)
+        if hints.fallback.columns and shape.words(rows[headless.start]) < 2:
+            return headless
+        return find_layout(rows, shape, True, known, origin)
 
     def _names(self, shape: Shape, delimiter: str) -> list[str]:
         hints, origin, header = self._hints, self.content.name, self._layout.header

@@ -10,6 +10,7 @@ from stepwell.errors import InputError
 from stepwell.spec.data import Header
 
 MOST_TITLE_ROWS = 200
+_FEW_ROWS = 5
 
 
 class Layout(NamedTuple):
@@ -26,10 +27,10 @@ def find_layout(
         if given > len(rows) or not any(rows[given - 1]):
             raise InputError(f"data.header: row {given:,} of {origin} is empty.")
         at, named = given - 1, True
-    else:
+    elif given is None or given is True:
         at, named = _top_row(rows, shape, known)
-        if given is not None and given is not True:
-            at, named = _first_full(rows, shape, known), False
+    else:
+        at, named = _first_full(rows, shape, known), False
     if not (named or given is True):
         return Layout(None, list(filter(any, rows[:at])), at)
     start = at + 1 + any(_is_units(row, shape) for row in rows[at + 1 : at + 2])
@@ -53,7 +54,7 @@ def _top_row(rows: Sequence[Row], shape: Shape, known: set[str]) -> tuple[int, b
         at for at in lead if shape.is_names(rows[at]) or _has_name(rows[at], shape, known)
     ]
     if not candidates:
-        return first, _has_name(rows[first], shape, known) or _is_header(rows[first], shape)
+        return first, _has_name(rows[first], shape, known) or _is_header(rows[first], shape, known)
 
     def merit(at: int) -> tuple[bool, bool, int]:
         row = rows[at]
@@ -65,11 +66,11 @@ def _top_row(rows: Sequence[Row], shape: Shape, known: set[str]) -> tuple[int, b
 def _first_full(rows: Sequence[Row], shape: Shape, known: set[str]) -> int:
     for at, row in enumerate(rows[:MOST_TITLE_ROWS]):
         if len(row) == shape.width:
-            if shape.is_full(row) or _has_name(row, shape, known):
+            if shape.is_full(row) or shape.is_data(row) or _has_name(row, shape, known):
                 return at
-        elif shape.is_full(row) and abs(len(row) - shape.width) == 1 and shape.is_names(row):
+        elif abs(len(row) - shape.width) == 1 and shape.is_full(row) and shape.is_names(row):
             following = next(filter(any, rows[at + 1 :]), [])
-            if not shape.words(following) and not is_comment(row[:1] if row[0] != "#" else []):
+            if not shape.words(following):  # a header with one name too few or too many
                 return at
     return next((at for at, row in enumerate(rows) if any(row)), 0)
 
@@ -88,7 +89,7 @@ def _has_name(row: Row, shape: Shape, known: set[str]) -> bool:
     return any(not shape.recurs(row, place) for place in places)
 
 
-def _is_header(row: Row, shape: Shape) -> bool:
+def _is_header(row: Row, shape: Shape, known: set[str]) -> bool:
     """For a row that may have numbers for names, such as years."""
     if shape.words(row) and shape.words(row) + shape.values(row) == len(shape.numeric):
         return True
@@ -96,7 +97,10 @@ def _is_header(row: Row, shape: Shape) -> bool:
     if 2 * sum(shape.recurs(row, place) for place in texts) > len(texts):
         return False
     values = [cell for cell in row if is_value(cell)]
-    return not values or _count_up(values)
+    if not values or not known:
+        return not values or _count_up(values)
+    places = {str(place) for place in range(-shape.width, shape.width + 1)}
+    return any(name not in places or _count_up(values) for name in known.intersection(row))
 
 
 def _count_up(values: list[str]) -> bool:
@@ -109,7 +113,7 @@ def _is_units(row: Row, shape: Shape) -> bool:
     if len(row) != shape.width or any(map(is_value, row)) or is_comment(row):
         return False
     words = shape.words(row)
-    return words > 1 or (words == 1 and filled(row) == 1)
+    return len(shape.rows) > _FEW_ROWS and (words > 1 or words == filled(row) == 1)
 
 
 def _fitted(header: Row, shape: Shape) -> Row:

@@ -25,18 +25,13 @@ def footer_length(rows: Sequence[Row], width: int, decimal: str) -> int:
     plain = (at for at in reversed(range(len(rows))) if _is_plain(rows[at], shape))
     end = next(plain, len(rows)) + 1
     body = [row for row in rows[:end] if _is_plain(row, shape)]
-    shape, double_spaced = (
-        Shape(body, width=width),
-        3 * sum(not any(row) for row in rows[:end]) > end,
-    )
-    for at in reversed(range(end, len(rows))):
-        row, above = rows[at], rows[end:at]
-        apart = any(
-            _adds_up(each, body, decimal) if any(each) else not double_spaced for each in above
-        )
-        if any(row) and not (_is_aside(row, shape, apart) or _adds_up(row, body, decimal)):
-            return len(rows) - at - 1
-    return max(len(rows) - end, 0)
+    shape = Shape(body, width=width)
+    double_spaced = 3 * sum(not any(row) for row in rows[:end]) > end
+    breaks = [_adds_up(row, body, decimal) if any(row) else not double_spaced for row in rows[end:]]
+    for at, row in reversed(list(enumerate(rows[end:]))):
+        if any(row) and not breaks[at] and not _is_aside(row, shape, apart=any(breaks[:at])):
+            return len(breaks) - at - 1
+    return len(breaks)
 
 
 def _is_plain(row: Row, shape: Shape) -> bool:
