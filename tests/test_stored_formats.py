@@ -11,6 +11,7 @@ import pytest
 import stepwell
 from stepwell.evaluation import evaluate
 from stepwell.records.run import Run
+from stepwell.spec import TabularParams
 from stepwell.storage import open_store
 from support import ROOT, cli
 
@@ -59,7 +60,7 @@ def test_its_runs_keep_the_defaults_that_they_began_with():
     [name] = (each for each in expected(FIRST)["runs"] if "houses" in each)
     run = Run.find(open_store(FIRST / "store"), name)
     assert run.loop_params({"lr": 0.1}) == run.trial(None).record.params | {"lr": 0.1}
-    assert run.loop_params({})["bins"] == 32
+    assert run.loop_params({})["depth"] == 2 != TabularParams().depth
 
 
 def test_a_run_of_the_first_format_takes_more_trials():
