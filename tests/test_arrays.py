@@ -12,9 +12,11 @@ import pytest
 from PIL import Image
 
 from stepwell import DataWarning, InputError
-from stepwell.data import array_columns, array_files, array_pictures
+from stepwell.data.arrays import columns as array_columns
+from stepwell.data.arrays import files as array_files
+from stepwell.data.arrays import pictures as array_pictures
 from stepwell.data.checks import check_data
-from stepwell.data.image_inputs import image_batches
+from stepwell.data.images.inputs import image_batches
 from stepwell.spec import load_spec
 from support import Prepared, save
 

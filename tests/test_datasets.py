@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from stepwell import InputError
-from stepwell.data import shard_writer, shards, table_survey
+from stepwell.data import shard_writer, shards
 from stepwell.data.datasets import prepare
+from stepwell.data.tables import survey as table_survey
 from stepwell.records.dataset import Shard, SplitContents
 from stepwell.spec import Data
 from stepwell.storage import open_store
@@ -52,7 +53,7 @@ def test_nothing_is_learnt_from_rows_outside_training():
 def test_a_large_table_is_fitted_on_a_sample_from_all_through_it(monkeypatch):
     monkeypatch.setattr(table_survey, "SAMPLE_CELLS", 0)
     monkeypatch.setattr(table_survey, "_LEAST_SAMPLE_ROWS", 300)
-    monkeypatch.setattr("stepwell.data.csv_blocks.BLOCK_CHARACTERS", 10_000)
+    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_CHARACTERS", 10_000)
     prepared = Prepared(save(houses(4000).sort_values("area")), "price")
     assert prepared.columns["area"].scale.median == pytest.approx(115, abs=15)
     assert len(prepared.split_of_row) == 4000
@@ -139,9 +140,9 @@ def test_shards_and_findings_do_not_depend_on_cores_or_chunks(monkeypatch, split
     monkeypatch.setattr(table_survey, "_LEAST_SAMPLE_ROWS", 300)
     for cores, values in (1, 1 << 20), (5, 700):
         monkeypatch.setattr("joblib.cpu_count", lambda cores=cores: cores)
-        monkeypatch.setattr("stepwell.data.encoding._PIECE_VALUES", values)
+        monkeypatch.setattr("stepwell.data.tables.encoding._PIECE_VALUES", values)
         manifests.append(Prepared(path, "price", split=split).manifest)
-        monkeypatch.setattr("stepwell.data.csv_blocks.BLOCK_CHARACTERS", 10_000)
+        monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_CHARACTERS", 10_000)
         shutil.rmtree("store")
     one, many = ([s.sha256 for each in m.splits.values() for s in each.shards] for m in manifests)
     assert one == many

@@ -8,8 +8,10 @@ import pytest
 from PIL import Image
 
 from stepwell import InputError
-from stepwell.data import classes, decoding, image_files
-from stepwell.data.images import list_images, read_pixels
+from stepwell.data import classes
+from stepwell.data.images import decoding
+from stepwell.data.images import files as image_files
+from stepwell.data.images.pixels import list_images, read_pixels
 from stepwell.records.transform import ImageInputs
 from support import Prepared, pictures
 

@@ -6,8 +6,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import root_mean_squared_error
 
 import stepwell
-from stepwell.data.encoding import TableEncoder
-from stepwell.data.raw_inputs import table_batches
+from stepwell.data.tables.encoding import TableEncoder
+from stepwell.data.tables.inputs import table_batches
 from support import Prepared, cli, cli_json, real_data, save
 
 

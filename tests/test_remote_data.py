@@ -13,7 +13,7 @@ import stepwell
 from rig import servers
 from stepwell import InputError
 from stepwell.data.checks import check_data
-from stepwell.data.image_inputs import remote_image_batches
+from stepwell.data.images.inputs import remote_image_batches
 from stepwell.data.shards import Shards
 from stepwell.errors import StorageError
 from stepwell.kubeflow.staging import for_cluster

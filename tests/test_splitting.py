@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepwell import InputError
+from stepwell.data.reading.table import Chunk
 from stepwell.data.splitting import assign, row_keys
-from stepwell.data.tables import Chunk
 from stepwell.spec import Split
 from support import Prepared, houses, save
 

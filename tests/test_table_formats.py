@@ -15,7 +15,7 @@ import pytest
 import stepwell
 from stepwell import InputError
 from stepwell.data import archives, raw
-from stepwell.data.tables import Table
+from stepwell.data.reading.table import Table
 from stepwell.globs import key_matches, matching
 from stepwell.kubeflow.staging import for_cluster
 from stepwell.snapshots.selection import for_a_network

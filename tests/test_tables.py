@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell import InputError
-from stepwell.data import csv_blocks, tables
-from stepwell.data.cells import Cells
-from stepwell.data.parts import Hints
+from stepwell.data.reading import csv_blocks
+from stepwell.data.reading import table as tables
+from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.parts import Hints
 from stepwell.records.transform import Dialect
 from support import Prepared, houses, save
 

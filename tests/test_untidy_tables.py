@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell import InputError
-from stepwell.data import csv_blocks, names
 from stepwell.data.checks import require_data
-from stepwell.data.encoding import TableEncoder
-from stepwell.data.parts import Hints
-from stepwell.data.raw_inputs import table_batches
-from stepwell.data.tables import Table
+from stepwell.data.reading import csv_blocks, names
+from stepwell.data.reading.parts import Hints
+from stepwell.data.reading.table import Table
+from stepwell.data.tables.encoding import TableEncoder
+from stepwell.data.tables.inputs import table_batches
 from stepwell.spec import Data
 from support import Prepared, houses, save
 

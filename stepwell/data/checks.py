@@ -30,7 +30,7 @@ def check_data(data: Data) -> Iterator[Mistake]:
 
 
 def _folder_mistakes(data: Data) -> list[Mistake]:
-    from stepwell.data.image_checks import check_class_folders
+    from stepwell.data.images.checks import check_class_folders
 
     if not data.in_class_folders:
         raise InputError(f"{data.source} is a folder. Name a table's file, or drop the target.")
@@ -40,10 +40,10 @@ def _folder_mistakes(data: Data) -> list[Mistake]:
 
 
 def _file_mistakes(data: Data) -> Iterator[Mistake]:
-    from stepwell.data import image_checks
-    from stepwell.data.image_tables import lists_pictures
-    from stepwell.data.named_columns import unknown_columns
-    from stepwell.data.tables import open_table
+    from stepwell.data.images import checks as image_checks
+    from stepwell.data.images.tables import lists_pictures
+    from stepwell.data.reading.table import open_table
+    from stepwell.data.tables.named_columns import unknown_columns
 
     if split_glob(data.source)[1] and (data.in_arrays or lists_pictures(data)):
         raise InputError("Arrays, and a table of image paths, are read from one file. Name it.")

@@ -5,12 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from stepwell.data.archives import is_archive, unpacked
-from stepwell.data.array_source import ArraySource
-from stepwell.data.image_folders import ImageFolder
-from stepwell.data.image_tables import ImageTable
+from stepwell.data.arrays.source import ArraySource
+from stepwell.data.images.folders import ImageFolder
+from stepwell.data.images.tables import ImageTable
 from stepwell.data.packed_source import PackedSource, labels_in
 from stepwell.data.sources import Progress, Source
-from stepwell.data.table_source import TableSource
+from stepwell.data.tables.source import TableSource
 from stepwell.errors import renaming
 from stepwell.spec import Data
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from stepwell.data.checks import require_data
-from stepwell.data.image_tables import lists_pictures
+from stepwell.data.images.remote import RemotePictures
+from stepwell.data.images.tables import lists_pictures
 from stepwell.data.remote_files import RemoteFiles
-from stepwell.data.remote_pictures import RemotePictures
 from stepwell.data.sources import Encoded, Progress, Sink, Source
 from stepwell.records.transform import Classes, Values
 from stepwell.spec import Data

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data.cells import LARGEST_EXACT, Cells
-from stepwell.data.tables import Chunk
+from stepwell.data.reading.cells import LARGEST_EXACT, Cells
+from stepwell.data.reading.table import Chunk
 from stepwell.errors import InputError
 from stepwell.records.dataset import SPLITS
 from stepwell.spec import Split

@@ -6,9 +6,9 @@ import warnings
 from pathlib import Path
 
 from stepwell.data import raw
-from stepwell.data.image_tables import lists_pictures, named_pictures
-from stepwell.data.images import list_images
-from stepwell.data.table_files import table_files
+from stepwell.data.images.pixels import list_images
+from stepwell.data.images.tables import lists_pictures, named_pictures
+from stepwell.data.reading.files import table_files
 from stepwell.engines.kubeflow import for_pods
 from stepwell.errors import InputError
 from stepwell.globs import split_glob

@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stepwell import networks
-from stepwell.data.array_inputs import array_batches, takes_as_arrays
-from stepwell.data.encoding import TableEncoder
-from stepwell.data.image_inputs import image_batches, remote_image_batches
-from stepwell.data.raw_inputs import Batch, table_batches
+from stepwell.data.arrays.inputs import array_batches, takes_as_arrays
+from stepwell.data.images.inputs import image_batches, remote_image_batches
 from stepwell.data.remote_files import RemoteFiles
+from stepwell.data.tables.encoding import TableEncoder
+from stepwell.data.tables.inputs import Batch, table_batches
 from stepwell.errors import DataWarning, InputError
 from stepwell.paths import is_url
 from stepwell.records.model import VersionRecord

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stepwell.data.parts import Hints
-from stepwell.data.tables import Chunk, Table
+from stepwell.data.reading.parts import Hints
+from stepwell.data.reading.table import Chunk, Table
 from stepwell.errors import InputError
 from stepwell.spec import Objective
 from stepwell.spec.objective import words_of

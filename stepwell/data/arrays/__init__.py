@@ -1,0 +1,1 @@
+"""A user's own HDF5 and NPZ files."""

@@ -1,0 +1,82 @@
+"""Arrays that a user hands to a trained model."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepwell.data.arrays.columns import numbered, tables_of
+from stepwell.data.arrays.files import Array, in_memory, list_arrays
+from stepwell.data.arrays.roles import USUAL_INPUTS, by_split, find, show, usual
+from stepwell.data.reading.table import Chunk
+from stepwell.data.tables.encoding import TableEncoder
+from stepwell.data.tables.inputs import Batch
+from stepwell.errors import InputError
+from stepwell.paths import existing_path
+from stepwell.records.transform import TableInputs
+from stepwell.spec.data import names_arrays
+
+
+def takes_as_arrays(given: Any, inputs: TableInputs) -> bool:
+    """A matrix has no names, so only a model that learnt from one knows its columns."""
+    if isinstance(given, np.ndarray):
+        return bool(_width(inputs))
+    return isinstance(given, str | os.PathLike) and names_arrays(str(given))
+
+
+def array_batches(given: Any, inputs: TableInputs, encoder: TableEncoder) -> Iterator[Batch]:
+    for arrays, names in _parts(given, inputs):
+        start = 0
+        for table in tables_of(arrays, names):
+            whole = Chunk(table, np.arange(start, start := start + len(table)), inputs.missing)
+            for chunk in encoder.pieces(whole):
+                places = {"array": arrays[0].name, "row": chunk.rows}
+                yield Batch(encoder.encode(chunk), {} if isinstance(given, np.ndarray) else places)
+
+
+def input_arrays(
+    path: Path, fits: Callable[[tuple[int, ...]], bool], wanted: str, trained_on: str | None = None
+) -> list[Array]:
+    """The one array that fits the model or, in a file that is split, that of each split."""
+    arrays = list_arrays(path)
+    found = []
+    for part in by_split([array for array in arrays if fits(array.shape)]).values():
+        roles = [trained_on] if trained_on in part else usual(part, USUAL_INPUTS) or list(part)
+        if len(roles) != 1:
+            raise InputError(f"{path} should have one array of {wanted}, but has {show(arrays)}.")
+        found += [part[role] for role in roles if role]
+    return found
+
+
+def _parts(given: Any, inputs: TableInputs) -> list[tuple[list[Array], list[str]]]:
+    """Arrays that stand side by side, with their columns' names."""
+    width = _width(inputs)
+    if isinstance(given, np.ndarray):
+        matrix = np.atleast_2d(given)
+        if math.prod(matrix.shape[1:]) != width:
+            raise InputError(f"This model takes rows of {width:,} values, not {given.shape}.")
+        return [([in_memory("The input", matrix)], numbered(width))]
+    path = existing_path(given)
+    if width:
+        fitting = input_arrays(
+            path,
+            lambda shape: len(shape) > 1 and math.prod(shape[1:]) == width,
+            f"{width:,} columns",
+        )
+        return [([array], numbered(width)) for array in fitting]
+    names = [column.name for column in inputs.features]
+    parts = by_split([array for array in list_arrays(path) if len(array.shape) == 1]).values()
+    columns = [[part[find(name, part, path)] for name in names] for part in parts]
+    if uneven := [each for each in columns if len({array.shape for array in each}) > 1]:
+        raise InputError(f"In {path}, {show(uneven[0])} differ in length.")
+    return [(each, names) for each in columns]
+
+
+def _width(inputs: TableInputs) -> int:
+    """That of the matrix that the model learnt from, or 0."""
+    names = {column.name for column in inputs.columns}
+    width = next(at for at in range(len(names) + 1) if f"x{at}" not in names)
+    return width if {column.name for column in inputs.features} <= set(numbered(width)) else 0

@@ -1,0 +1,134 @@
+"""Pictures in an array: grey or coloured, channels first or last, of any type of number."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from stepwell.data.arrays.files import Array, Blocks
+from stepwell.data.images.pixels import MOST_PIXELS, Pixels, in_8_bits, pixels, too_many_pixels
+from stepwell.data.images.source import BLOCK_BYTES, Positions, stretched, unmeasured
+from stepwell.data.sources import Progress
+from stepwell.data.splitting import Keys
+from stepwell.errors import InputError
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import counting
+from stepwell.records.transform import ImageInputs
+from stepwell.text import counted
+
+
+class ArrayPictures:
+    def __init__(
+        self, arrays: list[Array], wanted: Positions, size: int | None, progress: Progress
+    ) -> None:
+        """`wanted` counts through the arrays, one after another."""
+        self._arrays, self._size, self._progress = arrays, size, progress
+        self._wanted = np.zeros(sum(array.shape[0] for array in arrays), np.bool_)
+        self._wanted[wanted] = True
+        self._shape = picture_shape(arrays[0])
+        if len({array.dtype.kind == "f" for array in arrays}) > 1:
+            kinds = ", ".join(f"{array.name!r} is {array.dtype}" for array in arrays)
+            raise InputError(f"The splits' pixels should be on one scale, but {kinds}.")
+        self.findings: list[Finding] = []
+
+    def survey(self) -> tuple[Positions, Keys]:
+        digests, ranges, unknown = bytearray(), [], 0
+        for block in self._read("reading"):
+            rows = np.ascontiguousarray(_channels_last(block)).reshape(len(block), -1)
+            digests += b"".join(hashlib.sha256(row.tobytes()).digest()[:8] for row in rows)
+            if rows.dtype.kind == "f":
+                unknown += int((~np.isfinite(rows)).sum())
+                rows = _finite(rows)
+            ranges.append(np.stack([rows.min(axis=1), rows.max(axis=1)], axis=1))
+        self._ranges = np.concatenate(ranges)
+        if unknown:
+            message = f"Took {counted(unknown, 'pixel')} with no finite number as 0."
+            self.findings.append(counting(unknown, warning("unreadable-values", message)))
+        return np.arange(len(self._ranges)), np.frombuffer(digests, ">u8").astype(np.uint64)
+
+    def fit(self, training: Positions) -> ImageInputs:
+        height, width, channels = self._shape
+        levels = None
+        if any(array.dtype != np.uint8 for array in self._arrays):
+            levels = _black_and_white(self._ranges[training])
+            self.findings.append(stretched(len(self._ranges), levels))
+        if channels == 4:
+            message = "The fourth channel is taken as opacity, and the pictures are laid on white."
+            self.findings.append(counting(len(self._ranges), note("fourth-channel", message)))
+        if height != width:
+            message = f"The pictures of {height} by {width} are cropped to their central square."
+            self.findings.append(counting(len(self._ranges), note("cropped", message)))
+        self._inputs = unmeasured(self._size, min(height, width), channels == 1, levels)
+        return self._inputs
+
+    def blocks(self) -> Iterator[Pixels]:
+        rows = BLOCK_BYTES // (self._inputs.channels * self._inputs.size**2) + 1
+        for block in self._read():
+            for start in range(0, len(block), rows):
+                yield array_pixels(block[start : start + rows], self._inputs)
+
+    def _read(self, activity: str | None = None) -> Blocks:
+        start = 0
+        for array in self._arrays:
+            for block in array.blocks():
+                if (wanted := self._wanted[start : (start := start + len(block))]).any():
+                    yield block[wanted]
+                if activity:
+                    self._progress(activity, start / len(self._wanted))
+
+
+def picture_shape(array: Array) -> tuple[int, int, int]:
+    """Height, width and channels, from the header alone."""
+    if array.dtype.kind not in "buif" or 0 in array.shape or not (axes := _axes(array.shape)):
+        raise InputError(
+            f"{array} of {array.dtype} holds no pictures. Those are numbers, as (count, height, "
+            "width), perhaps with 1, 3 or 4 channels after the count or at the end. "
+            "To take each value as a column, set data.format to table."
+        )
+    _, height, width, channels = ((*array.shape, 1)[axis] for axis in axes)
+    if height * width > MOST_PIXELS:
+        raise too_many_pixels(f"Each picture of {array}")
+    return height, width, channels
+
+
+def array_pixels(block: NDArray[Any], inputs: ImageInputs) -> Pixels:
+    """As the same pictures would come from files."""
+    block = _channels_last(block)
+    if block.dtype != np.uint8:
+        if inputs.levels is None:
+            raise InputError(f"Pixels should be uint8, as in training, not {block.dtype}.")
+        block = in_8_bits(_finite(block.astype(np.float64)), inputs.levels)
+    if block.shape[1:] == (inputs.size, inputs.size, inputs.channels):
+        return np.ascontiguousarray(block.transpose(0, 3, 1, 2))
+    pictures = block[..., 0] if block.shape[3] == 1 else block
+    return np.stack([pixels(Image.fromarray(each), inputs) for each in pictures])
+
+
+def _axes(shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Those of the count, the height, the width and the channels."""
+    last, first = (0, 1, 2, 3), (0, 2, 3, 1)
+    if len(shape) != 4:
+        return last if len(shape) == 3 else None
+    orders = (axes for usual in ((1, 3), (4,)) for axes in (last, first) if shape[axes[3]] in usual)
+    return next(orders, None)
+
+
+def _channels_last(block: NDArray[Any]) -> NDArray[Any]:
+    return block[..., None] if block.ndim == 3 else block.transpose(_axes(block.shape))
+
+
+def _finite(values: NDArray[Any]) -> NDArray[Any]:
+    return np.where(np.isfinite(values), values, 0)
+
+
+def _black_and_white(ranges: NDArray[Any]) -> tuple[float, float]:
+    """The scale that the values are evidently on, or else their own range."""
+    least, greatest = float(ranges.min()), float(ranges.max())
+    if least >= 0 and 0.5 < greatest <= 1:
+        return 0, 1
+    if least >= 0 and greatest <= 255 and (greatest > 127 or ranges.dtype.kind in "ui"):
+        return 0, 255
+    return least, greatest

@@ -1,0 +1,165 @@
+"""Which of a file's arrays are the inputs and the target, and which split each belongs to."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from stepwell.data.arrays.files import Array, list_arrays
+from stepwell.data.splitting import SPELLINGS, TRAIN
+from stepwell.errors import InputError
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import SPLITS, counting
+from stepwell.spec import Data
+from stepwell.spec.data import Format
+from stepwell.text import counted
+
+USUAL_INPUTS = ("x", "data", "images", "image", "imgs", "features", "inputs", "input", "arr_0")
+_USUAL_TARGETS = ("y", "labels", "label", "targets", "target")
+_SPLIT = "|".join(sorted(SPELLINGS, key=len, reverse=True))
+_SPLIT_WORD = re.compile(rf"(?:^|(?<=[\W_])|(?<=^[xy]))({_SPLIT})(?:_?set)?(?=[\W_]|[xy]?$)")
+_NAME_TARGET = "data.target: name the array to predict, here or with --target"
+
+Part = dict[str, Array]  # by role: its name without the split's
+
+
+class Layout(NamedTuple):
+    parts: dict[int, Part]  # by split. Each has the arrays that are used, all of one length
+    inputs: list[str]  # one array of rows or pictures, or else an array for each column
+    targets: list[str]
+    others: dict[str, str]  # the role of each name that the spec uses for an id, a weight or so
+    findings: list[Finding]
+
+    @property
+    def holds(self) -> Format:
+        return "images" if len(self.parts[TRAIN][self.inputs[0]].shape) > 2 else "table"
+
+
+def lay_out(data: Data) -> Layout:
+    path = Path(data.source)
+    arrays = list_arrays(path)
+    parts = by_split(arrays)
+    training = parts[TRAIN]
+    others = {name: find(name, training, path, key) for key, name in _named(data).items()}
+    targets = [find(name, training, path, "target") for name in data.targets]
+    free = {role: each for role, each in training.items() if role not in others.values()}
+    inputs = _inputs(data, free, targets)
+    targets = targets or [_target(free, inputs, path)]
+    if len(parts) > 1 and data.split.by:
+        raise InputError(f"data.split: {path} is split already, by the names of its arrays.")
+    roles = list(dict.fromkeys([*inputs, *targets, *others.values()]))
+    whole, findings = _whole_parts(parts, roles, inputs[0], path)
+    used = {each.name for part in whole.values() for each in part.values()}
+    if unused := [each for each in arrays if each.name not in used]:
+        findings.append(counting(len(unused), note("arrays-unused", f"Not used: {show(unused)}.")))
+    return Layout(whole, inputs, targets, others, findings)
+
+
+def by_split(arrays: list[Array]) -> dict[int, Part]:
+    """As x_train, trainX and train/x say. A plain x beside x_test is for training."""
+    parts: dict[int | None, Part] = {}
+    for array in arrays:
+        split, role = _parsed(array.name)
+        if role in parts.setdefault(split, {}):  # such as x_val beside x_dev
+            role = array.name
+        parts[split][role] = array
+    plain = parts.pop(None, {})
+    if TRAIN not in parts and any(plain.keys() & part.keys() for part in parts.values()):
+        parts[TRAIN], plain = plain, {}
+    training = parts.get(TRAIN, {})
+    # train_idx or is_train, beside the data, are no split of it.
+    if not _wide(training) and (_wide(plain) or len(training) < 2):
+        return {TRAIN: {array.name: array for array in arrays}}
+    if len(parts) == 1:
+        return {TRAIN: plain | training}
+    return {split: parts[split] for split in range(len(SPLITS)) if split in parts}
+
+
+def find(name: str, part: Part, path: Path, key: str = "") -> str:
+    """The role that is meant by `name`, which the spec may have under `key`."""
+    wanted = (name.strip("/"), _parsed(name)[1])
+    for matches in ([role for role in wanted if role in part][:1], usual(part, wanted)):
+        if len(matches) == 1:
+            return matches[0]
+    setting = key and f"data.{key}: "
+    raise InputError(f"{setting}{path} has no array {name!r}. It has {show(part.values())}.")
+
+
+def usual(part: Part, names: Iterable[str]) -> list[str]:
+    return [role for role in part if role.rpartition("/")[2].casefold() in names]
+
+
+def show(arrays: Iterable[Array], limit: int = 12) -> str:
+    shown = list(map(str, arrays))
+    more = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + more or "no arrays"
+
+
+def _parsed(name: str) -> tuple[int | None, str]:
+    name = name.casefold()
+    found = _SPLIT_WORD.search(name)
+    role = found and re.sub(r"^[\W_]+|[\W_]+$|(?<=[\W_])[\W_]", "", name.replace(found[0], "", 1))
+    return (SPELLINGS[found[1]], role) if found and role else (None, name)
+
+
+def _wide(part: Part) -> Part:
+    return {role: each for role, each in part.items() if len(each.shape) > 1}
+
+
+def _named(data: Data) -> dict[str, str]:
+    return {".".join(key): name for key, name in data.roles.items()}
+
+
+def _inputs(data: Data, free: Part, targets: list[str]) -> list[str]:
+    path = Path(data.source)
+    if data.inputs:
+        return [find(data.inputs, free, path, "inputs")]
+    rest = {role: each for role, each in free.items() if role not in targets}
+    labels = [] if targets else usual(rest, _USUAL_TARGETS)
+    wide = {role: each for role, each in _wide(rest).items() if role not in labels}
+    if len(found := usual(wide, USUAL_INPUTS) or list(wide)) == 1:
+        return found
+    if not found and (goal := targets or labels):
+        rows = free[goal[0]].shape[:1]
+        if columns := [
+            role for role, each in rest.items() if each.shape == rows and role not in goal
+        ]:
+            return columns
+    key = "data.inputs: name the array to learn from" if found or targets else _NAME_TARGET
+    raise InputError(f"{key}. {path} has {show(free.values())}.")
+
+
+def _target(free: Part, inputs: list[str], path: Path) -> str:
+    rows = free[inputs[0]].shape[0]
+    rest = {role: each for role, each in free.items() if role not in inputs}
+    fitting = [role for role, each in rest.items() if each.shape[0] == rows]
+    if len(found := usual(rest, _USUAL_TARGETS) or fitting) != 1:
+        raise InputError(f"{_NAME_TARGET}. {path} has {show(free.values())}.")
+    return found[0]
+
+
+def _whole_parts(
+    parts: dict[int, Part], roles: list[str], inputs: str, path: Path
+) -> tuple[dict[int, Part], list[Finding]]:
+    whole: dict[int, Part] = {}
+    findings: list[Finding] = []
+    for split, part in parts.items():
+        if not (absent := [role for role in roles if role not in part]):
+            whole[split] = {role: part[role] for role in roles}
+            _require_fit(whole[split], whole[TRAIN], path)
+        elif inputs in part:
+            rows = part[inputs].shape[0]
+            message = f"Left out {counted(rows, 'row')} with no {absent[0]!r}: {part[inputs]}."
+            findings.append(counting(rows, warning("split-ignored", message)))
+    return whole, findings
+
+
+def _require_fit(part: Part, training: Part, path: Path) -> None:
+    if len({each.shape[0] for each in part.values()}) > 1:
+        raise InputError(
+            f"In {path}, {show(part.values())} differ in length. The first axis must count the "
+            "examples. Transpose them, or name others in data.inputs and data.target."
+        )
+    for role, each in part.items():
+        if each.shape[1:] != training[role].shape[1:]:
+            raise InputError(f"In {path}, the rows of {each} and {training[role]} differ in shape.")

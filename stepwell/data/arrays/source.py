@@ -1,0 +1,176 @@
+"""A file of arrays as a source. Rows are read as a table is, and pictures as files are."""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from stepwell.data.arrays.columns import as_indices, is_one_hot, numbered, tables_of
+from stepwell.data.arrays.files import Array
+from stepwell.data.arrays.pictures import ArrayPictures, picture_shape
+from stepwell.data.arrays.roles import Layout, lay_out
+from stepwell.data.images.labels import TableLabels, numbered_classes
+from stepwell.data.images.source import ImageSource
+from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.names import require_few_columns
+from stepwell.data.reading.table import Chunk
+from stepwell.data.sources import Encoded, Progress, Sink
+from stepwell.data.splitting import TRAIN
+from stepwell.data.tables.source import TableSource
+from stepwell.errors import InputError
+from stepwell.records.base import Finding, note
+from stepwell.records.dataset import SPLITS, counting
+from stepwell.records.transform import Classes, ImageInputs, Values
+from stepwell.spec import Data
+
+_SPLIT_COLUMN = "(split)"
+
+
+class ArraySource:
+    def __init__(self, data: Data, progress: Progress, scratch: Path) -> None:
+        """`scratch` is a Parquet file to write, if the arrays are a table."""
+        self._layout = layout = lay_out(data)
+        require_format(layout, data)
+        self._data, self._progress, self._findings = data, progress, layout.findings
+        labels = self._labels()
+        self._inner = (
+            self._pictures(labels) if data.holds == "images" else self._rows(labels, scratch)
+        )
+
+    def survey(self) -> Classes | Values:
+        return self._inner.survey()
+
+    def encode(self, sink: Sink) -> Encoded:
+        transform, findings = self._inner.encode(sink)
+        if isinstance(transform.inputs, ImageInputs):
+            inputs = transform.inputs.model_copy(update={"column": self._layout.inputs[0]})
+            transform = transform.model_copy(update={"inputs": inputs})
+        return Encoded(transform, [*self._findings, *map(self._reworded, findings)])
+
+    def _reworded(self, finding: Finding) -> Finding:
+        """The user knows nothing of the column that marks the splits."""
+        if finding.code != "split-added" or len(self._layout.parts) == 1:
+            return finding
+        [taken] = (name for at, name in enumerate(SPLITS) if at not in self._layout.parts)
+        message = f"The {taken} split is taken from the training arrays."
+        return finding.model_copy(update={"message": message})
+
+    def _labels(self) -> pa.Table:
+        """All columns but the inputs. The settings are changed to name them."""
+        layout = self._layout
+        columns: dict[str, Any] = {}
+        for role in layout.targets:
+            columns |= self._columns(role, self._targets(role))
+        self._set(target=list(columns) if len(columns) > 1 else next(iter(columns)))
+        for name, role in layout.others.items():
+            if (first := self._each(role)[0]).row_bytes != first.dtype.itemsize:
+                raise InputError(f"{first} should have one value for each example.")
+            columns |= self._columns(name, self._each(role))
+        if len(layout.parts) > 1:
+            sizes = [array.shape[0] for array in self._each(layout.inputs[0])]
+            columns[_SPLIT_COLUMN] = pa.array(SPLITS).take(np.repeat(list(layout.parts), sizes))
+            self._set(split=self._data.split.model_copy(update={"column": _SPLIT_COLUMN}))
+        return pa.table(columns)
+
+    def _targets(self, role: str) -> list[Array]:
+        arrays = self._each(role)
+        if len(arrays[0].shape) > 2 and math.prod(arrays[0].shape[1:]) > 1:
+            raise InputError(
+                f"data.target: {arrays[0]} should have a class or a few values for each example."
+            )
+        if self._data.task == "regression" or not all(map(is_one_hot, arrays)):
+            if self._data.task == "classification" and math.prod(arrays[0].shape[1:]) > 1:
+                raise InputError(
+                    f"data.task: {arrays[0]} is not one-hot, so it can only be a regression."
+                )
+            return arrays
+        self._set(task="classification")
+        message = f"{role!r} is one-hot. The classes are the numbers of its columns, from 0."
+        self._findings.append(counting(arrays[0].shape[1], note("one-hot-target", message)))
+        return list(map(as_indices, arrays))
+
+    def _columns(self, name: str, arrays: list[Array]) -> dict[str, Any]:
+        width = math.prod(arrays[0].shape[1:])
+        require_few_columns(width, repr(name))
+        names = numbered(width, name) if width > 1 else [name]
+        parts = (t for array in arrays for t in tables_of([array], names, self._data.encoding))
+        return dict(zip(names, _joined(parts, arrays).columns, strict=True))
+
+    def _pictures(self, table: pa.Table) -> ImageSource:
+        data = self._data
+        labels = TableLabels(Chunk(table, np.arange(len(table)), data.missing), data, typed=True)
+        arrays = self._each(self._layout.inputs[0])
+        pictures = ArrayPictures(arrays, labels.chunk.rows, data.image_size, self._progress)
+        return ImageSource(pictures, labels, self._progress)
+
+    def _rows(self, labels: pa.Table, scratch: Path) -> TableSource:
+        [target, *more] = self._data.targets
+        cells = Cells(labels[target], self._data.missing)
+        if not (more or self._data.task) and (inferred := numbered_classes(target, cells)):
+            self._set(task="classification")
+            self._findings.append(inferred)
+        self._write(labels, scratch)
+        self._set(source=str(scratch), encoding=None)
+        return TableSource(self._data, self._progress)
+
+    def _write(self, labels: pa.Table, path: Path) -> None:
+        inputs, parts = self._layout.inputs, self._layout.parts.values()
+        names = input_names(self._layout)
+        read = partial(tables_of, names=names, encoding=self._data.encoding)
+        if twice := set(names) & set(labels.column_names):
+            raise InputError(
+                f"The array {min(twice)!r} has the name of an input's column. Rename it."
+            )
+        arrays = [[part[role] for role in inputs] for part in parts]
+        heads = (next(read(each)).slice(0, 0) for each in arrays)
+        schema = _joined(heads, [each[0] for each in arrays]).schema
+        whole, done = pa.schema([*schema, *labels.schema]), 0
+        plain = {"compression": None, "use_dictionary": False, "write_statistics": False}
+        with pyarrow.parquet.ParquetWriter(path, whole, **plain) as file:
+            for table in (table for each in arrays for table in read(each)):
+                columns = table.cast(schema).columns + labels.slice(done, len(table)).columns
+                file.write_table(pa.table(columns, schema=whole))
+                self._progress("converting", (done := done + len(table)) / len(labels))
+
+    def _each(self, role: str) -> list[Array]:
+        return [part[role] for part in self._layout.parts.values()]
+
+    def _set(self, **keys: Any) -> None:
+        self._data = self._data.model_copy(update=keys)
+
+
+def require_format(layout: Layout, data: Data) -> None:
+    """The model was chosen by the spec alone. A table may be asked for, whatever the shape."""
+    inputs = layout.parts[TRAIN][layout.inputs[0]]
+    if data.holds != layout.holds and data.format != "table":
+        raise InputError(f"data.format: should be {layout.holds}, as {inputs} in {data.source} is.")
+    if data.holds == "images":
+        picture_shape(inputs)
+    elif not (names := input_names(layout)):
+        raise InputError(f"data.inputs: {inputs} in {data.source} has no columns.")
+    elif unknown := [name for name in (*data.drop, *data.types) if name not in names]:
+        raise InputError(
+            f"{data.source} has no column {unknown[0]!r}, which data.drop or data.types names. "
+            f"They go from {names[0]!r} to {names[-1]!r}."
+        )
+
+
+def input_names(layout: Layout) -> list[str]:
+    shape = layout.parts[TRAIN][layout.inputs[0]].shape
+    if len(shape) == 1:
+        return layout.inputs
+    require_few_columns(width := math.prod(shape[1:]), repr(layout.inputs[0]))
+    return numbered(width)
+
+
+def _joined(tables: Iterable[pa.Table], arrays: list[Array]) -> pa.Table:
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException:
+        kinds = ", ".join(f"{array} of {array.dtype}" for array in arrays)
+        raise InputError(f"These should all be numbers, or all text: {kinds}.") from None

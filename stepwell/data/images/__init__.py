@@ -1,0 +1,1 @@
+"""Pictures in folders, or listed in a table."""

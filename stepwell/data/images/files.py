@@ -1,0 +1,137 @@
+"""Pictures in files. Each is decoded once, into a scratch file, before the splits are known."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from stepwell.data.images import decoding
+from stepwell.data.images.decoding import Look
+from stepwell.data.images.pixels import Pixels
+from stepwell.data.images.source import BLOCK_BYTES, Positions, stretched, unmeasured
+from stepwell.data.sources import Progress
+from stepwell.data.splitting import Keys
+from stepwell.errors import InputError
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import counting
+from stepwell.records.transform import ImageInputs
+from stepwell.spec import Data
+from stepwell.text import counted, listing
+
+_MOST_LOST = 0.05
+_GLANCES = 200
+
+Result = TypeVar("Result")
+
+
+def too_many_lost(lost: int, total: int) -> bool:
+    return lost > max(_MOST_LOST * total, 1) or lost == total
+
+
+class ImageFiles:
+    def __init__(
+        self, folder: Path, names: list[str], data: Data, progress: Progress, scratch: Path
+    ) -> None:
+        self._names, self._data, self._progress = names, data, progress
+        self._paths = [os.path.join(folder, name) for name in names]  # noqa: PTH118
+        self._spool = scratch / "pixels"
+        self._opened_as = self._stamp()
+        self.findings: list[Finding] = []
+
+    def fingerprint(self) -> str:
+        whole = hashlib.sha256()
+        for name, digest in zip(self._names, self._digests, strict=True):
+            whole.update(os.fsencode(name) + b"\0" + digest)
+        return whole.hexdigest()
+
+    def changed(self) -> bool:
+        return self._stamp() != self._opened_as
+
+    def survey(self) -> tuple[Positions, Keys]:
+        some = map(decoding.glance, self._paths[:: len(self._paths) // _GLANCES + 1])
+        self._decode(self._inputs_for([look for look in some if look] or [Look(1, True)]))
+        self._readable = np.array([look is not None for look in self._looks])
+        self._report_damaged(np.flatnonzero(~self._readable))
+        keys = np.frombuffer(b"".join(self._digests), ">u8")[::4].astype(np.uint64)
+        return np.flatnonzero(self._readable), keys[self._readable]
+
+    def fit(self, training: Positions) -> ImageInputs:
+        inputs = self._inputs_for([look for at in training if (look := self._looks[at])])
+        if inputs != self._inputs:  # the first glances misled
+            self._decode(inputs)
+        looks = list(filter(None, self._looks))
+        if deep := sum(bool(look.levels) for look in looks):
+            self.findings.append(stretched(deep, inputs.levels or (0, 65535)))
+        if films := sum(look.several_frames for look in looks):
+            message = f"Only the first frame or page is used of {counted(films, 'image')}."
+            self.findings.append(counting(films, note("frames-ignored", message)))
+        if inputs.channels == 1 and (coloured := sum(not look.grey for look in looks)):
+            message = (
+                f"Made {counted(coloured, 'held-out image')} grey, as all training images are."
+            )
+            self.findings.append(counting(coloured, note("made-grey", message)))
+        return inputs
+
+    def blocks(self) -> Iterator[Pixels]:
+        channels, size = self._inputs.channels, self._inputs.size
+        rows = BLOCK_BYTES // (channels * size**2) + 1
+        with self._spool.open("rb") as file:
+            for start in range(0, len(self._paths), rows):
+                block = np.frombuffer(file.read(rows * channels * size**2), np.uint8)
+                yield block.reshape(-1, channels, size, size)[self._readable[start : start + rows]]
+
+    @cached_property
+    def _digests(self) -> list[bytes]:
+        return self._each(decoding.digests, "checking", processes=False)
+
+    def _stamp(self) -> list[int | None]:
+        return [_modified(path) for path in self._paths]
+
+    def _decode(self, inputs: ImageInputs) -> None:
+        self._spool.write_bytes(b"")
+        many = len(self._paths) >= decoding.FILES_FOR_PROCESSES
+        work = partial(decoding.decode, inputs, str(self._spool))
+        self._inputs, self._looks = inputs, self._each(work, "reading", processes=many)
+
+    def _inputs_for(self, looks: list[Look]) -> ImageInputs:
+        levels = list(chain.from_iterable(look.levels for look in looks))
+        return unmeasured(
+            self._data.image_size,
+            int(np.median([look.short_side for look in looks])),
+            all(look.grey for look in looks),
+            (min(levels), max(levels)) if levels else None,
+        )
+
+    def _report_damaged(self, damaged: Positions) -> None:
+        names = listing((self._names[at] for at in damaged), 5)
+        absent = sum(self._opened_as[at] is None for at in damaged)
+        fault = f"cannot be read ({absent:,} missing)" if absent else "cannot be read"
+        if too_many_lost(len(damaged), len(self._paths)):
+            raise InputError(
+                f"{len(damaged):,} of the {len(self._paths):,} images in {self._data.source} "
+                f"{fault}: {names}. Replace or remove them."
+            )
+        if len(damaged):
+            message = f"Left out {counted(len(damaged), 'image')} that {fault}: {names}."
+            self.findings.append(counting(len(damaged), warning("unreadable-images", message)))
+
+    def _each(
+        self, work: Callable[[Sequence[str], int], list[Result]], activity: str, processes: bool
+    ) -> list[Result]:
+        results: list[Result] = []
+        for part in decoding.on_all_cores(work, self._paths, processes):
+            results += part
+            self._progress(activity, len(results) / len(self._paths))
+        return results
+
+
+def _modified(path: str) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns  # noqa: PTH116
+    except (OSError, ValueError):
+        return None

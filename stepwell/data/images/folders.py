@@ -1,0 +1,191 @@
+"""A tree of folders as a source: one for each class, perhaps inside train, val and test."""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from stepwell.data.classes import require_few_classes
+from stepwell.data.images.files import ImageFiles, too_many_lost
+from stepwell.data.images.pixels import Listing, list_images, unsupported_message
+from stepwell.data.images.source import ImageSource, Placed, Positions, keep_for_training
+from stepwell.data.sources import Progress
+from stepwell.data.splitting import (
+    SPELLINGS,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Keys,
+    assign,
+    completed,
+    require_rows,
+)
+from stepwell.errors import InputError
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import SPLITS, Counted, counting
+from stepwell.records.transform import Classes
+from stepwell.spec import Data
+from stepwell.text import counted, listing
+
+# Not every spelling of a split: a folder named holdout was never one, and must not become one.
+_SPLIT_WORDS = {word: at for word, at in SPELLINGS.items() if word not in ("validate", "holdout")}
+Folders = dict[str, list[str]]  # each image's folders below the root
+
+
+class Labelled(NamedTuple):
+    name: str
+    label: str
+    split: int  # TRAIN, unless a folder says otherwise
+
+
+class ImageFolder(ImageSource):
+    def __init__(self, data: Data, progress: Progress, scratch: Path) -> None:
+        found = list_images(Path(data.source))
+        labels, self._unsupported = FolderLabels(found, data), len(found.unsupported)
+        names = [file.name for file in labels.files]
+        self._files = ImageFiles(Path(data.source), names, data, progress, scratch)
+        super().__init__(self._files, labels, progress)
+
+    def fingerprint(self) -> str:
+        whole = self._files.fingerprint()
+        if self._unsupported:  # a dataset that is reused must not lack their warning
+            return hashlib.sha256(f"{whole} {self._unsupported}".encode()).hexdigest()
+        return whole
+
+    def changed(self) -> bool:
+        return self._files.changed()
+
+
+class FolderLabels:
+    def __init__(self, found: Listing, data: Data) -> None:
+        self._data = data
+        self.files, self.findings = label_images(found)
+
+    def place(self, readable: Positions, keys: Keys) -> Placed:
+        """Keep the splits that the folders give, and take the others out of training."""
+        files = [self.files[at] for at in readable]
+        labels, y = np.unique([file.label for file in files], return_inverse=True)
+        _require_classes(len(labels), self._data.source)
+        given = np.array([file.split for file in files])
+        present = np.unique(given).tolist()
+        splits = completed(given, present, assign(keys, self._data.split))
+        if given.any() and (taken := splits[splits != given]).size:
+            message = f"The {SPLITS[taken[0]]} images are taken from the training folder."
+            self.findings.append(counting(len(taken), note("split-added", message)))
+        if len(untrained := np.setdiff1d(y, y[splits == TRAIN])):
+            rare = labels[untrained].tolist()
+            self.findings.append(keep_for_training(splits, np.isin(y, untrained), rare))
+        require_rows(np.bincount(splits, minlength=3), "images", "Add more.")
+        return Placed(Classes(column=None, labels=labels.tolist()), y, keys, readable, splits)
+
+
+def label_images(found: Listing) -> tuple[list[Labelled], list[Finding]]:
+    root, foreign = found.folder, found.unsupported
+    classed = sum("/" in name for name in foreign)
+    if classed and too_many_lost(classed, classed + len(found.names)):
+        raise InputError(f"{root} holds {unsupported_message(foreign)}")
+    folders = _unwrapped({name: name.split("/")[:-1] for name in found.names})
+    files, findings = _labelled(folders)
+    if not files:
+        raise InputError(
+            f"{root} has no stepwell.yaml, and no images in class folders such as cats/1.jpg. "
+            "For a table, or one of image paths and labels, name its file and --target."
+        )
+    _require_classes(len({file.label for file in files}), root)
+    reported = sum(each.count for each in findings if isinstance(each, Counted))
+    passed_over = found.others + len(found.names) - len(files) - reported
+    if foreign:
+        message = f"Left out {unsupported_message(foreign)}"
+        findings.append(counting(len(foreign), warning("unsupported-images", message)))
+    if passed_over:
+        things = counted(passed_over, "item")
+        message = f"Left out {things}: hidden, not an image, or not in a class folder."
+        findings.append(counting(passed_over, note("files-ignored", message)))
+    return files, findings
+
+
+def _require_classes(count: int, root: object) -> None:
+    if count < 2:
+        raise InputError(
+            f"{root} has images of only one class, so there is nothing to learn. Name the folder "
+            "that holds a folder for each class or, if a table has the labels, that and --target."
+        )
+    require_few_classes(count)
+
+
+def _unwrapped(folders: Folders) -> Folders:
+    """Without the folders that hold all the others, as an archive's top folder does."""
+    while True:
+        folders = {name: parts for name, parts in folders.items() if parts}
+        tops = {parts[0] for parts in folders.values()}
+        if len(tops) != 1 or all(len(parts) == 1 for parts in folders.values()):
+            return folders
+        folders = {name: parts[1:] for name, parts in folders.items()}
+
+
+def _labelled(folders: Folders) -> tuple[list[Labelled], list[Finding]]:
+    tops = {top: _split_named(top) for top in {parts[0] for parts in folders.values()}}
+    named = set(tops.values()) - {None}
+    nested = any(len(parts) > 1 for parts in folders.values())
+    if TRAIN not in named or (None in tops.values() and not (nested and len(named) > 1)):
+        files = [Labelled(name, _label(parts[0]), TRAIN) for name, parts in folders.items()]
+        return files, _one_level_too_high(folders)
+    # train.zip, unpacked into a folder of its name, gives train/train/cats.
+    single = {top for top, *below in folders.values() if len(below) < 2 or below[0] != top}
+    files = [
+        Labelled(name, _label(below[0 if top in single else 1]), split)
+        for name, (top, *below) in folders.items()
+        if below and (split := tops[top]) is not None
+    ]
+    return _known_classes(files)
+
+
+def _split_named(folder: str) -> int | None:
+    """Such as Train, seg_train or train2017."""
+    words = re.findall(r"[a-z]+", folder.lower())
+    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
+
+
+@cache
+def _label(folder: str) -> str:
+    return os.fsencode(folder).decode(errors="backslashreplace")
+
+
+def _known_classes(files: list[Labelled]) -> tuple[list[Labelled], list[Finding]]:
+    """Leave out a split that shares no class with training, such as test/unknown."""
+    labels = [{file.label for file in files if file.split == at} for at in range(len(SPLITS))]
+    spelt = {label.casefold(): label for label in labels[TRAIN]}
+    for label in sorted((labels[VALIDATION] | labels[TEST]) - labels[TRAIN]):
+        if other := spelt.get(label.casefold()):
+            raise InputError(
+                f"The class folders {other!r} and {label!r} differ by case. Rename one."
+            )
+    foreign = [at for at, found in enumerate(labels) if found and not found & labels[TRAIN]]
+    findings: list[Finding] = []
+    for at in foreign:
+        message = (
+            f"The {SPLITS[at]} folder is left out, because training has none of its classes: "
+            f"{listing(sorted(labels[at]))}."
+        )
+        count = sum(file.split == at for file in files)
+        findings.append(counting(count, warning("split-ignored", message)))
+    return [file for file in files if file.split not in foreign], findings
+
+
+def _one_level_too_high(folders: Folders) -> list[Finding]:
+    inside = defaultdict(set)
+    for top, *below in folders.values():
+        inside[top].update(below[:1])
+    shared = set.intersection(*inside.values()) if len(inside) > 1 else set()
+    if len(shared) < 2:
+        return []
+    message = (
+        f"The classes are {listing(sorted(inside))}, yet each holds the folders "
+        f"{listing(sorted(shared))}. If those are the classes, name the outer ones train and test."
+    )
+    return [warning("nested-classes", message)]

@@ -1,0 +1,208 @@
+"""What a user hands to a model of images, turned into its inputs."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from PIL import Image
+
+from stepwell.data.archives import is_archive, unpacked
+from stepwell.data.arrays.files import Array, in_memory
+from stepwell.data.arrays.inputs import input_arrays
+from stepwell.data.arrays.pictures import array_pixels, picture_shape
+from stepwell.data.images.paths import locate, paths_in, picture_columns
+from stepwell.data.images.pixels import (
+    ALL_SUFFIXES,
+    DECODING_ERRORS,
+    MOST_PIXELS,
+    Pixels,
+    is_picture,
+    list_images,
+    open_image,
+    pixels,
+    read_pixels,
+    too_many_pixels,
+    unsupported_message,
+)
+from stepwell.data.images.remote import RemotePictures
+from stepwell.data.reading.parts import Hints
+from stepwell.data.reading.table import Chunk, Table
+from stepwell.data.tables.inputs import Batch
+from stepwell.errors import DataWarning, InputError, renaming
+from stepwell.paths import existing_path
+from stepwell.records.transform import ImageInputs
+from stepwell.spec.data import names_arrays
+from stepwell.storage import Access, open_store
+from stepwell.text import counted
+
+Picture = Path | Image.Image | np.ndarray[Any, Any]
+
+
+def image_batches(given: Any, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+    if isinstance(given, pd.DataFrame):
+        frame = pa.Table.from_pandas(
+            given.astype("string").rename(columns=str), preserve_index=False
+        )
+        whole = Chunk(frame, np.arange(len(frame)))
+        yield from _named(whole, Path.cwd() / "the DataFrame", inputs, rows)
+        return
+    if isinstance(given, np.ndarray) and given.dtype.kind in "OU":
+        given = given.tolist()
+    if isinstance(given, np.ndarray) and _is_stack(given.shape, inputs):
+        for x in _stacked(in_memory("The input", given), inputs, rows):
+            yield Batch(x, {"path": [None] * len(x)})
+        return
+    several = isinstance(given, Sequence | Iterator | pd.Series) and not isinstance(given, str)
+    items = map(_checked, given if several else [given])
+    for holds_many, run in groupby(items, _holds_many):
+        if not holds_many:
+            yield from _each(list(run), inputs, rows)
+            continue
+        for path in run:
+            assert isinstance(path, Path)
+            yield from _inside(path, inputs, rows)
+
+
+def remote_image_batches(url: str, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+    access = Access.to_source(None)
+    origin = open_store(url, access)
+    with origin.fetched("") as copy, renaming(copy, url):
+        packed = copy.is_dir() or is_archive(copy) or names_arrays(copy.name)
+        if _holds_many(copy) and not packed:
+            with RemotePictures(url, None, access).fetched() as pictures:
+                yield from _in_table(copy, inputs, rows, pictures)
+        else:
+            yield from _moved(image_batches(copy, inputs, rows), copy, origin.uri())
+
+
+def _moved(batches: Iterator[Batch], copy: Path, original: object) -> Iterator[Batch]:
+    for batch in batches:
+        paths = batch.names.get("path", [])
+        paths[:] = [f"{original}{path.removeprefix(str(copy))}" for path in paths]
+        yield batch
+
+
+def _checked(item: Any) -> Picture:
+    if isinstance(item, Image.Image):
+        if item.width * item.height > MOST_PIXELS:
+            raise too_many_pixels("The image")
+        return item
+    if isinstance(item, np.ndarray):
+        picture_shape(in_memory("The input", item[None]))
+        return item
+    if not isinstance(item, str | os.PathLike):
+        raise InputError(f"This model takes images or their paths, not a {type(item).__name__}.")
+    return existing_path(item)
+
+
+def _is_stack(shape: tuple[int, ...], inputs: ImageInputs) -> bool:
+    """Three axes are one picture if one of them could be its channels."""
+    if len(shape) == 3:
+        return shape[2] not in (1, 3, 4) and shape[0] != inputs.channels
+    return len(shape) == 4
+
+
+def _holds_many(item: Picture) -> bool:
+    if not isinstance(item, Path) or item.is_dir():
+        return isinstance(item, Path)
+    if is_picture(item.name, ALL_SUFFIXES):
+        return False
+    try:
+        open_image(item).close()  # a download may have no suffix
+    except DECODING_ERRORS:
+        return True
+    return False
+
+
+def _inside(path: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+    if path.is_dir():
+        yield from _each(_found_in(path), inputs, rows)
+    elif is_archive(path):
+        with unpacked(path) as folder:
+            yield from _moved(_each(_found_in(folder), inputs, rows), folder, path)
+    elif names_arrays(str(path)):
+        for array in input_arrays(path, lambda shape: len(shape) > 2, "pictures", inputs.column):
+            start = 0
+            for x in _stacked(array, inputs, rows):
+                yield Batch(x, {"array": array.name, "row": range(start, start := start + len(x))})
+    else:
+        yield from _in_table(path, inputs, rows, path.parent)
+
+
+def _in_table(path: Path, inputs: ImageInputs, rows: int, pictures: Path) -> Iterator[Batch]:
+    try:
+        table = Table(path)
+        if any(name.lower().endswith(ALL_SUFFIXES) for name in table.columns):  # a plain list
+            table = Table(path, Hints(header=False))
+        whole = Chunk.join([chunk for chunk, _ in table.chunks()])
+    except InputError as error:
+        raise InputError(f"{path} cannot be read as an image, nor as a table: {error}") from None
+    for finding in table.notices():
+        warnings.warn(finding.message, DataWarning, stacklevel=1)
+    return _named(whole, pictures / path.name, inputs, rows)
+
+
+def _found_in(folder: Path) -> list[Path]:
+    found = list_images(folder)
+    if not found.names:
+        some = unsupported_message(found.unsupported) if found.unsupported else "no images."
+        raise InputError(f"{folder} holds {some}")
+    if found.unsupported:
+        message = f"Left out {unsupported_message(found.unsupported)}"
+        warnings.warn(message, DataWarning, stacklevel=1)
+    return found.images
+
+
+def _named(whole: Chunk, table: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+    """Each prediction stands beside the table's own cell."""
+    columns = whole.table.column_names
+    found = [inputs.column] if inputs.column in columns else picture_columns(whole, columns, table)
+    if len(found) != 1:
+        raise InputError(
+            f"This model takes images, or a table with one column of their paths. {table.name} "
+            f"cannot be read as an image, and has {counted(len(found), 'such column')}."
+        )
+    [column] = found
+    assert column is not None
+    cure = "Put the table beside their folder, or the folder before each path."
+    folder, names = locate(paths_in(whole, column), table, cure=cure)
+    cells = iter(whole.table[column].to_pylist())
+    for x, _ in _each([folder / name for name in names], inputs, rows):
+        yield Batch(x, {column: list(islice(cells, len(x)))})
+
+
+def _each(items: Sequence[Picture], inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+    for start in range(0, len(items), rows):
+        part = items[start : start + rows]
+        paths = [str(each) if isinstance(each, Path) else None for each in part]
+        yield Batch(np.stack([_pixels(each, inputs) for each in part]), {"path": paths})
+
+
+def _pixels(item: Picture, inputs: ImageInputs) -> Pixels:
+    if isinstance(item, np.ndarray):
+        square: Pixels = _from_array(item[None], inputs)[0]
+        return square
+    return read_pixels(item, inputs) if isinstance(item, Path) else pixels(item, inputs)
+
+
+def _stacked(array: Array, inputs: ImageInputs, rows: int) -> Iterator[Pixels]:
+    picture_shape(array)
+    for block in array.blocks():
+        for start in range(0, len(block), rows):
+            yield _from_array(block[start : start + rows], inputs)
+
+
+def _from_array(block: NDArray[Any], inputs: ImageInputs) -> Pixels:
+    if inputs.levels and block.dtype != np.uint8:
+        black, white = inputs.levels
+        if (block > 2 * white - black).any() or (block < 2 * black - white).any():
+            message = f"Pixels far outside training's {black:g} to {white:g} are clipped to that."
+            warnings.warn(message, DataWarning, stacklevel=1)
+    return array_pixels(block, inputs)

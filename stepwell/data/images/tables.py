@@ -1,0 +1,110 @@
+"""A table of image paths with labels, as a source."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from stepwell.data.archives import is_archive
+from stepwell.data.images.files import ImageFiles
+from stepwell.data.images.labels import TableLabels
+from stepwell.data.images.paths import Located, locate, paths_in, picture_columns
+from stepwell.data.images.source import ImageSource
+from stepwell.data.reading.table import Chunk, Table, open_table
+from stepwell.data.sources import Encoded, Progress, Sink
+from stepwell.data.tables.columns import is_row_label
+from stepwell.errors import InputError
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import counting
+from stepwell.spec import Data
+from stepwell.text import listing
+
+
+class ImageTable(ImageSource):
+    def __init__(self, data: Data, progress: Progress, scratch: Path) -> None:
+        self._table = table = open_table(data)
+        self._column = data.images or _only_picture_column(table, data)
+        used = list(dict.fromkeys([self._column, *data.targets, *data.roles.values()]))
+        labels = TableLabels(_read(table, used), data, table.typed)
+        labels.findings += table.notices()
+        if unused := [name for name in table.columns if name not in (*used, *data.drop)]:
+            message = f"The model sees only the pictures, not the columns {listing(unused)}."
+            labels.findings.append(counting(len(unused), note("columns-unused", message)))
+        folder, names = _located(labels.chunk, self._column, data)
+        self._files = ImageFiles(folder, names, data, progress, scratch)
+        super().__init__(self._files, labels, progress)
+
+    def fingerprint(self) -> str:
+        both = self._table.fingerprint() + self._files.fingerprint()
+        return hashlib.sha256(both.encode()).hexdigest()
+
+    def changed(self) -> bool:
+        return self._table.changed() or self._files.changed()
+
+    def encode(self, sink: Sink) -> Encoded:
+        transform, findings = super().encode(sink)
+        inputs = transform.inputs.model_copy(update={"column": self._column})
+        return Encoded(transform.model_copy(update={"inputs": inputs}), findings)
+
+
+def lists_pictures(data: Data) -> bool:
+    """Whether the source is a table whose pictures lie beside it."""
+    packed = data.in_arrays or is_archive(data.source)
+    return data.holds == "images" and not data.in_class_folders and not packed
+
+
+def named_pictures(data: Data) -> Located:
+    """The file that each row of the table names."""
+    table = open_table(data)
+    column = data.images or _only_picture_column(table, data)
+    return _located(_read(table, [column]), column, data)
+
+
+def sole_input_of_pictures(table: Table, data: Data) -> str | None:
+    """The column that names pictures, if the table has nothing else to learn from."""
+    free = [name for name in _free_columns(table.columns, data) if name != data.id]
+    inputs = [name for name in free if not is_row_label(name)]
+    if len(inputs) > 1 or data.types:
+        return None
+    found = _picture_columns(next(table.chunks())[0], data)
+    return found[0] if len(found) == 1 and set(inputs) <= set(found) else None
+
+
+def unused_pictures(sample: Chunk, data: Data) -> Iterator[Finding]:
+    """For a table that is learnt from as a table."""
+    if not data.format and (found := _picture_columns(sample, data)):
+        yield warning(
+            "pictures-unused",
+            f"The column {found[0]!r} names pictures, but the model learns from the other columns. "
+            f"For the pictures instead, set data.images to {found[0]!r}. "
+            "If this is what you want, set data.format to table.",
+        )
+
+
+def _free_columns(columns: list[str], data: Data) -> list[str]:
+    """Those that the spec gives no part, or only that of an id."""
+    taken = {*data.targets, *data.drop, *data.roles.values()} - {data.id}
+    return [name for name in columns if name not in taken]
+
+
+def _picture_columns(chunk: Chunk, data: Data) -> list[str]:
+    return picture_columns(chunk, _free_columns(chunk.table.column_names, data), Path(data.source))
+
+
+def _only_picture_column(table: Table, data: Data) -> str:
+    found = _picture_columns(next(table.chunks())[0], data)
+    if len(found) != 1:
+        raise InputError(
+            f"data.images: name the column of {Path(data.source).name} that holds the pictures' "
+            f"paths: {listing(found or table.columns, 30)}. If none does, set data.format to table."
+        )
+    return found[0]
+
+
+def _read(table: Table, columns: list[str]) -> Chunk:
+    parts = [replace(chunk, table=chunk.table.select(columns)) for chunk, _ in table.chunks()]
+    return Chunk.join(parts)
+
+
+def _located(chunk: Chunk, column: str, data: Data) -> Located:
+    return locate(paths_in(chunk, column), Path(data.source), data.image_folder)

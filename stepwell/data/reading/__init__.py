@@ -1,0 +1,1 @@
+"""From a table's files, as people save them, to chunks of cells."""

@@ -1,0 +1,120 @@
+"""Parsing a CSV file block by block, on the calling thread.
+
+Arrow's streaming reader reads ahead on threads that call back into Python, and can hang the
+interpreter's exit after an error. So the file is cut into blocks of whole rows here.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, TextIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from stepwell.data.reading.shapes import Row
+from stepwell.errors import InputError
+
+BLOCK_CHARACTERS = 4 << 20
+LONGEST_ROW = 4 << 20
+WHITESPACE = "whitespace"
+_LAST_CHARACTERS = 1 << 16
+
+
+class Syntax:
+    """A quote opens a cell only at the cell's start. Anywhere else it is a character, as in 5"."""
+
+    def __init__(self, delimiter: str, padded_quotes: bool = False) -> None:
+        self._runs, self._padded_quotes = delimiter == WHITESPACE, padded_quotes
+        self.delimiter = " " if self._runs else delimiter
+        spaces = " \t" if self._runs or padded_quotes else ""
+        inside = rf"[^{re.escape(self.delimiter)}{spaces}\r\n]"
+        self._quoted = rf'(?<!{inside})"(?>[^"]*(?:""[^"]*)*)"'
+        self._whole_rows = rf'(?>(?>(?:[^"\r\n]+|{self._quoted}|(?<={inside})")*)[\r\n])*'
+        ends = rf"\x{ord(self.delimiter):02x}\r\n"
+        self._well_quoted = rf'^(?:(?:"(?:[^"]|"")*"|[^"{ends}]*)[{ends}])*$'
+
+    def end_of_rows(self, text: str) -> int:
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        # Arrow settles the usual case several times as fast as `re`, and without the GIL.
+        if '"' not in text or pc.match_substring_regex(text[:end], self._well_quoted).as_py():
+            return end
+        found = re.match(self._whole_rows, text)
+        return found.end() if found else end
+
+    def standard(self, text: str) -> str:
+        """With one delimiter between cells, and no space before a quote. Lines stay as they are."""
+        if self._runs:
+            pieces = (
+                re.split(f"({self._quoted})", f"\n{text}\n") if '"' in text else [f"\n{text}\n"]
+            )
+            pieces[::2] = map(_single_spaced, pieces[::2])
+            return "".join(pieces)[1:-1]
+        if self._padded_quotes:
+            padding = rf'(?<![^{re.escape(self.delimiter)}\r\n]) +(?=")'
+            return re.sub(f"({self._quoted})|{padding}", r"\1", text)
+        return text
+
+    def rows(self, text: str, most: int) -> tuple[list[Row], list[int]]:
+        """The first rows, and the line, counted from 0, on which each and the next one begins."""
+        rows, lines = [], [0]
+        start = "".join(islice(io.StringIO(text, newline=""), 4 * most))
+        reader = csv.reader(io.StringIO(self.standard(start), newline=""), delimiter=self.delimiter)
+        with suppress(csv.Error):  # a huge cell: the rows before it are evidence enough
+            for row in islice(reader, most):
+                rows.append([cell.strip().lstrip("\ufeff") for cell in row])
+                lines.append(reader.line_num)
+        return rows, lines
+
+
+def _single_spaced(text: str) -> str:
+    text = re.sub("  +", " ", text.replace("\t", " "))
+    for end in "\r\n":
+        text = text.replace(f" {end}", end).replace(f"{end} ", end)
+    return text
+
+
+def blocks(file: TextIO, syntax: Syntax, origin: str) -> Iterator[tuple[str, bool]]:
+    """Whole rows, and whether they are the last. The last block is never a short remainder."""
+    rest, more = "", file.read(BLOCK_CHARACTERS)
+    while more:
+        text, more = rest + more, file.read(BLOCK_CHARACTERS)
+        if len(more) < BLOCK_CHARACTERS:
+            text, more = text + more + "\n", ""
+        end = syntax.end_of_rows(text)
+        rest = text[end:]
+        if len(rest) > LONGEST_ROW:
+            raise InputError(f"{origin} has a row of over 4 MB, or a quote that is never closed.")
+        if rest and not more:
+            raise InputError(f"{origin} has a quote that is never closed.")
+        yield text[:end], not more
+
+
+def last_lines(text: str, most: int) -> list[str]:
+    """As far back as each is a row of its own."""
+    lines = io.StringIO(text[-_LAST_CHARACTERS:], newline="").readlines()
+    lines = lines[len(text) > _LAST_CHARACTERS :][-most:]
+    broken = [at for at, line in enumerate(lines) if line.count('"') % 2]
+    return lines[broken[-1] + 1 :] if broken else lines
+
+
+def parse(text: str, delimiter: str, width: int, skips: Callable[[Any], bool]) -> pa.Table:
+    """`skips` is asked about each row of another width. One that it keeps is an ArrowInvalid."""
+    block = pa.BufferOutputStream()  # Arrow's own memory, which any of its threads may free
+    size = block.write(text.encode())
+    # All is read as text: a type guessed from the first block would break on a later one.
+    names = [str(position) for position in range(width)]
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(block.getvalue()),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=size + 1, column_names=names),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: "skip" if skips(row) else "error",
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )

@@ -1,0 +1,164 @@
+"""A text file with a row on each line."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+from typing import Any
+
+import pyarrow as pa
+
+from stepwell.data.reading import csv_blocks, dialect, names
+from stepwell.data.reading.csv_blocks import WHITESPACE, Syntax
+from stepwell.data.reading.layout import MOST_TITLE_ROWS, Layout, find_layout, row_with_names
+from stepwell.data.reading.parts import Hints, Part
+from stepwell.data.reading.shapes import Row, Shape
+from stepwell.data.reading.tidying import Tidier, footer_length
+from stepwell.data.reading.unpacking import Content
+from stepwell.errors import InputError
+from stepwell.records.transform import Categorical, Dialect, Numeric, TableInputs
+from stepwell.text import counted
+
+_HEAD_ROWS = 2000
+_FOOTER_LINES = 200
+
+
+class CsvPart(Part):
+    def __init__(self, content: Content, hints: Hints, encoding: str, head: str) -> None:
+        super().__init__(content)
+        self._hints = hints
+        declared = dialect.declared_delimiter(head)
+        features = {each.name for each in hints.trained.features} if hints.trained else set()
+        delimiter = hints.given.delimiter or declared
+        delimiter = delimiter or dialect.find_delimiter(head, hints.fallback.delimiter, features)
+        self._syntax = dialect.syntax_of(head, delimiter)
+        if hints.trained and _kept_quotes(hints.trained):
+            self._syntax = Syntax(delimiter)
+        rows, lines = self._syntax.rows(head, _HEAD_ROWS)
+        names.require_few_columns(max(map(len, rows), default=0), content.name)
+        if declared:
+            rows[0] = []
+        if not any(map(any, rows)):
+            self.columns = []
+            return
+        shape = Shape(rows[: 2 * MOST_TITLE_ROWS], hints.missing)
+        self._layout = self._find_layout(rows, shape, features)
+        self._lines_above = lines[self._layout.start]
+        header = self._names(shape, delimiter)
+        self.columns = names.respelt(names.column_names(header, content.name), hints.trained)
+        self._tidier = Tidier(header, 0 in shape.numeric, keeps_empty=bool(hints.trained))
+        body = [row for row in rows[self._layout.start :] if len(row) == len(header)]
+        self.last_cells = frozenset(row[-1] for row in body if row != header) - {""}
+        self.dialect = Dialect(
+            delimiter=delimiter,
+            decimal=hints.given.decimal or self._decimal(body, delimiter),
+            encoding=encoding,
+            columns=self.columns if self._layout.header is None else None,
+        )
+
+    def _find_layout(self, rows: list[Row], shape: Shape, features: set[str]) -> Layout:
+        hints, origin = self._hints, self.content.name
+        if not hints.trained:
+            return find_layout(rows, shape, hints.header, set(hints.targets), origin)
+        known = {column.name for column in hints.trained.columns}
+        at = row_with_names(rows, known)
+        if at is not None and (not hints.fallback.columns or features.issubset(rows[at])):
+            return find_layout(rows, shape, at + 1, known, origin)
+        headless = find_layout(rows, shape, False, known, origin)
+        if hints.fallback.columns and shape.words(rows[headless.start]) < 2:
+            return headless
+        return find_layout(rows, shape, True, known, origin)
+
+    def _names(self, shape: Shape, delimiter: str) -> list[str]:
+        hints, origin, header = self._hints, self.content.name, self._layout.header
+        if header is not None:
+            # R leaves out the name above its row numbers.
+            from_r = len(header) == shape.width - 1 and delimiter in ("\t", WHITESPACE)
+            return ["", *header] if from_r and shape.rows[0][0] == "1" else header
+        if hints.trained:
+            return names.as_in_training(shape.width, shape.empty, hints.trained, origin)
+        if not isinstance(hints.header, list):
+            return names.numbered(shape.width, shape.empty, hints.targets)
+        unnamed = range(len(hints.header), shape.width)
+        if len(hints.header) > shape.width or not shape.empty.issuperset(unnamed):
+            raise InputError(
+                f"data.header has {counted(len(hints.header), 'name')}, but {origin} has "
+                f"{counted(shape.width, 'column')}."
+            )
+        return hints.header + [""] * len(unnamed)
+
+    def _decimal(self, body: list[Row], delimiter: str) -> dialect.Mark | None:
+        trained, fallback = self._hints.trained, self._hints.fallback
+        columns = dict(zip(self.columns, zip_longest(*body), strict=False))
+        if trained:
+            numeric = {column.name for column in trained.columns if isinstance(column, Numeric)}
+            columns = {name: cells for name, cells in columns.items() if name in numeric}
+        # A file that is separated in another way was saved by another program.
+        likely = fallback.decimal if delimiter == fallback.delimiter else None
+        found = dialect.find_decimal(columns.values(), delimiter, likely, self.content.name)
+        return found or likely
+
+    def read(self, counts: Counter[str]) -> Iterator[tuple[pa.Table, float]]:
+        counts["title-rows"] += len(self._layout.titles)
+        rows = 0
+        with self.content.open() as (raw, share):
+            file = io.TextIOWrapper(raw, self.dialect.encoding, newline="")
+            above = [*islice(iter(file.readline, ""), self._lines_above)]
+            titles = {line.strip().lstrip("\ufeff") for line in above}
+            for text, is_last in csv_blocks.blocks(file, self._syntax, self.content.name):
+                text = text.removeprefix("\ufeff")
+                text = self._without_footer(text, counts) if is_last else text
+                if text and not text.isspace():
+                    table = self._parse(self._syntax.standard(text), titles, rows, counts)
+                    rows += len(table)
+                    yield self._tidier.tidy(table, counts), share()
+
+    def _without_footer(self, text: str, counts: Counter[str]) -> str:
+        end = len(text.rstrip(f"{self._syntax.delimiter} \t\r\n\x1a"))
+        rest_of_row, *empty = text[end:].replace("\x1a", "").splitlines() or [""]
+        counts["empty-rows"] += sum(bool(line.strip()) for line in empty)
+        text = f"{text[:end]}{rest_of_row}\n"
+        lines = csv_blocks.last_lines(text, _FOOTER_LINES)
+        rows, _ = self._syntax.rows("".join(lines), len(lines))
+        if len(rows) != len(lines) or len(self.columns) == 1:
+            return text
+        kept = len(rows) - footer_length(rows, len(self.columns), self.dialect.decimal or ".")
+        counts["footer-rows"] += sum(map(any, rows[kept:]))
+        return text[: len(text) - sum(map(len, lines[kept:]))]
+
+    def _parse(self, text: str, titles: set[str], before: int, counts: Counter[str]) -> pa.Table:
+        delimiter, ragged = self._syntax.delimiter, []
+
+        def skips(row: Any) -> bool:
+            line = row.text.strip()
+            if not line.strip(f"{delimiter} \t"):
+                counts["empty-rows"] += bool(line)
+            elif line in titles:
+                counts["repeated-headers"] += 1
+            elif line.startswith("#"):
+                counts["comment-rows"] += 1
+            else:
+                ragged.append(row)
+            return not ragged
+
+        try:
+            return csv_blocks.parse(text, delimiter, len(self.columns), skips)
+        except pa.ArrowInvalid:
+            if not ragged:
+                raise
+            raise self._uneven(before + ragged[0].number, ragged[0].actual_columns) from None
+
+    def _uneven(self, number: int, cells: int) -> InputError:
+        top = "the first row" if self._layout.header is None else "the header"
+        place = f"row {number:,}" + ("" if self._layout.header is None else " below the header")
+        return InputError(
+            f"{self.content.name}: {place} has {counted(cells, 'cell')}, but {top} has "
+            f"{len(self.columns):,}. Look there for a stray quote or {self._syntax.delimiter!r}, "
+            "or set data.delimiter or data.header."
+        )
+
+
+def _kept_quotes(trained: TableInputs) -> bool:
+    """Whether the model knows text with its quotes, as it once came from `1, "a"`."""
+    levels = (level for c in trained.columns if isinstance(c, Categorical) for level in c.levels)
+    return any(text.startswith('"') for text in (*levels, *(c.name for c in trained.columns)))

@@ -1,0 +1,206 @@
+"""Reading a table in chunks, from one file or several, in any format that holds one."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stepwell.data.archives import DAMAGE
+from stepwell.data.reading import joining, notices
+from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.csv_part import CsvPart
+from stepwell.data.reading.dialect import decode, not_encoded_as
+from stepwell.data.reading.files import TableFiles, table_files
+from stepwell.data.reading.json_part import JsonPart, is_json
+from stepwell.data.reading.parts import Hints, ParquetPart, Part
+from stepwell.data.reading.unpacking import Content
+from stepwell.data.reading.workbooks import open_sheet
+from stepwell.errors import InputError
+from stepwell.records.base import Finding
+from stepwell.records.transform import Dialect
+from stepwell.spec import Data
+from stepwell.storage import in_parallel
+from stepwell.storage.files import sha256_of
+
+_NO_HINTS = Hints()
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_OTHER_FORMATS = {
+    b"\x89HDF": "an HDF5 file",
+    b"\x89PNG": "an image",
+    b"\xff\xd8\xff": "an image",
+    b"%PDF": "a PDF file",
+    b"ARROW1": "an Arrow file",
+    b"SQLite format": "a database",
+}
+_FORMATS = "Stepwell reads tables from CSV, Parquet, JSON Lines and Excel files."
+
+
+@dataclass
+class Chunk:
+    """Some rows of a table, with their positions in it, counted from 0."""
+
+    table: pa.Table
+    rows: NDArray[np.int64]
+    missing: Sequence[str] = ()
+    decimal: str = "."
+    _cells: dict[str, Cells] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, column: str) -> Cells:
+        if column not in self._cells:
+            self._cells[column] = Cells(self.table[column], self.missing, self.decimal)
+        return self._cells[column]
+
+    def take(self, positions: NDArray[np.int64]) -> Self:
+        table = self.table.take(positions)
+        return type(self)(table, self.rows[positions], self.missing, self.decimal)
+
+    @classmethod
+    def join(cls, chunks: Sequence[Self]) -> Self:
+        table = pa.concat_tables(chunk.table for chunk in chunks)
+        rows = np.concatenate([chunk.rows for chunk in chunks])
+        return cls(table, rows, chunks[0].missing, chunks[0].decimal)
+
+
+class Table:
+    """A file, or those of a folder or a glob, whose columns have been read."""
+
+    def __init__(self, path: Path, hints: Hints = _NO_HINTS) -> None:
+        self.path, self._hints = path, hints
+        self._files = table_files(path)
+        with _explained(path):
+            self._opened_as = _stamps(self._files)
+        opened = {file: _open_part(file, hints) for file in self._files.tables}
+        self._parts = {file: part for file, part in opened.items() if part.columns}
+        if not self._parts:
+            raise InputError(f"{path} is empty. A table needs a header and some rows.")
+        parts = list(self._parts.values())
+        self.columns, *others = (self._columns_of(file) for file in self._parts)
+        for part, columns in zip(parts[1:], others, strict=True):
+            joining.require_same_columns(parts[0], part, self.columns, columns)
+        self.typed = parts[0].schema is not None
+        self.dialect = joining.common_dialect(parts)
+        self.other_sheets = parts[0].other_sheets
+        self._types = joining.common_types(parts)
+        self._stopped = joining.ending_in_full_stops(parts)
+        self._counts: Counter[str] = Counter()
+
+    def fingerprint(self) -> str:
+        files = self._files
+        if files.tables == [self.path]:
+            return sha256_of(self.path)
+        listed = [*map(files.name_of, files.tables), *in_parallel(sha256_of, files.tables)]
+        return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
+
+    def changed(self) -> bool:
+        return _stamps(table_files(self.path)) != self._opened_as
+
+    def chunks(self) -> Iterator[tuple[Chunk, float]]:
+        """Each chunk, with the share of the table that has been read."""
+        counts: Counter[str] = Counter()
+        start, decimal = 0, self.dialect.decimal or "."
+        for done, (file, part) in enumerate(self._parts.items()):
+            with _explained(file, part.dialect.encoding):
+                for read, share in part.read(counts):
+                    if len(read):
+                        rows = np.arange(start, start := start + len(read))
+                        chunk = Chunk(
+                            self._aligned(read, file, counts), rows, self._hints.missing, decimal
+                        )
+                        yield chunk, (done + share) / len(self._parts)
+        if not start:
+            raise InputError(f"{self.path} is empty: it has a header but no rows.")
+        self._counts = counts
+
+    def notices(self) -> list[Finding]:
+        """What the last whole pass over the chunks left out or assumed."""
+        files, hints, parts = self._files, self._hints, list(self._parts.values())
+        unread = [file for file in (*files.tables, *files.others) if file not in self._parts]
+        in_zips = [name for part in parts for name in part.content.passed_over]
+        read, left_out = [*map(files.name_of, self._parts)], [*map(files.name_of, unread), *in_zips]
+        cure = "" if hints.trained or hints.given.sheet else " data.sheet chooses another."
+        guessed = self.dialect.columns and hints.header is None and not hints.trained
+        return [
+            *notices.about_files(read, left_out),
+            *notices.about_sheets(parts, cure),
+            *([notices.no_header(self.columns)] if guessed else []),
+            *notices.about_rows(self._counts),
+        ]
+
+    def _columns_of(self, file: Path) -> list[str]:
+        return list(dict.fromkeys([*self._parts[file].columns, *self._files.partition_of(file)]))
+
+    def _aligned(self, read: pa.Table, file: Path, counts: Counter[str]) -> pa.Table:
+        """With the table's columns, in their order and of their types."""
+        part, constants = self._parts[file], self._files.partition_of(file)
+        arrays = dict(zip(part.columns, read.columns, strict=True))
+        if part in self._stopped:
+            last = pc.utf8_rtrim_whitespace(read.columns[-1])
+            counts["full-stops"] += pc.sum(pc.ends_with(last, ".")).as_py()
+            arrays[part.columns[-1]] = pc.replace_substring_regex(last, r"\.$", "")
+        for name in arrays.keys() & self._types.keys():
+            arrays[name] = arrays[name].cast(self._types[name], safe=False)
+        for name in set(self.columns) - arrays.keys():
+            arrays[name] = pa.repeat(constants.get(name, ""), len(read))
+        return pa.table([arrays[name] for name in self.columns], self.columns)
+
+
+def open_table(data: Data) -> Table:
+    given = Dialect(
+        delimiter=data.delimiter, decimal=data.decimal, encoding=data.encoding, sheet=data.sheet
+    )
+    return Table(Path(data.source), Hints(data.missing, given, data.header, data.targets))
+
+
+def _open_part(file: Path, hints: Hints) -> Part:
+    with _explained(file, hints.given.encoding):
+        content = Content(file)
+        head = content.head()
+        if head.startswith(_WORKBOOKS):
+            return open_sheet(content, hints)
+        if hints.given.sheet:
+            raise InputError(f"data.sheet is set, but {file} is no workbook.")
+        if head.startswith(b"PAR1"):
+            return ParquetPart(content, hints)
+        for signature, kind in _OTHER_FORMATS.items():
+            if head.startswith(signature):
+                raise InputError(f"{file} is {kind}. {_FORMATS}")
+        if head.startswith(b"ustar", 257):
+            raise InputError(f"{file} is a tar archive. Unpack it, and name a file or a glob.")
+        encoding, text = decode(head, hints.given.encoding, hints.fallback.encoding, str(file))
+        if "\0" in text:
+            raise InputError(f"{file} holds NUL bytes, so it is no text. {_FORMATS}")
+        return (
+            JsonPart(content, hints, encoding)
+            if is_json(text)
+            else CsvPart(content, hints, encoding, text)
+        )
+
+
+def _stamps(files: TableFiles) -> list[tuple[Path, int, int]]:
+    found = {file: file.stat() for file in files.tables}
+    return [(file, status.st_size, status.st_mtime_ns) for file, status in found.items()]
+
+
+@contextmanager
+def _explained(file: Path, encoding: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise not_encoded_as(str(file), encoding or "utf-8") from None
+    except DAMAGE:
+        raise InputError(f"{file} is cut short or damaged. Copy or download it again.") from None
+    except (OSError, NotImplementedError, pa.ArrowException) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{file} cannot be read: {reason}") from None

@@ -1,0 +1,122 @@
+"""Rows among and below the data that are no data: totals, notes, comments and repeated headers."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stepwell.data.reading.cells import MISSING_MARKERS, Cells
+from stepwell.data.reading.shapes import Row, Shape, filled, is_value
+
+_TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|somme|suma|итого|合计|合計)"
+_SUMMARY = re.compile(
+    rf"(?P<total>{_TOTAL}( .*)?|all)\W*|(average|avg|mean|median|min|max|count)\W*", re.IGNORECASE
+)
+_PADDING = " \t\u00a0\ufeff"  # files that were joined with cat keep their byte-order marks
+
+
+def footer_length(rows: Sequence[Row], width: int, decimal: str) -> int:
+    """How many of a file's last rows are totals, notes or empty."""
+    shape = Shape(rows, width=width)
+    plain = (at for at in reversed(range(len(rows))) if _is_plain(rows[at], shape))
+    end = next(plain, len(rows)) + 1
+    body = [row for row in rows[:end] if _is_plain(row, shape)]
+    shape = Shape(body, width=width)
+    double_spaced = 3 * sum(not any(row) for row in rows[:end]) > end
+    breaks = [_adds_up(row, body, decimal) if any(row) else not double_spaced for row in rows[end:]]
+    for at, row in reversed(list(enumerate(rows[end:]))):
+        if any(row) and not breaks[at] and not _is_aside(row, shape, apart=any(breaks[:at])):
+            return len(breaks) - at - 1
+    return len(breaks)
+
+
+def _is_plain(row: Row, shape: Shape) -> bool:
+    return len(row) == shape.width and shape.is_full(row) and not _label(row)
+
+
+def _label(row: Row) -> re.Match[str] | None:
+    """Such as "Total", in a row that otherwise holds only numbers."""
+    words = [cell for cell in row if cell not in (*MISSING_MARKERS, "-") and not is_value(cell)]
+    return _SUMMARY.fullmatch(words[0]) if len(words) == 1 else None
+
+
+def _adds_up(row: Row, body: Sequence[Row], decimal: str) -> bool:
+    """A firm may be called Total, so one of its numbers must be the sum of those above."""
+    label = _label(row)
+    if not (label and label["total"] and len(body) > 2 and len(row) == len(body[0])):
+        return False
+    numbers = Cells.of([cell for each in (*body, row) for cell in each], decimal).numbers
+    table = numbers.reshape(-1, len(row))
+    sums, largest = np.nansum(table[:-1], axis=0), np.nan_to_num(table[:-1]).max(axis=0)
+    return bool(((table[-1] >= 0.99 * sums) & (sums > 1.5 * largest)).any())
+
+
+def _is_aside(row: Row, shape: Shape, apart: bool) -> bool:
+    """A note or a summary. A row that was cut short is neither, and must be noticed."""
+    first = next(filter(None, row))
+    if _label(row):
+        return apart or len(row) != shape.width or shape.words(row) > 0
+    if is_value(first) or (shape.is_full(row) and len(row) == shape.width):
+        return False
+    if len(row) == shape.width:
+        misplaced = shape.words(row) > 0 and (apart or not first.isalnum())
+        return misplaced or (filled(row) == 1 and (apart or ": " in first))
+    return apart or (filled(row) == 1 and (" " in first or not first[-1].isalnum()))
+
+
+class Tidier:
+    """Finds such rows by their first cell, so that a tidy table costs next to nothing."""
+
+    def __init__(self, header: Row, first_is_numeric: bool, keeps_empty: bool) -> None:
+        self._header, self._first_is_numeric = header, first_is_numeric
+        self._empty, self._keeps_empty = [""] * len(header), keeps_empty
+
+    def tidy(self, table: pa.Table, counts: Counter[str]) -> pa.Table:
+        first = pc.utf8_trim(table.column(0), _PADDING)
+        found = {"comment-rows": self._comments(first, table)}
+        if not self._keeps_empty:
+            found["empty-rows"] = _rows_of(self._empty, first, table)
+        if any(self._header):
+            found["repeated-headers"] = _rows_of(self._header, first, table)
+        kept = np.ones(len(table), np.bool_)
+        for code, rows in found.items():
+            counts[code] += int(kept[rows].sum())
+            kept[rows] = False
+        counts["possible-totals"] += _totals(first)
+        return table if kept.all() else table.filter(kept)
+
+    def _comments(self, first: pa.Array, table: pa.Table) -> NDArray[np.int64]:
+        """#12 may be an id and #N/A is a blank, so a comment must also not fit the columns."""
+        rows = np.flatnonzero(pc.starts_with(first, "#"))
+        if self._first_is_numeric:
+            return np.compress(~_match(first.take(rows), r"^#([A-Z/0!?]+|#+|\d+)$"), rows)
+        rows = rows[_match(first.take(rows), "^# ")]
+        return _narrowed(rows, self._empty, table) if len(self._empty) > 1 else rows[:0]
+
+
+def _totals(cells: pa.Array) -> int:
+    """Subtotals cannot be told from data, so they stay."""
+    near = cells.filter(pc.or_(pc.ends_with(cells, "otal"), pc.ends_with(cells, "OTAL")))
+    return int(_match(near, r"(?i)\b(sub)?total$").sum())
+
+
+def _match(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(cells, pattern), np.bool_)
+
+
+def _rows_of(cells: Row, first: pa.Array, table: pa.Table) -> NDArray[np.int64]:
+    return _narrowed(np.flatnonzero(pc.equal(first, cells[0])), cells, table)
+
+
+def _narrowed(rows: NDArray[np.int64], cells: Row, table: pa.Table) -> NDArray[np.int64]:
+    """Those of the rows that have these cells in all columns but the first."""
+    for place in range(1, len(cells)):
+        if not len(rows):
+            break
+        found = pc.utf8_trim(table.column(place).take(rows), _PADDING)
+        rows = rows[np.asarray(pc.equal(found, cells[place]))]
+    return rows

@@ -1,0 +1,114 @@
+"""A file's bytes, unpacked as they are read. What it is follows from them, not from its name."""
+
+import bz2
+import gzip
+import io
+import lzma
+import shutil
+import weakref
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import IO, Any
+
+import pyarrow as pa
+
+from stepwell.data.archives import check_expansion
+from stepwell.data.reading.files import is_bookkeeping, is_document, is_table
+from stepwell.errors import InputError
+from stepwell.text import counted, listing
+
+HEAD_BYTES = 1 << 20
+_ZIP = b"PK\x03\x04"
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
+}
+
+
+class Content:
+    def __init__(self, path: Path, made_from: "Content | None" = None) -> None:
+        self.path, self._made_from = path, made_from  # whose scratch folder it lies in
+        self.name: str = made_from.name if made_from else str(path)
+        self.passed_over: list[str] = made_from.passed_over if made_from else []  # in a zip
+        with path.open("rb") as file:
+            start = file.read(10)
+        self._unpack = next((how for s, how in _DECOMPRESSORS.items() if start.startswith(s)), None)
+        if start.startswith(_ZIP) and (member := self._table_in_zip()):
+            self._unpack = partial(_unzip, member)
+
+    @contextmanager
+    def open(self) -> Iterator[tuple[IO[bytes], Callable[[], float]]]:
+        """The bytes, and a function that tells what share of them has been read."""
+        size = max(self.path.stat().st_size, 1)
+        with self.path.open("rb") as raw, ExitStack() as opened:
+            file: IO[bytes] = raw
+            if self._unpack:
+                unpacked = opened.enter_context(closing(self._unpack(raw)))
+                file = io.BufferedReader(_Limited(unpacked, self.path), HEAD_BYTES)
+            yield file, lambda: raw.tell() / size
+
+    def head(self, size: int = HEAD_BYTES) -> bytes:
+        with self.open() as (file, _):
+            return file.read(size) + file.readline(8 * size)
+
+    def seekable(self) -> Path:
+        """For formats that are not read from start to end."""
+        if not self._unpack:
+            return self.path
+        with self.open() as (file, _), (self.scratch / "unpacked").open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        return self.scratch / "unpacked"
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A folder that lasts as long as this does."""
+        folder = mkdtemp(prefix="stepwell-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _table_in_zip(self) -> str | None:
+        """None for a workbook, which is a zip too."""
+        with zipfile.ZipFile(self.path) as archive:
+            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+        check_expansion(self.path, sum(entry.file_size for entry in entries), len(entries))
+        names = [entry.filename for entry in entries if not is_bookkeeping(entry.filename)]
+        if _WORKBOOK_PARTS & set(names):
+            return None
+        if any(entry.flag_bits & 1 for entry in entries):
+            raise InputError(f"{self.name} is encrypted. Unpack it with its password first.")
+        data = [name for name in names if not is_document(Path(name).name)]
+        tables = [name for name in data if is_table(Path(name).name)] or data or names
+        if len(tables) != 1:
+            raise InputError(
+                f"{self.name} holds {counted(len(names), 'file')}, and not just one table: "
+                f"{listing(names, 5)}. Unpack it, and name a file or a glob."
+            )
+        self.passed_over = [name for name in names if name not in tables]
+        return tables[0]
+
+
+def _unzip(member: str, file: IO[bytes]) -> IO[bytes]:
+    with zipfile.ZipFile(file) as archive:
+        return archive.open(member)
+
+
+class _Limited(io.RawIOBase):
+    def __init__(self, unpacked: IO[bytes], origin: Path) -> None:
+        self._unpacked, self._origin, self._bytes = unpacked, origin, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._unpacked.read(len(buffer))
+        self._bytes += len(data)
+        check_expansion(self._origin, self._bytes)
+        buffer[: len(data)] = data
+        return len(data)

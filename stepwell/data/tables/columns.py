@@ -1,0 +1,162 @@
+"""Deciding what each column is, and fitting its encoding to training rows."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stepwell.data.parallel import in_order
+from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.names import NAMELESS
+from stepwell.data.reading.table import Chunk
+from stepwell.data.scaling import fit_scale
+from stepwell.data.tables.dates import date_parts, find_pattern
+from stepwell.errors import InputError
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import counting
+from stepwell.records.transform import Categorical, Column, Datetime, Ignored, Numeric, Reason
+from stepwell.spec import Data
+from stepwell.text import listing
+
+MOST_LEVELS = 100
+_FEW_VALUES = 20
+_ID_NAME = re.compile(r"(?i:[\W_](id|uuid|guid)$|^(id[\W_]|uuid$|guid$))|[a-z](Id|ID)$")
+_ROW_LABEL = re.compile(r"(?i)id|idx|index|#|row[ _]?(id|num|number|names)|__index_level_\d+__")
+_WHY_IGNORED = {
+    "id": "as ids",
+    "text": "because most of their values occur only once, as in free text",
+    "constant": "because they hold one value in all training rows",
+    "empty": "because they are blank in all training rows",
+}
+
+
+def is_row_label(name: str) -> bool:
+    """Whether the name is one that programs give to row numbers, which each export renews."""
+    return name.startswith(NAMELESS) or bool(_ROW_LABEL.fullmatch(name))
+
+
+def fit_columns(sample: Chunk, data: Data) -> list[Column]:
+    names = [name for name in sample.table.column_names if name not in data.targets]
+    columns = list(in_order(lambda name: _fit(name, sample, data), names))
+    features = [column for column in columns if not isinstance(column, Ignored)]
+    if not features:
+        raise InputError(
+            " ".join(["No column is left to learn from.", *(f.message for f in notices(columns))])
+            + " If a column names pictures, set data.images to it."
+        )
+    counters = {each.name for each in features if _counts_rows(sample[each.name], sample.rows)}
+    if len(counters) == len(features):  # then position is all there is to learn from
+        return columns
+    ids = counters - set(data.types)
+    return [Ignored(name=each.name, reason="id") if each.name in ids else each for each in columns]
+
+
+def notices(columns: list[Column]) -> Iterator[Finding]:
+    numeric = [column.name for column in columns if isinstance(column, Numeric)]
+    positions = {str(place) for place in range(len(columns) + 2)}
+    if set(numeric) - positions and not Cells(pa.array(numeric)).words.any():
+        yield warning(
+            "numeric-header",
+            "Every numeric column is named by a number. "
+            "If that row is data, set data.header to false.",
+        )
+    for reason, why in _WHY_IGNORED.items():
+        ignored = [c.name for c in columns if isinstance(c, Ignored) and c.reason == reason]
+        if ignored:
+            cure = " To use one, give it a type in data.types." if reason in ("id", "text") else ""
+            message = f"Columns left out {why}: {listing(ignored)}.{cure}"
+            yield counting(len(ignored), note("column-ignored", message))
+
+
+def _fit(name: str, sample: Chunk, data: Data) -> Column:
+    declared = data.types.get(name)
+    if name in data.drop:
+        return Ignored(name=name, reason="dropped")
+    roles: dict[str | None, Reason] = {data.weight: "weight", data.split.column: "split"}
+    roles |= {data.split.group: "group", data.id: "id"}
+    if not declared and name in roles:
+        return Ignored(name=name, reason=roles[name])
+    cells, width = sample[name], sample.table.num_columns
+    if cells.blank.all():
+        return Ignored(name=name, reason="empty")
+    if not cells.blank.any() and _distinct(cells) == 1:
+        return Ignored(name=name, reason="constant")
+    match declared:
+        case "numeric":
+            return _numeric(name, cells, width)
+        case "categorical":
+            return _categorical(name, cells)
+        case "datetime":
+            pattern = find_pattern(name, cells, data.dayfirst, declared=True)
+            if pattern is None:
+                raise InputError(f"data.types.{name}: its cells are no dates. Try 2024-12-31.")
+            return _datetime(name, cells, pattern, width)
+    return _infer(name, cells, data.dayfirst, width)
+
+
+def _infer(name: str, cells: Cells, dayfirst: bool | None, width: int) -> Column:
+    filled, distinct = int((~cells.blank).sum()), _distinct(cells)
+    mostly_unique = distinct > filled / 2 and (distinct > _FEW_VALUES or distinct == filled >= 5)
+    named_id = is_row_label(name) or _ID_NAME.search(name)
+    if _is_numeric(cells):
+        if not named_id or np.nansum(cells.numbers % 1):
+            return _numeric(name, cells, width)
+        if not mostly_unique and distinct > MOST_LEVELS:
+            return _numeric(name, cells, width)
+    elif pattern := find_pattern(name, cells, dayfirst, declared=False):
+        return _datetime(name, cells, pattern, width)
+    if not mostly_unique:
+        return _categorical(name, cells)
+    one_word = not pc.any(pc.match_substring(cells.text, " ")).as_py()
+    is_id = named_id or (one_word and distinct >= 0.95 * filled)
+    return Ignored(name=name, reason="id" if is_id else "text")
+
+
+def _distinct(cells: Cells) -> int:
+    return int(pc.count_distinct(cells.text).as_py())
+
+
+def _is_numeric(cells: Cells) -> bool:
+    numbers = np.unique(cells.numbers[~np.isnan(cells.numbers)])
+    if pc.any(pc.match_substring_regex(cells.text, r"^0\d\d+$")).as_py():
+        return not cells.words.any() and bool(np.any(numbers % 1))  # else a code, such as 02134
+    if not cells.words.any():
+        return True
+    # Among many numbers, a few words are typos or stand for "unknown". Among few, they are levels.
+    rare = cells.words.sum() <= 0.05 * (~cells.blank).sum()
+    markers = pc.count_distinct(cells.text.filter(cells.words)).as_py() <= 3
+    return len(numbers) > _FEW_VALUES and bool(rare or markers)
+
+
+def _counts_rows(cells: Cells, rows: NDArray[np.int64]) -> bool:
+    return any(np.array_equal(cells.numbers, rows + first) for first in (0, 1))
+
+
+def _numeric(name: str, cells: Cells, width: int) -> Numeric:
+    absent = np.isnan(cells.numbers)
+    if absent.all():
+        raise InputError(f"data.types.{name}: none of its cells is a number. Check data.decimal.")
+    return Numeric(
+        name=name, scale=fit_scale(cells.numbers, width), flag_missing=bool(absent.any())
+    )
+
+
+def _datetime(name: str, cells: Cells, pattern: str, width: int) -> Datetime:
+    parts = date_parts(cells, pattern)
+    varied = {part: each for part, each in parts.items() if np.nanmin(each) < np.nanmax(each)}
+    return Datetime(
+        name=name,
+        pattern=pattern,
+        parts={part: fit_scale(values, width) for part, values in varied.items()},
+        flag_missing=bool(np.isnan(parts["time"]).any()),
+    )
+
+
+def _categorical(name: str, cells: Cells) -> Categorical:
+    counts = cells.text.drop_null().value_counts().to_pylist()
+    commonest = sorted(counts, key=lambda each: (-each["counts"], each["values"]))[:MOST_LEVELS]
+    levels = sorted(each["values"] for each in commonest)
+    return Categorical(name=name, levels=levels, flag_missing=bool(cells.blank.any()))

@@ -1,0 +1,101 @@
+"""Applying a table's transform. Preprocessing and prediction both come here."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.table import Chunk
+from stepwell.data.scaling import scaled
+from stepwell.data.tables.dates import date_parts, pattern_to_predict
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import counting
+from stepwell.records.transform import Categorical, Datetime, Numeric, TableInputs
+
+Numbers = NDArray[np.float64]
+_PIECE_VALUES = 1 << 23
+
+
+class TableEncoder:
+    """Turns rows into a network's inputs, and counts the cells that it could not take as given."""
+
+    def __init__(self, inputs: TableInputs) -> None:
+        self._features = inputs.features
+        self._scales = list(inputs.scales.values())
+        self.width = len(inputs.names)
+        self._blank: Counter[str] = Counter()
+        self._unreadable: Counter[str] = Counter()
+        self._other_level: Counter[str] = Counter()
+        self._counting = threading.Lock()  # chunks are encoded side by side
+
+    def adopt_dates(self, chunk: Chunk) -> None:
+        """Follow an input that writes its dates in another way than the training data did."""
+        for at, column in enumerate(self._features):
+            if isinstance(column, Datetime) and len(chunk):
+                pattern = pattern_to_predict(column.name, chunk[column.name], column.pattern)
+                self._features[at] = column.model_copy(update={"pattern": pattern})
+
+    def pieces(self, chunk: Chunk) -> Iterator[Chunk]:
+        """The chunk in parts that stay small once each category has become a row of flags."""
+        rows = max(_PIECE_VALUES // self.width, 1)
+        for start in range(0, len(chunk), rows):
+            stop = min(start + rows, len(chunk))
+            yield chunk if len(chunk) <= rows else chunk.take(np.arange(start, stop))
+
+    def encode(self, chunk: Chunk) -> NDArray[np.float32]:
+        encoded = np.zeros((len(chunk), self.width), np.float32)
+        number, flag = 0, len(self._scales)
+        for column in self._features:
+            cells = chunk[column.name]
+            if isinstance(column, Categorical):
+                level = cells.positions(column.levels)
+                known = np.flatnonzero(level >= 0)
+                encoded[known, flag + level[known]] = 1
+                flag += len(column.levels)
+                absent = cells.blank
+                self._count(self._other_level, column.name, (level < 0) & ~absent)
+            else:
+                parts, absent = _numbers(column, cells)
+                for values in parts:
+                    encoded[:, number] = scaled(values, self._scales[number])
+                    number += 1
+                self._count(self._unreadable, column.name, absent & ~cells.blank)
+            self._count(self._blank, column.name, cells.blank)
+            if column.flag_missing:
+                encoded[:, flag] = absent
+                flag += 1
+        return encoded
+
+    def notices(self, predicting: bool = False) -> Iterator[Finding]:
+        """To a model, blanks are news only in a column that had none in training."""
+        usual = {column.name for column in self._features if predicting and column.flag_missing}
+        if blank := +Counter({name: n for name, n in self._blank.items() if name not in usual}):
+            yield _tallied(note("missing-values", "Blank cells count as missing"), blank)
+        if +self._unreadable:
+            text = "Cells that are not a number or a date, in a column of such, count as missing"
+            yield _tallied(warning("unreadable-values", text), +self._unreadable)
+        if +self._other_level:
+            text = "Categories that training saw rarely or never count as 'other'"
+            yield _tallied(note("other-categories", text), +self._other_level)
+
+    def _count(self, counts: Counter[str], column: str, cells: NDArray[np.bool_]) -> None:
+        with self._counting:
+            counts[column] += int(cells.sum())
+
+
+def _numbers(column: Numeric | Datetime, cells: Cells) -> tuple[list[Numbers], NDArray[np.bool_]]:
+    """The column's numbers, and where it has none."""
+    if isinstance(column, Numeric):
+        return [cells.numbers], np.isnan(cells.numbers)
+    parts = date_parts(cells, column.pattern)
+    return [parts[part] for part in column.parts], np.isnan(parts["time"])
+
+
+def _tallied(finding: Finding, counts: Counter[str], limit: int = 6) -> Finding:
+    shown = ", ".join(f"{count:,} in {name!r}" for name, count in counts.most_common(limit))
+    more = f", and some in {len(counts) - limit:,} more" if len(counts) > limit else ""
+    message = f"{finding.message}: {shown}{more}."
+    return counting(counts.total(), finding.model_copy(update={"message": message}))

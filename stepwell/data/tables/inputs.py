@@ -1,0 +1,93 @@
+"""What a user hands to the model of a table, turned into its inputs."""
+
+import os
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stepwell.data.reading.names import column_names, respelt
+from stepwell.data.reading.parts import Hints
+from stepwell.data.reading.table import Chunk, Table
+from stepwell.data.tables.encoding import TableEncoder
+from stepwell.errors import InputError
+from stepwell.paths import user_path
+from stepwell.records.base import Finding
+from stepwell.records.transform import TableInputs
+from stepwell.text import listing, nearest
+
+
+class Batch(NamedTuple):
+    x: NDArray[Any]
+    names: dict[str, Any]  # columns that tell the user which row is which
+
+
+def table_batches(
+    given: Any, inputs: TableInputs, encoder: TableEncoder
+) -> Generator[Batch, None, list[Finding]]:
+    """From files, a DataFrame, a list of rows, one row, or a mapping of columns.
+
+    Returns what reading the files left out.
+    """
+    table = None
+    if isinstance(given, str | os.PathLike):
+        table = Table(user_path(given), Hints(inputs.missing, trained=inputs))
+        _require_columns(table.columns, inputs, str(table.path))
+        chunks: Iterator[Chunk] = (chunk for chunk, _ in table.chunks())
+    else:
+        chunks = iter([_frame_chunk(_as_frame(given), inputs)])
+    for whole in chunks:
+        encoder.adopt_dates(whole)
+        for chunk in encoder.pieces(whole):
+            ids = [name for name in inputs.ids if name in chunk.table.column_names]
+            yield Batch(encoder.encode(chunk), {id: chunk.table[id].to_pylist() for id in ids})
+    return table.notices() if table else []
+
+
+def _as_frame(given: Any) -> pd.DataFrame:
+    if isinstance(given, pd.DataFrame):
+        return given
+    if isinstance(given, pd.Series | Mapping):
+        columns = dict(given)
+        one_row = not any(map(pd.api.types.is_list_like, columns.values()))
+        try:
+            return pd.DataFrame([columns] if one_row else columns)
+        except ValueError as error:
+            raise InputError(f"The input's columns do not form a table: {error}.") from None
+    if isinstance(given, Sequence) and all(isinstance(row, Mapping) for row in given):
+        return pd.DataFrame(list(given))
+    raise InputError(
+        "This model takes rows with named columns: a file, a DataFrame or a list of dicts, "
+        f"not a {type(given).__name__}."
+    )
+
+
+def _frame_chunk(frame: pd.DataFrame, inputs: TableInputs) -> Chunk:
+    names = respelt(column_names(frame.columns, "The input"), inputs)
+    if len(frame):
+        _require_columns(names, inputs, "The input")
+    wanted = {*inputs.ids, *(column.name for column in inputs.features)}
+    arrays = {name: _array(frame.iloc[:, at]) for at, name in enumerate(names) if name in wanted}
+    return Chunk(
+        pa.table(arrays), np.arange(len(frame)), inputs.missing, inputs.dialect.decimal or "."
+    )
+
+
+def _array(series: pd.Series) -> pa.Array:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # cells of several types
+        return pa.array(series.astype("string"), from_pandas=True)
+
+
+def _require_columns(found: list[str], inputs: TableInputs, origin: str) -> None:
+    if absent := [column.name for column in inputs.features if column.name not in found]:
+        unknown = sorted(set(found) - {column.name for column in inputs.columns})
+        near = nearest(absent[0], unknown)
+        cure = f"Is {near!r} one of them?" if near else "Add them, even if they are blank."
+        if len(absent) == len(inputs.features) > 2 and not near:
+            cure = "It needs a header with these names."
+        raise InputError(f"{origin} lacks columns that the model needs: {listing(absent)}. {cure}")

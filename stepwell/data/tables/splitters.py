@@ -1,0 +1,190 @@
+"""The ways in which `data.split` divides a table: by row, by group, by time or by a column."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.table import Chunk
+from stepwell.data.splitting import (
+    SPELLINGS,
+    TRAIN,
+    Keys,
+    assign,
+    completed,
+    require_rows,
+    row_keys,
+)
+from stepwell.data.tables.dates import date_parts, find_pattern
+from stepwell.data.tables.sampling import RowSample
+from stepwell.errors import InputError
+from stepwell.records.base import Finding, note, warning
+from stepwell.records.dataset import SPLITS, counting
+from stepwell.records.transform import Column, Datetime, Ignored
+from stepwell.spec import Data
+from stepwell.text import counted, listing
+
+_TIMES_SAMPLED = 200_000
+
+
+def splitter_for(data: Data, chunks: Iterable[Chunk]) -> "Splitter":
+    """`chunks` are all the rows that are to be split. Only a time or a column has them read."""
+    if data.split.time:
+        return _ByTime(data, data.split.time, chunks)
+    if data.split.column:
+        return _ByColumn(data, data.split.column, chunks)
+    if data.split.group:
+        return _ByGroup(data, data.split.group)
+    return Splitter(data)
+
+
+class Splitter:
+    """By each row's own key, unless a subclass knows better."""
+
+    _unit = "rows"
+    _cure = "Add rows or, since equal rows stay together, name a column of ids in data.id."
+
+    def __init__(self, data: Data) -> None:
+        self._split = data.split
+        self.findings: list[Finding] = []
+
+    def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
+        """TRAIN, VALIDATION or TEST for each row."""
+        return assign(keys, self._split)
+
+    def as_inputs(self, columns: list[Column]) -> list[Column]:
+        """The columns, without what would mislead a model under this split."""
+        return columns
+
+    def require_rows(self, counts: Iterable[int]) -> None:
+        require_rows(counts, self._unit, self._cure)
+
+    def _report_blanks(self, column: str, blanks: int) -> None:
+        if blanks:
+            message = f"Training takes the {counted(blanks, 'row')} in which {column!r} is blank."
+            self.findings.append(counting(blanks, warning("rows-without-split", message)))
+
+
+class _ByGroup(Splitter):
+    _unit = "groups of rows"
+    _cure = "Whole groups go to one split. Add groups, or change data.split.seed."
+
+    def __init__(self, data: Data, column: str) -> None:
+        super().__init__(data)
+        self._column = column
+
+    def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
+        return assign(row_keys(chunk, [self._column]), self._split)
+
+
+class _ByTime(Splitter):
+    _unit = "times"
+    _cure = "Rows of one time stay together. Name a finer column in data.split.time."
+
+    def __init__(self, data: Data, column: str, chunks: Iterable[Chunk]) -> None:
+        super().__init__(data)
+        self._column = column
+        self._declared = column in data.types
+        sample, blanks = RowSample(_TIMES_SAMPLED), 0
+        for chunk in chunks:
+            blank = chunk[column].blank
+            alone = replace(chunk, table=chunk.table.select([column]))
+            sample.add(alone, chunk.rows.astype(np.uint64), ~blank)
+            blanks += int(blank.sum())
+        if not len(rows := sample.rows()):
+            raise InputError(f"data.split.time: {column!r} is blank in every row with a target.")
+        self._pattern = _time_pattern(column, rows[column], data)
+        times = self._times(rows)
+        self._starts = self._cut(times)
+        validation, test = (rows[column].text[int(np.argmax(times == at))] for at in self._starts)
+        message = f"By {column!r}, validation begins at {validation} and the test split at {test}."
+        self.findings.append(note("split-by-time", message))
+        self._report_blanks(column, blanks)
+
+    def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
+        times = self._times(chunk)
+        return np.where(np.isnan(times), TRAIN, np.searchsorted(self._starts, times, "right"))
+
+    def as_inputs(self, columns: list[Column]) -> list[Column]:
+        """Every later time lies outside what training saw. Months and weekdays come round again."""
+        rest = [_timeless(each) if each.name == self._column else each for each in columns]
+        return columns if self._declared or all(isinstance(c, Ignored) for c in rest) else rest
+
+    def _times(self, chunk: Chunk) -> NDArray[np.float64]:
+        cells = chunk[self._column]
+        times = date_parts(cells, self._pattern)["time"] if self._pattern else cells.numbers
+        if len(unread := chunk.rows[np.isnan(times) & ~cells.blank]):
+            raise InputError(
+                f"data.split.time: in row {unread[0] + 1:,} below the header, {self._column!r} "
+                f"is no {'date' if self._pattern else 'number'} like the others. "
+                "Correct it, or list it in data.missing."
+            )
+        return times
+
+    def _cut(self, times: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The first time of validation and of test, as near to their shares as ties allow."""
+        distinct, counts = np.unique(times, return_counts=True)
+        if len(distinct) < len(SPLITS):
+            raise InputError(
+                f"{self._column!r} has {counted(len(distinct), 'different time')}, too few for "
+                f"three splits. {self._cure}"
+            )
+        from_here = np.cumsum(counts[::-1])[::-1] / len(times)
+        test = 2 + np.abs(from_here[2:] - self._split.test).argmin()
+        before_test = from_here[1:test] - from_here[test]
+        validation = 1 + np.abs(before_test - self._split.validation).argmin()
+        return distinct[[validation, test]]
+
+
+def _timeless(column: Column) -> Column:
+    if isinstance(column, Datetime) and set(column.parts) - {"time"}:
+        parts = {part: scale for part, scale in column.parts.items() if part != "time"}
+        return column.model_copy(update={"parts": parts})
+    if isinstance(column, Ignored) and column.reason in ("dropped", "id"):
+        return column
+    return Ignored(name=column.name, reason="split")
+
+
+def _time_pattern(column: str, cells: Cells, data: Data) -> str | None:
+    """None for numbers."""
+    if data.types.get(column) != "datetime" and cells.words.sum() <= len(cells) / 2:
+        return None
+    if pattern := find_pattern(column, cells, data.dayfirst, declared=True):
+        return pattern
+    raise InputError(f"data.split.time: {column!r} should hold numbers, or dates like 2024-12-31.")
+
+
+class _ByColumn(Splitter):
+    _cure = "Mark more rows in the column that data.split.column names."
+
+    def __init__(self, data: Data, column: str, chunks: Iterable[Chunk]) -> None:
+        super().__init__(data)
+        self._column = column
+        marked: set[int] = set()
+        blanks = 0
+        for chunk in chunks:
+            marked.update(np.unique(self._marks(chunk)).tolist())
+            blanks += int(chunk[column].blank.sum())
+        self._marked = list(marked)
+        if taken := [name for split, name in enumerate(SPLITS) if split and split not in marked]:
+            message = (
+                f"{column!r} marks no {' or '.join(taken)} rows: they are taken from training."
+            )
+            self.findings.append(note("split-added", message))
+        self._report_blanks(column, blanks)
+
+    def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
+        return completed(self._marks(chunk), self._marked, assign(keys, self._split))
+
+    def _marks(self, chunk: Chunk) -> NDArray[np.int64]:
+        text = chunk[self._column].text.fill_null(SPLITS[TRAIN]).dictionary_encode()
+        words = text.dictionary.to_pylist()
+        if unknown := [word for word in words if word.casefold() not in SPELLINGS]:
+            raise InputError(
+                f"data.split.column: {self._column!r} holds {listing(unknown, 5)}. It should say "
+                "train, validation or test in each row. For folds or sites, use data.split.group."
+            )
+        splits = np.array([SPELLINGS[word.casefold()] for word in words], np.int64)
+        return splits[np.asarray(text.indices, np.int64)]

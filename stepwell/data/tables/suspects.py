@@ -1,0 +1,68 @@
+"""Values that can be read as they are, but may not mean what they say."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stepwell.data.reading.table import Chunk
+from stepwell.records.base import Finding, warning
+from stepwell.records.transform import Numeric, TableInputs, Transform, Values
+from stepwell.text import listing
+
+_LEAST_VALUES = 20
+_LEAST_REPEATS = 5
+_WITH_UNIT = r"^[-+]?\d[\d.,]*\s?[\pL°][\pL°²³/ ]{0,9}$"
+
+
+def notices(sample: Chunk, transform: Transform) -> Iterator[Finding]:
+    inputs, target = transform.inputs, transform.target
+    assert isinstance(inputs, TableInputs)
+    numeric = [column.name for column in inputs.columns if isinstance(column, Numeric)]
+    if isinstance(target, Values):
+        numeric = [*target.columns, *numeric]
+    yield from _unread_numbers(sample, inputs)
+    found = defaultdict(list)
+    for name in numeric:
+        for value in _placeholders(sample[name].numbers):
+            found[value].append(name)
+    for value, names in found.items():
+        yield warning(
+            "placeholder-values",
+            f"{value} recurs far from the other values of {listing(names, 5)}. If it stands for "
+            f"'unknown', set data.missing to [{value}].",
+        )
+
+
+def _unread_numbers(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:
+    def has_units(name: str) -> bool:
+        distinct = sample[name].text.drop_null().unique()
+        like = pc.match_substring_regex(distinct, _WITH_UNIT)
+        units = pc.replace_substring_regex(distinct.filter(like), r"[-+\d.,\s]", "").unique()
+        return len(distinct) > _LEAST_VALUES and pc.mean(like).as_py() > 0.9 and len(units) <= 3
+
+    texts = (
+        c for c in inputs.columns if c.kind == "categorical" or getattr(c, "reason", "") == "text"
+    )
+    if names := [column.name for column in texts if has_units(column.name)]:
+        yield warning(
+            "numbers-as-text",
+            f"Numbers with a unit are text, as in {listing(names, 5)}. To learn from them as "
+            "amounts, move the unit to the header.",
+        )
+
+
+def _placeholders(numbers: NDArray[np.float64]) -> Iterator[int]:
+    """The least value if it is like -200 or -99, and the greatest if it is like 9999."""
+    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    if len(values) < _LEAST_VALUES:
+        return
+    for end, rest in ((0, values[1:]), (-1, values[:-1])):
+        gap, extent = abs(values[end] - rest[end]), rest[-1] - rest[0]
+        apart = gap > extent or values[end] < 0 <= rest[0]
+        like = r"-(9+|[1-9]0{2,})" if end == 0 else "9{2,}"
+        if apart and counts[end] >= _LEAST_REPEATS and re.fullmatch(like, f"{values[end]:.12g}"):
+            yield int(values[end])
