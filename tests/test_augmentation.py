@@ -63,6 +63,12 @@ def test_defaults_never_mirror_and_leave_the_pictures_of_a_regression_alone(buil
     assert all(0 in builtin.space[name] for name in ALL)
 
 
+def test_only_for_classes_of_a_few_photos_the_cnn_forgets_where_things_are():
+    problems = [(300, "classification", 64), (300, "classification", 28), (300, "regression", 64)]
+    problems.append((5000, "classification", 64))
+    assert [BUILTINS["cnn"].baseline({}, *each)["cells"] for each in problems] == [1, 8, 8, 8]
+
+
 def interrupted_and_whole(project, monkeypatch):
     """Two trainings, of which the first was stopped in its second epoch."""
     whole, check = project.train("whole"), _Loop._checkpoint_if_due

@@ -69,7 +69,8 @@ def test_two_processes_match_one_and_score_each_row_once():
 @pytest.mark.parametrize("model", ["tabular", "cnn"])
 def test_the_built_in_networks_match_too(model):
     source = pictures("pets", each=15) if model == "cnn" else None
-    project = Project(None, source, epochs=2, width=4, dropout=0, batch_size=15, lr=0.002)
+    no_chance = {"dropout": 0} | ({"shift": 0, "jitter": 0} if source else {})
+    project = Project(None, source, epochs=2, width=4, batch_size=15, lr=0.002, **no_chance)
     assert_alike(project.train("two", processes=2), project.train("one"))
 
 

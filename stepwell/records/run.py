@@ -230,9 +230,11 @@ class Run:
     def loop_params(self, searched: Params) -> Params:
         """Every parameter of a training in the built-in loop."""
         rows, task = self.manifest.splits["train"].rows, self.manifest.transform.target.task
+        inputs = self.manifest.transform.inputs
+        side = inputs.size if inputs.kind == "images" else 0
         # The baseline holds the defaults of the release that began the run.
         begun = baseline.record.params if (baseline := self.trial(None)) else {}
-        return self.builtin.baseline(self.spec.train.params | begun | searched, rows, task)
+        return self.builtin.baseline(self.spec.train.params | begun | searched, rows, task, side)
 
     @cached_property
     def code(self) -> str | None:

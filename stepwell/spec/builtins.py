@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
@@ -13,6 +13,7 @@ from stepwell.spec.space import Params, Range, Space
 
 USUAL_EPOCHS = 20
 PRETRAINED_PREFIX = "hf:"
+_FEW_PICTURES = 2000
 
 
 class LoopParams(Section):
@@ -69,6 +70,14 @@ class OwnParams(LoopParams):
     lr: float = Field(default=0.002, gt=0)
 
 
+class Problem(NamedTuple):
+    """What a model's defaults may follow."""
+
+    rows: int  # of training
+    task: Task
+    side: int  # of the pictures, or 0 for a table
+
+
 @dataclass(frozen=True)
 class Builtin:
     architecture: str
@@ -79,26 +88,42 @@ class Builtin:
     largest_batch: int
     epochs: Callable[[int], int] = lambda training_rows: USUAL_EPOCHS
     patience: Callable[[int], int] = lambda epochs: 0
-    fitted: Callable[[int, Task], Params] = lambda training_rows, task: {}
+    fitted: Callable[[Problem], Params] = lambda problem: {}
 
-    def baseline(self, given: Params, training_rows: int, task: Task = "classification") -> Params:
+    def baseline(
+        self, given: Params, training_rows: int, task: Task = "classification", side: int = 0
+    ) -> Params:
         """Every parameter's value. Small data gets small batches, or an epoch has too few steps."""
         rows_per_step = 2 ** round(math.log2(max(training_rows / 32, 16)))
-        fitted = {"batch_size": min(rows_per_step, self.largest_batch)} | self.fitted(
-            training_rows, task
-        )
+        fitted: Params = {"batch_size": min(rows_per_step, self.largest_batch)}
+        fitted |= self.fitted(Problem(training_rows, task, side))
         return self.params.model_validate(fitted | given).model_dump()
 
 
-def _augmented(training_rows: int, task: Task) -> Params:
+_FOR_FEW_PHOTOS: Params = {
+    "lr": 0.001,
+    "depth": 4,
+    "cells": 1,
+    "dropout": 0.5,
+    "shift": 0.2,
+    "jitter": 0.4,
+}
+
+
+def _augmented(problem: Problem) -> Params:
     """Many pictures bring their own variety. A value may be a position, a size or a brightness."""
-    strength = min(1, 2000 / training_rows) if task == "classification" else 0
+    strength = min(1, _FEW_PICTURES / problem.rows) if problem.task == "classification" else 0
     return {"shift": round(0.12 * strength, 2), "jitter": round(0.2 * strength, 2)}
 
 
-def _fitted_cnn(training_rows: int, task: Task) -> Params:
-    """Small batches take a lower rate."""
-    return {"lr": 0.003 if training_rows < 2000 else 0.008} | _augmented(training_rows, task)
+def _fitted_cnn(problem: Problem) -> Params:
+    """Small batches take a lower rate. A few photos are soon learnt by heart."""
+    fitted = _augmented(problem)
+    if problem.rows < _FEW_PICTURES:
+        fitted["lr"] = 0.003
+        if problem.side > 32 and problem.task == "classification":
+            fitted |= _FOR_FEW_PHOTOS
+    return fitted
 
 
 _AUGMENTATIONS: Space = {
@@ -129,7 +154,7 @@ BUILTINS = {
         reads="images",
         params=CnnParams,
         space={
-            "lr": Range(min=1e-3, max=2e-2, log=True),
+            "lr": Range(min=5e-4, max=2e-2, log=True),
             "width": [16, 32],
             "depth": [3, 4],
             "cells": [1, 2, 8],
@@ -138,7 +163,6 @@ BUILTINS = {
         },
         grid={"shift": [0.0, 0.04, 0.12], "mirror": [False, True], "cells": [1, 8]},
         largest_batch=128,
-        epochs=lambda training_rows: 40 if training_rows < 2000 else USUAL_EPOCHS,
         fitted=_fitted_cnn,
     ),
 }
@@ -147,7 +171,7 @@ FIRST_CNN = replace(
     BUILTINS["cnn"],
     architecture="cnn/1",
     params=FirstCnnParams,
-    fitted=lambda training_rows, task: {},
+    fitted=lambda problem: {},
 )
 PRETRAINED = Builtin(
     architecture="hf/1",
