@@ -17,7 +17,7 @@ from sklearn.ensemble import RandomForestClassifier
 from stepwell.records.run import Run
 from stepwell.storage import open_store
 
-BACKBONE = "microsoft/resnet-50"
+BACKBONE = "facebook/dinov2-small"  # the photos are from ImageNet, whose labels it never saw
 FASHION_EPOCHS = 4
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 GARMENTS = [
