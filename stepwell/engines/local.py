@@ -1,6 +1,7 @@
 """The local engine: every step in this process, one after the other."""
 
 import warnings
+from collections.abc import Iterator
 from contextlib import closing
 
 from stepwell.engines.claims import driving
@@ -9,6 +10,7 @@ from stepwell.engines.signals import signals_as_interrupt
 from stepwell.progress import Watcher
 from stepwell.records.driver import Process
 from stepwell.records.run import Run
+from stepwell.records.trial import stage_step
 from stepwell.snapshots import store_code
 from stepwell.spec import Spec
 from stepwell.steps import run_step
@@ -33,9 +35,17 @@ def execute(run: Run, watcher: Watcher) -> None:
         watcher.run_started(run)
         if "train" in run.record.steps:
             launcher.warm_up()
-        searcher = LocalSearcher(run, launcher, watcher)
+        searcher = LocalSearcher(run, launcher, watcher, list(_slow_imports(run)))
         for name in run.record.steps:
             run_step(run, name, searcher, watcher)
+
+
+def _slow_imports(run: Run) -> Iterator[str]:
+    """Of the steps after the baseline. They take seconds, in which no trial would run."""
+    if run.spec.trials and stage_step(1) in run.record.steps:
+        yield "stepwell.tuning.search"
+    if run.spec.model and "evaluate" in run.record.steps:
+        yield from ("stepwell.networks", "stepwell.training.boosting")
 
 
 def _require_machine(spec: Spec) -> None:

@@ -142,7 +142,7 @@ BUILTINS = {
             "width": [64, 128, 192],
             "depth": [2, 3],
             "dropout": Range(min=0.0, max=0.3),
-            "bins": Range(min=24, max=256, log=True),
+            "bins": Range(min=32, max=256, log=True),
         },
         grid={"lr": [0.004, 0.012, 0.03], "depth": [2, 3], "bins": [32, 256]},
         largest_batch=256,

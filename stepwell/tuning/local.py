@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Sequence
+from importlib import import_module
 
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
@@ -10,13 +12,19 @@ from stepwell.trials.launcher import Launcher
 
 
 class LocalSearcher:
-    def __init__(self, run: Run, launcher: Launcher, watcher: Watcher) -> None:
+    def __init__(
+        self, run: Run, launcher: Launcher, watcher: Watcher, needed_later: Sequence[str] = ()
+    ) -> None:
+        """The modules in `needed_later` are imported while the baseline trains."""
         self._run, self._launcher, self._watcher = run, launcher, watcher
+        self._needed_later = needed_later
         self._stage: int | None = None
 
     def train(self, trial: Trial) -> Trial:
         while not trial.finished:
             self._start(trial)
+            for module in self._needed_later:
+                import_module(module)
             trial = self._launcher.wait() or trial
         self._watcher.trial_ended(self._run, trial)
         return trial
