@@ -56,7 +56,7 @@ class CnnParams(AugmentedParams):
 
 
 class PretrainedParams(AugmentedParams):
-    lr: float = Field(default=5e-5, gt=0)
+    lr: float = Field(default=1e-5, gt=0)
     head_lr: float = Field(default=0.003, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
     frozen: float = Field(default=0.5, ge=0, le=1)
@@ -178,12 +178,12 @@ PRETRAINED = Builtin(
     reads="images",
     params=PretrainedParams,
     space={
-        "lr": Range(min=1e-5, max=5e-4, log=True),
+        "lr": Range(min=3e-6, max=3e-4, log=True),
         "head_lr": Range(min=1e-3, max=2e-2, log=True),
         "frozen": [0.0, 0.5, 0.75, 1.0],
         **_AUGMENTATIONS,
     },
-    grid={"lr": [2e-5, 6e-5, 2e-4], "frozen": [0.0, 0.75], "mirror": [False, True]},
+    grid={"lr": [1e-5, 3e-5, 1e-4], "frozen": [0.0, 0.75], "mirror": [False, True]},
     largest_batch=32,
     epochs=lambda training_rows: 5,
     fitted=_augmented,
