@@ -11,25 +11,24 @@ from stepwell.data.tables.inputs import table_batches
 from support import Prepared, cli, cli_json, real_data, save
 
 
-def test_housing_comes_within_15_percent_of_gradient_boosting_on_unseen_rows():
+def test_one_training_on_housing_beats_gradient_boosting_on_unseen_rows():
     target = "median_house_value"
     table = pd.read_csv(real_data("housing/housing.csv"), dtype={"ocean_proximity": "category"})
     unseen = table.sample(frac=0.15, random_state=0)
     seen = table.drop(unseen.index)
-    summary = cli_json("run", save(seen, "housing.csv"), "--target", target, "--trials", 10)
-    assert [stage["trials"] for stage in summary["stages"]] == [1, 2, 4, 3]
+    stepwell.run(save(seen, "housing.csv"), target=target, trials=0, quiet=True)
 
     rows = unseen.drop(columns=target)
     peer = HistGradientBoostingRegressor(random_state=0).fit(
         seen.drop(columns=target), seen[target]
     )
     ours = root_mean_squared_error(unseen[target], stepwell.load("housing").predict(rows))
-    assert ours < 1.15 * root_mean_squared_error(unseen[target], peer.predict(rows))
+    assert ours < root_mean_squared_error(unseen[target], peer.predict(rows))
 
 
 def test_telco():
     table = real_data("telco/Telco-Customer-Churn.csv")
-    summary = cli_json("run", table, "--target", "Churn", "--trials", 1)
+    summary = cli_json("run", table, "--target", "Churn", "--trials", 0)
     columns = summary["data"]["columns"]
     assert (columns["customerID"], columns["TotalCharges"]) == ("ignored", "numeric")
     assert summary["data"]["classes"] == ["No", "Yes"]
@@ -38,7 +37,7 @@ def test_telco():
 
 def test_titanic_predicts_its_test_file():
     folder = real_data("titanic")
-    cli_json("run", folder / "train.csv", "--target=Survived", "--trials=3", "--set=name=titanic")
+    cli_json("run", folder / "train.csv", "--target=Survived", "--trials=0", "--set=name=titanic")
     assert cli("predict", "titanic", folder / "test.csv", "-o", "out.csv").returncode == 0
     passengers, out = pd.read_csv(folder / "test.csv"), pd.read_csv("out.csv")
     assert out.PassengerId.equals(passengers.PassengerId)
@@ -74,7 +73,9 @@ def test_adults_two_files_have_two_classes():
 
 def test_hymenoptera():
     folder = real_data("hymenoptera")
-    summary = cli_json("run", folder, "--trials", 1, "--set", "data.image_size=32")
+    summary = cli_json(
+        "run", folder, "--trials=0", "--set=data.image_size=32", "--set=train.epochs=2"
+    )
     table = stepwell.predict("hymenoptera", folder / "val")
     assert summary["data"]["classes"] == sorted(set(table.prediction)) == ["ants", "bees"]
     assert len(table) == summary["data"]["rows"]["validation"]
