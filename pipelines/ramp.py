@@ -55,10 +55,11 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
         """Take a dataset to a registered model.
 
         Args:
-            data_source: A CSV or Parquet file, or a folder with a folder of images for each class.
-                For a command, any file or folder, or none. An s3:// or gs:// address, or a path on
-                one of the pipeline's volumes.
-            target: The column to predict, if the data is a table, or a list: [height, weight].
+            data_source: A table (CSV, Parquet, JSON Lines or Excel; several by glob), HDF5 or NPZ
+                arrays, or a folder, zip or tar with a folder of images for each class. For a
+                command, any file or folder, or none. An s3:// or gs:// address, or a path on one of
+                the pipeline's volumes.
+            target: The column or array to predict, or a list: [height, weight].
             trials: How many trials to run in all. The first stages are small, and a check after
                 each stops a broken search.
             parallel_trials: The most trials that run at once. 0 leaves it to Stepwell, which on a

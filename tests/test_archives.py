@@ -151,3 +151,15 @@ def test_an_error_names_the_archive_and_not_its_copy():
     archive = zipped(files_of(pictures("photos", colours=["red"])))
     with pytest.raises(InputError, match=f"^{archive} has images of only one class"):
         Prepared(archive)
+
+
+@pytest.mark.parametrize("codec", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+@pytest.mark.parametrize(
+    ("name", "member", "target"),
+    [("a.zip", "cat/1.png", None), ("a.zip", "t.csv", "y"), ("a.npz", "x.npy", None)],
+)
+def test_a_codec_whose_expansion_has_no_bound_is_refused(codec, name, member, target):
+    with zipfile.ZipFile(name, "w", codec) as archive:
+        archive.writestr(member, b"x,y\n1,2\n")
+    with pytest.raises(InputError, match="not compressed with Deflate"):
+        Prepared(name, target)

@@ -15,8 +15,10 @@ from stepwell import DataWarning, InputError
 from stepwell.data.arrays import columns as array_columns
 from stepwell.data.arrays import files as array_files
 from stepwell.data.arrays import pictures as array_pictures
+from stepwell.data.arrays.inputs import array_batches
 from stepwell.data.checks import check_data
 from stepwell.data.images.inputs import image_batches
+from stepwell.data.tables.encoding import TableEncoder
 from stepwell.spec import load_spec
 from support import Prepared, save
 
@@ -112,7 +114,7 @@ def test_prediction_sees_floats_as_training_did_and_warns_of_another_scale():
     for given in (PHOTOS / 255, PHOTOS, "data.npz"):
         x = np.concatenate([batch.x for batch in image_batches(given, found.inputs, 25)])
         np.testing.assert_array_equal(x, in_order(found, "x"))
-    with pytest.warns(DataWarning, match="far outside training's 0 to 1"):
+    with pytest.warns(DataWarning, match="not on training's scale of 0 to 1"):
         next(image_batches(PHOTOS * 1.0, found.inputs, 25))
 
 
@@ -260,3 +262,53 @@ def test_an_array_is_never_in_memory_whole(write):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (total, peak < 10**6) == (2000 * 32 * 32, True)
+
+
+def encoded(path, found):
+    batches = array_batches(path, found.inputs, TableEncoder(found.inputs))
+    return np.concatenate([batch.x for batch in batches])
+
+
+def test_prediction_takes_the_matrix_that_training_did():
+    path = npz({"X": ROWS * 100, "scaled": ROWS, "y": LABELS})
+    found = prepared(path, inputs="scaled")
+    np.testing.assert_allclose(encoded(path, found), in_order(found, "x"))
+
+
+@pytest.mark.parametrize("shape", [(-1, 1), (1, -1)])
+def test_vectors_with_two_axes_are_columns(shape):
+    columns = {"a": ROWS[:, 0], "b": np.array([b"caf\xe9", b"tea"] * 30), "y": LABELS}
+    clean = prepared(npz(columns), encoding="cp1252")
+    path = hdf5({name: values.reshape(shape) for name, values in columns.items()})
+    found = prepared(path, encoding="cp1252")
+    found.assert_equals(clean)
+    np.testing.assert_allclose(encoded(path, found), in_order(found, "x"))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["age", "score", "test_score"],
+        ["std", "std_dev", "y"],
+        ["train_hours", "training_cost", "test_score", "y"],
+    ],
+)
+def test_a_column_with_a_splits_word_in_its_name_is_no_split(names):
+    columns = {name: ROWS[:, at % 3] + at for at, name in enumerate(names)}
+    found = prepared(npz(columns), target=names[-1])
+    assert list(found.columns) == names[:-1]
+    np.testing.assert_allclose(in_order(found, "y").ravel(), columns[names[-1]], rtol=1e-6)
+
+
+def test_a_short_series_keeps_every_value_and_a_long_picture_is_warned_of():
+    series = prepared(npz({"x": RANDOM.normal(size=(60, 10, 3)), "y": LABELS}))
+    assert len(series.columns) == 30
+    long = prepared(npz({"x": RANDOM.normal(size=(60, 20, 6)), "y": LABELS}))
+    assert "data.format to table" in long.message("cropped")
+
+
+@pytest.mark.parametrize(("train", "test"), [(255, 1), (1, 255)])
+def test_a_split_on_another_scale_is_warned_of(train, test):
+    images = {"trainImages": PHOTOS[:50] / train, "testImages": PHOTOS[50:] / test}
+    found = prepared(npz(images | {"trainLabels": LABELS[:50], "testLabels": LABELS[50:]}))
+    assert found.manifest.counts["pixels-off-scale"] == 10

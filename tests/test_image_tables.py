@@ -146,3 +146,32 @@ def test_an_archive_may_hold_the_table_with_its_pictures(table):
     spec = load_spec({"data": {"source": archive, "target": "label"}}, check_data=check_data)
     assert (spec.data.format, spec.model) == ("images", "cnn")
     Prepared(archive, "label", format="images").assert_equals(Prepared("data/photos"))
+
+
+def test_a_lost_file_does_not_turn_the_choice_to_its_namesakes(table):
+    shutil.move("data/photos", "data/train")
+    pictures("data/test", seed=1)
+    Path("data/train", table.file[0]).unlink()
+    found = Prepared(save(table, "data/train.csv"), "label", images="file")
+    found.assert_equals(Prepared("data/train"))
+    with pytest.raises(InputError, match="several folders"):
+        loaded(table)
+
+
+@pytest.mark.parametrize(("name", "start"), [("test.csv", ""), ("new.csv", "test/")])
+def test_one_splits_pictures_never_stand_in_for_anothers(table, name, start):
+    shutil.move("data/photos", "data/train")
+    assert loaded(table, "data/val.csv").data.images == "file"
+    with pytest.raises(InputError, match="only in a folder of another split: 'train'"):
+        loaded(table.assign(file=start + table.file), f"data/{name}")
+
+
+def test_a_folder_named_like_the_table_is_not_preferred(table):
+    pictures("data/labels", seed=1)
+    with pytest.raises(InputError, match="several folders: 'labels', 'photos'"):
+        loaded(table)
+
+
+def test_a_suffix_may_be_in_capitals(table):
+    shouting = table.assign(file=table.file.str.replace(".png", ".PNG"))
+    prepared(shouting).assert_equals(Prepared("data/photos"))

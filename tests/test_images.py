@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from stepwell import InputError
+from stepwell import DataWarning, InputError
 from stepwell.data import classes
 from stepwell.data.images import decoding
 from stepwell.data.images import files as image_files
+from stepwell.data.images.inputs import image_batches
 from stepwell.data.images.pixels import list_images, read_pixels
 from stepwell.records.transform import ImageInputs
 from support import Prepared, pictures
@@ -218,3 +219,39 @@ def test_every_mode_keeps_its_colour(image, colour):
     image.save("image.tiff")
     inputs = ImageInputs(size=4, mean=[0] * 3, std=[1] * 3)
     assert read_pixels(Path("image.tiff"), inputs)[:, 0, 0].tolist() == colour
+
+
+@pytest.mark.parametrize(
+    ("other", "counts"),
+    [("train_masks", {"folders-merged": 120}), ("extra", {"folders-ignored": 60})],
+)
+def test_a_folder_beside_the_splits_is_named(other, counts):
+    for seed, name in enumerate(["train", "val", "test", other]):
+        pictures(f"photos/{name}", seed=seed)
+    found = Prepared("photos")
+    assert found.manifest.counts == counts
+    assert repr(other) in found.message(*counts)
+
+
+def test_classes_that_may_be_a_level_too_high_are_pointed_out():
+    for colour, name in zip(("red", "blue"), ("train", "test"), strict=True):
+        (pictures("flat", colours=[colour]) / colour).rename(f"flat/{name}")
+    pictures("flat", colours=["green"])
+    assert "'test', 'train'. If those are splits" in Prepared("flat").message("splits-as-classes")
+    pictures("project/images")
+    pictures("project", colours=["green"])
+    assert Prepared("project").manifest.counts == {"folders-merged": 60}
+
+
+def test_prediction_leaves_out_of_a_folder_what_training_did():
+    paths = list_images(pictures("photos")).images
+    paths[0].write_bytes(b"")
+    inputs = Prepared("photos").inputs
+    with pytest.warns(DataWarning, match="1 image that cannot be read: 'blue/0.png'"):
+        batches = list(image_batches("photos", inputs, 7))
+    assert [Path(p).resolve() for b in batches for p in b.names["path"]] == paths[1:]
+    for path in paths[:4]:
+        path.write_bytes(b"")
+    for given in ("photos", paths[:1]):
+        with pytest.raises(InputError, match="cannot be read as an image"):
+            list(image_batches(given, inputs, 7))

@@ -6,7 +6,10 @@ import typer
 
 SpecArgument = Annotated[
     str,
-    typer.Argument(metavar="SPEC", help="A spec file, its folder, a table, or a folder of images."),
+    typer.Argument(
+        metavar="SPEC",
+        help="A spec file or its folder, a table, arrays, or a folder or archive of images.",
+    ),
 ]
 Target = Annotated[
     list[str] | None,

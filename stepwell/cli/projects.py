@@ -12,7 +12,8 @@ from stepwell.cli.output import say, show, show_json
 def init(
     folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where to put it.")] = ".",
     data: Annotated[
-        str | None, typer.Option(metavar="SOURCE", help="Your table or folder of images.")
+        str | None,
+        typer.Option(metavar="SOURCE", help="Your table, arrays, or folder or archive of images."),
     ] = None,
     target: Target = None,
 ) -> None:

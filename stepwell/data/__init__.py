@@ -1,4 +1,4 @@
-"""From tables and image folders to shards, and from raw inputs to what a network takes.
+"""From tables, images and arrays to shards, and from raw inputs to what a network takes.
 
 Nothing is gathered here, so that a trial can read shards without importing pandas.
 """

@@ -32,6 +32,8 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _LEAST_BYTES = 1024  # what even an empty file costs
 _DEEPEST = 100
 _LONGEST_HEADER = 1 << 24
+# zipfile expands a piece of bzip2 or LZMA whole, however far beyond the size that it claims.
+_BOUNDED_CODECS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
 
@@ -85,17 +87,27 @@ def members(archive: Path, encoding: str | None = None) -> Iterator[Member]:
         yield from (_zip_members if is_zip else _tar_members)(archive, encoding)
 
 
+def zip_entries(archive: zipfile.ZipFile, path: Path) -> list[zipfile.ZipInfo]:
+    """Once they are known to be safe to open."""
+    entries = archive.infolist()
+    check_expansion(path, sum(max(e.file_size, _LEAST_BYTES) for e in entries), len(entries))
+    if any(entry.flag_bits & _ENCRYPTED for entry in entries):
+        raise InputError(f"{path} is encrypted. Unpack it with its password first.")
+    if any(entry.compress_type not in _BOUNDED_CODECS for entry in entries):
+        raise InputError(
+            f"{path} is not compressed with Deflate, the usual method of zip. "
+            "Unpack it yourself, or pack it again with that."
+        )
+    return entries
+
+
 def _zip_members(path: Path, encoding: str | None) -> Iterator[Member]:
     with zipfile.ZipFile(path) as archive:
-        entries = archive.infolist()
-        check_expansion(path, sum(max(e.file_size, _LEAST_BYTES) for e in entries), len(entries))
         found = []
-        for entry in entries:
+        for entry in zip_entries(archive, path):
             raw = entry.filename.encode("utf-8" if entry.flag_bits & _UTF8_NAME else "cp437")
             name = _decoded(raw, encoding or "cp437")
             parts = _parts(name, path)
-            if entry.flag_bits & _ENCRYPTED:
-                raise InputError(f"{path} is encrypted. Unpack it with its password first.")
             if stat.S_ISLNK(entry.external_attr >> 16):
                 raise _not_a_file(name, path)
             if parts and not name.endswith(("/", "\\")):
@@ -195,7 +207,7 @@ def _write(member: Member, folder: str, archive: Path) -> None:
 def _explained(archive: Path) -> Iterator[None]:
     try:
         yield
-    except NotImplementedError as error:  # such as Deflate64
+    except NotImplementedError as error:  # such as a later version of zip
         raise InputError(f"{archive} cannot be read: {error}. Unpack it yourself.") from None
     except (*DAMAGE, OSError, ValueError) as error:
         if reason := getattr(error, "strerror", None):  # no permission, or a full disk

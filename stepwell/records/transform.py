@@ -75,6 +75,7 @@ class TableInputs(Part):
     columns: list[Column]
     missing: list[str]
     dialect: Dialect
+    array: str | None = None  # the matrix that had the columns x0, x1 and so on
 
     @property
     def features(self) -> list[Feature]:

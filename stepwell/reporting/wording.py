@@ -1,5 +1,6 @@
 """The sentences in which a run is reported, the same on a terminal, in a pipe and in `status`."""
 
+import posixpath
 import shlex
 import shutil
 import sys
@@ -12,7 +13,7 @@ from stepwell.records.step import Forecast, StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.reporting.summary import Json, Summary
-from stepwell.spec import default_store
+from stepwell.spec import Data, default_store
 from stepwell.text import counted, listing, number, settings
 
 
@@ -117,7 +118,7 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
         if run.spec.train.command:
             yield f"Its files are in {_relative(model['uri'])}"
             return
-        source = _relative(run.spec.data.source)
+        source = _relative(_to_try(run.spec.data))
         yield "Next, try it on this data or on new data:"
         yield command_line(run, "predict", reference, source, "-o", "predictions.csv")
     elif summary["status"] == "succeeded" and "register" in run.record.steps:
@@ -125,6 +126,13 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
     elif summary["status"] == "succeeded":
         yield f"Ended after {run.record.steps[-1]}, as asked. To go on:"
         yield command_line(run, "resume", run.id)
+
+
+def _to_try(data: Data) -> str:
+    """`predict` takes no data.image_folder, so it is shown that folder instead of the table."""
+    if not data.image_folder:
+        return data.source
+    return posixpath.join(posixpath.dirname(data.source), data.image_folder)
 
 
 def registered(model: Json) -> str:

@@ -29,8 +29,8 @@ def init(
 ) -> list[Path]:
     """Start a project in `folder`, and return the files written, the spec first.
 
-    `data` is a table, with its `target` column, or a folder of images; without it the project gets
-    a made-up table. Nothing is written if an argument is wrong or any of the files exists.
+    `data` is a table with its `target` column, arrays, or a folder or archive of images. Without it
+    the project gets a made-up table. Nothing is written if an argument is wrong or a file exists.
     """
     folder = user_path(folder)
     contents = _contents(Path(os.path.abspath(folder)), data, target)  # noqa: PTH100

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data.archives import DAMAGE, check_expansion, is_litter
+from stepwell.data.archives import DAMAGE, check_expansion, is_litter, zip_entries
 from stepwell.errors import InputError
 
 _BLOCK_BYTES = 1 << 23
@@ -30,8 +30,13 @@ class Array(NamedTuple):
     read: Callable[[int], Blocks]  # so many rows at a time
 
     @property
+    def width(self) -> int:
+        """The values in each row."""
+        return math.prod(self.shape[1:])
+
+    @property
     def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.dtype.itemsize
+        return self.width * self.dtype.itemsize
 
     def blocks(self) -> Blocks:
         return self.read(_BLOCK_BYTES // max(self.row_bytes, 1) + 1)
@@ -42,6 +47,19 @@ class Array(NamedTuple):
 
 def in_memory(name: str, values: NDArray[Any]) -> Array:
     return Array(name, values.shape, values.dtype, partial(_sliced, values))
+
+
+def upright(arrays: list[Array]) -> list[Array]:
+    """MATLAB's vectors are (1, rows) in HDF5. Beside a matrix as wide, that is one row of it."""
+    widths = {each.shape[1:] for each in arrays if each.shape[0] > 1}
+
+    def turned(array: Array) -> Array:
+        def read(rows: int) -> Blocks:
+            return _sliced(next(array.read(1))[0], rows)
+
+        return Array(array.name, array.shape[1:], array.dtype, read)
+
+    return [turned(a) if len(a.shape) == 2 and a.shape[1:] not in widths else a for a in arrays]
 
 
 def list_arrays(path: Path) -> list[Array]:
@@ -79,7 +97,7 @@ def _in_npz(path: Path) -> list[Array]:
             return archive.open(name)
 
     with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if name.endswith(".npy")]
+        names = [e.filename for e in zip_entries(archive, path) if e.filename.endswith(".npy")]
     kept = (name for name in names if not any(map(is_litter, name.split("/"))))
     return [_npy(name.removesuffix(".npy"), partial(opened, name), path) for name in kept]
 

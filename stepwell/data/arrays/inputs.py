@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stepwell.data.arrays.columns import numbered, tables_of
-from stepwell.data.arrays.files import Array, in_memory, list_arrays
+from stepwell.data.arrays.files import Array, in_memory, list_arrays, upright
 from stepwell.data.arrays.roles import USUAL_INPUTS, by_split, find, show, usual
 from stepwell.data.reading.table import Chunk
 from stepwell.data.tables.encoding import TableEncoder
@@ -30,7 +30,7 @@ def takes_as_arrays(given: Any, inputs: TableInputs) -> bool:
 def array_batches(given: Any, inputs: TableInputs, encoder: TableEncoder) -> Iterator[Batch]:
     for arrays, names in _parts(given, inputs):
         start = 0
-        for table in tables_of(arrays, names):
+        for table in tables_of(arrays, names, inputs.dialect.encoding):
             whole = Chunk(table, np.arange(start, start := start + len(table)), inputs.missing)
             for chunk in encoder.pieces(whole):
                 places = {"array": arrays[0].name, "row": chunk.rows}
@@ -65,12 +65,13 @@ def _parts(given: Any, inputs: TableInputs) -> list[tuple[list[Array], list[str]
             path,
             lambda shape: len(shape) > 1 and math.prod(shape[1:]) == width,
             f"{width:,} columns",
+            inputs.array,
         )
         return [([array], numbered(width)) for array in fitting]
     names = [column.name for column in inputs.features]
-    parts = by_split([array for array in list_arrays(path) if len(array.shape) == 1]).values()
+    parts = by_split([array for array in upright(list_arrays(path)) if array.width == 1]).values()
     columns = [[part[find(name, part, path)] for name in names] for part in parts]
-    if uneven := [each for each in columns if len({array.shape for array in each}) > 1]:
+    if uneven := [each for each in columns if len({array.shape[0] for array in each}) > 1]:
         raise InputError(f"In {path}, {show(uneven[0])} differ in length.")
     return [(each, names) for each in columns]
 

@@ -54,13 +54,12 @@ class ArrayPictures:
         levels = None
         if any(array.dtype != np.uint8 for array in self._arrays):
             levels = _black_and_white(self._ranges[training])
-            self.findings.append(stretched(len(self._ranges), levels))
+            self.findings += [stretched(len(self._ranges), levels), *self._off_scale(levels)]
         if channels == 4:
             message = "The fourth channel is taken as opacity, and the pictures are laid on white."
             self.findings.append(counting(len(self._ranges), note("fourth-channel", message)))
         if height != width:
-            message = f"The pictures of {height} by {width} are cropped to their central square."
-            self.findings.append(counting(len(self._ranges), note("cropped", message)))
+            self.findings.append(counting(len(self._ranges), _cropped(height, width)))
         self._inputs = unmeasured(self._size, min(height, width), channels == 1, levels)
         return self._inputs
 
@@ -69,6 +68,14 @@ class ArrayPictures:
         for block in self._read():
             for start in range(0, len(block), rows):
                 yield array_pixels(block[start : start + rows], self._inputs)
+
+    def _off_scale(self, levels: tuple[float, float]) -> Iterator[Finding]:
+        sizes = [array.shape[0] for array in self._arrays]
+        origins = np.repeat(np.arange(len(sizes)), sizes)[self._wanted]
+        for at, array in enumerate(self._arrays):
+            if is_off_scale(ranges := self._ranges[origins == at], levels):
+                message = off_scale_message(repr(array.name), levels)
+                yield counting(len(ranges), warning("pixels-off-scale", message))
 
     def _read(self, activity: str | None = None) -> Blocks:
         start = 0
@@ -105,6 +112,30 @@ def array_pixels(block: NDArray[Any], inputs: ImageInputs) -> Pixels:
         return np.ascontiguousarray(block.transpose(0, 3, 1, 2))
     pictures = block[..., 0] if block.shape[3] == 1 else block
     return np.stack([pixels(Image.fromarray(each), inputs) for each in pictures])
+
+
+def is_off_scale(values: NDArray[Any], levels: tuple[float, float]) -> bool:
+    """As when only some of the data was divided by 255."""
+    if not values.size:
+        return False
+    (black, white), least, greatest = levels, float(values.min()), float(values.max())
+    span = white - black
+    return least < black - span or greatest > white + span or 0 < greatest - least < span / 200
+
+
+def off_scale_message(origin: str, levels: tuple[float, float]) -> str:
+    return (
+        f"{origin} is not on training's scale of {levels[0]:g} to {levels[1]:g}, so its pixels are "
+        "clipped or flattened. Scale it as the training pictures are."
+    )
+
+
+def _cropped(height: int, width: int) -> Finding:
+    message = f"The pictures of {height} by {width} are cropped to their central square."
+    if max(height, width) <= 2 * min(height, width):
+        return note("cropped", message)
+    cure = "To keep every value, as a column, set data.format to table."
+    return warning("cropped", f"{message} That loses most of each. {cure}")
 
 
 def _axes(shape: tuple[int, ...]) -> tuple[int, ...] | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from stepwell.data.arrays.files import Array, list_arrays
+from stepwell.data.arrays.files import Array, list_arrays, upright
 from stepwell.data.splitting import SPELLINGS, TRAIN
 from stepwell.errors import InputError
 from stepwell.records.base import Finding, note, warning
@@ -18,6 +18,7 @@ USUAL_INPUTS = ("x", "data", "images", "image", "imgs", "features", "inputs", "i
 _USUAL_TARGETS = ("y", "labels", "label", "targets", "target")
 _SPLIT = "|".join(sorted(SPELLINGS, key=len, reverse=True))
 _SPLIT_WORD = re.compile(rf"(?:^|(?<=[\W_])|(?<=^[xy]))({_SPLIT})(?:_?set)?(?=[\W_]|[xy]?$)")
+_LEAST_SIDE = 4
 _NAME_TARGET = "data.target: name the array to predict, here or with --target"
 
 Part = dict[str, Array]  # by role: its name without the split's
@@ -32,12 +33,14 @@ class Layout(NamedTuple):
 
     @property
     def holds(self) -> Format:
-        return "images" if len(self.parts[TRAIN][self.inputs[0]].shape) > 2 else "table"
+        _, *sides = self.parts[TRAIN][self.inputs[0]].shape
+        series = len(sides) == 2 and min(sides) < _LEAST_SIDE  # as of a sensor with three axes
+        return "images" if len(sides) > 1 and not series else "table"
 
 
 def lay_out(data: Data) -> Layout:
     path = Path(data.source)
-    arrays = list_arrays(path)
+    arrays = upright(list_arrays(path))
     parts = by_split(arrays)
     training = parts[TRAIN]
     others = {name: find(name, training, path, key) for key, name in _named(data).items()}
@@ -64,11 +67,12 @@ def by_split(arrays: list[Array]) -> dict[int, Part]:
             role = array.name
         parts[split][role] = array
     plain = parts.pop(None, {})
-    if TRAIN not in parts and any(plain.keys() & part.keys() for part in parts.values()):
+    if TRAIN not in parts and any(_alike(plain, part) for part in parts.values()):
         parts[TRAIN], plain = plain, {}
     training = parts.get(TRAIN, {})
-    # train_idx or is_train, beside the data, are no split of it.
-    if not _wide(training) and (_wide(plain) or len(training) < 2):
+    held_out = any(_alike(training, part) for part in parts.values() if part is not training)
+    # train_idx beside the data is no split of it, nor is a column such as test_score or std_dev.
+    if not _wide(training) and (_wide(plain) or len(training) < 2 or (plain and not held_out)):
         return {TRAIN: {array.name: array for array in arrays}}
     if len(parts) == 1:
         return {TRAIN: plain | training}
@@ -77,8 +81,11 @@ def by_split(arrays: list[Array]) -> dict[int, Part]:
 
 def find(name: str, part: Part, path: Path, key: str = "") -> str:
     """The role that is meant by `name`, which the spec may have under `key`."""
-    wanted = (name.strip("/"), _parsed(name)[1])
-    for matches in ([role for role in wanted if role in part][:1], usual(part, wanted)):
+    name = name.strip("/")
+    exact = [role for role, each in part.items() if name in (role, each.name)]
+    folded = name.casefold()
+    loose = [role for role, each in part.items() if folded in (role, each.name.casefold())]
+    for matches in (exact, loose, usual(part, [folded])):
         if len(matches) == 1:
             return matches[0]
     setting = key and f"data.{key}: "
@@ -96,7 +103,7 @@ def show(arrays: Iterable[Array], limit: int = 12) -> str:
 
 
 def _parsed(name: str) -> tuple[int | None, str]:
-    name = name.casefold()
+    name = re.sub(rf"^({_SPLIT})(?=[A-Z])", r"\1_", name).casefold()  # trainImages
     found = _SPLIT_WORD.search(name)
     role = found and re.sub(r"^[\W_]+|[\W_]+$|(?<=[\W_])[\W_]", "", name.replace(found[0], "", 1))
     return (SPELLINGS[found[1]], role) if found and role else (None, name)
@@ -104,6 +111,11 @@ def _parsed(name: str) -> tuple[int | None, str]:
 
 def _wide(part: Part) -> Part:
     return {role: each for role, each in part.items() if len(each.shape) > 1}
+
+
+def _alike(one: Part, other: Part) -> bool:
+    shared = one.keys() & other.keys()
+    return len(shared) > 1 or bool(shared & _wide(one).keys())
 
 
 def _named(data: Data) -> dict[str, str]:
@@ -116,15 +128,15 @@ def _inputs(data: Data, free: Part, targets: list[str]) -> list[str]:
         return [find(data.inputs, free, path, "inputs")]
     rest = {role: each for role, each in free.items() if role not in targets}
     labels = [] if targets else usual(rest, _USUAL_TARGETS)
-    wide = {role: each for role, each in _wide(rest).items() if role not in labels}
+    rest = {role: each for role, each in rest.items() if role not in labels}
+    wide = _wide(rest)
+    if (goal := targets or labels) and all(each.width == 1 for each in wide.values()):
+        rows = free[goal[0]].shape[0]
+        columns = [role for role, each in rest.items() if each.shape[0] == rows]
+        if columns and len(usual(wide, USUAL_INPUTS)) != 1:
+            return columns
     if len(found := usual(wide, USUAL_INPUTS) or list(wide)) == 1:
         return found
-    if not found and (goal := targets or labels):
-        rows = free[goal[0]].shape[:1]
-        if columns := [
-            role for role, each in rest.items() if each.shape == rows and role not in goal
-        ]:
-            return columns
     key = "data.inputs: name the array to learn from" if found or targets else _NAME_TARGET
     raise InputError(f"{key}. {path} has {show(free.values())}.")
 

@@ -1,6 +1,5 @@
 """A file of arrays as a source. Rows are read as a table is, and pictures as files are."""
 
-import math
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -25,7 +24,7 @@ from stepwell.data.tables.source import TableSource
 from stepwell.errors import InputError
 from stepwell.records.base import Finding, note
 from stepwell.records.dataset import SPLITS, counting
-from stepwell.records.transform import Classes, ImageInputs, Values
+from stepwell.records.transform import Classes, Dialect, ImageInputs, Values
 from stepwell.spec import Data
 
 _SPLIT_COLUMN = "(split)"
@@ -37,6 +36,7 @@ class ArraySource:
         self._layout = layout = lay_out(data)
         require_format(layout, data)
         self._data, self._progress, self._findings = data, progress, layout.findings
+        self._encoding = data.encoding
         labels = self._labels()
         self._inner = (
             self._pictures(labels) if data.holds == "images" else self._rows(labels, scratch)
@@ -47,9 +47,14 @@ class ArraySource:
 
     def encode(self, sink: Sink) -> Encoded:
         transform, findings = self._inner.encode(sink)
-        if isinstance(transform.inputs, ImageInputs):
-            inputs = transform.inputs.model_copy(update={"column": self._layout.inputs[0]})
-            transform = transform.model_copy(update={"inputs": inputs})
+        inputs, origin = transform.inputs, self._layout.inputs[0]
+        if isinstance(inputs, ImageInputs):
+            inputs = inputs.model_copy(update={"column": origin})
+        else:
+            matrix = None if input_names(self._layout) == self._layout.inputs else origin
+            dialect = Dialect(encoding=self._encoding)
+            inputs = inputs.model_copy(update={"array": matrix, "dialect": dialect})
+        transform = transform.model_copy(update={"inputs": inputs})
         return Encoded(transform, [*self._findings, *map(self._reworded, findings)])
 
     def _reworded(self, finding: Finding) -> Finding:
@@ -68,7 +73,7 @@ class ArraySource:
             columns |= self._columns(role, self._targets(role))
         self._set(target=list(columns) if len(columns) > 1 else next(iter(columns)))
         for name, role in layout.others.items():
-            if (first := self._each(role)[0]).row_bytes != first.dtype.itemsize:
+            if (first := self._each(role)[0]).width != 1:
                 raise InputError(f"{first} should have one value for each example.")
             columns |= self._columns(name, self._each(role))
         if len(layout.parts) > 1:
@@ -79,12 +84,12 @@ class ArraySource:
 
     def _targets(self, role: str) -> list[Array]:
         arrays = self._each(role)
-        if len(arrays[0].shape) > 2 and math.prod(arrays[0].shape[1:]) > 1:
+        if len(arrays[0].shape) > 2 and arrays[0].width > 1:
             raise InputError(
                 f"data.target: {arrays[0]} should have a class or a few values for each example."
             )
         if self._data.task == "regression" or not all(map(is_one_hot, arrays)):
-            if self._data.task == "classification" and math.prod(arrays[0].shape[1:]) > 1:
+            if self._data.task == "classification" and arrays[0].width > 1:
                 raise InputError(
                     f"data.task: {arrays[0]} is not one-hot, so it can only be a regression."
                 )
@@ -95,7 +100,7 @@ class ArraySource:
         return list(map(as_indices, arrays))
 
     def _columns(self, name: str, arrays: list[Array]) -> dict[str, Any]:
-        width = math.prod(arrays[0].shape[1:])
+        width = arrays[0].width
         require_few_columns(width, repr(name))
         names = numbered(width, name) if width > 1 else [name]
         parts = (t for array in arrays for t in tables_of([array], names, self._data.encoding))
@@ -161,11 +166,11 @@ def require_format(layout: Layout, data: Data) -> None:
 
 
 def input_names(layout: Layout) -> list[str]:
-    shape = layout.parts[TRAIN][layout.inputs[0]].shape
-    if len(shape) == 1:
+    first = layout.parts[TRAIN][layout.inputs[0]]
+    if len(first.shape) == 1 or len(layout.inputs) > 1:
         return layout.inputs
-    require_few_columns(width := math.prod(shape[1:]), repr(layout.inputs[0]))
-    return numbered(width)
+    require_few_columns(first.width, repr(layout.inputs[0]))
+    return numbered(first.width)
 
 
 def _joined(tables: Iterable[pa.Table], arrays: list[Array]) -> pa.Table:

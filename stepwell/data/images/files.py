@@ -37,7 +37,7 @@ class ImageFiles:
     def __init__(
         self, folder: Path, names: list[str], data: Data, progress: Progress, scratch: Path
     ) -> None:
-        self._names, self._data, self._progress = names, data, progress
+        self._folder, self._names, self._data, self._progress = folder, names, data, progress
         self._paths = [os.path.join(folder, name) for name in names]  # noqa: PTH118
         self._spool = scratch / "pixels"
         self._opened_as = self._stamp()
@@ -113,8 +113,8 @@ class ImageFiles:
         fault = f"cannot be read ({absent:,} missing)" if absent else "cannot be read"
         if too_many_lost(len(damaged), len(self._paths)):
             raise InputError(
-                f"{len(damaged):,} of the {len(self._paths):,} images in {self._data.source} "
-                f"{fault}: {names}. Replace or remove them."
+                f"{len(damaged):,} of the {len(self._paths):,} images in {self._folder} "
+                f"{fault}: {names}. Put whole copies there, or leave them out."
             )
         if len(damaged):
             message = f"Left out {counted(len(damaged), 'image')} that {fault}: {names}."

@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +12,11 @@ import numpy as np
 
 from stepwell.data.classes import require_few_classes
 from stepwell.data.images.files import ImageFiles, too_many_lost
+from stepwell.data.images.paths import split_named
 from stepwell.data.images.pixels import Listing, list_images, unsupported_message
 from stepwell.data.images.source import ImageSource, Placed, Positions, keep_for_training
 from stepwell.data.sources import Progress
 from stepwell.data.splitting import (
-    SPELLINGS,
     TEST,
     TRAIN,
     VALIDATION,
@@ -32,8 +32,7 @@ from stepwell.records.transform import Classes
 from stepwell.spec import Data
 from stepwell.text import counted, listing
 
-# Not every spelling of a split: a folder named holdout was never one, and must not become one.
-_SPLIT_WORDS = {word: at for word, at in SPELLINGS.items() if word not in ("validate", "holdout")}
+_LEFT_OUT = ("split-ignored", "folders-ignored")
 Folders = dict[str, list[str]]  # each image's folders below the root
 
 
@@ -97,7 +96,7 @@ def label_images(found: Listing) -> tuple[list[Labelled], list[Finding]]:
             "For a table, or one of image paths and labels, name its file and --target."
         )
     _require_classes(len({file.label for file in files}), root)
-    reported = sum(each.count for each in findings if isinstance(each, Counted))
+    reported = sum(f.count for f in findings if isinstance(f, Counted) and f.code in _LEFT_OUT)
     passed_over = found.others + len(found.names) - len(files) - reported
     if foreign:
         message = f"Left out {unsupported_message(foreign)}"
@@ -129,12 +128,12 @@ def _unwrapped(folders: Folders) -> Folders:
 
 
 def _labelled(folders: Folders) -> tuple[list[Labelled], list[Finding]]:
-    tops = {top: _split_named(top) for top in {parts[0] for parts in folders.values()}}
+    tops = {top: split_named(top) for top in {parts[0] for parts in folders.values()}}
     named = set(tops.values()) - {None}
     nested = any(len(parts) > 1 for parts in folders.values())
     if TRAIN not in named or (None in tops.values() and not (nested and len(named) > 1)):
         files = [Labelled(name, _label(parts[0]), TRAIN) for name, parts in folders.items()]
-        return files, _one_level_too_high(folders)
+        return files, list(_doubts_of_classes(folders))
     # train.zip, unpacked into a folder of its name, gives train/train/cats.
     single = {top for top, *below in folders.values() if len(below) < 2 or below[0] != top}
     files = [
@@ -142,13 +141,8 @@ def _labelled(folders: Folders) -> tuple[list[Labelled], list[Finding]]:
         for name, (top, *below) in folders.items()
         if below and (split := tops[top]) is not None
     ]
-    return _known_classes(files)
-
-
-def _split_named(folder: str) -> int | None:
-    """Such as Train, seg_train or train2017."""
-    words = re.findall(r"[a-z]+", folder.lower())
-    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
+    files, findings = _known_classes(files)
+    return files, [*findings, *_doubts_of_splits(folders, tops)]
 
 
 @cache
@@ -177,15 +171,44 @@ def _known_classes(files: list[Labelled]) -> tuple[list[Labelled], list[Finding]
     return [file for file in files if file.split not in foreign], findings
 
 
-def _one_level_too_high(folders: Folders) -> list[Finding]:
+def _doubts_of_splits(folders: Folders, tops: dict[str, int | None]) -> Iterator[Finding]:
+    sizes = Counter(top for top, *below in folders.values() if below)
+    for split in (*range(len(SPLITS)), None):
+        names = sorted(top for top in sizes if tops[top] == split)
+        count = sum(sizes[name] for name in names)
+        if split is None and names:
+            message = f"Left out {counted(count, 'image')} in {listing(names)}, which is no split."
+            yield counting(count, warning("folders-ignored", message))
+        elif split is not None and len(names) > 1:
+            message = (
+                f"The folders {listing(names)} together are the {SPLITS[split]} split. "
+                "If one does not belong there, move it away."
+            )
+            yield counting(count, warning("folders-merged", message))
+
+
+def _doubts_of_classes(folders: Folders) -> Iterator[Finding]:
+    """The folder that was named may be a level too high."""
     inside = defaultdict(set)
     for top, *below in folders.values():
         inside[top].update(below[:1])
-    shared = set.intersection(*inside.values()) if len(inside) > 1 else set()
-    if len(shared) < 2:
-        return []
-    message = (
-        f"The classes are {listing(sorted(inside))}, yet each holds the folders "
-        f"{listing(sorted(shared))}. If those are the classes, name the outer ones train and test."
-    )
-    return [warning("nested-classes", message)]
+    classes = f"The classes are {listing(sorted(inside))}"
+    if len(inside) > 1 and len(shared := set.intersection(*inside.values())) > 1:
+        yield warning(
+            "nested-classes",
+            f"{classes}, yet each holds the folders {listing(sorted(shared))}. "
+            "If those are the classes, name the outer ones train and test.",
+        )
+    elif divided := {top for top, below in inside.items() if len(below) > 1}:
+        message = (
+            f"{classes}, so the folders inside {listing(sorted(divided))} are merged. "
+            "If those are the classes, name the folder that holds them."
+        )
+        count = sum(top in divided and bool(below) for top, *below in folders.values())
+        yield counting(count, note("folders-merged", message))
+    elif len(set(map(split_named, inside)) - {None}) > 1:
+        yield warning(
+            "splits-as-classes",
+            f"{classes}. If those are splits, put a folder for each class inside them or, "
+            "if a table has the labels, name that and --target.",
+        )

@@ -16,13 +16,20 @@ from PIL import Image
 from stepwell.data.archives import is_archive, unpacked
 from stepwell.data.arrays.files import Array, in_memory
 from stepwell.data.arrays.inputs import input_arrays
-from stepwell.data.arrays.pictures import array_pixels, picture_shape
+from stepwell.data.arrays.pictures import (
+    array_pixels,
+    is_off_scale,
+    off_scale_message,
+    picture_shape,
+)
+from stepwell.data.images.files import too_many_lost
 from stepwell.data.images.paths import locate, paths_in, picture_columns
 from stepwell.data.images.pixels import (
     ALL_SUFFIXES,
     DECODING_ERRORS,
     MOST_PIXELS,
     Pixels,
+    UnreadableImage,
     is_picture,
     list_images,
     open_image,
@@ -40,7 +47,7 @@ from stepwell.paths import existing_path
 from stepwell.records.transform import ImageInputs
 from stepwell.spec.data import names_arrays
 from stepwell.storage import Access, open_store
-from stepwell.text import counted
+from stepwell.text import counted, listing
 
 Picture = Path | Image.Image | np.ndarray[Any, Any]
 
@@ -123,10 +130,10 @@ def _holds_many(item: Picture) -> bool:
 
 def _inside(path: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
     if path.is_dir():
-        yield from _each(_found_in(path), inputs, rows)
+        yield from _in_folder(path, inputs, rows)
     elif is_archive(path):
         with unpacked(path) as folder:
-            yield from _moved(_each(_found_in(folder), inputs, rows), folder, path)
+            yield from _moved(_in_folder(folder, inputs, rows), folder, path)
     elif names_arrays(str(path)):
         for array in input_arrays(path, lambda shape: len(shape) > 2, "pictures", inputs.column):
             start = 0
@@ -145,19 +152,32 @@ def _in_table(path: Path, inputs: ImageInputs, rows: int, pictures: Path) -> Ite
     except InputError as error:
         raise InputError(f"{path} cannot be read as an image, nor as a table: {error}") from None
     for finding in table.notices():
-        warnings.warn(finding.message, DataWarning, stacklevel=1)
+        _warn(finding.message)
     return _named(whole, pictures / path.name, inputs, rows)
 
 
-def _found_in(folder: Path) -> list[Path]:
+def _in_folder(folder: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+    """What training would leave out is left out here too."""
     found = list_images(folder)
     if not found.names:
         some = unsupported_message(found.unsupported) if found.unsupported else "no images."
         raise InputError(f"{folder} holds {some}")
     if found.unsupported:
-        message = f"Left out {unsupported_message(found.unsupported)}"
-        warnings.warn(message, DataWarning, stacklevel=1)
-    return found.images
+        _warn(f"Left out {unsupported_message(found.unsupported)}")
+    lost: list[str] = []
+    for start in range(0, len(found.names), rows):
+        squares = {}
+        for name in found.names[start : start + rows]:
+            try:
+                squares[str(folder / name)] = read_pixels(folder / name, inputs)
+            except UnreadableImage:
+                lost.append(name)
+                if too_many_lost(len(lost), len(found.names)):
+                    raise
+        if squares:
+            yield Batch(np.stack(list(squares.values())), {"path": list(squares)})
+    if lost:
+        _warn(f"Left out {counted(len(lost), 'image')} that cannot be read: {listing(lost, 5)}.")
 
 
 def _named(whole: Chunk, table: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
@@ -200,9 +220,10 @@ def _stacked(array: Array, inputs: ImageInputs, rows: int) -> Iterator[Pixels]:
 
 
 def _from_array(block: NDArray[Any], inputs: ImageInputs) -> Pixels:
-    if inputs.levels and block.dtype != np.uint8:
-        black, white = inputs.levels
-        if (block > 2 * white - black).any() or (block < 2 * black - white).any():
-            message = f"Pixels far outside training's {black:g} to {white:g} are clipped to that."
-            warnings.warn(message, DataWarning, stacklevel=1)
+    if inputs.levels and block.dtype != np.uint8 and is_off_scale(block, inputs.levels):
+        _warn(off_scale_message("The input", inputs.levels))
     return array_pixels(block, inputs)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=1)

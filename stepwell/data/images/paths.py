@@ -19,6 +19,7 @@ import pyarrow as pa
 from stepwell.data.archives import is_litter
 from stepwell.data.images.pixels import ALL_SUFFIXES, SUFFIXES, UNSUPPORTED_SUFFIXES
 from stepwell.data.reading.table import Chunk
+from stepwell.data.splitting import SPELLINGS, TRAIN, VALIDATION
 from stepwell.errors import InputError
 from stepwell.text import listing
 
@@ -26,12 +27,20 @@ _TRIED = 12
 _MOST_FOLDERS = 30
 _ENDINGS = (*SUFFIXES, ".JPG", ".JPEG", ".PNG", *UNSUPPORTED_SUFFIXES, "")
 _PICTURE_COLUMN = re.compile(r"image|img|file|path|photo|pic|id$", re.IGNORECASE)
+# Not every spelling of a split: a folder named holdout was never one, and must not become one.
+_SPLIT_WORDS = {word: at for word, at in SPELLINGS.items() if word not in ("validate", "holdout")}
 _NAME_FOLDER = "Name their folder, unpacked, in data.image_folder."
 
 
 class Located(NamedTuple):
     folder: Path
     names: list[str]  # one for each cell, whether or not there is such a file
+
+
+def split_named(name: str) -> int | None:
+    """Such as Train, seg_train or train2017."""
+    words = re.findall(r"[a-z]+", name.lower())
+    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
 
 
 def paths_in(chunk: Chunk, column: str) -> list[str]:
@@ -67,36 +76,49 @@ def locate(
     start = Path(os.path.normpath(table.parent / (given or "")))
     if not start.is_dir():
         raise InputError(f"data.image_folder: {start} is no folder. Name it from the table's own.")
-    some = _spread(cells)
-    shared = os.path.commonprefix([cell for cell in cells if cell])  # noqa: RUF071
-    cuts = [0, *(at + 1 for at, letter in enumerate(shared) if letter == "/")]
-    most, best = 0, []
-    for folders, cut in product(([start], _folders(start, depth=2)[1:]), cuts):
-        hits = {folder: _hits(folder, [cell[cut:] for cell in some]) for folder in folders}
-        if (top := max(hits.values(), default=0)) > most:
-            most, best = top, [(folder, cut) for folder in hits if hits[folder] == top]
-        if most > len(some) / 2:
-            break
-    if not best:
+    folders, cut = _holding(cells, start)
+    if not folders:
         raise InputError(
-            f"The pictures that {table.name} names, such as {listing(some[:1])}, are not in or "
-            f"below {start}. {cure}"
+            f"The pictures that {table.name} names, such as {listing(_spread(cells)[:1])}, are not "
+            f"in or below {start}. {cure}"
         )
-    folder, cut = _meant(best, table, start, cure)
+    foreign = max(cells)[:cut].rstrip("/").rpartition("/")[2]
+    split = split_named(table.name if split_named(foreign) is None else foreign)
+    names = [folder.relative_to(start).as_posix() for folder in folders]
+    if len(meant := _meant(names, split)) != 1:
+        where = "in several folders" if meant else "only in a folder of another split"
+        raise InputError(
+            f"The pictures that {table.name} names are {where}: {listing(names)}. {cure}"
+        )
+    folder = start / meant[0]
     return Located(folder, [_file(folder, cell[cut:]) or cell[cut:] or "(blank)" for cell in cells])
 
 
-def _meant(found: list[tuple[Path, int]], table: Path, start: Path, cure: str) -> tuple[Path, int]:
+def _holding(cells: list[str], start: Path) -> tuple[list[Path], int]:
+    """The folders with most of the files, and how much of each cell's start is another machine's.
+
+    Never just the fullest: one lost file would turn the choice to its namesakes in another folder.
+    """
+    some = _spread(cells)
+    shared = os.path.commonprefix([cell for cell in cells if cell])  # noqa: RUF071
+    cuts = [0, *(at + 1 for at, letter in enumerate(shared) if letter == "/")]
+    most, best = 0, (list[Path](), 0)
+    for folders, cut in product(([start], _folders(start, depth=2)[1:]), cuts):
+        hits = {folder: _hits(folder, [cell[cut:] for cell in some]) for folder in folders}
+        if (top := max(hits.values(), default=0)) > most:
+            most, best = top, ([folder for folder in hits if hits[folder] > top / 2], cut)
+        if most > len(some) / 2:
+            break
+    return best
+
+
+def _meant(folders: list[str], split: int | None) -> list[str]:
     """train/ and test/ may both have a 1.jpg. Then train.csv means the first."""
-    words = set(re.findall(r"[a-z]+", table.name.partition(".")[0].lower()))
-    names = [folder.relative_to(start).as_posix() for folder, _ in found]
-    alike = [words & set(re.findall(r"[a-z]+", name.lower())) - {"images"} for name in names]
-    meant = [each for each, shares in zip(found, alike, strict=True) if shares] or found
-    if len(meant) > 1:
-        raise InputError(
-            f"The pictures that {table.name} names are in several folders: {listing(names)}. {cure}"
-        )
-    return meant[0]
+    if split is None:
+        return folders
+    plausible = (None, TRAIN) if split == VALIDATION else (None,)
+    own = [name for name in folders if split_named(name) == split]
+    return own or [name for name in folders if split_named(name) in plausible]
 
 
 def _spread(cells: list[str]) -> list[str]:
@@ -123,7 +145,9 @@ def _hits(folder: Path, cells: list[str], endings: Sequence[str] = _ENDINGS) -> 
 
 
 def _file(folder: Path, cell: str, endings: Sequence[str] = _ENDINGS) -> str | None:
-    endings = ("",) if cell.lower().endswith(SUFFIXES) else endings
+    if cell.lower().endswith(SUFFIXES):  # Windows finds 1.JPG as 1.jpg
+        cell, dot, suffix = cell.rpartition(".")
+        endings = [dot + each for each in (suffix, suffix.swapcase())]
     # macOS takes accents apart in the names of files.
     forms = () if cell.isascii() else (unicodedata.normalize(f, cell) for f in ("NFC", "NFD"))
     names = (form + ending for form in (cell, *forms) for ending in endings)

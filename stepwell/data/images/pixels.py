@@ -31,6 +31,10 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 Pixels = NDArray[np.uint8]
 
 
+class UnreadableImage(InputError):
+    pass
+
+
 class Listing(NamedTuple):
     """Paths are text, relative to the folder: a million Path objects take seconds to sort."""
 
@@ -105,7 +109,7 @@ def read_pixels(path: str | Path, inputs: ImageInputs) -> Pixels:
         with open_image(path) as image:
             return pixels(image, inputs)
     except DECODING_ERRORS as error:
-        raise InputError(f"{path} cannot be read as an image: {error}") from None
+        raise UnreadableImage(f"{path} cannot be read as an image: {error}") from None
 
 
 def pixels(image: Image.Image, inputs: ImageInputs) -> Pixels:

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from stepwell.data.archives import check_expansion
+from stepwell.data.archives import check_expansion, zip_entries
 from stepwell.data.reading.files import is_bookkeeping, is_document, is_table
 from stepwell.errors import InputError
 from stepwell.text import counted, listing
@@ -76,13 +76,10 @@ class Content:
     def _table_in_zip(self) -> str | None:
         """None for a workbook, which is a zip too."""
         with zipfile.ZipFile(self.path) as archive:
-            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
-        check_expansion(self.path, sum(entry.file_size for entry in entries), len(entries))
+            entries = [entry for entry in zip_entries(archive, self.path) if not entry.is_dir()]
         names = [entry.filename for entry in entries if not is_bookkeeping(entry.filename)]
         if _WORKBOOK_PARTS & set(names):
             return None
-        if any(entry.flag_bits & 1 for entry in entries):
-            raise InputError(f"{self.name} is encrypted. Unpack it with its password first.")
         data = [name for name in names if not is_document(Path(name).name)]
         tables = [name for name in data if is_table(Path(name).name)] or data or names
         if len(tables) != 1:
