@@ -68,6 +68,24 @@ def xlsx(sheets, stray=""):
     return zipped("book.xlsx", members)
 
 
+def ods(rows):
+    def cell(value):
+        if isinstance(value, str):
+            return f'office:value-type="string" office:string-value="{value}"'
+        if isinstance(value, date):
+            return f'office:value-type="date" office:date-value="{value}"'
+        return "" if pd.isna(value) else f'office:value-type="float" office:value="{value}"'
+
+    cells = ("".join(f"<table:table-cell {cell(value)}/>" for value in row) for row in rows)
+    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in cells)
+    members = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest:manifest/>",
+        "content.xml": f'<table:table table:name="one">{table}</table:table>',
+    }
+    return zipped("book.ods", members)
+
+
 def sheet(table):
     dated = table.assign(sold=pd.to_datetime(table.sold).dt.date)
     return [list(table), *dated.to_numpy().tolist()]
@@ -80,6 +98,10 @@ def in_parts(folder="parts", suffix="csv"):
     for litter in ("_SUCCESS", ".part-0.crc", "README.md"):
         Path(folder, litter).write_text("litter")
     return Path(folder)
+
+
+def test_an_opendocument_sheet_is_read_as_its_csv_twin():
+    assert_twin(ods(sheet(TABLE)))
 
 
 @pytest.mark.parametrize(

@@ -91,13 +91,29 @@ def test_every_class_is_in_training_however_rare():
 
 
 def test_too_many_classes_are_refused_before_the_rest_is_read():
-    path = save(pd.DataFrame({"x": 1, "y": [f"name {n}" for n in range(30_000)]}))
+    path = save(pd.DataFrame({"x": 1, "y": [f"name {n}" for n in range(110_000)]}))
     shares = []
-    with pytest.raises(InputError, match="There may be 10,000"):
+    with pytest.raises(InputError, match="There may be 100,000"):
         prepare(
             Data(source=str(path), target="y"), open_store("s"), lambda _, at: shares.append(at)
         )
     assert not shares
+
+
+def test_numbers_that_are_said_to_be_classes_are_all_told_apart(monkeypatch):
+    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr("stepwell.data.tables.targets._MOST_AMOUNTS", 30)
+    path = save(pd.DataFrame({"x": np.arange(400) / 2, "y": np.arange(400) // 4}))
+    assert Prepared(path, "y", task="classification").target.labels == list(range(100))
+
+
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.binary_view(), pa.binary()])
+def test_text_in_parquet_may_be_views_or_bytes(kind):
+    words = pa.array(["no", "sí"] * 30).cast(kind)
+    tags = pa.array([["a"], ["b"], ["c"]] * 20, pa.list_(pa.string_view()))
+    columns = {"x": np.arange(60) / 2, "tags": tags, "y": words}
+    pyarrow.parquet.write_table(pa.table(columns), "views.parquet")
+    assert Prepared("views.parquet", "y").target.labels == ["no", "sí"]
 
 
 def test_a_class_spelt_like_a_blank_is_named_with_the_key_that_keeps_it():

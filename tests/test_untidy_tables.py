@@ -45,6 +45,7 @@ UNTIDY = {
     "sep": (["sep=,", HEADER, *ROWS], {}),
     "groups": (["House,Size,Size,Place,Sale,Sale", HEADER, *ROWS], {"title-rows": 1}),
     "units": ([HEADER, ",m2,years,,,EUR", *ROWS], {"title-rows": 1}),
+    "no units": ([HEADER, ",-,-,,,-", *ROWS], {"title-rows": 1}),
     "empty": ([HEADER, *ROWS[:9], ",,,,,", ", ,", *ROWS[9:], ",,,,,"], {"empty-rows": 3}),
     "again": ([HEADER, *ROWS[:9], f"\ufeff{HEADER}", *ROWS[9:]], {"repeated-headers": 1}),
     "comments": (
@@ -82,6 +83,29 @@ def test_a_row_of_blanks_among_others_is_still_predicted():
 
 
 @pytest.mark.parametrize(
+    "row", ["H9,tbd,tbd,,,", "H9,lost,lost,São Paulo,,", ",<50,,,,", "H9,,,,,"]
+)
+def test_an_odd_row_is_predicted_wherever_it_stands(row):
+    inputs = Prepared(save(TABLE), "price").inputs
+    assert len(encoded(write([HEADER, row, *ROWS, "", row]), inputs)) == len(ROWS) + 2
+
+
+def test_each_line_of_a_single_column_is_predicted():
+    inputs = Prepared(save(TABLE[["area", "price"]]), "price").inputs
+    cells = ["lost", "50", "", "area", *"123456"]
+    expected = encoded({"area": cells}, inputs)
+    np.testing.assert_array_equal(encoded(write(["area", *cells]), inputs), expected)
+
+
+@pytest.mark.parametrize(
+    "text", ["no,a,y\n#1,2,a\n#2,3,4,b\n#3,1,a", "n,a,b,y\np,1,2,u\nq,3,4,v\n\nr,5,6"]
+)
+def test_a_damaged_row_is_not_taken_for_a_note(text):
+    with pytest.raises(InputError, match="cells, but the header has"):
+        read(text, targets=["y"])
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "firm,sales\nShell,5\nBP,4\nEni,2\nTotal,6",
@@ -94,6 +118,16 @@ def test_a_row_of_blanks_among_others_is_still_predicted():
         "a,b\nunknown,x\n2,y\n3,y\nunknown,x\n4,x",
         "from,to\nNew York,Los Angeles\nSan Jose,El Paso",
         ",,,y\n1,2,3,4\n5,6,7,8",
+        "firm,staff,sales\nShell,5,3\nBP,4,9\nEni,2,4\nTotal Wine,140,2",
+        "depth,y\n1,3\n2,4\nall,5\n3,4\n4,1\n5,2\nall,7",
+        "no,a,y\n1,2,a\n#12-B,3,b\n# 5,3,a\n4,1,a\n5,1,b\n6,2,a\n7,3,b",
+        "0,1,2\n1,1,0\n0,1,2\n2,1,0",
+        "2020,y\n2020,y\n2021,y\n2020,n",
+        "a,b,y\nb,a,y\na,b,n\nb,b,y\na,a,n",
+        "size (m) net,y\n1 2 3,0\n4 5 6,1",
+        "a,b,y\nlost,lost,u" + "\n1,2,u" * 6,
+        "a,b\n<5,inf" + "\n1,2" * 6,
+        "name,a,b,c,y\n" + "Bo,1,2,3,u\n" * 4 + "Ann Lee,lost,,,v",
     ],
 )
 def test_a_tidy_file_keeps_its_header_and_every_row(text):
@@ -139,6 +173,7 @@ def test_the_target_tells_numbers_that_are_names_from_a_row_of_data():
 
 def test_a_first_row_that_is_mostly_blank_is_data():
     assert len(read("7,,,\n1,5,3,4\n2,6,3,1")[1]) == 3
+    assert len(read("red,,,\nblue,5,3,4\nred,6,3,1")[1]) == 3
 
 
 def test_the_header_setting_overrules_the_guess():

@@ -13,7 +13,7 @@ from stepwell.records.dataset import SPLITS, SplitContents, SplitName
 from stepwell.records.transform import Classes, Label
 from stepwell.text import listing
 
-MOST_CLASSES = 10_000
+MOST_CLASSES = 100_000
 _IMBALANCED = 4  # times as many rows in the commonest class as in the rarest
 
 

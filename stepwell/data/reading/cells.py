@@ -112,7 +112,7 @@ class Cells:
 
     @once
     def _written(self) -> pa.Array:
-        return pc.utf8_trim_whitespace(_as_text(self.raw))
+        return pc.utf8_trim_whitespace(as_text(self.raw))
 
     @once
     def _marked(self) -> NDArray[np.bool_]:
@@ -150,7 +150,7 @@ def _composed(text: pa.Array) -> pa.Array:
     return pa.array([unicodedata.normalize("NFC", each) for each in text.to_pylist()], pa.string())
 
 
-def _as_text(raw: pa.Array) -> pa.Array:
+def as_text(raw: pa.Array) -> pa.Array:
     if pa.types.is_floating(raw.type):
         wide = raw.cast(pa.float64())
         whole = pc.and_(pc.equal(wide, pc.floor(wide)), pc.less(pc.abs(wide), float(LARGEST_EXACT)))

@@ -85,7 +85,7 @@ def blocks(file: TextIO, syntax: Syntax, origin: str) -> Iterator[tuple[str, boo
         text, more = rest + more, file.read(BLOCK_CHARACTERS)
         if len(more) < BLOCK_CHARACTERS:
             text, more = text + more + "\n", ""
-        end = syntax.end_of_rows(text)
+        end = syntax.end_of_rows(text.removesuffix("\r"))  # a line feed may follow
         rest = text[end:]
         if len(rest) > LONGEST_ROW:
             raise InputError(f"{origin} has a row of over 4 MB, or a quote that is never closed.")

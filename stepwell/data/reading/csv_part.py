@@ -1,6 +1,7 @@
 """A text file with a row on each line."""
 
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, zip_longest
@@ -46,8 +47,10 @@ class CsvPart(Part):
         self._lines_above = lines[self._layout.start]
         header = self._names(shape, delimiter)
         self.columns = names.respelt(names.column_names(header, content.name), hints.trained)
-        self._tidier = Tidier(header, 0 in shape.numeric, keeps_empty=bool(hints.trained))
+        self._tidier = Tidier(header, shape, keeps_empty=bool(hints.trained))
         body = [row for row in rows[self._layout.start :] if len(row) == len(header)]
+        has_tags = any(re.match(r"#\w", row[0]) for row in body) and 0 not in shape.numeric
+        self._comment = "# " if has_tags else "#"
         self.last_cells = frozenset(row[-1] for row in body if row != header) - {""}
         self.dialect = Dialect(
             delimiter=delimiter,
@@ -107,13 +110,15 @@ class CsvPart(Part):
             titles = {line.strip().lstrip("\ufeff") for line in above}
             for text, is_last in csv_blocks.blocks(file, self._syntax, self.content.name):
                 text = text.removeprefix("\ufeff")
-                text = self._without_footer(text, counts) if is_last else text
+                text = self._without_footer(text, not rows, counts) if is_last else text
+                if self._hints.trained and len(self.columns) == 1:  # an empty line is a blank
+                    text = re.sub(r"(?m)^(?=\r?\n)", '""', text) if text.strip() else text
                 if text and not text.isspace():
                     table = self._parse(self._syntax.standard(text), titles, rows, counts)
                     rows += len(table)
                     yield self._tidier.tidy(table, counts), share()
 
-    def _without_footer(self, text: str, counts: Counter[str]) -> str:
+    def _without_footer(self, text: str, is_first: bool, counts: Counter[str]) -> str:
         end = len(text.rstrip(f"{self._syntax.delimiter} \t\r\n\x1a"))
         rest_of_row, *empty = text[end:].replace("\x1a", "").splitlines() or [""]
         counts["empty-rows"] += sum(bool(line.strip()) for line in empty)
@@ -122,7 +127,10 @@ class CsvPart(Part):
         rows, _ = self._syntax.rows("".join(lines), len(lines))
         if len(rows) != len(lines) or len(self.columns) == 1:
             return text
-        kept = len(rows) - footer_length(rows, len(self.columns), self.dialect.decimal or ".")
+        whole = is_first and sum(map(len, lines)) == len(text)
+        kept = len(rows) - footer_length(
+            rows, len(self.columns), self.dialect.decimal or ".", whole
+        )
         counts["footer-rows"] += sum(map(any, rows[kept:]))
         return text[: len(text) - sum(map(len, lines[kept:]))]
 
@@ -135,7 +143,7 @@ class CsvPart(Part):
                 counts["empty-rows"] += bool(line)
             elif line in titles:
                 counts["repeated-headers"] += 1
-            elif line.startswith("#"):
+            elif line.startswith(self._comment):
                 counts["comment-rows"] += 1
             else:
                 ragged.append(row)

@@ -22,6 +22,7 @@ _BYTE_ORDER_MARKS = {
 # 1,234 and 1.234 can be read both ways, so they are no evidence for either.
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL_MARK = re.compile(r"[-+]?(?:\d{1,3}(?:[.,\s']\d{3})+|\d*)([.,])\d+(?:[eE][-+]?\d+)?")
+_LETTER_IN_FIRST_LINE = re.compile(r"[^\r\n]*[^\W\deE]")  # other than an exponent's
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+")
 
 
@@ -40,9 +41,11 @@ def decode(head: bytes, given: str | None, fallback: str | None, origin: str) ->
 
 
 def not_encoded_as(origin: str, encoding: str | None) -> InputError:
+    """Nearly any bytes pass for cp1252, so only the user can say that they are."""
     return InputError(
-        f"{origin} is not {encoding} text. Save it as UTF-8, or set data.encoding: "
-        "Excel on Windows often writes cp1252."
+        f"{origin} is not {encoding} text. Save it as UTF-8 or, to train, set data.encoding. "
+        "Excel on Windows writes cp1252 for Western languages, cp1250 for Central European ones, "
+        "cp1251 for Cyrillic, cp932 for Japanese and gbk for Chinese."
     )
 
 
@@ -80,7 +83,8 @@ def find_delimiter(text: str, fallback: str | None, names: set[str]) -> str:
     fits = {delimiter: _fit(text, delimiter, names) for delimiter in usual}
     delimiter = max(fits, key=fits.__getitem__)
     best, spaced = fits[delimiter], _fit(text, WHITESPACE, names)
-    if best.has_names or not spaced.splits:
+    is_tidy = best.splits and best.even == 1 and _LETTER_IN_FIRST_LINE.match(text)
+    if best.has_names or not spaced.splits or (is_tidy and not spaced.has_names):
         return delimiter
     # Any text has spaces, so they must explain it better than all else.
     better = spaced.even >= best.even and spaced.values > best.values + 0.2

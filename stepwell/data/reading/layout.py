@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.names import place_of
 from stepwell.data.reading.shapes import Row, Shape, filled, is_comment, is_value
 from stepwell.errors import InputError
 from stepwell.spec.data import Header
@@ -39,22 +40,23 @@ def find_layout(
 
 
 def row_with_names(rows: Sequence[Row], names: set[str]) -> int | None:
-    """The first row that has the most of them."""
-    found = [len(names.intersection(row)) for row in rows[:MOST_TITLE_ROWS]]
+    """The first row that has the most of them, in any capitals."""
+    folded = set(map(str.casefold, names))
+    found = [len(folded.intersection(map(str.casefold, row))) for row in rows[:MOST_TITLE_ROWS]]
     return found.index(max(found)) if any(found) else None
 
 
 def _top_row(rows: Sequence[Row], shape: Shape, known: set[str]) -> tuple[int, bool]:
     """The header or else the first row of data, and which of the two it is."""
     first = _first_full(rows, shape, known)
-    if filled(rows[first]) == shape.width and _has_name(rows[first], shape, known):
+    if filled(rows[first][1:]) == shape.width - 1 and _names_target(rows[first], shape, known):
         return first, True
     lead = [at for at in _above_data(rows, shape, first) if shape.is_full(rows[at])]
     candidates = [
         at for at in lead if shape.is_names(rows[at]) or _has_name(rows[at], shape, known)
     ]
     if not candidates:
-        return first, _has_name(rows[first], shape, known) or _is_header(rows[first], shape, known)
+        return first, _is_header(rows[first], shape, known)
 
     def merit(at: int) -> tuple[bool, bool, int]:
         row = rows[at]
@@ -66,7 +68,8 @@ def _top_row(rows: Sequence[Row], shape: Shape, known: set[str]) -> tuple[int, b
 def _first_full(rows: Sequence[Row], shape: Shape, known: set[str]) -> int:
     for at, row in enumerate(rows[:MOST_TITLE_ROWS]):
         if len(row) == shape.width:
-            if shape.is_full(row) or shape.is_data(row) or _has_name(row, shape, known):
+            is_data = shape.is_data(row) or shape.is_familiar(row)
+            if is_data or shape.is_full(row) or _has_name(row, shape, known):
                 return at
         elif abs(len(row) - shape.width) == 1 and shape.is_full(row) and shape.is_names(row):
             following = next(filter(any, rows[at + 1 :]), [])
@@ -89,18 +92,22 @@ def _has_name(row: Row, shape: Shape, known: set[str]) -> bool:
     return any(not shape.recurs(row, place) for place in places)
 
 
+def _names_target(row: Row, shape: Shape, known: set[str]) -> bool:
+    """Even as a number, or a word that recurs below. One that may be a column's place is none."""
+    names = known.intersection(row) - {str(place) for place in range(shape.width)}
+    return _has_name(row, shape, known) or any(place_of(n, shape.width) is None for n in names)
+
+
 def _is_header(row: Row, shape: Shape, known: set[str]) -> bool:
     """For a row that may have numbers for names, such as years."""
+    if _names_target(row, shape, known):
+        return True
+    if shape.is_familiar(row):
+        return False
     if shape.words(row) and shape.words(row) + shape.values(row) == len(shape.numeric):
         return True
-    texts = [place for place, cell in enumerate(row) if shape.is_word(cell)]
-    if 2 * sum(shape.recurs(row, place) for place in texts) > len(texts):
-        return False
     values = [cell for cell in row if is_value(cell)]
-    if not values or not known:
-        return not values or _count_up(values)
-    places = {str(place) for place in range(-shape.width, shape.width + 1)}
-    return any(name not in places or _count_up(values) for name in known.intersection(row))
+    return not values or ((not known or not known.isdisjoint(row)) and _count_up(values))
 
 
 def _count_up(values: list[str]) -> bool:
@@ -112,8 +119,11 @@ def _count_up(values: list[str]) -> bool:
 def _is_units(row: Row, shape: Shape) -> bool:
     if len(row) != shape.width or any(map(is_value, row)) or is_comment(row):
         return False
-    words = shape.words(row)
-    return len(shape.rows) > _FEW_ROWS and (words > 1 or words == filled(row) == 1)
+    if len(shape.rows) <= _FEW_ROWS or shape.width == 1 or shape.is_familiar(row):
+        return False
+    if set(row) - {""} == {"-"}:
+        return not any(shape.recurs(row, place) for place, cell in enumerate(row) if cell)
+    return shape.words(row) > 1 or shape.words(row) == filled(row) == 1
 
 
 def _fitted(header: Row, shape: Shape) -> Row:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.parquet
 
+from stepwell.data.reading.cells import as_text
 from stepwell.data.reading.names import column_names, respelt
 from stepwell.data.reading.unpacking import Content
 from stepwell.records.transform import Dialect, TableInputs
@@ -51,7 +52,8 @@ class ParquetPart(Part):
     def __init__(self, content: Content, hints: Hints) -> None:
         super().__init__(content)
         self._path = content.seekable()
-        self.schema = pyarrow.parquet.read_schema(self._path)
+        saved = pyarrow.parquet.read_schema(self._path)
+        self.schema = pa.schema(f.with_type(pa.string()) if _is_text(f.type) else f for f in saved)
         self.columns = respelt(column_names(self.schema.names, content.name), hints.trained)
 
     def read(self, counts: Counter[str]) -> Iterator[tuple[pa.Table, float]]:
@@ -59,4 +61,10 @@ class ParquetPart(Part):
             done = 0
             for batch in file.iter_batches(max(1024, CHUNK_CELLS // len(self.columns))):
                 done += len(batch)
-                yield pa.table(batch), done / max(file.metadata.num_rows, 1)
+                arrays = [as_text(each) if _is_text(each.type) else each for each in batch.columns]
+                yield pa.table(arrays, self.columns), done / max(file.metadata.num_rows, 1)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    """Hive saves text as bytes, and Arrow cannot pick rows from views, at any depth."""
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind)) or "_view" in str(kind)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
 from stepwell.data.reading.cells import MISSING_MARKERS
@@ -11,6 +11,8 @@ Row = list[str]  # its cells, without the spaces around them
 
 _DIGITS = r"[.,]?\d([\d.,:/'+-]|\s(?=\d{3}\b|\d\d?:))*"
 _VALUE = re.compile(rf"[-+\u2212$€£¥]{{0,2}} ?{_DIGITS}([eET][-+\d:.Z]+)?\s?[%$€£¥]?")
+# What people write in a numeric column where they have no number.
+_STAND_IN = re.compile(r"--?|\.|[-+]?inf(inity)?|[<>]=? ?[\d.,]+|unknown|missing|none|tbd", re.I)
 
 
 def is_value(cell: str) -> bool:
@@ -71,12 +73,22 @@ class Shape:
         return sum(is_value(row[place]) for place in self.numeric if place < len(row))
 
     def words(self, row: Row) -> int:
-        """In numeric columns. One that recurs there, such as "unknown", is a way to say blank."""
+        """In numeric columns. One that recurs there, such as "absent", is a way to say blank."""
         places = (place for place in self.numeric if place < len(row))
-        return sum(self.is_word(row[place]) and not self.recurs(row, place) for place in places)
+        return sum(self._is_word(row[place]) and not self.recurs(row, place) for place in places)
 
-    def is_word(self, cell: str) -> bool:
-        return cell not in self._blanks and not is_value(cell)
+    def is_familiar(self, row: Row) -> bool:
+        """Whether it shares a word with another row, in the same column, as only data does."""
+        return len(row) == self.width and any(self._recurring(row))
+
+    def has_own_word(self, row: Row) -> bool:
+        return not all(self._recurring(row))
+
+    def _recurring(self, row: Row) -> Iterator[bool]:
+        return (self.recurs(row, place) for place, cell in enumerate(row) if self._is_word(cell))
+
+    def _is_word(self, cell: str) -> bool:
+        return not (cell in self._blanks or is_value(cell) or _STAND_IN.fullmatch(cell))
 
     def recurs(self, row: Row, place: int) -> bool:
         """Whether another row has the same cell. A repeated header does not count."""

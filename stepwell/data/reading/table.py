@@ -180,7 +180,10 @@ def _open_part(file: Path, hints: Hints) -> Part:
             raise InputError(f"{file} is a tar archive. Unpack it, and name a file or a glob.")
         encoding, text = decode(head, hints.given.encoding, hints.fallback.encoding, str(file))
         if "\0" in text:
-            raise InputError(f"{file} holds NUL bytes, so it is no text. {_FORMATS}")
+            raise InputError(
+                f"{file} holds NUL bytes, so it is no text, unless data.encoding should be "
+                f"utf-16-le. {_FORMATS}"
+            )
         return (
             JsonPart(content, hints, encoding)
             if is_json(text)

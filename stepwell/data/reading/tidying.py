@@ -16,18 +16,22 @@ _TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|somme|suma
 _SUMMARY = re.compile(
     rf"(?P<total>{_TOTAL}( .*)?|all)\W*|(average|avg|mean|median|min|max|count)\W*", re.IGNORECASE
 )
+_CODE = re.compile(r"\S*\d\S*")
 _PADDING = " \t\u00a0\ufeff"  # files that were joined with cat keep their byte-order marks
 
 
-def footer_length(rows: Sequence[Row], width: int, decimal: str) -> int:
-    """How many of a file's last rows are totals, notes or empty."""
+def footer_length(rows: Sequence[Row], width: int, decimal: str, whole: bool) -> int:
+    """How many of a file's last rows are totals, notes or empty. `whole`: it has no others."""
     shape = Shape(rows, width=width)
     plain = (at for at in reversed(range(len(rows))) if _is_plain(rows[at], shape))
     end = next(plain, len(rows)) + 1
-    body = [row for row in rows[:end] if _is_plain(row, shape)]
-    shape = Shape(body, width=width)
+    shape = Shape(rows[:end], width=width)
+    terms = [row for row in shape.rows if not _is_total(row)]
     double_spaced = 3 * sum(not any(row) for row in rows[:end]) > end
-    breaks = [_adds_up(row, body, decimal) if any(row) else not double_spaced for row in rows[end:]]
+    breaks = [
+        _adds_up(row, terms, decimal, whole) if any(row) else not double_spaced
+        for row in rows[end:]
+    ]
     for at, row in reversed(list(enumerate(rows[end:]))):
         if any(row) and not breaks[at] and not _is_aside(row, shape, apart=any(breaks[:at])):
             return len(breaks) - at - 1
@@ -44,43 +48,57 @@ def _label(row: Row) -> re.Match[str] | None:
     return _SUMMARY.fullmatch(words[0]) if len(words) == 1 else None
 
 
-def _adds_up(row: Row, body: Sequence[Row], decimal: str) -> bool:
+def _is_total(row: Row) -> bool:
+    return bool((label := _label(row)) and label["total"])
+
+
+def _adds_up(row: Row, terms: Sequence[Row], decimal: str, whole: bool) -> bool:
     """A firm may be called Total, so one of its numbers must be the sum of those above."""
-    label = _label(row)
-    if not (label and label["total"] and len(body) > 2 and len(row) == len(body[0])):
+    if not (_is_total(row) and len(terms) > 2 and len(row) == len(terms[0])):
         return False
-    numbers = Cells.of([cell for each in (*body, row) for cell in each], decimal).numbers
-    table = numbers.reshape(-1, len(row))
-    sums, largest = np.nansum(table[:-1], axis=0), np.nan_to_num(table[:-1]).max(axis=0)
-    return bool(((table[-1] >= 0.99 * sums) & (sums > 1.5 * largest)).any())
+    numbers = Cells.of([cell for each in (*terms, row) for cell in each], decimal).numbers
+    above, total = np.split(np.nan_to_num(numbers).reshape(-1, len(row)), [-1])
+    sums = above.sum(axis=0)
+    if whole:
+        fits = np.isclose(total, sums, rtol=0.01) & (np.count_nonzero(above, axis=0) > 1)
+        return bool((fits & (sums != 0)).any())
+    return bool(((total >= 0.99 * sums) & (sums > 1.5 * np.abs(above).max(axis=0))).any())
 
 
 def _is_aside(row: Row, shape: Shape, apart: bool) -> bool:
     """A note or a summary. A row that was cut short is neither, and must be noticed."""
     first = next(filter(None, row))
+    if shape.is_familiar(row):
+        return False
     if _label(row):
         return apart or len(row) != shape.width or shape.words(row) > 0
     if is_value(first) or (shape.is_full(row) and len(row) == shape.width):
         return False
-    if len(row) == shape.width:
-        misplaced = shape.words(row) > 0 and (apart or not first.isalnum())
-        return misplaced or (filled(row) == 1 and (apart or ": " in first))
-    return apart or (filled(row) == 1 and (" " in first or not first[-1].isalnum()))
+    if len(row) != shape.width:
+        if filled(row) == 1:
+            return apart or " " in first or not first[-1].isalnum()
+        return apart and not (len(row) > 2 and shape.is_full(row) and shape.values(row))
+    if filled(row) == 1 and not shape.words(row):
+        return ": " in first or (apart and not _CODE.fullmatch(first))
+    is_prose = first.endswith(":") or (row.index(first) in shape.numeric and not first.isalnum())
+    return shape.words(row) > 0 and (apart or is_prose)
 
 
 class Tidier:
     """Finds such rows by their first cell, so that a tidy table costs next to nothing."""
 
-    def __init__(self, header: Row, first_is_numeric: bool, keeps_empty: bool) -> None:
-        self._header, self._first_is_numeric = header, first_is_numeric
+    def __init__(self, header: Row, shape: Shape, keeps_empty: bool) -> None:
+        self._header, self._first_is_numeric = header, 0 in shape.numeric
         self._empty, self._keeps_empty = [""] * len(header), keeps_empty
+        # A row of data may well be 0,1,2, or the name of the only column.
+        self._header_is_distinct = len(header) > 1 and shape.has_own_word(header)
 
     def tidy(self, table: pa.Table, counts: Counter[str]) -> pa.Table:
         first = pc.utf8_trim(table.column(0), _PADDING)
         found = {"comment-rows": self._comments(first, table)}
         if not self._keeps_empty:
             found["empty-rows"] = _rows_of(self._empty, first, table)
-        if any(self._header):
+        if self._header_is_distinct:
             found["repeated-headers"] = _rows_of(self._header, first, table)
         kept = np.ones(len(table), np.bool_)
         for code, rows in found.items():
@@ -93,7 +111,9 @@ class Tidier:
         """#12 may be an id and #N/A is a blank, so a comment must also not fit the columns."""
         rows = np.flatnonzero(pc.starts_with(first, "#"))
         if self._first_is_numeric:
-            return np.compress(~_match(first.take(rows), r"^#([A-Z/0!?]+|#+|\d+)$"), rows)
+            rows = rows[~_match(first.take(rows), r"^#([A-Z/0!?]+|#+|\S*\d\S*)$")]
+            cells = (row.values() for row in table.take(rows).to_pylist())
+            return np.compress([not any(is_value(c.strip()) for c in row) for row in cells], rows)
         rows = rows[_match(first.take(rows), "^# ")]
         return _narrowed(rows, self._empty, table) if len(self._empty) > 1 else rows[:0]
 

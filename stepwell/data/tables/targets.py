@@ -20,6 +20,7 @@ from stepwell.spec import Task
 from stepwell.text import counted, listing
 
 _FEW_VALUES = 20
+_MOST_AMOUNTS = 10_000  # that are told apart, which is slow, in case they turn out to be classes
 
 
 class TargetSurvey:
@@ -32,6 +33,7 @@ class TargetSurvey:
         self._first_word: int | None = None
         self._spellings: dict[str, Counter[Label]] = {}  # the rows of each, by level
         self._in_training: set[str] = set()
+        self._room, self._overflowed = _MOST_AMOUNTS, False  # of the spellings
 
     def add(self, cells: Cells, rows: NDArray[np.int64], training: NDArray[np.bool_]) -> None:
         self._filled += int((~cells.blank).sum())
@@ -39,7 +41,8 @@ class TargetSurvey:
         self._fractions += int((cells.numbers % 1 > 0).sum())
         if self._first_word is None and cells.words.any():
             self._first_word = int(rows[cells.words][0]) + 1
-        if len(self._spellings) <= MOST_CLASSES:
+        self._overflowed |= len(self._spellings) > self._room
+        if not self._overflowed:
             self._add_labels(cells, training)
 
     def _add_labels(self, cells: Cells, training: NDArray[np.bool_]) -> None:
@@ -54,10 +57,12 @@ class TargetSurvey:
         self._in_training.update(cells.text.filter(training).drop_null().unique().to_pylist())
 
     def limit_classes(self, given: Task | None) -> None:
-        """Refuse too many without waiting for the rest of the table."""
-        over = len(self._spellings) > MOST_CLASSES
-        if over and (given or self._suggested_task()) == "classification":
-            self.task(given)
+        """Make room for many, and refuse too many without waiting for the rest of the table."""
+        distinct = len(self._spellings)
+        if distinct > self._room and (given or self._suggested_task()) == "classification":
+            self._room = MOST_CLASSES
+            if distinct > MOST_CLASSES:
+                self.task(given)
 
     def task(self, given: Task | None) -> Task:
         """The task that was given or that the values suggest, once it is known to be possible."""
@@ -74,7 +79,7 @@ class TargetSurvey:
                 "list them in data.missing, or set data.task to classification."
             )
         crowded = not given and distinct > max(_FEW_VALUES, self._filled / 2)
-        if task == "classification" and (distinct > MOST_CLASSES or crowded):
+        if task == "classification" and (distinct > MOST_CLASSES or self._overflowed or crowded):
             raise InputError(
                 f"The target {self.column!r} has {distinct:,} different values in {self._filled:,} "
                 f"rows, which is too many for classes. There may be {MOST_CLASSES:,}, with a few "
