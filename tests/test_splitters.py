@@ -170,3 +170,15 @@ def test_whole_chunks_without_a_target_change_nothing(monkeypatch, split, target
     unlabelled = frame[:200].assign(**{target: np.nan})
     padded, _ = split_by(pd.concat([unlabelled, frame, unlabelled]), target, **split)
     padded.assert_equals(split_by(frame, target, **split)[0])
+
+
+@pytest.mark.parametrize("settings", [{"split": {"group": "house_id"}}, {"id": "house_id"}])
+def test_rows_with_a_blank_group_or_id_are_counted(settings):
+    table = houses(60)
+    table.loc[:6, "house_id"] = None
+    assert Prepared(save(table), "price", **settings).manifest.counts["rows-without-group"] == 7
+
+
+def test_a_target_alone_is_not_taken_for_too_few_rows():
+    with pytest.raises(InputError, match="No column is left"):
+        Prepared(save(houses(60)[["price"]]), "price")

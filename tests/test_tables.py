@@ -31,6 +31,7 @@ from support import Prepared, houses, save
         ({"quoting": 1, "float_format": "%.6e"}, {}),
         ({"float_format": "{:,.2f}".format}, {}),
         ({"encoding": "cp1252"}, {"encoding": "cp1252"}),
+        ({"encoding": "utf-32"}, {}),
         ({"na_rep": "-200.0"}, {"missing": [-200]}),
         ({"sep": ":"}, {"delimiter": ":"}),
     ],

@@ -239,6 +239,12 @@ def test_subtotals_and_numbers_with_units_are_pointed_out():
     assert "'area'" in found.message("numbers-as-text")
 
 
+@pytest.mark.parametrize("form", ["({})", "{}-"])
+def test_negatives_as_accountants_write_them_are_pointed_out(form):
+    table = TABLE.assign(area=[form.format(a) if a > 100 else a for a in TABLE.area])
+    assert "as in 'area'. If they" in Prepared(save(table), "price").message("numbers-as-text")
+
+
 _COLUMNS = st.sampled_from(
     [
         st.integers(-9, 3000).map(str),

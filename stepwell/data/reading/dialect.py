@@ -16,6 +16,8 @@ Mark = Literal[".", ","]
 _DELIMITERS = ",;\t|"
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",  # begins as UTF-16's does
+    codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
@@ -29,7 +31,7 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+")
 def decode(head: bytes, given: str | None, fallback: str | None, origin: str) -> tuple[str, str]:
     """The encoding, and the text."""
     marked = [name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)]
-    candidates = marked or ([given] if given else ["utf-8", *filter(None, [fallback])])
+    candidates = marked[:1] or ([given] if given else ["utf-8", *filter(None, [fallback])])
     for encoding in candidates:
         try:
             # Not final: the head may end in the middle of a character.

@@ -20,6 +20,7 @@ from stepwell.data.tables.splitters import Splitter, splitter_for
 from stepwell.data.tables.survey import LEFT_OUT, PLACE, TableSurvey
 from stepwell.data.tables.targets import fit_values
 from stepwell.data.tables.usable import target_cells, usable, weights
+from stepwell.errors import InputError
 from stepwell.records.transform import Classes, TableInputs, Transform, Values
 from stepwell.spec import Data
 
@@ -43,6 +44,8 @@ class TableSource:
 
     def survey(self) -> Classes | Values:
         data = self._data
+        if set(self._table.columns) <= {*data.targets, *data.drop}:
+            raise InputError("No column is left to learn from, beside the target and data.drop.")
         parts = self._each(lambda chunk: usable(chunk, data), self._table.chunks(), "splitting")
         splitter = splitter_for(data, (part.chunk for part in parts))
         survey = self._scan(splitter, [])

@@ -59,7 +59,8 @@ class TableSurvey:
         self.left_out = LeftOut(data)
         self.counts = np.zeros(len(SPLITS), np.int64)
         self._duplicates = Duplicates(folder)
-        self._moved = 0
+        self._moved = self._nameless = 0
+        self._grouping = data.split.group or (None if data.split.by else data.id)
         self._some_keys: set[int] = set()
 
     def look(self, whole: Chunk) -> Look:
@@ -87,6 +88,7 @@ class TableSurvey:
         self.counts += np.bincount(look.splits, minlength=len(SPLITS))
         self._duplicates.add(look.hashes, look.splits)
         self._moved += look.moved
+        self._nameless += int(chunk[self._grouping].blank.sum()) if self._grouping else 0
         if len(self._some_keys) <= _FEW_ROWS:
             self._some_keys.update(look.keys[training].tolist())
 
@@ -95,6 +97,12 @@ class TableSurvey:
         yield from self._splitter.findings
         if self._rare:
             yield counting(self._moved, rare_classes(self._rare))
+        if self._nameless > 1:
+            message = (
+                f"The {self._nameless:,} rows in which {self._grouping!r} is blank all go to one "
+                "split. If they do not belong together, fill it in."
+            )
+            yield counting(self._nameless, warning("rows-without-group", message))
         yield from self._duplicates.notices()
         different, by_content = len(self._some_keys), not (self._data.id or self._data.split.by)
         if by_content and different <= min(self.counts[TRAIN] / 2, _FEW_ROWS):

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.records.base import Finding, warning
 from stepwell.records.transform import Numeric, TableInputs, Transform, Values
@@ -16,6 +17,8 @@ from stepwell.text import listing
 _LEAST_VALUES = 20
 _LEAST_REPEATS = 5
 _WITH_UNIT = r"^[-+]?\d[\d.,]*\s?[\pL°][\pL°²³/ ]{0,9}$"
+_AMOUNT = r"[$€£¥]?\d[\d.,]*"
+_OWED = rf"^(\({_AMOUNT}\)|{_AMOUNT}-)$"  # as accountants write a negative number
 
 
 def notices(sample: Chunk, transform: Transform) -> Iterator[Finding]:
@@ -25,6 +28,7 @@ def notices(sample: Chunk, transform: Transform) -> Iterator[Finding]:
     if isinstance(target, Values):
         numeric = [*target.columns, *numeric]
     yield from _unread_numbers(sample, inputs)
+    yield from _unread_negatives(sample, inputs)
     found = defaultdict(list)
     for name in numeric:
         for value in _placeholders(sample[name].numbers):
@@ -52,6 +56,20 @@ def _unread_numbers(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:
             "numbers-as-text",
             f"Numbers with a unit are text, as in {listing(names, 5)}. To learn from them as "
             "amounts, move the unit to the header.",
+        )
+
+
+def _unread_negatives(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:
+    def has_debts(cells: Cells) -> bool:
+        words = cells.text.filter(cells.words) if cells.words.any() else None
+        return words is not None and pc.all(pc.match_substring_regex(words, _OWED)).as_py()
+
+    used = (c.name for c in inputs.columns if getattr(c, "reason", "") != "dropped")
+    if names := [name for name in used if has_debts(sample[name])]:
+        yield warning(
+            "numbers-as-text",
+            f"Cells like (12) or 12- are no numbers, as in {listing(names, 5)}. If they are "
+            "negative amounts, write -12.",
         )
 
 
