@@ -255,3 +255,12 @@ def test_prediction_leaves_out_of_a_folder_what_training_did():
     for given in ("photos", paths[:1]):
         with pytest.raises(InputError, match="cannot be read as an image"):
             list(image_batches(given, inputs, 7))
+
+
+def test_a_name_that_is_not_utf_8_is_predicted_under_an_escaped_one():
+    inputs = Prepared(pictures("photos")).inputs
+    Path("new").mkdir()
+    Path("photos/red/0.png").rename(path := Path("new/caf\udce9.png"))
+    for given in ("new", path, shutil.make_archive("new", "tar", "new")):
+        [batch] = image_batches(given, inputs, 7)
+        assert batch.names["path"][0].endswith("/caf\\xe9.png")

@@ -29,7 +29,7 @@ def run(
 ) -> Summary:
     """Take a spec through its steps, here or on Kubeflow, and return the run's summary.
 
-    `spec` is a spec file, its folder, a data file, an image folder, or a mapping of spec keys.
+    `spec` is a spec file, its folder, a data source of any kind, or a mapping of spec keys.
     `set` changes keys, as {"train.epochs": 5} or ["train.epochs=5"]. A gate's stop is a result,
     with the status "stopped". A mistake in the spec or the data raises InputError.
     """

@@ -38,7 +38,7 @@ class _Document:
 def load_spec(
     source: SpecSource, overrides: Sequence[Override] = (), check_data: DataCheck | None = None
 ) -> Spec:
-    """Read a spec from a file, its folder, a data file, an image folder or a mapping.
+    """Read a spec from a file, its folder, a data source or a mapping.
 
     Paths in a file are relative to that file, and all others to the working directory. One
     InputError lists every mistake, with those that `check_data` finds in the data. Those that

@@ -19,6 +19,8 @@ from stepwell.records.dataset import counting
 from stepwell.records.transform import ImageInputs
 from stepwell.text import counted
 
+AS_TABLE = "To take each value as a column, set data.format to table."
+
 
 class ArrayPictures:
     def __init__(
@@ -87,14 +89,14 @@ class ArrayPictures:
                     self._progress(activity, start / len(self._wanted))
 
 
-def picture_shape(array: Array) -> tuple[int, int, int]:
+def picture_shape(array: Array, cure: str = "") -> tuple[int, int, int]:
     """Height, width and channels, from the header alone."""
     if array.dtype.kind not in "buif" or 0 in array.shape or not (axes := _axes(array.shape)):
-        raise InputError(
+        message = (
             f"{array} of {array.dtype} holds no pictures. Those are numbers, as (count, height, "
-            "width), perhaps with 1, 3 or 4 channels after the count or at the end. "
-            "To take each value as a column, set data.format to table."
+            "width), perhaps with 1, 3 or 4 channels after the count or at the end."
         )
+        raise InputError(f"{message} {cure}".rstrip())
     _, height, width, channels = ((*array.shape, 1)[axis] for axis in axes)
     if height * width > MOST_PIXELS:
         raise too_many_pixels(f"Each picture of {array}")
@@ -134,8 +136,7 @@ def _cropped(height: int, width: int) -> Finding:
     message = f"The pictures of {height} by {width} are cropped to their central square."
     if max(height, width) <= 2 * min(height, width):
         return note("cropped", message)
-    cure = "To keep every value, as a column, set data.format to table."
-    return warning("cropped", f"{message} That loses most of each. {cure}")
+    return warning("cropped", f"{message} That loses most of each. {AS_TABLE}")
 
 
 def _axes(shape: tuple[int, ...]) -> tuple[int, ...] | None:

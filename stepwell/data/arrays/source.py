@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 from stepwell.data.arrays.columns import as_indices, is_one_hot, numbered, tables_of
 from stepwell.data.arrays.files import Array
-from stepwell.data.arrays.pictures import ArrayPictures, picture_shape
+from stepwell.data.arrays.pictures import AS_TABLE, ArrayPictures, picture_shape
 from stepwell.data.arrays.roles import Layout, lay_out
 from stepwell.data.images.labels import TableLabels, numbered_classes
 from stepwell.data.images.source import ImageSource
@@ -155,7 +155,7 @@ def require_format(layout: Layout, data: Data) -> None:
     if data.holds != layout.holds and data.format != "table":
         raise InputError(f"data.format: should be {layout.holds}, as {inputs} in {data.source} is.")
     if data.holds == "images":
-        picture_shape(inputs)
+        picture_shape(inputs, AS_TABLE)
     elif not (names := input_names(layout)):
         raise InputError(f"data.inputs: {inputs} in {data.source} has no columns.")
     elif unknown := [name for name in (*data.drop, *data.types) if name not in names]:

@@ -1,7 +1,6 @@
 """A tree of folders as a source: one for each class, perhaps inside train, val and test."""
 
 import hashlib
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -13,7 +12,7 @@ import numpy as np
 from stepwell.data.classes import require_few_classes
 from stepwell.data.images.files import ImageFiles, too_many_lost
 from stepwell.data.images.paths import split_named
-from stepwell.data.images.pixels import Listing, list_images, unsupported_message
+from stepwell.data.images.pixels import Listing, as_text, list_images, unsupported_message
 from stepwell.data.images.source import ImageSource, Placed, Positions, keep_for_training
 from stepwell.data.sources import Progress
 from stepwell.data.splitting import (
@@ -32,6 +31,7 @@ from stepwell.records.transform import Classes
 from stepwell.spec import Data
 from stepwell.text import counted, listing
 
+_label = cache(as_text)
 _LEFT_OUT = ("split-ignored", "folders-ignored")
 Folders = dict[str, list[str]]  # each image's folders below the root
 
@@ -143,11 +143,6 @@ def _labelled(folders: Folders) -> tuple[list[Labelled], list[Finding]]:
     ]
     files, findings = _known_classes(files)
     return files, [*findings, *_doubts_of_splits(folders, tops)]
-
-
-@cache
-def _label(folder: str) -> str:
-    return os.fsencode(folder).decode(errors="backslashreplace")
 
 
 def _known_classes(files: list[Labelled]) -> tuple[list[Labelled], list[Finding]]:

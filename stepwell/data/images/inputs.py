@@ -30,6 +30,7 @@ from stepwell.data.images.pixels import (
     MOST_PIXELS,
     Pixels,
     UnreadableImage,
+    as_text,
     is_picture,
     list_images,
     open_image,
@@ -66,7 +67,9 @@ def image_batches(given: Any, inputs: ImageInputs, rows: int) -> Iterator[Batch]
         for x in _stacked(in_memory("The input", given), inputs, rows):
             yield Batch(x, {"path": [None] * len(x)})
         return
-    several = isinstance(given, Sequence | Iterator | pd.Series) and not isinstance(given, str)
+    several = isinstance(given, Sequence | Iterator | pd.Series) and not isinstance(
+        given, str | bytes
+    )
     items = map(_checked, given if several else [given])
     for holds_many, run in groupby(items, _holds_many):
         if not holds_many:
@@ -89,10 +92,10 @@ def remote_image_batches(url: str, inputs: ImageInputs, rows: int) -> Iterator[B
             yield from _moved(image_batches(copy, inputs, rows), copy, origin.uri())
 
 
-def _moved(batches: Iterator[Batch], copy: Path, original: object) -> Iterator[Batch]:
+def _moved(batches: Iterator[Batch], copy: Path, original: str | Path) -> Iterator[Batch]:
     for batch in batches:
         paths = batch.names.get("path", [])
-        paths[:] = [f"{original}{path.removeprefix(str(copy))}" for path in paths]
+        paths[:] = [as_text(original) + path.removeprefix(as_text(copy)) for path in paths]
         yield batch
 
 
@@ -169,7 +172,7 @@ def _in_folder(folder: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
         squares = {}
         for name in found.names[start : start + rows]:
             try:
-                squares[str(folder / name)] = read_pixels(folder / name, inputs)
+                squares[as_text(folder / name)] = read_pixels(folder / name, inputs)
             except UnreadableImage:
                 lost.append(name)
                 if too_many_lost(len(lost), len(found.names)):
@@ -182,6 +185,8 @@ def _in_folder(folder: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
 
 def _named(whole: Chunk, table: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
     """Each prediction stands beside the table's own cell."""
+    if not len(whole):
+        return
     columns = whole.table.column_names
     found = [inputs.column] if inputs.column in columns else picture_columns(whole, columns, table)
     if len(found) != 1:
@@ -201,7 +206,7 @@ def _named(whole: Chunk, table: Path, inputs: ImageInputs, rows: int) -> Iterato
 def _each(items: Sequence[Picture], inputs: ImageInputs, rows: int) -> Iterator[Batch]:
     for start in range(0, len(items), rows):
         part = items[start : start + rows]
-        paths = [str(each) if isinstance(each, Path) else None for each in part]
+        paths = [as_text(each) if isinstance(each, Path) else None for each in part]
         yield Batch(np.stack([_pixels(each, inputs) for each in part]), {"path": paths})
 
 

@@ -29,7 +29,10 @@ _ENDINGS = (*SUFFIXES, ".JPG", ".JPEG", ".PNG", *UNSUPPORTED_SUFFIXES, "")
 _PICTURE_COLUMN = re.compile(r"image|img|file|path|photo|pic|id$", re.IGNORECASE)
 # Not every spelling of a split: a folder named holdout was never one, and must not become one.
 _SPLIT_WORDS = {word: at for word, at in SPELLINGS.items() if word not in ("validate", "holdout")}
-_NAME_FOLDER = "Name their folder, unpacked, in data.image_folder."
+_NAME_FOLDER = (
+    "Name their folder, unpacked, in data.image_folder or, if they are spread over several, "
+    "put the folder before each path."
+)
 
 
 class Located(NamedTuple):
@@ -76,6 +79,8 @@ def locate(
     start = Path(os.path.normpath(table.parent / (given or "")))
     if not start.is_dir():
         raise InputError(f"data.image_folder: {start} is no folder. Name it from the table's own.")
+    if not any(cells):
+        raise InputError(f"The paths in {table.name} are all blank. Fill them in.")
     folders, cut = _holding(cells, start)
     if not folders:
         raise InputError(

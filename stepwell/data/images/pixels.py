@@ -75,6 +75,11 @@ def is_picture(name: str, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
     return name.lower().endswith(suffixes) and not is_litter(name)
 
 
+def as_text(path: str | Path) -> str:
+    """A name that is not UTF-8 could not be stored or printed."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def unsupported_message(names: list[str]) -> str:
     return (
         f"{counted(len(names), 'picture')} in a format that Stepwell does not read: "
