@@ -15,7 +15,7 @@ from stepwell.spec import TabularParams
 from stepwell.storage import open_store
 from support import ROOT, cli
 
-FIRST, SECOND = (ROOT / f"tests/stores/format-{number}" for number in (1, 2))
+FIRST, SECOND, THIRD = (ROOT / f"tests/stores/format-{number}" for number in (1, 2, 3))
 
 
 def expected(release):
@@ -31,14 +31,21 @@ def holds(found, wanted):
     return found == wanted
 
 
-def test_its_models_predict_what_they_did():
-    houses, photos = (stepwell.load(name, store=FIRST / "store") for name in ("houses", "photos"))
-    found = houses.predict(FIRST / "rows.csv"), photos.predict_proba(FIRST / "picture.png")
-    np.testing.assert_allclose(found[0], expected(FIRST)["houses"], rtol=1e-4)
-    np.testing.assert_allclose(found[1], expected(FIRST)["photos"], atol=1e-4)
+@pytest.mark.parametrize(("release", "name"), [(FIRST, "houses"), (THIRD, "homes")])
+def test_its_models_of_tables_predict_what_they_did(release, name):
+    found = stepwell.load(name, store=release / "store").predict(release / "rows.csv")
+    np.testing.assert_allclose(found, expected(release)[name], rtol=1e-4)
 
 
-@pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    ("release", "name"), [(FIRST, "photos"), (THIRD, "photos"), (THIRD, "tuned")]
+)
+def test_its_models_of_pictures_predict_what_they_did(release, name):
+    found = stepwell.load(name, store=release / "store").predict_proba(release / "picture.png")
+    np.testing.assert_allclose(found, expected(release)[name], atol=1e-4)
+
+
+@pytest.mark.parametrize("release", [FIRST, SECOND, THIRD], ids=lambda path: path.name)
 def test_its_runs_read_as_they_did(release):
     store, runs = release / "store", expected(release)["runs"]
     assert [run["run"] for run in stepwell.runs(store=store)] == list(runs)
@@ -48,9 +55,10 @@ def test_its_runs_read_as_they_did(release):
         assert ("is registered" in shown) == (summary["status"] == "succeeded")
 
 
-def test_its_shards_give_the_scores_that_they_did():
-    for run, summary in expected(FIRST)["runs"].items():
-        scores = evaluate(Run.find(open_store(FIRST / "store"), run), None).evaluation.test
+@pytest.mark.parametrize("release", [FIRST, THIRD], ids=lambda path: path.name)
+def test_its_shards_give_the_scores_that_they_did(release):
+    for run, summary in expected(release)["runs"].items():
+        scores = evaluate(Run.find(open_store(release / "store"), run), None).evaluation.test
         assert {name: scores[name] for name in summary["test"]} == pytest.approx(
             summary["test"], rel=1e-3
         )
