@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import sys
 from graphlib import TopologicalSorter
@@ -10,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import requests
 import yaml
@@ -34,6 +36,7 @@ from support import (
     form_and_spec,
     free_port,
     houses,
+    pictures,
     save,
     shown,
 )
@@ -231,6 +234,18 @@ def test_a_pipeline_compiled_by_the_first_release_still_runs():
     run = kubeflow.tune(kubeflow.advance(kubeflow.start("job", spec, **form), "train"), 1)
     kubeflow.advance(kubeflow.advance(run, "evaluate"), "register")
     assert stepwell.status()["model"]["version"] == 1
+
+
+def test_the_form_takes_any_kind_of_data_that_a_local_run_does(s3):
+    form, spec = compiled_form()
+    files = sorted(pictures("photos").glob("*/*"))
+    save(pd.DataFrame({"file": files, "price": range(len(files))}), "photos.csv")
+    np.savez("arrays.npz", x=np.random.default_rng(0).random((60, 8, 8)), price=np.arange(60) / 2)
+    open_store(s3.bucket).upload_files({"arrays.npz": Path("arrays.npz")})
+    sources = [*map(os.path.abspath, ("photos.csv", "arrays.npz")), f"{s3.bucket}/arrays.npz"]
+    for job, source in enumerate(sources):
+        run = Run.at(kubeflow.start(str(job), spec, **form | {"data_source": source}))
+        assert (run.spec.model, run.step("preprocess").state) == ("cnn", "succeeded")
 
 
 @pytest.mark.parametrize(

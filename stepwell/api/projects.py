@@ -38,7 +38,7 @@ def check(
 def mending(on: str) -> DataCheck:
     from stepwell.data.checks import mends_only
 
-    return partial(mends_only, on_cluster=is_cluster(on))
+    return partial(mends_only, remote_too=not is_cluster(on))
 
 
 def checks(spec: Spec, on: str) -> Iterator[Check]:

@@ -77,9 +77,9 @@ def check_data_if_here(data: Data) -> Iterator[Mistake]:
         yield from check_data(data)
 
 
-def mends_only(data: Data, on_cluster: bool) -> Iterator[Mistake]:
-    """For `check`, which loads the spec as a run would, and then reports what else is wrong."""
-    if not is_url(data.source) or (data.in_arrays and not on_cluster):
+def mends_only(data: Data, remote_too: bool = True) -> Iterator[Mistake]:
+    """For `check` and a pipeline's first task, which report later what else is wrong."""
+    if not is_url(data.source) or (data.in_arrays and remote_too):
         with suppress(StepwellError):
             yield from (mistake for mistake in check_data(data) if mistake.mend)
 

@@ -44,7 +44,7 @@ def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: A
         if earlier := resumed or form.get("resume", "").strip():
             run = _take_up(Run.find(open_store(spec.store), earlier), spec, until or None, job)
         else:
-            run = Run.create(spec, "kubeflow", until=until or None, job=job)
+            run = Run.create(_beside_its_data(spec), "kubeflow", until=until or None, job=job)
         _require_turn(run, job)
         try:
             _prepare(run)
@@ -108,6 +108,13 @@ def for_pods(spec: Spec) -> Spec:
     for key in shares:
         warnings.warn(f"{key} is rounded up to 1: a pod cannot share a GPU.", stacklevel=2)
     return load_spec(spec.as_given(), [Override(key, 1) for key in shares]) if shares else spec
+
+
+def _beside_its_data(spec: Spec) -> Spec:
+    """Settle what only the data can say. The machine that compiled it may have seen none."""
+    from stepwell.data.checks import mends_only
+
+    return load_spec(spec.as_given(), check_data=mends_only)
 
 
 def _take_up(run: Run, spec: Spec, until: str | None, job: str) -> Run:
