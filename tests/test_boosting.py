@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from stepwell.data import shards
+from stepwell.data import shard_writer
 from stepwell.training import boosting
 from stepwell.training.boosting import Boosting
 from support import Prepared, houses, save
@@ -24,11 +24,12 @@ def test_it_is_scikit_learns_default_on_the_training_rows_with_their_weights():
 
 
 def test_a_large_table_sorted_by_class_is_sampled_all_through(monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 1000)
+    monkeypatch.setattr(shard_writer, "SHARD_BYTES", 1000)
     monkeypatch.setattr(boosting, "_MOST_CELLS", 400)
     x = np.linspace(0, 3, 4000, endpoint=False)
     data = Prepared(save(pd.DataFrame({"x": x, "y": x.astype(int)})), "y")
     model, test = fitted(data), data.shards("test")
+    assert len(data.manifest.splits["train"].shards) > 32
     assert 400 <= model.rows < 440
     assert (model.infer(test).argmax(axis=1) == test.y).mean() > 0.9
 

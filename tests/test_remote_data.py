@@ -42,10 +42,8 @@ def test_a_whole_run_lives_in_a_bucket(service):
         for verb, path in service.seen
         if verb == "GET" and "train" in path and "00000.h5" in path
     ]
-    assert (
-        len([path for path in shard_reads if "gs" not in service.bucket[:2] or "alt=media" in path])
-        == 2
-    )
+    downloads = [path for path in shard_reads if "s3" in service.bucket[:2] or "alt=media" in path]
+    assert len(downloads) == 3  # for all the trainings together, for boosting, and to register
     subprocess.run(shlex.split(result.stdout.splitlines()[-1]), check=True)
     assert len(pd.read_csv("predictions.csv")) == 300
     assert [model["uri"].startswith(store) for model in stepwell.models(store=store)] == [True]

@@ -2,12 +2,13 @@
 
 import re
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import stepwell
 from stepwell.spec import Resources
-from stepwell.trials import gpus, slots
+from stepwell.trials import gpus, slots, usage
 from support import ROOT, cli, cli_json, command_spec, run_command
 
 FOUR = [f"cuda:{index}" for index in range(4)]
@@ -64,6 +65,23 @@ def test_trials_are_packed_onto_the_allocations_gpus_and_status_shows_their_use(
     assert re.search(r"GPUs +1 +0.5 \(50%\)", shown)
     assert re.search(r"GPU memory +16 GiB +4 GiB \(25%\)", shown)
     assert re.search(r"memory +1 GiB +[\d.]+ [KM]iB \(\d%\)", shown)
+
+
+def test_a_slow_look_at_the_processes_costs_the_gpus_no_samples(monkeypatch):
+    clock, looks = [0.0], []
+
+    def members():
+        looks.append(clock[0])
+        clock[0] += 0.5
+        return []
+
+    monkeypatch.setattr(usage, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(usage, "read_gpus", lambda _: [gpus.Reading(0, 1, 2)])
+    meter = usage.Meter(["0"])
+    for _ in range(5):
+        meter.sample(SimpleNamespace(members=members))
+        clock[0] += 1
+    assert (len(looks), meter.usage.gpu_samples) == (1, 5)
 
 
 def test_the_use_of_all_a_trials_processes_is_measured():

@@ -20,7 +20,7 @@ _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 class Meter:
     def __init__(self, gpus: list[str]) -> None:
         self._gpus = gpus
-        self._began = self._next = time.monotonic()
+        self._began = self._next = self._next_of_processes = time.monotonic()
         self._cpu_before = _ended().ru_utime + _ended().ru_stime
         self._cpu_of_living = self._busy = 0.0
         self._memory = self._gpu_memory = self._gpu_capacity = self._gpu_samples = 0
@@ -30,6 +30,14 @@ class Meter:
         """Often at first, so that a short trial is measured too."""
         if (moment := time.monotonic()) < self._next:
             return
+        self._next = moment + min(max((moment - self._began) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        if moment >= self._next_of_processes:
+            self._sample_processes(family)
+            # Counting many pages is slow, and must not cost the GPUs their samples.
+            self._next_of_processes = moment + 50 * (time.monotonic() - moment)
+        self._sample_gpus()
+
+    def _sample_processes(self, family: Family) -> None:
         cpu, memory, mapped = 0.0, 0, 0
         for process in family.members():
             with suppress(psutil.Error):
@@ -41,14 +49,14 @@ class Meter:
                 )
         self._cpu_of_living, self._memory = cpu, max(self._memory, memory)
         self._mapped = max(self._mapped, mapped)
+
+    def _sample_gpus(self) -> None:
         if readings := read_gpus(self._gpus) if self._gpus else []:
             fullest = max(readings, key=lambda reading: reading.memory)
             self._busy += sum(reading.busy for reading in readings) / len(readings)
             self._gpu_samples += 1
             if fullest.memory >= self._gpu_memory:
                 self._gpu_memory, self._gpu_capacity = fullest.memory, fullest.capacity
-        pause = min(max((moment - self._began) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-        self._next = moment + max(pause, 50 * (time.monotonic() - moment))
 
     def finish(self) -> None:
         """The kernel's own count has the peak that fell between two samples."""
