@@ -7,8 +7,10 @@ import sys
 import time
 from collections.abc import Iterator
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import joblib
 import numpy as np
@@ -19,7 +21,8 @@ from stepwell.records.run import Run
 from stepwell.storage import open_store
 
 PEERS = Path(__file__).with_name("peers")
-EPOCHS = 20
+EPOCHS = 10  # about 2 s on one core
+ROUNDS = 3
 # Nothing that changes a trial's cost is searched, so that every runner does the same work.
 SPACE = {
     "lr": {"min": 1e-3, "max": 3e-2, "log": True},
@@ -27,6 +30,11 @@ SPACE = {
     "dropout": {"min": 0.01, "max": 0.3, "log": False},
 }
 LOOPBACK_ONLY = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+
+
+class Finish(NamedTuple):
+    seconds: float
+    error: float
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
@@ -80,28 +88,36 @@ def early_stopping(bench: Bench) -> Iterator[Figure]:
 
 
 def whole_run(bench: Bench) -> Iterator[Figure]:
-    ours = sweep(bench, 24)
+    """Ours and plain Optuna take turns, because a machine's speed drifts."""
+    optuna = [sys.executable, PEERS / "with_optuna.py", bench.scratch]
+    runs, rivals = [], []
+    for _ in range(ROUNDS):
+        runs.append(sweep(bench, 24))
+        unit = hand_over(last_run(bench), bench.scratch)
+        rivals.append(race([*optuna, 1]))
+    ours = min(runs, key=attrgetter("seconds"))
     each = median(trial["seconds"] for trial in ours.summary["trials"])
     rmse = ours.summary["best"]["value"]
     yield Figure("24 trials, whole command, s", ours.seconds, f"{each:.1f} s each, RMSE {rmse:.3f}")
-    std = hand_over(last_run(bench), bench.scratch)
 
-    def against(name: str, command: list[object], at_least: float | None = None) -> Figure:
-        started = time.perf_counter()
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-        seconds = time.perf_counter() - started
-        if done.returncode:
-            raise RuntimeError(f"{name} failed:\n{done.stderr}")
-        evidence = f"{seconds:.1f} s, RMSE {std * float(done.stdout.split()[-1]):.3f}"
-        return Figure(f"  times as fast as {name}", seconds / ours.seconds, evidence, at_least)
+    def against(name: str, peer: Finish, at_least: float | None = None) -> Figure:
+        evidence = f"{peer.seconds:.1f} s, RMSE {unit * peer.error:.3f}"
+        return Figure(f"  times as fast as {name}", peer.seconds / ours.seconds, evidence, at_least)
 
-    optuna = [sys.executable, PEERS / "with_optuna.py", bench.scratch]
-    yield against("Optuna", [*optuna, 1], at_least=1.5)
-    yield against("Optuna with a thread for each core", [*optuna, joblib.cpu_count()])
+    yield against("Optuna", min(rivals), at_least=1.5)
+    yield against("Optuna with a thread for each core", race([*optuna, joblib.cpu_count()]))
     require_ray()
     ray = [*LOOPBACK_ONLY, sys.executable, PEERS / "with_ray.py", bench.scratch]
-    yield against("Ray Tune", ray, at_least=2)
-    yield against("Ray Tune with reuse_actors", [*ray, "--reuse-actors"])
+    yield against("Ray Tune", race(ray), at_least=2)
+    yield against("Ray Tune with reuse_actors", race([*ray, "--reuse-actors"]))
+
+
+def race(command: list[object]) -> Finish:
+    started = time.perf_counter()
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"A peer failed:\n{done.stderr}")
+    return Finish(time.perf_counter() - started, float(done.stdout.split()[-1]))
 
 
 def require_ray() -> None:

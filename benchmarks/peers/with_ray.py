@@ -18,6 +18,7 @@ if [name for _, name in socket.if_nameindex()] != ["lo"]:
 folder = Path(sys.argv[1])
 sweep = plain.settings(folder)
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": str(Path(__file__).parent)}
+os.environ["HOME"] = str(folder)  # Ray leaves a token there
 ray.init(include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=str(folder / "r"))
 results = tune.Tuner(
     lambda params: {"rmse": plain.train(folder, params)},

@@ -27,6 +27,7 @@ from stepwell.training.checkpoints import Checkpoints
 from stepwell.training.learner import mixed_precision
 from stepwell.training.loop import DivergedError, StoppedError, Training
 from stepwell.training.team import ALONE, Team
+from stepwell.trials.allocator import keep_freed_memory
 from stepwell.trials.messages import Failed, Order, Trained
 
 
@@ -36,6 +37,7 @@ def main() -> int:
     There is no reply after SIGTERM, nor after another process was killed.
     """
     faulthandler.enable()
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     order, team, status = Order.received(), ALONE, 0
