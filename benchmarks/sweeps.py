@@ -21,6 +21,7 @@ from stepwell.records.run import Run
 from stepwell.storage import open_store
 
 PEERS = Path(__file__).with_name("peers")
+CONCRETE = Path(__file__).parents[1] / "examples/concrete/concrete.csv"
 EPOCHS = 10  # about 2 s on one core
 ROUNDS = 3
 # Nothing that changes a trial's cost is searched, so that every runner does the same work.
@@ -43,7 +44,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
     yield from whole_run(bench)
 
 
-def sweep(bench: Bench, trials: int, **settings: object) -> Timed:
+def sweep(
+    bench: Bench, trials: int, settings: dict[str, object], table: Path | None = None
+) -> Timed:
     """Each on an empty store, so that none finds its shards ready."""
     shutil.rmtree(bench.scratch / "store", ignore_errors=True)
     usual = {
@@ -56,8 +59,7 @@ def sweep(bench: Bench, trials: int, **settings: object) -> Timed:
         "tune.space": SPACE,
         "tune.early_stopping": "none",
     }
-    changes = {key.replace("_", ".", 1): value for key, value in settings.items()}
-    return bench.run(bench.real("power_plant/Folds5x2_pp.xlsx"), usual | changes)
+    return bench.run(table or bench.real("power_plant/Folds5x2_pp.xlsx"), usual | settings)
 
 
 def last_run(bench: Bench) -> Run:
@@ -65,12 +67,11 @@ def last_run(bench: Bench) -> Run:
 
 
 def one_more_trial(bench: Bench) -> Figure:
-    """One after the other, each a few steps of a tiny network, which are not even subtracted."""
-    tiny = {"width": 4, "depth": 1, "members": 1, "bins": 2, "batch_size": 4096}
-    few, many = (
-        sweep(bench, trials, train_epochs=1, train_params=tiny, tune_parallel=1).seconds
-        for trials in (10, 110)
-    )
+    """One after the other, each one step of a tiny network, which is not even subtracted."""
+    tiny = {"width": 4, "depth": 1, "members": 1, "bins": 2, "batch_size": 1024}
+    settings = {"train.epochs": 1, "train.params": tiny, "tune.parallel": 1}
+    settings |= {"data.target": "compressive_strength"}
+    few, many = (sweep(bench, trials, settings, CONCRETE).seconds for trials in (10, 110))
     evidence = f"10 trials {few:.1f} s, 110 trials {many:.1f} s"
     return Figure("one more trial, ms", (many - few) * 10, evidence, at_most=150)
 
@@ -78,7 +79,7 @@ def one_more_trial(bench: Bench) -> Figure:
 def early_stopping(bench: Bench) -> Iterator[Figure]:
     epochs, best = [], []
     for method in ("asha", "none"):
-        best.append(sweep(bench, 60, tune_early_stopping=method).summary["best"]["value"])
+        best.append(sweep(bench, 60, {"tune.early_stopping": method}).summary["best"]["value"])
         epochs.append(sum(len(trial.values("rmse")) for trial in last_run(bench).trials()))
     for name, (on, off), most in (("epochs", epochs, 0.5), ("best RMSE", best, 1.02)):
         evidence = f"{on:.5g} against {off:.5g}"
@@ -92,7 +93,7 @@ def whole_run(bench: Bench) -> Iterator[Figure]:
     optuna = [sys.executable, PEERS / "with_optuna.py", bench.scratch]
     runs, rivals = [], []
     for _ in range(ROUNDS):
-        runs.append(sweep(bench, 24))
+        runs.append(sweep(bench, 24, {}))
         unit = hand_over(last_run(bench), bench.scratch)
         rivals.append(race([*optuna, 1]))
     ours = min(runs, key=attrgetter("seconds"))

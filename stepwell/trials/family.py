@@ -51,7 +51,7 @@ class Family:
     def wait(self, seconds: float) -> None:
         """Return early with output, or when the program ends."""
         if self._output is None:
-            time.sleep(min(seconds, 0.01))
+            time.sleep(min(seconds, 0.003))
         else:
             self._pass_on(seconds)
         self._reap()
