@@ -10,11 +10,13 @@ from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
 from statistics import median
+from timeit import repeat
 from typing import NamedTuple
 
 import joblib
 import numpy as np
 from figures import Bench, Figure, Timed, UnavailableError
+from peers import plain
 
 from stepwell.data.shards import Shards
 from stepwell.records.run import Run
@@ -67,13 +69,22 @@ def last_run(bench: Bench) -> Run:
 
 
 def one_more_trial(bench: Bench) -> Figure:
-    """One after the other, each one step of a tiny network, which is not even subtracted."""
+    """One after the other, each one step of a tiny network, so that there is little to subtract."""
     tiny = {"width": 4, "depth": 1, "members": 1, "bins": 2, "batch_size": 1024}
     settings = {"train.epochs": 1, "train.params": tiny, "tune.parallel": 1}
     settings |= {"data.target": "compressive_strength"}
-    few, many = (sweep(bench, trials, settings, CONCRETE).seconds for trials in (10, 110))
-    evidence = f"10 trials {few:.1f} s, 110 trials {many:.1f} s"
-    return Figure("one more trial, ms", (many - few) * 10, evidence, at_most=150)
+    rounds = [
+        [sweep(bench, trials, settings, CONCRETE).seconds for trials in (10, 110)]
+        for _ in range(ROUNDS)
+    ]
+    few, many = np.min(rounds, axis=0)
+    hand_over(last_run(bench), bench.scratch)
+    whole = (many - few) / 100 * 1000
+    training = 1000 * min(repeat(lambda: plain.train(bench.scratch, {}), number=1, repeat=10))
+    evidence = f"{whole:.0f} ms in all, and a plain loop trains it in {training:.0f}"
+    return Figure(
+        "one more trial, beyond its training, ms", whole - training, evidence, at_most=150
+    )
 
 
 def early_stopping(bench: Bench) -> Iterator[Figure]:
@@ -137,5 +148,6 @@ def hand_over(run: Run, folder: Path) -> float:
         arrays[f"y{suffix}"] = ((shards.y - target.mean) / target.std).astype(np.float32)
     np.savez(folder / "data.npz", **arrays)
     run.store.download(f"{run.trial(None).model_key}/model.json", folder / "model.json")
-    (folder / "sweep.json").write_text(json.dumps({"epochs": EPOCHS, "trials": 24, "space": SPACE}))
+    settings = {"epochs": run.epochs, "trials": run.spec.trials, "space": SPACE}
+    (folder / "sweep.json").write_text(json.dumps(settings))
     return target.std[0]

@@ -37,6 +37,8 @@ class Server:
         self._launcher = launcher
         self._children: dict[Job, _Child] = {}
         self._terminated = False
+        # A harness sends its pid once all is recorded: the kernel takes 15 ms more to end it.
+        self._done, self._announce = multiprocessing.Pipe(duplex=False)
 
     def serve(self) -> None:
         """Serve until the launcher hangs up or dies, and leave no process behind."""
@@ -56,14 +58,18 @@ class Server:
     def _take_turn(self) -> None:
         sentinels = [child.process.sentinel for child in self._children.values()]
         # The timeout finds a harness that was killed: its child keeps the sentinel open.
-        if self._launcher in wait([self._launcher, *sentinels], timeout=0.5):
+        if self._launcher in wait([self._launcher, self._done, *sentinels], timeout=0.5):
             request = self._launcher.recv()
             if not isinstance(request, Interrupt):
                 self._start(request)
             elif request.job in self._children:
                 self._children[request.job].process.terminate()
+        done = self._done.recv() if self._done.poll() else None
         for job, child in list(self._children.items()):
-            if (exit_code := child.process.exitcode) is not None:
+            if child.process.pid == done:
+                del self._children[job]  # multiprocessing reaps it at the next start
+                self._launcher.send(Ended(job, 0))
+            elif (exit_code := child.process.exitcode) is not None:
                 self._clear_away(job)
                 self._launcher.send(Ended(job, exit_code))
 
@@ -83,6 +89,7 @@ class Server:
                 Harness(job, scratch).run()
         finally:
             shutil.rmtree(scratch, ignore_errors=True)  # the server may have been killed
+        self._announce.send(os.getpid())
 
     def _clear_away(self, job: Job) -> None:
         process, scratch = self._children.pop(job)
@@ -94,7 +101,7 @@ class Server:
 
     def _kill_orphans(self) -> None:
         """What a killed harness leaves becomes this process's, a generation at a time."""
-        harnesses = {child.process.pid for child in self._children.values()}
+        harnesses = {process.pid for process in multiprocessing.active_children()}
         deadline = time.monotonic() + SECONDS_TO_CHECKPOINT
         while orphans := [p for p in psutil.Process().children() if p.pid not in harnesses]:
             send(orphans, signal.SIGKILL)
@@ -110,6 +117,8 @@ class Server:
             child.process.join(max(deadline - time.monotonic(), 0))
             child.process.kill()
             self._clear_away(job)
+        for process in multiprocessing.active_children():
+            process.join(1)
 
 
 if __name__ == "__main__":
