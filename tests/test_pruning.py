@@ -30,6 +30,12 @@ def test_asha_keeps_the_best_third_and_median_the_better_half(method, kept, goal
     assert verdicts == [False] * kept + [True] * (10 - kept)
 
 
+def test_asha_grows_stricter_as_the_search_improves():
+    early, lately = [flat(100)] * 40, [flat(level) for level in range(1, 13)]
+    assert is_hopeless("asha", flat(6.5), early + lately, 3, LOSS)
+    assert not is_hopeless("asha", flat(3.5), early + lately, 3, LOSS)
+
+
 @pytest.mark.parametrize("method", ["asha", "median"])
 def test_it_takes_three_siblings_that_got_as_far_and_a_tie_is_no_loss(method):
     assert not is_hopeless(method, flat(9), [flat(1), flat(1), flat(1, reports=2)], 3, LOSS)

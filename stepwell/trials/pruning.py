@@ -17,6 +17,7 @@ from stepwell.trials.quiet import optuna_quietly
 
 _FEWEST_SIBLINGS = 3
 _NEWEST_SIBLINGS = 64  # so that a trial costs no more in a long search
+_NEWEST_RIVALS = 12  # of ASHA's: a search improves, and most new trials would beat the old ones
 _FEWEST_REPORTS = 4
 _REDUCTION = 3
 
@@ -55,6 +56,7 @@ def is_hopeless(
         return own.reports >= check  # and none was finite
     pruner: optuna.pruners.BasePruner = optuna.pruners.MedianPruner(n_startup_trials=0)
     if method == "asha":
+        rivals = rivals[-_NEWEST_RIVALS:]
         # One rung at a time: the earlier ones have had their say.
         pruner = optuna.pruners.SuccessiveHalvingPruner(check, reduction_factor=_REDUCTION)
     with optuna_quietly():
