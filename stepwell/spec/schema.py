@@ -13,6 +13,7 @@ from stepwell.spec.commands import Environment, Outputs, Pattern, Script
 from stepwell.spec.data import Data
 from stepwell.spec.kubeflow import Kubeflow
 from stepwell.spec.objective import METRICS, Goal, Objective, Task, usual_goal
+from stepwell.spec.publish import Publish
 from stepwell.spec.resources import Resources
 from stepwell.spec.section import Section
 from stepwell.spec.space import Params, Space, count_points, middle
@@ -80,6 +81,7 @@ def _code(code: str) -> str:
 
 Hours = Annotated[float, Field(gt=0)]
 EarlyStopping = Literal["asha", "median", "none"]
+Graph = Literal["torch", "onnx"]
 
 
 class Train(Section):
@@ -89,6 +91,7 @@ class Train(Section):
     env: Environment = Field(default_factory=dict)
     outputs: Outputs = Field(default_factory=list)
     code: Location | None = None
+    commit: Annotated[str, matching(r"[0-9a-f]{7,64}(-dirty)?", "a commit's hash")] | None = None
     epochs: Count | None = None
     patience: Annotated[StrictInt, Field(ge=0)] | None = None
     balance: bool = False
@@ -141,6 +144,9 @@ class Evaluate(Section):
 
 class Register(Section):
     require: dict[Text, Annotated[str, parsed_by(_condition)]] = Field(default_factory=dict)
+    promote: Literal["better", "not-worse", "never"] = "better"
+    export: Annotated[list[Graph], BeforeValidator(listed)] | None = None
+    publish: Publish = Publish()
 
     def unmet(self, scores: dict[str, float | None]) -> dict[str, str]:
         """The requirements that these scores miss. An undefined score meets nothing."""
@@ -157,6 +163,7 @@ class Spec(Section):
     name: Annotated[str, AfterValidator(_name)] = "model"
     store: Location = ".stepwell"
     seed: Seed = 0
+    recurring: bool = False
     data: Data = Data()
     train: Train = Train()
     tune: Tune = Tune()

@@ -1,0 +1,1 @@
+"""One TensorBoard for all the trials of a run."""

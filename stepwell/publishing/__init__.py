@@ -1,0 +1,1 @@
+"""Telling other registries of a version."""
