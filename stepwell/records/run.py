@@ -102,6 +102,10 @@ class Run:
     def uri(self) -> str:
         return self.store.uri(self._prefix)
 
+    @property
+    def report_key(self) -> str:
+        return f"{self._prefix}/report.html"
+
     @cached_property
     def _resume(self) -> Resume | None:
         number = self._last_resume()

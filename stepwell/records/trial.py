@@ -14,6 +14,7 @@ from stepwell.storage import Store
 from stepwell.text import counted
 
 Scores = dict[str, float | None]
+Interval = tuple[float, float]
 # "interrupted" was ended from outside, and runs again.
 TrialState = Literal["running", "succeeded", "pruned", "failed", "cancelled", "interrupted"]
 # Causes that are no verdict on a trial's parameters.

@@ -5,7 +5,7 @@ from typing import Any, Self, TypedDict
 
 from stepwell.records.base import Finding
 from stepwell.records.run import Run
-from stepwell.records.step import Evaluation, Forecast, Registration, Status, StepRecord
+from stepwell.records.step import Evaluation, Forecast, Registration, Rival, Status, StepRecord
 from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.registry.versions import Versions
@@ -77,6 +77,12 @@ class Progress:
     def registration(self) -> Registration | None:
         step = self.passed("register")
         return step.registration if step else None
+
+    @property
+    def rival(self) -> Rival | None:
+        """The champion may have changed since evaluate."""
+        later = self.registration.champion if self.registration else None
+        return later or (self.evaluation.champion if self.evaluation else None)
 
     @property
     def findings(self) -> list[Finding]:
