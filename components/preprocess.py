@@ -20,9 +20,10 @@ def preprocess(
     model_name: str,
     store: str,
     overrides: str,
+    recurring: bool,
     summary: Output[Markdown],
 ) -> str:
-    """Check the run form, and prepare the data. Returns the run's URI."""
+    """Check the run form, and prepare the data. Returns the run's URI, unless its work is done."""
     from stepwell.engines import kubeflow, outputs
 
     run = kubeflow.start(
@@ -41,6 +42,7 @@ def preprocess(
         model_name=model_name,
         store=store,
         overrides=overrides,
+        recurring=recurring,
     )
     outputs.show_data(run, summary)
-    return run
+    return kubeflow.handed_on(run)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,6 +16,7 @@ from stepwell.components.register import register
 from stepwell.components.train import train
 from stepwell.components.tune import tune
 from stepwell.engines.form import target_in_form
+from stepwell.engines.kubeflow import UNCHANGED
 from stepwell.pipelines.tasks import set_up, widen_retry_windows
 from stepwell.records.plan import plan_steps
 from stepwell.reporting.markdown import escape
@@ -51,6 +53,7 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
         store: str = _inert_default(spec.store),
         overrides: str = "",
         resume: str = "",
+        recurring: bool = spec.recurring,
     ) -> None:
         """Take a dataset to a registered model.
 
@@ -76,6 +79,9 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
                 random, seed: 1}. They overrule the fields above.
             resume: The id of a run that has ended, to go on with it. It keeps its own settings,
                 except for overrides, and trials if that is changed here.
+            recurring: For a schedule. The run ends at once if the data, the code and the settings
+                are those of the last one. Else it reports drift, and starts from the champion's
+                parameters.
         """
         last = finish(job=job, spec=compiled, store=store, overrides=overrides)
         with dsl.ExitHandler(set_up(last, "finish", spec), name="steps"):
@@ -95,12 +101,15 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
                 model_name=model_name,
                 store=store,
                 overrides=overrides,
+                recurring=recurring,
             )
-            earlier = set_up(first, "preprocess", spec)
-            for name in plan_steps(spec, until)[1:]:
-                # Only preprocess hands anything on: KFP 2.5 cannot find a renamed task's outputs.
-                task = _task(name, job=job, run=first.outputs["Output"])
-                earlier = set_up(task, name, spec).after(earlier)
+            # Only preprocess hands anything on: KFP 2.5 cannot find a renamed task's outputs.
+            run = set_up(first, "preprocess", spec).outputs["Output"]
+            if later := plan_steps(spec, until)[1:]:
+                with dsl.If(run != UNCHANGED, name="training"):
+                    tasks = [set_up(_task(name, job=job, run=run), name, spec) for name in later]
+                    for earlier, task in pairwise(tasks):
+                        task.after(earlier)
 
     widen_retry_windows(pipeline.pipeline_spec)
     return pipeline

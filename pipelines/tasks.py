@@ -31,7 +31,9 @@ def set_up(task: Any, name: str, spec: Spec) -> Any:
     kubernetes.set_timeout(task, in_seconds(limit))
     if settings.endpoint:
         task.set_env_variable(ENDPOINT_VARIABLE, settings.endpoint)
-    secrets = {"store": settings.secret, "source": name == "preprocess" and spec.data.secret}
+    # A champion of another image size is scored on pictures that are read anew.
+    reads_source = name == "preprocess" or (name == "evaluate" and spec.data.holds == "images")
+    secrets = {"store": settings.secret, "source": reads_source and spec.data.secret}
     for role in filter(secrets.get, secrets):
         kubernetes.use_secret_as_volume(task, secrets[role], f"{SECRETS_FOLDER}/{role}")
     for claim, path in settings.volumes.items():

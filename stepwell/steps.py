@@ -8,12 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 from stepwell.errors import GateStopError, InputError, StepwellError, StorageError
+from stepwell.exporting import wanted_graphs
 from stepwell.progress import Watcher
 from stepwell.records.base import now
 from stepwell.records.dataset import Manifest
 from stepwell.records.run import Run
 from stepwell.records.step import StepRecord
 from stepwell.snapshots import store_code
+from stepwell.snapshots.commit import commit_of
 from stepwell.spec import METRICS, Mistake, Spec, metric_conflicts
 from stepwell.tuning.searcher import Searcher
 
@@ -67,11 +69,21 @@ def _work(run: Run, name: str, searcher: Searcher, watcher: Watcher) -> Outcome:
         case ["evaluate"]:
             return evaluate(run, searcher)
         case ["register"]:
-            return register(run)
+            return register(run, searcher)
     raise StepwellError(f"This Stepwell has no step {name!r}.")
 
 
 def preprocess(run: Run, watcher: Watcher) -> Outcome:
+    wanted_graphs(run.spec)  # an extra that is missing should not wait for the last step
+    outcome = _prepare(run, watcher) | {"commit": commit_of(run.spec)}
+    if not run.spec.recurring or run.resumes:
+        return outcome
+    from stepwell import recurring
+
+    return outcome | recurring.look_back(run, StepRecord(step="preprocess", **outcome))
+
+
+def _prepare(run: Run, watcher: Watcher) -> Outcome:
     code = store_code(run.spec)
     if not run.spec.has_shards:
         from stepwell.data.raw import survey
@@ -118,14 +130,16 @@ def evaluate(run: Run, searcher: Searcher) -> Outcome:
     return evaluation.evaluate(run, searcher.train)._asdict()
 
 
-def register(run: Run) -> Outcome:
-    from stepwell.registry import registration
+def register(run: Run, searcher: Searcher) -> Outcome:
+    from stepwell.shipping import Shipment
 
     evaluation = run.finished_step("evaluate").evaluation
     assert evaluation is not None
     best = run.trial(evaluation.trial)
-    has_model = best and best.attempt and best.attempt.has_model
-    return {"registration": registration.register(run, evaluation) if has_model else None}
+    if not (best and best.attempt and best.attempt.has_model):
+        return {}
+    shipment = Shipment(run, evaluation, best, searcher)
+    return {"registration": shipment.register(), "findings": shipment.findings}
 
 
 def _metric_mistakes(spec: Spec, manifest: Manifest) -> Iterator[Mistake]:

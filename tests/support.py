@@ -29,6 +29,7 @@ from stepwell.storage import open_store
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [sys.executable, "-m", "stepwell"]
 TINY = {"train.epochs": 2, "train.params": {"width": 8, "depth": 1}, "train.resources.gpu": 0}
+TINY["register.export"] = []  # it takes seconds
 # No client may fall back on a cloud's address, its metadata service, or the user's own settings.
 NO_DEFAULT_HOSTS = {
     "AWS_ENDPOINT_URL": "http://127.0.0.1:1",

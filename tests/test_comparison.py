@@ -8,8 +8,8 @@ import pytest
 from sklearn import metrics
 
 from stepwell import InputError
-from stepwell.registry.comparison import compare
-from stepwell.registry.predictions import Predictions, paired_losses
+from stepwell.evaluation.bootstrap import compare
+from stepwell.evaluation.predictions import Predictions, paired_losses
 from stepwell.spec import Objective
 from stepwell.spec.objective import usual_goal
 from support import run_command, save

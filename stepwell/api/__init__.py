@@ -6,7 +6,7 @@ Each imports what it needs when it is called.
 from stepwell.api.continuing import rerun, resume
 from stepwell.api.pipelines import compile, schedule, schedules, unschedule, upload
 from stepwell.api.projects import check, init
-from stepwell.api.registry import load, models, predict
+from stepwell.api.registry import export, load, models, predict, promote, promotions
 from stepwell.api.running import cancel, logs, run, runs, status
 from stepwell.reporting.summary import Summary
 
@@ -15,11 +15,14 @@ __all__ = [
     "cancel",
     "check",
     "compile",
+    "export",
     "init",
     "load",
     "logs",
     "models",
     "predict",
+    "promote",
+    "promotions",
     "rerun",
     "resume",
     "run",

@@ -8,8 +8,9 @@ from typing import Any
 
 from stepwell.errors import InputError
 from stepwell.paths import user_path
+from stepwell.snapshots.commit import commit_in
 from stepwell.spec import Override, Spec, SpecSource, default_store, load_spec, parse_overrides
-from stepwell.spec.loading import DataCheck
+from stepwell.spec.loading import SPEC_FILE, DataCheck
 from stepwell.storage import Store, open_store
 from stepwell.text import suggest
 
@@ -29,7 +30,16 @@ def given_spec(
 ) -> Spec:
     flags = {"data.target": target, "tune.trials": trials, "store": store}
     named = [Override(key, value) for key, value in flags.items() if value is not None]
-    return load_spec(spec, [*parse_overrides(settings), *named], check_data)
+    loaded = load_spec(spec, [*parse_overrides(settings), *named], check_data)
+    return loaded if loaded.has_code or loaded.train.commit else _with_commit(loaded, spec)
+
+
+def _with_commit(spec: Spec, source: SpecSource) -> Spec:
+    """A built-in model's project is its spec file."""
+    path = user_path(source) if isinstance(source, str | os.PathLike) else Path("?")
+    file = path / SPEC_FILE if os.path.isdir(path) else path
+    commit = file.suffix in (".yaml", ".yml") and file.is_file() and commit_in(file.parent)
+    return load_spec(spec.as_given(), [Override("train.commit", commit)]) if commit else spec
 
 
 def chosen_store(location: Location | None) -> Store:

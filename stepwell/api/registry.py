@@ -10,8 +10,9 @@ from stepwell.api.arguments import Location, chosen_store, same_file
 from stepwell.errors import InputError
 from stepwell.globs import matching
 from stepwell.paths import user_path
-from stepwell.registry.versions import resolve
-from stepwell.reporting.listings import list_models
+from stepwell.registry import promotions as by_hand
+from stepwell.registry.versions import Versions, resolve
+from stepwell.reporting.listings import list_models, list_promotions
 from stepwell.reporting.predictions import write_predictions
 from stepwell.storage.files import output_file
 
@@ -24,6 +25,38 @@ if TYPE_CHECKING:
 def models(*, store: Location | None = None) -> list[dict[str, Any]]:
     """Every version of every registered model."""
     return list_models(chosen_store(store))
+
+
+def promote(
+    model: str,
+    *,
+    rollback: bool = False,
+    pin: bool | None = None,
+    reason: str | None = None,
+    store: Location | None = None,
+) -> dict[str, Any]:
+    """Make NAME@3 the champion, or give NAME its earlier one back. Returns the move that holds.
+
+    A pinned champion is moved by no run, until `pin` is False.
+    """
+    name, _, which = model.partition("@")
+    versions = Versions.named(chosen_store(store), name)
+    numbered = which not in ("", "champion")
+    if rollback and numbered:
+        raise InputError(f"A rollback finds the version itself. Name only the model: {name}")
+    if not (rollback or numbered or pin is not None):
+        raise InputError(f"Name the version to promote, such as {name}@{versions.numbers()[-1]}.")
+    if rollback:
+        by_hand.roll_back(versions, pin, reason)
+    else:
+        version = resolve(versions.store, model).version if numbered else None
+        by_hand.promote(versions, version, pin, reason)
+    return list_promotions(versions)[-1]
+
+
+def promotions(model: str, *, store: Location | None = None) -> list[dict[str, Any]]:
+    """Every move of a model's champion, oldest first."""
+    return list_promotions(Versions.named(chosen_store(store), model.partition("@")[0]))
 
 
 def load(model: str, *, store: Location | None = None) -> Model:
@@ -54,6 +87,22 @@ def predict(
             write_predictions(frames, file)
     table = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"prediction": []})
     return table.set_axis(inputs.index) if isinstance(inputs, pd.DataFrame) else table
+
+
+def export(model: str, output: Location | None = None, *, store: Location | None = None) -> Path:
+    """Copy a version's card, graphs and weights to a new folder, by default NAME-VERSION."""
+    opened = chosen_store(store)
+    version = resolve(opened, model)
+    folder = user_path(output or f"{version.name}-{version.version}")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is already there. Name a new or an empty folder.")
+    try:
+        opened.download(version.files, folder / "model")
+        if version.extras:
+            opened.download(version.extras, folder)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written to: {error.strerror}.") from error
+    return folder
 
 
 def check_output(output: Path, inputs: Any) -> None:

@@ -19,7 +19,7 @@ app = typer.Typer(
 for command in (
     *(projects.init, projects.check),
     *(running.run, running.resume, running.rerun, runs.runs, runs.status, runs.logs, runs.cancel),
-    *(models.models, models.predict),
+    *(models.models, models.promote, models.predict, models.export),
     *(pipelines.compile, pipelines.upload, pipelines.schedule),
 ):
     app.command()(plain_errors()(command))

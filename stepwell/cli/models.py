@@ -8,8 +8,13 @@ from typing import Annotated
 import typer
 
 from stepwell.cli.options import AsJson, StoreOption
-from stepwell.cli.output import remark, show, show_json
+from stepwell.cli.output import remark, say, show, show_json
+from stepwell.errors import InputError
 from stepwell.text import counted
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="NAME@3, or NAME for its champion.")
+]
 
 
 def models(store: StoreOption = None, as_json: AsJson = False) -> None:
@@ -27,10 +32,54 @@ def models(store: StoreOption = None, as_json: AsJson = False) -> None:
         remark(f"There are no models in {chosen_store(store).uri()}.")
 
 
+def promote(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="NAME@3, or NAME with a flag.")],
+    rollback: Annotated[
+        bool, typer.Option("--rollback", help="Go back to the champion before this one.")
+    ] = False,
+    pin: Annotated[
+        bool | None,
+        typer.Option("--pin/--unpin", help="Keep later runs from moving it, or let them again."),
+    ] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the history.")] = None,
+    history: Annotated[
+        bool, typer.Option("--history", help="List every move so far, and make none.")
+    ] = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a version the champion, roll the champion back, or pin it."""
+    from stepwell import api
+    from stepwell.reporting.views import promotions_view
+
+    if history and (rollback or reason or pin is not None):
+        raise InputError("--history only lists the moves. Leave it out to make one.")
+    if history:
+        moves = api.promotions(model, store=store)
+        return show_json(moves) if as_json else show(promotions_view(moves))
+    move = api.promote(model, rollback=rollback, pin=pin, reason=reason, store=store)
+    pinned = " It is pinned, so no run will replace it." if move["pinned"] else ""
+    told = f"{move['name']}@{move['version']} is the champion.{pinned}"
+    return show_json(move) if as_json else say([told])
+
+
+def export(
+    model: ModelArgument,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FOLDER", help="Default: NAME-VERSION."),
+    ] = None,
+    store: StoreOption = None,
+) -> None:
+    """Copy a version's card, graphs, InferenceService and weights to a folder."""
+    from stepwell import api
+
+    folder = api.export(model, output, store=store)
+    say(sorted(str(path) for path in folder.rglob("*") if path.is_file()))
+
+
 def predict(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="NAME@3, or NAME for its champion.")
-    ],
+    model: ModelArgument,
     inputs: Annotated[
         str,
         typer.Argument(

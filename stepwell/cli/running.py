@@ -42,11 +42,19 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print what would be submitted, and start nothing.")
     ] = False,
+    recurring: Annotated[
+        bool,
+        typer.Option(
+            "--recurring",
+            help="For cron: end at once if nothing has changed, else start from the champion.",
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Preprocess, train, tune in stages, evaluate and register."""
     from stepwell.api import running
 
+    settings = [*(settings or []), *["recurring=true"] * recurring]
     checked = running.spec_to_run(spec, target, trials, settings, store, on, wait=not no_wait)
     if dry_run:
         sys.stdout.write(running.preview(checked, until, on))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,12 @@ from numpy.typing import NDArray
 from stepwell.data.classes import class_notices, require_few_classes
 from stepwell.data.leaks import Sample
 from stepwell.data.opening import open_source
+from stepwell.data.reading.table import Chunk
 from stepwell.data.remote_source import RemoteSource
 from stepwell.data.shard_writer import ShardWriter
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Source
+from stepwell.data.tables.raw_rows import write_rows
 from stepwell.errors import InputError
 from stepwell.paths import is_url
 from stepwell.records.base import Finding
@@ -26,6 +29,7 @@ from stepwell.records.dataset import (
     SPLITS,
     Counted,
     Manifest,
+    Shard,
     SplitContents,
     SplitName,
     dataset_prefix,
@@ -60,7 +64,7 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
     # Each builder writes under a prefix of its own, and the manifest says whose shards count.
     build = f"{dataset_prefix(dataset)}/{secrets.token_hex(4)}"
     try:
-        (transform, findings), splits = _write_shards(source, store, build)
+        (transform, findings, test_rows), splits = _write_shards(source, store, build)
         if source.changed():
             raise InputError(f"{data.source} changed while it was being read. Run again.")
         inputs, target = transform.inputs, transform.target
@@ -72,6 +76,7 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
             transform=transform,
             input_names=inputs.names if isinstance(inputs, TableInputs) else None,
             splits=splits,
+            test_rows=_store_rows(test_rows, store, build) if test_rows else None,
             findings=findings,
             counts=_counts(findings),
         )
@@ -91,9 +96,23 @@ def _counts(findings: list[Finding]) -> dict[str, int]:
     return dict(counts)
 
 
-def _is_whole(manifest: Manifest, store: Store) -> bool:
-    shards = (shard for split in manifest.splits.values() for shard in split.shards)
+def are_stored(shards: Iterable[Shard], store: Store) -> bool:
     return all(in_parallel(lambda shard: store.size(shard.key) == shard.bytes, shards))
+
+
+def _is_whole(manifest: Manifest, store: Store) -> bool:
+    is_table = isinstance(manifest.transform.inputs, TableInputs)
+    if is_table and not (manifest.test_rows and store.size(manifest.test_rows)):
+        return False
+    return are_stored(manifest.shards, store)
+
+
+def _store_rows(rows: Chunk, store: Store, prefix: str) -> str:
+    key = f"{prefix}/test-rows.arrow"
+    with TemporaryDirectory(prefix="stepwell-") as scratch:
+        write_rows(rows, path := Path(scratch, "rows"))
+        store.upload(key, path)
+    return key
 
 
 def _write_shards(
@@ -115,6 +134,6 @@ def _write_shards(
                 if SPLITS[number] == "train":
                     sample.add(part)
 
-        transform, findings = source.encode(sink)
-        encoded = Encoded(transform, [*findings, *sample.leaks(transform)])
+        encoded = source.encode(sink)
+        encoded.findings.extend(sample.leaks(encoded.transform))
         return encoded, {split: writer.finish() for split, writer in writers.items()}

@@ -80,6 +80,10 @@ class Shards:
     def keys(self) -> NDArray[np.uint64]:
         return np.concatenate([part.key for part in self._parts])
 
+    @property
+    def source_rows(self) -> Positions:
+        return np.concatenate([part.row for part in self._parts])
+
     def shuffled(
         self, batches: int, random: np.random.Generator, skip: int = 0
     ) -> Iterator[Positions]:
@@ -101,6 +105,10 @@ class Shards:
     def inputs(self, rows: Positions) -> NDArray[Any]:
         """A copy of these rows' inputs. `rows` must be sorted."""
         return self._gather(self._x, rows)
+
+    def rows(self, rows: Positions) -> Rows:
+        arrays = [part.arrays for part in self._parts]
+        return Rows(**{name: self._gather([a[name] for a in arrays], rows) for name in arrays[0]})
 
     def targets(self, rows: Positions) -> NDArray[Any]:
         """`y[rows]`, without holding all of a large split's."""

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data.reading.table import Chunk
 from stepwell.data.shards import Rows
 from stepwell.records.base import Finding
 from stepwell.records.transform import Classes, Transform, Values
@@ -17,6 +18,7 @@ Sink = Callable[[Rows, NDArray[np.int64]], None]  # rows, and the split of each
 class Encoded(NamedTuple):
     transform: Transform
     findings: list[Finding]
+    test_rows: Chunk | None = None  # of a table, or a sample of them if they are very many
 
 
 class Contents(Protocol):

@@ -25,6 +25,7 @@ def apply_form(
     overrides: str,
     gpus: int | None = None,
     resume: str = "",
+    recurring: bool | None = None,
 ) -> Spec:
     """The compiled spec with the form's values. A blank field keeps what was compiled.
 
@@ -47,13 +48,17 @@ def apply_form(
         "tune.space": read_yaml(search_space, "search_space"),
         "name": model_name.strip() or None,
         "store": store.strip() or None,
+        "recurring": recurring if recurring != before.recurring else None,
     }
     if gpus not in (None, before.train.resources.whole_gpus):
         fields["train.resources.gpu"] = gpus
         if not before.train.command:  # the built-in loop runs a process on each
             fields["train.resources.processes"] = max(gpus or 1, 1)
     changes = [Override(key, value) for key, value in fields.items() if value is not None]
-    return _fitting(load_spec(keys, [*changes, *_overrides(overrides)]), before)
+    spec = load_spec(keys, [*changes, *_overrides(overrides)])
+    if spec.recurring and recurring is None:
+        raise InputError("This pipeline is too old for recurring runs. Compile it again.")
+    return _fitting(spec, before)
 
 
 def _fitting(spec: Spec, before: Spec) -> Spec:

@@ -31,6 +31,8 @@ from stepwell.trials.launcher import Launcher
 from stepwell.tuning.local import LocalSearcher
 from stepwell.tuning.searcher import Searcher
 
+UNCHANGED = "unchanged"
+
 
 def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: Any) -> str:
     """Create the job's run, or find it on a retry, and preprocess. Returns the run's URI.
@@ -52,6 +54,13 @@ def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: A
             run.end("failed", str(error))  # for `status` and the exit task
             raise
     return advance(run.uri, "preprocess", job)
+
+
+def handed_on(uri: str) -> str:
+    """What the pipeline's later tasks are given. They are skipped for UNCHANGED."""
+    with _task():
+        run = Run.at(uri)
+        return UNCHANGED if run.ends_at(run.finished_step("preprocess")) else uri
 
 
 def tune(uri: str, stage: int, job: str = "") -> str:

@@ -7,6 +7,7 @@ from contextlib import closing
 from stepwell.engines.claims import driving
 from stepwell.engines.resuming import reopen
 from stepwell.engines.signals import signals_as_interrupt
+from stepwell.exporting import wanted_graphs
 from stepwell.progress import Watcher
 from stepwell.records.driver import Process
 from stepwell.records.run import Run
@@ -21,7 +22,8 @@ from stepwell.tuning.local import LocalSearcher
 
 def start(spec: Spec, until: str | None) -> Run:
     _require_machine(spec)
-    store_code(spec, dry_run=True)  # it refuses before any work is done
+    store_code(spec, dry_run=True)  # these refuse before any work is done
+    wanted_graphs(spec)
     return Run.create(spec, "local", until=until, driver=Process.current())
 
 
@@ -38,6 +40,8 @@ def execute(run: Run, watcher: Watcher) -> None:
         searcher = LocalSearcher(run, launcher, watcher, list(_slow_imports(run)))
         for name in run.record.steps:
             run_step(run, name, searcher, watcher)
+            if name == "preprocess" and run.ends_at(run.finished_step(name)):
+                break
 
 
 def _slow_imports(run: Run) -> Iterator[str]:
@@ -46,6 +50,9 @@ def _slow_imports(run: Run) -> Iterator[str]:
         yield "stepwell.tuning.search"
     if run.spec.model and "evaluate" in run.record.steps:
         yield from ("stepwell.networks", "stepwell.training.boosting")
+    if "register" in run.record.steps and (graphs := wanted_graphs(run.spec)):
+        yield from ("stepwell.exporting.graphs", "torch._dynamo")
+        yield from ("onnxscript",) * ("onnx" in graphs)
 
 
 def _require_machine(spec: Spec) -> None:

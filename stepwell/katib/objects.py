@@ -33,3 +33,13 @@ def ending(job_or_trial: Json) -> Json | None:
 def all_ended(trials: list[Json], wanted: int) -> bool:
     """By the Trials themselves: an Experiment that was just grown still says Succeeded."""
     return len(trials) >= wanted and all(map(ending, trials))
+
+
+def with_digest(image: str, pods: list[Json]) -> str:
+    """A tag can move, so add the digest that the first of these pods to run it has pulled."""
+    for pod in [] if "@" in image else pods:
+        names = {each["name"] for each in pod["spec"]["containers"] if each["image"] == image}
+        for status in pod.get("status", {}).get("containerStatuses", []):
+            if status["name"] in names and "@" in status.get("imageID", ""):
+                return f"{image}@{status['imageID'].rpartition('@')[2]}"
+    return image

@@ -16,7 +16,8 @@ from stepwell.katib.controllers import controller_for
 from stepwell.katib.direct import DELETED, DirectJobs, data_bytes
 from stepwell.katib.experiment import Experiment
 from stepwell.katib.manifests import Workload, run_selector
-from stepwell.katib.objects import Json, ending, reference_to
+from stepwell.katib.objects import Json, ending, reference_to, with_digest
+from stepwell.katib.pods import run_selector
 from stepwell.katib.queue import Queue
 from stepwell.katib.verdicts import Death
 from stepwell.progress import Watcher
@@ -220,6 +221,12 @@ class KatibSearcher:
             controller=controller_for(run.spec, self._cluster),
             resumes=run.resumes,
         )
+
+    def image(self) -> str | None:
+        spec = self._run.spec
+        name = spec.kubeflow.image_for(spec.train.resources.gpu)
+        trainings = self._cluster.find(PODS, labelSelector=run_selector(self._job))
+        return with_digest(name, [*trainings, *filter(None, [self._own_pod()])])
 
     def _own_pod(self) -> Json | None:
         name = os.environ.get(POD_VARIABLE)

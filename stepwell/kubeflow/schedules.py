@@ -11,7 +11,7 @@ from stepwell.kubeflow import cron
 from stepwell.kubeflow.runs import ENDED
 from stepwell.kubeflow.server import Server
 from stepwell.kubeflow.staging import has_local_data
-from stepwell.kubeflow.versions import find_pipeline, upload
+from stepwell.kubeflow.versions import find_pipeline, newest_fields, upload
 from stepwell.pipelines.ramp import pipeline_name
 from stepwell.spec import Spec
 from stepwell.text import suggest
@@ -30,14 +30,17 @@ def set_schedule(server: Server, spec: Spec, line: str, name: str, latest: bool)
     expression = cron.to_kfp(line)
     pipeline_id = find_pipeline(server, pipeline_name(spec)) if latest else None
     version_id = None
+    uploading = pipeline_id is None
     if pipeline_id is None:
         if has_local_data(spec):
             warnings.warn(f"Every run will use today's copy of {spec.data.source}.", stacklevel=2)
         version = upload(server, spec)
         pipeline_id, version_id = version["pipeline_id"], None if latest else version["version_id"]
+    parameters = {"recurring": True} if uploading else _parameters(server, pipeline_id)
     account = spec.kubeflow.service_account
     earlier = [each for each in _recurring_runs(server) if each.display_name == name]
-    kept = next((e for e in earlier if _is(e, expression, pipeline_id, version_id, account)), None)
+    alike = (e for e in earlier if _is(e, expression, pipeline_id, version_id, account))
+    kept = next((each for each in alike if _given(each) == parameters), None)
     if kept is None:
         body = kfp_server_api.V2beta1RecurringRun(
             display_name=name,
@@ -45,7 +48,7 @@ def set_schedule(server: Server, spec: Spec, line: str, name: str, latest: bool)
             pipeline_version_reference=kfp_server_api.V2beta1PipelineVersionReference(
                 pipeline_id=pipeline_id, pipeline_version_id=version_id
             ),
-            runtime_config=kfp_server_api.V2beta1RuntimeConfig(parameters={}),
+            runtime_config=kfp_server_api.V2beta1RuntimeConfig(parameters=parameters),
             trigger=kfp_server_api.V2beta1Trigger(
                 cron_schedule=kfp_server_api.V2beta1CronSchedule(cron=expression)
             ),
@@ -115,8 +118,23 @@ def _is(
         and found.no_catchup
         and str(found.max_concurrency) == "1"
         and account in (None, found.service_account)
-        and not (found.runtime_config and found.runtime_config.parameters)
     )
+
+
+def _given(found: Any) -> dict[str, Any]:
+    return (found.runtime_config and found.runtime_config.parameters) or {}
+
+
+def _parameters(server: Server, pipeline_id: str) -> dict[str, Any]:
+    """KFP refuses a parameter that the pipeline does not have."""
+    if "recurring" in newest_fields(server, pipeline_id):
+        return {"recurring": True}
+    warnings.warn(
+        "The pipeline's newest version is too old to notice that nothing has changed. "
+        "Upload it again, and then set the schedule again.",
+        stacklevel=2,
+    )
+    return {}
 
 
 def _expression(found: Any) -> str | None:

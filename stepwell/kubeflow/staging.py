@@ -14,6 +14,7 @@ from stepwell.errors import InputError
 from stepwell.globs import split_glob
 from stepwell.paths import existing_path, is_url
 from stepwell.snapshots import store_code
+from stepwell.snapshots.commit import commit_of
 from stepwell.spec import Data, Override, Spec, load_spec
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.storage.files import sha256_of
@@ -99,8 +100,9 @@ def _with_portable_backbone(spec: Spec, dry_run: bool) -> Spec:
 def with_portable_code(spec: Spec, dry_run: bool = False) -> Spec:
     if not spec.has_code:
         return spec
+    commit = commit_of(spec)
     code = spec.kubeflow.code or reachable_store(spec).uri(store_code(spec, dry_run) or "")
-    return _changed(spec, {"train.code": code})
+    return _changed(spec, {"train.code": code} | ({"train.commit": commit} if commit else {}))
 
 
 def has_local_data(spec: Spec) -> bool:

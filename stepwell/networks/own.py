@@ -59,7 +59,7 @@ class Own(nn.Module):
         }
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs, wanted = self.network(self.scale(x)), (len(x), self._outputs)
+        outputs, wanted = self.network(self.scale(x)), (x.shape[0], self._outputs)
         found = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
         if found != wanted and (*found, 1) != wanted:  # one value for each row may come flat
             raise ValueError(f"the network of {self.entry} should give {wanted}, but gave {found}")

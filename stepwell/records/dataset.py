@@ -49,12 +49,21 @@ class Manifest(Record):
     transform: Transform
     input_names: list[str] | None  # what each column of a table's x holds
     splits: dict[SplitName, SplitContents]
+    test_rows: str | None = None  # the key of a table's test rows, as the source had them
     findings: list[Finding]
     counts: dict[str, int] = Field(default_factory=dict)  # by the findings' codes
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
 
 
 def dataset_prefix(dataset: str) -> str:
     return f"datasets/{dataset}"
+
+
+def keys_key(dataset: str) -> str:
+    return f"{dataset_prefix(dataset)}/keys.safetensors"
 
 
 def manifest_key(dataset: str) -> str:

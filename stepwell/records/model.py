@@ -1,17 +1,24 @@
 """A model's own description, its numbered versions, and the history of its champion."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
 from stepwell.records.base import Part, Record, now
+from stepwell.records.dataset import Manifest, manifest_key
 from stepwell.records.transform import Transform
-from stepwell.records.trial import Scores
+from stepwell.records.trial import Interval, Scores
 from stepwell.spec import Objective, Params
+from stepwell.spec.schema import Graph
+from stepwell.storage import Store
 
 MODEL_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 SEEN_FILE = "seen.safetensors"
+DATASET_FILE = "dataset.json"
+CARD_FILE = "README.md"
+SERVICE_FILE = "inferenceservice.yaml"
 CODE_FILE = "code.zip"
 PROCESSOR_FILE = "preprocessor_config.json"
 
@@ -54,6 +61,16 @@ class Lineage(Part):
     software: dict[str, str]
     code: str | None = None  # the snapshot's key
     command: str | None = None  # if one made the files, which are then in a format of its own
+    commit: str | None = None
+    image: str | None = None  # with its digest, where that is known
+
+
+class Exported(Part):
+    """A graph that runs without Stepwell."""
+
+    file: str  # below the version's extras
+    rows: int  # on which it was checked against the trained model
+    difference: float  # the largest that was found
 
 
 class VersionRecord(Record):
@@ -66,11 +83,14 @@ class VersionRecord(Record):
     version: int
     created: datetime = Field(default_factory=now)
     files: str  # a prefix, from the root of the store
+    extras: str | None = None  # another, for its card, its graphs and its data's manifest
+    graphs: dict[Graph, Exported] = Field(default_factory=dict)
     params: Params
     objective: Objective
     test_objective: Objective | None = None  # if evaluate.metric names another
     validation: Scores
     test: Scores
+    intervals: dict[str, Interval] | None = None
     lineage: Lineage
 
     @property
@@ -81,13 +101,29 @@ class VersionRecord(Record):
     def reference(self) -> str:
         return f"{self.name}@{self.version}"
 
+    @property
+    def seen_key(self) -> str | None:
+        """Of the keys of the rows that it has learnt from. A command's files are all its own."""
+        prefix = self.extras if self.lineage.command else self.files
+        return prefix and f"{prefix}/{SEEN_FILE}"
+
+    def manifest(self, store: Store) -> Manifest | None:
+        """Of the dataset that it was trained on, if it had one."""
+        if self.extras:
+            return Manifest.find(store, f"{self.extras}/{DATASET_FILE}")
+        dataset = self.lineage.dataset
+        return Manifest.find(store, manifest_key(dataset)) if dataset else None
+
 
 class Promotion(Record):
     """One move of the champion. Moves are numbered and never changed; the last one holds."""
 
     KIND = "promotion"
+    FORMAT = 2
 
     number: int
     version: int
     created: datetime = Field(default_factory=now)
     reason: str
+    by: Literal["run", "hand", "rollback"] = "run"
+    pinned: bool = False  # no run may then move it

@@ -106,6 +106,10 @@ class Run:
     def report_key(self) -> str:
         return f"{self._prefix}/report.html"
 
+    @property
+    def comparisons_key(self) -> str:
+        return f"{self._prefix}/comparisons"
+
     @cached_property
     def _resume(self) -> Resume | None:
         number = self._last_resume()
@@ -191,8 +195,17 @@ class Run:
 
     def current_step(self) -> StepRecord | None:
         """The first step that has not succeeded, whether or not it has begun."""
-        steps = (self.step(name) or StepRecord(step=name) for name in self.record.steps)
-        return next((step for step in steps if step.state != "succeeded"), None)
+        for name in self.record.steps:
+            step = self.step(name) or StepRecord(step=name)
+            if step.state != "succeeded":
+                return step
+            if self.ends_at(step):
+                break
+        return None
+
+    def ends_at(self, step: StepRecord) -> bool:
+        """A recurring run that has found nothing new. To resume it is to ask for the rest."""
+        return bool(step.unchanged_since) and step.resume == self.resumes
 
     def end(self, state: Status, error: str | None = None, even_if_failed: bool = False) -> None:
         """Record the end of a run whose step could not do so itself."""
@@ -277,10 +290,12 @@ class Run:
     def add_trial(self, number: int | None, stage: int, params: Params) -> Trial:
         return self._add(number, TrialRecord(number=number, stage=stage, params=params))
 
-    def add_scoring(self, whose: str, model: str, params: Params, code: str | None) -> Trial:
+    def add_scoring(
+        self, whose: str, model: str, params: Params, code: str | None, data: str | None = None
+    ) -> Trial:
         """A turn of `evaluate.command`, which runs as a training does. Each resume has its own."""
         label = f"test-{whose}" + (f"-r{self.resumes}" if self.resumes else "")
-        record = TrialRecord(number=None, stage=0, params=params, model=model, code=code)
+        record = TrialRecord(number=None, stage=0, params=params, model=model, code=code, data=data)
         return self.trial(label) or self._add(label, record)
 
     def _add(self, which: int | str | None, record: TrialRecord) -> Trial:

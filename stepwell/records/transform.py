@@ -143,5 +143,11 @@ class Transform(Part):
     target: Annotated[Classes | Values, Field(discriminator="task")]
 
     @property
+    def target_names(self) -> list[str]:
+        """Class folders have none."""
+        named = [self.target.column] if isinstance(self.target, Classes) else self.target.columns
+        return [name for name in named if name is not None]
+
+    @property
     def outputs(self) -> int:
         return len(self.target.labels if isinstance(self.target, Classes) else self.target.columns)

@@ -39,6 +39,7 @@ class TrialRecord(Record):
     # These two make it a scoring: a turn of evaluate.command, and no part of the search.
     model: str | None = None  # the prefix of the files to score
     code: str | None = None  # the key of a snapshot
+    data: str | None = None  # the key of a manifest, if it is scored on other shards than the run's
 
 
 class Point(Part):

@@ -14,6 +14,7 @@ from stepwell.data.images.inputs import image_batches, remote_image_batches
 from stepwell.data.remote_files import RemoteFiles
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.inputs import Batch, table_batches
+from stepwell.data.tables.plain import PlainEncoder
 from stepwell.errors import DataWarning, InputError
 from stepwell.paths import is_url
 from stepwell.records.model import VersionRecord
@@ -39,8 +40,7 @@ class Model:
         self.name: str = version.name
         self.version: int = version.version
         self.classes: list[Label] | None = target.labels if isinstance(target, Classes) else None
-        named = [target.column] if isinstance(target, Classes) else target.columns
-        self.targets: list[str] = [name for name in named if name is not None]
+        self.targets: list[str] = record.transform.target_names
 
     def __repr__(self) -> str:
         return f"<stepwell model {self.name}@{self.version}>"
@@ -69,6 +69,12 @@ class Model:
                 results[f"probability_{label}"] = outputs[:, index]
             yield pd.DataFrame(batch.names | results)
 
+    def encode(self, inputs: Any) -> NDArray[Any]:
+        """The array that its exported graphs take for these inputs. Its card describes it."""
+        if batches := [batch.x for batch in self._batches(inputs, PlainEncoder)]:
+            return np.concatenate(batches)
+        raise InputError("The input has no rows to encode.")
+
     def _all_outputs(self, inputs: Any) -> Outputs:
         nothing = np.empty((0, self._transform.outputs))
         return np.concatenate([nothing, *map(self._outputs, self._batches(inputs))])
@@ -84,7 +90,7 @@ class Model:
         labels: NDArray[Any] = pd.Series(self.classes).to_numpy()[outputs.argmax(axis=1)]
         return labels
 
-    def _batches(self, given: Any) -> Iterator[Batch]:
+    def _batches(self, given: Any, encoding: type[TableEncoder] = TableEncoder) -> Iterator[Batch]:
         inputs = self._transform.inputs
         remote = isinstance(given, str) and is_url(given)
         if isinstance(inputs, ImageInputs):
@@ -92,9 +98,10 @@ class Model:
             yield from batches(given, inputs, batch_rows(self._transform))
             return
         if remote:
-            yield from self._remote_batches(given)
+            with RemoteFiles(given).fetched() as copy:
+                yield from self._batches(copy, encoding)
             return
-        encoder = TableEncoder(inputs)
+        encoder = encoding(inputs)
         if takes_as_arrays(given, inputs):
             left_out = []
             yield from array_batches(given, inputs, encoder)
@@ -102,7 +109,3 @@ class Model:
             left_out = yield from table_batches(given, inputs, encoder)
         for finding in (*left_out, *encoder.notices(predicting=True)):
             warnings.warn(finding.message, DataWarning, stacklevel=4)
-
-    def _remote_batches(self, url: str) -> Iterator[Batch]:
-        with RemoteFiles(url).fetched() as copy:
-            yield from self._batches(copy)

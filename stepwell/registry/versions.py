@@ -1,10 +1,10 @@
 """One model's numbered versions and its champion, safe under many writers."""
 
-from typing import Self
+from typing import Any, Self
 
 from stepwell.errors import InputError
 from stepwell.records.base import numbers_in
-from stepwell.records.model import Lineage, Promotion, VersionRecord
+from stepwell.records.model import Promotion, VersionRecord
 from stepwell.storage import Store
 from stepwell.text import listing, suggest
 
@@ -20,6 +20,14 @@ class Versions:
         models = (cls(store, name) for name in store.children("models"))
         return [model for model in models if model.numbers()]
 
+    @classmethod
+    def named(cls, store: Store, name: str) -> Self:
+        """As a user names it."""
+        names = [model.name for model in cls.of_every_model(store)]
+        if name not in names:
+            raise InputError(f"There is no model {name!r} in {store.uri()}. {suggest(name, names)}")
+        return cls(store, name)
+
     def numbers(self) -> list[int]:
         return numbers_in(self.store, f"{self._prefix}/versions")
 
@@ -32,14 +40,17 @@ class Versions:
     def files_prefix(self, run: str, resumes: int) -> str:
         return f"{self._prefix}/files/{run}" + (f"-r{resumes}" if resumes else "")
 
-    def find(self, lineage: Lineage) -> VersionRecord | None:
-        return _of_training(self.all(), lineage)
+    def extras_prefix(self, run: str, resumes: int) -> str:
+        return f"{self._prefix}/extras/{run}" + (f"-r{resumes}" if resumes else "")
+
+    def find(self, run: str, trial: int | None) -> VersionRecord | None:
+        return _of_training(self.all(), run, trial)
 
     def add(self, draft: VersionRecord) -> VersionRecord:
         """Give it the next free number, unless its training already has one."""
         while True:
             versions = self.all()
-            if stored := _of_training(versions, draft.lineage):
+            if stored := _of_training(versions, draft.lineage.run, draft.lineage.trial):
                 return stored
             number = versions[-1].version + 1 if versions else 1
             version = draft.model_copy(update={"version": number})
@@ -55,24 +66,26 @@ class Versions:
         promotions = self.promotions()
         return promotions[-1].version if promotions else None
 
-    def promote(self, version: int, reason: str, after: Promotion | None) -> bool:
+    def champion_record(self) -> VersionRecord | None:
+        return self.get(number) if (number := self.champion()) else None
+
+    def promote(self, version: int, reason: str, after: Promotion | None, **how: Any) -> bool:
         """Move the champion, unless someone else has moved it since `after`."""
-        move = Promotion(number=after.number + 1 if after else 1, version=version, reason=reason)
+        number = after.number + 1 if after else 1
+        move = Promotion(number=number, version=version, reason=reason, **how)
         return self.store.create(f"{self._prefix}/champion/{move.number}.json", move.encode())
 
 
-def _of_training(versions: list[VersionRecord], lineage: Lineage) -> VersionRecord | None:
-    training = (lineage.run, lineage.trial)
-    return next((v for v in versions if (v.lineage.run, v.lineage.trial) == training), None)
+def _of_training(
+    versions: list[VersionRecord], run: str, trial: int | None
+) -> VersionRecord | None:
+    return next((v for v in versions if (v.lineage.run, v.lineage.trial) == (run, trial)), None)
 
 
 def resolve(store: Store, reference: str) -> VersionRecord:
     """The version meant by NAME, NAME@champion or NAME@3."""
     name, _, which = reference.partition("@")
-    names = [model.name for model in Versions.of_every_model(store)]
-    if name not in names:
-        raise InputError(f"There is no model {name!r} in {store.uri()}. {suggest(name, names)}")
-    versions = Versions(store, name)
+    versions = Versions.named(store, name)
     known = {str(number): number for number in versions.numbers()}
     choices = f"Choose from {listing(f'{name}@{number}' for number in reversed(known))}."
     if which in ("", "champion"):

@@ -1,4 +1,4 @@
-"""What `runs` and `models` list. The keys are public."""
+"""What `runs`, `models` and `promotions` list. The keys are public."""
 
 from stepwell.records.run import Run
 from stepwell.registry.versions import Versions
@@ -25,22 +25,32 @@ def _run(run: Run, progress: Progress) -> Json:
     }
 
 
+def list_promotions(versions: Versions) -> list[Json]:
+    return [
+        {"name": versions.name, **move.model_dump(), "created": move.created.isoformat()}
+        for move in versions.promotions()
+    ]
+
+
 def list_models(store: Store) -> list[Json]:
     """Every version of every model."""
     return [
         {
             "name": version.name,
             "version": version.version,
-            "champion": version.version == champion,
+            "champion": bool(last and last.version == version.version),
+            "pinned": bool(last and last.version == version.version and last.pinned),
             "created": version.created.isoformat(),
             "metric": version.judged_by.metric,
             "validation": version.validation,
             "test": version.test,
+            "intervals": version.model_dump(mode="json")["intervals"],
             "params": version.params,
             "lineage": version.lineage.model_dump(),
             "uri": store.uri(version.files),
+            "extras": version.extras and store.uri(version.extras),
         }
         for model in Versions.of_every_model(store)
-        for champion in [model.champion()]
+        for last in model.promotions()[-1:] or [None]
         for version in model.all()
     ]

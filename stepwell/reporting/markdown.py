@@ -9,7 +9,7 @@ from stepwell.records.step import Status
 from stepwell.records.transform import Categorical, Classes, Column, Ignored, TableInputs
 from stepwell.records.trial import Trial, ranked
 from stepwell.reporting.summary import Progress, shown_state, summarize
-from stepwell.reporting.wording import duration, gain, registered, step_outcome
+from stepwell.reporting.wording import duration, gain, registered, step_outcome, unchanged
 from stepwell.text import counted, number, parameter, printable
 
 _MOST_ROWS = 50
@@ -26,23 +26,24 @@ def data_page(run: Run) -> str:
         "# Data",
         escape(f"{run.spec.data.source or 'The command is given'}: {step_outcome(run, step)}."),
         escape(f"Run {run.id}, in {run.store.uri()}."),
+        escape(unchanged(step.unchanged_since)) if step.unchanged_since else "",
         _findings(step.findings),
     ]
     if not run.spec.has_shards:
-        return _page(parts)
+        return page(parts)
     manifest = run.manifest
     inputs, target = manifest.transform.inputs, manifest.transform.target
     if isinstance(target, Classes):
         counts = [split.class_counts or [] for split in manifest.splits.values()]
-        parts.append(_table(["class", *manifest.splits], zip(target.labels, *counts, strict=True)))
+        parts.append(table(["class", *manifest.splits], zip(target.labels, *counts, strict=True)))
     if isinstance(inputs, TableInputs):
-        parts.append(_table(["column", "read as"], ((c.name, _kind(c)) for c in inputs.columns)))
-    return _page(parts)
+        parts.append(table(["column", "read as"], ((c.name, _kind(c)) for c in inputs.columns)))
+    return page(parts)
 
 
 def gate_page(run: Run, name: str) -> str:
     step = run.finished_step(name)
-    return _page(
+    return page(
         [
             "# The gate passed",
             escape(f"{name}: {step_outcome(run, step)}."),
@@ -55,9 +56,9 @@ def gate_page(run: Run, name: str) -> str:
 def model_page(run: Run) -> str:
     summary = summarize(run)
     if summary["model"] is None:
-        return _page(["# Model", "The best training saved no model, so none is registered."])
+        return page(["# Model", "The best training saved no model, so none is registered."])
     lines = [registered(summary["model"]), f"Its files are in {summary['model']['uri']}."]
-    return _page(["# Model", *map(escape, [*lines, *gain(run, summary)])])
+    return page(["# Model", *map(escape, [*lines, *gain(run, summary)])])
 
 
 def ending_page(run: Run) -> str:
@@ -66,17 +67,18 @@ def ending_page(run: Run) -> str:
     titles = {"succeeded": "The run succeeded", "stopped": f"A gate stopped the run at {last}"}
     lines = [
         *([progress.error] if progress.error else []),
+        *([unchanged(progress.unchanged_since)] if progress.unchanged_since else []),
         *([registered(summary["model"])] if summary["model"] else []),
         *(gain(run, summary) if summary["best"] else []),
     ]
     steps = ((name, step_outcome(run, step)) for name, step in progress.steps.items())
     stops = [finding for finding in progress.findings if finding.level == "stop"]
-    return _page(
+    return page(
         [
             f"# {titles.get(progress.status, f'The run ended at {last}: {progress.status}')}",
             _findings(stops),
             *map(escape, lines),
-            _table(["step", run.id], steps),
+            table(["step", run.id], steps),
             _findings(finding for finding in progress.findings if finding not in stops),
             _trials(run, run.trainings(), progress.status),
         ]
@@ -105,7 +107,7 @@ def _trials(run: Run, given: Sequence[Trial], status: Status) -> str:
         ]
         for trial in [*healthy, *(t for t in given if t.state != "succeeded")]
     )
-    return _table(["trial", "state", run.objective.metric, "time", *names], rows)
+    return table(["trial", "state", run.objective.metric, "time", *names], rows)
 
 
 def _findings(findings: Iterable[Finding]) -> str:
@@ -114,13 +116,13 @@ def _findings(findings: Iterable[Finding]) -> str:
     )
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], most: int = _MOST_ROWS) -> str:
     rows = list(rows)
-    lines = [[escape(cell) or " " for cell in row] for row in (headings, *rows[:_MOST_ROWS])]
+    lines = [[escape(cell) or " " for cell in row] for row in (headings, *rows[:most])]
     lines.insert(1, ["---"] * len(headings))
-    rest = f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else ""
+    rest = f"\n\nAnd {len(rows) - most:,} more." if len(rows) > most else ""
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + rest
 
 
-def _page(parts: Iterable[str]) -> str:
+def page(parts: Iterable[str]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"

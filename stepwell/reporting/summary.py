@@ -30,7 +30,11 @@ class Summary(TypedDict):
     best: Json | None
     test: Scores | None
     test_by_target: dict[str, Scores] | None
+    test_intervals: Json | None
     boosting: Json | None
+    comparison: Json | None
+    unchanged_since: str | None
+    drift: Json | None
     model: Json | None
     report: str | None
 
@@ -51,7 +55,8 @@ class Progress:
         for step in steps.values():
             if step.state not in ("running", "succeeded"):
                 return cls(step.state, step.error, steps)
-        if sum(step.state == "succeeded" for step in steps.values()) == len(run.record.steps):
+        passed = sum(step.state == "succeeded" for step in steps.values())
+        if passed == len(run.record.steps) or any(run.ends_at(step) for step in steps.values()):
             return cls("succeeded", None, steps)
         if not abandoned:
             return cls("running", None, steps)
@@ -63,6 +68,16 @@ class Progress:
     def passed(self, step: str) -> StepRecord | None:
         record = self.steps.get(step)
         return record if record and record.state == "succeeded" else None
+
+    @property
+    def unchanged_since(self) -> str | None:
+        """The earlier run that has spared this one its work."""
+        step = self.passed("preprocess")
+        return (
+            step.unchanged_since
+            if step and self.status == "succeeded" and len(self.steps) == 1
+            else None
+        )
 
     @property
     def evaluation(self) -> Evaluation | None:
@@ -133,9 +148,13 @@ def summarize(run: Run) -> Summary:
         best=_best(best[0]) if best else None,
         test=progress.test,
         test_by_target=evaluation.by_target if evaluation else None,
+        test_intervals=evaluation.model_dump(mode="json")["intervals"] if evaluation else None,
+        comparison=progress.rival.model_dump() if progress.rival else None,
+        unchanged_since=progress.unchanged_since,
+        drift=prepared.drift.model_dump() if prepared and prepared.drift else None,
         boosting=evaluation.boosting.model_dump() if evaluation and evaluation.boosting else None,
         model=_model(run, progress.registration) if progress.registration else None,
-        report=None,
+        report=run.store.uri(run.report_key) if run.store.size(run.report_key) else None,
     )
 
 
@@ -185,4 +204,4 @@ def _best(trial: Trial) -> Json:
 
 def _model(run: Run, registration: Registration) -> Json:
     files = Versions(run.store, registration.name).get(registration.version).files
-    return registration.model_dump() | {"uri": run.store.uri(files)}
+    return registration.model_dump(exclude={"champion"}) | {"uri": run.store.uri(files)}

@@ -98,7 +98,7 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
 def run_view(run: Run) -> Iterable[RenderableType]:
     progress = Progress.of(run)
     yield text(run.id, "bold")
-    for name in run.record.steps:
+    for name in progress.steps if progress.unchanged_since else run.record.steps:
         step = progress.steps.get(name)
         yield from step_view(run, step) if step else [waiting_step_view(name)]
     if trials := run.trainings():
@@ -153,11 +153,19 @@ def models_view(versions: Iterable[Json]) -> Table:
     for version in versions:
         table.add_row(
             text(f"{version['name']}@{version['version']}"),
-            text("champion" if version["champion"] else "", "green"),
+            text("champion" * version["champion"] + ", pinned" * version["pinned"], "green"),
             text(_local_time(version["created"])),
             text(_test_score(version)),
             text(version["lineage"]["run"]),
         )
+    return table
+
+
+def promotions_view(moves: Iterable[Json]) -> Table:
+    table = _table("when", "champion", "", "by", "reason", align="left")
+    for move in moves:
+        cells = (f"{move['name']}@{move['version']}", "pinned" * move["pinned"], move["by"])
+        table.add_row(*map(text, (_local_time(move["created"]), *cells, move["reason"])))
     return table
 
 

@@ -105,6 +105,10 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
             yield "Or, to overrule the gate and go on:"
             yield command_line(run, "resume", run.id, *(f"--ignore={code}" for code in stops))
         return
+    if earlier := summary["unchanged_since"]:
+        yield f"{unchanged(earlier)} To train all the same:"
+        yield command_line(run, "resume", run.id)
+        return
     if summary["status"] != "succeeded":
         yield f"{run.id}: {summary['status']}. {summary['error'] or ''}".rstrip()
     if summary["best"]:
@@ -126,6 +130,10 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
     elif summary["status"] == "succeeded":
         yield f"Ended after {run.record.steps[-1]}, as asked. To go on:"
         yield command_line(run, "resume", run.id)
+
+
+def unchanged(earlier: str) -> str:
+    return f"The data, the code and the spec are unchanged since {earlier}, so nothing was trained."
 
 
 def _to_try(data: Data) -> str:

@@ -103,6 +103,14 @@ def grid_values(dimension: Dimension) -> list[JsonValue]:
     return [dimension.point(index) for index in range(dimension.points or 0)]
 
 
+def holds(dimension: Dimension, value: JsonValue) -> bool:
+    if isinstance(dimension, list):
+        return value in dimension
+    if not isinstance(value, int if dimension.whole else int | float):
+        return False
+    return dimension.min <= value <= dimension.max  # type: ignore[operator]
+
+
 def middle(dimension: Dimension) -> JsonValue:
     """Of choices that are not numbers, the first."""
     if isinstance(dimension, list):

@@ -46,8 +46,6 @@ def preload(spec: Spec) -> None:
     if not spec.train.command and not spec.train.resources.distributed:
         import_module("stepwell.trials.trainer")
         import_module("torch._dynamo")  # the first optimizer would import it
-        # scikit-learn's first call looks through every installed package for plugins.
-        import_module("stepwell.training.metrics").score([0.0], [0.0], ["rmse"])
         if spec.backbone:
             import_module("stepwell.networks.hugging").preload()
     gc.freeze()  # or each child's collector would copy the pages that it shares

@@ -13,7 +13,7 @@ from stepwell.data import raw
 from stepwell.errors import StorageError
 from stepwell.globs import split_glob
 from stepwell.paths import is_url
-from stepwell.records.dataset import SplitName
+from stepwell.records.dataset import Manifest, SplitName
 from stepwell.script import MANIFEST_FILE
 from stepwell.storage import in_parallel
 from stepwell.storage.files import files_below, sha256_of
@@ -73,7 +73,8 @@ def _link_shards(space: Workspace) -> list[LentShard]:
     places: dict[SplitName, Path] = {name: space.data / name for name in ("train", "validation")}
     if space.trial.record.model:
         places["test"] = space.test
-    manifest, store = space.run.manifest, space.run.store
+    store, other = space.run.store, space.trial.record.data
+    manifest = Manifest.read(store, other) if other else space.run.manifest
     copies = space.job.copies or (None if store.path() else space.root / "copies")
     lent = []
     for split, folder in places.items():

@@ -52,6 +52,9 @@ class LocalSearcher:
     def parallel(self) -> int:
         return self._launcher.capacity
 
+    def image(self) -> str | None:
+        return None
+
     def cancel(self) -> None:
         for trial in self._launcher.cancel_all():
             self._watcher.trial_ended(self._run, trial)

@@ -21,5 +21,8 @@ class Searcher(Protocol):
     def parallel(self) -> int:
         """How many trials it runs at once, at most."""
 
+    def image(self) -> str | None:
+        """The container image in which it trains, with its digest where that is known."""
+
     def cancel(self) -> None:
         """End the trials that have not finished."""

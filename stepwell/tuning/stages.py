@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stepwell.records.base import Finding, note
+from stepwell.records.model import MODEL_FILE, ModelRecord
 from stepwell.records.run import Run
 from stepwell.records.step import Forecast
 from stepwell.records.trial import Trial, stage_step
+from stepwell.registry.versions import Versions
 from stepwell.spec import Params, Spec
+from stepwell.spec.space import holds
 from stepwell.tuning.evidence import Evidence, is_healthy
 from stepwell.tuning.forecast import forecast
 from stepwell.tuning.gates import gate, must_stop
@@ -27,7 +30,7 @@ def run_baseline(run: Run, searcher: Searcher) -> Verdict:
     if not baseline.finished:
         baseline = searcher.train(baseline)
     evidence = _evidence(run, searcher, 0, baseline, [])
-    findings = [*_origin_notes(run.spec), *gate(evidence)]
+    findings = [*_origin_notes(run.spec), *_champion_notes(run, baseline), *gate(evidence)]
     return Verdict(findings, forecast(evidence) if is_healthy(baseline) else None)
 
 
@@ -64,7 +67,32 @@ def trials_wanted(spec: Spec, stage: int, trials: Sequence[Trial]) -> int:
 
 
 def _baseline_params(run: Run) -> Params:
-    return run.spec.command_params if run.spec.train.command else run.loop_params({})
+    _, searched = _champions_params(run)
+    return (
+        run.spec.command_params | searched if run.spec.train.command else run.loop_params(searched)
+    )
+
+
+def _champions_params(run: Run) -> tuple[str, Params]:
+    """A recurring run starts from those that it still searches, if it trains the same model."""
+    spec = run.spec
+    champion = Versions(run.store, spec.name).champion_record() if spec.recurring else None
+    if champion is None or bool(champion.lineage.command) != bool(spec.train.command):
+        return "", {}
+    if spec.model:
+        theirs = ModelRecord.read(run.store, f"{champion.files}/{MODEL_FILE}")
+        if (theirs.architecture, theirs.entry) != (run.builtin.architecture, spec.entry):
+            return "", {}
+    shared = ((name, value) for name, value in champion.params.items() if name in spec.space)
+    return champion.reference, {
+        name: value for name, value in shared if holds(spec.space[name], value)
+    }
+
+
+def _champion_notes(run: Run, baseline: Trial) -> Iterator[Finding]:
+    champion, params = _champions_params(run)
+    if params and baseline.record.params | params == baseline.record.params:
+        yield note("from-champion", f"The baseline has the parameters of {champion}.")
 
 
 def _evidence(

@@ -22,14 +22,24 @@ def write_project(files):
         path.write_text(text)
 
 
+def tasks_of(pipeline):
+    """Those that have a pod, by name."""
+    components = pipeline["components"]
+    graphs = [each["dag"] for each in (pipeline["root"], *components.values()) if "dag" in each]
+    every = (task for graph in graphs for task in graph["tasks"].values())
+    return {
+        task["taskInfo"]["name"]: task
+        for task in every
+        if "executorLabel" in components[task["componentRef"]["name"]]
+    }
+
+
 class Tasks:
     def __init__(self, pipeline, job="job", **form):
         self._pipeline, self.job, self.shown = pipeline, job, {}
         fields = pipeline["root"]["inputDefinitions"]["parameters"]
         self._form = {name: field["defaultValue"] for name, field in fields.items()} | form
-        steps = pipeline["components"]["comp-exit-handler-1"]["dag"]["tasks"].values()
-        every = (*steps, pipeline["root"]["dag"]["tasks"]["finish"])
-        self._tasks = {task["taskInfo"]["name"]: task for task in every}
+        self._tasks = tasks_of(pipeline)
 
     @classmethod
     def of(cls, settings, job="job", **form):
@@ -59,7 +69,8 @@ class Tasks:
     def __call__(self, *names):
         try:
             for name in names:
-                self._call(name)
+                if name in ("preprocess", "finish") or self.uri != "unchanged":
+                    self._call(name)
         except SystemExit as exit:
             return exit.code
         return 0
@@ -101,7 +112,7 @@ class Tasks:
             self.uri = uri
 
     def _value(self, given):
-        if "taskOutputParameter" in given:
+        if given.get("componentInputParameter", "").endswith("preprocess-Output"):
             return self.uri
         if field := given.get("componentInputParameter"):
             return self._form[field.removeprefix("pipelinechannel--")]

@@ -27,7 +27,7 @@ from stepwell.records.dataset import SPLITS, counting
 from stepwell.records.transform import Classes, Dialect, ImageInputs, Values
 from stepwell.spec import Data
 
-_SPLIT_COLUMN = "(split)"
+SPLIT_COLUMN = "(split)"
 
 
 class ArraySource:
@@ -46,7 +46,7 @@ class ArraySource:
         return self._inner.survey()
 
     def encode(self, sink: Sink) -> Encoded:
-        transform, findings = self._inner.encode(sink)
+        transform, findings, test_rows = self._inner.encode(sink)
         inputs, origin = transform.inputs, self._layout.inputs[0]
         if isinstance(inputs, ImageInputs):
             inputs = inputs.model_copy(update={"column": origin})
@@ -55,7 +55,7 @@ class ArraySource:
             dialect = Dialect(encoding=self._encoding)
             inputs = inputs.model_copy(update={"array": matrix, "dialect": dialect})
         transform = transform.model_copy(update={"inputs": inputs})
-        return Encoded(transform, [*self._findings, *map(self._reworded, findings)])
+        return Encoded(transform, [*self._findings, *map(self._reworded, findings)], test_rows)
 
     def _reworded(self, finding: Finding) -> Finding:
         """The user knows nothing of the column that marks the splits."""
@@ -78,8 +78,8 @@ class ArraySource:
             columns |= self._columns(name, self._each(role))
         if len(layout.parts) > 1:
             sizes = [array.shape[0] for array in self._each(layout.inputs[0])]
-            columns[_SPLIT_COLUMN] = pa.array(SPLITS).take(np.repeat(list(layout.parts), sizes))
-            self._set(split=self._data.split.model_copy(update={"column": _SPLIT_COLUMN}))
+            columns[SPLIT_COLUMN] = pa.array(SPLITS).take(np.repeat(list(layout.parts), sizes))
+            self._set(split=self._data.split.model_copy(update={"column": SPLIT_COLUMN}))
         return pa.table(columns)
 
     def _targets(self, role: str) -> list[Array]:

@@ -42,7 +42,7 @@ class ImageTable(ImageSource):
         return self._table.changed() or self._files.changed()
 
     def encode(self, sink: Sink) -> Encoded:
-        transform, findings = super().encode(sink)
+        transform, findings, _ = super().encode(sink)
         inputs = transform.inputs.model_copy(update={"column": self._column})
         return Encoded(transform.model_copy(update={"inputs": inputs}), findings)
 

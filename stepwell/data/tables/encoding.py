@@ -45,7 +45,7 @@ class TableEncoder:
             stop = min(start + rows, len(chunk))
             yield chunk if len(chunk) <= rows else chunk.take(np.arange(start, stop))
 
-    def encode(self, chunk: Chunk) -> NDArray[np.float32]:
+    def encode(self, chunk: Chunk) -> NDArray[np.floating]:
         encoded = np.zeros((len(chunk), self.width), np.float32)
         number, flag = 0, len(self._scales)
         for column in self._features:
@@ -58,7 +58,7 @@ class TableEncoder:
                 absent = cells.blank
                 self._count(self._other_level, column.name, (level < 0) & ~absent)
             else:
-                parts, absent = _numbers(column, cells)
+                parts, absent = numbers_of(column, cells)
                 for values in parts:
                     encoded[:, number] = scaled(values, self._scales[number])
                     number += 1
@@ -86,7 +86,7 @@ class TableEncoder:
             counts[column] += int(cells.sum())
 
 
-def _numbers(column: Numeric | Datetime, cells: Cells) -> tuple[list[Numbers], NDArray[np.bool_]]:
+def numbers_of(column: Numeric | Datetime, cells: Cells) -> tuple[list[Numbers], NDArray[np.bool_]]:
     """The column's numbers, and where it has none."""
     if isinstance(column, Numeric):
         return [cells.numbers], np.isnan(cells.numbers)

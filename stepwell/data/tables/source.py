@@ -14,10 +14,11 @@ from stepwell.data.parallel import in_order
 from stepwell.data.reading.table import Chunk, open_table
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
+from stepwell.data.splitting import TEST
 from stepwell.data.tables import columns, suspects
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.splitters import Splitter, splitter_for
-from stepwell.data.tables.survey import LEFT_OUT, PLACE, TableSurvey
+from stepwell.data.tables.survey import LEFT_OUT, PLACE, TableSurvey, sample_of
 from stepwell.data.tables.targets import fit_values
 from stepwell.data.tables.usable import target_cells, usable, weights
 from stepwell.errors import InputError
@@ -70,17 +71,22 @@ class TableSource:
     def encode(self, sink: Sink) -> Encoded:
         inputs = self._transform.inputs
         assert isinstance(inputs, TableInputs)
-        encoder = TableEncoder(inputs)
+        encoder, held_out = TableEncoder(inputs), sample_of(self._table)
+        unwanted = [name for name in self._data.drop if name != self._data.id]
 
-        def encode(piece: Piece) -> tuple[Rows, NDArray[np.int64]]:
+        def encode(piece: Piece) -> tuple[Rows, NDArray[np.int64], Chunk]:
             chunk, places = piece
             x, weight = encoder.encode(chunk), weights(chunk, self._data)
-            return Rows(x, self._y(chunk), places["key"], chunk.rows, weight), places["split"]
+            rows = Rows(x, self._y(chunk), places["key"], chunk.rows, weight)
+            return rows, places["split"], chunk
 
-        for rows, splits in self._each(encode, self._pieces(encoder), "writing shards"):
+        for rows, splits, chunk in self._each(encode, self._pieces(encoder), "writing shards"):
             sink(rows, splits)
+            held_out.add(chunk, rows.key, splits == TEST)
+        test_rows = held_out.rows()
+        test_rows.table = test_rows.table.drop_columns(unwanted)
         findings = [*self._table.notices(), *self._findings, *columns.notices(inputs.columns)]
-        return Encoded(self._transform, [*findings, *encoder.notices()])
+        return Encoded(self._transform, [*findings, *encoder.notices()], test_rows)
 
     def _scan(self, splitter: Splitter, rare: list[str]) -> TableSurvey:
         """It notes each row's place, which spares the second pass the hashing."""

@@ -55,7 +55,7 @@ class TableSurvey:
         self._data, self._splitter, self._rare = data, splitter, rare
         self._content = _content(data, table.columns)
         self.targets = [TargetSurvey(name, table.typed) for name in data.targets]
-        self.sample = RowSample(max(SAMPLE_CELLS // len(table.columns), _LEAST_SAMPLE_ROWS))
+        self.sample = sample_of(table)
         self.left_out = LeftOut(data)
         self.counts = np.zeros(len(SPLITS), np.int64)
         self._duplicates = Duplicates(folder)
@@ -112,6 +112,15 @@ class TableSurvey:
                 "it has none of the combinations that are scored. If each row is an observation "
                 "of its own, name a column of ids in data.id.",
             )
+
+
+def sample_of(table: Table) -> RowSample:
+    return RowSample(max(SAMPLE_CELLS // len(table.columns), _LEAST_SAMPLE_ROWS))
+
+
+def key_columns(data: Data, columns: list[str]) -> list[str]:
+    """Those from which a row's key is made."""
+    return [data.id] if data.id else _content(data, columns)
 
 
 def _content(data: Data, columns: list[str]) -> list[str]:

@@ -1,0 +1,49 @@
+"""Which rows a dataset has, and which of them a model has learnt from."""
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from stepwell.data.shards import row_keys
+from stepwell.data.splitting import Keys
+from stepwell.errors import StorageError
+from stepwell.records.dataset import Manifest, keys_key
+from stepwell.records.run import Run
+from stepwell.storage import Store
+
+KeysBySplit = dict[str, Keys]
+
+
+def dataset_keys(store: Store, manifest: Manifest) -> KeysBySplit:
+    """They are read from the shards once, and outlast them."""
+    key = keys_key(manifest.id)
+    if store.size(key) is None:
+        splits = manifest.splits.items()
+        write_keys(store, key, {name: np.unique(row_keys(store, split)) for name, split in splits})
+    return read_keys(store, key)
+
+
+def learnt_keys(run: Run) -> KeysBySplit:
+    """Weights that training started from bring the rows of their own run with them."""
+    own = dataset_keys(run.store, run.manifest)
+    learnt = {split: own[split] for split in ("train", "validation")}
+    origin = run.spec.train.start_from
+    if origin and (earlier := Run.find(run.store, origin.partition("/")[0])).spec.has_shards:
+        inherited = learnt_keys(earlier)
+        return {split: np.union1d(keys, inherited[split]) for split, keys in learnt.items()}
+    return learnt
+
+
+def write_keys(store: Store, key: str, keys: KeysBySplit) -> None:
+    store.write(key, save(keys, metadata={"format": "1"}))
+
+
+def read_keys(store: Store, key: str) -> KeysBySplit:
+    try:
+        return load(store.read(key) or b"")
+    except SafetensorError:
+        raise StorageError(f"{store.uri(key)} is missing or damaged.") from None
+
+
+def among(keys: Keys, known: KeysBySplit) -> np.typing.NDArray[np.bool_]:
+    return np.isin(keys, np.concatenate(list(known.values())))

@@ -1,0 +1,37 @@
+"""A table as an exported graph takes it: one plain number for each column, or part of a date."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.data.reading.table import Chunk
+from stepwell.data.tables.encoding import TableEncoder, numbers_of
+from stepwell.records.transform import Categorical, DatePart, Datetime, Feature, TableInputs
+
+
+class Slot(NamedTuple):
+    column: Feature
+    part: DatePart | None = None
+
+
+def slots(inputs: TableInputs) -> list[Slot]:
+    return [
+        Slot(column, part)
+        for column in inputs.features
+        for part in (column.parts if isinstance(column, Datetime) else [None])
+    ]
+
+
+class PlainEncoder(TableEncoder):
+    """A blank is NaN. A category is its place among the levels, or -1 if it is none of them."""
+
+    def encode(self, chunk: Chunk) -> NDArray[np.floating]:
+        numbers = []
+        for column in self._features:
+            cells = chunk[column.name]
+            if isinstance(column, Categorical):
+                numbers.append(np.where(cells.blank, np.nan, cells.positions(column.levels)))
+            else:
+                numbers += numbers_of(column, cells)[0]
+        return np.column_stack(numbers)

@@ -1,0 +1,68 @@
+"""The register step: a version with its graphs and card, its challenge, and publishing it."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from stepwell.evaluation import score_champion
+from stepwell.exporting import wanted_graphs
+from stepwell.exporting.kserve import inference_service
+from stepwell.records.base import Finding
+from stepwell.records.model import CARD_FILE, SERVICE_FILE, VersionRecord
+from stepwell.records.run import Run
+from stepwell.records.step import Evaluation, Registration, Rival
+from stepwell.records.trial import Trial
+from stepwell.registry import registration
+from stepwell.registry.challenges import challenge
+from stepwell.registry.versions import Versions
+from stepwell.tuning.searcher import Searcher
+
+
+class Shipment:
+    def __init__(self, run: Run, evaluation: Evaluation, best: Trial, searcher: Searcher) -> None:
+        self._run, self._evaluation, self._best, self._searcher = run, evaluation, best, searcher
+        self._versions = Versions(run.store, run.spec.name)
+        self.findings: list[Finding] = []
+
+    def register(self) -> Registration:
+        run, evaluation = self._run, self._evaluation
+        version = self._versions.find(run.id, evaluation.trial) or self._add_version()
+        self._describe(version)
+        challenger = registration.as_scored(version, run, evaluation)
+        return challenge(self._versions, challenger, run.spec.registration, self._compare)
+
+    def _add_version(self) -> VersionRecord:
+        run = self._run
+        draft = registration.store_files(run, self._best, self._evaluation, self._searcher.image())
+        if graphs := wanted_graphs(run.spec):
+            from stepwell.exporting.graphs import Exporter
+
+            with run.store.fetched(draft.files) as files:
+                exporter = Exporter(run, files)
+            with TemporaryDirectory(prefix="stepwell-") as scratch:
+                draft = draft.model_copy(update={"graphs": exporter.export(graphs, Path(scratch))})
+                run.store.upload(str(draft.extras), Path(scratch))
+            self.findings += exporter.findings
+        return self._versions.add(draft)
+
+    def _describe(self, version: VersionRecord) -> None:
+        """These name its number, so they cannot be stored before it."""
+        from stepwell.pages.card import model_card
+
+        store, extras = self._run.store, version.extras
+        if extras:
+            store.write(
+                f"{extras}/{CARD_FILE}", model_card(version, version.manifest(store)).encode()
+            )
+        if "onnx" in version.graphs:
+            service = inference_service(store, version, self._run.spec.kubeflow)
+            store.write(f"{extras}/{SERVICE_FILE}", service.encode())
+
+    def _compare(self, champion: VersionRecord) -> Rival | None:
+        """It may not be the one that evaluate met."""
+        met = self._evaluation.champion
+        if not self._evaluation.test or (met and met.version == champion.version):
+            return met
+        rival, findings = score_champion(self._run, champion, self._searcher.train)
+        said = self._run.finished_step("evaluate").findings
+        self.findings += [each for each in findings if each not in said]
+        return rival
