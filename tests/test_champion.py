@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import stepwell
+from stepwell.data.shards import Shards
 from stepwell.evaluation.shared_rows import shared_rows
 from stepwell.registry.versions import Versions
 from stepwell.storage import open_store
@@ -52,11 +53,10 @@ def test_only_a_clearly_better_challenger_is_promoted():
 
 def learnt_rows(run):
     splits = (run.manifest.splits[name] for name in ("train", "validation"))
-    from stepwell.data.shards import Shards
-
     return {int(row) for split in splits for row in Shards(run.store, split).source_rows}
 
 
+@pytest.mark.filterwarnings("ignore::stepwell.DataWarning")
 @pytest.mark.parametrize(
     ("settings", "change", "leaks"),
     [
@@ -122,7 +122,7 @@ def test_a_champion_of_another_image_size_sees_its_own_size():
 
 SCORE = """
     import os, h5py, json, glob, numpy as np
-    [file] = glob.glob(os.environ["TEST_DATA_DIR"] + "/*.h5")
+    [file] = glob.glob(os.environ["TEST_DIR"] + "/*.h5")
     print("loss=" + str(float(np.abs(h5py.File(file)["x"][:, 0]).mean())))
     json.dump(h5py.File(file)["row"][:].tolist(), open(os.environ["RESULT_DIR"] + "/rows", "w"))
 """

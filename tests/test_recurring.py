@@ -12,7 +12,7 @@ from rig.tasks import Tasks
 from stepwell.recurring.drift import _shift
 from support import TINY, cli, command_spec, houses, save
 
-SPACE = {"tune.space": {"x": {"min": 0.1, "max": 1.0}}, "tune.trials": 3}
+SPACE = {"tune.space": {"x": [1, 2, 3]}, "tune.trials": 3, "tune.algorithm": "grid"}
 TRAIN = "touch $RESULT_DIR/model/weights; echo loss={x}"
 
 
@@ -35,10 +35,10 @@ def test_a_run_with_nothing_new_ends_at_once_and_any_change_ends_that():
     Path("raw.txt").write_text("two")
     changes = [nightly(), nightly(helper="pass"), nightly({"seed": 1})]
     assert [each["unchanged_since"] for each in changes] == [None] * 3
-    assert changes[0]["baseline"]["params"] == first["best"]["params"] != {"x": 0.55}
+    assert changes[0]["baseline"]["params"] == first["best"]["params"] == {"x": 1}
     assert "from-champion" in [each["code"] for each in changes[0]["findings"]]
-    narrowed = nightly({"tune.space": {"x": {"min": 2.0, "max": 4.0}}})
-    assert narrowed["baseline"]["params"] == {"x": 3.0}
+    narrowed = nightly({"tune.space": {"x": [2, 3, 4]}})
+    assert narrowed["baseline"]["params"] == {"x": 3}
 
 
 def test_a_run_that_did_not_succeed_is_no_reason_to_skip():

@@ -37,7 +37,7 @@ def given_spec(
 def _with_commit(spec: Spec, source: SpecSource) -> Spec:
     """A built-in model's project is its spec file."""
     path = user_path(source) if isinstance(source, str | os.PathLike) else Path("?")
-    file = path / SPEC_FILE if os.path.isdir(path) else path
+    file = path / SPEC_FILE if path.is_dir() else path
     commit = file.suffix in (".yaml", ".yml") and file.is_file() and commit_in(file.parent)
     return load_spec(spec.as_given(), [Override("train.commit", commit)]) if commit else spec
 

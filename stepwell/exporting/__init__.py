@@ -22,8 +22,8 @@ def wanted_graphs(spec: Spec) -> list[Graph]:
         )
     if named and "onnx" in named and not has_onnx:
         raise InputError(
-            "register.export: onnx needs Stepwell's onnx extra. Install it from the checkout: "
-            "pip install '.[onnx]'"
+            "register.export: onnx needs Stepwell's onnx extra. "
+            "Run `pip install '.[onnx]'` in Stepwell's clone, or build the image with it."
         )
     usual: list[Graph] = [] if spec.train.command else ["torch", "onnx"] if has_onnx else ["torch"]
     return usual if named is None else named

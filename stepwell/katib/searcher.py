@@ -17,7 +17,6 @@ from stepwell.katib.direct import DELETED, DirectJobs, data_bytes
 from stepwell.katib.experiment import Experiment
 from stepwell.katib.manifests import Workload, run_selector
 from stepwell.katib.objects import Json, ending, reference_to, with_digest
-from stepwell.katib.pods import run_selector
 from stepwell.katib.queue import Queue
 from stepwell.katib.verdicts import Death
 from stepwell.progress import Watcher

@@ -1,5 +1,6 @@
 """A version's model card, in Markdown. All that users wrote is escaped."""
 
+import json
 from collections.abc import Generator, Iterator
 
 from stepwell.data.tables.plain import Slot, slots
@@ -112,8 +113,9 @@ def _graphs(version: VersionRecord, transform: Transform) -> Iterator[str]:
     if "onnx" in version.graphs:
         yield "### Serving"
         yield f"`kubectl apply -f {SERVICE_FILE}` serves it with KServe. A request for one row is:"
-        body = f'{{"name": "{INPUT}", "shape": {[1, *shape]}, "datatype": "{datatype}", "data": [...]}}'
-        yield f'```\nPOST /v2/models/{service_name(version.name)}/infer\n{{"inputs": [{body}]}}\n```'
+        tensor = json.dumps({"name": INPUT, "shape": [1, *shape], "datatype": datatype})
+        body = f'{{"inputs": [{tensor[:-1]}, "data": [...]}}]}}'
+        yield f"```\nPOST /v2/models/{service_name(version.name)}/infer\n{body}\n```"
 
 
 def _input(transform: Transform) -> Generator[str, None, tuple[list[int], str]]:
@@ -123,8 +125,8 @@ def _input(transform: Transform) -> Generator[str, None, tuple[list[int], str]]:
     if isinstance(inputs, TableInputs):
         places = slots(inputs)
         yield (
-            f"`{INPUT}` is float64 with the shape [rows, {len(places)}], in the columns' own units. "
-            f"A blank is NaN. {made_by}"
+            f"`{INPUT}` is float64 with the shape [rows, {len(places)}], in the columns' own "
+            f"units. A blank is NaN. {made_by}"
         )
         rows = [(at, slot.column.name, _meaning(slot)) for at, slot in enumerate(places)]
         yield _whole(["place", "column", "holds"], [*rows])

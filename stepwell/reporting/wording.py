@@ -96,14 +96,10 @@ def _data(run: Run) -> str:
 
 def ending(run: Run, summary: Summary) -> Iterator[str]:
     """What the run won, and what to type next."""
+    if summary["report"]:
+        yield f"The report is {_relative(summary['report'])}"
     if summary["status"] == "stopped":
-        yield f"A gate stopped {run.id}, and nothing was registered. Mend the cause and run again."
-        yield "To go on from here, give any change to the spec as --set KEY=VALUE:"
-        yield command_line(run, "resume", run.id)
-        stops = [each["code"] for each in summary["findings"] if each["level"] == "stop"]
-        if summary["best"] and stops and run.step("evaluate") is None:
-            yield "Or, to overrule the gate and go on:"
-            yield command_line(run, "resume", run.id, *(f"--ignore={code}" for code in stops))
+        yield from _after_a_stop(run, summary)
         return
     if earlier := summary["unchanged_since"]:
         yield f"{unchanged(earlier)} To train all the same:"
@@ -130,6 +126,16 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
     elif summary["status"] == "succeeded":
         yield f"Ended after {run.record.steps[-1]}, as asked. To go on:"
         yield command_line(run, "resume", run.id)
+
+
+def _after_a_stop(run: Run, summary: Summary) -> Iterator[str]:
+    yield f"A gate stopped {run.id}, and nothing was registered. Mend the cause and run again."
+    yield "To go on from here, give any change to the spec as --set KEY=VALUE:"
+    yield command_line(run, "resume", run.id)
+    stops = [each["code"] for each in summary["findings"] if each["level"] == "stop"]
+    if summary["best"] and stops and run.step("evaluate") is None:
+        yield "Or, to overrule the gate and go on:"
+        yield command_line(run, "resume", run.id, *(f"--ignore={code}" for code in stops))
 
 
 def unchanged(earlier: str) -> str:
