@@ -1,4 +1,4 @@
-from kfp.dsl import Artifact, Markdown, Output
+from kfp.dsl import HTML, Artifact, Markdown, Output
 
 from stepwell.components import component
 
@@ -10,6 +10,7 @@ def finish(
     store: str,
     overrides: str,
     verdict: Output[Markdown],
+    report: Output[HTML],
     curves: Output[Artifact],
     mlpipeline_ui_metadata: Output[Artifact],
 ) -> None:
@@ -18,3 +19,4 @@ def finish(
 
     run = kubeflow.finish(job, spec, store, overrides)
     outputs.show_ending(run, verdict, curves, mlpipeline_ui_metadata)
+    outputs.show_last_report(run, report)

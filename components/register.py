@@ -1,12 +1,13 @@
-from kfp.dsl import Markdown, Output
+from kfp.dsl import HTML, Markdown, Output
 
 from stepwell.components import component
 
 
 @component
-def register(job: str, run: str, summary: Output[Markdown]) -> None:
+def register(job: str, run: str, summary: Output[Markdown], report: Output[HTML]) -> None:
     """Store the model as a new version, and promote it if it is better."""
     from stepwell.engines import kubeflow, outputs
 
     kubeflow.advance(run, "register", job)
     outputs.show_model(run, summary)
+    outputs.show_report(run, report)

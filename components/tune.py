@@ -1,4 +1,4 @@
-from kfp.dsl import Artifact, Markdown, Metrics, Output
+from kfp.dsl import HTML, Artifact, Markdown, Metrics, Output
 
 from stepwell.components import component
 
@@ -10,6 +10,7 @@ def tune(
     stage: int,
     verdict: Output[Markdown],
     metrics: Output[Metrics],
+    report: Output[HTML],
     curves: Output[Artifact],
     mlpipeline_ui_metadata: Output[Artifact],
 ) -> None:
@@ -18,4 +19,5 @@ def tune(
 
     kubeflow.tune(run, stage, job)
     outputs.show_gate(run, stage, verdict, metrics)
+    outputs.show_report(run, report)
     outputs.show_curves(run, curves, mlpipeline_ui_metadata)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         predict,
         promote,
         promotions,
+        report,
         rerun,
         resume,
         run,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
         schedule,
         schedules,
         status,
+        trial_table,
         unschedule,
         upload,
     )
@@ -57,6 +59,7 @@ __all__ = [
     "predict",
     "promote",
     "promotions",
+    "report",
     "rerun",
     "resume",
     "run",
@@ -65,6 +68,7 @@ __all__ = [
     "schedules",
     "shards",
     "status",
+    "trial_table",
     "unschedule",
     "upload",
 ]

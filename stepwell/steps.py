@@ -9,6 +9,7 @@ from typing import Any
 
 from stepwell.errors import GateStopError, InputError, StepwellError, StorageError
 from stepwell.exporting import wanted_graphs
+from stepwell.pages.report import write_report
 from stepwell.progress import Watcher
 from stepwell.records.base import now
 from stepwell.records.dataset import Manifest
@@ -28,7 +29,10 @@ def run_step(run: Run, name: str, searcher: Searcher, watcher: Watcher) -> None:
         run.finished_step(run.record.steps[position - 1])
     step = run.step(name)
     if step is None or step.state not in ("succeeded", "stopped"):
-        step = _attempt(run, name, searcher, watcher)
+        try:
+            step = _attempt(run, name, searcher, watcher)
+        finally:
+            write_report(run)
     watcher.step_ended(run, step)
     if step.state == "stopped":
         raise GateStopError(" ".join(f.message for f in step.findings if f.level == "stop"))

@@ -9,7 +9,7 @@ from PIL import Image
 
 import stepwell
 from stepwell import DataWarning, InputError
-from stepwell.reporting.predictions import write_predictions
+from stepwell.reporting.spreadsheets import write_csv
 from support import TINY, cli, houses, pictures, save
 
 LABELS = np.array(["=cheap()", "dear, very"], dtype=object)
@@ -96,7 +96,7 @@ def test_the_command_writes_to_stdout_and_keeps_a_formula_as_text(store, model):
 
 def test_labels_that_only_look_like_formulas_are_written_as_they_are():
     file = io.StringIO()
-    write_predictions([pd.DataFrame({"p": ["-1", "+ve", "<=50K", "@x", "-cmd|a", -2.5]})], file)
+    write_csv([pd.DataFrame({"p": ["-1", "+ve", "<=50K", "@x", "-cmd|a", -2.5]})], file)
     assert file.getvalue().split() == ["p", "-1", "+ve", "<=50K", "'@x", "'-cmd|a", "-2.5"]
 
 

@@ -7,6 +7,7 @@ from stepwell.api.continuing import rerun, resume
 from stepwell.api.pipelines import compile, schedule, schedules, unschedule, upload
 from stepwell.api.projects import check, init
 from stepwell.api.registry import export, load, models, predict, promote, promotions
+from stepwell.api.results import report, trial_table
 from stepwell.api.running import cancel, logs, run, runs, status
 from stepwell.reporting.summary import Summary
 
@@ -23,6 +24,7 @@ __all__ = [
     "predict",
     "promote",
     "promotions",
+    "report",
     "rerun",
     "resume",
     "run",
@@ -30,6 +32,7 @@ __all__ = [
     "schedule",
     "schedules",
     "status",
+    "trial_table",
     "unschedule",
     "upload",
 ]

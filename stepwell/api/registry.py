@@ -13,7 +13,7 @@ from stepwell.paths import user_path
 from stepwell.registry import promotions as by_hand
 from stepwell.registry.versions import Versions, resolve
 from stepwell.reporting.listings import list_models, list_promotions
-from stepwell.reporting.predictions import write_predictions
+from stepwell.reporting.spreadsheets import write_csv
 from stepwell.storage.files import output_file
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def predict(
     frames = list(load(model, store=store).predict_frames(inputs))
     if output is not None:
         with output_file(Path(output)) as file:
-            write_predictions(frames, file)
+            write_csv(frames, file)
     table = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"prediction": []})
     return table.set_axis(inputs.index) if isinstance(inputs, pd.DataFrame) else table
 

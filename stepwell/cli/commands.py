@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from stepwell.cli import models, pipelines, projects, running, runs
+from stepwell.cli import models, pipelines, projects, results, running, runs
 from stepwell.cli.output import plain_errors, say
 from stepwell.version import VERSION
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     *(projects.init, projects.check),
     *(running.run, running.resume, running.rerun, runs.runs, runs.status, runs.logs, runs.cancel),
+    *(results.report, results.trials),
     *(models.models, models.promote, models.predict, models.export),
     *(pipelines.compile, pipelines.upload, pipelines.schedule),
 ):

@@ -95,7 +95,7 @@ def predict(
     """Predict from raw rows or images."""
     from stepwell import api
     from stepwell.api.registry import check_output
-    from stepwell.reporting.predictions import write_predictions
+    from stepwell.reporting.spreadsheets import write_csv
     from stepwell.storage.files import output_file
 
     output = None if output == Path("-") else output
@@ -103,7 +103,7 @@ def predict(
         check_output(output, inputs)
     loaded = api.load(model, store=store)
     with output_file(output) if output else nullcontext(sys.stdout) as file:
-        rows = write_predictions(loaded.predict_frames(inputs), file)
+        rows = write_csv(loaded.predict_frames(inputs), file)
     if output:
         remark(
             f"Wrote {counted(rows, 'prediction')} of {loaded.name}@{loaded.version} to {output}."

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.errors import exit_on_error
+from stepwell.pages.report import write_report
 from stepwell.records.run import Run
 from stepwell.records.transform import Classes
 from stepwell.records.trial import Scores, ranked, stage_step
@@ -14,6 +15,7 @@ from stepwell.spec import Kubeflow
 from stepwell.storage.access import KUBEFLOW_ENDPOINT
 
 _ARTIFACT_SECRET = "mlpipeline-minio-artifact"
+_NO_REPORT = b"<p>There is no report. The verdict and the log say why.</p>"
 
 
 @exit_on_error()
@@ -51,6 +53,23 @@ def show_test(uri: str, metrics: Any, plots: Any) -> None:
 @exit_on_error()
 def show_model(uri: str, summary: Any) -> None:
     _write(summary, markdown.model_page(Run.at(uri)))
+
+
+@exit_on_error()
+def show_report(uri: str, report: Any) -> None:
+    """As the last step has left it."""
+    run = Run.at(uri)
+    _write(report, (run.store.read(run.report_key) or _NO_REPORT).decode())
+
+
+@exit_on_error()
+def show_last_report(run: Run | str, report: Any) -> None:
+    """A task that was killed has left the report of the step before."""
+    if isinstance(run, str):
+        _write(report, _NO_REPORT.decode())
+    else:
+        write_report(run)
+        show_report(run.uri, report)
 
 
 @exit_on_error()

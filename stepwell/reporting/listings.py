@@ -1,8 +1,9 @@
-"""What `runs`, `models` and `promotions` list. The keys are public."""
+"""What `runs`, `trials`, `models` and `promotions` list. The keys are public."""
 
 from stepwell.records.run import Run
+from stepwell.records.trial import Trial
 from stepwell.registry.versions import Versions
-from stepwell.reporting.summary import Json, Progress
+from stepwell.reporting.summary import Json, Progress, shown_state
 from stepwell.storage import Store, in_parallel
 
 
@@ -23,6 +24,32 @@ def _run(run: Run, progress: Progress) -> Json:
         "test": progress.test,
         "model": f"{registration.name}@{registration.version}" if registration else None,
     }
+
+
+def list_trials(run: Run) -> list[Json]:
+    """Prefixes keep a user's names apart from ours, and every row has every key."""
+    status, trainings = Progress.of(run).status, run.trainings()
+    rows = [_trial(trial, shown_state(trial, status)) for trial in trainings]
+    blanks = dict.fromkeys(sorted({key for row in rows for key in row if "." in key}))
+    return [{key: row[key] for key in row if "." not in key} | blanks | row for row in rows]
+
+
+def _trial(trial: Trial, state: str) -> Json:
+    attempt = trial.attempt
+    groups = {
+        "params": trial.record.params,
+        "metrics": attempt.metrics if attempt else {},
+        "usage": attempt.usage.model_dump(exclude_none=True) if attempt and attempt.usage else {},
+    }
+    return {
+        "trial": trial.label,
+        "stage": trial.record.stage,
+        "state": state,
+        "cause": trial.cause,
+        "value": trial.value,
+        "seconds": trial.seconds if trial.finished or state == "running" else None,
+        "attempts": trial.attempts,
+    } | {f"{group}.{key}": value for group, own in groups.items() for key, value in own.items()}
 
 
 def list_promotions(versions: Versions) -> list[Json]:

@@ -37,7 +37,7 @@ def data_page(run: Run) -> str:
         counts = [split.class_counts or [] for split in manifest.splits.values()]
         parts.append(table(["class", *manifest.splits], zip(target.labels, *counts, strict=True)))
     if isinstance(inputs, TableInputs):
-        parts.append(table(["column", "read as"], ((c.name, _kind(c)) for c in inputs.columns)))
+        parts.append(table(["column", "read as"], ((c.name, read_as(c)) for c in inputs.columns)))
     return page(parts)
 
 
@@ -85,7 +85,7 @@ def ending_page(run: Run) -> str:
     )
 
 
-def _kind(column: Column) -> str:
+def read_as(column: Column) -> str:
     if isinstance(column, Ignored):
         return f"ignored ({column.reason})"
     levels = f", {counted(len(column.levels), 'level')}" if isinstance(column, Categorical) else ""

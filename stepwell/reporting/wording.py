@@ -41,7 +41,7 @@ def trial_outcome(run: Run, trial: Trial) -> str:
     return f"{trial.name}: {outcome}{took}, with {settings(trial.record.params)}"
 
 
-def step_outcome(run: Run, step: StepRecord) -> str:
+def step_outcome(run: Run, step: StepRecord, forecast: bool = True) -> str:
     if step.state not in ("succeeded", "stopped"):
         return f"waiting: {step.waiting}" if step.waiting else step.state
     if step.dataset:
@@ -57,10 +57,14 @@ def step_outcome(run: Run, step: StepRecord) -> str:
     if step.step == "register":
         made = step.registration
         return f"{made.name}@{made.version}" if made else "no model"
-    return _gate(run, step) if step.trials != 0 else "no trials left"
+    return (
+        _gate(run, step, step.forecast if forecast else None)
+        if step.trials != 0
+        else "no trials left"
+    )
 
 
-def _gate(run: Run, step: StepRecord) -> str:
+def _gate(run: Run, step: StepRecord, forecast: Forecast | None) -> str:
     trials = [t for t in run.trials() if t.record.stage == step.stage] if step.stage else []
     parts = [counted(len(trials), "trial") if step.stage else "baseline"]
     for state in ("pruned", "failed", "cancelled"):
@@ -71,7 +75,7 @@ def _gate(run: Run, step: StepRecord) -> str:
         parts.append(f"{which}{run.objective.metric} {number(best[0].value)}")
     if step.state == "stopped":
         return f"{', '.join(parts)}; gate: stop"
-    return f"{', '.join(parts)}; gate: pass{_left(step.forecast)}"
+    return f"{', '.join(parts)}; gate: pass{_left(forecast)}"
 
 
 def _left(forecast: Forecast | None) -> str:
@@ -98,6 +102,10 @@ def ending(run: Run, summary: Summary) -> Iterator[str]:
     """What the run won, and what to type next."""
     if summary["report"]:
         yield f"The report is {_relative(summary['report'])}"
+    yield from _outcome(run, summary)
+
+
+def _outcome(run: Run, summary: Summary) -> Iterator[str]:
     if summary["status"] == "stopped":
         yield from _after_a_stop(run, summary)
         return

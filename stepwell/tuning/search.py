@@ -80,6 +80,21 @@ class Search:
                 self._study.tell(asked, state=TrialState.FAIL)
             self._tell_failures()
 
+    def importance(self, scored: Sequence[Trial]) -> dict[str, float]:
+        """Each parameter's share in what sets the best of these trials apart, the largest first."""
+        with optuna_quietly():
+            study = optuna.create_study()
+            study.add_trials(
+                optuna.create_trial(
+                    params=self._encode(trial.record.params),
+                    distributions=self._distributions,
+                    value=self._objective.loss(trial.value or 0),
+                )
+                for trial in scored
+            )
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+            return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
     def _tell_failures(self) -> None:
         """Crashes end first, and a generation of them leads CMA-ES astray, so they wait in line."""
         waits_for = self._running if self._algorithm == "cmaes" else ()

@@ -1,4 +1,4 @@
-"""Scalars in TensorBoard's event files, read as they grow."""
+"""TensorBoard's event files: their scalars, read as they grow, and their pictures."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from stepwell.trials.metrics.curve import Curve
 
 _HEADER, _FOOTER = 12, 4  # a record's length with its checksum, and the data's checksum
 _LARGEST_EVENT = 1 << 20  # a larger one is a picture or a graph
+_LARGEST_PICTURE = 16 << 20
 _FLOAT_FORMATS = {1: "<f", 2: "<d"}  # by TensorFlow's number for the type
 _MOST_FOLDERS = 64
 _RANKS = dict.fromkeys(("val", "valid", "validation", "eval", "dev"), 0)
@@ -69,26 +70,47 @@ class EventFiles:
                 yield from (Path(folder, name) for name in names if "tfevents" in name)
 
     def _new_records(self, path: Path) -> Iterator[bytes]:
-        # TensorBoard's own reader sums every picture's checksum in pure Python.
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            while (start := self._offsets[path]) + _HEADER <= size:
-                file.seek(start)
-                length = int.from_bytes(file.read(_HEADER)[:8], "little")
-                if (end := start + _HEADER + length + _FOOTER) > size:
-                    return
-                self._offsets[path] = end
-                if length <= _LARGEST_EVENT:
-                    yield file.read(length)
+        for record, end in _records(path, self._offsets[path], _LARGEST_EVENT):
+            self._offsets[path] = end
+            if record:
+                yield record
 
 
-def _scalars(record: bytes) -> tuple[int | None, dict[str, float]]:
+def images_in(path: Path) -> Iterator[tuple[str, bytes]]:
+    """Each tag and encoded picture, in the order in which PyTorch or TensorFlow wrote them."""
+    for record, _ in _records(path, 0, _LARGEST_PICTURE):
+        for value in event.summary.value if (event := _event(record)) else []:
+            if value.HasField("image"):
+                yield value.tag, value.image.encoded_image_string
+            elif value.metadata.plugin_data.plugin_name == "images":
+                yield from ((value.tag, each) for each in value.tensor.string_val[2:3])
+
+
+def _records(path: Path, start: int, largest: int) -> Iterator[tuple[bytes, int]]:
+    """Each whole one, and where it ends. One that is too large comes empty."""
+    # TensorBoard's own reader sums every picture's checksum in pure Python.
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        while start + _HEADER <= size:
+            file.seek(start)
+            length = int.from_bytes(file.read(_HEADER)[:8], "little")
+            if (start := start + _HEADER + length + _FOOTER) > size:
+                return
+            yield file.read(length) if length <= largest else b"", start
+
+
+def _event(record: bytes) -> Any:
     from google.protobuf.message import DecodeError
     from tensorboard.compat.proto.event_pb2 import Event
 
     try:
-        event = Event.FromString(record)
+        return Event.FromString(record)
     except DecodeError:
+        return None
+
+
+def _scalars(record: bytes) -> tuple[int | None, dict[str, float]]:
+    if (event := _event(record)) is None:
         return None, {}
     found = {value.tag: _scalar(value) for value in event.summary.value}
     return event.step, {tag: number for tag, number in found.items() if number is not None}

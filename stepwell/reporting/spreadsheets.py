@@ -1,4 +1,4 @@
-"""Writing predictions as CSV that is safe to open in a spreadsheet."""
+"""Writing tables as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import re
@@ -9,7 +9,7 @@ from typing import Any, TextIO
 _FORMULA = re.compile(r"\s*([=@]|[-+].*[(|!])", re.DOTALL)
 
 
-def write_predictions(frames: Iterable[Any], file: TextIO) -> int:
+def write_csv(frames: Iterable[Any], file: TextIO) -> int:
     """Write DataFrames as one table, and return its number of rows."""
     writer = csv.writer(file, lineterminator="\n")
     rows = 0
