@@ -19,6 +19,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 # What the tests of storage and Kubeflow need. Without it they skip.
 rig: $(BESIDE_KATIB)/.installed
 	.ci/install-servers
+	.ci/install-mlflow
 
 # Katib's own SDK holds kfp at 2.13, and Stepwell must install beside it.
 $(BESIDE_KATIB)/.installed: pyproject.toml constraints.txt

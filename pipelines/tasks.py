@@ -34,6 +34,8 @@ def set_up(task: Any, name: str, spec: Spec) -> Any:
     # A champion of another image size is scored on pictures that are read anew.
     reads_source = name == "preprocess" or (name == "evaluate" and spec.data.holds == "images")
     secrets = {"store": settings.secret, "source": reads_source and spec.data.secret}
+    if name == "register":  # for the sign-in to a registry
+        secrets |= {f"env-{place}": each for place, each in enumerate(settings.env_secrets)}
     for role in filter(secrets.get, secrets):
         kubernetes.use_secret_as_volume(task, secrets[role], f"{SECRETS_FOLDER}/{role}")
     for claim, path in settings.volumes.items():

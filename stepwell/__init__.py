@@ -11,6 +11,8 @@ from stepwell.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from stepwell.api import (
+        board,
+        board_manifest,
         cancel,
         check,
         compile,
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
         predict,
         promote,
         promotions,
+        publish,
         report,
         rerun,
         resume,
@@ -34,12 +37,14 @@ if TYPE_CHECKING:
         unschedule,
         upload,
     )
+    from stepwell.boards.server import Board
     from stepwell.data.given import Split, shards
     from stepwell.registry.model import Model
     from stepwell.reporting.summary import Summary
     from stepwell.script import log
 
 __all__ = [
+    "Board",
     "DataWarning",
     "InputError",
     "Model",
@@ -47,6 +52,8 @@ __all__ = [
     "StepwellError",
     "Summary",
     "__version__",
+    "board",
+    "board_manifest",
     "cancel",
     "check",
     "compile",
@@ -59,6 +66,7 @@ __all__ = [
     "predict",
     "promote",
     "promotions",
+    "publish",
     "report",
     "rerun",
     "resume",
@@ -72,7 +80,13 @@ __all__ = [
     "unschedule",
     "upload",
 ]
-_HOMES = {"Model": "registry.model", "Split": "data.given", "shards": "data.given", "log": "script"}
+_HOMES = {
+    "Board": "boards.server",
+    "Model": "registry.model",
+    "Split": "data.given",
+    "shards": "data.given",
+    "log": "script",
+}
 
 
 def __getattr__(name: str) -> object:

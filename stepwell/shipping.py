@@ -3,6 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from stepwell import publishing
 from stepwell.evaluation import score_champion
 from stepwell.exporting import wanted_graphs
 from stepwell.exporting.kserve import inference_service
@@ -14,7 +15,14 @@ from stepwell.records.trial import Trial
 from stepwell.registry import registration
 from stepwell.registry.challenges import challenge
 from stepwell.registry.versions import Versions
+from stepwell.spec import Spec
 from stepwell.tuning.searcher import Searcher
+
+
+def require_extras(spec: Spec) -> None:
+    """So that one which is missing does not wait for the last step."""
+    wanted_graphs(spec)
+    publishing.require_extras(spec.registration.publish)
 
 
 class Shipment:
@@ -28,7 +36,10 @@ class Shipment:
         version = self._versions.find(run.id, evaluation.trial) or self._add_version()
         self._describe(version)
         challenger = registration.as_scored(version, run, evaluation)
-        return challenge(self._versions, challenger, run.spec.registration, self._compare)
+        outcome = challenge(self._versions, challenger, run.spec.registration, self._compare)
+        for place in publishing.remember(self._versions, run.spec.registration.publish):
+            self.findings.append(publishing.publish(self._versions, version, place))
+        return outcome
 
     def _add_version(self) -> VersionRecord:
         run = self._run

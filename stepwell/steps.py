@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 from stepwell.errors import GateStopError, InputError, StepwellError, StorageError
-from stepwell.exporting import wanted_graphs
 from stepwell.pages.report import write_report
 from stepwell.progress import Watcher
 from stepwell.records.base import now
 from stepwell.records.dataset import Manifest
 from stepwell.records.run import Run
 from stepwell.records.step import StepRecord
+from stepwell.shipping import Shipment, require_extras
 from stepwell.snapshots import store_code
 from stepwell.snapshots.commit import commit_of
 from stepwell.spec import METRICS, Mistake, Spec, metric_conflicts
@@ -78,7 +78,7 @@ def _work(run: Run, name: str, searcher: Searcher, watcher: Watcher) -> Outcome:
 
 
 def preprocess(run: Run, watcher: Watcher) -> Outcome:
-    wanted_graphs(run.spec)  # an extra that is missing should not wait for the last step
+    require_extras(run.spec)
     outcome = _prepare(run, watcher) | {"commit": commit_of(run.spec)}
     if not run.spec.recurring or run.resumes:
         return outcome
@@ -135,8 +135,6 @@ def evaluate(run: Run, searcher: Searcher) -> Outcome:
 
 
 def register(run: Run, searcher: Searcher) -> Outcome:
-    from stepwell.shipping import Shipment
-
     evaluation = run.finished_step("evaluate").evaluation
     assert evaluation is not None
     best = run.trial(evaluation.trial)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +52,18 @@ def promote(
     else:
         version = resolve(versions.store, model).version if numbered else None
         by_hand.promote(versions, version, pin, reason)
+    _tell_registries(versions)
     return list_promotions(versions)[-1]
+
+
+def _tell_registries(versions: Versions) -> None:
+    from stepwell import publishing
+
+    champion = versions.champion_record()
+    assert champion is not None
+    for place in publishing.remembered(versions):
+        if (finding := publishing.publish(versions, champion, place)).level == "warning":
+            warnings.warn(finding.message, stacklevel=3)
 
 
 def promotions(model: str, *, store: Location | None = None) -> list[dict[str, Any]]:

@@ -5,16 +5,19 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stepwell.api.arguments import Location
+from stepwell.api.arguments import Location, chosen_store
 from stepwell.api.running import find
 from stepwell.errors import InputError
 from stepwell.paths import user_path
+from stepwell.records.run import Run
 from stepwell.reporting.listings import list_trials
 from stepwell.reporting.spreadsheets import write_csv
 from stepwell.storage.files import output_file
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from stepwell.boards.server import Board
 
 
 def report(
@@ -42,6 +45,28 @@ def trial_table(
         with output_file(_named(output, "A table of trials", ".csv")) as file:
             write_csv([table], file)
     return table
+
+
+def board(
+    run: str = "last",
+    *,
+    port: int | None = None,
+    host: str = "127.0.0.1",
+    store: Location | None = None,
+) -> Board:
+    """Start a live TensorBoard over a run's trials, on the first free port from 6006."""
+    from stepwell.boards.server import Board
+
+    if port is not None and not 0 <= port < 1 << 16:
+        raise InputError(f"A port is a number from 0 to 65535, not {port}.")
+    return Board(Run.find(chosen_store(store), run), host or "127.0.0.1", port)
+
+
+def board_manifest(run: str = "last", *, store: Location | None = None) -> str:
+    """The YAML of a Deployment that serves the same board in a cluster."""
+    from stepwell.boards import manifest
+
+    return manifest.board_manifest(Run.find(chosen_store(store), run))
 
 
 def _named(output: Location, what: str, *suffixes: str) -> Path:

@@ -19,8 +19,8 @@ app = typer.Typer(
 for command in (
     *(projects.init, projects.check),
     *(running.run, running.resume, running.rerun, runs.runs, runs.status, runs.logs, runs.cancel),
-    *(results.report, results.trials),
-    *(models.models, models.promote, models.predict, models.export),
+    *(results.report, results.board, results.trials),
+    *(models.models, models.promote, models.predict, models.export, models.publish),
     *(pipelines.compile, pipelines.upload, pipelines.schedule),
 ):
     app.command()(plain_errors()(command))

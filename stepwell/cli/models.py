@@ -108,3 +108,17 @@ def predict(
         remark(
             f"Wrote {counted(rows, 'prediction')} of {loaded.name}@{loaded.version} to {output}."
         )
+
+
+def publish(
+    model: ModelArgument,
+    kubeflow: Annotated[
+        str | None, typer.Option(metavar="URL", help="A Kubeflow Model Registry.")
+    ] = None,
+    mlflow: Annotated[str | None, typer.Option(metavar="URL", help="An MLflow server.")] = None,
+    store: StoreOption = None,
+) -> None:
+    """List a version in other registries, by default in those that its spec named."""
+    from stepwell import api
+
+    say(api.publish(model, kubeflow=kubeflow, mlflow=mlflow, store=store))

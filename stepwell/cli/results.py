@@ -1,6 +1,7 @@
 """The commands for looking at a run's results."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -41,3 +42,33 @@ def trials(
         remark(f"Wrote {counted(len(table), 'training')} to {output}.")
     else:
         write_csv([table], sys.stdout)
+
+
+def board(
+    name: RunArgument = "last",
+    port: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: the first free one from 6006.")
+    ] = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where to listen. TensorBoard has no sign-in.")
+    ] = "127.0.0.1",
+    manifest: Annotated[
+        bool, typer.Option("--manifest", help="Print a Deployment for the cluster instead.")
+    ] = False,
+    store: StoreOption = None,
+) -> None:
+    """Serve one live TensorBoard over all of a run's trials."""
+    from stepwell import api
+    from stepwell.engines.signals import signals_as_interrupt
+
+    if manifest:
+        sys.stdout.write(api.board_manifest(name, store=store))
+        return
+    with (
+        suppress(KeyboardInterrupt),
+        signals_as_interrupt(),
+        api.board(name, port=port, host=host, store=store) as serving,
+    ):
+        print(serving.url, flush=True)
+        remark("Ctrl-C ends it.")
+        serving.wait()

@@ -1,13 +1,16 @@
 """Which rows a dataset has, and which of them a model has learnt from."""
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from stepwell.data.datasets import are_stored
 from stepwell.data.shards import row_keys
 from stepwell.data.splitting import Keys
 from stepwell.errors import StorageError
-from stepwell.records.dataset import Manifest, keys_key
+from stepwell.records.dataset import Manifest, keys_key, manifest_key
+from stepwell.records.plan import RunRecord
 from stepwell.records.run import Run
 from stepwell.storage import Store
 
@@ -27,11 +30,25 @@ def learnt_keys(run: Run) -> KeysBySplit:
     """Weights that training started from bring the rows of their own run with them."""
     own = dataset_keys(run.store, run.manifest)
     learnt = {split: own[split] for split in ("train", "validation")}
-    origin = run.spec.train.start_from
-    if origin and (earlier := Run.find(run.store, origin.partition("/")[0])).spec.has_shards:
-        inherited = learnt_keys(earlier)
-        return {split: np.union1d(keys, inherited[split]) for split, keys in learnt.items()}
-    return learnt
+    origin = (run.spec.train.start_from or "").partition("/")[0]
+    if not (earlier := origin and run_with_keys(run.store, origin)):
+        return learnt
+    inherited = learnt_keys(earlier)
+    return {split: np.union1d(keys, inherited[split]) for split, keys in learnt.items()}
+
+
+def run_with_keys(store: Store, id: str) -> Run | None:
+    """None if it had no rows, or it is gone, or all that could tell them is."""
+    record = RunRecord.find(store, f"runs/{id}/run.json")
+    step = record and Run(store, record).step("preprocess")
+    manifest = step and step.dataset and Manifest.find(store, manifest_key(step.dataset))
+    if (
+        record
+        and manifest
+        and (store.size(keys_key(manifest.id)) or are_stored(manifest.shards, store))
+    ):
+        return Run(store, record)
+    return None
 
 
 def write_keys(store: Store, key: str, keys: KeysBySplit) -> None:
@@ -45,5 +62,5 @@ def read_keys(store: Store, key: str) -> KeysBySplit:
         raise StorageError(f"{store.uri(key)} is missing or damaged.") from None
 
 
-def among(keys: Keys, known: KeysBySplit) -> np.typing.NDArray[np.bool_]:
+def among(keys: Keys, known: KeysBySplit) -> NDArray[np.bool_]:
     return np.isin(keys, np.concatenate(list(known.values())))

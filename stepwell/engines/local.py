@@ -12,6 +12,7 @@ from stepwell.progress import Watcher
 from stepwell.records.driver import Process
 from stepwell.records.run import Run
 from stepwell.records.trial import stage_step
+from stepwell.shipping import require_extras
 from stepwell.snapshots import store_code
 from stepwell.spec import Spec
 from stepwell.steps import run_step
@@ -23,12 +24,13 @@ from stepwell.tuning.local import LocalSearcher
 def start(spec: Spec, until: str | None) -> Run:
     _require_machine(spec)
     store_code(spec, dry_run=True)  # these refuse before any work is done
-    wanted_graphs(spec)
+    require_extras(spec)
     return Run.create(spec, "local", until=until, driver=Process.current())
 
 
 def resume(run: Run, spec: Spec, until: str | None) -> Run:
     _require_machine(spec)
+    require_extras(spec)
     return reopen(run, spec, "local", until=until, driver=Process.current())
 
 

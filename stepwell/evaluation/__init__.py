@@ -48,7 +48,7 @@ def score_champion(
     scorer = CommandScorer(run, best, run_to_end)
     if run.spec.train.command and not run.spec.has_shards:
         return scorer.compare(champion), scorer.findings
-    from stepwell.evaluation.shared_rows import OBSTACLES
+    from stepwell.evaluation.shared_rows import IncomparableError
 
     try:
         if run.spec.train.command:
@@ -56,7 +56,7 @@ def score_champion(
         from stepwell.evaluation.networks import compare_networks
 
         return compare_networks(run, best, champion), []
-    except OBSTACLES as error:
+    except IncomparableError as error:
         obstacle = str(error).rstrip(".")
     message = (
         f"The model cannot be compared with {champion.reference}: {obstacle}. The champion stays, "

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stepwell.data.arrays.source import SPLIT_COLUMN
 from stepwell.data.datasets import prepare
 from stepwell.data.epochs import Positions
-from stepwell.data.keys import among, learnt_keys, read_keys
+from stepwell.data.keys import among, learnt_keys, read_keys, run_with_keys
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shards import Rows, Shards
 from stepwell.data.splitting import row_keys
@@ -30,9 +30,6 @@ _VALUES_AT_ONCE = 1 << 19
 
 class IncomparableError(StepwellError):
     """Its message goes on from "they cannot be compared:"."""
-
-
-OBSTACLES = (IncomparableError, InputError)  # a source or an earlier run may be gone
 
 
 @dataclass
@@ -76,7 +73,9 @@ def shared_rows(run: Run, champion: VersionRecord) -> SharedRows:
 def _learnt_by(champion: VersionRecord, run: Run) -> dict[str, NDArray[np.uint64]]:
     if champion.seen_key:
         return read_keys(run.store, champion.seen_key)
-    return learnt_keys(Run.find(run.store, champion.lineage.run))
+    if its_run := run_with_keys(run.store, champion.lineage.run):
+        return learnt_keys(its_run)
+    raise IncomparableError("it is no longer known which rows the champion has learnt from")
 
 
 def _require_same_target(ours: Transform, theirs: Transform) -> None:
@@ -118,7 +117,10 @@ class _Encoded:
         if absent := [name for name in needed if name not in rows.table.column_names]:
             raise IncomparableError(f"the champion needs the columns {listing(absent)}")
         self._rows, self._encoder = rows, TableEncoder(inputs)
-        self._encoder.adopt_dates(rows)
+        try:
+            self._encoder.adopt_dates(rows)
+        except InputError as error:
+            raise IncomparableError(str(error)) from error
         self.positions = test.source_rows.searchsorted(rows.rows)
         self.keys, self.width = row_keys(rows, identifying), self._encoder.width
 

@@ -39,7 +39,8 @@ _OPSET, _IR_VERSION = 18, 9
 
 class Exporter:
     def __init__(self, run: Run, model_files: Path) -> None:
-        self._run, self._program = run, None
+        self._run = run
+        self._program: ExportedProgram | None = None
         model, self._network = networks.load_model(model_files)
         self._transform = model.transform
         self.findings: list[Finding] = []
@@ -120,7 +121,7 @@ def _write_onnx(program: ExportedProgram, path: Path, output: str) -> Runner:
         program, input_names=[INPUT], output_names=[output], opset_version=_OPSET, verbose=False
     )
     assert converted is not None
-    model = converted.model
+    model: Any = converted.model
     model.ir_version = _IR_VERSION
     for part in (model.graph, *model.graph.all_nodes()):
         part.metadata_props.clear()

@@ -32,7 +32,7 @@ def inference_service(store: Store, version: VersionRecord, settings: Kubeflow) 
         remarks.append(f"The ServiceAccount {SERVING_ACCOUNT} must be able to read storageUri.")
     if uri.startswith("file:"):
         remarks.append("No pod sees this folder. Copy it to a bucket, and name that as storageUri.")
-    return "".join(f"# {remark}\n" for remark in remarks) + yaml.safe_dump(service, sort_keys=False)
+    return "".join([*(f"# {each}\n" for each in remarks), yaml.safe_dump(service, sort_keys=False)])
 
 
 def storage_uri(location: str, settings: Kubeflow) -> str:

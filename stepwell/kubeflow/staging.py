@@ -100,9 +100,8 @@ def _with_portable_backbone(spec: Spec, dry_run: bool) -> Spec:
 def with_portable_code(spec: Spec, dry_run: bool = False) -> Spec:
     if not spec.has_code:
         return spec
-    commit = commit_of(spec)
     code = spec.kubeflow.code or reachable_store(spec).uri(store_code(spec, dry_run) or "")
-    return _changed(spec, {"train.code": code} | ({"train.commit": commit} if commit else {}))
+    return _changed(spec, {"train.code": code, "train.commit": commit_of(spec)})
 
 
 def has_local_data(spec: Spec) -> bool:

@@ -1,8 +1,9 @@
 """The charts of a search: its progress, its curves, its parameters, and what it used."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import quantiles
+from typing import Any
 
 from stepwell.pages.charts import Axis, Chart
 from stepwell.records.run import Run
@@ -144,18 +145,18 @@ def _metric_axis(objective: Objective, values: Sequence[float], also: Sequence[f
 
 
 def _parameter_axis(
-    dimension: Dimension, given: dict[str, object]
+    dimension: Dimension, given: Mapping[str, object]
 ) -> tuple[Axis, dict[str, float]]:
     """The baseline's value may lie outside the space."""
     if isinstance(dimension, Range):
         places = {key: value for key, value in given.items() if isinstance(value, int | float)}
         ends = (dimension.min, dimension.max)
         return Axis.over("", [*ends, *places.values()], dimension.log), places
-    choices: list[object] = [*dimension]
+    choices: list[Any] = [*dimension]
     for value in given.values():
         choices += [] if value in choices else [value]
     if all(isinstance(each, int | float) for each in choices):
-        choices.sort(key=lambda each: each)  # type: ignore[arg-type,return-value]
+        choices.sort()
     # Side by side within a choice, or the trials would hide each other.
     spread = (0.4 * (at * 0.618 % 1 - 0.5) for at in range(len(given)))
     places = {key: choices.index(value) + next(spread) for key, value in given.items()}

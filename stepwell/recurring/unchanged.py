@@ -28,7 +28,7 @@ def unchanged_since(run: Run, prepared: StepRecord) -> str | None:
 
 
 def _identity(run: Run, prepared: StepRecord) -> tuple[Any, ...]:
-    spec = run.spec.settled() | {"recurring": None, "store": None}
+    spec: dict[str, Any] = run.spec.settled() | {"recurring": None, "store": None}
     for section, keys in _NO_DIFFERENCE.items():
         spec[section] |= dict.fromkeys(keys)
     data = (prepared.dataset, prepared.files, prepared.backbone)

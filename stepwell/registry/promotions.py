@@ -9,7 +9,7 @@ def promote(versions: Versions, version: int | None, pin: bool | None, why: str 
     """None stands for the champion itself, and for the pin as it is."""
     while True:
         last = next(reversed(versions.promotions()), None)
-        if (wanted := version or (last and last.version)) is None:
+        if (wanted := version or (last.version if last else None)) is None:
             raise InputError(
                 f"{versions.name!r} has no champion. Name a version: {versions.name}@1"
             )

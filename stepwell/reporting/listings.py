@@ -36,7 +36,7 @@ def list_trials(run: Run) -> list[Json]:
 
 def _trial(trial: Trial, state: str) -> Json:
     attempt = trial.attempt
-    groups = {
+    groups: dict[str, Json] = {
         "params": trial.record.params,
         "metrics": attempt.metrics if attempt else {},
         "usage": attempt.usage.model_dump(exclude_none=True) if attempt and attempt.usage else {},
@@ -78,6 +78,6 @@ def list_models(store: Store) -> list[Json]:
             "extras": version.extras and store.uri(version.extras),
         }
         for model in Versions.of_every_model(store)
-        for last in model.promotions()[-1:] or [None]
+        for last in [next(reversed(model.promotions()), None)]
         for version in model.all()
     ]

@@ -108,7 +108,7 @@ def holds(dimension: Dimension, value: JsonValue) -> bool:
         return value in dimension
     if not isinstance(value, int if dimension.whole else int | float):
         return False
-    return dimension.min <= value <= dimension.max  # type: ignore[operator]
+    return dimension.min <= value <= dimension.max
 
 
 def middle(dimension: Dimension) -> JsonValue:

@@ -25,12 +25,13 @@ from stepwell.trials.metrics import Metrics
 from stepwell.trials.mirror import Mirror
 from stepwell.trials.programs import prepare
 from stepwell.trials.pruning import History, Pruner
-from stepwell.trials.results import gather_model, keep_files
+from stepwell.trials.results import gather_model, keep_files, share_events
 from stepwell.trials.usage import Meter
 from stepwell.trials.workspace import Workspace
 
 SECONDS_TO_CHECKPOINT = 20
 _SECONDS_TO_END = 2
+_EVENTS_PAUSE = 5.0
 _LOG_BYTES = 1 << 20
 _TICK = 0.05
 _PAUSE_IN_FOLDER, _PAUSE_IN_BUCKET, _LONGEST_PAUSE = 0.5, 5, 30
@@ -66,7 +67,7 @@ class Harness:
         self._on_point, self._on_output = on_point, on_output
         self._parent, self._terminated = os.getppid(), False
         self._log = bytearray()
-        self._told_step = -math.inf
+        self._told_step, self._events_due = -math.inf, _EVENTS_PAUSE
 
     def run(self) -> Trial:
         """SIGTERM, or the death of the parent, ends the attempt as interrupted."""
@@ -155,9 +156,16 @@ class Harness:
                 if copying or moment - saved > pause:
                     saved = moment
                     self._tell_points()
+                    self._share_events(moment - began)
                     if self._save(**self._progress()).is_asked_to_cancel():
                         return "cancelled"
             ticked = time.monotonic()
+
+    def _share_events(self, seconds_in: float) -> None:
+        """Each time sends whole files, so the pauses grow with the training."""
+        if seconds_in >= self._events_due:
+            share_events(self._space, self._metrics.events.files)
+            self._events_due = 1.1 * seconds_in + _EVENTS_PAUSE
 
     def _conclude(self, stop: Stop | None, code: int) -> Trial:
         self._program.require_intact_data()

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from stepwell.snapshots import UNPACKED_AT
@@ -58,6 +59,17 @@ def keep_files(space: Workspace, event_files: Iterable[Path]) -> None:
     for key, folder in ((trial.result_key, space.result), (trial.logs_key, space.logs)):
         if folder.is_dir():
             trial.store.upload(key, folder)
+
+
+def share_events(space: Workspace, elsewhere: Iterable[Path]) -> None:
+    """While it trains, for `stepwell board`."""
+    own = (path for path in files_below(space.logs) if "tfevents" in path.name)
+    files = {path.relative_to(space.logs): path for path in own}
+    files |= {p.relative_to(space.work): p for p in elsewhere if p.is_relative_to(space.work)}
+    for name, path in files.items():
+        with suppress(OSError), TemporaryDirectory(dir=space.root) as scratch:
+            copy = shutil.copyfile(path, Path(scratch, "events"))  # which does not grow meanwhile
+            space.trial.store.upload(f"{space.trial.logs_key}/{name.as_posix()}", copy)
 
 
 def _glob(folder: Path, pattern: str) -> list[Path]:
