@@ -10,6 +10,7 @@ from stepwell.api.publishing import publish
 from stepwell.api.registry import export, load, models, predict, promote, promotions
 from stepwell.api.results import board, board_manifest, report, trial_table
 from stepwell.api.running import cancel, logs, run, runs, status
+from stepwell.api.stores import clean
 from stepwell.reporting.summary import Summary
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "board_manifest",
     "cancel",
     "check",
+    "clean",
     "compile",
     "export",
     "init",

@@ -1,4 +1,4 @@
-"""Kubeflow's Model Registry, over HTTP: its own client speaks one API version, and cannot repeat."""
+"""Kubeflow's Model Registry, over HTTP. Its own client speaks only one version of the API."""
 
 import json
 from functools import cached_property

@@ -263,7 +263,7 @@ class Run:
 
     def trial(self, which: int | str | None) -> Trial | None:
         """The trial with this number or label, or the baseline for None."""
-        return Trial.find(self.store, self._trial_prefix(which))
+        return Trial.find(self.store, self.trial_prefix(which))
 
     def named_trial(self, which: int | str) -> Trial:
         """As a user names it."""
@@ -300,7 +300,7 @@ class Run:
 
     def _add(self, which: int | str | None, record: TrialRecord) -> Trial:
         self.require_claim()
-        trial = Trial.claim(self.store, self._trial_prefix(which), record)
+        trial = Trial.claim(self.store, self.trial_prefix(which), record)
         if trial is None:
             raise StepwellError(f"Another process is running the trials of {self.id}.")
         return trial
@@ -313,20 +313,20 @@ class Run:
         `choose` sees the parameters of all the trials before that number, and may decline.
         """
         known = len(numbers_in(self.store, f"{self._prefix}/trials"))
-        keys = (f"{self._trial_prefix(number)}/trial.json" for number in range(known))
+        keys = (f"{self.trial_prefix(number)}/trial.json" for number in range(known))
         found = in_parallel(partial(TrialRecord.find, self.store), keys)
         earlier = list(filter(None, takewhile(bool, found)))
         while not (own := [record for record in earlier if record.job == job]):
             if (params := choose([record.params for record in earlier])) is None:
                 return None
             record = TrialRecord(number=len(earlier), stage=stage, params=params, job=job)
-            prefix = self._trial_prefix(record.number)
+            prefix = self.trial_prefix(record.number)
             if not Trial.claim(self.store, prefix, record):
                 record = TrialRecord.read(self.store, f"{prefix}/trial.json")
             earlier.append(record)
         return self.trial(own[0].number)
 
-    def _trial_prefix(self, which: int | str | None) -> str:
+    def trial_prefix(self, which: int | str | None) -> str:
         return f"{self._prefix}/trials/{'baseline' if which is None else which}"
 
 

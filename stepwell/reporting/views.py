@@ -169,6 +169,13 @@ def promotions_view(moves: Iterable[Json]) -> Table:
     return table
 
 
+def removals_view(removals: Iterable[tuple[str, str, int]]) -> Table:
+    table = _table("what", "of", "size", align="left")
+    for kind, of, count in removals:
+        table.add_row(*map(text, (kind, of, size(count))))
+    return table
+
+
 def schedules_view(schedules: Iterable[Json]) -> Table:
     table = _table("schedule", "cron", "", "version", "", align="left")
     for each in schedules:
