@@ -11,7 +11,7 @@ Array = NDArray[Any]
 MOST_CLASSES_SHOWN = 100
 MOST_TARGETS_SHOWN = 6
 _ROC_POINTS = 101
-_BINS = 10
+_MOST_BANDS, _ROWS_IN_A_BAND = 10, 20
 _CELLS = 40
 
 
@@ -41,10 +41,11 @@ def roc(truth: Array, probabilities: Array) -> list[tuple[float, float, float]] 
 
 
 def calibration(truth: Array, probabilities: Array) -> list[tuple[float, float, int]]:
-    """For each tenth of probability: its mean, the share that came true, and its rows."""
+    """For each of up to ten bands of probability: its mean, the share that came true, and its rows."""
     claims = np.ones_like(truth) if probabilities.shape[1] == 2 else probabilities.argmax(axis=1)
     claimed = probabilities[np.arange(len(truth)), claims]
-    bins = np.minimum((claimed * _BINS).astype(int), _BINS - 1)
+    bands = min(max(len(truth) // _ROWS_IN_A_BAND, 3), _MOST_BANDS)
+    bins = np.minimum((claimed * bands).astype(int), bands - 1)
     parts = (bins == each for each in np.unique(bins))
     return [(claimed[at].mean(), (claims == truth)[at].mean(), int(at.sum())) for at in parts]
 

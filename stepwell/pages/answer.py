@@ -9,7 +9,7 @@ from stepwell.records.run import Run
 from stepwell.records.trial import Trial, ranked
 from stepwell.reporting.summary import Progress, shown_state
 from stepwell.reporting.wording import duration, unchanged
-from stepwell.text import number
+from stepwell.text import number, settings
 
 
 class Verdict(NamedTuple):
@@ -44,7 +44,12 @@ def verdict(run: Run, progress: Progress) -> Verdict:
         asked = "register" not in run.record.steps
         reason = f"It was asked to end after {last}." if asked else "The best training saved none."
         return Verdict("open", "The run succeeded, and registered no model", [reason])
-    reasons = [f"That is because {made.reason}."]
+    reasons = [f"Why: {made.reason}."]
+    if best := progress.evaluation and run.trial(progress.evaluation.trial):
+        searched = {k: v for k, v in sorted(best.record.params.items()) if k in run.spec.space}
+        reasons.insert(
+            0, f"It comes from {best.name}{', with ' * bool(searched)}{settings(searched)}."
+        )
     if made.promoted:
         return Verdict("good", f"{made.name}@{made.version} became the champion", reasons)
     return Verdict("kept", f"{made.name}@{made.version} is registered, but not promoted", reasons)
@@ -76,7 +81,7 @@ def _gain(run: Run, best: Trial, baseline: Trial) -> Figure:
     label, metric = "Gain over the baseline", run.objective.metric
     if best is baseline or best.value is None or baseline.value is None:
         whose = "the baseline" if best is baseline else best.name
-        return Figure(label, "none", f"{whose} has validation {metric} {number(best.value)}")
+        return Figure(label, "none", f"{whose} is best, at {metric} {number(best.value)}")
     change = best.value - baseline.value
     gain = f"{abs(change / baseline.value):.1%}" if baseline.value > 0 else number(abs(change))
     return Figure(

@@ -84,7 +84,7 @@ def _origin(version: VersionRecord) -> Iterator[str]:
     lineage = version.lineage
     training = "the baseline" if lineage.trial is None else f"trial {lineage.trial}"
     facts = {
-        "registered": f"{version.created:%Y-%m-%d %H:%M} UTC",
+        "registered": f"{version.created:%Y-%m-%d}",
         "run": f"{lineage.run}, {training}, seed {lineage.seed}",
         "command": lineage.command,
         "code commit": lineage.commit or "not known",

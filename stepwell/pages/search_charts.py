@@ -13,7 +13,7 @@ from stepwell.spec.space import Dimension
 from stepwell.text import number, parameter
 
 _MOST_CURVES, _CURVE_POINTS = 60, 120
-_KINDS = {"best": "best", "baseline": "baseline", "succeeded": "finished", "pruned": "pruned"}
+_LAYERS = ("pruned", "succeeded", "baseline", "best")  # the last lies on top
 
 
 class SearchCharts:
@@ -22,10 +22,8 @@ class SearchCharts:
         self._ranked = ranked(trainings, run.objective)
         self._scored = {t.prefix: t.value for t in trainings if t.value is not None}
         self._values = _metric_axis(self._objective, list(self._scored.values()))
-        order = list(_KINDS)
-        # The best is drawn last, and so on top.
         self._layered = sorted(
-            trainings, key=lambda t: -order.index(k) if (k := self._kind(t)) in order else -9
+            trainings, key=lambda t: _LAYERS.index(k) if (k := self._kind(t)) in _LAYERS else -1
         )
 
     def progress(self) -> Chart | None:
@@ -34,7 +32,7 @@ class SearchCharts:
             return None
         unit, name = _time_unit(max(ends.values()))
         times = {prefix: seconds / unit for prefix, seconds in ends.items()}
-        x = Axis.over(f"{name} in which something trained", [0.0, *times.values()], margin=0.02)
+        x = Axis.over(f"{name}, without pauses", [0.0, *times.values()], margin=0.02)
         chart = Chart("Best value over time", x, self._values)
         steps: list[tuple[float, float]] = []
         for trial in sorted(self._ranked, key=lambda trial: times.get(trial.prefix, 0)):
@@ -59,7 +57,7 @@ class SearchCharts:
         chart = Chart(f"Learning curves{sample}", x, y)
         for trial, points in drawn:
             chart.line(points, kind := self._kind(trial), self._tip(trial))
-            chart.legend[kind] = _KINDS.get(kind, kind)
+            chart.legend[kind] = self._in_legend(trial)
         return chart
 
     def parameters(self) -> Iterator[Chart]:
@@ -113,7 +111,7 @@ class SearchCharts:
             elif trial.value is not None:
                 large = kind in ("best", "baseline")
                 chart.dot(x, trial.value, kind, self._tip(trial), 5 if large else radius)
-                chart.legend[kind] = _KINDS.get(kind, kind)
+                chart.legend[kind] = self._in_legend(trial)
         return chart
 
     def _curve(self, trial: Trial) -> list[tuple[int, float]]:
@@ -125,6 +123,10 @@ class SearchCharts:
         if self._ranked and trial is self._ranked[0]:
             return "best"
         return "baseline" if trial.record.number is None and not trial.cause else trial.state
+
+    def _in_legend(self, trial: Trial) -> str:
+        kind = self._kind(trial)
+        return "baseline, the best" if kind == "best" and trial.record.number is None else kind
 
     def _tip(self, trial: Trial) -> str:
         outcome = trial.state if trial.value is None else number(trial.value)
