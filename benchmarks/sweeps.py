@@ -60,6 +60,7 @@ def sweep(
         "tune.trials": trials,
         "tune.space": SPACE,
         "tune.early_stopping": "none",
+        "register.export": [],  # no peer makes graphs
     }
     return bench.run(table or bench.real("power_plant/Folds5x2_pp.xlsx"), usual | settings)
 

@@ -107,11 +107,12 @@ def test_the_cuda_variant_can_take_torch_from_another_index(rig, base, repositor
     assert rig.shell(image, "cat /choices/torch-index.txt") == f"--index-url {index}"
 
 
-@pytest.mark.parametrize("extra", ["", "hf"])
-def test_transformers_comes_only_with_the_extra(rig, base, extra):
+@pytest.mark.parametrize("extra", ["", "hf,onnx"])
+def test_extras_come_only_when_they_are_named(rig, base, extra):
     given = (f"--build-arg=BASE_IMAGE={base}", f"--build-arg=EXTRA={extra}", "--target=choices")
     image = rig.buildah("build", *given, "--quiet", "-f", ROOT / "images/Dockerfile", ROOT)
-    assert ("transformers" in rig.shell(image, "cat /choices/requirements.txt")) == bool(extra)
+    listed = rig.shell(image, "cat /choices/requirements.txt")
+    assert ("transformers" in listed, "onnxruntime" in listed) == (bool(extra), bool(extra))
 
 
 @pytest.mark.parametrize(

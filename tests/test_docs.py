@@ -10,7 +10,7 @@ from pydantic import BaseModel
 import stepwell
 from stepwell import Summary, api
 from stepwell.katib.cluster import RIGHTS
-from stepwell.records import checkpoint, dataset, driver, model, plan, step, trial
+from stepwell.records import checkpoint, dataset, driver, model, plan, publication, step, trial
 from stepwell.spec import Spec, load_spec
 from support import ROOT, form_and_spec
 
@@ -81,6 +81,7 @@ def test_every_key_of_the_summary_is_described():
             trial.Attempt,
         ),
         *(model.ModelRecord, model.VersionRecord, model.Promotion, checkpoint.Checkpoint),
+        publication.Publication,
     ],
 )
 def test_every_stored_field_is_described(record):

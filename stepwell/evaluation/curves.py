@@ -41,7 +41,7 @@ def roc(truth: Array, probabilities: Array) -> list[tuple[float, float, float]] 
 
 
 def calibration(truth: Array, probabilities: Array) -> list[tuple[float, float, int]]:
-    """For each of up to ten bands of probability: its mean, the share that came true, and its rows."""
+    """For up to ten bands of probability: the mean, the share that came true, and the rows."""
     claims = np.ones_like(truth) if probabilities.shape[1] == 2 else probabilities.argmax(axis=1)
     claimed = probabilities[np.arange(len(truth)), claims]
     bands = min(max(len(truth) // _ROWS_IN_A_BAND, 3), _MOST_BANDS)

@@ -18,6 +18,7 @@ _GROUPS = {
     **dict.fromkeys(("experiments", "trials", "suggestions"), KATIB),
     **dict.fromkeys(("roles", "rolebindings"), "/apis/rbac.authorization.k8s.io/v1"),
     "jobs": "/apis/batch/v1",
+    "deployments": "/apis/apps/v1",
     "trainjobs": "/apis/trainer.kubeflow.org/v1alpha1",
     "pytorchjobs": "/apis/kubeflow.org/v1",
 }

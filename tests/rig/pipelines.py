@@ -87,6 +87,9 @@ class Pipelines:
                 return self._page(field, query, namespace=query["namespace"])
             case "GET", "pipelines", id, "versions":
                 return self._page("pipeline_versions", query, pipeline_id=id)
+            case "GET", "pipelines", _, "versions", id:
+                [found] = (v for v in self.pipeline_versions if v["pipeline_version_id"] == id)
+                return 200, found
             case "POST", "pipelines", "upload":
                 status, pipeline = self._add(
                     "pipeline", display_name=query["name"], namespace=query["namespace"]
