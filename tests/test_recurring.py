@@ -52,7 +52,7 @@ def test_a_command_that_fetches_its_own_data_always_runs():
 
 def test_the_pipeline_skips_its_tasks_when_nothing_is_new():
     Path("raw.txt").write_text("one")
-    settings = {"store": str(Path("store").resolve()), "data.source": "../raw.txt"}
+    settings = {"store": str(Path("store").resolve()), "data.source": "raw.txt"}
     settings |= {"tune.trials": 1}
     for job in ("first", "second"):
         assert (tasks := Tasks.of(settings, job, recurring=True)).all() == 0

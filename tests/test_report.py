@@ -121,7 +121,7 @@ def test_a_stopped_and_a_failed_run_say_why_first(opened):
 
 
 def test_it_is_rewritten_after_each_stage():
-    look = "grep -o 'passed . of' $STORE/runs/*/report.html; echo loss={x}"
+    look = "grep -om1 'passed . of' $STORE/runs/*/report.html; echo loss={x}"
     settings = {"tune.space.x": [1, 2], "tune.trials": 2}
     run_command(look.replace("$STORE", str(Path(".stepwell").resolve())), settings)
     seen = [stepwell.logs(trial=each).splitlines()[-2] for each in ("baseline", 0, 1)]

@@ -17,7 +17,8 @@ def board_manifest(run: Run) -> str:
     settings, store = run.spec.kubeflow, run.store.uri()
     require_shared_store(run.spec.model_copy(update={"store": store}))
     name = f"board-{service_name(run.id)}-{hashlib.sha256(run.id.encode()).hexdigest()[:6]}"
-    volumes: dict[str, dict[str, object]] = {"/tmp": {"emptyDir": {}}} | {
+    volumes: dict[str, dict[str, object]] = {"/tmp": {"emptyDir": {}}}
+    volumes |= {
         path: {"persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
         for claim, path in settings.volumes.items()
         if path == settings.mount_of(store)
