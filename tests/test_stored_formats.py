@@ -10,12 +10,13 @@ import pytest
 
 import stepwell
 from stepwell.evaluation import evaluate
+from stepwell.records.publication import Publication
 from stepwell.records.run import Run
 from stepwell.spec import TabularParams
 from stepwell.storage import open_store
-from support import ROOT, cli
+from support import ROOT, TINY, cli, houses, save
 
-FIRST, SECOND, THIRD = (ROOT / f"tests/stores/format-{number}" for number in (1, 2, 3))
+FIRST, SECOND, THIRD, FOURTH = (ROOT / f"tests/stores/format-{number}" for number in (1, 2, 3, 4))
 
 
 def expected(release):
@@ -31,7 +32,9 @@ def holds(found, wanted):
     return found == wanted
 
 
-@pytest.mark.parametrize(("release", "name"), [(FIRST, "houses"), (THIRD, "homes")])
+@pytest.mark.parametrize(
+    ("release", "name"), [(FIRST, "houses"), (THIRD, "homes"), (FOURTH, "homes")]
+)
 def test_its_models_of_tables_predict_what_they_did(release, name):
     found = stepwell.load(name, store=release / "store").predict(release / "rows.csv")
     np.testing.assert_allclose(found, expected(release)[name], rtol=1e-4)
@@ -45,20 +48,23 @@ def test_its_models_of_pictures_predict_what_they_did(release, name):
     np.testing.assert_allclose(found, expected(release)[name], atol=1e-4)
 
 
-@pytest.mark.parametrize("release", [FIRST, SECOND, THIRD], ids=lambda path: path.name)
+@pytest.mark.parametrize("release", [FIRST, SECOND, THIRD, FOURTH], ids=lambda path: path.name)
 def test_its_runs_read_as_they_did(release):
     store, runs = release / "store", expected(release)["runs"]
     assert [run["run"] for run in stepwell.runs(store=store)] == list(runs)
     for run, summary in runs.items():
         assert holds(stepwell.status(run, store=store), summary)
         shown = cli("status", run, "--store", store).stdout
-        assert ("is registered" in shown) == (summary["status"] == "succeeded")
+        trained = summary["status"] == "succeeded" and not summary.get("unchanged_since")
+        assert ("is registered" in shown) == trained
+        assert run in stepwell.report(run, output="report.html", store=store).read_text()
 
 
 @pytest.mark.parametrize("release", [FIRST, THIRD], ids=lambda path: path.name)
 def test_its_shards_give_the_scores_that_they_did(release):
+    store = open_store(shutil.copytree(release / "store", "store"))
     for run, summary in expected(release)["runs"].items():
-        scores = evaluate(Run.find(open_store(release / "store"), run), None).evaluation.test
+        scores = evaluate(Run.find(store, run), None).evaluation.test
         assert {name: scores[name] for name in summary["test"]} == pytest.approx(
             summary["test"], rel=1e-3
         )
@@ -78,6 +84,31 @@ def test_a_run_of_the_first_format_takes_more_trials():
     summary = stepwell.resume(run, trials=1, store=store, quiet=True)
     assert summary["baseline"] == before["baseline"]
     assert (summary["status"], summary["trials"][0]["state"]) == ("succeeded", "succeeded")
+
+
+def test_its_pin_its_history_its_registry_and_its_graph_hold():
+    import onnxruntime
+
+    store, rows = FOURTH / "store", FOURTH / "rows.csv"
+    assert holds(stepwell.promotions("homes", store=store), expected(FOURTH)["promotions"])
+    listed = Publication.read(open_store(store), "models/homes/published/kubeflow.json")
+    assert listed.registry == "kubeflow"
+    graph = stepwell.export("homes", store=store) / "onnx/homes/1/model.onnx"
+    inputs = stepwell.load("homes", store=store).encode(rows)
+    [values] = onnxruntime.InferenceSession(graph).run(None, {"inputs": inputs})
+    np.testing.assert_allclose(values.ravel(), expected(FOURTH)["homes"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("release", [THIRD, FOURTH], ids=lambda path: path.name)
+def test_its_champion_can_be_challenged(release):
+    store = shutil.copytree(release / "store", "store")
+    homes = houses(300, seed=5).assign(rent=lambda table: table.price / 300)
+    target = ["price", "rent"] if release == THIRD else "price"
+    settings = TINY | {"name": "homes", "recurring": True}
+    summary = stepwell.run(
+        save(homes), target=target, trials=0, set=settings, store=store, quiet=True
+    )
+    assert summary["comparison"]["by_row"]["rows"] == summary["data"]["rows"]["test"]
 
 
 def test_its_checkpoints_are_taken_up_and_a_commands_model_keeps_its_files():
