@@ -30,11 +30,10 @@ $(BESIDE_KATIB)/.installed: pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	@"$(BIN)/stepwell" run examples/concrete
 
-# The tests start Python many hundred times, and it may have been told to write no bytecode.
+# The tests start Python many hundred times, so it must keep its bytecode.
 # They often wait for a server, so three at once keep two cores busy.
 test: $(INSTALLED)
-	"$(BIN)/python" -m compileall -q stepwell components pipelines
-	"$(BIN)/pytest" --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	env -u PYTHONDONTWRITEBYTECODE "$(BIN)/pytest" --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # docs/performance.md says what DATA holds. ONLY names some of the benchmarks.
 bench: $(INSTALLED)

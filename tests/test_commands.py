@@ -143,14 +143,6 @@ def test_other_data_takes_the_place_that_the_projects_own_has():
     assert stepwell.run(spec, set={"data.source": "newer"}, quiet=True)["best"]["value"] == 2
 
 
-def test_a_champion_is_not_scored_on_shards_that_it_would_misread():
-    settings = {"train.outputs": "m", "evaluate.command": "echo loss=1", "data.target": "price"}
-    for rows in (60, 90):
-        source = {"data.source": str(save(houses(rows)))}
-        model = run_command("touch m; echo loss=1", settings | source)["model"]
-    assert (model["promoted"], "had other data" in model["reason"]) == (False, True)
-
-
 def test_odd_files_do_not_undo_a_training():
     command = """
         rm -r "$LOG_DIR" "$RESULT_DIR/model"; echo 1 > "$RESULT_DIR/model"

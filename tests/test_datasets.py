@@ -81,7 +81,7 @@ def test_racing_builders_agree_and_leave_one_copy():
     with ThreadPoolExecutor(4) as threads:
         results = list(threads.map(lambda _: Prepared(path, "price").manifest, range(4)))
     assert all(manifest == results[0] for manifest in results)
-    assert len(stored_files()) == 4
+    assert len(stored_files()) == 5  # three splits, the test rows and the manifest
 
 
 @pytest.mark.parametrize("mishap", [KeyboardInterrupt, InputError])

@@ -72,7 +72,10 @@ def test_the_public_names_are_these():
     verbs = {"run", "runs", "status", "models", "predict", "load", "compile", "init", "check"}
     verbs |= {"logs", "cancel", "upload", "schedule", "schedules", "unschedule"}
     verbs |= {"resume", "rerun", "log", "shards"}
+    verbs |= {"report", "board", "board_manifest", "trial_table"}
+    verbs |= {"promote", "promotions", "export", "publish", "clean"}
     others = {
+        "Board",
         "Split",
         "Model",
         "Summary",

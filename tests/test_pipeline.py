@@ -57,8 +57,8 @@ def compiled_form(**settings):
     return form_and_spec("pipeline.yaml")
 
 
-def steps_of(pipeline):
-    return pipeline["components"]["comp-exit-handler-1"]["dag"]["tasks"]
+def graph_of(pipeline, group):
+    return pipeline["components"][f"comp-{group}"]["dag"]["tasks"]
 
 
 def test_the_pipeline_registers_a_model_from_the_same_trials_as_the_local_engine(run_locally):
@@ -91,17 +91,21 @@ def test_a_gates_stop_fails_its_task_and_no_later_task_starts(run_locally, capsy
 @pytest.mark.parametrize(("ramp", "stages"), [([1, 2, 4], 4), ([], 1), ([1, 2, 4, 10, 20], 6)])
 def test_each_stage_is_a_task_in_one_uncached_chain(ramp, stages):
     pipeline, _ = compiled(**{"tune.ramp": ramp, "kubeflow.image": "registry.example/ours:1"})
-    tasks = steps_of(pipeline)
+    outer, tasks = graph_of(pipeline, "exit-handler-1"), graph_of(pipeline, "condition-2")
+    assert outer["condition-2"]["dependentTasks"] == ["preprocess"]
+    assert outer["condition-2"]["triggerPolicy"]["condition"] == (
+        "inputs.parameter_values['pipelinechannel--preprocess-Output'] != 'unchanged'"
+    )
     chain = list(
         TopologicalSorter({n: t.get("dependentTasks", []) for n, t in tasks.items()}).static_order()
     )
     assert all(before in tasks[after]["dependentTasks"] for before, after in pairwise(chain))
     tunes = [f"tune-{stage + 1}" for stage in range(stages)]
     names = [tasks[name]["taskInfo"]["name"] for name in chain]
-    assert names == ["preprocess", "train", *tunes, "evaluate", "register"]
+    assert names == ["train", *tunes, "evaluate", "register"]
     last = pipeline["root"]["dag"]["tasks"]["finish"]
     assert last["triggerPolicy"]["strategy"] == "ALL_UPSTREAM_TASKS_COMPLETED"
-    for task in [*tasks.values(), last]:
+    for task in [outer["preprocess"], *tasks.values(), last]:
         assert not task["cachingOptions"].get("enableCache")
         assert task["retryPolicy"]["backoffMaxDuration"] == "31536000s"
     for executor in pipeline["deploymentSpec"]["executors"].values():
@@ -111,7 +115,7 @@ def test_each_stage_is_a_task_in_one_uncached_chain(ramp, stages):
 
 def test_the_pipeline_uses_nothing_that_kfp_2_5_lacks():
     pipeline, _ = compiled()
-    tasks = steps_of(pipeline)
+    tasks = graph_of(pipeline, "exit-handler-1") | graph_of(pipeline, "condition-2")
     assert "taskFinalStatus" not in json.dumps(pipeline)
     producers = set(re.findall(r'"producerTask": "(.*?)"', json.dumps(tasks)))
     assert [tasks[name]["taskInfo"]["name"] for name in producers] == list(producers)

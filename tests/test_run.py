@@ -48,7 +48,8 @@ def test_a_table_is_measured_against_default_boosting(done):
 
 def test_the_summary_describes_the_run(done):
     summary = done.summary
-    assert (summary["status"], summary["report"]) == ("succeeded", None)
+    assert summary["status"] == "succeeded"
+    assert summary["run"] in Path(summary["report"]).read_text()
     assert summary["stages"] == [{"trials": n, "verdict": "pass"} for n in (1, 2, 4, 3)]
     assert [trial["stage"] for trial in summary["trials"]] == [1, 2, 2, 3, 3, 3, 3, 4, 4, 4]
     assert [trial["id"] for trial in summary["trials"]] == list(range(10))

@@ -26,6 +26,9 @@ def closed_description(path):
     for schema in description["definitions"].values():
         if schema.get("properties"):
             schema.setdefault("additionalProperties", False)
+    # Each is a protobuf Value, which the description calls an object although any JSON is one.
+    if config := description["definitions"].get("v2beta1RuntimeConfig"):
+        config["properties"]["parameters"]["additionalProperties"] = True
     return description
 
 
