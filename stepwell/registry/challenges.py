@@ -7,7 +7,7 @@ from stepwell.records.step import Registration, Rival
 from stepwell.registry.versions import Versions
 from stepwell.spec import Objective
 from stepwell.spec.schema import Register
-from stepwell.text import listing
+from stepwell.text import listing, number
 
 # It scores a champion beside the challenger. None leaves them to their stored scores.
 Compare = Callable[[VersionRecord], Rival | None]
@@ -86,8 +86,9 @@ def _judge(
     if ours is None or (theirs := rival.test[metric]) is None:
         return False, f"{metric} is undefined on the {split} split"
     wins, verb, luck = _weigh(ours, theirs, objective, rival, ties_win)
-    value = f" of {ours:.5g}" if rival.ours else ""
-    reason = f"its {split} {metric}{value} {verb} the {theirs:.5g} of {champion.reference}{luck}"
+    value = f" of {number(ours, 5)}" if rival.ours else ""
+    to_beat = f"the {number(theirs, 5)} of {champion.reference}"
+    reason = f"its {split} {metric}{value} {verb} {to_beat}{luck}"
     if by_row := rival.by_row:
         reason += f": it is better on {by_row.better:,} and worse on {by_row.worse:,}"
         reason += f" of {by_row.rows:,} rows" + (" that are new to both" if rival.left_out else "")
