@@ -30,6 +30,8 @@ def test_a_run_with_nothing_new_ends_at_once_and_any_change_ends_that():
     third = nightly()
     assert (third["status"], third["unchanged_since"]) == ("succeeded", first["run"])
     assert (third["baseline"], third["model"], len(stepwell.models())) == (None, None, 1)
+    assert [run["unchanged_since"] for run in stepwell.runs()] == [None, *[first["run"]] * 2]
+    assert cli("runs").stdout.count("unchanged") == 2
     assert stepwell.resume(quiet=True)["model"]["version"] == 2
 
     Path("raw.txt").write_text("two")

@@ -23,6 +23,7 @@ def _run(run: Run, progress: Progress) -> Json:
         "metric": run.spec.evaluate.objective(run.objective).metric if prepared else None,
         "test": progress.test,
         "model": f"{registration.name}@{registration.version}" if registration else None,
+        "unchanged_since": progress.unchanged_since,
     }
 
 

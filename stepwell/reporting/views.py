@@ -141,7 +141,7 @@ def runs_view(runs: Iterable[Json]) -> Table:
         table.add_row(
             text(run["run"]),
             text(_local_time(run["created"])),
-            text(status + where, _STYLES[status]),
+            text("unchanged" if run["unchanged_since"] else status + where, _STYLES[status]),
             text(_test_score(run)),
             text(run["model"] or ""),
         )
