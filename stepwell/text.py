@@ -44,6 +44,11 @@ def number(value: object, digits: int = 4) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
+def percent(share: float) -> str:
+    """A small gain is not rounded to nothing."""
+    return "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
 def parameter(value: object) -> str:
     """Spelt as in a spec."""
     if isinstance(value, bool):

@@ -16,6 +16,7 @@ import stepwell
 from stepwell import InputError
 from stepwell.pages.charts import Axis
 from stepwell.records.trial import Point, Usage
+from stepwell.text import percent
 from support import TINY, cli, command_spec, houses, last_run, need, run_command, save
 
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=cmd()"
@@ -148,6 +149,11 @@ def test_a_thousand_trials_stay_small_and_show_which_parameter_matters(opened):
     assert page.locator("svg[aria-label=GPU] circle").count() == 1000
     page.get_by_role("button", name="trial").click()
     assert column(page, 1) == ["baseline", *map(str, range(1000))]
+
+
+def test_a_small_gain_is_not_shown_as_none():
+    shown = [percent(share) for share in (0, 0.0004, 0.0006, 0.042)]
+    assert shown == ["0.0%", "under 0.1%", "0.1%", "4.2%"]
 
 
 @pytest.mark.parametrize("verb", [stepwell.report, stepwell.trial_table])

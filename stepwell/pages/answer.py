@@ -9,7 +9,7 @@ from stepwell.records.run import Run
 from stepwell.records.trial import Trial, ranked
 from stepwell.reporting.summary import Progress, shown_state
 from stepwell.reporting.wording import duration, unchanged
-from stepwell.text import number, settings
+from stepwell.text import number, percent, settings
 
 
 class Verdict(NamedTuple):
@@ -83,7 +83,7 @@ def _gain(run: Run, best: Trial, baseline: Trial) -> Figure:
         whose = "the baseline" if best is baseline else best.name
         return Figure(label, "none", f"{whose} is best, at {metric} {number(best.value)}")
     change = best.value - baseline.value
-    gain = f"{abs(change / baseline.value):.1%}" if baseline.value > 0 else number(abs(change))
+    gain = percent(abs(change / baseline.value)) if baseline.value > 0 else number(abs(change))
     return Figure(
         label, gain, f"validation {metric} {number(baseline.value)} → {number(best.value)}"
     )

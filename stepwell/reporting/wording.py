@@ -14,7 +14,7 @@ from stepwell.records.transform import Classes, TableInputs
 from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.reporting.summary import Json, Summary
 from stepwell.spec import Data, default_store
-from stepwell.text import counted, listing, number, settings
+from stepwell.text import counted, listing, number, percent, settings
 
 
 def duration(seconds: float) -> str:
@@ -168,7 +168,7 @@ def gain(run: Run, summary: Summary) -> Iterator[str]:
     best, before = summary["best"], summary["baseline"]["value"]
     result = f"validation {run.objective.metric} {number(best['value'])}"
     if best["trial"] is not None:
-        gain = f"{abs(best['value'] / before - 1):.1%} better than" if before else "against"
+        gain = f"{percent(abs(best['value'] / before - 1))} better than" if before else "against"
         against = "" if before is None else f", {gain} the baseline's {number(before)}"
         yield f"Trial {best['trial']} is best: {result}{against}."
         yield f"  {settings(best['params'])}"
@@ -191,7 +191,7 @@ def _against_boosting(run: Run, test: Scores, boosting: Json) -> str:
     if ours is None or theirs is None:  # a command may name its metrics in another way
         return f"For comparison, {rival}, has test {scores(boosting['test'])}."
     side = "better" if objective.loss(ours) < objective.loss(theirs) else "worse"
-    lead = f"{abs(ours / theirs - 1):.1%} {side} than" if theirs > 0 else f"{side} than"
+    lead = f"{percent(abs(ours / theirs - 1))} {side} than" if theirs > 0 else f"{side} than"
     lead = "equal to" if ours == theirs else lead
     return f"Its test {objective.metric} {number(ours)} is {lead} the {number(theirs)} of {rival}."
 
