@@ -63,8 +63,9 @@ def learnt_rows(run):
         ({}, lambda table: table, False),
         ({"data.split.seed": 5}, lambda table: table, True),
         ({}, lambda table: table.assign(floor=np.arange(len(table)) % 7), True),
+        ({}, lambda table: table.assign(sold=table.sold.str.replace("-", "/")), True),
     ],
-    ids=["appended", "another seed", "another column"],
+    ids=["appended", "another seed", "another column", "dates spelt anew"],
 )
 def test_no_row_that_either_has_learnt_from_is_compared(settings, change, leaks):
     first = houses(400)
@@ -92,6 +93,7 @@ def test_other_columns_or_classes_leave_the_champion_and_say_why():
     train(table, target="town")
     changes = {
         "the champion needs the columns 'age'": table.drop(columns="age"),
+        "the champion cannot read the columns 'age'": table.assign(age=table.age.map("~{}".format)),
         "their classes differ, in 'Basel', 'Zürich'": table.replace("Zürich", "Basel"),
     }
     for reason, changed in changes.items():

@@ -88,6 +88,12 @@ def test_rows_from_the_same_distribution_seldom_drift(rows):
     assert sum(map(bool, alarms)) <= 2
 
 
+def test_one_odd_row_is_no_drift_but_twenty_are():
+    before = np.random.default_rng(0).normal(size=2000)
+    assert _shift("c", before, np.full(1, np.nan)) is None
+    assert _shift("c", before, np.full(20, np.nan)).now == "all blank"
+
+
 def test_a_version_knows_its_commit():
     project = command_spec(TRAIN, SPACE | {"tune.trials": 0}, helper="pass")
     git = ["git", "-C", project, "-c", "user.name=test", "-c", "user.email=test@example.org"]

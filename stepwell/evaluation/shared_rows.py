@@ -14,18 +14,20 @@ from stepwell.data.keys import among, learnt_keys, read_keys, run_with_keys
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shards import Rows, Shards
 from stepwell.data.splitting import row_keys
-from stepwell.data.tables.encoding import TableEncoder
+from stepwell.data.tables.encoding import TableEncoder, numbers_of
 from stepwell.data.tables.raw_rows import read_rows
 from stepwell.data.tables.survey import key_columns
 from stepwell.errors import InputError, StepwellError
+from stepwell.evaluation.rewritten_rows import look_learnt, may_be_rewritten
 from stepwell.records.dataset import Manifest
 from stepwell.records.model import VersionRecord
 from stepwell.records.run import Run
-from stepwell.records.transform import Classes, ImageInputs, TableInputs, Transform
+from stepwell.records.transform import Categorical, Classes, ImageInputs, TableInputs, Transform
 from stepwell.spec import Data
 from stepwell.text import listing
 
 _VALUES_AT_ONCE = 1 << 19
+_MOST_UNREADABLE = 0.02
 
 
 class IncomparableError(StepwellError):
@@ -65,6 +67,10 @@ def shared_rows(run: Run, champion: VersionRecord) -> SharedRows:
     reader = _reader(run, theirs, test)
     known = among(reader.keys, _learnt_by(champion, run))
     known |= among(test.keys[reader.positions], learnt_keys(run))
+    if isinstance(reader, _Encoded):
+        reader.require_readable(run.manifest.transform)
+        if may_be_rewritten(run, theirs):
+            known |= look_learnt(reader.all_inputs(), run.store, theirs)
     if known.all():
         raise IncomparableError("one or the other has learnt from every test row")
     return SharedRows(test, reader.positions[~known], int(known.sum()), theirs, reader)
@@ -126,6 +132,24 @@ class _Encoded:
 
     def inputs(self, at: Positions) -> NDArray[Any]:
         return self._encoder.encode(self._rows.take(self.positions.searchsorted(at)))
+
+    def all_inputs(self) -> Iterator[NDArray[Any]]:
+        return map(self._encoder.encode, self._encoder.pieces(self._rows))
+
+    def require_readable(self, ours: Transform) -> None:
+        """A column that has become text is blank to the champion, which a worse model may beat."""
+        assert isinstance(ours.inputs, TableInputs)
+        kinds, lost = {column.name: column.kind for column in ours.inputs.columns}, []
+        for column in self._encoder.features:
+            if not isinstance(column, Categorical) and kinds.get(column.name) != column.kind:
+                cells = self._rows[column.name]
+                _, absent = numbers_of(column, cells)
+                if (absent & ~cells.blank).mean() > _MOST_UNREADABLE:
+                    lost.append(column.name)
+        if lost:
+            raise IncomparableError(
+                f"the champion cannot read the columns {listing(lost)}, which held numbers or dates"
+            )
 
 
 _Reader = _AsStored | _Encoded

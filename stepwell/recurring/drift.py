@@ -99,14 +99,16 @@ def _decoded(x: Array, inputs: TableInputs) -> Iterator[tuple[str, Array]]:
 
 
 def _shift(name: str, before: Array, now: Array) -> Shift | None:
-    """Total variation over a few bins, if a chi-squared test rules out chance."""
+    """Total variation over a few bins, if a G-test rules out chance."""
     bins = (_level_bins if _is_text(before) else _number_bins)(before)
     counts = np.array([np.bincount(bins(each), minlength=_BINS + 2) for each in (before, now)])
     shares = counts / counts.sum(axis=1, keepdims=True)
     distance = float(np.abs(shares[0] - shares[1]).sum() / 2)
     if distance < _LEAST_DISTANCE:
         return None
-    if chi2_contingency(counts[:, counts.any(axis=0)]).pvalue > _MOST_CHANCE:
+    # Pearson's statistic would take one rare value in a single new row for proof.
+    tested = chi2_contingency(counts[:, counts.any(axis=0)], lambda_="log-likelihood")
+    if tested.pvalue > _MOST_CHANCE:
         return None
     was, has_become = (
         _levels_in_words(before, now) if _is_text(before) else map(_range, (before, now))

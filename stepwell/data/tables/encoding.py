@@ -23,7 +23,7 @@ class TableEncoder:
     """Turns rows into a network's inputs, and counts the cells that it could not take as given."""
 
     def __init__(self, inputs: TableInputs) -> None:
-        self._features = inputs.features
+        self.features = inputs.features
         self._scales = list(inputs.scales.values())
         self.width = len(inputs.names)
         self._blank: Counter[str] = Counter()
@@ -33,10 +33,10 @@ class TableEncoder:
 
     def adopt_dates(self, chunk: Chunk) -> None:
         """Follow an input that writes its dates in another way than the training data did."""
-        for at, column in enumerate(self._features):
+        for at, column in enumerate(self.features):
             if isinstance(column, Datetime) and len(chunk):
                 pattern = pattern_to_predict(column.name, chunk[column.name], column.pattern)
-                self._features[at] = column.model_copy(update={"pattern": pattern})
+                self.features[at] = column.model_copy(update={"pattern": pattern})
 
     def pieces(self, chunk: Chunk) -> Iterator[Chunk]:
         """The chunk in parts that stay small once each category has become a row of flags."""
@@ -48,7 +48,7 @@ class TableEncoder:
     def encode(self, chunk: Chunk) -> NDArray[np.floating]:
         encoded = np.zeros((len(chunk), self.width), np.float32)
         number, flag = 0, len(self._scales)
-        for column in self._features:
+        for column in self.features:
             cells = chunk[column.name]
             if isinstance(column, Categorical):
                 level = cells.positions(column.levels)
@@ -71,7 +71,7 @@ class TableEncoder:
 
     def notices(self, predicting: bool = False) -> Iterator[Finding]:
         """To a model, blanks are news only in a column that had none in training."""
-        usual = {column.name for column in self._features if predicting and column.flag_missing}
+        usual = {column.name for column in self.features if predicting and column.flag_missing}
         if blank := +Counter({name: n for name, n in self._blank.items() if name not in usual}):
             yield _tallied(note("missing-values", "Blank cells count as missing"), blank)
         if +self._unreadable:

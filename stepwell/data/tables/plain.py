@@ -28,7 +28,7 @@ class PlainEncoder(TableEncoder):
 
     def encode(self, chunk: Chunk) -> NDArray[np.floating]:
         numbers = []
-        for column in self._features:
+        for column in self.features:
             cells = chunk[column.name]
             if isinstance(column, Categorical):
                 numbers.append(np.where(cells.blank, np.nan, cells.positions(column.levels)))
