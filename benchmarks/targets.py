@@ -21,6 +21,7 @@ BENCHMARKS = (
     "sweeps",
     "preprocessing",
     "ramp",
+    "report",
 )
 
 
