@@ -14,7 +14,7 @@ from stepwell.scaffold import init, wheel
 from stepwell.spec import load_spec
 from support import cli, cli_json, houses, pictures, save
 
-QUICK = ["--trials=1", "--set=train.epochs=3"]
+QUICK = ["--trials=1", "--set=train.epochs=3", "--set=register.export=[]"]
 
 
 def everything_in(folder):
