@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import importlib
 import json
 import os
 import shutil
@@ -57,6 +58,13 @@ def cli_json(*arguments, status=0, **options):
 
 def as_flags(settings):
     return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def from_benchmarks(name):
+    """Their folder is on the path only meanwhile, since both have a module `sweeps`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "benchmarks")
+        return importlib.import_module(name)
 
 
 def real_data(name):

@@ -1,6 +1,5 @@
 """Real runs of plain scripts: faulty sweeps are stopped, and sound ones are not."""
 
-import importlib
 import json
 from pathlib import Path
 
@@ -9,11 +8,9 @@ import pytest
 import stepwell
 from stepwell.records.run import Run
 from stepwell.storage import open_store
-from support import ROOT
+from support import from_benchmarks
 
-with pytest.MonkeyPatch.context() as patch:
-    patch.syspath_prepend(ROOT / "benchmarks")
-    faulty, simulation = map(importlib.import_module, ("faulty_sweeps", "false_stops"))
+faulty, simulation = map(from_benchmarks, ("faulty_sweeps", "false_stops"))
 
 SCRIPT = """
 import math, os, random, sys, time

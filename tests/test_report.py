@@ -3,8 +3,6 @@
 import csv
 import io
 import math
-import random
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -15,9 +13,18 @@ from playwright.sync_api import sync_playwright
 import stepwell
 from stepwell import InputError
 from stepwell.pages.charts import Axis
-from stepwell.records.trial import Point, Usage
 from stepwell.text import percent
-from support import TINY, cli, command_spec, houses, last_run, need, run_command, save
+from support import (
+    TINY,
+    cli,
+    command_spec,
+    from_benchmarks,
+    houses,
+    last_run,
+    need,
+    run_command,
+    save,
+)
 
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=cmd()"
 _OFFLINE = ("background-networking", "component-update", "sync")
@@ -130,18 +137,10 @@ def test_it_is_rewritten_after_each_stage():
 
 
 def test_a_thousand_trials_stay_small_and_show_which_parameter_matters(opened):
-    space = dict.fromkeys("abcde", {"min": 0.0, "max": 1.0})  # noqa: RUF024
-    stepwell.run(command_spec("echo loss=1", {"tune.space": space}), until="train", quiet=True)
-    run, draw = last_run(), random.Random(0)
-    for number in range(1000):
-        params = {name: draw.random() for name in space}
-        value = (params["c"] - 0.3) ** 2 + params["a"] / 50
-        curve = [Point(step=step, metrics={"loss": value + 1 / step}) for step in range(1, 21)]
-        usage = Usage(cpu=1, memory=1 << 30, gpu=0.5, gpu_memory=1 << 30, gpu_samples=3)
-        trial = run.add_trial(number, 4, params).begin_attempt(curve=curve, usage=usage)
-        ended = trial.attempt.started + timedelta(seconds=1)
-        trial.update(state="succeeded", value=value, ended=ended)
-        run.store.write(trial.log_key, b"a line of the usual length, with loss=0.123456\n" * 50)
+    made_up = from_benchmarks("made_up_trials")
+    spec = command_spec("echo loss=1", {"tune.space": made_up.SPACE})
+    stepwell.run(spec, until="train", quiet=True)
+    made_up.record(last_run(), made_up.drawn(1000, seed=0))
     path = stepwell.report(output="report.html")
     assert path.stat().st_size < 2_500_000
     page = opened(path)
