@@ -15,8 +15,8 @@ from stepwell.components.preprocess import preprocess
 from stepwell.components.register import register
 from stepwell.components.train import train
 from stepwell.components.tune import tune
-from stepwell.engines.form import target_in_form
-from stepwell.engines.kubeflow import UNCHANGED
+from stepwell.engines.kubeflow.form import target_in_form
+from stepwell.engines.kubeflow.tasks import UNCHANGED
 from stepwell.pipelines.tasks import set_up, widen_retry_windows
 from stepwell.records.plan import plan_steps
 from stepwell.reporting.markdown import escape

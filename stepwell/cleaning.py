@@ -54,7 +54,7 @@ def remove(store: Store, agreed: list[Removal], everything: bool) -> list[Remova
 def _look_at(run: Run) -> _Seen:
     progress = Progress.of(run)
     is_live = progress.status == "running"
-    if progress.status == "failed" and run.record.engine != "local":
+    if progress.status == "failed" and run.record.engine == "kubeflow":
         ends = (step.ended or step.started for step in progress.steps.values())
         is_live = now() - max(ends, default=run.record.created) < _RETRIES_END
     prepared = progress.passed("preprocess")

@@ -9,7 +9,7 @@ import tenacity
 from stepwell.errors import InputError
 
 VARIABLE = "STEPWELL_TIMEOUT"
-IN_A_POD = 180  # long enough for a service to restart, where nobody sits and waits
+UNATTENDED = 180  # long enough for a service to restart, where nobody sits and waits
 _AT_A_TERMINAL = 20
 
 Result = TypeVar("Result")

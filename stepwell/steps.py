@@ -79,7 +79,7 @@ def _work(run: Run, name: str, searcher: Searcher, watcher: Watcher) -> Outcome:
 
 def preprocess(run: Run, watcher: Watcher) -> Outcome:
     require_extras(run.spec)
-    outcome = _prepare(run, watcher) | {"commit": commit_of(run.spec)}
+    outcome = _prepare(run, watcher) | {"commit": commit_of(run.submitted_spec)}
     if not run.spec.recurring or run.resumes:
         return outcome
     from stepwell import recurring
@@ -88,7 +88,7 @@ def preprocess(run: Run, watcher: Watcher) -> Outcome:
 
 
 def _prepare(run: Run, watcher: Watcher) -> Outcome:
-    code = store_code(run.spec)
+    code = store_code(run.submitted_spec)
     if not run.spec.has_shards:
         from stepwell.data.raw import survey
 

@@ -16,8 +16,8 @@ import yaml
 import stepwell
 from rig.pipelines import COOKIE, DESCRIPTIONS, TOKEN, check_against, closed_description
 from stepwell import InputError, StepwellError
-from stepwell.kubeflow import cron
-from stepwell.kubeflow.runs import is_live
+from stepwell.engines.kubeflow import cron
+from stepwell.engines.kubeflow.runs import is_live
 from stepwell.records.run import Run
 from stepwell.storage import open_store
 from support import (

@@ -24,7 +24,7 @@ from sklearn.metrics import auc
 import stepwell
 from rig import servers
 from stepwell.engines import kubeflow, outputs
-from stepwell.engines.form import apply_form
+from stepwell.engines.kubeflow.form import apply_form
 from stepwell.records.run import Run
 from stepwell.reporting import markdown
 from stepwell.storage import open_store

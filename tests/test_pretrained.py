@@ -18,8 +18,8 @@ from test_training import DEVICES
 import stepwell
 from loop_support import Project
 from stepwell import networks
+from stepwell.engines.kubeflow.staging import for_cluster
 from stepwell.errors import InputError, StepwellError
-from stepwell.kubeflow.staging import for_cluster
 from stepwell.networks import hugging
 from stepwell.networks.backbones import prepare_backbone
 from stepwell.records.model import ModelRecord

@@ -15,8 +15,8 @@ from stepwell import InputError
 from stepwell.data.checks import check_data
 from stepwell.data.images.inputs import remote_image_batches
 from stepwell.data.shards import Shards
+from stepwell.engines.kubeflow.staging import for_cluster
 from stepwell.errors import StorageError
-from stepwell.kubeflow.staging import for_cluster
 from stepwell.records.run import Run
 from stepwell.spec import load_spec
 from stepwell.storage import Access, open_store

@@ -19,7 +19,9 @@ import pytest
 import stepwell
 from rig.servers import until
 from stepwell import InputError, StepwellError
-from stepwell.engines import claims, local, resuming
+from stepwell.engines import resuming
+from stepwell.engines.local import claims
+from stepwell.engines.local import runs as local
 from stepwell.records.driver import Process
 from stepwell.records.run import Run
 from stepwell.spec import load_spec

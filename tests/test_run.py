@@ -19,8 +19,8 @@ from stepwell.records.run import Run
 from stepwell.reporting.wording import gain
 from stepwell.steps import run_step
 from stepwell.storage import open_store
-from stepwell.trials.launcher import Launcher
-from stepwell.tuning.local import LocalSearcher
+from stepwell.trials.machine import Machine
+from stepwell.tuning.optuna_searcher import OptunaSearcher
 from support import COMMAND, ROOT, TINY, as_flags, cli, cli_json, houses, save
 
 STEPS = ["preprocess", "train", "tune-1", "tune-2", "tune-3", "tune-4", "evaluate", "register"]
@@ -129,9 +129,9 @@ def test_running_every_step_again_changes_nothing(done):
         return {path: path.read_bytes() for path in done.store.rglob("*") if path.is_file()}
 
     before, run = contents(), Run.find(open_store(done.store), "last")
-    with Launcher(run) as launcher:
+    with Machine(run) as machine:
         for step in STEPS:
-            run_step(run, step, LocalSearcher(run, launcher, Watcher()), Watcher())
+            run_step(run, step, OptunaSearcher(run, machine, Watcher()), Watcher())
     assert contents() == before
 
 

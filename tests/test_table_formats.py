@@ -16,8 +16,8 @@ import stepwell
 from stepwell import InputError
 from stepwell.data import archives, raw
 from stepwell.data.reading.table import Table
+from stepwell.engines.kubeflow.staging import for_cluster
 from stepwell.globs import key_matches, matching
-from stepwell.kubeflow.staging import for_cluster
 from stepwell.snapshots.selection import for_a_network
 from stepwell.spec import Data, load_spec
 from stepwell.storage import open_store

@@ -6,18 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stepwell.errors import InputError
 from stepwell.paths import user_path
 from stepwell.snapshots.commit import commit_in
 from stepwell.spec import Override, Spec, SpecSource, default_store, load_spec, parse_overrides
 from stepwell.spec.loading import SPEC_FILE, DataCheck
 from stepwell.storage import Store, open_store
-from stepwell.text import suggest
 
 Location = str | os.PathLike[str]
 Settings = Mapping[str, Any] | Iterable[str]
 Target = str | list[str]
-ENGINES = ("local", "kubeflow")
 
 
 def given_spec(
@@ -44,12 +41,6 @@ def _with_commit(spec: Spec, source: SpecSource) -> Spec:
 
 def chosen_store(location: Location | None) -> Store:
     return open_store(default_store() if location is None else location)
-
-
-def is_cluster(engine: str) -> bool:
-    if engine not in ENGINES:
-        raise InputError(f"There is no engine {engine!r}. {suggest(engine, ENGINES)}")
-    return engine == "kubeflow"
 
 
 def same_file(path: Path, other: object) -> bool:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from stepwell.api.arguments import Location, Settings, chosen_store, is_cluster
-from stepwell.api.running import require_waiting, see_through, spec_to_run, start
+from stepwell.api.arguments import Location, Settings, chosen_store
+from stepwell.api.running import require_waiting, see_through, spec_to_run
+from stepwell.engines import engine
 from stepwell.errors import InputError
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial, ranked
@@ -68,20 +69,17 @@ def take_up(
     wait: bool,
 ) -> tuple[Run, bool]:
     """The run, and whether it had anything left to do."""
-    from stepwell.engines import local, resuming
+    from stepwell.engines import resuming
 
     run = Run.find(chosen_store(store), name)
     require_waiting(on := on or run.record.engine, wait)
     codes = [ignore] if isinstance(ignore, str) else ignore
     spec = resuming.changed_spec(run, parse_overrides(settings), trials, codes)
-    _require_free(run)
+    engine(run.record.engine).require_free(run)
+    resuming.see_trials_out(run)
     if not resuming.steps_to_redo(run, spec, until):
         return run, False
-    if is_cluster(on):
-        from stepwell.kubeflow import runs as kubeflow
-
-        return kubeflow.resume(run, spec, until), True
-    return local.resume(run, spec, until), True
+    return engine(on).resume(run, spec, until), True
 
 
 def start_copy(
@@ -107,18 +105,7 @@ def start_copy(
     elif trial is not None:
         raise InputError("--trial says whose checkpoint to start from. Add --from-checkpoint.")
     changed = spec_to_run(run.record.spec, None, trials, dict([*kept, *changes]), None, on, wait)
-    return start(changed, until, on)
-
-
-def _require_free(run: Run) -> None:
-    from stepwell.engines.claims import require_free
-
-    if is_cluster(run.record.engine):
-        from stepwell.kubeflow.runs import is_live
-
-        if is_live(run):
-            raise InputError(f"{run.id} is running. Wait for it, or: stepwell cancel {run.id}")
-    require_free(run)
+    return engine(on).start(changed, until)
 
 
 def _origin(run: Run, which: int | str | None) -> Trial:

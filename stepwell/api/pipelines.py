@@ -25,7 +25,7 @@ def compile(
         raise InputError(
             f"Writing to {path} would replace the spec or its data. Name another file."
         )
-    from stepwell.kubeflow.staging import with_portable_code
+    from stepwell.engines.kubeflow.staging import with_portable_code
     from stepwell.pipelines.ramp import pipeline_yaml
 
     yaml = pipeline_yaml(with_portable_code(checked))
@@ -44,8 +44,8 @@ def upload(
 ) -> dict[str, Any]:
     """Make the spec the newest version of its pipeline, with its local data and code."""
     checked = _spec(spec, target, trials, set, store)
-    from stepwell.kubeflow import versions
-    from stepwell.kubeflow.server import Server
+    from stepwell.engines.kubeflow import versions
+    from stepwell.engines.kubeflow.server import Server
 
     return dict(versions.upload(Server(checked.kubeflow), checked))
 
@@ -66,8 +66,8 @@ def schedule(
     With `latest`, each run takes the pipeline's newest version rather than this spec.
     """
     checked = _spec(spec, target, trials, set, store)
-    from stepwell.kubeflow.schedules import set_schedule
-    from stepwell.kubeflow.server import Server
+    from stepwell.engines.kubeflow.schedules import set_schedule
+    from stepwell.engines.kubeflow.server import Server
 
     return dict(set_schedule(Server(checked.kubeflow), checked, cron, name or checked.name, latest))
 
@@ -76,8 +76,8 @@ def schedules(
     spec: SpecSource | None = None, *, set: Settings | None = None
 ) -> list[dict[str, Any]]:
     """The recurring runs in the namespace of the spec, of ./stepwell.yaml or of the environment."""
-    from stepwell.kubeflow.schedules import list_schedules
-    from stepwell.kubeflow.server import Server
+    from stepwell.engines.kubeflow.schedules import list_schedules
+    from stepwell.engines.kubeflow.server import Server
 
     return [dict(each) for each in list_schedules(Server(_place(spec, set).kubeflow))]
 
@@ -86,8 +86,8 @@ def unschedule(
     spec: SpecSource | None = None, *, name: str | None = None, set: Settings | None = None
 ) -> str:
     """Remove the schedule `name`, by default the spec's own. Returns its name."""
-    from stepwell.kubeflow.schedules import remove_schedule
-    from stepwell.kubeflow.server import Server
+    from stepwell.engines.kubeflow.schedules import remove_schedule
+    from stepwell.engines.kubeflow.server import Server
 
     place = _place(spec, set)
     if not (name or spec or Path(SPEC_FILE).is_file()):

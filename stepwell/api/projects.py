@@ -5,8 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stepwell.api.arguments import Location, Settings, Target, given_spec, is_cluster
+from stepwell.api.arguments import Location, Settings, Target, given_spec
 from stepwell.checkup.results import Check
+from stepwell.engines import known
 from stepwell.paths import user_path
 from stepwell.spec import Spec, SpecSource
 from stepwell.spec.loading import SPEC_FILE, DataCheck
@@ -38,14 +39,18 @@ def check(
 def mending(on: str) -> DataCheck:
     from stepwell.data.checks import mends_only
 
-    return partial(mends_only, remote_too=not is_cluster(on))
+    return partial(mends_only, remote_too=known(on) != "kubeflow")
 
 
 def checks(spec: Spec, on: str) -> Iterator[Check]:
     from stepwell.checkup.project import check_project
 
-    yield from check_project(spec, is_cluster(on))
-    if is_cluster(on):
+    yield from check_project(spec, on == "kubeflow")
+    if on == "kubeflow":
         from stepwell.checkup.kubeflow import check_kubeflow
 
         yield from check_kubeflow(spec)
+    if on == "slurm":
+        from stepwell.checkup.slurm import check_slurm
+
+        yield from check_slurm(spec)

@@ -64,9 +64,9 @@ def board(
 
 def board_manifest(run: str = "last", *, store: Location | None = None) -> str:
     """The YAML of a Deployment that serves the same board in a cluster."""
-    from stepwell.boards import manifest
+    from stepwell.engines.kubeflow import board
 
-    return manifest.board_manifest(Run.find(chosen_store(store), run))
+    return board.board_manifest(Run.find(chosen_store(store), run))
 
 
 def _named(output: Location, what: str, *suffixes: str) -> Path:

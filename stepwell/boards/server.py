@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
+from urllib.parse import urlsplit
 
 from stepwell.boards.copy import EventsCopy
 from stepwell.errors import InputError, StepwellError
@@ -50,6 +51,10 @@ class Board:
             self.close()
             raise
         self._follower.start()
+
+    @property
+    def port(self) -> int:
+        return urlsplit(self.url).port or 0
 
     def __repr__(self) -> str:
         return f"<stepwell board at {self.url}>"

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from stepwell.checkup.results import Check, Outcome, checked
-from stepwell.engines.kubeflow import require_shared_store
+from stepwell.engines.kubeflow.server import Server
+from stepwell.engines.kubeflow.tasks import require_shared_store
+from stepwell.engines.kubeflow.versions import find_pipeline
 from stepwell.errors import StepwellError
 from stepwell.katib.cluster import EXPERIMENTS, PODS, RBAC_CURE, RIGHTS, Cluster, ClusterError, Kind
 from stepwell.katib.controllers import TrainJob, controller_for
 from stepwell.katib.manifests import Workload
-from stepwell.kubeflow.server import Server
-from stepwell.kubeflow.versions import find_pipeline
 from stepwell.paths import is_url
 from stepwell.pipelines.ramp import pipeline_name
 from stepwell.spec import Spec

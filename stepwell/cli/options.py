@@ -29,12 +29,12 @@ StoreOption = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
-Engine = Annotated[str, typer.Option("--on", metavar="ENGINE", help="local or kubeflow.")]
+Engine = Annotated[str, typer.Option("--on", metavar="ENGINE", help="local, kubeflow or slurm.")]
 Until = Annotated[
     str | None,
     typer.Option(metavar="STEP", help="End after preprocess, train, tune-K, tune or evaluate."),
 ]
-NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once Kubeflow has taken the run.")]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the cluster has the run.")]
 RunArgument = Annotated[
     str,
     typer.Argument(metavar="RUN", help="A run's id, the end of its id, its id in KFP, or last."),

@@ -59,10 +59,17 @@ def board(
 ) -> None:
     """Serve one live TensorBoard over all of a run's trials."""
     from stepwell import api
+    from stepwell.api.running import find
+    from stepwell.boards import tunnels
     from stepwell.engines.signals import signals_as_interrupt
 
     if manifest:
         sys.stdout.write(api.board_manifest(name, store=store))
+        return
+    chain = find(name, store, patiently=False).batch.chain()
+    if chain and port is None and (tunnel := tunnels.to_job(chain)):
+        say([tunnel])
+        remark(f"{tunnels.ADVICE}. This board ends with its job: --port 6006 serves one from here.")
         return
     with (
         suppress(KeyboardInterrupt),
@@ -70,5 +77,7 @@ def board(
         api.board(name, port=port, host=host, store=store) as serving,
     ):
         print(serving.url, flush=True)
+        if chain:
+            remark(f"{tunnels.to_here(chain, serving.port)}\n{tunnels.ADVICE}.")
         remark("Ctrl-C ends it.")
         serving.wait()

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _EXIT_STATUS = {"stopped": GateStopError.exit_status, "failed": 1, "cancelled": 1}
 SameEngine = Annotated[
     str | None,
-    typer.Option("--on", metavar="ENGINE", help="local or kubeflow. Default: the run's."),
+    typer.Option("--on", metavar="ENGINE", help="local, kubeflow or slurm. Default: the run's."),
 ]
 
 
@@ -53,13 +53,16 @@ def run(
 ) -> None:
     """Preprocess, train, tune in stages, evaluate and register."""
     from stepwell.api import running
+    from stepwell.engines import engine
 
+    if not dry_run:
+        _move_into_allocation(on)
     settings = [*(settings or []), *["recurring=true"] * recurring]
     checked = running.spec_to_run(spec, target, trials, settings, store, on, wait=not no_wait)
     if dry_run:
-        sys.stdout.write(running.preview(checked, until, on))
+        sys.stdout.write(engine(on).preview(checked, until))
         return
-    _see_through(running.start(checked, until, on), no_wait, as_json)
+    _see_through(engine(on).start(checked, until), no_wait, as_json)
 
 
 def resume(
@@ -79,6 +82,7 @@ def resume(
     from stepwell.api.continuing import take_up
     from stepwell.reporting.summary import summarize
 
+    _move_into_allocation(on, name, store)
     found, has_work = take_up(name, trials, ignore or (), settings, store, until, on, not no_wait)
     if has_work:
         _see_through(found, no_wait, as_json)
@@ -110,24 +114,24 @@ def rerun(
     """Start a changed copy of a run."""
     from stepwell.api.continuing import start_copy
 
+    _move_into_allocation(on, name, store)
     copy = start_copy(name, trials, settings, from_checkpoint, trial, store, until, on, not no_wait)
     _see_through(copy, no_wait, as_json)
 
 
 def _see_through(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
     from stepwell.api import running
+    from stepwell.engines import engine
     from stepwell.reporting.summary import summarize
     from stepwell.reporting.wording import command_line, ending
 
-    if on_cluster := started.record.engine == "kubeflow":
-        from stepwell.kubeflow.runs import link
-
-        remark(f"Submitted {started.id}. It goes on without this terminal: {link(started)}")
+    if elsewhere := engine(started.record.engine).whereabouts(started):
+        remark(f"Submitted {started.id}. It goes on without this terminal: {elsewhere}")
     try:
         if not no_wait:
             running.see_through(started)
     except KeyboardInterrupt:
-        if not on_cluster:
+        if not elsewhere:
             remark(f"To go on from here:\n{command_line(started, 'resume', started.id)}")
             raise
         remark(f"The run goes on. To end it:\n{command_line(started, 'cancel', started.id)}")
@@ -139,3 +143,11 @@ def _see_through(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
     if not as_json:
         say(["", *ending(started, summary)])
     raise typer.Exit(_EXIT_STATUS.get(summary["status"], 0))
+
+
+def _move_into_allocation(on: str | None, name: str = "", store: str | None = None) -> None:
+    from stepwell.api.running import find
+    from stepwell.engines.local import salloc
+
+    if salloc.cpus_elsewhere() and (on or find(name, store).record.engine) == "local":
+        salloc.move_into_allocation()

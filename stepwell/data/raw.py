@@ -13,7 +13,7 @@ from stepwell.paths import is_url
 from stepwell.records.step import Files
 from stepwell.spec import Data
 from stepwell.storage import Entry, Store, in_parallel
-from stepwell.storage.files import files_below
+from stepwell.storage.files import alone_at, files_below
 
 TEST_FOLDER = "test"
 NO_DATA = (".stepwell", ".git", ".venv", "__pycache__")  # where the source is the project itself
@@ -44,7 +44,9 @@ def copy_of(data: Data, copies: Path, with_test: bool) -> Path:
     remote = RemoteFiles(data.source, data.endpoint) if is_url(data.source) else None
     source = remote.folder if remote else split_glob(data.source)[0]
     whole, name = copies / ("whole" if with_test else "training"), PurePosixPath(source).name
-    if not whole.exists():
+    with alone_at(whole):
+        if whole.exists():
+            return whole / name
         draft = copies / f".{secrets.token_hex(6)}"
         keys = [entry.key for entry in listing(data)]
         if not keys:
@@ -55,7 +57,7 @@ def copy_of(data: Data, copies: Path, with_test: bool) -> Path:
         in_parallel(lambda key: _fetch(origin, source, key, draft / name), wanted)
         try:
             draft.rename(whole)
-        except OSError:  # another trial was quicker
+        except OSError:  # on a disk without locks, another trial was quicker
             shutil.rmtree(draft)
     return whole / name
 

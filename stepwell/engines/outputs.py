@@ -1,126 +1,23 @@
-"""What each task shows in Kubeflow's UI. The arguments are KFP's artifacts."""
+"""The name by which compiled pipelines know `kubeflow.outputs`."""
 
-import json
-from pathlib import Path
-from typing import Any
+from stepwell.engines.kubeflow.outputs import (
+    show_curves,
+    show_data,
+    show_ending,
+    show_gate,
+    show_last_report,
+    show_model,
+    show_report,
+    show_test,
+)
 
-from stepwell.errors import exit_on_error
-from stepwell.pages.report import write_report
-from stepwell.records.run import Run
-from stepwell.records.transform import Classes
-from stepwell.records.trial import Scores, ranked, stage_step
-from stepwell.reporting import markdown
-from stepwell.reporting.tensorboard import write_events
-from stepwell.spec import Kubeflow
-from stepwell.storage.access import KUBEFLOW_ENDPOINT
-
-_ARTIFACT_SECRET = "mlpipeline-minio-artifact"
-_NO_REPORT = b"<p>There is no report. The verdict and the log say why.</p>"
-
-
-@exit_on_error()
-def show_data(uri: str, summary: Any) -> None:
-    _write(summary, markdown.data_page(Run.at(uri)))
-
-
-@exit_on_error()
-def show_gate(uri: str, stage: int, verdict: Any, metrics: Any) -> None:
-    """Stage 0 is the baseline. The metrics are those of the best training so far."""
-    run = Run.at(uri)
-    _write(verdict, markdown.gate_page(run, stage_step(stage)))
-    for best in ranked(run.trainings(), run.objective)[:1]:  # a failure may have been ignored
-        assert best.attempt is not None
-        _log(metrics, "validation", best.attempt.metrics)
-
-
-@exit_on_error()
-def show_curves(uri: str, events: Any, ui_metadata: Any) -> None:
-    _tensorboard(Run.at(uri), events, ui_metadata)
-
-
-@exit_on_error()
-def show_test(uri: str, metrics: Any, plots: Any) -> None:
-    run = Run.at(uri)
-    if (evaluation := run.finished_step("evaluate").evaluation) is None:
-        return
-    _log(metrics, "test", evaluation.test)
-    if evaluation.confusion and isinstance(target := run.manifest.transform.target, Classes):
-        plots.log_confusion_matrix([str(label) for label in target.labels], evaluation.confusion)
-    for point in evaluation.roc or []:
-        plots.log_roc_data_point(*point)
-
-
-@exit_on_error()
-def show_model(uri: str, summary: Any) -> None:
-    _write(summary, markdown.model_page(Run.at(uri)))
-
-
-@exit_on_error()
-def show_report(uri: str, report: Any) -> None:
-    """As the last step has left it."""
-    run = Run.at(uri)
-    _write(report, (run.store.read(run.report_key) or _NO_REPORT).decode())
-
-
-@exit_on_error()
-def show_last_report(run: Run | str, report: Any) -> None:
-    """A task that was killed has left the report of the step before."""
-    if isinstance(run, str):
-        _write(report, _NO_REPORT.decode())
-    else:
-        write_report(run)
-        show_report(run.uri, report)
-
-
-@exit_on_error()
-def show_ending(run: Run | str, verdict: Any, events: Any, ui_metadata: Any) -> None:
-    """A failed task publishes nothing but its log, so this is where a stop is explained."""
-    if isinstance(run, str):
-        page, found = f"# No result\n\n{markdown.escape(run)}\n", None
-    else:
-        page, found = markdown.ending_page(run), run
-    print(page)
-    _write(verdict, page)
-    _tensorboard(found, events, ui_metadata)
-
-
-def _tensorboard(run: Run | None, events: Any, ui_metadata: Any) -> None:
-    viewers = []
-    if run and (trials := run.trainings()):
-        write_events(trials, Path(events.path))
-        viewers.append(_viewer(events.uri, run.spec.kubeflow))
-    _write(ui_metadata, json.dumps({"outputs": viewers}))
-
-
-def _viewer(uri: str, settings: Kubeflow) -> dict[str, Any]:
-    """KFP's usual viewer cannot read KFP's own store: it has neither its scheme nor its keys."""
-    if not uri.startswith("minio://"):
-        return {"type": "tensorboard", "source": uri}
-    endpoint = settings.endpoint if settings.secret == _ARTIFACT_SECRET else None
-    keys = {"AWS_ACCESS_KEY_ID": "accesskey", "AWS_SECRET_ACCESS_KEY": "secretkey"}
-    env: list[dict[str, Any]] = [{"name": "S3_ENDPOINT", "value": endpoint or KUBEFLOW_ENDPOINT}]
-    for name, key in keys.items():
-        env.append(
-            {"name": name, "valueFrom": {"secretKeyRef": {"name": _ARTIFACT_SECRET, "key": key}}}
-        )
-    pull_secrets = [{"name": name} for name in settings.pull_secrets]
-    return {
-        "type": "tensorboard",
-        "source": uri.replace("minio://", "s3://", 1),
-        "image": settings.image_for(gpus=0),
-        "pod_template_spec": {
-            "spec": {"containers": [{"env": env}], "imagePullSecrets": pull_secrets}
-        },
-    }
-
-
-def _log(metrics: Any, split: str, scores: Scores) -> None:
-    for name, value in scores.items():
-        if value is not None:
-            metrics.log_metric(f"{split}_{name}", value)
-
-
-def _write(artifact: Any, text: str) -> None:
-    path = Path(artifact.path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
+__all__ = [
+    "show_curves",
+    "show_data",
+    "show_ending",
+    "show_gate",
+    "show_last_report",
+    "show_model",
+    "show_report",
+    "show_test",
+]

@@ -1,5 +1,6 @@
 """Taking a run up again, on any engine: what may change, and what has to be done anew."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 
 from stepwell.errors import InputError
@@ -9,13 +10,15 @@ from stepwell.records.run import Run
 from stepwell.records.trial import FAULTS_OF_ALL, Trial, stage_step
 from stepwell.spec import Override, Spec, load_spec
 from stepwell.text import counted
+from stepwell.trials.leftovers import clear_away
 
+_LONGEST_FAREWELL = 90
 # Any other key would make the trials to come incomparable with those that have run.
 _CHANGEABLE = (
     *("tune.trials", "tune.parallel", "tune.max_failed", "tune.budget", "tune.ignore"),
     *("tune.queue_timeout", "tune.early_stopping"),
     *("train.resources", "train.timeout", "train.restarts", "train.checkpoint_every"),
-    *("evaluate", "register", "kubeflow", "data.access", "train.code"),
+    *("evaluate", "register", "kubeflow", "slurm", "data.access", "train.code"),
 )
 
 
@@ -40,6 +43,20 @@ def changed_spec(
     return spec
 
 
+def still_running(run: Run) -> InputError:
+    return InputError(f"{run.id} is running. Wait for it, or: stepwell cancel {run.id}")
+
+
+def see_trials_out(run: Run) -> None:
+    """Those that a driver which has died left on this machine."""
+    deadline = time.monotonic() + _LONGEST_FAREWELL
+    for attempt in (t.attempt for t in (*run.trainings(), *run.scorings()) if not t.finished):
+        if attempt and attempt.harness and attempt.harness.is_here:
+            while not attempt.harness.is_gone() and time.monotonic() < deadline:
+                time.sleep(0.1)  # it is storing its checkpoint
+            clear_away(attempt)
+
+
 def steps_to_redo(run: Run, spec: Spec, until: str | None = None) -> list[str]:
     """Empty if the run has done all that this spec asks."""
     steps = plan_steps(spec, until)
@@ -56,6 +73,12 @@ def steps_to_redo(run: Run, spec: Spec, until: str | None = None) -> list[str]:
         owed.add("evaluate")
     first = next((place for place, name in enumerate(steps) if name in owed), None)
     return [] if first is None else plan_steps(spec)[first:]
+
+
+def settled_trials(run: Run, spec: Spec) -> list[Trial]:
+    """Those that a resume will not run again."""
+    again = _runs_again(run, spec)
+    return [trial for trial in run.trials() if trial.finished and not again(trial)]
 
 
 def reopen(

@@ -1,6 +1,5 @@
 """Ending in good order when a scheduler, `kill` or a closing terminal asks for it."""
 
-import os
 import signal
 import sys
 import threading
@@ -8,12 +7,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stepwell.errors import InputError, StepwellError
+from stepwell.errors import InputError
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial
 from stepwell.reporting.summary import Progress
 
-_PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 60
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -34,19 +33,6 @@ def signals_as_interrupt() -> Iterator[None]:
             signal.signal(each, handler)
 
 
-def interrupt(run: Run) -> None:
-    """Ask the process of a local run to end it, and wait until it has."""
-    driver = run.record.driver
-    if driver is None or not driver.is_here:
-        raise InputError(f"{run.id} runs on {driver and driver.host}. Cancel it there.")
-    os.kill(driver.pid, signal.SIGTERM)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while Progress.of(run).status == "running":
-        if time.monotonic() > deadline:
-            raise StepwellError(f"Process {driver.pid}, which runs {run.id}, has not ended it yet.")
-        time.sleep(0.1)
-
-
 def cancel_trial(run: Run, trial: Trial) -> None:
     """Leave word for its harness, on any engine, and give that some time to act on it."""
     if trial.record.number is None:
@@ -54,7 +40,7 @@ def cancel_trial(run: Run, trial: Trial) -> None:
     if trial.finished and trial.state != "cancelled":
         return
     trial.ask_to_cancel()
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not (trial := trial.reread()).finished and time.monotonic() < deadline:
         if Progress.of(run).status != "running":
             trial.cancel()

@@ -48,7 +48,7 @@ class CommandScorer:
             f"Mend the script, and stepwell resume {run.id} goes on without training again. "
             "To change the command, add --set evaluate.command=COMMAND."
         )
-        if run.record.engine != "local":
+        if run.record.engine == "kubeflow":
             cure += " To upload the mended script, add --set train.code=FOLDER."
         message = f"evaluate.command failed. {cure} The error: {_evidence(ours)}"
         self.findings.append(stop(ours.cause or "crashed", message))
@@ -151,7 +151,7 @@ def _code_to_score_with(run: Run) -> str | None:
     is_new = run.spec.evaluate.command != run.first_spec.evaluate.command
     if is_new or (last and last.state == "failed"):
         with suppress(InputError):  # the project is not on this machine
-            return store_code(run.spec)
+            return store_code(run.submitted_spec)
     return last.record.code if last else run.code
 
 

@@ -57,7 +57,7 @@ class Workload:
 
     @property
     def parallel(self) -> int:
-        return self.spec.tune.parallel or max([4, *self.spec.tune.ramp])
+        return self.spec.tune.parallel_on_cluster
 
     def name_of(self, label: str) -> str:
         """That of a training which Katib does not start."""

@@ -5,12 +5,11 @@ from urllib.parse import quote
 
 from stepwell import patience
 from stepwell.katib.objects import Json
-from stepwell.paths import is_url
 from stepwell.records.ids import job_tag
 from stepwell.spec import Resources, Spec, in_seconds, size_in_bytes
 from stepwell.spec.values import kubernetes_size
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER, SECRETS_VARIABLE, Access
-from stepwell.trials.launcher import FORK_SAFE
+from stepwell.trials.machine import FORK_SAFE
 
 RUN_LABEL = "stepwell/run"
 # Katib joins a command with spaces and hands it to a shell, so a pod is told all by variables.
@@ -33,10 +32,6 @@ _SCRATCH = "/scratch"
 _DEFAULT_MEMORY = "2Gi"
 _SPARE_DISK = 1 << 30
 _NO_ISTIO = {"sidecar.istio.io/inject": "false"}  # the collector would wait for the proxy to end
-
-
-def copies_data(spec: Spec) -> bool:
-    return spec.data.access == "copy" or (not spec.has_shards and is_url(spec.data.source))
 
 
 @dataclass(frozen=True)
@@ -120,7 +115,7 @@ class Pod:
 
     def _requirements(self) -> Json:
         asked = self.resources
-        copied = self.data_bytes if copies_data(self.spec) else 0
+        copied = self.data_bytes if self.spec.copies_data else 0
         disk = kubernetes_size(max(size_in_bytes(asked.disk or "1"), copied + _SPARE_DISK))
         memory = kubernetes_size(asked.memory or _DEFAULT_MEMORY)
         limits = {"memory": memory} if asked.memory else {}

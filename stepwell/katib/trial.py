@@ -99,7 +99,7 @@ def _in_scratch(run: Run, trial: Trial, work: Callable[[Job, Path], Trial]) -> T
     [device] = plan_slots(own, 1, command=bool(run.spec.train.command))
     print(f"{trial.name} of {run.id}, on {device}", flush=True)
     with TemporaryDirectory(prefix="stepwell-") as scratch:
-        copies = Path(scratch, "copies") if pods.copies_data(run.spec) else None
+        copies = Path(scratch, "copies") if run.spec.copies_data else None
         return work(Job(run.uri, trial.label, device, copies, resources.nodes), Path(scratch))
 
 

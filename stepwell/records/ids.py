@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from itertools import count
 
 from stepwell.records.base import now
 from stepwell.storage import Store
@@ -10,7 +11,8 @@ from stepwell.storage import Store
 def new_id(store: Store, name: str, job: str | None) -> str:
     """A random id, or one that follows from the job, even if it is retried after midnight."""
     if job is None:
-        return f"{name}-{now():%Y%m%d}-{secrets.token_hex(2)}"
+        drawn = (f"{name}-{now():%Y%m%d}-{secrets.token_hex(2)}" for _ in count())
+        return next(id for id in drawn if store.size(f"runs/{id}/run.json") is None)
     return id_of_job(store, job) or f"{name}-{now():%Y%m%d}-{job_tag(job)}"
 
 

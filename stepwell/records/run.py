@@ -7,6 +7,7 @@ from typing import Self
 
 from stepwell.errors import InputError, StepwellError
 from stepwell.records.base import now, numbers_in
+from stepwell.records.batch import Batch
 from stepwell.records.dataset import Manifest, manifest_key
 from stepwell.records.driver import Process, Pulse
 from stepwell.records.ids import id_of_job, new_id, resumed_by
@@ -38,13 +39,14 @@ class Run:
         until: str | None = None,
         job: str | None = None,
         driver: Process | None = None,
+        id: str | None = None,
     ) -> Self:
         """Start a run. With a `job` that already has one, as on a retry, return that run."""
         store = open_store(spec.store)
         steps = plan_steps(spec, until)
         while True:
             record = RunRecord(
-                id=new_id(store, spec.name, job),
+                id=id or new_id(store, spec.name, job),
                 engine=engine,
                 job=job,
                 driver=driver,
@@ -132,6 +134,20 @@ class Run:
     @cached_property
     def spec(self) -> Spec:
         return Spec.model_validate(self.record.spec)
+
+    @property
+    def batch(self) -> Batch:
+        """Its jobs on Slurm, since its last resume."""
+        return Batch(self.store, f"{self._prefix}/slurm/{self.resumes}")
+
+    @property
+    def submitted_spec(self) -> Spec:
+        """With the code as it was when its jobs were submitted."""
+        chain = self.batch.chain()
+        if not (chain and chain.code):
+            return self.spec
+        code = {"code": self.store.uri(chain.code), "commit": chain.commit}
+        return self.spec.model_copy(update={"train": self.spec.train.model_copy(update=code)})
 
     @property
     def first_spec(self) -> Spec:

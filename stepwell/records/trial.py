@@ -73,6 +73,7 @@ class Attempt(Record):
     ended: datetime | None = None
     resume: int = 0  # which of the run's resumes it ran under
     restart: int = 0  # how many attempts came before it since then
+    requeued: bool = False  # it had got further when its job ended, so the next is no restart
     earlier_seconds: float = 0  # the time of all attempts before it
     checkpoint: int | None = None  # the one from which it went on
     given_up: list[int] = Field(default_factory=list)  # checkpoints of no use under this resume
@@ -119,6 +120,9 @@ class Trial:
                 return replace(self, attempt=attempt)
         return self
 
+    def attempt_before(self) -> Attempt | None:
+        return Attempt.find(self.store, self._key(self.attempts - 1, "attempt.json"))
+
     def begin_attempt(self, resume: int | None = None, **fields: Any) -> Self:
         """`resume` is the run's number of resumes, each of which grants its restarts anew."""
         last = self.attempt
@@ -127,7 +131,7 @@ class Trial:
             until = last.ended or last.updated or last.started
             fields["earlier_seconds"] = last.earlier_seconds + _between(last.started, until)
             if last.resume == resume:
-                fields |= {"restart": last.restart + 1, "given_up": last.given_up}
+                fields |= {"restart": last.restart + (not last.requeued), "given_up": last.given_up}
         attempt = Attempt(number=self.attempts + 1, resume=resume or 0, **fields)
         while not self.store.create(self._key(attempt.number, "attempt.json"), attempt.encode()):
             attempt = attempt.model_copy(update={"number": attempt.number + 1})

@@ -7,9 +7,9 @@ from stepwell.reporting.summary import Json, Progress, shown_state
 from stepwell.storage import Store, in_parallel
 
 
-def list_runs(store: Store) -> list[Json]:
-    """Oldest first. No trial is read, so that this stays quick in a large store."""
-    return in_parallel(lambda run: _run(run, Progress.of(run)), Run.all(store))
+def list_runs(runs: list[Run]) -> list[Json]:
+    """No trial is read, so that this stays quick in a large store."""
+    return in_parallel(lambda run: _run(run, Progress.of(run)), runs)
 
 
 def _run(run: Run, progress: Progress) -> Json:

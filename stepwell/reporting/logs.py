@@ -1,18 +1,20 @@
 """What a run's trainings printed."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial
 from stepwell.reporting.summary import Progress, shown_state
-from stepwell.reporting.wording import step_outcome
+from stepwell.reporting.wording import job_state, step_outcome
 from stepwell.storage import in_parallel
+from stepwell.storage.files import end_of
 
 _LAST_LINES = 10
 
 
 def run_log(run: Run) -> str:
-    """Each step, after the last lines of each of its trainings."""
+    """Each step, after the last lines of each of its trainings. Then its jobs on Slurm."""
     return "".join(f"{line}\n" for line in _lines(run))
 
 
@@ -32,6 +34,13 @@ def _lines(run: Run) -> Iterator[str]:
                 yield from (f"  {line}" for line in output.splitlines()[-_LAST_LINES:])
         yield f"{name}: {step.error or step_outcome(run, step)}"
         yield from (f"{each.level} ({each.code}): {each.message}" for each in step.findings)
+    for job in run.batch.jobs():
+        output = end_of(Path(job.log))
+        yield f"job {job.id or '?'}, for {job.step}: {job_state(job)}" + (
+            output and f", in {job.log}"
+        )
+        if job.state != "completed":
+            yield from (f"  {line}" for line in output.splitlines()[-_LAST_LINES:])
 
 
 def _output(trial: Trial) -> str:

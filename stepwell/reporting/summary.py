@@ -37,6 +37,7 @@ class Summary(TypedDict):
     drift: Json | None
     model: Json | None
     report: str | None
+    jobs: list[Json]
 
 
 @dataclass(frozen=True)
@@ -126,12 +127,14 @@ def summarize(run: Run) -> Summary:
     progress = Progress.of(run)
     prepared, evaluation = progress.passed("preprocess"), progress.evaluation
     baseline, trials = run.trial(None), run.trials()
+    jobs = run.batch.jobs()
+    reasons = [*(step.waiting for step in progress.steps.values()), *(job.reason for job in jobs)]
     best = ranked([baseline, *trials], run.objective) if prepared else []
     return Summary(
         run=run.id,
         status=progress.status,
         error=progress.error,
-        waiting=next((step.waiting for step in progress.steps.values() if step.waiting), None),
+        waiting=next(filter(None, reasons), None),
         forecast=progress.forecast.model_dump() if progress.forecast else None,
         data=_data(run, prepared) if prepared and run.spec.data.source else None,
         objective={"metric": run.objective.metric, "goal": run.objective.goal}
@@ -155,6 +158,7 @@ def summarize(run: Run) -> Summary:
         boosting=evaluation.boosting.model_dump() if evaluation and evaluation.boosting else None,
         model=_model(run, progress.registration) if progress.registration else None,
         report=run.store.uri(run.report_key) if run.store.size(run.report_key) else None,
+        jobs=[job.model_dump() for job in jobs],
     )
 
 

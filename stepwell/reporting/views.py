@@ -10,11 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from stepwell.records.base import Finding
+from stepwell.records.batch import BatchJob
 from stepwell.records.run import Run
 from stepwell.records.step import Status, StepRecord
 from stepwell.records.trial import Trial, Usage, ranked
 from stepwell.reporting.summary import Json, Progress, shown_state
-from stepwell.reporting.wording import duration, size, step_outcome
+from stepwell.reporting.wording import duration, job_state, size, step_outcome
 from stepwell.spec import Resources
 from stepwell.text import number, parameter, printable
 
@@ -29,6 +30,8 @@ _STYLES = {
     "warning": "yellow",
     "stop": "bold red",
 }
+_JOB_STYLES = {"completed": "green", "running": "cyan", "cancelled": "yellow"}
+_JOB_STYLES |= dict.fromkeys(("pending", "unsubmitted"), "dim")
 _MARKS = {"succeeded": "✓", "running": "›", "stopped": "✗", "failed": "✗", "cancelled": "✗"}  # noqa: RUF001
 _CHECKS = {
     "ok": ("✓", "green"),
@@ -107,6 +110,27 @@ def run_view(run: Run) -> Iterable[RenderableType]:
     if usages := [trial.attempt.usage for trial in trials if trial.attempt and trial.attempt.usage]:
         yield ""
         yield usage_view(run.spec.train.resources, usages)
+    if jobs := run.batch.jobs():
+        yield ""
+        yield jobs_view(jobs)
+
+
+def jobs_view(jobs: Sequence[BatchJob]) -> Table:
+    table = _table(
+        "job", "step", "state", "nodes", "time", "CPU efficiency", "memory", align="left"
+    )
+    for job in jobs:
+        cpu = f"{job.cpu_efficiency:.0%} of {job.cpus}" if job.cpu_efficiency is not None else ""
+        memory = size(job.memory_used) if job.memory_used else ""
+        if job.memory and job.memory_efficiency:
+            memory += f", {job.memory_efficiency:.0%} of {size(job.memory)}"
+        time = "" if job.seconds is None else duration(job.seconds)
+        table.add_row(
+            *map(text, (job.id or "", job.step)),
+            text(job_state(job), _JOB_STYLES.get(job.state, "red")),
+            *map(text, (job.nodes or "", time, cpu, memory)),
+        )
+    return table
 
 
 def usage_view(asked: Resources, usages: Sequence[Usage]) -> Table:

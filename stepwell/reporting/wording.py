@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepwell.paths import is_url
+from stepwell.records.batch import BatchJob
 from stepwell.records.run import Run
 from stepwell.records.step import Forecast, StepRecord
 from stepwell.records.transform import Classes, TableInputs
@@ -39,6 +40,13 @@ def trial_outcome(run: Run, trial: Trial) -> str:
         outcome = f"{pruned}{run.objective.metric} {number(trial.value)}"
     took = f" after {duration(trial.seconds)}" if trial.seconds is not None else ""
     return f"{trial.name}: {outcome}{took}, with {settings(trial.record.params)}"
+
+
+def job_state(job: BatchJob) -> str:
+    reason = f": {job.reason}" if job.reason else ""
+    return (
+        job.state + (f" after {counted(job.requeues, 'requeue')}" if job.requeues else "") + reason
+    )
 
 
 def step_outcome(run: Run, step: StepRecord, forecast: bool = True) -> str:

@@ -25,7 +25,7 @@ _DATA_SUFFIXES = (
 _LITTER = GitIgnoreSpec.from_lines(
     [
         *(".*", "__pycache__/", "node_modules/", "*.egg-info/", "local_outputs/", "/pipeline.yaml"),
-        *("*.ipynb", "*.log", "*.pyc", "*.tfevents.*"),
+        *("*.ipynb", "*.log", "*.pyc", "*.tfevents.*", "*.sif", "slurm-*.out"),
     ]
 )
 _DATA = GitIgnoreSpec.from_lines(

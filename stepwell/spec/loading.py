@@ -158,6 +158,8 @@ def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
         (keys, "store"),
         (keys.get("data"), "source"),
         (keys.get("train"), "code"),
+        (keys.get("slurm"), "venv"),
+        (keys.get("slurm"), "container"),
     ):
         if isinstance(section, dict) and section.get(key) and type(section[key]) in (str, int):
             section[key] = _anchored(str(section[key]), folder)

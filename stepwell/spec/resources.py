@@ -34,6 +34,16 @@ class Resources(Section):
         return math.ceil(self.gpu or 0)
 
     @property
+    def per_gpu(self) -> int:
+        """How many trainings share a GPU."""
+        return int(1 / min(self.gpu or 1, 1) + 1e-9)
+
+    @property
+    def cores(self) -> int:
+        """On a node, where each process needs one."""
+        return max(self.cpu, self.processes)
+
+    @property
     def threads(self) -> int:
         """For each process."""
         return max(self.cpu // self.processes, 1)

@@ -16,6 +16,7 @@ from stepwell.spec.objective import METRICS, Goal, Objective, Task, usual_goal
 from stepwell.spec.publish import Publish
 from stepwell.spec.resources import Resources
 from stepwell.spec.section import Section
+from stepwell.spec.slurm import Slurm
 from stepwell.spec.space import Params, Space, count_points, middle
 from stepwell.spec.values import Count, Duration, Location, Seed, Text, listed, matching, parsed_by
 from stepwell.text import suggest
@@ -130,6 +131,10 @@ class Tune(Section):
         """The ramp's stages, and one for the rest."""
         return len(self.ramp) + 1
 
+    @property
+    def parallel_on_cluster(self) -> int:
+        return self.parallel or max([4, *self.ramp])
+
 
 class Evaluate(Section):
     command: Script | None = None
@@ -171,6 +176,7 @@ class Spec(Section):
     # Every pydantic model already has a method named `register`.
     registration: Register = Field(default=Register(), alias="register")
     kubeflow: Kubeflow = Kubeflow()
+    slurm: Slurm = Slurm()
 
     @property
     def model(self) -> str | None:
@@ -198,6 +204,11 @@ class Spec(Section):
     @property
     def has_shards(self) -> bool:
         return self.data.holds != "raw"
+
+    @property
+    def copies_data(self) -> bool:
+        """Whether a cluster's node reads its own copy."""
+        return self.data.access == "copy" or (not self.has_shards and is_url(self.data.source))
 
     def objective(self, task: Task = "regression") -> Objective:
         """`task` decides only where no metric is named, which a command's spec must."""

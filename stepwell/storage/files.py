@@ -1,6 +1,7 @@
 """Local files: their checksums, and writing them so that they appear whole or not at all."""
 
 import errno
+import fcntl
 import hashlib
 import os
 import secrets
@@ -18,6 +19,24 @@ _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS}
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def end_of(path: Path, count: int = 1 << 16) -> str:
+    """The last bytes of a log, or nothing if it cannot be read."""
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(path.stat().st_size - count, 0))
+        return file.read().decode(errors="replace")
+    return ""
+
+
+@contextmanager
+def alone_at(path: Path) -> Iterator[None]:
+    """One process at a time, so that what several need is made once. Without locks, all go on."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(f".{path.name}.lock").open("a") as lock:
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def files_below(place: Path, skipped: Collection[str] = ()) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """A store in a folder, local or shared."""
 
+import errno
 import os
 import shutil
 from contextlib import suppress
@@ -28,6 +29,10 @@ class FolderStore(Store):
             return self.path(key).read_bytes()
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            return self.path(key).read_bytes()  # on NFS, another node has just replaced it
 
     def size(self, key: str) -> int | None:
         path = self.path(key)

@@ -1,6 +1,7 @@
 """Running trials, each in processes of its own.
 
-launcher      in the step's process: asks for trials, on the `slots` that the machine has
+launcher      in the step's process: asks a site for trials, and learns how they ended
+machine       such a site: this machine, with its `slots`, within a Slurm job's `share`
 server        has done the slow imports, and forks a harness for each trial
 harness       supervises one attempt, and is the only writer of its record
 follower      does as much on the further nodes of a trial, but writes nothing

@@ -18,15 +18,19 @@ class Job(NamedTuple):
     trial: str  # its label
     device: str  # cpu, mps, or as in cuda:0,1, by their place among the visible GPUs
     copies: Path | None = None  # where data is copied to, if it is not read in place
-    nodes: int = 1  # if more, torchrun's PET_ variables say how they find each other
+    nodes: int = 1
+    rank: int = 0  # of this node among them
+    rendezvous: tuple[str, int] | None = (
+        None  # the first's host and port, unless PET_ variables say
+    )
 
 
 class Interrupt(NamedTuple):
-    job: Job
+    trial: str
 
 
 class Ended(NamedTuple):
-    job: Job
+    trial: str
     exit_code: int
 
 

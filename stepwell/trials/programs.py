@@ -164,6 +164,9 @@ def _enter(space: Workspace, variables: dict[str, str]) -> None:
     if _is_distributed(space):
         os.environ["PET_NPROC_PER_NODE"] = str(space.resources.processes)
         os.environ["PET_NNODES"] = str(space.job.nodes)
+        if rendezvous := space.job.rendezvous:
+            os.environ["PET_NODE_RANK"] = str(space.job.rank)
+            os.environ["PET_MASTER_ADDR"], os.environ["PET_MASTER_PORT"] = map(str, rendezvous)
         if space.job.nodes == 1:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     os.environ.update(space.variables() | variables)

@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import time
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkProcess
 from pathlib import Path
@@ -21,6 +22,7 @@ import psutil
 from stepwell.errors import exit_on_error
 from stepwell.records.run import Run
 from stepwell.trials.family import adopt_orphans, send
+from stepwell.trials.follower import follow
 from stepwell.trials.harness import SECONDS_TO_CHECKPOINT, Harness, preload
 from stepwell.trials.messages import Ended, Interrupt, Job
 
@@ -35,7 +37,7 @@ class _Child(NamedTuple):
 class Server:
     def __init__(self, launcher: Connection) -> None:
         self._launcher = launcher
-        self._children: dict[Job, _Child] = {}
+        self._children: dict[str, _Child] = {}
         self._terminated = False
         # A harness sends its pid once all is recorded: the kernel takes 15 ms more to end it.
         self._done, self._announce = multiprocessing.Pipe(duplex=False)
@@ -62,22 +64,22 @@ class Server:
             request = self._launcher.recv()
             if not isinstance(request, Interrupt):
                 self._start(request)
-            elif request.job in self._children:
-                self._children[request.job].process.terminate()
+            elif request.trial in self._children:
+                self._children[request.trial].process.terminate()
         done = self._done.recv() if self._done.poll() else None
-        for job, child in list(self._children.items()):
+        for trial, child in list(self._children.items()):
             if child.process.pid == done:
-                del self._children[job]  # multiprocessing reaps it at the next start
-                self._launcher.send(Ended(job, 0))
+                del self._children[trial]  # multiprocessing reaps it at the next start
+                self._launcher.send(Ended(trial, 0))
             elif (exit_code := child.process.exitcode) is not None:
-                self._clear_away(job)
-                self._launcher.send(Ended(job, exit_code))
+                self._clear_away(trial)
+                self._launcher.send(Ended(trial, exit_code))
 
     def _start(self, job: Job) -> None:
         scratch = Path(tempfile.mkdtemp(prefix="stepwell-"))
         process = multiprocessing.get_context("fork").Process(target=self._be, args=(job, scratch))
         process.start()
-        self._children[job] = _Child(process, scratch)
+        self._children[job.trial] = _Child(process, scratch)
 
     def _be(self, job: Job, scratch: Path) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -86,13 +88,15 @@ class Server:
         self._launcher.close()
         try:
             with exit_on_error():
+                if job.rank:
+                    sys.exit(follow(job, scratch, partial(os.write, 2)))
                 Harness(job, scratch).run()
         finally:
             shutil.rmtree(scratch, ignore_errors=True)  # the server may have been killed
         self._announce.send(os.getpid())
 
-    def _clear_away(self, job: Job) -> None:
-        process, scratch = self._children.pop(job)
+    def _clear_away(self, trial: str) -> None:
+        process, scratch = self._children.pop(trial)
         process.join()
         if process.exitcode:
             self._kill_orphans()
@@ -113,10 +117,10 @@ class Server:
         for child in self._children.values():
             child.process.terminate()
         deadline = time.monotonic() + _GRACE_SECONDS
-        for job, child in list(self._children.items()):
+        for trial, child in list(self._children.items()):
             child.process.join(max(deadline - time.monotonic(), 0))
             child.process.kill()
-            self._clear_away(job)
+            self._clear_away(trial)
         for process in multiprocessing.active_children():
             process.join(1)
 

@@ -9,18 +9,23 @@ from stepwell.errors import InputError
 from stepwell.spec import Resources
 from stepwell.text import counted
 from stepwell.trials.gpus import count_gpus
+from stepwell.trials.share import allocated_cpus, memory_of
 
 
 def plan_slots(resources: Resources, parallel: int | None, command: bool = False) -> list[str]:
     """The device of each trial that may run side by side. GPUs that are asked for are its own."""
     devices = [] if resources.gpu == 0 else _devices(resources, command)
+    allocated = allocated_cpus()
     # joblib, unlike os.cpu_count, knows a container's or a batch job's share of the cores.
-    limits = [joblib.cpu_count() // max(resources.cpu, resources.processes)]
+    limits = [joblib.cpu_count() // resources.cores]
     if devices:
         limits.append(len(devices))
     if resources.memory_bytes:
-        limits.append(psutil.virtual_memory().available // resources.memory_bytes)
+        memory = (allocated and memory_of(allocated)) or psutil.virtual_memory().available
+        limits.append(memory // resources.memory_bytes)
     slots = parallel or max(min(limits), 1)
+    if allocated:  # the rest of the machine is other people's
+        slots = max(min(slots, allocated // resources.cores), 1)
     return list(islice(devices if resources.gpu else cycle(devices or ["cpu"]), slots))
 
 
@@ -39,7 +44,7 @@ def _devices(resources: Resources, command: bool) -> list[str]:
     devices = [
         ",".join([first, *(g.removeprefix("cuda:") for g in rest)]) for first, *rest in groups
     ]
-    return devices * int(1 / min(resources.gpu or 1, 1) + 1e-9)
+    return devices * resources.per_gpu
 
 
 def _gpus() -> list[str]:

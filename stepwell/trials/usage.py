@@ -4,8 +4,10 @@ import re
 import resource
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -15,6 +17,24 @@ from stepwell.trials.gpus import read_gpus
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Used(NamedTuple):
+    cpu_seconds: float  # with those of their children that have ended
+    memory: int
+    mapped: int
+    most_shared: int
+
+
+def used_by(processes: Iterable[psutil.Process]) -> Used:
+    cpu, memory, mapped, shared = 0.0, 0, 0, 0
+    for process in processes:
+        with suppress(psutil.Error):
+            cpu += sum(process.cpu_times()[:4])
+            own, of_files = _memory(process)
+            memory, mapped = memory + own, mapped + of_files
+            shared = max(shared, getattr(process.memory_info(), "shared", 0))
+    return Used(cpu, memory, mapped, shared)
 
 
 class Meter:
@@ -38,17 +58,10 @@ class Meter:
         self._sample_gpus()
 
     def _sample_processes(self, family: Family) -> None:
-        cpu, memory, mapped = 0.0, 0, 0
-        for process in family.members():
-            with suppress(psutil.Error):
-                cpu += sum(process.cpu_times()[:4])
-                own, of_files = _memory(process)
-                memory, mapped = memory + own, mapped + of_files
-                self._most_shared = max(
-                    self._most_shared, getattr(process.memory_info(), "shared", 0)
-                )
-        self._cpu_of_living, self._memory = cpu, max(self._memory, memory)
-        self._mapped = max(self._mapped, mapped)
+        used = used_by(family.members())
+        self._cpu_of_living, self._memory = used.cpu_seconds, max(self._memory, used.memory)
+        self._mapped = max(self._mapped, used.mapped)
+        self._most_shared = max(self._most_shared, used.most_shared)
 
     def _sample_gpus(self) -> None:
         if readings := read_gpus(self._gpus) if self._gpus else []:

@@ -1,4 +1,4 @@
-"""The searcher for one machine: Optuna proposes, and the launcher runs."""
+"""The searcher on a machine or in a Slurm job: Optuna proposes, and the launcher runs."""
 
 import math
 import time
@@ -8,15 +8,16 @@ from importlib import import_module
 from stepwell.progress import Watcher
 from stepwell.records.run import Run
 from stepwell.records.trial import Trial
-from stepwell.trials.launcher import Launcher
+from stepwell.trials.launcher import Launcher, Site
 
 
-class LocalSearcher:
+class OptunaSearcher:
     def __init__(
-        self, run: Run, launcher: Launcher, watcher: Watcher, needed_later: Sequence[str] = ()
+        self, run: Run, site: Site, watcher: Watcher, needed_later: Sequence[str] = ()
     ) -> None:
         """The modules in `needed_later` are imported while the baseline trains."""
-        self._run, self._launcher, self._watcher = run, launcher, watcher
+        self._run, self._site, self._watcher = run, site, watcher
+        self._launcher = Launcher(run, site)
         self._needed_later = needed_later
         self._stage: int | None = None
 
@@ -50,10 +51,10 @@ class LocalSearcher:
         return [before if now.finished else now for before, now in read]
 
     def parallel(self) -> int:
-        return self._launcher.capacity
+        return self._site.capacity
 
     def image(self) -> str | None:
-        return None
+        return self._site.image
 
     def cancel(self) -> None:
         for trial in self._launcher.cancel_all():
@@ -64,7 +65,7 @@ class LocalSearcher:
         self._stage = None
 
     def _fill_slots(self, stage: int, wanted: int) -> None:
-        while (self._unfinished or len(self._trials) < wanted) and self._launcher.has_room:
+        while (self._unfinished or len(self._trials) < wanted) and self._site.has_room:
             if not self._unfinished:
                 trial = self._run.add_trial(len(self._trials), stage, self._search.ask())
                 self._trials.append(trial)

@@ -4,7 +4,7 @@ import hashlib
 
 import yaml
 
-from stepwell.engines.kubeflow import require_shared_store
+from stepwell.engines.kubeflow.tasks import require_shared_store
 from stepwell.exporting import service_name
 from stepwell.records.run import Run
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER

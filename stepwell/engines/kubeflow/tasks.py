@@ -1,7 +1,4 @@
-"""The Kubeflow engine's side inside a task.
-
-Compiled pipelines call these functions by name, so their signatures can only grow.
-"""
+"""The Kubeflow engine's side inside a task."""
 
 import os
 import warnings
@@ -10,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from stepwell import patience
-from stepwell.engines.form import apply_form, store_in_form
+from stepwell.engines.kubeflow.form import apply_form, store_in_form
 from stepwell.engines.resuming import reopen
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.errors import InputError, StepwellError, exit_on_error
@@ -27,8 +24,8 @@ from stepwell.reporting.watchers import PlainWatcher
 from stepwell.spec import Override, Spec, load_spec
 from stepwell.steps import run_step
 from stepwell.storage import open_store
-from stepwell.trials.launcher import Launcher
-from stepwell.tuning.local import LocalSearcher
+from stepwell.trials.machine import Machine
+from stepwell.tuning.optuna_searcher import OptunaSearcher
 from stepwell.tuning.searcher import Searcher
 
 UNCHANGED = "unchanged"
@@ -159,7 +156,7 @@ def _prepare(run: Run) -> None:
 @contextmanager
 def _task() -> Iterator[None]:
     if POD_VARIABLE in os.environ:
-        os.environ.setdefault(patience.VARIABLE, str(patience.IN_A_POD))
+        os.environ.setdefault(patience.VARIABLE, str(patience.UNATTENDED))
     with exit_on_error():
         yield
 
@@ -176,5 +173,5 @@ def _searcher(run: Run, watcher: Watcher) -> Iterator[Searcher]:
     if cluster := _cluster(run.spec):
         yield KatibSearcher(run, cluster, watcher)
     else:
-        with Launcher(run) as launcher:
-            yield LocalSearcher(run, launcher, watcher)
+        with Machine(run) as machine:
+            yield OptunaSearcher(run, machine, watcher)

@@ -1,24 +1,38 @@
-"""The local engine: every step in this process, one after the other."""
+"""One run in this process."""
 
+import json
+import os
+import signal
+import time
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
-from stepwell.engines.claims import driving
+from stepwell.engines.local import claims
+from stepwell.engines.local.salloc import keep_to_allocation
 from stepwell.engines.resuming import reopen
-from stepwell.engines.signals import signals_as_interrupt
+from stepwell.engines.signals import PATIENCE_SECONDS, signals_as_interrupt
+from stepwell.errors import GateStopError, InputError, StepwellError
 from stepwell.exporting import wanted_graphs
 from stepwell.progress import Watcher
 from stepwell.records.driver import Process
 from stepwell.records.run import Run
 from stepwell.records.trial import stage_step
+from stepwell.reporting.summary import Progress
 from stepwell.shipping import require_extras
 from stepwell.snapshots import store_code
 from stepwell.spec import Spec
 from stepwell.steps import run_step
-from stepwell.trials.launcher import Launcher
+from stepwell.trials.machine import Machine
 from stepwell.trials.slots import plan_slots
-from stepwell.tuning.local import LocalSearcher
+from stepwell.tuning.optuna_searcher import OptunaSearcher
+
+require_free = claims.require_free
+
+
+def preview(spec: Spec, until: str | None) -> str:
+    """The spec with its defaults."""
+    return json.dumps(spec.settled(), indent=2) + "\n"
 
 
 def start(spec: Spec, until: str | None) -> Run:
@@ -34,16 +48,45 @@ def resume(run: Run, spec: Spec, until: str | None) -> Run:
     return reopen(run, spec, "local", until=until, driver=Process.current())
 
 
-def execute(run: Run, watcher: Watcher) -> None:
-    with signals_as_interrupt(), driving(run), closing(watcher), Launcher(run) as launcher:
+def see_through(run: Run, watcher: Watcher) -> None:
+    with (
+        suppress(GateStopError),
+        signals_as_interrupt(),
+        claims.driving(run),
+        closing(watcher),
+        Machine(run) as machine,
+    ):
         watcher.run_started(run)
         if "train" in run.record.steps:
-            launcher.warm_up()
-        searcher = LocalSearcher(run, launcher, watcher, list(_slow_imports(run)))
+            machine.warm_up()
+        searcher = OptunaSearcher(run, machine, watcher, list(_slow_imports(run)))
         for name in run.record.steps:
             run_step(run, name, searcher, watcher)
             if name == "preprocess" and run.ends_at(run.finished_step(name)):
                 break
+
+
+def whereabouts(run: Run) -> None:
+    return None
+
+
+def refresh(run: Run) -> None:
+    """The records tell of a driver that has died."""
+
+
+def cancel(run: Run) -> None:
+    """Ask the run's process to end it, and wait until it has."""
+    if Progress.of(run).status != "running":
+        return
+    driver = run.record.driver
+    if driver is None or not driver.is_here:
+        raise InputError(f"{run.id} runs on {driver and driver.host}. Cancel it there.")
+    os.kill(driver.pid, signal.SIGTERM)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while Progress.of(run).status == "running":
+        if time.monotonic() > deadline:
+            raise StepwellError(f"Process {driver.pid}, which runs {run.id}, has not ended it yet.")
+        time.sleep(0.1)
 
 
 def _slow_imports(run: Run) -> Iterator[str]:
@@ -58,6 +101,7 @@ def _slow_imports(run: Run) -> Iterator[str]:
 
 
 def _require_machine(spec: Spec) -> None:
+    keep_to_allocation()
     for resources in filter(None, (spec.train.resources, spec.evaluate.resources)):
         if resources.gpu:
             plan_slots(resources, spec.tune.parallel, command=not spec.model)

@@ -9,11 +9,9 @@ from contextlib import contextmanager, suppress
 from stepwell.errors import InputError, StepwellError, StorageError
 from stepwell.records.run import Run
 from stepwell.reporting.summary import Progress
-from stepwell.trials.leftovers import clear_away
 
 _BEAT_SECONDS = 5.0
 _MISSED_BEATS = 6
-_LONGEST_FAREWELL = 90
 
 
 @contextmanager
@@ -46,19 +44,13 @@ def driving(run: Run) -> Iterator[None]:
 
 
 def require_free(run: Run) -> None:
-    """Refuse a local run whose driver lives. Wait for the trials of one that has died."""
+    """Refuse a local run whose driver lives."""
     driver = run.record.driver
     if driver and _is_driven(run):
         raise InputError(
             f"{run.id} is running, in process {driver.pid} on {driver.host}. "
             f"Wait for it, or end it there: stepwell cancel {run.id}"
         )
-    deadline = time.monotonic() + _LONGEST_FAREWELL
-    for attempt in (t.attempt for t in (*run.trainings(), *run.scorings()) if not t.finished):
-        if attempt and attempt.harness and attempt.harness.is_here:
-            while not attempt.harness.is_gone() and time.monotonic() < deadline:
-                time.sleep(0.1)  # it is storing its checkpoint
-            clear_away(attempt)
 
 
 def _is_driven(run: Run) -> bool:

@@ -4,10 +4,11 @@ import time
 import warnings
 from contextlib import closing
 
-from stepwell.engines.resuming import reopen, steps_to_redo
+from stepwell.engines.kubeflow.server import NotFoundError, Server, find_host, package
+from stepwell.engines.kubeflow.staging import for_cluster, for_later_steps, reachable_store
+from stepwell.engines.relay import Relay
+from stepwell.engines.resuming import reopen, steps_to_redo, still_running
 from stepwell.errors import InputError, StepwellError
-from stepwell.kubeflow.server import NotFoundError, Server, find_host, package
-from stepwell.kubeflow.staging import for_cluster, for_later_steps, reachable_store
 from stepwell.pipelines.ramp import pipeline_name, pipeline_yaml
 from stepwell.progress import Watcher
 from stepwell.records.plan import plan_steps
@@ -20,7 +21,11 @@ _POLL_SECONDS = 3
 _USUAL_START_SECONDS = 180
 
 
-def submit(spec: Spec, until: str | None) -> Run:
+def preview(spec: Spec, until: str | None) -> str:
+    return pipeline_yaml(for_cluster(spec, dry_run=True), until)
+
+
+def start(spec: Spec, until: str | None) -> Run:
     """The pipeline goes with the run: a trial run should not become the newest version."""
     plan_steps(spec, until)
     server = Server(spec.kubeflow)
@@ -32,7 +37,6 @@ def submit(spec: Spec, until: str | None) -> Run:
 
 
 def resume(run: Run, spec: Spec, until: str | None) -> Run:
-    """Take up a run that nobody drives any more, whichever engine did."""
     redo, server = steps_to_redo(run, spec, until), Server(spec.kubeflow)
     experiment = server.experiment(pipeline_name(spec))
     staged = for_cluster(spec) if "preprocess" in redo else for_later_steps(spec)
@@ -45,10 +49,13 @@ def resume(run: Run, spec: Spec, until: str | None) -> Run:
         raise
 
 
+def require_free(run: Run) -> None:
+    if is_live(run):
+        raise still_running(run)
+
+
 def is_live(run: Run) -> bool:
     """Whether KFP is still at work on it. If KFP cannot be asked, an end in the store will do."""
-    if run.record.engine != "kubeflow":
-        return False
     try:
         return Server(run.spec.kubeflow).call("get_run", run.record.job).state not in ENDED
     except NotFoundError:
@@ -69,13 +76,13 @@ def _send(server: Server, experiment: str, spec: Spec, until: str | None, resume
     return str(job.run_id)
 
 
-def link(run: Run) -> str:
+def whereabouts(run: Run) -> str:
     return Server(run.spec.kubeflow).link(f"runs/details/{run.record.job}")
 
 
-def follow(run: Run, watcher: Watcher) -> None:
+def see_through(run: Run, watcher: Watcher) -> None:
     """Show what the tasks record, until KFP says that it will retry nothing more."""
-    server, relay = Server(run.spec.kubeflow), _Relay(run, watcher)
+    server, relay = Server(run.spec.kubeflow), Relay(run, watcher)
     timeout, active = run.spec.tune.queue_timeout, time.monotonic()
     with closing(watcher):
         watcher.run_started(run)
@@ -94,7 +101,7 @@ def follow(run: Run, watcher: Watcher) -> None:
             if idle > in_seconds(timeout):
                 raise StepwellError(
                     f"No task of {run.id} has run for {timeout}, which is tune.queue_timeout. "
-                    f"It is still queued: see why at {link(run)}, or cancel it."
+                    f"It is still queued: see why at {whereabouts(run)}, or cancel it."
                 )
             time.sleep(_POLL_SECONDS)
 
@@ -109,7 +116,9 @@ def refresh(run: Run) -> None:
 
 
 def cancel(run: Run) -> None:
-    """The pipeline's exit task then ends the trials."""
+    """The pipeline's exit task then ends the trials. A task that failed may yet be retried."""
+    if Progress.of(run).status in ("succeeded", "stopped"):
+        return
     server = Server(run.spec.kubeflow)
     try:
         if _take_over_ending(server, run):
@@ -129,36 +138,5 @@ def _take_over_ending(server: Server, run: Run) -> bool:
     if found.state == "CANCELED":
         run.end("cancelled")
     else:
-        run.end("failed", f"Kubeflow ended the run{said}. See {link(run)}")
+        run.end("failed", f"Kubeflow ended the run{said}. See {whereabouts(run)}")
     return True
-
-
-class _Relay:
-    """Tells a watcher what has changed in the store."""
-
-    def __init__(self, run: Run, watcher: Watcher) -> None:
-        self._run, self._watcher = run, watcher
-        self._told: set[object] = set()
-
-    def catch_up(self) -> bool:
-        """Whether a step is at work."""
-        run, watcher = self._run, self._watcher
-        steps, trials = Progress.of(run).steps, run.trainings()
-        for step in steps.values():
-            for trial in (trial for trial in trials if trial.step == step.step):
-                if self._is_news(trial.prefix, trial.finished):
-                    (watcher.trial_ended if trial.finished else watcher.trial_started)(run, trial)
-            if step.state in ("succeeded", "stopped") and self._is_news(step.step):
-                watcher.step_ended(run, step)
-            if step.waiting:
-                self.waiting(step.waiting)
-        return any(step.state == "running" for step in steps.values())
-
-    def waiting(self, reason: str) -> None:
-        if self._is_news(reason):
-            self._watcher.waiting(reason)
-
-    def _is_news(self, *event: object) -> bool:
-        new = event not in self._told
-        self._told.add(event)
-        return new

@@ -9,7 +9,8 @@ from stepwell.data import raw
 from stepwell.data.images.pixels import list_images
 from stepwell.data.images.tables import lists_pictures, named_pictures
 from stepwell.data.reading.files import table_files
-from stepwell.engines.kubeflow import for_pods
+from stepwell.engines.kubeflow.tasks import for_pods
+from stepwell.engines.staging import with_kept_backbone
 from stepwell.errors import InputError
 from stepwell.globs import split_glob
 from stepwell.paths import existing_path, is_url
@@ -89,12 +90,7 @@ def _with_portable_backbone(spec: Spec, dry_run: bool) -> Spec:
     on_hub = backbone_files.is_on_hub(name)
     if (dry_run or not hugging.is_installed()) if on_hub else not _is_only_here(name, spec):
         return spec
-    store = reachable_store(spec)
-    with backbone_files.found(name, store) as files:
-        if not dry_run:
-            files.keep_in(store)
-    kept = f"{name.partition('@')[0]}@{files.revision}" if on_hub else store.uri(files.key)
-    return _changed(spec, {"train.model": f"hf:{kept}"})
+    return with_kept_backbone(spec, reachable_store(spec), dry_run)
 
 
 def with_portable_code(spec: Spec, dry_run: bool = False) -> Spec:

@@ -1,0 +1,1 @@
+"""The local engine: every step in this process, one after the other."""

@@ -1,0 +1,133 @@
+"""One of a job's tasks: it runs the trials that it is handed, and measures what it uses."""
+
+import socket
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from stepwell.errors import StepwellError, StorageError
+from stepwell.records.batch import Address, Order, Orders, Stint, Task
+from stepwell.records.run import Run
+from stepwell.spec import Resources
+from stepwell.trials.machine import Machine
+from stepwell.trials.messages import Job
+from stepwell.trials.slots import plan_slots
+from stepwell.trials.usage import used_by
+
+_SECONDS_BETWEEN_REPORTS = 30
+_FIRST_PORT, _PORTS = 20_000, 10_000  # below those that the kernel hands out
+
+
+def pause_after(quiet_seconds: float) -> float:
+    """Between two looks at the store, whose disk the whole cluster may share."""
+    return min(max(quiet_seconds / 10, 0.05), 1)
+
+
+def rendezvous(node: str, job: int, task: int) -> Address:
+    """The node as Slurm names it, and a free port that follows from the job."""
+    try:
+        socket.getaddrinfo(node, None)
+    except OSError:
+        node = socket.gethostname()  # a NodeName need not be a host's
+    port = _FIRST_PORT + (97 * job + task) % _PORTS
+    while True:
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("", port))
+            return Address(host=node, port=port)
+        port += 1
+
+
+class Worker:
+    def __init__(
+        self, run: Run, stint: Stint, number: int, task: Task, each: Resources, scratch: Path
+    ) -> None:
+        self._run, self._stint, self._number, self._task = run, stint, number, task
+        self._each, self._scratch = each, scratch
+        self._running: dict[str, Order] = {}
+        self._exit_codes: dict[int, int] = {}
+        self._next_sample = self._next_report = 0.0
+        self.is_signalled = self.is_dismissed = False
+
+    def serve(self) -> None:
+        """Until it is dismissed or signalled. Then its trials checkpoint."""
+        error = None
+        try:
+            # So that it is never found missing, which a network's disk would remember.
+            self._run.store.create(self._stint.orders_key(self._number), Orders().encode())
+            with Machine(self._run) as machine:
+                self._take_orders(machine)
+        except Exception as failure:
+            time.sleep(1)  # a signal to the whole task may have reached the server first
+            error = f"On {self._task.rendezvous.host}: {failure}"
+            if not isinstance(failure, StepwellError | OSError):
+                raise
+        finally:
+            state = "signalled" if self.is_signalled else "failed" if error else "dismissed"
+            self._sample()
+            self._report(state=state, error=error, exit_codes={})
+
+    def _take_orders(self, machine: Machine) -> None:
+        news = time.monotonic()
+        while not (self.is_signalled or self.is_dismissed):
+            orders = Orders.read(self._run.store, self._stint.orders_key(self._number))
+            if orders.dismissed:
+                return
+            if sum(self._obey(order, machine) for order in orders.open):
+                news = time.monotonic()
+            if time.monotonic() > self._next_sample:
+                self._sample()
+            if time.monotonic() > self._next_report:
+                with suppress(StorageError):
+                    self._report()
+            pause = pause_after(time.monotonic() - news)
+            if not self._running:
+                time.sleep(pause)
+            elif ended := machine.next_ended(pause):
+                self._exit_codes[self._running.pop(ended.trial).number] = ended.exit_code
+                asked = (order.number for order in orders.open)
+                self._report(
+                    exit_codes={n: self._exit_codes[n] for n in asked if n in self._exit_codes}
+                )
+                news = time.monotonic()
+
+    def _obey(self, order: Order, machine: Machine) -> bool:
+        """Whether it was news."""
+        known = self._running.get(order.trial)
+        if order.number in self._exit_codes or order == known:
+            return False
+        if known is None:
+            where = (at.host, at.port) if (at := order.rendezvous) else None
+            job = Job(self._run.uri, order.trial, self._device, self._copies)
+            machine.start_job(job._replace(nodes=order.nodes, rank=order.rank, rendezvous=where))
+        if order.interrupted:
+            machine.interrupt(order.trial)
+        self._running[order.trial] = order
+        return True
+
+    @cached_property
+    def _device(self) -> str:
+        return plan_slots(self._each, 1, command=True)[0]
+
+    @property
+    def _copies(self) -> Path | None:
+        return self._scratch / "copies" if self._run.spec.copies_data else None
+
+    def _sample(self) -> None:
+        began, me = time.monotonic(), psutil.Process()
+        used = used_by([me, *me.children(recursive=True)])
+        update = {
+            "seconds": round(time.time() - me.create_time(), 2),
+            "cpu_seconds": max(round(used.cpu_seconds, 2), self._task.cpu_seconds),
+            "memory_used": max(used.memory + used.mapped, self._task.memory_used),
+        }
+        self._task = self._task.model_copy(update=update)
+        self._next_sample = began + max(50 * (time.monotonic() - began), 0.5)
+
+    def _report(self, **changes: object) -> None:
+        self._task = self._task.model_copy(update=changes)
+        self._run.store.write(self._stint.task_key(self._number), self._task.encode())
+        pause = min(max(self._task.seconds / 4, 2), _SECONDS_BETWEEN_REPORTS)
+        self._next_report = time.monotonic() + pause

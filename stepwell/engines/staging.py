@@ -1,0 +1,17 @@
+"""What a cluster's engine puts into the store at submission."""
+
+from stepwell.spec import Override, Spec, load_spec
+from stepwell.storage import Store
+
+
+def with_kept_backbone(spec: Spec, store: Store, dry_run: bool = False) -> Spec:
+    """The spec with its pretrained model in the store, so that no node needs the Hub."""
+    from stepwell.networks import backbone_files
+
+    name = spec.backbone or ""
+    with backbone_files.found(name, store) as files:
+        if not dry_run:
+            files.keep_in(store)
+    on_hub = backbone_files.is_on_hub(name)
+    kept = f"{name.partition('@')[0]}@{files.revision}" if on_hub else store.uri(files.key)
+    return load_spec(spec.as_given(), [Override("train.model", f"hf:{kept}")])

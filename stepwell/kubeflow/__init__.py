@@ -1,1 +1,0 @@
-"""The Kubeflow engine's side outside the cluster: uploading, submitting and scheduling."""
