@@ -16,6 +16,7 @@ from rig.kubernetes import Namespace, kubernetes
 from rig.node import Node, reconciling
 from rig.pipelines import TOKEN, pipelines
 from rig.proxy import as_google, proxied
+from rig.slurm import slurm as slurm_cluster
 from rig.webhooks import webhooks
 from support import NO_DEFAULT_HOSTS
 
@@ -30,7 +31,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 for name in list(os.environ):
-    if name.startswith(("STEPWELL_", "AWS_", "GOOGLE_", "KUBE", "KFP_", "KF_")):
+    if name.startswith(("STEPWELL_", "AWS_", "GOOGLE_", "KUBE", "KFP_", "KF_", "SLURM", "SBATCH")):
         del os.environ[name]
 os.environ.update(NO_DEFAULT_HOSTS)
 # Test workers share the cores, and idle threads that spin would slow each other down.
@@ -41,7 +42,8 @@ pipeline_task.inspect = SimpleNamespace(stack=partial(inspect.stack, context=0))
 
 def pytest_collection_modifyitems(items):
     """A file stays on one worker, so the slowest must start first, or the others wait for it."""
-    slow = ("container", "katib", "kubeflow", "pipeline", "real_data", "faulty_sweeps", "stores")
+    slow = ("container", "slurm", "engines", "readme", "katib", "kubeflow", "pipeline", "real_data")
+    slow += ("champion", "faulty_sweeps", "stores")
     starts = [f"test_{name}" for name in slow] + [""]
     items.sort(key=lambda item: [item.path.name.startswith(each) for each in starts].index(True))
 
@@ -126,6 +128,21 @@ def kfp_server(monkeypatch):
         monkeypatch.setenv("KUBEFLOW_NAMESPACE", "lab")
         monkeypatch.setenv("KUBEFLOW_TOKEN", TOKEN)
         yield server
+
+
+@pytest.fixture(scope="session")
+def slurm_servers():
+    with slurm_cluster() as servers:
+        yield servers
+
+
+@pytest.fixture
+def slurm(slurm_servers, monkeypatch):
+    """This process, and those it starts, are on the login node."""
+    for name, value in slurm_servers.variables.items():
+        monkeypatch.setenv(name, value)
+    yield slurm_servers
+    slurm_servers.empty()
 
 
 @pytest.fixture

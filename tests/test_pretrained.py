@@ -224,13 +224,17 @@ def test_a_local_folder_reaches_a_cluster_through_the_store():
     assert staged.backbone == open_store(staged.store).uri(kept.files)
 
 
-def test_a_real_model_brings_its_size_and_its_normalisation():
+def real_backbone():
     try:
-        found = prepared("facebook/dinov2-small")
+        return prepared("facebook/dinov2-small")
     except InputError as error:
         if "cannot be fetched" not in str(error):
             raise
         unavailable(f"the Hub is out of reach: {error}")
+
+
+def test_a_real_model_brings_its_size_and_its_normalisation():
+    found = real_backbone()
     assert (found.size, len(found.revision)) == (224, 40)
     assert found.mean == pytest.approx([0.485, 0.456, 0.406], abs=1e-5)
 

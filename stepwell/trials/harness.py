@@ -31,6 +31,7 @@ from stepwell.trials.workspace import Workspace
 
 SECONDS_TO_CHECKPOINT = 20
 _SECONDS_TO_END = 2
+_SECONDS_BETWEEN_SIGNALS = 0.25  # Slurm may signal a program before its harness
 _EVENTS_PAUSE = 5.0
 _LOG_BYTES = 1 << 20
 _TICK = 0.05
@@ -127,6 +128,8 @@ class Harness:
             family.end(SECONDS_TO_CHECKPOINT if stop == "interrupted" else _SECONDS_TO_END)
             self._mirror.close()
         self._meter.finish()
+        if stop is None and "SLURM_JOB_ID" in os.environ:
+            time.sleep(_SECONDS_BETWEEN_SIGNALS)
         self._metrics.finish(bytes(self._log))
         self._tell_points()
         # A scheduler may signal all at once, and a script that has saved its state exits with 0.

@@ -13,11 +13,11 @@ from support import free_port, need
 KEY, SECRET = "rigkey", "rigsecret123"
 
 
-def until(condition, seconds=120, what="the condition"):
+def until(condition, seconds=120, what="the condition", pause=0.03):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"{what} did not come about in {seconds} s"
-        time.sleep(0.03)
+        time.sleep(pause)
     return result
 
 

@@ -94,6 +94,15 @@ class Slurm:
         cells = (row.split("|")[:-1] for row in rows.splitlines() if row.startswith(f"{run}."))
         return {name.removeprefix(f"{run}."): tuple(rest) for name, *rest in cells}
 
+    def job(self, run, step, state=None):
+        """Its id, once it is in this state."""
+
+        def found():
+            id, now = self.jobs(run, "JobID", "State").get(step, (None, None))
+            return state in (None, now) and id
+
+        return until(found, what=f"{step} being {state}")
+
     def disk(self, node):
         return self.folder / f"disk-{node}"
 
@@ -136,7 +145,7 @@ def slurm():
         files = (f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed"))
         socket = folder / "munge.sock"
         start("munge", programs["munged"], "-F", f"--socket={socket}", *files, ready=socket.exists)
-        database = ["--no-defaults", "--user=root", f"--datadir={folder}/db"]
+        database = ["--no-defaults", "--user=root", f"--datadir={folder}/db", f"--tmpdir={folder}"]
         cluster(need("mariadb-install-db"), *database, "--skip-test-db")
         database += [f"--socket={folder}/db.sock", "--skip-grant-tables"]
         start("mariadb", programs["mariadbd"], *database, ready=listens(3306))
@@ -163,7 +172,7 @@ def _configure(cluster):
     }
     for client in _CLIENTS:
         texts[f"bin/{client}"] = (
-            f'#!/bin/sh\nexec {shlex.join(cluster.inside)} {need(client)} "$@"\n'
+            f'#!/bin/bash\nexec {shlex.join(cluster.inside)} {need(client)} "$@"\n'
         )
     for place in (folder / "bin", folder / "disk", *map(cluster.disk, NODES)):
         place.mkdir()

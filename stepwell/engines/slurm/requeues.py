@@ -35,11 +35,11 @@ def take_stock(run: Run) -> None:
 def _why_nowhere(run: Run, trial: Trial, attempt: Attempt) -> str | None:
     kept = [number for number in Checkpoints(trial).numbers() if number not in attempt.given_up]
     if max(kept, default=0) <= (attempt.checkpoint or 0):
-        cure = "save to $CHECKPOINT_DIR, or raise" if run.spec.train.command else "raise"
-        return f"its job ended before it had saved a new checkpoint ({cure} slurm.time)"
+        return "its job ended before it had saved a new checkpoint"
     before = trial.attempt_before()
-    if run.spec.train.command and before and 0 < _last_step(attempt) <= _last_step(before):
-        return "its job ended, and it had got no further than before (load the checkpoint)"
+    has_reported = run.spec.train.command and attempt.reports
+    if has_reported and before and _last_step(attempt) <= _last_step(before):
+        return "its job ended, and it had got no further than in the one before"
     return None
 
 

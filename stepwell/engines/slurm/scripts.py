@@ -105,7 +105,7 @@ class Scripts:
         yield f"job=({self._python(request)} -P -m {arguments})"
         yield ""
         yield "trap 'exit 143' TERM  # when Slurm ends the job, wait for the checkpoints"
-        yield f'srun --cpus-per-task={request.cpus} --export=ALL --kill-on-bad-exit "${{job[@]}}"'
+        yield f'srun {" ".join(_step_options(request))} "${{job[@]}}"'
         yield '"${job[@]}" --conclude=$?'
         yield "status=$?"
         yield f'[ $status != {AGAIN} ] || scontrol requeue "$SLURM_JOB_ID"'
@@ -138,6 +138,14 @@ class Scripts:
             folders.append((folders[0] / spec.data.image_folder).resolve())
         ours = [] if is_url(spec.store) else [open_store(spec.store).uri()]
         return sorted({*ours, *map(str, folders), *filter(None, [spec.slurm.venv])})
+
+
+def _step_options(request: Request) -> Iterator[str]:
+    """Slurm 22.05 hands no CPUs on from the job, and binds no GPUs that have a type."""
+    yield f"--cpus-per-task={request.cpus}"
+    if request.each.gpu:
+        yield f"--gpu-bind=per_task:{request.each.whole_gpus}"
+    yield from ("--export=ALL", "--kill-on-bad-exit")
 
 
 def _directive(option: str, value: object) -> str:

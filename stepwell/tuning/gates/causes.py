@@ -37,6 +37,10 @@ _OTHER_CURES = {
     ),
     "storage": (r"\$DATA_DIR", "Have the script change a copy. The next run rebuilds the shard."),
     "cannot-start": (r"\bstepwell_\w", "Mend the hook."),
+    "timeout": (
+        "^its job ended",
+        "Raise slurm.time, or have the script save to $CHECKPOINT_DIR and go on from there.",
+    ),
 }
 _INHERITED = {
     "metric-missing": "If that training had finished, give this one more epochs.",

@@ -1,0 +1,154 @@
+"""Jobs that a real Slurm signals, preempts and kills."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+from test_slurm import X, ended, run_on_slurm
+
+import stepwell
+from rig.servers import until
+from stepwell.engines.slurm import commands
+from support import cli, command_spec, last_run
+
+# It counts to three over as many stints, and each time waits for Slurm's signal.
+COUNTING = """
+    import os, pathlib, signal, sys, time
+    saved = pathlib.Path(os.environ["CHECKPOINT_DIR"], "step")
+    step, last = int(saved.read_text()) + 1 if saved.exists() else 1, int(sys.argv[2])
+    signal.signal(signal.SIGTERM, lambda *_: (saved.write_text(str(step)), sys.exit()))
+    print(f"step={step} loss={step + float(sys.argv[1])}", flush=True)
+    if step < last and os.environ["SUBID"] in sys.argv[3:]:
+        pathlib.Path(os.environ["WAITING"], f"{os.environ['SUBID']}-{step}").touch()
+        time.sleep(900)
+"""
+
+
+@pytest.fixture
+def waiting():
+    (folder := Path("waiting").resolve()).mkdir()
+
+    def wait_for(*names):
+        until(lambda: all((folder / name).exists() for name in names), what=f"{names} waiting")
+
+    wait_for.settings = {"train.env": {"WAITING": str(folder)}, "train.restarts": 0}
+    return wait_for
+
+
+def test_a_search_outlasts_a_signal_a_preemption_and_its_time_limit(slurm, waiting):
+    settings = X | waiting.settings | {"tune.ramp": [], "tune.trials": 5, "tune.parallel": 2}
+    settings["slurm.time"] = "1h"
+    run = run_on_slurm("python count.py {x} 4 1 2", settings, "tune", False, count=COUNTING)["run"]
+    waiting("1-1", "2-1")
+    job = slurm.job(run, "tune-1")
+    slurm("scancel", "--signal=TERM", job)
+    assert "BeginTime" in until(lambda: stepwell.status()["waiting"], pause=0.3)
+    assert stepwell.status()["status"] == "running"
+
+    waiting("1-2", "2-2")
+    slurm("srun", "--partition=urgent", "--nodelist=node1", "--cpus-per-task=4", "true")
+    waiting("1-3", "2-3")
+    slurm("scontrol", "update", f"job={job}", "TimeLimit=2")  # the warning is two minutes before
+
+    summary = ended()
+    assert summary["status"] == "succeeded"
+    trials = summary["trials"]
+    assert [(t["state"], t["attempts"]) for t in trials] == [
+        ("succeeded", n) for n in (1, 4, 4, 1, 1)
+    ]
+    assert [round(t["value"] - t["params"]["x"]) for t in trials] == [1, 4, 4, 1, 1]
+    assert [point.step for point in last_run().trial(1).attempt.curve] == [1, 2, 3, 4]
+    assert (summary["jobs"][-1]["id"], summary["jobs"][-1]["requeues"]) == (job, 3)
+    assert "DUE TO PREEMPTION" in Path(summary["jobs"][-1]["log"]).read_text()
+
+
+def test_where_jobs_cannot_be_requeued_the_waiting_process_submits_them_again(slurm, waiting):
+    settings = waiting.settings | {"slurm.directives": ["--no-requeue"]}
+    command = "(sleep 2; [ -e $CHECKPOINT_DIR/step ] || scancel -s TERM $SLURM_JOB_ID) & python count.py 0 2 baseline"
+    summary = run_on_slurm(command, settings, "tune-1", count=COUNTING)
+    assert (summary["status"], summary["baseline"]["value"]) == ("succeeded", 2)
+    preprocess, train, stage = (int(job["id"]) for job in summary["jobs"])
+    assert (train, stage) == (preprocess + 3, preprocess + 4)
+
+
+@pytest.mark.parametrize(
+    ("saving", "reason"),
+    [("", "before it had saved"), ("date +%N > $CHECKPOINT_DIR/x;", "got no further")],
+)
+def test_a_training_that_gets_nowhere_is_not_requeued_for_ever(slurm, saving, reason):
+    command = f"{saving} echo step=1 loss=1; sleep 1; scancel -s TERM $SLURM_JOB_ID; sleep 900"
+    summary = run_on_slurm(command, {"train.restarts": 0}, "train")
+    assert (summary["status"], summary["baseline"]["cause"]) == ("stopped", "timeout")
+    assert re.search(f"{reason}.*Raise slurm.time", summary["findings"][0]["message"])
+
+
+def test_status_tells_the_ends_of_jobs_apart_with_or_without_accounts(slurm, monkeypatch):
+    hog = "import time; kept = b'x' * (900 << 20); time.sleep(900)"
+    alone = {"slurm.partition": "both", "train.resources.memory": "600Mi"}
+
+    def submit(name, command, node="node1"):
+        directives = {"slurm.directives": ["--no-requeue", f"--nodelist={node}"], "name": name}
+        return run_on_slurm(command, alone | directives, "tune-1", False, hog=hog)["run"]
+
+    runs = {state: submit(state, "sleep 900") for state in ("timeout", "cancelled")}
+    runs["out-of-memory"] = submit("out-of-memory", "python hog.py")
+    runs["node-failure"] = submit("node-failure", "sleep 900", "node2")
+    for state, command in {
+        "timeout": "scontrol update job={} EndTime=now",
+        "cancelled": "scancel {}",
+        "node-failure": "scontrol update node=node2 state=down reason=test",
+    }.items():
+        job = slurm.job(runs[state], "train", "RUNNING")
+        until(lambda run=runs[state]: list(Path(f".stepwell/runs/{run}").glob("trials/*/attempts")))
+        slurm(*command.format(job).split())
+    until(lambda: not slurm.queue(), pause=0.5)
+    slurm("scontrol", "update", "node=node2", "state=resume", check=False)  # unless it is back
+    until(lambda: "RUNNING" not in slurm("sacct", "--allocations"), pause=0.5)
+
+    cures = {"timeout": "Raise slurm.time", "out-of-memory": "Raise train.resources.memory"}
+    cures |= {"cancelled": "cancelled in Slurm", "node-failure": "lost a node"}
+    pristine = {path: path.read_bytes() for path in Path(".stepwell/runs").rglob("*.json")}
+    for source in ("queue", "accounts", "log"):
+        for path, content in pristine.items():
+            path.write_bytes(content)
+        if source == "accounts":  # as a few minutes later
+            monkeypatch.setattr(commands, "queued", lambda *_: [])
+        if source == "log":
+            monkeypatch.setenv("SLURM_CONF", slurm.without_accounts)
+        for state, run in runs.items():
+            summary = stepwell.status(run)
+            jobs = summary["jobs"]
+            assert [job["state"] for job in jobs] == ["completed", state, "cancelled"], source
+            assert (jobs[1]["nodes"] is None) == (source == "log")
+            assert summary["status"] == ("cancelled" if state == "cancelled" else "failed")
+            assert cures[state] in summary["error"]
+            assert jobs[1]["cpu_efficiency"] > 0
+    assert "DUE TO TIME LIMIT" in cli("logs", runs["timeout"]).stdout
+    assert {run["status"] for run in stepwell.runs()} == {"failed", "cancelled"}
+
+
+def test_without_accounts_a_run_is_cancelled_and_resumed_from_its_checkpoint(
+    slurm, waiting, monkeypatch
+):
+    monkeypatch.setenv("SLURM_CONF", slurm.without_accounts)
+    run_on_slurm("python count.py 0 2 baseline", waiting.settings, None, False, count=COUNTING)
+    waiting("baseline-1")
+    assert (stepwell.cancel("last")["status"], slurm.queue()) == ("cancelled", [])
+    summary = stepwell.resume(until="train", set={"slurm.partition": "both"}, quiet=True)
+    assert (summary["status"], summary["baseline"]["value"]) == ("succeeded", 2)
+    assert [(job["step"], job["state"]) for job in summary["jobs"]] == [("train", "completed")]
+
+
+def test_a_run_is_not_given_up_by_someone_who_cannot_see_its_jobs(slurm, monkeypatch):
+    run_on_slurm("echo loss=1", {"slurm.partition": "closed"}, wait=False)
+    monkeypatch.setattr(commands, "queued", lambda *_: [])
+    monkeypatch.setattr(commands, "cluster_name", lambda: "another")
+    with pytest.warns(UserWarning, match="on the cluster rig"):
+        assert stepwell.status()["status"] == "running"
+
+
+def test_a_machine_without_slurm_says_so_and_records_nothing():
+    result = cli("run", command_spec("echo loss=1"), "--on=slurm", env=os.environ | {"PATH": "bin"})
+    assert (result.returncode, "Work on a login node" in result.stderr) == (1, True)
+    assert stepwell.runs() == []
