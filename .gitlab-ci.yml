@@ -28,8 +28,8 @@ test:
   extends: .make
   stage: test
   variables:
-    # These tests mount file systems, which an unprivileged runner forbids.
-    # The build and compile jobs do the same work for real.
-    PYTEST_ADDOPTS: --ignore=tests/test_container.py
+    # These tests mount file systems or make namespaces, which an unprivileged runner forbids.
+    # The build and compile jobs do the first's work for real.
+    PYTEST_ADDOPTS: --ignore=tests/test_container.py -k "not slurm or slurm_scripts"
   script:
     - make rig demo test

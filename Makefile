@@ -31,9 +31,9 @@ demo: $(INSTALLED)
 	@"$(BIN)/stepwell" run examples/concrete
 
 # The tests start Python many hundred times, so it must keep its bytecode.
-# They often wait for a server, so three at once keep two cores busy.
+# They often wait for a server, so four at once keep two cores busy.
 test: $(INSTALLED)
-	env -u PYTHONDONTWRITEBYTECODE "$(BIN)/pytest" --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	env -u PYTHONDONTWRITEBYTECODE "$(BIN)/pytest" --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # docs/performance.md says what DATA holds. ONLY names some of the benchmarks.
 bench: $(INSTALLED)

@@ -9,8 +9,19 @@ from pydantic import BaseModel
 
 import stepwell
 from stepwell import Summary, api
+from stepwell.engines import engine
 from stepwell.katib.cluster import RIGHTS
-from stepwell.records import checkpoint, dataset, driver, model, plan, publication, step, trial
+from stepwell.records import (
+    batch,
+    checkpoint,
+    dataset,
+    driver,
+    model,
+    plan,
+    publication,
+    step,
+    trial,
+)
 from stepwell.spec import Spec, load_spec
 from support import ROOT, form_and_spec
 
@@ -30,13 +41,23 @@ def keys_of(section, prefix=""):
 
 def test_the_spec_reference_has_every_key_and_a_valid_example():
     assert [key for key in keys_of(Spec) if f"| `{key}` |" not in page("spec.md")] == []
-    Path("stepwell.yaml").write_text(re.search(r"```yaml\n(.*?)```", page("spec.md"), re.S)[1])
+    example_in("spec.md")
     assert load_spec(".").trials == 24
+
+
+def example_in(name):
+    Path("stepwell.yaml").write_text(re.search(r"```yaml\n(.*?)```", page(name), re.S)[1])
+
+
+def test_the_example_for_slurm_makes_the_jobs_that_its_page_lists():
+    example_in("slurm.md")
+    tasks = re.findall(r"--ntasks=(\d+)", engine("slurm").preview(load_spec("."), None))
+    assert list(map(int, tasks)) == [1, 1, 1, 2, 4, 16, 1, 1]
 
 
 @pytest.mark.parametrize("name", ["own-code.md", "../README.md"])
 def test_the_example_of_a_command_runs(name):
-    Path("stepwell.yaml").write_text(re.search(r"```yaml\n(.*?)```", page(name), re.S)[1])
+    example_in(name)
     Path("train.py").write_text(
         "import sys; open('model.pt', 'w'); print('val_loss:', sys.argv[2])"
     )
@@ -44,7 +65,7 @@ def test_the_example_of_a_command_runs(name):
 
 
 def test_the_example_for_kubeflow_compiles():
-    Path("stepwell.yaml").write_text(re.search(r"```yaml\n(.*?)```", page("kubeflow.md"), re.S)[1])
+    example_in("kubeflow.md")
     form, _ = form_and_spec(stepwell.compile())
     assert form["gpus"] == 1
     assert [field for field in form if f"| `{field}` |" not in page("pipeline.md")] == []
@@ -81,7 +102,7 @@ def test_every_key_of_the_summary_is_described():
             trial.Attempt,
         ),
         *(model.ModelRecord, model.VersionRecord, model.Promotion, checkpoint.Checkpoint),
-        publication.Publication,
+        *(publication.Publication, batch.Chain, batch.Task, batch.Orders),
     ],
 )
 def test_every_stored_field_is_described(record):
@@ -91,5 +112,12 @@ def test_every_stored_field_is_described(record):
 
 def test_links_lead_somewhere():
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\((?!http)([^)#]+)", path.read_text()):
-            assert (path.parent / link).exists(), f"{path.name}: {link}"
+        for link, part in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", path.read_text()):
+            target = path.parent / link if link else path
+            assert target.exists(), f"{path.name}: {link}"
+            assert not part or part in anchors_in(target), f"{path.name}: {link}#{part}"
+
+
+def anchors_in(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]

@@ -244,6 +244,7 @@ def test_modules_an_environment_and_an_apptainer_image(slurm, monkeypatch):
     monkeypatch.setenv("MODULEPATH", str(Path("modules").resolve()))
     monkeypatch.setenv("APPTAINER_BIND", ",".join(lent))
     monkeypatch.setenv("APPTAINER_NO_MOUNT", "tmp,home,cwd")
+    monkeypatch.setenv("APPTAINER_USERNS", "1")  # as for a user who is not root
     write({"data/number": "3"})
     software = {"modules": ["lab/1"], "venv": sys.prefix, "container": "../an image"}
     command = 'test $VIRTUAL_ENV/bin/python = "$(command -v python)"; echo loss=$(cat /mark)$LAB$(cat $DATA_DIR/number)'

@@ -152,3 +152,11 @@ def test_a_machine_without_slurm_says_so_and_records_nothing():
     result = cli("run", command_spec("echo loss=1"), "--on=slurm", env=os.environ | {"PATH": "bin"})
     assert (result.returncode, "Work on a login node" in result.stderr) == (1, True)
     assert stepwell.runs() == []
+
+
+def test_a_job_that_can_no_longer_write_to_the_store_ends(slurm):
+    tasks = f"{Path('.stepwell').resolve()}/runs/*/slurm/0/train/*/tasks"
+    command = f"folder=$(echo {tasks}); mv $folder $folder.old; touch $folder; sleep 900"
+    summary = run_on_slurm(command, until="train")
+    assert summary["status"] == "failed"
+    assert "File exists" in summary["error"]

@@ -10,13 +10,15 @@ import pytest
 
 import stepwell
 from stepwell.evaluation import evaluate
+from stepwell.records.batch import Batch
 from stepwell.records.publication import Publication
 from stepwell.records.run import Run
 from stepwell.spec import TabularParams
 from stepwell.storage import open_store
 from support import ROOT, TINY, cli, houses, save
 
-FIRST, SECOND, THIRD, FOURTH = (ROOT / f"tests/stores/format-{number}" for number in (1, 2, 3, 4))
+RELEASES = sorted(ROOT.glob("tests/stores/format-*"))
+FIRST, SECOND, THIRD, FOURTH, FIFTH = RELEASES
 
 
 def expected(release):
@@ -48,7 +50,7 @@ def test_its_models_of_pictures_predict_what_they_did(release, name):
     np.testing.assert_allclose(found, expected(release)[name], atol=1e-4)
 
 
-@pytest.mark.parametrize("release", [FIRST, SECOND, THIRD, FOURTH], ids=lambda path: path.name)
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_its_runs_read_as_they_did(release):
     store, runs = release / "store", expected(release)["runs"]
     assert [run["run"] for run in stepwell.runs(store=store)] == list(runs)
@@ -122,3 +124,12 @@ def test_its_checkpoints_are_taken_up_and_a_commands_model_keeps_its_files():
         _, _, log = stepwell.logs(run, trial="baseline", store=store).partition("from checkpoint")
         assert re.findall(r"^(?:epoch|step) (\d)", log, re.M)[0] in "23"
     assert Path(stepwell.models(store=store)[0]["uri"], "x").read_text() == "1\n"
+
+
+def test_its_run_on_slurm_keeps_its_jobs_and_what_they_used():
+    resumed = Run.find(open_store(FIFTH / "store"), "last")
+    first = Batch(resumed.store, f"runs/{resumed.id}/slurm/0")
+    assert [job.requeues for job in first.jobs()] == [0, 0, 1]
+    states = [[task.state for task in stint.tasks()] for stint in first.stints("tune-1")]
+    assert states == [["signalled"], ["dismissed"]]
+    assert resumed.trial(0).attempt_before().requeued

@@ -6,6 +6,7 @@ of Slurm's programs.
 
 import time
 from collections import Counter
+from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import count
 
@@ -35,7 +36,10 @@ class _Assignment:
 
 
 class Allocation:
-    def __init__(self, run: Run, stint: Stint, tasks: int, each: Resources) -> None:
+    def __init__(
+        self, run: Run, stint: Stint, tasks: int, each: Resources, own_worker: Future[None]
+    ) -> None:
+        self._own_worker = own_worker
         self._run, self._stint, self._tasks, self._nodes = run, stint, tasks, each.nodes
         self._slots = Counter(
             dict.fromkeys(range(0, tasks - each.nodes + 1, each.nodes), trials_per_task(each))
@@ -106,6 +110,8 @@ class Allocation:
             assignment.broken_since = self._news
 
     def _task(self, number: int) -> Task | None:
+        if self._own_worker.done():  # on a full disk it could not say why. srun minds the others
+            self._own_worker.result()
         task = Task.find(self._run.store, self._stint.task_key(number))
         if task and task.state == "signalled":
             raise Signalled

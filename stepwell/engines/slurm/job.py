@@ -51,7 +51,7 @@ def work(run: Run, step: str, stint: Stint) -> None:
         with ThreadPoolExecutor(1) as thread:
             serving = thread.submit(worker.serve)
             if not number:
-                _lead(run, step, Allocation(run, stint, tasks, each), worker)
+                _lead(run, step, Allocation(run, stint, tasks, each, serving), worker)
             serving.result()
 
 
