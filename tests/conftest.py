@@ -139,8 +139,8 @@ def slurm_servers():
 @pytest.fixture
 def slurm(slurm_servers, monkeypatch):
     """This process, and those it starts, are on the login node."""
-    for name, value in slurm_servers.variables.items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("SLURM_CONF", slurm_servers.variables["SLURM_CONF"])
+    monkeypatch.setenv("PATH", str(slurm_servers.folder / "bin"), prepend=os.pathsep)
     yield slurm_servers
     slurm_servers.empty()
 

@@ -139,6 +139,7 @@ def test_a_directive_may_be_typed_in_any_usual_way(typed):
         ({"directives": ["--gres=gpu:1"]}, "follows from train.resources.gpu"),
         ({"directives": {"job-name": "x"}}, "is Stepwell's own"),
         ({"other_steps": {"directives": ["-t 5"]}}, "is set by slurm.time"),
+        ({"mem": "4G"}, "Set train.resources.memory"),
         ({"partion": "x"}, "Did you mean 'partition'"),
     ],
 )

@@ -175,3 +175,11 @@ def test_any_value_anywhere_gives_a_spec_or_a_message(changes):
     except InputError as error:
         outcome = str(error)
     assert isinstance(outcome, Spec) or ": " in outcome
+
+
+def test_a_script_in_the_place_of_a_spec_is_answered_with_a_spec_that_works():
+    Path("train.py").write_text("print('val_loss=1')")
+    with pytest.raises(InputError, match="is a script") as raised:
+        load_spec("train.py")
+    Path("stepwell.yaml").write_text(str(raised.value).partition("\n")[2])
+    assert load_spec(".").train.command == "python train.py --lr {lr}"

@@ -32,6 +32,12 @@ _TABLE_KEYS = (
     "delimiter",
     "decimal",
 )
+_RESOURCES_IN_SLURM = {
+    **dict.fromkeys(("cpu", "cpus", "cpus_per_task"), "cpu"),
+    **dict.fromkeys(("mem", "memory"), "memory"),
+    **dict.fromkeys(("gpu", "gpus", "gres"), "gpu"),
+    "nodes": "nodes",
+}
 
 
 class Mistake(NamedTuple):
@@ -53,7 +59,9 @@ def _explain(error: ErrorDetails, root: type[Section]) -> Mistake:
     match error["type"]:
         case "extra_forbidden":
             known = _section_at(error["loc"][:-1], root).known_keys()
-            message = f"unknown key. {suggest(str(path[-1]), known)}"
+            own = _RESOURCES_IN_SLURM.get(str(path[-1])) if path[:-1] == ("slurm",) else None
+            advice = f"Set train.resources.{own}." if own else suggest(str(path[-1]), known)
+            message = f"unknown key. {advice}"
         case "missing":
             message = "is required."
         case "value_error":

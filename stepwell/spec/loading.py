@@ -123,6 +123,12 @@ def _open(source: SpecSource) -> _Document:
     path = existing_path(source)
     if (path / SPEC_FILE).is_file():
         path /= SPEC_FILE
+    if path.suffix.lower() in (".py", ".sh", ".ipynb") and path.is_file():
+        raise InputError(
+            f"{path} is a script, and no spec or data. Name it in a {SPEC_FILE} beside it, and run "
+            "that folder:\n  train: {command: 'python train.py --lr {lr}'}\n"
+            "  tune: {metric: val_loss, space: {lr: [0.001, 0.01]}}"
+        )
     if path.suffix.lower() not in (".yaml", ".yml") or path.is_dir():
         return _Document({"data": {"source": str(path)}})
     try:

@@ -26,3 +26,6 @@ tune:
 # kubeflow:
 #   secret: store-keys  # the Secret that holds the store's keys
 #   pull_secrets: [gitlab-registry]  # for a private registry
+
+# For `stepwell run . --on slurm`:
+# slurm: {account: my-lab, partition: gpu, time: 4h}
