@@ -247,7 +247,10 @@ def test_modules_an_environment_and_an_apptainer_image(slurm, monkeypatch):
     monkeypatch.setenv("APPTAINER_USERNS", "1")  # as for a user who is not root
     write({"data/number": "3"})
     software = {"modules": ["lab/1"], "venv": sys.prefix, "container": "../an image"}
-    command = 'test $VIRTUAL_ENV/bin/python = "$(command -v python)"; echo loss=$(cat /mark)$LAB$(cat $DATA_DIR/number)'
+    command = """
+        test $VIRTUAL_ENV/bin/python = "$(command -v python)"
+        echo loss=$(cat /mark)$LAB$(cat $DATA_DIR/number)
+    """
     summary = run_on_slurm(command, {"slurm": software, "data.source": "../data"}, "train")
     assert summary["baseline"]["value"] == 753, stepwell.logs()
 

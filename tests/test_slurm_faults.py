@@ -65,7 +65,11 @@ def test_a_search_outlasts_a_signal_a_preemption_and_its_time_limit(slurm, waiti
 
 def test_where_jobs_cannot_be_requeued_the_waiting_process_submits_them_again(slurm, waiting):
     settings = waiting.settings | {"slurm.directives": ["--no-requeue"]}
-    command = "(sleep 2; [ -e $CHECKPOINT_DIR/step ] || scancel -s TERM $SLURM_JOB_ID) & python count.py 0 2 baseline"
+    once_it_waits = "until [ -e $WAITING/baseline-1 ]; do sleep 0.1; done"
+    command = f"""
+        [ -e $CHECKPOINT_DIR/step ] || ({once_it_waits}; scancel -s TERM $SLURM_JOB_ID) &
+        python count.py 0 2 baseline
+    """
     summary = run_on_slurm(command, settings, "tune-1", count=COUNTING)
     assert (summary["status"], summary["baseline"]["value"]) == ("succeeded", 2)
     preprocess, train, stage = (int(job["id"]) for job in summary["jobs"])
@@ -77,7 +81,7 @@ def test_where_jobs_cannot_be_requeued_the_waiting_process_submits_them_again(sl
     [("", "before it had saved"), ("date +%N > $CHECKPOINT_DIR/x;", "got no further")],
 )
 def test_a_training_that_gets_nowhere_is_not_requeued_for_ever(slurm, saving, reason):
-    command = f"{saving} echo step=1 loss=1; sleep 1; scancel -s TERM $SLURM_JOB_ID; sleep 900"
+    command = f"{saving} echo step=1 loss=1; scancel -s TERM $SLURM_JOB_ID; sleep 900"
     summary = run_on_slurm(command, {"train.restarts": 0}, "train")
     assert (summary["status"], summary["baseline"]["cause"]) == ("stopped", "timeout")
     assert re.search(f"{reason}.*Raise slurm.time", summary["findings"][0]["message"])

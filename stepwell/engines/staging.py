@@ -1,6 +1,7 @@
 """What a cluster's engine puts into the store at submission."""
 
 from stepwell.spec import Override, Spec, load_spec
+from stepwell.spec.builtins import is_on_hub
 from stepwell.storage import Store
 
 
@@ -12,6 +13,5 @@ def with_kept_backbone(spec: Spec, store: Store, dry_run: bool = False) -> Spec:
     with backbone_files.found(name, store) as files:
         if not dry_run:
             files.keep_in(store)
-    on_hub = backbone_files.is_on_hub(name)
-    kept = f"{name.partition('@')[0]}@{files.revision}" if on_hub else store.uri(files.key)
+    kept = f"{name.partition('@')[0]}@{files.revision}" if is_on_hub(name) else store.uri(files.key)
     return load_spec(spec.as_given(), [Override("train.model", f"hf:{kept}")])

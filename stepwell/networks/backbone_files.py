@@ -12,6 +12,7 @@ from stepwell.errors import InputError
 from stepwell.networks import hugging
 from stepwell.paths import existing_path, is_url
 from stepwell.records.model import PROCESSOR_FILE
+from stepwell.spec.builtins import is_on_hub
 from stepwell.storage import Store, open_store
 from stepwell.storage.files import sha256_of
 
@@ -33,10 +34,6 @@ class Found(NamedTuple):
         if not _is_kept(self.revision, store):
             for path in _files_in(self.folder):
                 store.upload(f"{self.key}/{path.name}", path)
-
-
-def is_on_hub(name: str) -> bool:
-    return not (is_url(name) or Path(name).is_absolute())
 
 
 @contextmanager

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
+from stepwell.paths import is_url
 from stepwell.spec.objective import Task
 from stepwell.spec.section import Section
 from stepwell.spec.space import Params, Range, Space
@@ -200,3 +202,7 @@ OWN = Builtin(
     grid={"lr": [0.0003, 0.001, 0.003, 0.01], "weight_decay": [0.0001, 0.003, 0.1]},
     largest_batch=256,
 )
+
+
+def is_on_hub(backbone: str) -> bool:
+    return not (is_url(backbone) or Path(backbone).is_absolute())

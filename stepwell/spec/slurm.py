@@ -27,16 +27,19 @@ _REFUSED = {
 }
 
 
+def on_the_clock(time: str) -> int | None:
+    """The seconds of a time in any of the ways that Slurm writes one."""
+    if not (found := _CLOCK.fullmatch(time)):
+        return None
+    parts = [int(part) for part in found[2].split(":")]
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    return 86400 * int(found[1] or 0) + sum(map(math.prod, zip(parts, units, strict=False)))
+
+
 def in_minutes(time: str) -> int:
-    """Of a time as in the rest of the spec, or in any of the ways that sbatch takes it."""
-    if found := _CLOCK.fullmatch(time):
-        parts = [int(part) for part in found[2].split(":")]
-        units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-        seconds = 86400 * int(found[1] or 0) + sum(map(math.prod, zip(parts, units, strict=False)))
-        if seconds:
-            return math.ceil(seconds / 60)
+    """Of such a time, or of one as in the rest of the spec."""
     try:
-        return math.ceil(in_seconds(time) / 60)
+        return math.ceil((on_the_clock(time) or in_seconds(time)) / 60)
     except ValueError:
         raise ValueError(f"should be a time such as 4h, 04:00:00 or 2-00, not {time!r}.") from None
 

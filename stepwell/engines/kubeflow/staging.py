@@ -17,6 +17,7 @@ from stepwell.paths import existing_path, is_url
 from stepwell.snapshots import store_code
 from stepwell.snapshots.commit import commit_of
 from stepwell.spec import Data, Override, Spec, load_spec
+from stepwell.spec.builtins import is_on_hub
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.storage.files import sha256_of
 
@@ -85,9 +86,9 @@ def _with_portable_backbone(spec: Spec, dry_run: bool) -> Spec:
     """In the store, so that no pod needs the Hub. Without the extra here, preprocess fetches it."""
     if not (name := spec.backbone):
         return spec
-    from stepwell.networks import backbone_files, hugging
+    from stepwell.networks import hugging
 
-    on_hub = backbone_files.is_on_hub(name)
+    on_hub = is_on_hub(name)
     if (dry_run or not hugging.is_installed()) if on_hub else not _is_only_here(name, spec):
         return spec
     return with_kept_backbone(spec, reachable_store(spec), dry_run)

@@ -4,7 +4,7 @@ On the login node:
 runs        the verbs
 requests    what each job asks for, which `scripts` writes down
 submitting  sends them, with `commands`
-survey      what has become of them
+survey      what has become of them, on which `upkeep` acts
 
 In a job:
 job         what its script calls

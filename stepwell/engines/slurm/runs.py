@@ -3,15 +3,13 @@
 import secrets
 import time
 import warnings
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
 
 from stepwell.engines.relay import Relay
 from stepwell.engines.resuming import reopen, settled_trials, steps_to_redo, still_running
 from stepwell.engines.slurm import commands
 from stepwell.engines.slurm.commands import SlurmError
-from stepwell.engines.slurm.requests import plan, trains
-from stepwell.engines.slurm.requeues import is_owed_another_stint
+from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scripts import Scripts
 from stepwell.engines.slurm.submitting import (
     first_scripts,
@@ -21,10 +19,10 @@ from stepwell.engines.slurm.submitting import (
     require_software,
     with_weights,
 )
-from stepwell.engines.slurm.survey import last_stint_in_log, survey
+from stepwell.engines.slurm.upkeep import catch_up
 from stepwell.errors import StepwellError, StorageError
 from stepwell.progress import Watcher
-from stepwell.records.batch import BatchJob, Chain
+from stepwell.records.batch import BatchJob
 from stepwell.records.plan import plan_steps
 from stepwell.records.run import Run
 from stepwell.reporting.summary import Progress
@@ -32,13 +30,6 @@ from stepwell.spec import Spec, in_seconds
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30  # the queue's server is shared by the whole cluster
 _SECONDS_TO_LEAVE = 120
-_ENDINGS = {
-    "timeout": "reached its time limit. Raise {time}",
-    "out-of-memory": "ran out of memory. Raise {memory}",
-    "node-failure": "lost a node, and was not requeued",
-    "preempted": "was preempted, and not requeued",
-    "cancelled": "was cancelled in Slurm",
-}
 
 
 def preview(spec: Spec, until: str | None) -> str:
@@ -87,7 +78,7 @@ def see_through(run: Run, watcher: Watcher) -> None:
             if time.monotonic() - asked > (0 if has_ended else pause):
                 before, asked = [job.state for job in jobs], time.monotonic()
                 try:
-                    jobs = _catch_up(run, resubmit=True)
+                    jobs = catch_up(run, resubmit=True)
                 except SlurmError as error:
                     relay.waiting(f"Slurm does not answer: {error}")
                     if has_ended:
@@ -116,7 +107,7 @@ def _mind_the_queue(run: Run, relay: Relay, jobs: list[BatchJob], seconds: float
 
 def refresh(run: Run) -> None:
     try:
-        _catch_up(run)
+        catch_up(run)
     except (SlurmError, StorageError, OSError) as error:
         warnings.warn(f"The jobs of {run.id} are shown as last seen. {error}", stacklevel=2)
 
@@ -124,7 +115,7 @@ def refresh(run: Run) -> None:
 def require_free(run: Run) -> None:
     """If Slurm cannot be asked, as on another machine, an end in the store will do."""
     try:
-        jobs = _catch_up(run)
+        jobs = catch_up(run)
     except SlurmError:
         if Progress.of(run).status == "running":
             raise
@@ -144,67 +135,9 @@ def cancel(run: Run) -> None:
 def _see_out(run: Run, cancelling: bool) -> None:
     """Until the queue has none of its jobs. One may requeue itself just as it is cancelled."""
     deadline, pause = time.monotonic() + _SECONDS_TO_LEAVE, 0.25
-    while queued := [job for job in _catch_up(run) if job.is_queued]:
+    while queued := [job for job in catch_up(run) if job.is_queued]:
         if time.monotonic() > deadline:
             raise StepwellError(f"Job {queued[0].id} of {run.id} has not left the queue yet.")
         if cancelling:
             commands.cancel(str(job.id) for job in reversed(queued))
         time.sleep(pause := min(2 * pause, 5))
-
-
-def _catch_up(run: Run, resubmit: bool = False) -> list[BatchJob]:
-    """Bring the store up to date with Slurm, and return the jobs."""
-    if (known := run.batch.chain()) is None:
-        return []
-    chain = survey(run, known)
-    if broken := _broken_link(run, chain):
-        if resubmit and _is_to_go_on(run, broken):
-            chain = _resubmit(run, chain, broken)
-        else:
-            run.end("cancelled" if broken.state == "cancelled" else "failed", _ending(run, broken))
-    if chain != known:
-        run.batch.save(chain)
-    if Progress.of(run).status != "running":  # Slurm would drop them too, but may take minutes
-        with suppress(SlurmError):
-            commands.cancel(str(job.id) for job in reversed(chain.jobs) if job.state == "pending")
-    return chain.jobs
-
-
-def _broken_link(run: Run, chain: Chain) -> BatchJob | None:
-    """The job that has ended, though its step has not."""
-    step = run.current_step()
-    if step is None or step.state != "running":
-        return None
-    job = next((job for job in chain.jobs if job.step == step.step), None)
-    return None if not job or job.is_queued or job.state in ("unsubmitted", "completed") else job
-
-
-def _is_to_go_on(run: Run, job: BatchJob) -> bool:
-    """It stopped in good order, where jobs are not requeued or nodes have no scontrol."""
-    stints = run.batch.stints(job.step)
-    curable = job.state in ("preempted", "failed") or (job.state == "timeout" and trains(job.step))
-    return curable and bool(stints) and is_owed_another_stint(run, job.step, stints[-1])
-
-
-def _resubmit(run: Run, chain: Chain, broken: BatchJob) -> Chain:
-    rest = chain.jobs[chain.jobs.index(broken) :]
-    commands.cancel(str(job.id) for job in reversed(rest) if job.is_queued)
-    logs = Path(broken.log).parent
-    scripts = Scripts(run.spec, run.id, run.record.job or "", rest[-1].step, logs)
-    requests = plan(run.spec, [job.step for job in rest], [t for t in run.trials() if t.finished])
-    with held(scripts, requests, chain) as renewed:
-        run.batch.save(renewed)
-    return renewed
-
-
-def _ending(run: Run, job: BatchJob) -> str:
-    name = f"Job {job.id}, for {job.step}," if job.id else f"The job for {job.step}"
-    if ending := _ENDINGS.get(job.state):
-        section = "slurm" if trains(job.step) else "slurm.other_steps"
-        memory = "train.resources" if trains(job.step) else section
-        return f"{name} {ending.format(time=f'{section}.time', memory=f'{memory}.memory')}."
-    if _is_to_go_on(run, job):
-        return f"{name} saved its trials, but could not requeue itself."
-    lines = [line for line in last_stint_in_log(job).splitlines()[1:] if line.strip()]
-    said = "".join(f"\n  {line:.300}" for line in lines[-5:])
-    return f"{name} ended without a verdict. Its log is {job.log}{said}"

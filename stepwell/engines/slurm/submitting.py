@@ -23,6 +23,7 @@ from stepwell.shipping import require_extras
 from stepwell.snapshots import store_code
 from stepwell.snapshots.commit import commit_of
 from stepwell.spec import Spec
+from stepwell.spec.builtins import is_on_hub
 from stepwell.storage import open_store
 
 
@@ -51,7 +52,7 @@ def require_software(spec: Spec) -> None:
 
 def with_weights(spec: Spec) -> Spec:
     """Pretrained weights are fetched here, since nodes may have no internet."""
-    from_hub = spec.backbone and not (is_url(spec.backbone) or Path(spec.backbone).is_absolute())
+    from_hub = spec.backbone and is_on_hub(spec.backbone)
     return with_kept_backbone(spec, open_store(spec.store)) if from_hub else spec
 
 

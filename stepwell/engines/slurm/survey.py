@@ -13,6 +13,7 @@ from stepwell.engines.slurm.scripts import BEGINS
 from stepwell.engines.slurm.submitting import this_user
 from stepwell.records.batch import BatchJob, Chain, JobState
 from stepwell.records.run import Run
+from stepwell.spec.slurm import on_the_clock
 from stepwell.storage.files import end_of
 
 _ENDED: dict[str, JobState] = {
@@ -86,7 +87,7 @@ def _judged(run: Run, job: BatchJob, seen: Seen | None) -> BatchJob:
         "reason": _explained(seen) if state == "pending" else None,
         "requeues": max(int(seen.requeues), job.requeues),
         "nodes": seen.nodes if has_run else None,
-        "seconds": _in_seconds(seen.elapsed) if has_run else None,
+        "seconds": on_the_clock(seen.elapsed) if has_run else None,
     }
     return job.model_copy(update=update)
 
@@ -121,12 +122,6 @@ def _explained(seen: Seen) -> str | None:
     meaning = next((text for word, text in _REASONS.items() if re.match(word, seen.reason)), None)
     start = f", expected to start {seen.start}" if seen.start[:1].isdecimal() else ""
     return (f"{seen.reason} ({meaning})" if meaning else seen.reason) + start
-
-
-def _in_seconds(elapsed: str) -> float | None:
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", elapsed)
-    units = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True) if found else None
-    return sum(int(count) * unit for count, unit in units) if units else None
 
 
 def _measured(run: Run, job: BatchJob) -> BatchJob:
