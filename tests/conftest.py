@@ -1,7 +1,5 @@
-import inspect
 import os
 import sys
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -36,8 +34,10 @@ for name in list(os.environ):
 os.environ.update(NO_DEFAULT_HOSTS)
 # Test workers share the cores, and idle threads that spin would slow each other down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# For each setting of a task, kfp reads the source of the whole stack, which is deep under pytest.
-pipeline_task.inspect = SimpleNamespace(stack=partial(inspect.stack, context=0))
+# For its caller's name, kfp inspects the whole stack and every module, which is slow under pytest.
+pipeline_task.inspect = SimpleNamespace(
+    stack=lambda: [None, (None, None, None, sys._getframe(2).f_code.co_name)]
+)
 
 
 def pytest_collection_modifyitems(items):

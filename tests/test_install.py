@@ -86,3 +86,15 @@ def test_the_public_names_are_these():
     }
     assert set(stepwell.__all__) == verbs | others
     assert all(callable(getattr(stepwell, name)) for name in verbs | others - {"__version__"})
+
+
+def test_the_server_of_a_tabular_model_starts_without_scikit_learn_but_could_import_it():
+    script = """if True:
+        import sys
+        from stepwell.spec import load_spec
+        from stepwell.trials.harness import preload
+        preload(load_spec({"data": {"source": "t.csv", "target": "y"}}))
+        print(*(name in sys.modules for name in ("tabm", "sklearn", "pandas")))
+        import sklearn
+    """
+    assert call(sys.executable, "-c", script) == "True False False\n"

@@ -8,7 +8,9 @@ from sklearn.metrics import root_mean_squared_error
 import stepwell
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.inputs import table_batches
-from support import Prepared, cli, cli_json, real_data, save
+from support import Prepared, as_flags, cli, cli_json, real_data, save
+
+NO_GRAPHS = {"register.export": []}  # one of these tests makes them
 
 
 def test_one_training_on_housing_beats_gradient_boosting_on_unseen_rows():
@@ -16,7 +18,7 @@ def test_one_training_on_housing_beats_gradient_boosting_on_unseen_rows():
     table = pd.read_csv(real_data("housing/housing.csv"), dtype={"ocean_proximity": "category"})
     unseen = table.sample(frac=0.15, random_state=0)
     seen = table.drop(unseen.index)
-    stepwell.run(save(seen, "housing.csv"), target=target, trials=0, quiet=True)
+    stepwell.run(save(seen, "housing.csv"), target=target, trials=0, set=NO_GRAPHS, quiet=True)
 
     rows = unseen.drop(columns=target)
     peer = HistGradientBoostingRegressor(random_state=0).fit(
@@ -28,7 +30,7 @@ def test_one_training_on_housing_beats_gradient_boosting_on_unseen_rows():
 
 def test_telco():
     table = real_data("telco/Telco-Customer-Churn.csv")
-    summary = cli_json("run", table, "--target", "Churn", "--trials", 0)
+    summary = cli_json("run", table, "--target", "Churn", "--trials", 0, *as_flags(NO_GRAPHS))
     columns = summary["data"]["columns"]
     assert (columns["customerID"], columns["TotalCharges"]) == ("ignored", "numeric")
     assert summary["data"]["classes"] == ["No", "Yes"]

@@ -154,7 +154,7 @@ def test_a_damaged_shard_fails_its_checksum_and_is_rebuilt_once_deleted(s3):
     run.store.write(shard.key, whole[:-1] + bytes([whole[-1] ^ 1]))
     with pytest.raises(StorageError, match="fails its checksum"):
         Shards(run.store, run.manifest.splits["train"], Path("copies"))
-    assert list(Path("copies").iterdir()) == []
+    assert [path.suffix for path in Path("copies").iterdir()] == [".lock"]
     run.store.remove(shard.key.rpartition("/")[0])
     run = preprocess()
     assert len(Shards(run.store, run.manifest.splits["train"])) == shard.rows

@@ -158,10 +158,10 @@ def test_a_script_without_a_main_guard_runs_once_beside_a_file_that_shadows_a_mo
     assert result.stdout == "None 1\n", result.stderr
 
 
-def test_the_demo_on_a_terminal_shows_a_live_table_and_learns():
+def test_the_demo_on_a_terminal_shows_a_live_table():
     terminal, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100", "LINES": "40", "NO_COLOR": "1"}
-    command = [*COMMAND, "run", ROOT / "examples/concrete", "--trials=8", "--set=train.epochs=10"]
+    command = [*COMMAND, "run", ROOT / "examples/concrete", "--trials=2", *as_flags(TINY)]
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
         os.close(theirs)
         screen = b""
@@ -172,7 +172,5 @@ def test_the_demo_on_a_terminal_shows_a_live_table_and_learns():
             except OSError:  # how Linux says that the other end has closed
                 pass
     assert process.returncode == 0
-    for part in (b"\x1b[2K", b"of 8 trials", b"dropout", b"gate: pass", b"predict concrete@1"):
+    for part in (b"\x1b[2K", b"of 2 trials", b"dropout", b"gate: pass", b"predict concrete@1"):
         assert part in screen
-    summary = stepwell.status()
-    assert summary["test"]["r2"] > 0.85

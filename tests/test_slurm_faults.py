@@ -164,3 +164,10 @@ def test_a_job_that_can_no_longer_write_to_the_store_ends(slurm):
     summary = run_on_slurm(command, until="train")
     assert summary["status"] == "failed"
     assert "File exists" in summary["error"]
+
+
+def test_a_run_that_waits_too_long_says_so_and_stays_queued(slurm):
+    project = command_spec("echo loss=1", {"slurm.partition": "closed", "tune.queue_timeout": "3s"})
+    result = cli("run", project, "--on=slurm", "--until=train")
+    assert (result.returncode, "tune.queue_timeout" in result.stderr) == (1, True)
+    assert len(slurm.queue()) == 2

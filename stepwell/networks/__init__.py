@@ -16,14 +16,21 @@ from stepwell.networks.cnn import Cnn
 from stepwell.networks.first_cnn import FirstCnn
 from stepwell.networks.own import Own
 from stepwell.networks.pretrained import Pretrained
-from stepwell.networks.tabular import Tabular
 from stepwell.records.model import CODE_FILE, MODEL_FILE, WEIGHTS_FILE, ModelRecord
 from stepwell.records.transform import Transform
 from stepwell.spec import Params
 from stepwell.spec.builtins import OWN, PRETRAINED
 
+
+def _tabular(params: Params, transform: Transform) -> nn.Module:
+    """Imported late: its libraries take over a second, and no other network needs them."""
+    from stepwell.networks.tabular import Tabular
+
+    return Tabular(params, transform)
+
+
 _ARCHITECTURES: dict[str, Callable[[Params, Transform], nn.Module]] = {
-    "tabular/1": Tabular,
+    "tabular/1": _tabular,
     "cnn/1": FirstCnn,
     "cnn/2": Cnn,
 }
@@ -48,10 +55,8 @@ def build(model: ModelRecord, folder: Path = Path()) -> nn.Module:
 
 def take_weights(network: nn.Module, weights: dict[str, Tensor]) -> tuple[int, int]:
     """Load those that fit by name and shape. Gives their number, and how many were wanted."""
-    # The table network's buffers describe its columns, which may have changed.
-    wanted = (
-        dict(network.named_parameters()) if isinstance(network, Tabular) else network.state_dict()
-    )
+    has_own_buffers = getattr(network, "BUFFERS_DESCRIBE_THE_DATA", False)
+    wanted = dict(network.named_parameters()) if has_own_buffers else network.state_dict()
     fitting = {
         name: weights[name]
         for name, own in wanted.items()

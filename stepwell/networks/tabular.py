@@ -21,6 +21,8 @@ class Tabular(nn.Module):
     lowest: Tensor
     highest: Tensor
 
+    BUFFERS_DESCRIBE_THE_DATA = True  # its columns, which may have changed since an earlier run
+
     def __init__(self, params: Params, transform: Transform) -> None:
         super().__init__()
         settings, inputs = TabularParams.model_validate(params), transform.inputs

@@ -4,6 +4,7 @@ import gc
 import math
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,10 +49,20 @@ def preload(spec: Spec) -> None:
     if not spec.train.command and not spec.train.resources.distributed:
         import_module("stepwell.trials.trainer")
         import_module("torch._dynamo")  # the first optimizer would import it
+        if spec.model == "tabular":
+            _import_tabular()
         if spec.backbone:
             import_module("stepwell.networks.hugging").preload()
     gc.freeze()  # or each child's collector would copy the pages that it shares
     gc.enable()
+
+
+def _import_tabular() -> None:
+    """Its embeddings load scikit-learn if they can, which takes a second and is of no use here."""
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+    import_module("stepwell.networks.tabular")
+    if sys.modules["sklearn"] is None:
+        del sys.modules["sklearn"]
 
 
 class Harness:

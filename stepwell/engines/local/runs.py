@@ -95,6 +95,7 @@ def _slow_imports(run: Run) -> Iterator[str]:
         yield "stepwell.tuning.search"
     if run.spec.model and "evaluate" in run.record.steps:
         yield from ("stepwell.networks", "stepwell.training.boosting")
+        yield from ("stepwell.networks.tabular",) * (run.spec.model == "tabular")
     if "register" in run.record.steps and (graphs := wanted_graphs(run.spec)):
         yield from ("stepwell.exporting.graphs", "torch._dynamo")
         yield from ("onnxscript",) * ("onnx" in graphs)

@@ -3,7 +3,7 @@
 import secrets
 import time
 import warnings
-from contextlib import closing
+from contextlib import closing, suppress
 
 from stepwell.engines.relay import Relay
 from stepwell.engines.resuming import reopen, settled_trials, steps_to_redo, still_running
@@ -29,6 +29,7 @@ from stepwell.reporting.summary import Progress
 from stepwell.spec import Spec, in_seconds
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30  # the queue's server is shared by the whole cluster
+_STORE_PAUSE = 5
 _SECONDS_TO_LEAVE = 120
 
 
@@ -67,27 +68,32 @@ def whereabouts(run: Run) -> str:
 
 
 def see_through(run: Run, watcher: Watcher) -> None:
-    """The store is read often, and Slurm is asked less and less while nothing changes."""
-    relay, news, asked, jobs = Relay(run, watcher), time.monotonic(), 0.0, run.batch.jobs()
+    relay = Relay(run, watcher)
     with closing(watcher):
         watcher.run_started(run)
-        while True:
-            has_ended, quiet = Progress.of(run).status != "running", time.monotonic() - news
-            relay.catch_up()
-            pause = min(max(quiet / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-            if time.monotonic() - asked > (0 if has_ended else pause):
-                before, asked = [job.state for job in jobs], time.monotonic()
-                try:
-                    jobs = catch_up(run, resubmit=True)
-                except SlurmError as error:
-                    relay.waiting(f"Slurm does not answer: {error}")
-                    if has_ended:
-                        return
-                news = asked if before != [job.state for job in jobs] else news
-            if has_ended and not any(job.is_queued for job in jobs):
-                return
-            _mind_the_queue(run, relay, jobs, time.monotonic() - news)
-            time.sleep(_SHORTEST_PAUSE / 2 if has_ended else min(pause, 5))
+        _follow(run, relay)
+        relay.catch_up()
+    with suppress(StepwellError):  # the run has its outcome, however long a job takes to leave
+        _see_out(run, cancelling=False)
+
+
+def _follow(run: Run, relay: Relay) -> None:
+    """The store is read often, and Slurm is asked less and less while nothing changes."""
+    states, news, asked = [job.state for job in run.batch.jobs()], time.monotonic(), 0.0
+    while Progress.of(run).status == "running":
+        relay.catch_up()
+        pause = min(max((time.monotonic() - news) / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        if time.monotonic() - asked > pause:
+            asked = time.monotonic()
+            try:
+                jobs = catch_up(run, resubmit=True)
+            except SlurmError as error:
+                relay.waiting(f"Slurm does not answer: {error}")
+                continue
+            if states != (states := [job.state for job in jobs]):
+                news = asked
+            _mind_the_queue(run, relay, jobs, asked - news)
+        time.sleep(min(pause, _STORE_PAUSE))
 
 
 def _mind_the_queue(run: Run, relay: Relay, jobs: list[BatchJob], seconds: float) -> None:

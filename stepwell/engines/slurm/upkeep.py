@@ -8,9 +8,7 @@ from stepwell.engines.slurm.commands import SlurmError
 from stepwell.engines.slurm.requests import plan, trains
 from stepwell.engines.slurm.requeues import is_owed_another_stint
 from stepwell.engines.slurm.scripts import Scripts
-from stepwell.engines.slurm.submitting import (
-    held,
-)
+from stepwell.engines.slurm.submitting import held
 from stepwell.engines.slurm.survey import last_stint_in_log, survey
 from stepwell.records.batch import BatchJob, Chain
 from stepwell.records.run import Run
