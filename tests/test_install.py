@@ -1,6 +1,7 @@
 """Stepwell as users install it: outside the checkout, from a wheel or from git."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import stepwell
 from support import ROOT, TINY, as_flags, houses, save
 
 
@@ -67,8 +69,6 @@ def test_light_commands_import_no_heavy_library(arguments):
 
 
 def test_the_public_names_are_these():
-    import stepwell
-
     verbs = {"run", "runs", "status", "models", "predict", "load", "compile", "init", "check"}
     verbs |= {"logs", "cancel", "upload", "schedule", "schedules", "unschedule"}
     verbs |= {"resume", "rerun", "log", "shards"}
@@ -98,3 +98,10 @@ def test_the_server_of_a_tabular_model_starts_without_scikit_learn_but_could_imp
         import sklearn
     """
     assert call(sys.executable, "-c", script) == "True False False\n"
+
+
+def test_a_trial_finds_the_libraries_imported_that_it_needs(monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    stepwell.run(save(houses()), target="price", set=TINY, until="train", quiet=True)
+    late = re.findall(r"^import time:.*\| +(\S+)$", stepwell.logs(trial="baseline"), re.M)
+    assert len(late) <= 1, late  # torch looks for its profiler

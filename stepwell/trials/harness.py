@@ -48,7 +48,8 @@ def preload(spec: Spec) -> None:
         import_module("optuna")
     if not spec.train.command and not spec.train.resources.distributed:
         import_module("stepwell.trials.trainer")
-        import_module("torch._dynamo")  # the first optimizer would import it
+        for on_first_use in ("torch._dynamo", "numpy.ma", "numpy.ctypeslib"):
+            import_module(on_first_use)
         if spec.model == "tabular":
             _import_tabular()
         if spec.backbone:
