@@ -113,14 +113,7 @@ class Rig:
         archive = self.folder / "base.tar"
         packages = "--include=python3-venv,ca-certificates,passwd"
         call(
-            *self.prefix,
-            need("mmdebstrap"),
-            "--variant=essential",
-            "--dpkgopt=force-unsafe-io",
-            packages,
-            release,
-            archive,
-            *sources,
+            *self.prefix, need("mmdebstrap"), "--variant=apt", packages, release, archive, *sources
         )
         container = self.buildah("from", "scratch")
         self.buildah("add", container, archive, "/")
