@@ -135,6 +135,9 @@ def test_a_training_on_two_nodes_gets_its_rendezvous(slurm, monkeypatch):
         node = torch.tensor(float(socket.gethostname().removeprefix("node")))
         torch.distributed.all_reduce(node)
         print(f"loss={node.item()} with", os.environ["MASTER_ADDR"])
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
+        os._exit(0)  # gloo's threads now and then abort while Python shuts down
     """
     settings = {"train.resources.nodes": 2, "slurm.partition": "both"}
     summary = run_on_slurm("python ddp.py", settings, "train", ddp=script)
