@@ -43,6 +43,11 @@ SPEC
 """
 
 
+def job_name(chain: str, step: str) -> str:
+    """By which a job is found in Slurm, also one that was submitted by hand."""
+    return f"{chain}.{step}"
+
+
 @dataclass(frozen=True)
 class Scripts:
     spec: Spec
@@ -52,7 +57,7 @@ class Scripts:
     logs: Path
 
     def log_of(self, step: str) -> Path:
-        return self.logs / f"{self.chain}.{step}.log"
+        return self.logs / f"{job_name(self.chain, step)}.log"
 
     def by_hand(self, requests: Sequence[Request]) -> str:
         """One script that submits them all."""
@@ -69,7 +74,7 @@ class Scripts:
     def _options(self, request: Request) -> Iterator[tuple[str, object]]:
         slurm, each = self.spec.slurm, request.each
         minutes = in_minutes(request.time) if request.time else None
-        yield "--job-name", f"{self.chain}.{request.step}"
+        yield "--job-name", job_name(self.chain, request.step)
         yield "--output", _plain(str(self.log_of(request.step)), "\\").replace("%", "%%")
         yield "--open-mode", "append"
         yield "--account", slurm.account

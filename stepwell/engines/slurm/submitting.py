@@ -11,7 +11,7 @@ from pathlib import Path
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.engines.slurm import commands
 from stepwell.engines.slurm.requests import Request
-from stepwell.engines.slurm.scripts import Scripts
+from stepwell.engines.slurm.scripts import Scripts, job_name
 from stepwell.engines.staging import with_kept_backbone
 from stepwell.errors import InputError, StepwellError, exit_on_error
 from stepwell.paths import is_url
@@ -98,7 +98,7 @@ def held(scripts: Scripts, requests: Sequence[Request], chain: Chain) -> Iterato
         with suppress(StepwellError):
             commands.cancel(ids.values())
             # An sbatch that timed out, or was interrupted, may have been heard.
-            names = [f"{scripts.chain}.{request.step}" for request in requests]
+            names = [job_name(scripts.chain, request.step) for request in requests]
             commands.cancel(job.id for job in commands.queued(chain.user, names))
         raise
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stepwell.engines.slurm import commands
 from stepwell.engines.slurm.commands import Seen, SlurmError
-from stepwell.engines.slurm.scripts import BEGINS
+from stepwell.engines.slurm.scripts import BEGINS, job_name
 from stepwell.engines.slurm.submitting import this_user
 from stepwell.records.batch import BatchJob, Chain, JobState
 from stepwell.records.run import Run
@@ -51,7 +51,8 @@ _REASONS = {
 
 def survey(run: Run, chain: Chain) -> Chain:
     """Raises SlurmError if Slurm cannot tell."""
-    names = {f"{run.record.job}.{job.step}": job for job in chain.jobs if not _is_settled(job)}
+    unsettled = (job for job in chain.jobs if not _is_settled(job))
+    names = {job_name(run.record.job or "", job.step): job for job in unsettled}
     if not names:
         return chain
     seen = {each.name: each for each in commands.queued(chain.user, names)}
