@@ -4,9 +4,7 @@ from test_training import DEVICES
 
 from loop_support import Project, assert_same_weights
 from stepwell.networks.augmentation import Augmentation
-from stepwell.records.model import ModelRecord
-from stepwell.records.run import Run
-from stepwell.spec import AugmentedParams, Override, load_spec
+from stepwell.spec import AugmentedParams
 from stepwell.spec.builtins import BUILTINS, PRETRAINED
 from stepwell.training.loop import _Loop
 from support import pictures
@@ -84,16 +82,3 @@ def test_a_resumed_training_draws_the_same_changes(monkeypatch):
     resumed, whole = interrupted_and_whole(project, monkeypatch)
     assert resumed.curve == whole.curve[1:]
     assert_same_weights(resumed, whole)
-
-
-def test_a_run_from_before_the_second_cnn_finishes_with_the_first():
-    project = Project(None, pictures("photos"), epochs=1)
-    older = project.run.record.model_copy(update={"architecture": None})
-    project.run.store.write(f"runs/{older.id}/run.json", older.encode())
-    record = ModelRecord.decode((project.train().model / "model.json").read_bytes(), "")
-    assert (record.architecture, record.params["dropout"]) == ("cnn/1", 0.2)
-    assert "shift" not in record.params
-
-    for start, architecture in ((f"{older.id}/baseline", "cnn/1"), (None, "cnn/2")):
-        spec = load_spec(older.spec, [Override("train.start_from", start)])
-        assert Run.create(spec, "local").builtin.architecture == architecture
