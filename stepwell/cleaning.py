@@ -80,8 +80,8 @@ def _datasets_kept(
     if not everything:
         kept |= {*{each.run.spec.name: each.dataset for each in runs}.values()}
     for model in Versions.of_every_model(store):
-        # Drift is measured against a champion's shards. An old one may have its keys only there.
-        if (champion := model.champion_record()) and not (everything and champion.seen_key):
+        # Drift is measured against a champion's shards.
+        if (champion := model.champion_record()) and not everything:
             kept.add(champion.lineage.dataset)
     # A live run may read its source at another image size, to score the champion.
     sources = {each.run.manifest.fingerprint for each in live}

@@ -51,7 +51,7 @@ class Shipment:
                 exporter = Exporter(run, files)
             with TemporaryDirectory(prefix="stepwell-") as scratch:
                 draft = draft.model_copy(update={"graphs": exporter.export(graphs, Path(scratch))})
-                run.store.upload(str(draft.extras), Path(scratch))
+                run.store.upload(draft.extras, Path(scratch))
             self.findings += exporter.findings
         return self._versions.add(draft)
 
@@ -60,10 +60,7 @@ class Shipment:
         from stepwell.pages.card import model_card
 
         store, extras = self._run.store, version.extras
-        if extras:
-            store.write(
-                f"{extras}/{CARD_FILE}", model_card(version, version.manifest(store)).encode()
-            )
+        store.write(f"{extras}/{CARD_FILE}", model_card(version, version.manifest(store)).encode())
         if "onnx" in version.graphs:
             service = inference_service(store, version, self._run.spec.kubeflow)
             store.write(f"{extras}/{SERVICE_FILE}", service.encode())

@@ -110,8 +110,7 @@ def export(model: str, output: Location | None = None, *, store: Location | None
         raise InputError(f"{folder} is already there. Name a new or an empty folder.")
     try:
         opened.download(version.files, folder / "model")
-        if version.extras:
-            opened.download(version.extras, folder)
+        opened.download(version.extras, folder)
     except OSError as error:
         raise InputError(f"{folder} cannot be written to: {error.strerror}.") from error
     return folder

@@ -44,6 +44,6 @@ def scaled(values: NDArray[np.float64], scale: Scale) -> NDArray[np.float32]:
 
 def bin_edges(scale: Scale, bins: int) -> NDArray[np.float32]:
     """Scaled values that cut the training rows into at most `bins` parts."""
-    cuts = np.array(scale.cuts or scale.quantiles)
+    cuts = np.array(scale.cuts)
     edges = scaled(cuts[np.linspace(0, len(cuts) - 1, bins + 1).round().astype(int)], scale)
     return np.unique(edges.round(4))  # a narrower bin would be lost in float32's noise

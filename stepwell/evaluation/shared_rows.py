@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stepwell.data.arrays.source import SPLIT_COLUMN
 from stepwell.data.datasets import prepare
 from stepwell.data.epochs import Positions
-from stepwell.data.keys import among, learnt_keys, read_keys, run_with_keys
+from stepwell.data.keys import among, learnt_keys, read_keys
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shards import Rows, Shards
 from stepwell.data.splitting import row_keys
@@ -65,7 +65,7 @@ def shared_rows(run: Run, champion: VersionRecord) -> SharedRows:
     _require_same_target(run.manifest.transform, theirs.transform)
     test = Shards(run.store, run.manifest.splits["test"])
     reader = _reader(run, theirs, test)
-    known = among(reader.keys, _learnt_by(champion, run))
+    known = among(reader.keys, read_keys(run.store, champion.seen_key))
     known |= among(test.keys[reader.positions], learnt_keys(run))
     if isinstance(reader, _Encoded):
         reader.require_readable(run.manifest.transform)
@@ -74,14 +74,6 @@ def shared_rows(run: Run, champion: VersionRecord) -> SharedRows:
     if known.all():
         raise IncomparableError("one or the other has learnt from every test row")
     return SharedRows(test, reader.positions[~known], int(known.sum()), theirs, reader)
-
-
-def _learnt_by(champion: VersionRecord, run: Run) -> dict[str, NDArray[np.uint64]]:
-    if champion.seen_key:
-        return read_keys(run.store, champion.seen_key)
-    if its_run := run_with_keys(run.store, champion.lineage.run):
-        return learnt_keys(its_run)
-    raise IncomparableError("it is no longer known which rows the champion has learnt from")
 
 
 def _require_same_target(ours: Transform, theirs: Transform) -> None:
@@ -163,8 +155,7 @@ def _reader(run: Run, theirs: Manifest, test: Shards) -> _Reader:
         if theirs.settings.get("id") != ours.settings.get("id"):
             raise IncomparableError("their data.id differs, so their rows cannot be matched")
         return _pictures(run, inputs, test)
-    if ours.test_rows is None:
-        raise IncomparableError("this run's dataset has no raw test rows. A new run stores them")
+    assert ours.test_rows is not None
     with run.store.fetched(ours.test_rows) as file:
         return _Encoded(read_rows(file, inputs.missing), test, theirs, inputs)
 

@@ -89,8 +89,7 @@ def _test_inputs(run: Run, transform: Transform) -> tuple[Array, Array]:
         shards = Shards(run.store, SplitContents(shards=manifest.splits["test"].shards[:1]))
         pixels = shards.inputs(np.arange(min(most, len(shards))))
         return pixels, pixels
-    if manifest.test_rows is None:
-        raise StepwellError("the run's dataset has no raw rows to check it on. A new run has")
+    assert manifest.test_rows is not None
     with run.store.fetched(manifest.test_rows) as file:
         rows = read_rows(file, inputs.missing)
     rows = rows.take(np.arange(min(most, len(rows))))

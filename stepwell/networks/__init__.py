@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from stepwell.errors import StepwellError
 from stepwell.networks.cnn import Cnn
-from stepwell.networks.first_cnn import FirstCnn
 from stepwell.networks.own import Own
 from stepwell.networks.pretrained import Pretrained
 from stepwell.records.model import CODE_FILE, MODEL_FILE, WEIGHTS_FILE, ModelRecord
@@ -31,7 +30,6 @@ def _tabular(params: Params, transform: Transform) -> nn.Module:
 
 _ARCHITECTURES: dict[str, Callable[[Params, Transform], nn.Module]] = {
     "tabular/1": _tabular,
-    "cnn/1": FirstCnn,
     "cnn/2": Cnn,
 }
 

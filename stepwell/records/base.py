@@ -43,6 +43,7 @@ def stop(code: str, message: str) -> Finding:
 class Record(Part):
     KIND: ClassVar[str]
     FORMAT: ClassVar[int] = 1
+    OLDEST_FORMAT: ClassVar[int] = 1  # the first that was released
 
     def encode(self) -> bytes:
         fields = {"record": self.KIND, "format": self.FORMAT, **self.model_dump(mode="json")}
@@ -59,6 +60,8 @@ class Record(Part):
                     f"{origin} has format {fields['format']}, and this Stepwell reads up to "
                     f"{cls.FORMAT}. Install the newer release that wrote it."
                 )
+            if fields["format"] < cls.OLDEST_FORMAT:
+                raise ValueError(f"its format, {fields['format']}, is from before any release")
             return cls.model_validate(fields)
         except (ValueError, KeyError, TypeError) as error:
             raise StepwellError(f"{origin} is not a valid {cls.KIND} record: {error}") from error

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from stepwell.records.base import Part, Record, now
-from stepwell.records.dataset import Manifest, manifest_key
+from stepwell.records.dataset import Manifest
 from stepwell.records.transform import Transform
 from stepwell.records.trial import Interval, Scores
 from stepwell.spec import Objective, Params
@@ -40,7 +40,7 @@ class ModelRecord(Record):
     """With the weights beside it, all that prediction needs."""
 
     KIND = "model"
-    FORMAT = 2
+    FORMAT = OLDEST_FORMAT = 2
 
     architecture: str
     entry: str | None = None  # FILE:FUNCTION in the code beside it
@@ -77,13 +77,13 @@ class VersionRecord(Record):
     """Created once its files are stored, which is how a version takes its number."""
 
     KIND = "version"
-    FORMAT = 2
+    FORMAT = OLDEST_FORMAT = 2
 
     name: str
     version: int
     created: datetime = Field(default_factory=now)
     files: str  # a prefix, from the root of the store
-    extras: str | None = None  # another, for its card, its graphs and its data's manifest
+    extras: str  # another, for its card, its graphs and its data's manifest
     graphs: dict[Graph, Exported] = Field(default_factory=dict)
     params: Params
     objective: Objective
@@ -102,24 +102,21 @@ class VersionRecord(Record):
         return f"{self.name}@{self.version}"
 
     @property
-    def seen_key(self) -> str | None:
+    def seen_key(self) -> str:
         """Of the keys of the rows that it has learnt from. A command's files are all its own."""
         prefix = self.extras if self.lineage.command else self.files
-        return prefix and f"{prefix}/{SEEN_FILE}"
+        return f"{prefix}/{SEEN_FILE}"
 
     def manifest(self, store: Store) -> Manifest | None:
         """Of the dataset that it was trained on, if it had one."""
-        if self.extras:
-            return Manifest.find(store, f"{self.extras}/{DATASET_FILE}")
-        dataset = self.lineage.dataset
-        return Manifest.find(store, manifest_key(dataset)) if dataset else None
+        return Manifest.find(store, f"{self.extras}/{DATASET_FILE}")
 
 
 class Promotion(Record):
     """One move of the champion. Moves are numbered and never changed; the last one holds."""
 
     KIND = "promotion"
-    FORMAT = 2
+    FORMAT = OLDEST_FORMAT = 2
 
     number: int
     version: int

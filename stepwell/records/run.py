@@ -15,7 +15,7 @@ from stepwell.records.plan import Resume, RunRecord, plan_steps, software
 from stepwell.records.step import Status, StepRecord
 from stepwell.records.trial import Trial, TrialRecord
 from stepwell.spec import Objective, Params, Spec
-from stepwell.spec.builtins import FIRST_CNN, USUAL_EPOCHS, Builtin
+from stepwell.spec.builtins import USUAL_EPOCHS
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.text import listing, suggest
 
@@ -52,7 +52,7 @@ class Run:
                 driver=driver,
                 steps=steps,
                 spec=spec.settled(),
-                architecture=_architecture(spec, store),
+                architecture=spec.builtin.architecture if spec.model else None,
                 software=software(),
             )
             key = f"runs/{record.id}/run.json"
@@ -255,11 +255,6 @@ class Run:
         epochs = self.spec.train.epochs or self.finished_step("preprocess").epochs
         return epochs or USUAL_EPOCHS
 
-    @property
-    def builtin(self) -> Builtin:
-        first = self.spec.model == "cnn" and self._first.architecture in (None, "cnn/1")
-        return FIRST_CNN if first else self.spec.builtin
-
     def loop_params(self, searched: Params) -> Params:
         """Every parameter of a training in the built-in loop."""
         rows, task = self.manifest.splits["train"].rows, self.manifest.transform.target.task
@@ -267,7 +262,9 @@ class Run:
         side = inputs.size if inputs.kind == "images" else 0
         # The baseline holds the defaults of the release that began the run.
         begun = baseline.record.params if (baseline := self.trial(None)) else {}
-        return self.builtin.baseline(self.spec.train.params | begun | searched, rows, task, side)
+        return self.spec.builtin.baseline(
+            self.spec.train.params | begun | searched, rows, task, side
+        )
 
     @cached_property
     def code(self) -> str | None:
@@ -344,12 +341,3 @@ class Run:
 
     def trial_prefix(self, which: int | str | None) -> str:
         return f"{self._prefix}/trials/{'baseline' if which is None else which}"
-
-
-def _architecture(spec: Spec, store: Store) -> str | None:
-    """A run that starts from an earlier one's weights needs the network that they fit."""
-    if spec.model and spec.train.start_from:
-        earlier = RunRecord.find(store, f"runs/{spec.train.start_from.partition('/')[0]}/run.json")
-        if earlier and (run := Run(store, earlier)).spec.model == spec.model:
-            return run.builtin.architecture
-    return spec.builtin.architecture if spec.model else None

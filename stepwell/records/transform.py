@@ -21,7 +21,7 @@ class Scale(Part):
     median: float
     spread: float
     quantiles: list[float]  # evenly spaced, from the least training value to the greatest
-    cuts: list[float] | None = None  # where a network's bins may end. If None, at the quantiles
+    cuts: list[float]  # where a network's bins may end
 
 
 class Numeric(Part):

@@ -64,7 +64,7 @@ class Attempt(Record):
     """Written by the attempt's harness alone or, if that dies, by whoever launched it."""
 
     KIND = "attempt"
-    FORMAT = 2
+    FORMAT = OLDEST_FORMAT = 2
 
     number: int
     state: TrialState = "running"

@@ -72,6 +72,5 @@ def _store_data_description(run: Run, draft: VersionRecord) -> None:
     """What a later run needs to score it fairly."""
     from stepwell.data.keys import learnt_keys, write_keys
 
-    assert draft.seen_key is not None
     write_keys(run.store, draft.seen_key, learnt_keys(run))
     run.store.write(f"{draft.extras}/{DATASET_FILE}", run.manifest.encode())

@@ -76,7 +76,7 @@ def list_models(store: Store) -> list[Json]:
             "params": version.params,
             "lineage": version.lineage.model_dump(),
             "uri": store.uri(version.files),
-            "extras": version.extras and store.uri(version.extras),
+            "extras": store.uri(version.extras),
         }
         for model in Versions.of_every_model(store)
         for last in [next(reversed(model.promotions()), None)]

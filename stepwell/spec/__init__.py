@@ -3,7 +3,6 @@
 from stepwell.spec.builtins import (
     AugmentedParams,
     CnnParams,
-    FirstCnnParams,
     LoopParams,
     PretrainedParams,
     TabularParams,
@@ -24,7 +23,6 @@ __all__ = [
     "AugmentedParams",
     "CnnParams",
     "Data",
-    "FirstCnnParams",
     "Kubeflow",
     "LoopParams",
     "Mistake",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -33,13 +33,6 @@ class TabularParams(LoopParams):
     dropout: float = Field(default=0.1, ge=0, lt=1)
     bins: int = Field(default=128, ge=2, le=256)
     members: int = Field(default=4, ge=1)
-
-
-class FirstCnnParams(LoopParams):
-    lr: float = Field(default=0.002, gt=0)
-    width: int = Field(default=16, ge=1)
-    depth: int = Field(default=3, ge=1)
-    dropout: float = Field(default=0.2, ge=0, lt=1)
 
 
 class AugmentedParams(LoopParams):
@@ -168,13 +161,6 @@ BUILTINS = {
         fitted=_fitted_cnn,
     ),
 }
-# Runs that name no architecture are from before cnn/2, and finish as they began.
-FIRST_CNN = replace(
-    BUILTINS["cnn"],
-    architecture="cnn/1",
-    params=FirstCnnParams,
-    fitted=lambda problem: {},
-)
 PRETRAINED = Builtin(
     architecture="hf/1",
     reads="images",

@@ -108,7 +108,7 @@ def _train(order: Order, team: Team) -> Trained:
         transform=manifest.transform,
         train=train,
         validation=validation,
-        params=run.builtin.params.model_validate(model.params),
+        params=run.spec.builtin.params.model_validate(model.params),
         objective=run.objective,
         epochs=run.epochs,
         seed=spec.seed,
@@ -144,7 +144,7 @@ def _model(run: Run, label: str) -> ModelRecord:
     spec, trial = run.spec, run.trial(label)
     assert trial is not None
     return ModelRecord(
-        architecture=run.builtin.architecture,
+        architecture=run.spec.builtin.architecture,
         entry=spec.entry,
         backbone=run.finished_step("preprocess").backbone,
         params=run.loop_params(trial.record.params),

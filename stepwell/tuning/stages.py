@@ -81,7 +81,7 @@ def _champions_params(run: Run) -> tuple[str, Params]:
         return "", {}
     if spec.model:
         theirs = ModelRecord.read(run.store, f"{champion.files}/{MODEL_FILE}")
-        if (theirs.architecture, theirs.entry) != (run.builtin.architecture, spec.entry):
+        if (theirs.architecture, theirs.entry) != (run.spec.builtin.architecture, spec.entry):
             return "", {}
     shared = ((name, value) for name, value in champion.params.items() if name in spec.space)
     return champion.reference, {

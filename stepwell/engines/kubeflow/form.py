@@ -23,9 +23,9 @@ def apply_form(
     model_name: str,
     store: str,
     overrides: str,
-    gpus: int | None = None,
-    resume: str = "",
-    recurring: bool | None = None,
+    gpus: int,
+    resume: str,
+    recurring: bool,
 ) -> Spec:
     """The compiled spec with the form's values. A blank field keeps what was compiled.
 
@@ -50,14 +50,12 @@ def apply_form(
         "store": store.strip() or None,
         "recurring": recurring if recurring != before.recurring else None,
     }
-    if gpus not in (None, before.train.resources.whole_gpus):
+    if gpus != before.train.resources.whole_gpus:
         fields["train.resources.gpu"] = gpus
         if not before.train.command:  # the built-in loop runs a process on each
-            fields["train.resources.processes"] = max(gpus or 1, 1)
+            fields["train.resources.processes"] = max(gpus, 1)
     changes = [Override(key, value) for key, value in fields.items() if value is not None]
     spec = load_spec(keys, [*changes, *_overrides(overrides)])
-    if spec.recurring and recurring is None:
-        raise InputError("This pipeline is too old for recurring runs. Compile it again.")
     return _fitting(spec, before)
 
 

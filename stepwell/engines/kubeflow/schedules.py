@@ -10,7 +10,7 @@ from stepwell.engines.kubeflow import cron
 from stepwell.engines.kubeflow.runs import ENDED
 from stepwell.engines.kubeflow.server import Server
 from stepwell.engines.kubeflow.staging import has_local_data
-from stepwell.engines.kubeflow.versions import find_pipeline, newest_fields, upload
+from stepwell.engines.kubeflow.versions import find_pipeline, upload
 from stepwell.errors import InputError
 from stepwell.pipelines.ramp import pipeline_name
 from stepwell.spec import Spec
@@ -30,13 +30,12 @@ def set_schedule(server: Server, spec: Spec, line: str, name: str, latest: bool)
     expression = cron.to_kfp(line)
     pipeline_id = find_pipeline(server, pipeline_name(spec)) if latest else None
     version_id = None
-    uploading = pipeline_id is None
     if pipeline_id is None:
         if has_local_data(spec):
             warnings.warn(f"Every run will use today's copy of {spec.data.source}.", stacklevel=2)
         version = upload(server, spec)
         pipeline_id, version_id = version["pipeline_id"], None if latest else version["version_id"]
-    parameters = {"recurring": True} if uploading else _parameters(server, pipeline_id)
+    parameters = {"recurring": True}
     account = spec.kubeflow.service_account
     earlier = [each for each in _recurring_runs(server) if each.display_name == name]
     alike = (e for e in earlier if _is(e, expression, pipeline_id, version_id, account))
@@ -123,18 +122,6 @@ def _is(
 
 def _given(found: Any) -> dict[str, Any]:
     return (found.runtime_config and found.runtime_config.parameters) or {}
-
-
-def _parameters(server: Server, pipeline_id: str) -> dict[str, Any]:
-    """KFP refuses a parameter that the pipeline does not have."""
-    if "recurring" in newest_fields(server, pipeline_id):
-        return {"recurring": True}
-    warnings.warn(
-        "The pipeline's newest version is too old to notice that nothing has changed. "
-        "Upload it again, and then set the schedule again.",
-        stacklevel=2,
-    )
-    return {}
 
 
 def _expression(found: Any) -> str | None:

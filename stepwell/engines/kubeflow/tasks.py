@@ -60,11 +60,11 @@ def handed_on(uri: str) -> str:
         return UNCHANGED if run.ends_at(run.finished_step("preprocess")) else uri
 
 
-def tune(uri: str, stage: int, job: str = "") -> str:
+def tune(uri: str, stage: int, job: str) -> str:
     return advance(uri, stage_step(stage), job)
 
 
-def advance(uri: str, step: str, job: str = "") -> str:
+def advance(uri: str, step: str, job: str) -> str:
     """Run one step. A signal leaves a cluster's trials running, for the retry or the exit task."""
     with _task():
         run, watcher = Run.at(uri), PlainWatcher()
@@ -132,8 +132,7 @@ def _take_up(run: Run, spec: Spec, until: str | None, job: str) -> Run:
 
 
 def _require_turn(run: Run, job: str) -> None:
-    """A pipeline that does not say its job is from a release that could not resume."""
-    if run.record.job != job if job else run.resumes:
+    if run.record.job != job:
         raise StepwellError(f"{run.id} has been resumed since, so this task has nothing to do.")
 
 

@@ -55,17 +55,6 @@ def find_pipeline(server: Server, name: str) -> str | None:
     return next((each.pipeline_id for each in pipelines if each.display_name == name), None)
 
 
-def newest_fields(server: Server, pipeline_id: str) -> list[str]:
-    """Those of the run form. A listing of versions need not hold their specs."""
-    for listed in _versions(server, pipeline_id)[:1]:
-        spec = server.call(
-            "get_pipeline_version", pipeline_id, listed.pipeline_version_id
-        ).pipeline_spec
-        root = spec.get("pipeline_spec", spec)["root"]
-        return list(root.get("inputDefinitions", {}).get("parameters", {}))
-    return []
-
-
 def _versions(server: Server, pipeline_id: str) -> list[Any]:
     """Newest first."""
     query = {"pipeline_id": pipeline_id, "sort_by": "created_at desc"}

@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 
 from stepwell.errors import InputError, StepwellError, StorageError
 from stepwell.records.run import Run
-from stepwell.reporting.summary import Progress
 
 _BEAT_SECONDS = 5.0
 _MISSED_BEATS = 6
@@ -58,8 +57,6 @@ def _is_driven(run: Run) -> bool:
     assert run.record.driver is not None
     pulse = run.pulse()
     if run.record.driver.is_gone() or (pulse and pulse.ended):
-        return False
-    if pulse is None and Progress.of(run).status != "running":  # an earlier release drove it
         return False
     if run.record.driver.is_here:
         return True
