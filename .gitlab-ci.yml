@@ -1,7 +1,7 @@
 # The build, compile and upload jobs are the ones that `stepwell init` gives to a project.
 # docs/images.md lists the variables.
 include:
-  - local: stepwell/scaffold/templates/gitlab-jobs.yml
+  - local: stepwell/api/scaffold/templates/gitlab-jobs.yml
 
 variables:
   DOCKERFILE: images/Dockerfile
@@ -30,6 +30,6 @@ test:
   variables:
     # These tests mount file systems or make namespaces, which an unprivileged runner forbids.
     # The build and compile jobs do the first's work for real.
-    PYTEST_ADDOPTS: --ignore=tests/test_container.py -k "not slurm or slurm_scripts"
+    PYTEST_ADDOPTS: --ignore=tests/project/test_container.py -k "not slurm or slurm_scripts"
   script:
     - make rig demo test

@@ -40,12 +40,12 @@ bench: $(INSTALLED)
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	"$(BIN)/python" benchmarks/targets.py --data "$(DATA)" $(ONLY)
 
-# mypy and import-linter cannot follow package-dir, so they read a tree of links in the wheel's shape.
+# mypy and import-linter cannot follow package-dir, so they read a copy in the wheel's shape.
 lint: $(INSTALLED)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
-	rm -rf .lint/stepwell && mkdir -p .lint/stepwell
-	cd .lint/stepwell && ln -s ../../stepwell/* ../../components ../../pipelines .
+	rm -rf .lint/stepwell && mkdir -p .lint && cp -R stepwell .lint/
+	cp -R components pipelines .lint/stepwell/engines/kubeflow/
 	cd .lint && "$(BIN)/mypy" --config-file ../pyproject.toml --package stepwell
 	cd .lint && ln -sf ../pyproject.toml . && "$(BIN)/lint-imports" --no-cache
 

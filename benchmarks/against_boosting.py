@@ -14,8 +14,8 @@ from figures import Bench, Figure
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import accuracy_score, log_loss, root_mean_squared_error
 
-from stepwell.records.run import Run
 from stepwell.storage import open_store
+from stepwell.storage.records.run import Run
 
 
 class Table(NamedTuple):

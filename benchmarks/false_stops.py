@@ -18,11 +18,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from stepwell.records.base import now
-from stepwell.records.trial import Attempt, Point, Trial, TrialRecord
 from stepwell.spec import Params, Spec, load_spec
 from stepwell.storage import open_store
-from stepwell.tuning.search import Search
+from stepwell.storage.records.base import now
+from stepwell.storage.records.trial import Attempt, Point, Trial, TrialRecord
+from stepwell.tuning.samplers.optuna import Search
 from stepwell.tuning.stages import run_baseline, run_stage
 
 ALGORITHMS = ("random", "tpe", "grid", "cmaes", "sobol")

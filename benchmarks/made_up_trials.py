@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
-from stepwell.records.run import Run
-from stepwell.records.trial import Point, Usage
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.trial import Point, Usage
 
 SPACE = {name: {"min": 0.0, "max": 1.0} for name in "abcde"}
 _LOG = b"a line of the usual length, with loss=0.123456\n" * 50

@@ -12,8 +12,8 @@ from optuna import visualization
 from playwright.sync_api import Browser, sync_playwright
 
 import stepwell
-from stepwell.records.run import Run
 from stepwell.storage import open_store
+from stepwell.storage.records.run import Run
 
 CURVE_EVERY = 17  # our page draws an even sample of about 60 curves
 # The second frame starts only once the first is painted.

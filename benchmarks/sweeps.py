@@ -19,8 +19,8 @@ from figures import Bench, Figure, Timed, UnavailableError
 from peers import plain
 
 from stepwell.data.shards import Shards
-from stepwell.records.run import Run
 from stepwell.storage import open_store
+from stepwell.storage.records.run import Run
 
 PEERS = Path(__file__).with_name("peers")
 CONCRETE = Path(__file__).parents[1] / "examples/concrete/concrete.csv"

@@ -14,8 +14,8 @@ from PIL import Image
 from scipy.stats import binomtest
 from sklearn.ensemble import RandomForestClassifier
 
-from stepwell.records.run import Run
 from stepwell.storage import open_store
+from stepwell.storage.records.run import Run
 
 BACKBONE = "facebook/dinov2-small"  # the photos are from ImageNet, whose labels it never saw
 FASHION_EPOCHS = 4

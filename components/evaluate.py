@@ -1,6 +1,6 @@
 from kfp.dsl import ClassificationMetrics, Metrics, Output
 
-from stepwell.components import component
+from stepwell.engines.kubeflow.components import component
 
 
 @component
@@ -8,7 +8,8 @@ def evaluate(
     job: str, run: str, metrics: Output[Metrics], plots: Output[ClassificationMetrics]
 ) -> None:
     """Score the best training once on the test split."""
-    from stepwell.engines import kubeflow, outputs
+    from stepwell.engines import kubeflow
+    from stepwell.engines.kubeflow import outputs
 
     kubeflow.advance(run, "evaluate", job)
     outputs.show_test(run, metrics, plots)

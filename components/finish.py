@@ -1,6 +1,6 @@
 from kfp.dsl import HTML, Artifact, Markdown, Output
 
-from stepwell.components import component
+from stepwell.engines.kubeflow.components import component
 
 
 @component
@@ -15,7 +15,8 @@ def finish(
     mlpipeline_ui_metadata: Output[Artifact],
 ) -> None:
     """However the run ended: leave no trial running, and say how it ended."""
-    from stepwell.engines import kubeflow, outputs
+    from stepwell.engines import kubeflow
+    from stepwell.engines.kubeflow import outputs
 
     run = kubeflow.finish(job, spec, store, overrides)
     outputs.show_ending(run, verdict, curves, mlpipeline_ui_metadata)

@@ -1,6 +1,6 @@
 from kfp.dsl import Markdown, Output
 
-from stepwell.components import component
+from stepwell.engines.kubeflow.components import component
 
 
 @component
@@ -24,7 +24,8 @@ def preprocess(
     summary: Output[Markdown],
 ) -> str:
     """Check the run form, and prepare the data. Returns the run's URI, unless its work is done."""
-    from stepwell.engines import kubeflow, outputs
+    from stepwell.engines import kubeflow
+    from stepwell.engines.kubeflow import outputs
 
     run = kubeflow.start(
         job,

@@ -1,6 +1,6 @@
 from kfp.dsl import HTML, Artifact, Markdown, Metrics, Output
 
-from stepwell.components import component
+from stepwell.engines.kubeflow.components import component
 
 
 @component
@@ -15,7 +15,8 @@ def tune(
     mlpipeline_ui_metadata: Output[Artifact],
 ) -> None:
     """Run one stage of the search, and its gate."""
-    from stepwell.engines import kubeflow, outputs
+    from stepwell.engines import kubeflow
+    from stepwell.engines.kubeflow import outputs
 
     kubeflow.tune(run, stage, job)
     outputs.show_gate(run, stage, verdict, metrics)

@@ -9,18 +9,18 @@ from typing import Any
 
 from kfp import compiler, dsl
 
-from stepwell.components.evaluate import evaluate
-from stepwell.components.finish import finish
-from stepwell.components.preprocess import preprocess
-from stepwell.components.register import register
-from stepwell.components.train import train
-from stepwell.components.tune import tune
+from stepwell.engines.kubeflow.components.evaluate import evaluate
+from stepwell.engines.kubeflow.components.finish import finish
+from stepwell.engines.kubeflow.components.preprocess import preprocess
+from stepwell.engines.kubeflow.components.register import register
+from stepwell.engines.kubeflow.components.train import train
+from stepwell.engines.kubeflow.components.tune import tune
 from stepwell.engines.kubeflow.form import target_in_form
+from stepwell.engines.kubeflow.pipelines.tasks import set_up, widen_retry_windows
 from stepwell.engines.kubeflow.tasks import UNCHANGED
-from stepwell.pipelines.tasks import set_up, widen_retry_windows
-from stepwell.records.plan import plan_steps
-from stepwell.reporting.markdown import escape
+from stepwell.markdown import escape
 from stepwell.spec import Spec
+from stepwell.storage.records.plan import plan_steps
 
 
 def pipeline_name(spec: Spec) -> str:

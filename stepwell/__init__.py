@@ -38,10 +38,10 @@ if TYPE_CHECKING:
         unschedule,
         upload,
     )
-    from stepwell.boards.server import Board
     from stepwell.data.given import Split, shards
     from stepwell.registry.model import Model
     from stepwell.reporting.summary import Summary
+    from stepwell.reporting.tensorboard.server import Board
     from stepwell.script import log
 
 __all__ = [

@@ -13,11 +13,11 @@ import torch
 from safetensors.torch import load_file
 
 import stepwell
-from stepwell.records.run import Run
+from stepwell.runner.messages import Order
 from stepwell.script import REPORTS_VARIABLE
 from stepwell.storage import open_store
-from stepwell.trials import trainer
-from stepwell.trials.messages import Order
+from stepwell.storage.records.run import Run
+from stepwell.training import trainer
 from support import as_flags, houses, save
 
 # $SIGTERM_AT counts the calls of `forward`, those of validation too, in the process $SIGTERM_RANK.

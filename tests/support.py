@@ -21,11 +21,11 @@ from PIL import Image
 import stepwell
 from stepwell.data.datasets import prepare
 from stepwell.data.shards import Shards
-from stepwell.records.dataset import SPLITS
-from stepwell.records.run import Run
-from stepwell.records.trial import Attempt, Trial, TrialRecord
 from stepwell.spec import Data, parse_overrides
 from stepwell.storage import open_store
+from stepwell.storage.records.dataset import SPLITS
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.trial import Attempt, Trial, TrialRecord
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [sys.executable, "-m", "stepwell"]

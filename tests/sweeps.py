@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from stepwell.records.trial import Attempt, Point, Trial, TrialRecord
 from stepwell.spec import load_spec, parse_overrides
 from stepwell.storage import open_store
+from stepwell.storage.records.trial import Attempt, Point, Trial, TrialRecord
 from stepwell.tuning.evidence import Evidence
 from stepwell.tuning.gates import gate
 

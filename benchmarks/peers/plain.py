@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from stepwell import networks
-from stepwell.records.model import ModelRecord
+from stepwell.storage.records.model import ModelRecord
+from stepwell.training import networks
 
 
 def settings(folder: Path) -> dict:

@@ -3,12 +3,12 @@
 Each imports what it needs when it is called.
 """
 
-from stepwell.api.continuing import rerun, resume
 from stepwell.api.pipelines import compile, schedule, schedules, unschedule, upload
 from stepwell.api.projects import check, init
 from stepwell.api.publishing import publish
 from stepwell.api.registry import export, load, models, predict, promote, promotions
 from stepwell.api.results import board, board_manifest, report, trial_table
+from stepwell.api.resuming import rerun, resume
 from stepwell.api.running import cancel, logs, run, runs, status
 from stepwell.api.stores import clean
 from stepwell.reporting.summary import Summary

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stepwell.paths import user_path
-from stepwell.snapshots.commit import commit_in
 from stepwell.spec import Override, Spec, SpecSource, default_store, load_spec, parse_overrides
 from stepwell.spec.loading import SPEC_FILE, DataCheck
+from stepwell.spec.paths import user_path
 from stepwell.storage import Store, open_store
+from stepwell.storage.snapshots.commit import commit_in
 
 Location = str | os.PathLike[str]
 Settings = Mapping[str, Any] | Iterable[str]

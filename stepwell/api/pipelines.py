@@ -25,8 +25,8 @@ def compile(
         raise InputError(
             f"Writing to {path} would replace the spec or its data. Name another file."
         )
+    from stepwell.engines.kubeflow.pipelines.ramp import pipeline_yaml
     from stepwell.engines.kubeflow.staging import with_portable_code
-    from stepwell.pipelines.ramp import pipeline_yaml
 
     yaml = pipeline_yaml(with_portable_code(checked))
     with output_file(path) as file:

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.api.arguments import Location, Settings, Target, given_spec
-from stepwell.checkup.results import Check
 from stepwell.engines import known
-from stepwell.paths import user_path
+from stepwell.engines.checks import Check
 from stepwell.spec import Spec, SpecSource
 from stepwell.spec.loading import SPEC_FILE, DataCheck
+from stepwell.spec.paths import user_path
 
 
 def init(
     folder: Location = ".", *, data: Location | None = None, target: Target | None = None
 ) -> list[Path]:
     """Start a project with a spec, a model, a Dockerfile and GitLab's CI. Returns its files."""
-    from stepwell import scaffold
+    from stepwell.api import scaffold
 
     return scaffold.init(user_path(folder), None if data is None else str(data), target)
 
@@ -43,14 +43,14 @@ def mending(on: str) -> DataCheck:
 
 
 def checks(spec: Spec, on: str) -> Iterator[Check]:
-    from stepwell.checkup.project import check_project
+    from stepwell.api.checks import check_project
 
     yield from check_project(spec, on == "kubeflow")
     if on == "kubeflow":
-        from stepwell.checkup.kubeflow import check_kubeflow
+        from stepwell.engines.kubeflow.checks import check_kubeflow
 
         yield from check_kubeflow(spec)
     if on == "slurm":
-        from stepwell.checkup.slurm import check_slurm
+        from stepwell.engines.slurm.checks import check_slurm
 
         yield from check_slurm(spec)

@@ -19,7 +19,7 @@ def publish(
 
     Returns a sentence for each. One that fails raises StepwellError, once all have been tried.
     """
-    from stepwell import publishing
+    from stepwell.registry import publishing
 
     version = resolve(opened := chosen_store(store), model)
     try:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell.api.arguments import Location, chosen_store, same_file
 from stepwell.errors import InputError
-from stepwell.globs import matching
-from stepwell.paths import user_path
 from stepwell.registry import promotions as by_hand
 from stepwell.registry.versions import Versions, resolve
 from stepwell.reporting.listings import list_models, list_promotions
 from stepwell.reporting.spreadsheets import write_csv
+from stepwell.spec.globs import matching
+from stepwell.spec.paths import user_path
 from stepwell.storage.files import output_file
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def promote(
 
 
 def _tell_registries(versions: Versions) -> None:
-    from stepwell import publishing
+    from stepwell.registry import publishing
 
     champion = versions.champion_record()
     assert champion is not None

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING
 from stepwell.api.arguments import Location, chosen_store
 from stepwell.api.running import find
 from stepwell.errors import InputError
-from stepwell.paths import user_path
-from stepwell.records.run import Run
 from stepwell.reporting.listings import list_trials
 from stepwell.reporting.spreadsheets import write_csv
+from stepwell.spec.paths import user_path
 from stepwell.storage.files import output_file
+from stepwell.storage.records.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from stepwell.boards.server import Board
+    from stepwell.reporting.tensorboard.server import Board
 
 
 def report(
     run: str = "last", output: Location | None = None, *, store: Location | None = None
 ) -> Path:
     """Write a run's report as it stands now, by default to RUN.html."""
-    from stepwell.pages.report import render
+    from stepwell.reporting.html.report import render
 
     found = find(run, store)
     path = _named(output or f"{found.id}.html", "A report", ".html", ".htm")
@@ -55,7 +55,7 @@ def board(
     store: Location | None = None,
 ) -> Board:
     """Start a live TensorBoard over a run's trials, on the first free port from 6006."""
-    from stepwell.boards.server import Board
+    from stepwell.reporting.tensorboard.server import Board
 
     if port is not None and not 0 <= port < 1 << 16:
         raise InputError(f"A port is a number from 0 to 65535, not {port}.")

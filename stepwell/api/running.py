@@ -5,13 +5,13 @@ from typing import Any
 from stepwell.api.arguments import Location, Settings, Target, chosen_store, given_spec
 from stepwell.engines import engine, known
 from stepwell.errors import InputError
-from stepwell.progress import Watcher
-from stepwell.records.run import Run
 from stepwell.reporting.listings import list_runs
 from stepwell.reporting.logs import run_log, trial_log
 from stepwell.reporting.summary import Progress, Summary, summarize
 from stepwell.spec import Spec, SpecSource
 from stepwell.spec.loading import SPEC_FILE
+from stepwell.storage.records.run import Run
+from stepwell.workflow.callback import Callback
 
 
 def run(
@@ -107,7 +107,7 @@ def require_waiting(on: str, wait: bool) -> None:
 
 
 def see_through(run: Run, quiet: bool = False) -> None:
-    from stepwell.reporting.watchers import watcher_for_stderr
+    from stepwell.workflow.progress import progress_on_stderr
 
-    watcher = Watcher() if quiet else watcher_for_stderr()
+    watcher = Callback() if quiet else progress_on_stderr()
     engine(run.record.engine).see_through(run, watcher)

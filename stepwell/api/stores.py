@@ -3,7 +3,7 @@
 from typing import Any
 
 from stepwell.api.arguments import Location, chosen_store
-from stepwell.cleaning import removable, remove
+from stepwell.api.cleaning import removable, remove
 
 
 def clean(*, yes: bool = False, all: bool = False, store: Location | None = None) -> dict[str, Any]:

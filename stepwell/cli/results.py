@@ -60,8 +60,8 @@ def board(
     """Serve one live TensorBoard over all of a run's trials."""
     from stepwell import api
     from stepwell.api.running import find
-    from stepwell.boards import tunnels
     from stepwell.engines.signals import signals_as_interrupt
+    from stepwell.engines.slurm import tunnels
 
     if manifest:
         sys.stdout.write(api.board_manifest(name, store=store))

@@ -21,7 +21,7 @@ from stepwell.cli.output import remark, say, show_json
 from stepwell.errors import GateStopError
 
 if TYPE_CHECKING:
-    from stepwell.records.run import Run
+    from stepwell.storage.records.run import Run
 
 _EXIT_STATUS = {"stopped": GateStopError.exit_status, "failed": 1, "cancelled": 1}
 SameEngine = Annotated[
@@ -79,7 +79,7 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Go on with a run that was killed, stopped or finished."""
-    from stepwell.api.continuing import take_up
+    from stepwell.api.resuming import take_up
     from stepwell.reporting.summary import summarize
 
     _move_into_allocation(on, name, store)
@@ -112,7 +112,7 @@ def rerun(
     as_json: AsJson = False,
 ) -> None:
     """Start a changed copy of a run."""
-    from stepwell.api.continuing import start_copy
+    from stepwell.api.resuming import start_copy
 
     _move_into_allocation(on, name, store)
     copy = start_copy(name, trials, settings, from_checkpoint, trial, store, until, on, not no_wait)
@@ -125,7 +125,7 @@ def _see_through(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
     from stepwell.reporting.summary import summarize
     from stepwell.reporting.wording import command_line, ending
 
-    if elsewhere := engine(started.record.engine).whereabouts(started):
+    if elsewhere := engine(started.record.engine).location(started):
         remark(f"Submitted {started.id}. It goes on without this terminal: {elsewhere}")
     try:
         if not no_wait:

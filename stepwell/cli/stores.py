@@ -19,7 +19,8 @@ def clean(
     as_json: AsJson = False,
 ) -> None:
     """Free checkpoints and unused shards. It shows them first."""
-    from stepwell import api, cleaning
+    from stepwell import api
+    from stepwell.api import cleaning
     from stepwell.api.arguments import chosen_store
     from stepwell.reporting.views import removals_view
     from stepwell.reporting.wording import size

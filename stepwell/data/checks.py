@@ -7,9 +7,9 @@ from contextlib import suppress
 from stepwell.data.archives import is_archive
 from stepwell.data.remote_files import RemoteFiles
 from stepwell.errors import InputError, StepwellError
-from stepwell.globs import matching, split_glob
-from stepwell.paths import bucket_url, existing_path, is_url
 from stepwell.spec import Data, Mistake
+from stepwell.spec.globs import matching, split_glob
+from stepwell.spec.paths import bucket_url, existing_path, is_url
 from stepwell.storage import Access, open_store
 from stepwell.text import nearest
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepwell.errors import InputError
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import SPLITS, SplitContents, SplitName
-from stepwell.records.transform import Classes, Label
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import SPLITS, SplitContents, SplitName
+from stepwell.storage.records.transform import Classes, Label
 from stepwell.text import listing
 
 MOST_CLASSES = 100_000

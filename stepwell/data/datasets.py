@@ -23,9 +23,11 @@ from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Source
 from stepwell.data.tables.raw_rows import write_rows
 from stepwell.errors import InputError
-from stepwell.paths import is_url
-from stepwell.records.base import Finding
-from stepwell.records.dataset import (
+from stepwell.spec import Data
+from stepwell.spec.paths import is_url
+from stepwell.storage import Store, in_parallel
+from stepwell.storage.records.base import Finding
+from stepwell.storage.records.dataset import (
     SPLITS,
     Counted,
     Manifest,
@@ -35,9 +37,7 @@ from stepwell.records.dataset import (
     dataset_prefix,
     manifest_key,
 )
-from stepwell.records.transform import Classes, TableInputs
-from stepwell.spec import Data
-from stepwell.storage import Store, in_parallel
+from stepwell.storage.records.transform import Classes, TableInputs
 
 # Raise this when the same data and settings would give other shards, so that none are reused.
 _RECIPE = 3

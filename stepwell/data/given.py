@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from stepwell.data.epochs import Positions
 from stepwell.data.shards import Shards
 from stepwell.errors import InputError
-from stepwell.records.dataset import SPLITS, Manifest, SplitContents, SplitName
-from stepwell.records.transform import Classes, Label
 from stepwell.script import MANIFEST_FILE
 from stepwell.storage import open_store
+from stepwell.storage.records.dataset import SPLITS, Manifest, SplitContents, SplitName
+from stepwell.storage.records.transform import Classes, Label
 from stepwell.text import suggest
 
 Array = NDArray[Any]

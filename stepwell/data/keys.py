@@ -9,10 +9,10 @@ from stepwell.data.datasets import are_stored
 from stepwell.data.shards import row_keys
 from stepwell.data.splitting import Keys
 from stepwell.errors import StorageError
-from stepwell.records.dataset import Manifest, keys_key, manifest_key
-from stepwell.records.plan import RunRecord
-from stepwell.records.run import Run
 from stepwell.storage import Store
+from stepwell.storage.records.dataset import Manifest, keys_key, manifest_key
+from stepwell.storage.records.plan import RunRecord
+from stepwell.storage.records.run import Run
 
 KeysBySplit = dict[str, Keys]
 

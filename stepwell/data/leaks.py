@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.data.shards import Rows
-from stepwell.records.base import Finding, warning
-from stepwell.records.transform import Categorical, Classes, TableInputs, Transform
+from stepwell.storage.records.base import Finding, warning
+from stepwell.storage.records.transform import Categorical, Classes, TableInputs, Transform
 from stepwell.text import listing
 
 Array = NDArray[Any]

@@ -7,8 +7,8 @@ from pathlib import Path
 from stepwell.data.archives import is_litter
 from stepwell.data.sources import Contents, Encoded, Sink
 from stepwell.errors import InputError
-from stepwell.records.transform import Classes, Values
 from stepwell.storage.files import sha256_of
+from stepwell.storage.records.transform import Classes, Values
 from stepwell.text import listing
 
 _TABLE = re.compile(r"\.(csv|tsv|parquet|jsonl|xlsx)(\.gz)?$", re.IGNORECASE)

@@ -8,12 +8,12 @@ from pathlib import Path, PurePosixPath
 
 from stepwell.data.remote_files import RemoteFiles
 from stepwell.errors import InputError, StorageError
-from stepwell.globs import matching, split_glob
-from stepwell.paths import is_url
-from stepwell.records.step import Files
 from stepwell.spec import Data
+from stepwell.spec.globs import matching, split_glob
+from stepwell.spec.paths import is_url
 from stepwell.storage import Entry, Store, in_parallel
 from stepwell.storage.files import alone_at, files_below
+from stepwell.storage.records.step import Files
 
 TEST_FOLDER = "test"
 NO_DATA = (".stepwell", ".git", ".venv", "__pycache__")  # where the source is the project itself

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from stepwell.errors import StorageError, renaming
-from stepwell.globs import key_matches, split_glob
+from stepwell.spec.globs import key_matches, split_glob
 from stepwell.storage import Access, Entry, in_parallel, open_store
 
 

@@ -10,9 +10,9 @@ from stepwell.data.images.remote import RemotePictures
 from stepwell.data.images.tables import lists_pictures
 from stepwell.data.remote_files import RemoteFiles
 from stepwell.data.sources import Encoded, Progress, Sink, Source
-from stepwell.records.transform import Classes, Values
 from stepwell.spec import Data
 from stepwell.storage import Access
+from stepwell.storage.records.transform import Classes, Values
 
 
 class RemoteSource:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.records.transform import Scale
+from stepwell.storage.records.transform import Scale
 
 _INTERVALS = 64
 _FEWEST_BINS, _MOST_BINS = 16, 256

@@ -6,9 +6,9 @@ import h5py
 import numpy as np
 
 from stepwell.data.shards import Rows
-from stepwell.records.dataset import Shard, SplitContents
 from stepwell.storage import Store
 from stepwell.storage.files import sha256_of
+from stepwell.storage.records.dataset import Shard, SplitContents
 
 SHARD_BYTES = 128 << 20
 SHARD_FORMAT = 1

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from stepwell.data.epochs import BlockShuffle, Positions, cut, is_large
 from stepwell.errors import StorageError
-from stepwell.records.dataset import Shard, SplitContents
 from stepwell.storage import Store, in_parallel
 from stepwell.storage.files import alone_at, replacing, sha256_of
+from stepwell.storage.records.dataset import Shard, SplitContents
 
 _READ_AHEAD = 128 << 10  # Linux may fetch no more for one piece of advice
 

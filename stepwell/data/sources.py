@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shards import Rows
-from stepwell.records.base import Finding
-from stepwell.records.transform import Classes, Transform, Values
+from stepwell.storage.records.base import Finding
+from stepwell.storage.records.transform import Classes, Transform, Values
 
 Progress = Callable[[str, float], None]
 Sink = Callable[[Rows, NDArray[np.int64]], None]  # rows, and the split of each

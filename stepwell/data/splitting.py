@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from stepwell.data.reading.cells import LARGEST_EXACT, Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.errors import InputError
-from stepwell.records.dataset import SPLITS
 from stepwell.spec import Split
+from stepwell.storage.records.dataset import SPLITS
 
 Keys = NDArray[np.uint64]
 TRAIN, VALIDATION, TEST = range(len(SPLITS))

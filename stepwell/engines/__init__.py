@@ -8,10 +8,10 @@ slurm      a batch job for each step, which holds its trials
 from typing import Protocol
 
 from stepwell.errors import InputError
-from stepwell.progress import Watcher
-from stepwell.records.run import Run
 from stepwell.spec import Spec
+from stepwell.storage.records.run import Run
 from stepwell.text import suggest
+from stepwell.workflow.callback import Callback
 
 ENGINES = ("local", "kubeflow", "slurm")
 
@@ -27,10 +27,10 @@ class Engine(Protocol):
     def resume(self, run: Run, spec: Spec, until: str | None) -> Run:
         """Take up a run that nobody drives any more, whichever engine did."""
 
-    def see_through(self, run: Run, watcher: Watcher) -> None:
+    def see_through(self, run: Run, watcher: Callback) -> None:
         """Return once the run has ended."""
 
-    def whereabouts(self, run: Run) -> str | None:
+    def location(self, run: Run) -> str | None:
         """Where it goes on without this process, if it does."""
 
     def refresh(self, run: Run) -> None:
@@ -52,13 +52,13 @@ def known(name: str) -> str:
 def engine(name: str) -> Engine:
     """Imported on demand: a laptop's run needs no Kubernetes client."""
     if known(name) == "kubeflow":
-        from stepwell.engines.kubeflow import runs as kubeflow
+        from stepwell.engines.kubeflow import engine as kubeflow
 
         return kubeflow
     if name == "slurm":
-        from stepwell.engines.slurm import runs as slurm
+        from stepwell.engines.slurm import engine as slurm
 
         return slurm
-    from stepwell.engines.local import runs as local
+    from stepwell.engines.local import engine as local
 
     return local

@@ -1,14 +1,14 @@
 """Showing a run that goes on elsewhere."""
 
-from stepwell.progress import Watcher
-from stepwell.records.run import Run
 from stepwell.reporting.summary import Progress
+from stepwell.storage.records.run import Run
+from stepwell.workflow.callback import Callback
 
 
 class Relay:
     """Tells a watcher what has changed in the store."""
 
-    def __init__(self, run: Run, watcher: Watcher) -> None:
+    def __init__(self, run: Run, watcher: Callback) -> None:
         self._run, self._watcher = run, watcher
         self._told: set[object] = set()
 

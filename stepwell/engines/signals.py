@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stepwell.errors import InputError
-from stepwell.records.run import Run
-from stepwell.records.trial import Trial
 from stepwell.reporting.summary import Progress
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.trial import Trial
 
 PATIENCE_SECONDS = 60
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

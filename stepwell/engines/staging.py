@@ -7,7 +7,7 @@ from stepwell.storage import Store
 
 def with_kept_backbone(spec: Spec, store: Store, dry_run: bool = False) -> Spec:
     """The spec with its pretrained model in the store, so that no node needs the Hub."""
-    from stepwell.networks import backbone_files
+    from stepwell.training.networks import backbone_files
 
     name = spec.backbone or ""
     with backbone_files.found(name, store) as files:

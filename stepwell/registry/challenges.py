@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from stepwell.records.model import VersionRecord
-from stepwell.records.step import Registration, Rival
 from stepwell.registry.versions import Versions
 from stepwell.spec import Objective
 from stepwell.spec.schema import Register
+from stepwell.storage.records.model import VersionRecord
+from stepwell.storage.records.step import ChampionScore, Registration
 from stepwell.text import listing, number
 
 # It scores a champion beside the challenger. None leaves them to their stored scores.
-Compare = Callable[[VersionRecord], Rival | None]
+Compare = Callable[[VersionRecord], ChampionScore | None]
 Verdict = tuple[bool, str]
 
 _MOST_BEHIND = 0.05  # few rows show nothing to be worse
@@ -66,7 +66,7 @@ def _refusal(challenger: VersionRecord, rules: Register) -> str | None:
 
 
 def _judge(
-    challenger: VersionRecord, champion: VersionRecord, rival: Rival | None, ties_win: bool
+    challenger: VersionRecord, champion: VersionRecord, rival: ChampionScore | None, ties_win: bool
 ) -> Verdict:
     if rival is None:
         if champion.lineage.dataset != challenger.lineage.dataset:
@@ -75,7 +75,7 @@ def _judge(
                 "cannot be compared. Ask for this version by its number, or promote it by hand"
             )
         stored = champion.test if challenger.test else champion.validation
-        rival = Rival(version=champion.version, test=stored)
+        rival = ChampionScore(version=champion.version, test=stored)
     if rival.obstacle:
         return False, f"it cannot be compared with {champion.reference}: {rival.obstacle}"
     objective, split = challenger.judged_by, _split(challenger)
@@ -96,7 +96,7 @@ def _judge(
 
 
 def _weigh(
-    ours: float, theirs: float, objective: Objective, rival: Rival, ties_win: bool
+    ours: float, theirs: float, objective: Objective, rival: ChampionScore, ties_win: bool
 ) -> tuple[bool, str, str]:
     """Whether it wins, and the words before and after the champion's score."""
     lead, by_row = objective.loss(theirs) - objective.loss(ours), rival.by_row

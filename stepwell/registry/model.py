@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from stepwell import networks
 from stepwell.data.arrays.inputs import array_batches, takes_as_arrays
 from stepwell.data.images.inputs import image_batches, remote_image_batches
 from stepwell.data.remote_files import RemoteFiles
@@ -16,10 +15,11 @@ from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.inputs import Batch, table_batches
 from stepwell.data.tables.plain import PlainEncoder
 from stepwell.errors import DataWarning, InputError
-from stepwell.paths import is_url
-from stepwell.records.model import VersionRecord
-from stepwell.records.transform import Classes, ImageInputs, Label
+from stepwell.spec.paths import is_url
 from stepwell.storage import Store
+from stepwell.storage.records.model import VersionRecord
+from stepwell.storage.records.transform import Classes, ImageInputs, Label
+from stepwell.training import networks
 from stepwell.training.inference import Outputs, batch_rows, infer
 
 

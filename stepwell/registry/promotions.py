@@ -1,8 +1,8 @@
 """Moving the champion by hand."""
 
 from stepwell.errors import InputError
-from stepwell.records.model import Promotion
 from stepwell.registry.versions import Versions
+from stepwell.storage.records.model import Promotion
 
 
 def promote(versions: Versions, version: int | None, pin: bool | None, why: str | None) -> None:

@@ -1,12 +1,18 @@
 """Storing a run's best model as a version."""
 
-from stepwell.records.model import DATASET_FILE, MODEL_FILE, Lineage, ModelRecord, VersionRecord
-from stepwell.records.plan import software
-from stepwell.records.run import Run
-from stepwell.records.step import Evaluation
-from stepwell.records.trial import Trial
 from stepwell.registry.versions import Versions
 from stepwell.spec import Objective
+from stepwell.storage.records.model import (
+    DATASET_FILE,
+    MODEL_FILE,
+    Lineage,
+    ModelRecord,
+    VersionRecord,
+)
+from stepwell.storage.records.plan import software
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.step import Evaluation
+from stepwell.storage.records.trial import Trial
 
 
 def store_files(run: Run, best: Trial, evaluation: Evaluation, image: str | None) -> VersionRecord:

@@ -3,9 +3,9 @@
 from typing import Any, Self
 
 from stepwell.errors import InputError
-from stepwell.records.base import numbers_in
-from stepwell.records.model import Promotion, VersionRecord
 from stepwell.storage import Store
+from stepwell.storage.records.base import numbers_in
+from stepwell.storage.records.model import Promotion, VersionRecord
 from stepwell.text import listing, suggest
 
 

@@ -1,10 +1,10 @@
 """What `runs`, `trials`, `models` and `promotions` list. The keys are public."""
 
-from stepwell.records.run import Run
-from stepwell.records.trial import Trial
 from stepwell.registry.versions import Versions
 from stepwell.reporting.summary import Json, Progress, shown_state
 from stepwell.storage import Store, in_parallel
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.trial import Trial
 
 
 def list_runs(runs: list[Run]) -> list[Json]:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepwell.records.run import Run
-from stepwell.records.trial import Trial
 from stepwell.reporting.summary import Progress, shown_state
 from stepwell.reporting.wording import job_state, step_outcome
 from stepwell.storage import in_parallel
 from stepwell.storage.files import end_of
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.trial import Trial
 
 _LAST_LINES = 10
 

@@ -3,12 +3,19 @@
 from dataclasses import dataclass
 from typing import Any, Self, TypedDict
 
-from stepwell.records.base import Finding
-from stepwell.records.run import Run
-from stepwell.records.step import Evaluation, Forecast, Registration, Rival, Status, StepRecord
-from stepwell.records.transform import Classes, TableInputs
-from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.registry.versions import Versions
+from stepwell.storage.records.base import Finding
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.step import (
+    ChampionScore,
+    Evaluation,
+    Forecast,
+    Registration,
+    Status,
+    StepRecord,
+)
+from stepwell.storage.records.transform import Classes, TableInputs
+from stepwell.storage.records.trial import Scores, Trial, ranked
 
 Json = dict[str, Any]
 
@@ -95,7 +102,7 @@ class Progress:
         return step.registration if step else None
 
     @property
-    def rival(self) -> Rival | None:
+    def rival(self) -> ChampionScore | None:
         """The champion may have changed since evaluate."""
         later = self.registration.champion if self.registration else None
         return later or (self.evaluation.champion if self.evaluation else None)

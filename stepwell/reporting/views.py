@@ -9,14 +9,14 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepwell.records.base import Finding
-from stepwell.records.batch import BatchJob
-from stepwell.records.run import Run
-from stepwell.records.step import Status, StepRecord
-from stepwell.records.trial import Trial, Usage, ranked
 from stepwell.reporting.summary import Json, Progress, shown_state
 from stepwell.reporting.wording import duration, job_state, size, step_outcome
 from stepwell.spec import Resources
+from stepwell.storage.records.base import Finding
+from stepwell.storage.records.jobs import BatchJob
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.step import Status, StepRecord
+from stepwell.storage.records.trial import Trial, Usage, ranked
 from stepwell.text import number, parameter, printable
 
 _STYLES = {

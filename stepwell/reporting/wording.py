@@ -7,14 +7,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepwell.paths import is_url
-from stepwell.records.batch import BatchJob
-from stepwell.records.run import Run
-from stepwell.records.step import Forecast, StepRecord
-from stepwell.records.transform import Classes, TableInputs
-from stepwell.records.trial import Scores, Trial, ranked
 from stepwell.reporting.summary import Json, Summary
 from stepwell.spec import Data, default_store
+from stepwell.spec.paths import is_url
+from stepwell.storage.records.jobs import BatchJob
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.step import Forecast, StepRecord
+from stepwell.storage.records.transform import Categorical, Classes, Column, Ignored, TableInputs
+from stepwell.storage.records.trial import Scores, Trial, ranked
 from stepwell.text import counted, listing, number, percent, settings
 
 
@@ -221,3 +221,10 @@ def _relative(location: str | Path) -> str:
     path = Path(location)
     shown = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     return f"./{shown}" if shown.startswith("-") else shown
+
+
+def read_as(column: Column) -> str:
+    if isinstance(column, Ignored):
+        return f"ignored ({column.reason})"
+    levels = f", {counted(len(column.levels), 'level')}" if isinstance(column, Categorical) else ""
+    return column.kind + levels + (", with blanks" if column.flag_missing else "")

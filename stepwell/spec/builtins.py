@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
-from stepwell.paths import is_url
 from stepwell.spec.objective import Task
+from stepwell.spec.paths import is_url
 from stepwell.spec.section import Section
 from stepwell.spec.space import Params, Range, Space
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from stepwell.paths import is_url
 from stepwell.spec.builtins import LoopParams
 from stepwell.spec.data import Data
 from stepwell.spec.objective import GOALS, METRICS, Task, usual_goal
 from stepwell.spec.overrides import KeyPath
+from stepwell.spec.paths import is_url
 from stepwell.spec.schema import Spec
 from stepwell.spec.section import Section
 from stepwell.spec.space import CHOICES_TAG, RANGE_TAG, Range

@@ -12,13 +12,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from stepwell.errors import InputError
-from stepwell.globs import matching, split_glob
-from stepwell.paths import existing_path, is_url, user_path
 from stepwell.spec.builtins import PRETRAINED_PREFIX
 from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conflicts
 from stepwell.spec.data import Data
+from stepwell.spec.globs import matching, split_glob
 from stepwell.spec.limits import require_size
 from stepwell.spec.overrides import KeyPath, Override, line_numbers, read_yaml
+from stepwell.spec.paths import existing_path, is_url, user_path
 from stepwell.spec.schema import Spec
 from stepwell.spec.space import Dimension, Range
 

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
-from stepwell.paths import bucket_url, is_url
 from stepwell.spec.builtins import BUILTINS, OWN, PRETRAINED, PRETRAINED_PREFIX, Builtin
 from stepwell.spec.commands import Environment, Outputs, Pattern, Script
 from stepwell.spec.data import Data
 from stepwell.spec.kubeflow import Kubeflow
 from stepwell.spec.objective import METRICS, Goal, Objective, Task, usual_goal
+from stepwell.spec.paths import bucket_url, is_url
 from stepwell.spec.publish import Publish
 from stepwell.spec.resources import Resources
 from stepwell.spec.section import Section

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
-from stepwell.paths import bucket_url, is_url, service_url
+from stepwell.spec.paths import bucket_url, is_url, service_url
 
 _BYTES = {"": 1} | {
     prefix + suffix: base**power

@@ -3,7 +3,7 @@
 import os
 
 from stepwell.errors import InputError
-from stepwell.paths import bucket_url, is_url
+from stepwell.spec.paths import bucket_url, is_url
 from stepwell.storage.access import Access
 from stepwell.storage.base import Entry, Store, in_parallel
 from stepwell.storage.folder import FolderStore

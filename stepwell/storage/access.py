@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from stepwell.errors import InputError
-from stepwell.paths import service_url
+from stepwell.spec.paths import service_url
 
 SECRETS_FOLDER = "/var/run/secrets/stepwell"
 SECRETS_VARIABLE = "STEPWELL_SECRETS"

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import ClassVar, NamedTuple, Self, TypeVar
 
-from stepwell import patience
 from stepwell.errors import RefusedError, StorageError
+from stepwell.storage import retry
 from stepwell.storage.base import Entry, Store, in_parallel
 
 LARGE_OBJECT = 32 << 20  # from this size on, an object travels in parts
@@ -27,7 +27,7 @@ class Fault(NamedTuple):
     @classmethod
     def of_status(cls, status: int, reason: str) -> Self:
         """409 is a conditional write that met another in flight."""
-        return cls(reason, status == 409 or patience.status_may_pass(status))
+        return cls(reason, status == 409 or retry.status_may_pass(status))
 
     @classmethod
     def of_silence(cls, error: BaseException) -> Self:
@@ -164,13 +164,13 @@ class Bucket(Store):
             return fault is not None and fault.may_pass
 
         try:
-            return patience.persist(lambda: request(self._name(key)), may_pass)
+            return retry.persist(lambda: request(self._name(key)), may_pass)
         except Exception as error:
             if (fault := self._judge(error)) is None:
                 raise
             failure = f"Cannot {verb} {self.uri(key)}{self._service}: {fault.reason.rstrip('.')}."
             if fault.may_pass:
-                raise StorageError(f"{failure} {patience.gave_up()}") from error
+                raise StorageError(f"{failure} {retry.gave_up()}") from error
             raise RefusedError(f"{failure} {self.SIGN_IN}") from error
 
     @property

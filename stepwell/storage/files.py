@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from stepwell.errors import InputError
-from stepwell.paths import user_path
+from stepwell.spec.paths import user_path
 
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS}
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stepwell.errors import InputError
-from stepwell.paths import user_path
+from stepwell.spec.paths import user_path
 from stepwell.storage.base import Entry, Store
 from stepwell.storage.files import replacing, write_once
 

@@ -15,8 +15,8 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud.storage import Client, transfer_manager
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
-from stepwell import patience
 from stepwell.errors import RefusedError
+from stepwell.storage import retry
 from stepwell.storage.access import Access
 from stepwell.storage.base import Entry
 from stepwell.storage.bucket import LARGE_OBJECT, Bucket, Fault
@@ -38,7 +38,7 @@ class GcsStore(Bucket):
         except (GoogleAuthError, ValueError) as error:
             reason = f"there are no usable credentials ({type(error).__name__})"
             raise RefusedError(f"Cannot open {self.uri()}: {reason}. {self.SIGN_IN}") from None
-        self._once: dict[str, Any] = {"timeout": patience.seconds(), "retry": None}
+        self._once: dict[str, Any] = {"timeout": retry.seconds(), "retry": None}
 
     def _get(self, name: str) -> bytes | None:
         with suppress(exceptions.NotFound):

@@ -15,8 +15,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.loaders import create_loader
 
-from stepwell import patience
 from stepwell.errors import RefusedError
+from stepwell.storage import retry
 from stepwell.storage.access import Access
 from stepwell.storage.base import THREADS, Entry
 from stepwell.storage.bucket import LARGE_OBJECT, Bucket, Fault
@@ -144,8 +144,8 @@ def _connect(access: Access) -> Any:
     public = access.url and core.get_credentials() is None
     config = Config(
         signature_version=UNSIGNED if public else "s3v4",
-        connect_timeout=min(patience.seconds(), 10),
-        read_timeout=patience.seconds(),
+        connect_timeout=min(retry.seconds(), 10),
+        read_timeout=retry.seconds(),
         retries={"mode": "standard", "total_max_attempts": 2},
         max_pool_connections=THREADS * _PARTS.max_concurrency,
         # Most services other than AWS's reject its newer checksum headers.

@@ -9,9 +9,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from threadpoolctl import threadpool_limits
 
 from stepwell.data.shards import Shards
-from stepwell.records.dataset import Manifest, SplitContents
-from stepwell.records.transform import Classes
 from stepwell.storage import Store
+from stepwell.storage.records.dataset import Manifest, SplitContents
+from stepwell.storage.records.transform import Classes
 from stepwell.training.inference import Outputs
 from stepwell.training.weighting import Weights, row_weights
 

@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from stepwell.errors import CannotStartError
-from stepwell.networks import load_model
-from stepwell.records.model import MODEL_FILE, WEIGHTS_FILE
 from stepwell.storage.files import replacing
+from stepwell.storage.records.model import MODEL_FILE, WEIGHTS_FILE
+from stepwell.training.networks import load_model
 from stepwell.training.packing import unpack
 
 _NAME = re.compile(r"checkpoint-(\d+)-([0-9a-f]{16})\.safetensors")

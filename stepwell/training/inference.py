@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from stepwell.data.shards import Shards
-from stepwell.records.transform import Classes, ImageInputs, Transform
+from stepwell.storage.records.transform import Classes, ImageInputs, Transform
 
 Outputs = NDArray[np.float64]
 

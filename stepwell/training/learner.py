@@ -11,19 +11,19 @@ from torch.nn import functional
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
-from stepwell.networks.hooks import Hooks
-from stepwell.networks.pretrained import Pretrained
 from stepwell.spec import LoopParams
+from stepwell.training.distributed import ProcessGroup
 from stepwell.training.inference import forward
+from stepwell.training.networks.hooks import Hooks
+from stepwell.training.networks.pretrained import Pretrained
 from stepwell.training.packing import State, pack
 from stepwell.training.replicas import replicate
-from stepwell.training.team import Team
 
 # An untrained network's loss is near 1, or log(classes). Clipping keeps a runaway one finite.
 _RUNAWAY_LOSS = 1e3
 
 
-def mixed_precision(team: Team) -> torch.dtype | None:
+def mixed_precision(team: ProcessGroup) -> torch.dtype | None:
     """What a CUDA GPU computes in. Where it only emulates bfloat16, that is slow."""
     if team.device != "cuda":
         return None
@@ -37,7 +37,7 @@ class Learner:
         network: nn.Module,
         params: LoopParams,
         steps: int,
-        team: Team,
+        team: ProcessGroup,
         precision: torch.dtype | None,
     ) -> None:
         self.hooks, self.device = Hooks(network), next(network.parameters()).device

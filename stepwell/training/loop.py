@@ -13,20 +13,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from stepwell import networks
 from stepwell.data.shards import Shards
-from stepwell.records.transform import Classes, Transform
-from stepwell.records.trial import Point, Scores
 from stepwell.spec import METRICS, LoopParams, Objective
-from stepwell.training.chance import random_state, seed_all, set_random_state
+from stepwell.storage.records.transform import Classes, Transform
+from stepwell.storage.records.trial import Point, Scores
+from stepwell.training import networks
 from stepwell.training.checkpoints import Checkpoints, earlier_weights
+from stepwell.training.distributed import ALONE, ProcessGroup
 from stepwell.training.inference import Outputs, batch_rows, in_batches, infer
 from stepwell.training.learner import Learner
 from stepwell.training.metrics import score
 from stepwell.training.packing import State, pack, unpack
 from stepwell.training.pictures import Gallery
 from stepwell.training.replicas import copy_buffers
-from stepwell.training.team import ALONE, Team
+from stepwell.training.rng import random_state, seed_all, set_random_state
 from stepwell.training.weighting import row_weights
 
 _PICTURED_ROWS = 256
@@ -57,7 +57,7 @@ class Training:
     seed: int
     patience: int = 0  # epochs without a better score that end it. 0 never does
     balance: bool = False
-    team: Team = ALONE
+    team: ProcessGroup = ALONE
     precision: torch.dtype | None = None
     checkpoints: Checkpoints | None = None
     start: Path | None = None  # holds the weights to begin with, if there is no checkpoint

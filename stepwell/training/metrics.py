@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.records.trial import Scores
+from stepwell.storage.records.trial import Scores
 from stepwell.training.weighting import Weights
 
 Array = NDArray[Any]

@@ -11,7 +11,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from stepwell.errors import CannotStartError
-from stepwell.networks import storable
+from stepwell.training.networks import storable
 
 FORMAT = 1
 State = dict[str, Any]

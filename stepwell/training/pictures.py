@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from stepwell.networks.hooks import Hooks
+from stepwell.training.networks.hooks import Hooks
 
 _CHANNELS = (1, 3, 4)
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from stepwell.networks.own import Own
-from stepwell.networks.pretrained import Pretrained
+from stepwell.training.networks.own import Own
+from stepwell.training.networks.pretrained import Pretrained
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 

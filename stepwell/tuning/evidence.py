@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from stepwell.records.base import now
-from stepwell.records.trial import Trial
 from stepwell.spec import Objective, Spec
+from stepwell.storage.records.base import now
+from stepwell.storage.records.trial import Trial
 
 FIRST_TRIALS = 7  # the default ramp, within which a broken sweep must show
 

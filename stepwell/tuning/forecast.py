@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from stepwell.records.step import Forecast
-from stepwell.records.trial import Trial
+from stepwell.storage.records.step import Forecast
+from stepwell.storage.records.trial import Trial
 from stepwell.tuning.evidence import FIRST_TRIALS, Evidence
 
 HOUR = 3600

@@ -3,20 +3,20 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from stepwell.records.base import Finding, note
-from stepwell.records.model import MODEL_FILE, ModelRecord
-from stepwell.records.run import Run
-from stepwell.records.step import Forecast
-from stepwell.records.trial import Trial, stage_step
 from stepwell.registry.versions import Versions
 from stepwell.spec import Params, Spec
 from stepwell.spec.space import holds
+from stepwell.storage.records.base import Finding, note
+from stepwell.storage.records.model import MODEL_FILE, ModelRecord
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.step import Forecast
+from stepwell.storage.records.trial import Trial, stage_step
 from stepwell.tuning.evidence import Evidence, is_healthy
+from stepwell.tuning.executor import Searcher
 from stepwell.tuning.forecast import forecast
 from stepwell.tuning.gates import gate, must_stop
 from stepwell.tuning.gates.budget import seconds_left
-from stepwell.tuning.gates.news import news
-from stepwell.tuning.searcher import Searcher
+from stepwell.tuning.gates.new_findings import news
 
 
 class Verdict(NamedTuple):

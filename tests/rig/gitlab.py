@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from stepwell.scaffold import init
+from stepwell.api.scaffold import init
 from support import ROOT, need
 
 TOOLS = Path(sys.executable).parent

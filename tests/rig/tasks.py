@@ -10,7 +10,7 @@ import yaml
 from kfp import dsl
 
 import stepwell
-from stepwell.records.run import Run
+from stepwell.storage.records.run import Run
 
 LOSS = {"train.command": "echo loss={x}", "tune.metric": "loss"}
 LOSS["tune.space"] = {"x": {"min": 0.1, "max": 1.0}}
@@ -107,7 +107,7 @@ class Tasks:
         }
         given = {key: self._value(each) for key, each in task["inputs"]["parameters"].items()}
         inputs = {key: int(each) if type(each) is float else each for key, each in given.items()}
-        component = getattr(import_module(f"stepwell.components.{kind}"), kind)
+        component = getattr(import_module(f"stepwell.engines.kubeflow.components.{kind}"), kind)
         if uri := component.python_func(**inputs, **outputs):
             self.uri = uri
 

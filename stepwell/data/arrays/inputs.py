@@ -15,9 +15,9 @@ from stepwell.data.reading.table import Chunk
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.inputs import Batch
 from stepwell.errors import InputError
-from stepwell.paths import existing_path
-from stepwell.records.transform import TableInputs
 from stepwell.spec.data import names_arrays
+from stepwell.spec.paths import existing_path
+from stepwell.storage.records.transform import TableInputs
 
 
 def takes_as_arrays(given: Any, inputs: TableInputs) -> bool:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from stepwell.data.arrays.files import Array, list_arrays, upright
 from stepwell.data.splitting import SPELLINGS, TRAIN
 from stepwell.errors import InputError
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import SPLITS, counting
 from stepwell.spec import Data
 from stepwell.spec.data import Format
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import SPLITS, counting
 from stepwell.text import counted
 
 USUAL_INPUTS = ("x", "data", "images", "image", "imgs", "features", "inputs", "input", "arr_0")

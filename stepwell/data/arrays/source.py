@@ -22,10 +22,10 @@ from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TRAIN
 from stepwell.data.tables.source import TableSource
 from stepwell.errors import InputError
-from stepwell.records.base import Finding, note
-from stepwell.records.dataset import SPLITS, counting
-from stepwell.records.transform import Classes, Dialect, ImageInputs, Values
 from stepwell.spec import Data
+from stepwell.storage.records.base import Finding, note
+from stepwell.storage.records.dataset import SPLITS, counting
+from stepwell.storage.records.transform import Classes, Dialect, ImageInputs, Values
 
 SPLIT_COLUMN = "(split)"
 

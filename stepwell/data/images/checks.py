@@ -13,8 +13,8 @@ from stepwell.data.images.pixels import ALL_SUFFIXES, is_picture, list_images
 from stepwell.data.images.remote import RemotePictures
 from stepwell.data.reading.table import Table
 from stepwell.errors import InputError, renaming
-from stepwell.paths import is_url
 from stepwell.spec import Data, Mistake
+from stepwell.spec.paths import is_url
 from stepwell.storage import Access, open_store
 
 _FEW_PICTURES = 4  # a table may come with a logo or a plot

@@ -12,7 +12,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 from PIL import Image
 
 from stepwell.data.images.pixels import DECODING_ERRORS, deep_values, open_image, pixels
-from stepwell.records.transform import ImageInputs
+from stepwell.storage.records.transform import ImageInputs
 
 # A small picture's time is spent in Python, where threads take turns. Processes are slow to start.
 FILES_FOR_PROCESSES = 10_000

@@ -17,10 +17,10 @@ from stepwell.data.images.source import BLOCK_BYTES, Positions, stretched, unmea
 from stepwell.data.sources import Progress
 from stepwell.data.splitting import Keys
 from stepwell.errors import InputError
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import counting
-from stepwell.records.transform import ImageInputs
 from stepwell.spec import Data
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import counting
+from stepwell.storage.records.transform import ImageInputs
 from stepwell.text import counted, listing
 
 _MOST_LOST = 0.05

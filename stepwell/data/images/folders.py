@@ -25,10 +25,10 @@ from stepwell.data.splitting import (
     require_rows,
 )
 from stepwell.errors import InputError
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import SPLITS, Counted, counting
-from stepwell.records.transform import Classes
 from stepwell.spec import Data
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import SPLITS, Counted, counting
+from stepwell.storage.records.transform import Classes
 from stepwell.text import counted, listing
 
 _label = cache(as_text)

@@ -44,10 +44,10 @@ from stepwell.data.reading.parts import Hints
 from stepwell.data.reading.table import Chunk, Table
 from stepwell.data.tables.inputs import Batch
 from stepwell.errors import DataWarning, InputError, renaming
-from stepwell.paths import existing_path
-from stepwell.records.transform import ImageInputs
 from stepwell.spec.data import names_arrays
+from stepwell.spec.paths import existing_path
 from stepwell.storage import Access, open_store
+from stepwell.storage.records.transform import ImageInputs
 from stepwell.text import counted, listing
 
 Picture = Path | Image.Image | np.ndarray[Any, Any]

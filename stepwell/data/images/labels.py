@@ -11,8 +11,8 @@ from stepwell.data.splitting import TRAIN, Keys, row_keys
 from stepwell.data.tables.splitters import splitter_for
 from stepwell.data.tables.targets import TargetSurvey, fit_values
 from stepwell.data.tables.usable import LeftOut, target_cells, usable, weights
-from stepwell.records.base import Finding, note
 from stepwell.spec import Data
+from stepwell.storage.records.base import Finding, note
 
 _CLASS_NAME = re.compile(r"label|class|categor", re.IGNORECASE)
 

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from stepwell.data.archives import is_litter
 from stepwell.errors import InputError
-from stepwell.records.transform import ImageInputs
+from stepwell.storage.records.transform import ImageInputs
 from stepwell.text import counted, listing
 
 SUFFIXES = (

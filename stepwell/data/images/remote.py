@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from stepwell.data.archives import is_litter
 from stepwell.data.images.pixels import is_picture
 from stepwell.errors import renaming
-from stepwell.paths import bucket_url
+from stepwell.spec.paths import bucket_url
 from stepwell.storage import Access, Entry, open_store
 
 

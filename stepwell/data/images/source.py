@@ -11,9 +11,9 @@ from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TRAIN, Keys
 from stepwell.data.tables.targets import rare_classes
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import counting
-from stepwell.records.transform import Classes, ImageInputs, Transform, Values
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import counting
+from stepwell.storage.records.transform import Classes, ImageInputs, Transform, Values
 from stepwell.text import counted
 
 BLOCK_BYTES = 1 << 22

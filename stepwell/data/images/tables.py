@@ -14,9 +14,9 @@ from stepwell.data.reading.table import Chunk, Table, open_table
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.tables.columns import is_row_label
 from stepwell.errors import InputError
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import counting
 from stepwell.spec import Data
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import counting
 from stepwell.text import listing
 
 

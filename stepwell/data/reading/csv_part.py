@@ -17,7 +17,7 @@ from stepwell.data.reading.shapes import Row, Shape
 from stepwell.data.reading.tidying import Tidier, footer_length
 from stepwell.data.reading.unpacking import Content
 from stepwell.errors import InputError
-from stepwell.records.transform import Categorical, Dialect, Numeric, TableInputs
+from stepwell.storage.records.transform import Categorical, Dialect, Numeric, TableInputs
 from stepwell.text import counted
 
 _HEAD_ROWS = 2000

@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 from stepwell.data.archives import is_litter
 from stepwell.errors import InputError
-from stepwell.globs import matching, split_glob
-from stepwell.paths import existing_path, user_path
+from stepwell.spec.globs import matching, split_glob
+from stepwell.spec.paths import existing_path, user_path
 from stepwell.storage.files import files_below
 
 _PACKED = r"(\.(gz|bz2|xz|zst|zip))?"

@@ -7,7 +7,7 @@ import pyarrow as pa
 from stepwell.data.reading.names import NAMELESS
 from stepwell.data.reading.parts import Part
 from stepwell.errors import InputError
-from stepwell.records.transform import Dialect
+from stepwell.storage.records.transform import Dialect
 from stepwell.text import listing
 
 _CURE = "Make the files alike, or name only those that belong together, with a glob."

@@ -15,7 +15,7 @@ from stepwell.data.reading.names import column_names, require_few_columns, respe
 from stepwell.data.reading.parts import CHUNK_CELLS, Hints, Part
 from stepwell.data.reading.unpacking import Content
 from stepwell.errors import InputError
-from stepwell.records.transform import Dialect
+from stepwell.storage.records.transform import Dialect
 
 Record = dict[str, str | None]
 

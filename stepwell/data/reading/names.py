@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from stepwell.errors import InputError
-from stepwell.records.transform import TableInputs
+from stepwell.storage.records.transform import TableInputs
 from stepwell.text import counted, listing
 
 NAMELESS = "Unnamed: "  # as pandas calls them, so that a DataFrame's names match

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from stepwell.data.reading.names import NAMELESS
 from stepwell.data.reading.parts import Part
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import counting
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import counting
 from stepwell.text import counted, listing
 
 _ROWS = {

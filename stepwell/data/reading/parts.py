@@ -10,8 +10,8 @@ import pyarrow.parquet
 from stepwell.data.reading.cells import as_text
 from stepwell.data.reading.names import column_names, respelt
 from stepwell.data.reading.unpacking import Content
-from stepwell.records.transform import Dialect, TableInputs
 from stepwell.spec.data import Header
+from stepwell.storage.records.transform import Dialect, TableInputs
 
 CHUNK_CELLS = 1 << 20
 

@@ -25,11 +25,11 @@ from stepwell.data.reading.parts import Hints, ParquetPart, Part
 from stepwell.data.reading.unpacking import Content
 from stepwell.data.reading.workbooks import open_sheet
 from stepwell.errors import InputError
-from stepwell.records.base import Finding
-from stepwell.records.transform import Dialect
 from stepwell.spec import Data
 from stepwell.storage import in_parallel
 from stepwell.storage.files import sha256_of
+from stepwell.storage.records.base import Finding
+from stepwell.storage.records.transform import Dialect
 
 _NO_HINTS = Hints()
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

@@ -11,7 +11,7 @@ from stepwell.data.reading.csv_part import CsvPart
 from stepwell.data.reading.parts import Hints, Part
 from stepwell.data.reading.unpacking import Content
 from stepwell.errors import InputError
-from stepwell.records.transform import Dialect
+from stepwell.storage.records.transform import Dialect
 from stepwell.text import suggest
 
 _LEAST_MEMORY, _MOST_MEMORY = 1 << 30, 8 << 30

@@ -15,10 +15,17 @@ from stepwell.data.reading.table import Chunk
 from stepwell.data.scaling import fit_scale
 from stepwell.data.tables.dates import date_parts, find_pattern
 from stepwell.errors import InputError
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import counting
-from stepwell.records.transform import Categorical, Column, Datetime, Ignored, Numeric, Reason
 from stepwell.spec import Data
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import counting
+from stepwell.storage.records.transform import (
+    Categorical,
+    Column,
+    Datetime,
+    Ignored,
+    Numeric,
+    Reason,
+)
 from stepwell.text import listing
 
 MOST_LEVELS = 100

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stepwell.data.reading.cells import Cells
 from stepwell.errors import InputError
-from stepwell.records.transform import DatePart
+from stepwell.storage.records.transform import DatePart
 
 ISO = "ISO8601"
 _SERIAL = "serial"  # a spreadsheet's count of days, where a cell has lost its format

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.data.splitting import TRAIN, Keys, mix
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import counting
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import counting
 from stepwell.text import counted
 
 _FILES = 64

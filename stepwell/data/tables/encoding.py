@@ -11,9 +11,9 @@ from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.data.scaling import scaled
 from stepwell.data.tables.dates import date_parts, pattern_to_predict
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import counting
-from stepwell.records.transform import Categorical, Datetime, Numeric, TableInputs
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import counting
+from stepwell.storage.records.transform import Categorical, Datetime, Numeric, TableInputs
 
 Numbers = NDArray[np.float64]
 _PIECE_VALUES = 1 << 23

@@ -14,9 +14,9 @@ from stepwell.data.reading.parts import Hints
 from stepwell.data.reading.table import Chunk, Table
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.errors import InputError
-from stepwell.paths import user_path
-from stepwell.records.base import Finding
-from stepwell.records.transform import TableInputs
+from stepwell.spec.paths import user_path
+from stepwell.storage.records.base import Finding
+from stepwell.storage.records.transform import TableInputs
 from stepwell.text import listing, nearest
 
 

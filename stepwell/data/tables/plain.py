@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from stepwell.data.reading.table import Chunk
 from stepwell.data.tables.encoding import TableEncoder, numbers_of
-from stepwell.records.transform import Categorical, DatePart, Datetime, Feature, TableInputs
+from stepwell.storage.records.transform import Categorical, DatePart, Datetime, Feature, TableInputs
 
 
 class Slot(NamedTuple):

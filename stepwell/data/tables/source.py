@@ -22,8 +22,8 @@ from stepwell.data.tables.survey import LEFT_OUT, PLACE, TableSurvey, sample_of
 from stepwell.data.tables.targets import fit_values
 from stepwell.data.tables.usable import target_cells, usable, weights
 from stepwell.errors import InputError
-from stepwell.records.transform import Classes, TableInputs, Transform, Values
 from stepwell.spec import Data
+from stepwell.storage.records.transform import Classes, TableInputs, Transform, Values
 
 Piece = tuple[Chunk, NDArray[Any]]  # rows, and the PLACE of each
 Item = TypeVar("Item")

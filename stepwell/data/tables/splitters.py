@@ -20,10 +20,10 @@ from stepwell.data.splitting import (
 from stepwell.data.tables.dates import date_parts, find_pattern
 from stepwell.data.tables.sampling import RowSample
 from stepwell.errors import InputError
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import SPLITS, counting
-from stepwell.records.transform import Column, Datetime, Ignored
 from stepwell.spec import Data
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import SPLITS, counting
+from stepwell.storage.records.transform import Column, Datetime, Ignored
 from stepwell.text import counted, listing
 
 _TIMES_SAMPLED = 200_000

@@ -16,9 +16,9 @@ from stepwell.data.tables.sampling import RowSample
 from stepwell.data.tables.splitters import Splitter
 from stepwell.data.tables.targets import TargetSurvey, rare_classes
 from stepwell.data.tables.usable import LeftOut, Usable, target_cells, usable
-from stepwell.records.base import Finding, warning
-from stepwell.records.dataset import SPLITS, counting
 from stepwell.spec import Data
+from stepwell.storage.records.base import Finding, warning
+from stepwell.storage.records.dataset import SPLITS, counting
 
 SAMPLE_CELLS = 4_000_000
 _LEAST_SAMPLE_ROWS = 10_000

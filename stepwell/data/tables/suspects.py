@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
-from stepwell.records.base import Finding, warning
-from stepwell.records.transform import Numeric, TableInputs, Transform, Values
+from stepwell.storage.records.base import Finding, warning
+from stepwell.storage.records.transform import Numeric, TableInputs, Transform, Values
 from stepwell.text import listing
 
 _LEAST_VALUES = 20

@@ -13,10 +13,10 @@ from stepwell.data.classes import MOST_CLASSES
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.errors import InputError
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import counting
-from stepwell.records.transform import Classes, Label, Values
 from stepwell.spec import Task
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import counting
+from stepwell.storage.records.transform import Classes, Label, Values
 from stepwell.text import counted, listing
 
 _FEW_VALUES = 20

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.errors import InputError
-from stepwell.records.base import Finding, note, warning
-from stepwell.records.dataset import counting
 from stepwell.spec import Data
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import counting
 from stepwell.text import counted, listing
 
 _HEAVIEST = 1e30  # a batch's sum must fit a float32

@@ -4,11 +4,11 @@ import json
 import re
 from typing import Any
 
-from stepwell.engines.resuming import changed_spec
 from stepwell.errors import InputError
-from stepwell.records.run import Run
 from stepwell.spec import Override, Spec, load_spec, parse_overrides, read_yaml
 from stepwell.storage import open_store
+from stepwell.storage.records.run import Run
+from stepwell.workflow.resuming import changed_spec
 
 
 def apply_form(

@@ -4,15 +4,16 @@ import json
 from pathlib import Path
 from typing import Any
 
+from stepwell.engines.kubeflow import pages
 from stepwell.errors import exit_on_error
-from stepwell.pages.report import write_report
-from stepwell.records.run import Run
-from stepwell.records.transform import Classes
-from stepwell.records.trial import Scores, ranked, stage_step
-from stepwell.reporting import markdown
-from stepwell.reporting.tensorboard import write_events
+from stepwell.markdown import escape
+from stepwell.reporting.html.report import write_report
+from stepwell.reporting.tensorboard.events import write_events
 from stepwell.spec import Kubeflow
 from stepwell.storage.access import KUBEFLOW_ENDPOINT
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.transform import Classes
+from stepwell.storage.records.trial import Scores, ranked, stage_step
 
 _ARTIFACT_SECRET = "mlpipeline-minio-artifact"
 _NO_REPORT = b"<p>There is no report. The verdict and the log say why.</p>"
@@ -20,14 +21,14 @@ _NO_REPORT = b"<p>There is no report. The verdict and the log say why.</p>"
 
 @exit_on_error()
 def show_data(uri: str, summary: Any) -> None:
-    _write(summary, markdown.data_page(Run.at(uri)))
+    _write(summary, pages.data_page(Run.at(uri)))
 
 
 @exit_on_error()
 def show_gate(uri: str, stage: int, verdict: Any, metrics: Any) -> None:
     """Stage 0 is the baseline. The metrics are those of the best training so far."""
     run = Run.at(uri)
-    _write(verdict, markdown.gate_page(run, stage_step(stage)))
+    _write(verdict, pages.gate_page(run, stage_step(stage)))
     for best in ranked(run.trainings(), run.objective)[:1]:  # a failure may have been ignored
         assert best.attempt is not None
         _log(metrics, "validation", best.attempt.metrics)
@@ -52,7 +53,7 @@ def show_test(uri: str, metrics: Any, plots: Any) -> None:
 
 @exit_on_error()
 def show_model(uri: str, summary: Any) -> None:
-    _write(summary, markdown.model_page(Run.at(uri)))
+    _write(summary, pages.model_page(Run.at(uri)))
 
 
 @exit_on_error()
@@ -76,9 +77,9 @@ def show_last_report(run: Run | str, report: Any) -> None:
 def show_ending(run: Run | str, verdict: Any, events: Any, ui_metadata: Any) -> None:
     """A failed task publishes nothing but its log, so this is where a stop is explained."""
     if isinstance(run, str):
-        page, found = f"# No result\n\n{markdown.escape(run)}\n", None
+        page, found = f"# No result\n\n{escape(run)}\n", None
     else:
-        page, found = markdown.ending_page(run), run
+        page, found = pages.ending_page(run), run
     print(page)
     _write(verdict, page)
     _tensorboard(found, events, ui_metadata)

@@ -7,12 +7,12 @@ from typing import Any, TypedDict
 import kfp_server_api
 
 from stepwell.engines.kubeflow import cron
-from stepwell.engines.kubeflow.runs import ENDED
+from stepwell.engines.kubeflow.engine import ENDED
+from stepwell.engines.kubeflow.pipelines.ramp import pipeline_name
 from stepwell.engines.kubeflow.server import Server
 from stepwell.engines.kubeflow.staging import has_local_data
 from stepwell.engines.kubeflow.versions import find_pipeline, upload
 from stepwell.errors import InputError
-from stepwell.pipelines.ramp import pipeline_name
 from stepwell.spec import Spec
 from stepwell.text import suggest
 

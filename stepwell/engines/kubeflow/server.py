@@ -18,11 +18,11 @@ from kfp.client import KF_PIPELINES_SA_TOKEN_ENV, KF_PIPELINES_SA_TOKEN_PATH
 from kfp.client.set_volume_credentials import ServiceAccountTokenVolumeCredentials
 from kfp_server_api import ApiException
 
-from stepwell import patience
+from stepwell.engines.kubeflow.katib.cluster import own_namespace
 from stepwell.errors import InputError, StepwellError
-from stepwell.katib.cluster import own_namespace
-from stepwell.paths import service_url
 from stepwell.spec import Kubeflow
+from stepwell.spec.paths import service_url
+from stepwell.storage import retry
 
 IN_CLUSTER_HOST = "http://ml-pipeline.kubeflow.svc.cluster.local:8888"
 _SIGN_IN = (
@@ -90,9 +90,9 @@ class Server:
         return f"{self.host}/#/{page}"
 
     def _request(self, send: Callable[..., Any], method: str, url: str, **options: Any) -> Any:
-        request = partial(send, method, url, **options | {"_request_timeout": patience.seconds()})
+        request = partial(send, method, url, **options | {"_request_timeout": retry.seconds()})
         # Only reading is repeated: a second POST could start a second run.
-        response = patience.persist(request, lambda error: method == "GET" and _may_pass(error))
+        response = retry.persist(request, lambda error: method == "GET" and _may_pass(error))
         if response.data.lstrip()[:1] in (b"<", "<"):
             raise InputError(
                 f"{self.host} answers with a web page, as it does when it wants a login or the "
@@ -153,6 +153,6 @@ def _token_file() -> Path:
 
 def _may_pass(error: BaseException) -> bool:
     if isinstance(error, ApiException):
-        return patience.status_may_pass(error.status)
+        return retry.status_may_pass(error.status)
     untrusted = isinstance(getattr(error, "reason", None), urllib3.exceptions.SSLError)
     return isinstance(error, urllib3.exceptions.HTTPError) and not untrusted

@@ -12,14 +12,14 @@ from stepwell.data.reading.files import table_files
 from stepwell.engines.kubeflow.tasks import for_pods
 from stepwell.engines.staging import with_kept_backbone
 from stepwell.errors import InputError
-from stepwell.globs import split_glob
-from stepwell.paths import existing_path, is_url
-from stepwell.snapshots import store_code
-from stepwell.snapshots.commit import commit_of
 from stepwell.spec import Data, Override, Spec, load_spec
 from stepwell.spec.builtins import is_on_hub
+from stepwell.spec.globs import split_glob
+from stepwell.spec.paths import existing_path, is_url
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.storage.files import sha256_of
+from stepwell.storage.snapshots import store_code
+from stepwell.storage.snapshots.commit import commit_of
 
 _PICTURES = "pictures"
 
@@ -86,10 +86,10 @@ def _with_portable_backbone(spec: Spec, dry_run: bool) -> Spec:
     """In the store, so that no pod needs the Hub. Without the extra here, preprocess fetches it."""
     if not (name := spec.backbone):
         return spec
-    from stepwell.networks import hugging
+    from stepwell.training.networks import hf
 
     on_hub = is_on_hub(name)
-    if (dry_run or not hugging.is_installed()) if on_hub else not _is_only_here(name, spec):
+    if (dry_run or not hf.is_installed()) if on_hub else not _is_only_here(name, spec):
         return spec
     return with_kept_backbone(spec, reachable_store(spec), dry_run)
 

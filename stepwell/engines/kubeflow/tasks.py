@@ -6,27 +6,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stepwell import patience
 from stepwell.engines.kubeflow.form import apply_form, store_in_form
-from stepwell.engines.resuming import reopen
+from stepwell.engines.kubeflow.katib.cleanup import wind_up
+from stepwell.engines.kubeflow.katib.cluster import RBAC_CURE, Cluster
+from stepwell.engines.kubeflow.katib.controllers import controller_for
+from stepwell.engines.kubeflow.katib.searcher import POD_VARIABLE, KatibSearcher
+from stepwell.engines.local.executor import Machine
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.errors import InputError, StepwellError, exit_on_error
-from stepwell.katib.cleanup import wind_up
-from stepwell.katib.cluster import RBAC_CURE, Cluster
-from stepwell.katib.controllers import controller_for
-from stepwell.katib.searcher import POD_VARIABLE, KatibSearcher
-from stepwell.paths import is_url
-from stepwell.progress import Watcher
-from stepwell.records.run import Run
-from stepwell.records.trial import stage_step
 from stepwell.reporting.summary import Progress
-from stepwell.reporting.watchers import PlainWatcher
 from stepwell.spec import Override, Spec, load_spec
-from stepwell.steps import run_step
-from stepwell.storage import open_store
-from stepwell.trials.machine import Machine
-from stepwell.tuning.optuna_searcher import OptunaSearcher
-from stepwell.tuning.searcher import Searcher
+from stepwell.spec.paths import is_url
+from stepwell.storage import open_store, retry
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.trial import stage_step
+from stepwell.tuning.executor import Searcher
+from stepwell.tuning.tuner import OptunaSearcher
+from stepwell.workflow.callback import Callback
+from stepwell.workflow.progress import PlainProgress
+from stepwell.workflow.resuming import reopen
+from stepwell.workflow.steps import run_step
 
 UNCHANGED = "unchanged"
 
@@ -67,7 +66,7 @@ def tune(uri: str, stage: int, job: str) -> str:
 def advance(uri: str, step: str, job: str) -> str:
     """Run one step. A signal leaves a cluster's trials running, for the retry or the exit task."""
     with _task():
-        run, watcher = Run.at(uri), PlainWatcher()
+        run, watcher = Run.at(uri), PlainProgress()
         _require_turn(run, job)
         with signals_as_interrupt(), _searcher(run, watcher) as searcher:
             run_step(run, step, searcher, watcher)
@@ -155,7 +154,7 @@ def _prepare(run: Run) -> None:
 @contextmanager
 def _task() -> Iterator[None]:
     if POD_VARIABLE in os.environ:
-        os.environ.setdefault(patience.VARIABLE, str(patience.UNATTENDED))
+        os.environ.setdefault(retry.VARIABLE, str(retry.UNATTENDED))
     with exit_on_error():
         yield
 
@@ -168,7 +167,7 @@ def _cluster(spec: Spec) -> Cluster | None:
 
 
 @contextmanager
-def _searcher(run: Run, watcher: Watcher) -> Iterator[Searcher]:
+def _searcher(run: Run, watcher: Callback) -> Iterator[Searcher]:
     if cluster := _cluster(run.spec):
         yield KatibSearcher(run, cluster, watcher)
     else:

@@ -3,9 +3,13 @@
 import hashlib
 from typing import Any, TypedDict
 
+from stepwell.engines.kubeflow.pipelines.ramp import (
+    pipeline_description,
+    pipeline_name,
+    pipeline_yaml,
+)
 from stepwell.engines.kubeflow.server import Server, package
 from stepwell.engines.kubeflow.staging import for_cluster
-from stepwell.pipelines.ramp import pipeline_description, pipeline_name, pipeline_yaml
 from stepwell.spec import Spec
 
 

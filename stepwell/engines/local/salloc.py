@@ -6,7 +6,7 @@ import shutil
 import sys
 import warnings
 
-from stepwell.trials.share import allocated_cpus, has_allocated_gpus, keep_to
+from stepwell.engines.local.allocation import allocated_cpus, has_allocated_gpus, keep_to
 
 
 def keep_to_allocation() -> None:

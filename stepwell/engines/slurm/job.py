@@ -11,25 +11,25 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
-from stepwell import patience
-from stepwell.engines.slurm.allocation import Allocation, Signalled
+from stepwell.engines.local.allocation import keep_to, memory_of
+from stepwell.engines.slurm.executor import Allocation, Signalled
 from stepwell.engines.slurm.requests import resources_in, trains
 from stepwell.engines.slurm.requeues import has_stalled, is_owed_another_stint, take_stock
 from stepwell.engines.slurm.scratch import node_scratch
 from stepwell.engines.slurm.scripts import AGAIN, NOTHING_NEW
 from stepwell.engines.slurm.worker import Worker, rendezvous
 from stepwell.errors import GateStopError, StepwellError, exit_on_error
-from stepwell.records.batch import Address, Stint, Task
-from stepwell.records.run import Run
-from stepwell.reporting.watchers import PlainWatcher
+from stepwell.storage import retry
+from stepwell.storage.records.jobs import Address, JobAttempt, Task
+from stepwell.storage.records.run import Run
 from stepwell.text import printable
-from stepwell.trials.share import keep_to, memory_of
+from stepwell.workflow.progress import PlainProgress
 
 # Lightning, JAX and MPI would take the tasks for the processes of one training.
 _RANKS = ("PROCID", "LOCALID", "NODEID", "NTASKS", "NPROCS", "NTASKS_PER_NODE", "STEP_NUM_TASKS")
 
 
-def work(run: Run, step: str, stint: Stint) -> None:
+def work(run: Run, step: str, stint: JobAttempt) -> None:
     """Every task runs trials. The first also takes the step through."""
     number, tasks, node = (int(os.environ[f"SLURM_{n}"]) for n in ("PROCID", "NTASKS", "NODEID"))
     job, cpus = int(os.environ["SLURM_JOB_ID"]), int(os.environ["SLURM_CPUS_PER_TASK"])
@@ -59,11 +59,11 @@ def _lead(run: Run, step: str, allocation: Allocation, worker: Worker) -> None:
     """It ends with status 0 even so: srun would kill the other tasks as they checkpoint."""
     try:
         with _ended_by_sigterm(worker):
-            from stepwell.steps import run_step
-            from stepwell.tuning.optuna_searcher import OptunaSearcher
+            from stepwell.tuning.tuner import OptunaSearcher
+            from stepwell.workflow.steps import run_step
 
             take_stock(run)
-            watcher = PlainWatcher()
+            watcher = PlainProgress()
             run_step(run, step, OptunaSearcher(run, allocation, watcher), watcher)
     except Signalled:
         _say("Slurm wants the nodes back, so the trials checkpoint.")
@@ -95,7 +95,7 @@ def _ended_by_sigterm(worker: Worker) -> Iterator[None]:
 
 
 def _serve_board(run: Run, host: str, stack: ExitStack) -> Address | None:
-    from stepwell.boards.server import Board
+    from stepwell.reporting.tensorboard.server import Board
 
     try:
         return Address(host=host, port=stack.enter_context(Board(run, "127.0.0.1", 0)).port)
@@ -104,7 +104,7 @@ def _serve_board(run: Run, host: str, stack: ExitStack) -> Address | None:
         return None
 
 
-def conclude(run: Run, step: str, stint: Stint, srun_status: int) -> int:
+def conclude(run: Run, step: str, stint: JobAttempt, srun_status: int) -> int:
     """The job's exit status, from the store. srun's is an error if one trial ran out of memory."""
     stint.discard_orders()
     record = run.step(step)
@@ -134,7 +134,7 @@ def main() -> int:
         parser.add_argument(name)
     parser.add_argument("--conclude", type=int, metavar="SRUN_STATUS")
     given = parser.parse_args()
-    os.environ.setdefault(patience.VARIABLE, str(patience.UNATTENDED))
+    os.environ.setdefault(retry.VARIABLE, str(retry.UNATTENDED))
     run = Run.at(given.run)
     if run.record.job != given.chain:
         raise StepwellError(f"{run.id} has been resumed since, so this job has nothing to do.")

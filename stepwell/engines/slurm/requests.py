@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stepwell.records.trial import Trial, stage_step
 from stepwell.spec import Resources, Spec
+from stepwell.storage.records.trial import Trial, stage_step
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """A search outlasts any time limit, as long as it gets somewhere in each stint."""
 
-from stepwell.records.batch import Stint
-from stepwell.records.run import Run
-from stepwell.records.trial import Attempt, Trial
-from stepwell.trials.checkpoints import Checkpoints
+from stepwell.runner.checkpoints import Checkpoints
+from stepwell.storage.records.jobs import JobAttempt
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.trial import Attempt, Trial
 
 _MOST_IDLE_STINTS = 10
 
 
-def is_owed_another_stint(run: Run, step: str, last: Stint) -> bool:
+def is_owed_another_stint(run: Run, step: str, last: JobAttempt) -> bool:
     signalled = any(task.state == "signalled" for task in last.tasks())
     return signalled and not has_stalled(run, step, len(run.batch.stints(step)))
 

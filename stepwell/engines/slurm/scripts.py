@@ -11,9 +11,9 @@ from pathlib import Path
 
 from stepwell.engines.slurm.requests import Request
 from stepwell.errors import InputError
-from stepwell.globs import split_glob
-from stepwell.paths import is_url
 from stepwell.spec import Spec
+from stepwell.spec.globs import split_glob
+from stepwell.spec.paths import is_url
 from stepwell.spec.slurm import in_minutes, option_of
 from stepwell.storage import open_store
 

@@ -14,17 +14,17 @@ from stepwell.engines.slurm.requests import Request
 from stepwell.engines.slurm.scripts import Scripts, job_name
 from stepwell.engines.staging import with_kept_backbone
 from stepwell.errors import InputError, StepwellError, exit_on_error
-from stepwell.paths import is_url
-from stepwell.records.batch import BatchJob, Chain
-from stepwell.records.ids import new_id
-from stepwell.records.plan import plan_steps
-from stepwell.records.run import Run
-from stepwell.shipping import require_extras
-from stepwell.snapshots import store_code
-from stepwell.snapshots.commit import commit_of
 from stepwell.spec import Spec
 from stepwell.spec.builtins import is_on_hub
+from stepwell.spec.paths import is_url
 from stepwell.storage import open_store
+from stepwell.storage.records.ids import new_id
+from stepwell.storage.records.jobs import BatchJob, Chain
+from stepwell.storage.records.plan import plan_steps
+from stepwell.storage.records.run import Run
+from stepwell.storage.snapshots import store_code
+from stepwell.storage.snapshots.commit import commit_of
+from stepwell.workflow.register import require_extras
 
 
 def logs_folder(spec: Spec) -> Path:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import psutil
 
+from stepwell.engines.local.devices import plan_slots
+from stepwell.engines.local.executor import Machine
 from stepwell.errors import StepwellError, StorageError
-from stepwell.records.batch import Address, Order, Orders, Stint, Task
-from stepwell.records.run import Run
+from stepwell.runner.messages import Job
+from stepwell.runner.usage import used_by
 from stepwell.spec import Resources
-from stepwell.trials.machine import Machine
-from stepwell.trials.messages import Job
-from stepwell.trials.slots import plan_slots
-from stepwell.trials.usage import used_by
+from stepwell.storage.records.jobs import Address, JobAttempt, Order, Orders, Task
+from stepwell.storage.records.run import Run
 
 _SECONDS_BETWEEN_REPORTS = 30
 _FIRST_PORT, _PORTS = 20_000, 10_000  # below those that the kernel hands out
@@ -42,7 +42,7 @@ def rendezvous(node: str, job: int, task: int) -> Address:
 
 class Worker:
     def __init__(
-        self, run: Run, stint: Stint, number: int, task: Task, each: Resources, scratch: Path
+        self, run: Run, stint: JobAttempt, number: int, task: Task, each: Resources, scratch: Path
     ) -> None:
         self._run, self._stint, self._number, self._task = run, stint, number, task
         self._each, self._scratch = each, scratch

@@ -5,14 +5,14 @@ A finding of level "stop" ends the run. docs/gates.md has every rule.
 
 from collections.abc import Collection, Iterator
 
-from stepwell.records.base import Finding, stop, warning
+from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.text import counted
 from stepwell.tuning.evidence import Evidence
 from stepwell.tuning.gates.budget import over_budget, seconds_left
 from stepwell.tuning.gates.edges import best_at_edge
 from stepwell.tuning.gates.failures import failure_findings, failure_stop
+from stepwell.tuning.gates.params_ignored import params_ignored
 from stepwell.tuning.gates.results import leak, no_model, not_learning
-from stepwell.tuning.gates.sameness import params_ignored
 from stepwell.tuning.gates.usage import gpu_idle, oversized_request
 
 _CHECKS = (

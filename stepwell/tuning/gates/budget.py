@@ -2,7 +2,7 @@
 
 import math
 
-from stepwell.records.base import Finding, stop, warning
+from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.text import counted, number
 from stepwell.tuning.evidence import Evidence
 from stepwell.tuning.forecast import HOUR, Cost, forecast, gpus_each, least_cost, spent

@@ -2,8 +2,8 @@
 
 import re
 
-from stepwell.records.trial import Trial
 from stepwell.spec import Spec
+from stepwell.storage.records.trial import Trial
 from stepwell.text import counted, settings
 from stepwell.tuning.evidence import Evidence, is_healthy
 from stepwell.tuning.gates.regions import Region, failing_regions

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.records.base import Finding, warning
 from stepwell.spec import Range
 from stepwell.spec.space import Dimension
+from stepwell.storage.records.base import Finding, warning
 from stepwell.text import number
 from stepwell.tuning.evidence import Evidence
 

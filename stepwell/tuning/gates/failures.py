@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from scipy.special import bdtrc
 
-from stepwell.records.base import Finding, stop, warning
-from stepwell.records.trial import Trial
 from stepwell.spec.schema import Tune
+from stepwell.storage.records.base import Finding, stop, warning
+from stepwell.storage.records.trial import Trial
 from stepwell.tuning.evidence import FIRST_TRIALS, Evidence, is_healthy
 from stepwell.tuning.gates.causes import account, summary
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from stepwell.records.base import Finding, warning
-from stepwell.records.trial import Trial, ranked
 from stepwell.spec import Objective
 from stepwell.spec.objective import words_of
+from stepwell.storage.records.base import Finding, warning
+from stepwell.storage.records.trial import Trial, ranked
 from stepwell.text import counted, listing, number
 from stepwell.tuning.evidence import Evidence
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from statistics import fmean
 
-from stepwell.records.base import Finding, stop, warning
-from stepwell.records.trial import Trial, Usage
 from stepwell.spec import Resources
 from stepwell.spec.values import kubernetes_size
+from stepwell.storage.records.base import Finding, stop, warning
+from stepwell.storage.records.trial import Trial, Usage
 from stepwell.text import counted
 from stepwell.tuning.evidence import Evidence
 

@@ -1,0 +1,103 @@
+"""What a store can do without: checkpoints, and shards that a new run would build again."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import partial
+from typing import NamedTuple
+
+from stepwell.registry.versions import Versions
+from stepwell.reporting.summary import Progress
+from stepwell.storage import Store, in_parallel
+from stepwell.storage.records.base import now
+from stepwell.storage.records.dataset import Manifest, dataset_prefix, manifest_key
+from stepwell.storage.records.run import Run
+
+_RETRIES_END = timedelta(hours=1)  # until then, a cluster may start a failed task again
+
+
+class Removal(NamedTuple):
+    kind: str
+    of: str  # a run or a dataset
+    prefixes: tuple[str, ...]
+    bytes: int
+
+
+class _Seen(NamedTuple):
+    run: Run
+    is_live: bool
+    has_succeeded: bool
+    dataset: str | None
+
+
+def removable(store: Store, everything: bool) -> list[Removal]:
+    """With `everything`, also what a resume or the next run would use. Never what is in use."""
+    runs = in_parallel(_look_at, Run.all(store))
+    spared = [each for each in runs if each.is_live or not (everything or each.has_succeeded)]
+    origins = {each.run.spec.train.start_from for each in spared}
+    ids = {each.run.id for each in spared}
+    found = [r for each in runs if each.run.id not in ids for r in _of_run(each.run, origins)]
+    kept = _datasets_kept(store, runs, spared, everything)
+    found += [_shards(store, each) for each in store.children("datasets") if each not in kept]
+    return [removal for removal in found if removal.bytes]
+
+
+def remove(store: Store, agreed: list[Removal], everything: bool) -> list[Removal]:
+    """A run may have begun while the user was reading, so it looks again."""
+    shown = {prefix for removal in agreed for prefix in removal.prefixes}
+    removed = [each for each in removable(store, everything) if shown.issuperset(each.prefixes)]
+    for removal in removed:
+        for prefix in removal.prefixes:
+            store.remove(prefix)
+    return removed
+
+
+def _look_at(run: Run) -> _Seen:
+    progress = Progress.of(run)
+    is_live = progress.status == "running"
+    if progress.status == "failed" and run.record.engine == "kubeflow":
+        ends = (step.ended or step.started for step in progress.steps.values())
+        is_live = now() - max(ends, default=run.record.created) < _RETRIES_END
+    prepared = progress.passed("preprocess")
+    is_whole = progress.status == "succeeded" and "register" in run.record.steps
+    return _Seen(run, is_live, is_whole, prepared.dataset if prepared else None)
+
+
+def _of_run(run: Run, origins: set[str | None]) -> Iterator[Removal]:
+    labels = (label for label in run.trial_labels() if f"{run.id}/{label}" not in origins)
+    folders = [f"{run.trial_prefix(label)}/checkpoints" for label in labels]
+    yield _measured(run.store, "checkpoints", run.id, folders)
+    yield _measured(run.store, "shards", run.id, [run.comparisons_key])
+
+
+def _datasets_kept(
+    store: Store, runs: list[_Seen], spared: list[_Seen], everything: bool
+) -> set[str | None]:
+    every = store.children("datasets")
+    live = [each for each in runs if each.is_live and each.run.spec.has_shards]
+    if any(each.dataset is None for each in live):
+        return {*every}  # it may be building or reusing any of them
+    kept = {each.dataset for each in spared}
+    if not everything:
+        kept |= {*{each.run.spec.name: each.dataset for each in runs}.values()}
+    for model in Versions.of_every_model(store):
+        # Drift is measured against a champion's shards.
+        if (champion := model.champion_record()) and not everything:
+            kept.add(champion.lineage.dataset)
+    # A live run may read its source at another image size, to score the champion.
+    sources = {each.run.manifest.fingerprint for each in live}
+    manifests = in_parallel(partial(Manifest.find, store), map(manifest_key, every if live else []))
+    pairs = zip(every, manifests, strict=False)
+    return kept | {id for id, found in pairs if not found or found.fingerprint in sources}
+
+
+def _shards(store: Store, dataset: str) -> Removal:
+    """Its manifest and its keys stay: reports and later comparisons read them."""
+    prefix = dataset_prefix(dataset)
+    builds = [f"{prefix}/{name}" for name in store.children(prefix) if "." not in name]
+    return _measured(store, "shards", f"dataset {dataset}", builds)
+
+
+def _measured(store: Store, kind: str, of: str, prefixes: list[str]) -> Removal:
+    sizes = [sum(entry.size for entry in found) for found in in_parallel(store.entries, prefixes)]
+    holding = tuple(prefix for prefix, size in zip(prefixes, sizes, strict=True) if size)
+    return Removal(kind, of, holding, sum(sizes))

@@ -1,0 +1,107 @@
+"""Writing a new project's files."""
+
+import os
+import re
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from stepwell.api.scaffold import example, wheel
+from stepwell.errors import InputError
+from stepwell.spec import Data, load_spec
+from stepwell.spec.paths import user_path
+from stepwell.text import listing
+
+# Packaging tools pass over names that start with a dot, so the templates have none.
+_COPIED = {
+    "model.py": "model.py",
+    "test_model.py": "test_model.py",
+    "Dockerfile": "Dockerfile",
+    ".dockerignore": "dockerignore",
+    ".gitignore": "gitignore",
+    ".gitlab-ci.yml": "gitlab-ci.yml",
+    ".gitlab/stepwell.yml": "gitlab-jobs.yml",
+}
+
+
+def init(
+    folder: Path, data: str | None = None, target: str | list[str] | None = None
+) -> list[Path]:
+    """Start a project in `folder`, and return the files written, the spec first.
+
+    `data` is a table with its `target` column, arrays, or a folder or archive of images. Without it
+    the project gets a made-up table. Nothing is written if an argument is wrong or a file exists.
+    """
+    folder = user_path(folder)
+    contents = _contents(Path(os.path.abspath(folder)), data, target)  # noqa: PTH100
+    _check_free(folder, list(contents))
+    for name, content in contents.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(content)
+    return [folder / name for name in contents]
+
+
+def _contents(folder: Path, data: str | None, target: str | list[str] | None) -> dict[str, bytes]:
+    if data is None and target is not None:
+        raise InputError("A target is a column of your data. Name the data too, with --data.")
+    if data is None:
+        source, target = example.SOURCE, example.TARGET
+    else:
+        source = _checked_source(folder, data, target)
+    section = f"  source: {_quoted(source)}"
+    if targets := [_quoted(name) for name in Data(target=target).targets]:
+        section += "\n  target: " + (f"[{', '.join(targets)}]" if targets[1:] else targets[0])
+    name = re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:63].strip("-") or "model"
+    vendored = f"vendor/{wheel.NAME}"
+
+    spec = Template(_template("stepwell.yaml")).substitute(name=_quoted(name), data=section)
+    texts = {"stepwell.yaml": spec} | {path: _template(of) for path, of in _COPIED.items()}
+    texts["requirements.txt"] = Template(_template("requirements.txt")).substitute(wheel=vendored)
+    if data is None:
+        texts[example.SOURCE] = example.table()
+    return {path: text.encode() for path, text in texts.items()} | {vendored: wheel.pack()}
+
+
+def _checked_source(folder: Path, data: str, target: str | list[str] | None) -> str:
+    """The source as the spec names it: relative if it is in the project, so that both can move."""
+    from stepwell.data.checks import check_data
+
+    # A bucket is left for the first run to read: its keys may not be on this machine yet.
+    remote = "://" in data
+    keys = {"data": {"source": data, "target": target}}
+    source = load_spec(keys, check_data=None if remote else check_data).data.source
+    if remote or not Path(source).is_relative_to(folder):
+        return source
+    if Path(source) == folder:
+        raise InputError(
+            "The project cannot be the data's own folder, whose every subfolder is a class. "
+            "Start it in another folder."
+        )
+    return f"./{Path(source).relative_to(folder)}"
+
+
+def _check_free(folder: Path, names: list[str]) -> None:
+    if taken := [name for name in names if os.path.lexists(folder / name)]:
+        raise InputError(
+            f"{folder} already has {listing(taken, len(taken))}, and init overwrites nothing. "
+            "Start the project in a new folder, and copy over what you need."
+        )
+    for name in names:
+        for parent in (folder / name).parents:
+            if os.path.lexists(parent) and not parent.is_dir():
+                raise InputError(f"{parent} is not a folder. Move it, or choose another place.")
+
+
+def _template(name: str) -> str:
+    return (files("stepwell.api.scaffold") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _quoted(text: str) -> str:
+    """Text that YAML reads back as it is, even `no`, `1e3` or `a: b # c`."""
+    escaped = (
+        char if char.isprintable() else f"\\U{ord(char):08x}"
+        for char in text.replace("\\", "\\\\").replace('"', '\\"')
+    )
+    return f'"{"".join(escaped)}"'

@@ -1,1 +1,0 @@
-"""`stepwell check`: finding out, without training, what would keep a run from working."""

@@ -1,0 +1,180 @@
+"""The checks of a cluster. Each failure says how to mend it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from stepwell.engines.checks import Check, Outcome, checked
+from stepwell.engines.kubeflow.katib.cluster import (
+    EXPERIMENTS,
+    PODS,
+    RBAC_CURE,
+    RIGHTS,
+    Cluster,
+    ClusterError,
+    Kind,
+)
+from stepwell.engines.kubeflow.katib.controllers import TrainJob, controller_for
+from stepwell.engines.kubeflow.katib.manifests import Workload
+from stepwell.engines.kubeflow.pipelines.ramp import pipeline_name
+from stepwell.engines.kubeflow.server import Server
+from stepwell.engines.kubeflow.tasks import require_shared_store
+from stepwell.engines.kubeflow.versions import find_pipeline
+from stepwell.errors import StepwellError
+from stepwell.spec import Spec
+from stepwell.spec.paths import is_url
+from stepwell.storage import Access
+from stepwell.storage.access import holds_keys, names_endpoint
+
+_LABEL = "katib.kubeflow.org/metrics-collector-injection"
+_ACCOUNTS = Kind("", "v1", "serviceaccounts")
+_SECRETS = Kind("", "v1", "secrets")
+_CLAIMS = Kind("", "v1", "persistentvolumeclaims")
+_USUAL_ACCOUNTS = ("default-editor", "pipeline-runner")  # KFP's, with many users and with one
+
+
+def check_kubeflow(spec: Spec) -> Iterator[Check]:
+    yield checked("pipelines", partial(_pipelines, spec))
+    yield checked("image", partial(_image, spec))
+    try:
+        cluster = Cluster.connect(spec.kubeflow.find_namespace())
+        cluster.request("GET", PODS.api)
+    except StepwellError as error:
+        yield Check(check="cluster", result="failed", message=str(error))
+        return
+    yield Check(check="cluster", result="ok", message=f"Signed in, for {cluster.namespace}.")
+    tests = {
+        "katib": _katib,
+        **({"nodes": _nodes} if spec.train.resources.nodes > 1 else {}),
+        "namespace": _namespace,
+        "rbac": _rights,
+        "secret": _secrets,
+        "volumes": _volumes,
+        "admission": _admission,
+    }
+    for name, test in tests.items():
+        yield checked(name, partial(_unless_forbidden, test, spec, cluster))
+
+
+def _unless_forbidden(
+    test: Callable[[Spec, Cluster], Outcome], spec: Spec, cluster: Cluster
+) -> Outcome:
+    try:
+        return test(spec, cluster)
+    except ClusterError as error:
+        if not error.lacks_right:
+            raise
+        return "skipped", "You lack the right to look. An administrator can run this check."
+
+
+def _pipelines(spec: Spec) -> Outcome:
+    server = Server(spec.kubeflow)
+    find_pipeline(server, pipeline_name(spec))
+    if server.namespace != "kubeflow" and not server.call("get_kfp_healthz").multi_user:
+        return "warning", (
+            "This KFP has a single user, and runs everything in its own namespace, usually "
+            "kubeflow. Name that one in kubeflow.namespace."
+        )
+    return "ok", f"Signed in to {server.host}, for {server.namespace}."
+
+
+def _image(spec: Spec) -> Outcome:
+    if spec.kubeflow.image is None:
+        return "failed", "Build and push an image, and name it in kubeflow.image."
+    if spec.train.resources.gpu and not spec.kubeflow.gpu_image:
+        return "warning", f"Trials ask for a GPU, so {spec.kubeflow.image} must have CUDA's torch."
+    return "ok", f"{spec.kubeflow.image_for(spec.train.resources.gpu)} is named. It is not pulled."
+
+
+def _katib(spec: Spec, cluster: Cluster) -> Outcome:
+    katibs = (kind for kind in RIGHTS if kind.api == EXPERIMENTS.api)
+    if missing := sorted(kind.plural for kind in katibs if not cluster.serves(kind)):
+        return "failed", f"There are no CRDs for {', '.join(missing)}. Install Katib 0.18 or later."
+    return "ok", "Katib's CRDs are installed."
+
+
+def _nodes(spec: Spec, cluster: Cluster) -> Outcome:
+    controller = controller_for(spec, cluster)
+    needs = f" That needs Katib 0.19 and the runtime {spec.kubeflow.runtime}."
+    return "ok", f"Each training is a {controller.name}.{needs * isinstance(controller, TrainJob)}"
+
+
+def _namespace(spec: Spec, cluster: Cluster) -> Outcome:
+    name = cluster.namespace
+    found = cluster.request("GET", f"{PODS.api}/namespaces/{name}", unless=404)
+    if found is None:
+        return "failed", f"There is no namespace {name}. Name your own in kubeflow.namespace."
+    if found["metadata"]["labels"].get(_LABEL) != "enabled":
+        cure = f"kubectl label namespace {name} {_LABEL}=enabled --overwrite"
+        return "failed", f"Katib refuses a namespace without its label. Run: {cure}"
+    return "ok", f"{name} has Katib's label."
+
+
+def _rights(spec: Spec, cluster: Cluster) -> Outcome:
+    candidates = (
+        [spec.kubeflow.service_account] if spec.kubeflow.service_account else _USUAL_ACCOUNTS
+    )
+    account = next((name for name in candidates if cluster.get(_ACCOUNTS, name)), None)
+    if account is None:
+        return "failed", (
+            f"There is no service account {' or '.join(candidates)}. Apply deploy/rbac.yaml, and "
+            "name its account in kubeflow.service_account."
+        )
+    trainings = controller_for(spec, cluster).KIND
+    try:
+        missing, who = cluster.missing_rights(trainings, account), account
+    except ClusterError as error:
+        if not error.lacks_right:
+            raise
+        missing, who = cluster.missing_rights(trainings), f"Your own account (not asked: {account})"
+    if missing:
+        return "failed", f"{who} may not {', '.join(missing)}. {RBAC_CURE}"
+    return "ok", f"{who} has the rights that a run needs."
+
+
+def _secrets(spec: Spec, cluster: Cluster) -> Outcome:
+    settings = spec.kubeflow
+    with_keys = [name for name in (settings.secret, spec.data.secret) if name]
+    found: dict[str, set[str]] = {}
+    for name in [*with_keys, *settings.pull_secrets, *settings.env_secrets]:
+        if (secret := cluster.get(_SECRETS, name)) is None:
+            return "failed", f"There is no Secret {name}. deploy/secret.example.yaml shows one."
+        found[name] = set(secret.get("data") or {})
+        if name in with_keys and not holds_keys(found[name]):
+            return "failed", (
+                f"The Secret {name} needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+                "accesskey and secretkey, or key.json."
+            )
+    told = settings.endpoint or names_endpoint(found.get(settings.secret or "", set()))
+    if spec.store.startswith("s3://") and Access.to_store().endpoint and not told:
+        return "failed", (
+            "Pods would look for the store on AWS. Name its address, as they see it, in "
+            "kubeflow.endpoint or as the Secret's AWS_ENDPOINT_URL."
+        )
+    if is_url(spec.store) and not settings.secret:
+        return "warning", "Without kubeflow.secret, pods need a workload identity for the store."
+    return "ok", f"Found {', '.join(found)}." if found else "None is needed."
+
+
+def _volumes(spec: Spec, cluster: Cluster) -> Outcome:
+    require_shared_store(spec)
+    outcome: Outcome = "ok", f"Found {', '.join(spec.kubeflow.volumes)}."
+    for name in spec.kubeflow.volumes:
+        if (claim := cluster.get(_CLAIMS, name)) is None:
+            return "failed", f"There is no claim {name}. Create it, or correct kubeflow.volumes."
+        if not any(mode.endswith("Many") for mode in claim["spec"]["accessModes"]):
+            outcome = "warning", f"Only one node at a time can mount {name}. Use ReadWriteMany."
+    return outcome if spec.kubeflow.volumes else ("ok", "None is needed.")
+
+
+def _admission(spec: Spec, cluster: Cluster) -> Outcome:
+    """The webhooks, Pod Security and the quotas judge them, and nothing is stored."""
+    objective, resources = spec.objective(spec.data.task or "regression"), spec.train.resources
+    controller, run = controller_for(spec, cluster), f"{spec.store}/runs/check"
+    workload = Workload(spec, run, "check", objective, data_bytes=0, controller=controller)
+    if spec.space:
+        cluster.create(EXPERIMENTS, workload.experiment(1), dryRun="All")
+    cluster.create(controller.KIND, workload.training("baseline", resources), dryRun="All")
+    pod = workload.pod(resources, {}).template(controller.CONTAINER)
+    pod["metadata"]["name"] = workload.name
+    cluster.create(PODS, pod, dryRun="All")
+    return "ok", f"The cluster would accept the search, and a training's {controller.name} and pod."

@@ -1,0 +1,102 @@
+"""The pages that Kubeflow's UI shows beside each task. All that users wrote is escaped."""
+
+from collections.abc import Iterable, Sequence
+
+from stepwell.markdown import escape, page, table
+from stepwell.reporting.summary import Progress, shown_state, summarize
+from stepwell.reporting.wording import duration, gain, read_as, registered, step_outcome, unchanged
+from stepwell.storage.records.base import Finding
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.step import Status
+from stepwell.storage.records.transform import Classes, TableInputs
+from stepwell.storage.records.trial import Trial, ranked
+from stepwell.text import number, parameter
+
+
+def data_page(run: Run) -> str:
+    step = run.finished_step("preprocess")
+    parts = [
+        "# Data",
+        escape(f"{run.spec.data.source or 'The command is given'}: {step_outcome(run, step)}."),
+        escape(f"Run {run.id}, in {run.store.uri()}."),
+        escape(unchanged(step.unchanged_since)) if step.unchanged_since else "",
+        _findings(step.findings),
+    ]
+    if not run.spec.has_shards:
+        return page(parts)
+    manifest = run.manifest
+    inputs, target = manifest.transform.inputs, manifest.transform.target
+    if isinstance(target, Classes):
+        counts = [split.class_counts or [] for split in manifest.splits.values()]
+        parts.append(table(["class", *manifest.splits], zip(target.labels, *counts, strict=True)))
+    if isinstance(inputs, TableInputs):
+        parts.append(table(["column", "read as"], ((c.name, read_as(c)) for c in inputs.columns)))
+    return page(parts)
+
+
+def gate_page(run: Run, name: str) -> str:
+    step = run.finished_step(name)
+    return page(
+        [
+            "# The gate passed",
+            escape(f"{name}: {step_outcome(run, step)}."),
+            _findings(step.findings),
+            _trials(run, [t for t in run.trainings() if t.step == name], "running"),
+        ]
+    )
+
+
+def model_page(run: Run) -> str:
+    summary = summarize(run)
+    if summary["model"] is None:
+        return page(["# Model", "The best training saved no model, so none is registered."])
+    lines = [registered(summary["model"]), f"Its files are in {summary['model']['uri']}."]
+    return page(["# Model", *map(escape, [*lines, *gain(run, summary)])])
+
+
+def ending_page(run: Run) -> str:
+    progress, summary = Progress.of(run), summarize(run)
+    last = next(reversed(progress.steps), "")
+    titles = {"succeeded": "The run succeeded", "stopped": f"A gate stopped the run at {last}"}
+    lines = [
+        *([progress.error] if progress.error else []),
+        *([unchanged(progress.unchanged_since)] if progress.unchanged_since else []),
+        *([registered(summary["model"])] if summary["model"] else []),
+        *(gain(run, summary) if summary["best"] else []),
+    ]
+    steps = ((name, step_outcome(run, step)) for name, step in progress.steps.items())
+    stops = [finding for finding in progress.findings if finding.level == "stop"]
+    return page(
+        [
+            f"# {titles.get(progress.status, f'The run ended at {last}: {progress.status}')}",
+            _findings(stops),
+            *map(escape, lines),
+            table(["step", run.id], steps),
+            _findings(finding for finding in progress.findings if finding not in stops),
+            _trials(run, run.trainings(), progress.status),
+        ]
+    )
+
+
+def _trials(run: Run, given: Sequence[Trial], status: Status) -> str:
+    """The best first."""
+    if not given:
+        return ""
+    healthy, names = ranked(given, run.objective), sorted(run.spec.space)
+    rows = (
+        [
+            trial.label,
+            trial.cause or shown_state(trial, status),
+            "" if trial.value is None else number(trial.value),
+            duration(trial.seconds) if trial.finished and trial.seconds else "",
+            *(parameter(trial.record.params.get(name, "")) for name in names),
+        ]
+        for trial in [*healthy, *(t for t in given if t.state != "succeeded")]
+    )
+    return table(["trial", "state", run.objective.metric, "time", *names], rows)
+
+
+def _findings(findings: Iterable[Finding]) -> str:
+    return "\n".join(
+        f"- **{each.level}** ({each.code}): {escape(each.message)}" for each in findings
+    )

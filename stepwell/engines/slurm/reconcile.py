@@ -1,0 +1,81 @@
+"""Acting on what has become of a run's jobs: recording its end, or submitting the rest again."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from stepwell.engines.slurm import commands
+from stepwell.engines.slurm.commands import SlurmError
+from stepwell.engines.slurm.job_status import last_stint_in_log, survey
+from stepwell.engines.slurm.requests import plan, trains
+from stepwell.engines.slurm.requeues import is_owed_another_stint
+from stepwell.engines.slurm.scripts import Scripts
+from stepwell.engines.slurm.submitting import held
+from stepwell.reporting.summary import Progress
+from stepwell.storage.records.jobs import BatchJob, Chain
+from stepwell.storage.records.run import Run
+
+_ENDINGS = {
+    "timeout": "reached its time limit. Raise {time}",
+    "out-of-memory": "ran out of memory. Raise {memory}",
+    "node-failure": "lost a node, and was not requeued",
+    "preempted": "was preempted, and not requeued",
+    "cancelled": "was cancelled in Slurm",
+}
+
+
+def catch_up(run: Run, resubmit: bool = False) -> list[BatchJob]:
+    """Bring the store up to date with Slurm, and return the jobs."""
+    if (known := run.batch.chain()) is None:
+        return []
+    chain = survey(run, known)
+    if broken := _broken_link(run, chain):
+        if resubmit and _is_to_go_on(run, broken):
+            chain = _resubmit(run, chain, broken)
+        else:
+            run.end("cancelled" if broken.state == "cancelled" else "failed", _ending(run, broken))
+    if chain != known:
+        run.batch.save(chain)
+    if Progress.of(run).status != "running":  # Slurm would drop them too, but may take minutes
+        with suppress(SlurmError):
+            commands.cancel(str(job.id) for job in reversed(chain.jobs) if job.state == "pending")
+    return chain.jobs
+
+
+def _broken_link(run: Run, chain: Chain) -> BatchJob | None:
+    """The job that has ended, though its step has not."""
+    step = run.current_step()
+    if step is None or step.state != "running":
+        return None
+    job = next((job for job in chain.jobs if job.step == step.step), None)
+    return None if not job or job.is_queued or job.state in ("unsubmitted", "completed") else job
+
+
+def _is_to_go_on(run: Run, job: BatchJob) -> bool:
+    """It stopped in good order, where jobs are not requeued or nodes have no scontrol."""
+    stints = run.batch.stints(job.step)
+    curable = job.state in ("preempted", "failed") or (job.state == "timeout" and trains(job.step))
+    return curable and bool(stints) and is_owed_another_stint(run, job.step, stints[-1])
+
+
+def _resubmit(run: Run, chain: Chain, broken: BatchJob) -> Chain:
+    rest = chain.jobs[chain.jobs.index(broken) :]
+    commands.cancel(str(job.id) for job in reversed(rest) if job.is_queued)
+    logs = Path(broken.log).parent
+    scripts = Scripts(run.spec, run.id, run.record.job or "", rest[-1].step, logs)
+    requests = plan(run.spec, [job.step for job in rest], [t for t in run.trials() if t.finished])
+    with held(scripts, requests, chain) as renewed:
+        run.batch.save(renewed)
+    return renewed
+
+
+def _ending(run: Run, job: BatchJob) -> str:
+    name = f"Job {job.id}, for {job.step}," if job.id else f"The job for {job.step}"
+    if ending := _ENDINGS.get(job.state):
+        section = "slurm" if trains(job.step) else "slurm.other_steps"
+        memory = "train.resources" if trains(job.step) else section
+        return f"{name} {ending.format(time=f'{section}.time', memory=f'{memory}.memory')}."
+    if _is_to_go_on(run, job):
+        return f"{name} saved its trials, but could not requeue itself."
+    lines = [line for line in last_stint_in_log(job).splitlines()[1:] if line.strip()]
+    said = "".join(f"\n  {line:.300}" for line in lines[-5:])
+    return f"{name} ended without a verdict. Its log is {job.log}{said}"

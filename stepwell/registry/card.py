@@ -1,0 +1,148 @@
+"""A version's model card, in Markdown. All that users wrote is escaped."""
+
+import json
+from collections.abc import Generator, Iterator
+
+from stepwell.data.tables.plain import Slot, slots
+from stepwell.markdown import escape, page, table
+from stepwell.registry.exporting import INPUT, output_name, service_name
+from stepwell.storage.records.dataset import Manifest
+from stepwell.storage.records.model import SERVICE_FILE, VersionRecord
+from stepwell.storage.records.transform import Categorical, Classes, TableInputs, Transform
+from stepwell.text import counted, number, parameter
+
+_DATE_PARTS = {
+    "time": "days since 1970-01-01 in UTC, with fractions",
+    "month": "the month, from 1 to 12",
+    "weekday": "the weekday, from 0 for Monday",
+    "hour": "the hour, with fractions",
+}
+
+
+def model_card(version: VersionRecord, manifest: Manifest | None) -> str:
+    return page(
+        [
+            f"# {escape(version.name)}, version {version.version}",
+            *_scores(version),
+            *_data(version, manifest),
+            "## Parameters",
+            _whole(["parameter", "value"], [(k, parameter(v)) for k, v in version.params.items()]),
+            *_origin(version),
+            *(_graphs(version, manifest.transform) if manifest and version.graphs else []),
+        ]
+    )
+
+
+def _whole(headings: list[str], rows: list[tuple[object, ...]]) -> str:
+    return table(headings, rows, most=len(rows)) if rows else "None."
+
+
+def _scores(version: VersionRecord) -> Iterator[str]:
+    def row(metric: str) -> tuple[object, ...]:
+        test, validation = (
+            number(scores[metric]) if metric in scores else ""
+            for scores in (version.test, version.validation)
+        )
+        interval = (version.intervals or {}).get(metric, ())
+        return metric, test, " to ".join(map(number, interval)), validation
+
+    yield "## Scores"
+    metrics = version.test | version.validation
+    yield _whole(["metric", "test", "95% interval", "validation"], list(map(row, metrics)))
+    yield (
+        f"It was chosen by its validation {escape(version.objective.metric)}, which flatters that "
+        "score." + (" The intervals are a bootstrap of the test rows." if version.intervals else "")
+    )
+
+
+def _data(version: VersionRecord, manifest: Manifest | None) -> Iterator[str]:
+    lineage = version.lineage
+    rows: list[tuple[object, ...]] = [
+        ("source", lineage.source or "fetched by the command"),
+        ("fingerprint", lineage.fingerprint or "none"),
+    ]
+    if manifest:
+        inputs, target = manifest.transform.inputs, manifest.transform.target
+        sizes = (f"{split.rows:,} {name}" for name, split in manifest.splits.items())
+        rows += [("rows", ", ".join(sizes)), ("task", target.task)]
+        rows.append(("target", ", ".join(manifest.transform.target_names) or "the folder's name"))
+        if isinstance(target, Classes):
+            rows.append(("classes", ", ".join(map(str, target.labels))))
+        if isinstance(inputs, TableInputs):
+            rows.append(("columns", ", ".join(column.name for column in inputs.features)))
+        else:
+            rows.append(
+                ("images", f"{inputs.size}x{inputs.size}, {counted(inputs.channels, 'channel')}")
+            )
+    yield "## Data"
+    yield _whole(["", ""], rows)
+    warnings = [each for each in manifest.findings if each.level == "warning"] if manifest else []
+    yield "\n".join(f"- {escape(each.message)}" for each in warnings)
+
+
+def _origin(version: VersionRecord) -> Iterator[str]:
+    lineage = version.lineage
+    training = "the baseline" if lineage.trial is None else f"trial {lineage.trial}"
+    facts = {
+        "registered": f"{version.created:%Y-%m-%d}",
+        "run": f"{lineage.run}, {training}, seed {lineage.seed}",
+        "command": lineage.command,
+        "code commit": lineage.commit or "not known",
+        "code snapshot": lineage.code,
+        "image": lineage.image or "none: it was trained outside a cluster",
+        "software": ", ".join(f"{name} {each}" for name, each in lineage.software.items()),
+    }
+    yield "## Origin"
+    yield _whole(["", ""], [fact for fact in facts.items() if fact[1]])
+
+
+def _graphs(version: VersionRecord, transform: Transform) -> Iterator[str]:
+    yield "## Graphs"
+    yield "Each runs without Stepwell or the project's code, and was checked on test rows."
+    checks = [(g.file, g.rows, f"{g.difference:.1e}") for g in version.graphs.values()]
+    yield _whole(["file", "rows checked", "largest difference from the model"], [*checks])
+    yield "### Input"
+    shape, datatype = yield from _input(transform)
+    yield "### Output"
+    target = transform.target
+    meanings = target.labels if isinstance(target, Classes) else target.columns
+    yield f"`{output_name(transform)}` has the shape [rows, {transform.outputs}]."
+    yield _whole(
+        ["place", "class" if isinstance(target, Classes) else "target"], [*enumerate(meanings)]
+    )
+    if "onnx" in version.graphs:
+        yield "### Serving"
+        yield f"`kubectl apply -f {SERVICE_FILE}` serves it with KServe. A request for one row is:"
+        tensor = json.dumps({"name": INPUT, "shape": [1, *shape], "datatype": datatype})
+        body = f'{{"inputs": [{tensor[:-1]}, "data": [...]}}]}}'
+        yield f"```\nPOST /v2/models/{service_name(version.name)}/infer\n{body}\n```"
+
+
+def _input(transform: Transform) -> Generator[str, None, tuple[list[int], str]]:
+    """Returns the shape of a row, and its type in KServe's protocol."""
+    inputs = transform.inputs
+    made_by = "`stepwell.load(MODEL).encode(...)` makes it from whatever `predict` takes."
+    if isinstance(inputs, TableInputs):
+        places = slots(inputs)
+        yield (
+            f"`{INPUT}` is float64 with the shape [rows, {len(places)}], in the columns' own "
+            f"units. A blank is NaN. {made_by}"
+        )
+        rows = [(at, slot.column.name, _meaning(slot)) for at, slot in enumerate(places)]
+        yield _whole(["place", "column", "holds"], [*rows])
+        return [len(places)], "FP64"
+    shape = [inputs.channels, inputs.size, inputs.size]
+    levels = ", with {:g} as 0 and {:g} as 255".format(*inputs.levels) if inputs.levels else ""
+    yield (
+        f"`{INPUT}` is uint8 with the shape [rows, {', '.join(map(str, shape))}]: "
+        f"{'RGB' if inputs.channels == 3 else 'grey'} pictures, upright, cropped to the central "
+        f"square and resized{levels}. {made_by}"
+    )
+    return shape, "UINT8"
+
+
+def _meaning(slot: Slot) -> str:
+    if isinstance(slot.column, Categorical):
+        levels = (f"{at} for {level!r}" for at, level in enumerate(slot.column.levels))
+        return f"{', '.join(levels)}, and -1 for any other"
+    return _DATE_PARTS[slot.part] if slot.part else "the number"

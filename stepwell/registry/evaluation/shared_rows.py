@@ -1,0 +1,190 @@
+"""The test rows that are new to both a run's model and the champion, as each of them reads them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.data.arrays.source import SPLIT_COLUMN
+from stepwell.data.datasets import prepare
+from stepwell.data.epochs import Positions
+from stepwell.data.keys import among, learnt_keys, read_keys
+from stepwell.data.reading.table import Chunk
+from stepwell.data.shards import Rows, Shards
+from stepwell.data.splitting import row_keys
+from stepwell.data.tables.encoding import TableEncoder, numbers_of
+from stepwell.data.tables.raw_rows import read_rows
+from stepwell.data.tables.survey import key_columns
+from stepwell.errors import InputError, StepwellError
+from stepwell.registry.evaluation.rewritten_rows import look_learnt, may_be_rewritten
+from stepwell.spec import Data
+from stepwell.storage.records.dataset import Manifest
+from stepwell.storage.records.model import VersionRecord
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.transform import (
+    Categorical,
+    Classes,
+    ImageInputs,
+    TableInputs,
+    Transform,
+)
+from stepwell.text import listing
+
+_VALUES_AT_ONCE = 1 << 19
+_MOST_UNREADABLE = 0.02
+
+
+class IncomparableError(StepwellError):
+    """Its message goes on from "they cannot be compared:"."""
+
+
+@dataclass
+class SharedRows:
+    test: Shards
+    positions: Positions  # in the test split
+    left_out: int
+    manifest: Manifest  # of the champion's dataset
+    reader: "_Reader"
+
+    @property
+    def is_whole_split(self) -> bool:
+        return len(self.positions) == len(self.test)
+
+    def ours(self) -> Iterator[Rows]:
+        return map(self.test.rows, self._batches())
+
+    def theirs(self) -> Iterator[Rows]:
+        return (self.test.rows(at)._replace(x=self.reader.inputs(at)) for at in self._batches())
+
+    def _batches(self) -> list[Positions]:
+        values = max(self.test.inputs(self.positions[:1]).size, self.reader.width)
+        step = min(max(_VALUES_AT_ONCE // values, 4), 1024)
+        return np.split(self.positions, range(step, len(self.positions), step))
+
+
+def shared_rows(run: Run, champion: VersionRecord) -> SharedRows:
+    theirs = champion.manifest(run.store)
+    if theirs is None:
+        raise IncomparableError("the manifest of the champion's data is gone")
+    _require_same_target(run.manifest.transform, theirs.transform)
+    test = Shards(run.store, run.manifest.splits["test"])
+    reader = _reader(run, theirs, test)
+    known = among(reader.keys, read_keys(run.store, champion.seen_key))
+    known |= among(test.keys[reader.positions], learnt_keys(run))
+    if isinstance(reader, _Encoded):
+        reader.require_readable(run.manifest.transform)
+        if may_be_rewritten(run, theirs):
+            known |= look_learnt(reader.all_inputs(), run.store, theirs)
+    if known.all():
+        raise IncomparableError("one or the other has learnt from every test row")
+    return SharedRows(test, reader.positions[~known], int(known.sum()), theirs, reader)
+
+
+def _require_same_target(ours: Transform, theirs: Transform) -> None:
+    if ours.inputs.kind != theirs.inputs.kind:
+        raise IncomparableError("one reads a table, and the other images")
+    mine, other = ours.target, theirs.target
+    if mine.task != other.task:
+        raise IncomparableError("one predicts classes, and the other values")
+    if ours.target_names != theirs.target_names:
+        raise IncomparableError(
+            f"the champion predicts {listing(theirs.target_names) or 'folders'}"
+        )
+    if isinstance(mine, Classes) and isinstance(other, Classes) and mine.labels != other.labels:
+        apart = sorted({*mine.labels} ^ {*other.labels}, key=str)
+        raise IncomparableError(f"their classes differ, in {listing(apart) or 'their order'}")
+
+
+class _AsStored:
+    """Inputs that need no encoding: pictures, or rows of the champion's own dataset."""
+
+    def __init__(self, shards: Shards, shades: NDArray[np.uint8] | None = None) -> None:
+        self._shards, self._shades = shards, shades
+        self.positions, self.keys = np.arange(len(shards)), shards.keys
+        self.width = shards.inputs(self.positions[:1]).size
+
+    def inputs(self, at: Positions) -> NDArray[Any]:
+        x = self._shards.inputs(at)
+        return x if self._shades is None else self._shades[x]
+
+
+class _Encoded:
+    """Raw rows, with the keys and the inputs that the champion's settings give them."""
+
+    def __init__(self, rows: Chunk, test: Shards, theirs: Manifest, inputs: TableInputs) -> None:
+        apart = {*theirs.transform.target_names, SPLIT_COLUMN}
+        columns = [column.name for column in inputs.columns if column.name not in apart]
+        identifying = key_columns(Data.model_validate(theirs.settings), columns)
+        needed = dict.fromkeys([*(column.name for column in inputs.features), *identifying])
+        if absent := [name for name in needed if name not in rows.table.column_names]:
+            raise IncomparableError(f"the champion needs the columns {listing(absent)}")
+        self._rows, self._encoder = rows, TableEncoder(inputs)
+        try:
+            self._encoder.adopt_dates(rows)
+        except InputError as error:
+            raise IncomparableError(str(error)) from error
+        self.positions = test.source_rows.searchsorted(rows.rows)
+        self.keys, self.width = row_keys(rows, identifying), self._encoder.width
+
+    def inputs(self, at: Positions) -> NDArray[Any]:
+        return self._encoder.encode(self._rows.take(self.positions.searchsorted(at)))
+
+    def all_inputs(self) -> Iterator[NDArray[Any]]:
+        return map(self._encoder.encode, self._encoder.pieces(self._rows))
+
+    def require_readable(self, ours: Transform) -> None:
+        """A column that has become text is blank to the champion, which a worse model may beat."""
+        assert isinstance(ours.inputs, TableInputs)
+        kinds, lost = {column.name: column.kind for column in ours.inputs.columns}, []
+        for column in self._encoder.features:
+            if not isinstance(column, Categorical) and kinds.get(column.name) != column.kind:
+                cells = self._rows[column.name]
+                _, absent = numbers_of(column, cells)
+                if (absent & ~cells.blank).mean() > _MOST_UNREADABLE:
+                    lost.append(column.name)
+        if lost:
+            raise IncomparableError(
+                f"the champion cannot read the columns {listing(lost)}, which held numbers or dates"
+            )
+
+
+_Reader = _AsStored | _Encoded
+
+
+def _reader(run: Run, theirs: Manifest, test: Shards) -> _Reader:
+    ours, inputs = run.manifest, theirs.transform.inputs
+    if theirs.id == ours.id:
+        return _AsStored(test)
+    if isinstance(inputs, ImageInputs):
+        if theirs.settings.get("id") != ours.settings.get("id"):
+            raise IncomparableError("their data.id differs, so their rows cannot be matched")
+        return _pictures(run, inputs, test)
+    assert ours.test_rows is not None
+    with run.store.fetched(ours.test_rows) as file:
+        return _Encoded(read_rows(file, inputs.missing), test, theirs, inputs)
+
+
+def _pictures(run: Run, wanted: ImageInputs, test: Shards) -> _AsStored:
+    """For another size the source is read again: to resize the shards would blur them."""
+    have = run.manifest.transform.inputs
+    assert isinstance(have, ImageInputs)
+    if have.channels != wanted.channels:
+        raise IncomparableError("one reads grey pictures, and the other colour")
+    if have.size != wanted.size:
+        resized = run.spec.data.model_copy(update={"image_size": wanted.size})
+        try:
+            twin, _ = prepare(resized, run.store, lambda activity, share: None)
+        except (StepwellError, OSError) as error:
+            raise IncomparableError(
+                f"the champion's image size needs the source: {error}"
+            ) from error
+        if twin.fingerprint != run.manifest.fingerprint:
+            raise IncomparableError("the champion's image size needs the source, which has changed")
+        test = Shards(run.store, twin.splits["test"])
+    if have.levels == wanted.levels:
+        return _AsStored(test)
+    black, white = have.levels or (0, 255)
+    shades = np.interp(np.linspace(black, white, 256), wanted.levels or (0, 255), (0, 255))
+    return _AsStored(test, shades.round().astype(np.uint8))

@@ -1,0 +1,44 @@
+"""Graphs that run without Stepwell or the project's code, and how to serve them."""
+
+import re
+from importlib.util import find_spec
+
+from stepwell.errors import InputError
+from stepwell.spec import Spec
+from stepwell.spec.schema import Graph
+from stepwell.storage.records.transform import Classes, Transform
+
+INPUT = "inputs"
+
+
+def wanted_graphs(spec: Spec) -> list[Graph]:
+    """Unless the spec names them, all that can be made here."""
+    has_onnx = all(map(find_spec, ("onnx", "onnxscript", "onnxruntime")))
+    named = spec.registration.export
+    if named and spec.train.command:
+        raise InputError(
+            "register.export: a command's model is in its own format, so Stepwell cannot export "
+            "it. Have the script save its graph with the model."
+        )
+    if named and "onnx" in named and not has_onnx:
+        raise InputError(
+            "register.export: onnx needs Stepwell's onnx extra. "
+            "Run `pip install '.[onnx]'` in Stepwell's clone, or build the image with it."
+        )
+    usual: list[Graph] = [] if spec.train.command else ["torch", "onnx"] if has_onnx else ["torch"]
+    return usual if named is None else named
+
+
+def output_name(transform: Transform) -> str:
+    return "probabilities" if isinstance(transform.target, Classes) else "values"
+
+
+def service_name(model: str) -> str:
+    """A DNS label, with room for what KServe adds to it."""
+    words = re.sub(r"[^a-z0-9]+", "-", model.lower()).strip("-")
+    return (words if words[:1].isalpha() else f"model-{words}")[:40].rstrip("-")
+
+
+def graph_file(graph: Graph, model: str) -> str:
+    """The ONNX file lies as Triton expects it in a repository."""
+    return "model.pt2" if graph == "torch" else f"onnx/{service_name(model)}/1/model.onnx"

@@ -1,0 +1,155 @@
+"""Making a trained network's graphs, and checking that each gives the network's outputs."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.export import Dim, ExportedProgram
+
+from stepwell.data.shards import Shards
+from stepwell.data.tables.encoding import TableEncoder
+from stepwell.data.tables.plain import PlainEncoder
+from stepwell.data.tables.raw_rows import read_rows
+from stepwell.errors import StepwellError, StorageError
+from stepwell.registry.exporting import INPUT, graph_file, output_name
+from stepwell.registry.exporting.standalone import Standalone
+from stepwell.spec.schema import Graph
+from stepwell.storage.records.base import Finding, warning
+from stepwell.storage.records.dataset import SplitContents
+from stepwell.storage.records.model import Exported
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.transform import TableInputs, Transform, Values
+from stepwell.training import networks
+from stepwell.training.inference import batch_rows, infer
+
+Array = NDArray[Any]
+Runner = Callable[[Array], Array]
+_CHECKED_ROWS = 256
+_TOLERANCE = 1e-3  # of a probability, or of the target's standard deviation
+# What onnxruntime 1.15 reads, which is in the Triton of Kubeflow's KServe.
+_OPSET, _IR_VERSION = 18, 9
+
+
+class Exporter:
+    def __init__(self, run: Run, model_files: Path) -> None:
+        self._run = run
+        self._program: ExportedProgram | None = None
+        model, self._network = networks.load_model(model_files)
+        self._transform = model.transform
+        self.findings: list[Finding] = []
+
+    def export(self, graphs: list[Graph], folder: Path) -> dict[Graph, Exported]:
+        """One that cannot be made, or that differs from the network, is left out."""
+        made = {}
+        for graph in graphs:
+            file = graph_file(graph, self._run.spec.name)
+            (path := folder / file).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with _quiet():
+                    rows, difference = self._write_and_check(graph, path)
+            except StorageError:
+                raise
+            except Exception as error:  # a project's own network may do what no graph can
+                path.unlink(missing_ok=True)
+                self.findings.append(_not_exported(graph, error))
+            else:
+                made[graph] = Exported(file=file, rows=rows, difference=difference)
+        return made
+
+    def _write_and_check(self, graph: Graph, path: Path) -> tuple[int, float]:
+        transform, (plain, encoded) = self._transform, _test_inputs(self._run, self._transform)
+        if self._program is None:
+            example = torch.from_numpy(np.concatenate([plain[:1]] * 3))  # 1 would be fixed
+            standalone = Standalone(self._network, transform).eval().requires_grad_(False)
+            self._program = _traced(standalone, example)
+        if graph == "torch":
+            runner = _write_torch(self._program, path)
+        else:
+            runner = _write_onnx(self._program, path, output_name(transform))
+        expected = infer(self._network, transform, [encoded])
+        unit = transform.target.std if isinstance(transform.target, Values) else 1
+        differences = [np.abs(runner(plain[:n]) - expected[:n]) / unit for n in (1, len(plain))]
+        if not (difference := float(np.concatenate(differences).max())) <= _TOLERANCE:
+            raise StepwellError(f"its outputs differ from the model's by {difference:.2g}")
+        return len(plain), difference
+
+
+def _test_inputs(run: Run, transform: Transform) -> tuple[Array, Array]:
+    """The same rows as a graph takes them, and as the network does."""
+    manifest, inputs = run.manifest, transform.inputs
+    most = min(_CHECKED_ROWS, batch_rows(transform))
+    if not isinstance(inputs, TableInputs):
+        shards = Shards(run.store, SplitContents(shards=manifest.splits["test"].shards[:1]))
+        pixels = shards.inputs(np.arange(min(most, len(shards))))
+        return pixels, pixels
+    assert manifest.test_rows is not None
+    with run.store.fetched(manifest.test_rows) as file:
+        rows = read_rows(file, inputs.missing)
+    rows = rows.take(np.arange(min(most, len(rows))))
+    return PlainEncoder(inputs).encode(rows), TableEncoder(inputs).encode(rows)
+
+
+def _traced(network: torch.nn.Module, example: torch.Tensor) -> ExportedProgram:
+    program = torch.export.export(network, (example,), dynamic_shapes=({0: Dim.DYNAMIC},))
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # with the project's source, and this machine's paths
+    return program
+
+
+def _write_torch(program: ExportedProgram, path: Path) -> Runner:
+    example, program.example_inputs = program.example_inputs, None  # it is a row of the data
+    try:
+        torch.export.save(program, path)
+    finally:
+        program.example_inputs = example
+    module = torch.export.load(path).module()
+    return lambda rows: np.asarray(module(torch.from_numpy(rows)).detach())
+
+
+def _write_onnx(program: ExportedProgram, path: Path, output: str) -> Runner:
+    import onnxruntime
+
+    converted = torch.onnx.export(
+        program, input_names=[INPUT], output_names=[output], opset_version=_OPSET, verbose=False
+    )
+    assert converted is not None
+    model: Any = converted.model
+    model.ir_version = _IR_VERSION
+    for part in (model.graph, *model.graph.all_nodes()):
+        part.metadata_props.clear()
+    converted.rename_axes({model.graph.inputs[0].shape[0].value: "rows"})
+    converted.save(path, external_data=False)
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = torch.get_num_threads()  # it would count the node's cores
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda rows: session.run(None, {INPUT: rows})[0]
+
+
+def _not_exported(graph: Graph, error: Exception) -> Finding:
+    reason = next(iter(str(error).strip().splitlines()), type(error).__name__)[:300].rstrip(".")
+    return warning(
+        "not-exported",
+        f"The version has no {graph} graph: {reason}. It still loads in Stepwell. To stop "
+        "trying, name the graphs that you want in register.export.",
+    )
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters talk of their own affairs, and print a whole graph when they fail."""
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

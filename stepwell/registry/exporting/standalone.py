@@ -1,0 +1,76 @@
+"""A trained network between its scaling and its outputs, so that a graph needs nothing else."""
+
+import torch
+from torch import Tensor, nn
+
+from stepwell.data.tables.plain import slots
+from stepwell.storage.records.transform import Categorical, TableInputs, Transform, Values
+
+_LARGEST = 1e30  # within 32 bits
+
+
+class Standalone(nn.Module):
+    """From plain numbers or pixels to probabilities, or to values in the target's own units."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, transform: Transform) -> None:
+        super().__init__()
+        inputs, target = transform.inputs, transform.target
+        self.encode = _Encoding(inputs) if isinstance(inputs, TableInputs) else nn.Identity()
+        self.network, self._classifies = network, not isinstance(target, Values)
+        if isinstance(target, Values):
+            self.register_buffer("mean", torch.tensor(target.mean, dtype=torch.float64))
+            self.register_buffer("std", torch.tensor(target.std, dtype=torch.float64))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.network(self.encode(inputs).float())
+        members = outputs if outputs.ndim == 3 else outputs[:, None]
+        if self._classifies:
+            return members.softmax(dim=2).mean(dim=1)
+        return members.mean(dim=1).double() * self.std + self.mean
+
+
+class _Encoding(nn.Module):
+    """What TableEncoder does once the cells are numbers."""
+
+    numbers: Tensor
+    medians: Tensor
+    spreads: Tensor
+    flagged: Tensor
+    levels: Tensor
+
+    def __init__(self, inputs: TableInputs) -> None:
+        super().__init__()
+        places = {(slot.column.name, slot.part): at for at, slot in enumerate(slots(inputs))}
+        firsts = {name: at for (name, _), at in reversed(places.items())}
+        # Each flag is set where its column has this level. NaN stands for a blank.
+        flags = [
+            (firsts[column.name], level)
+            for column in inputs.features
+            for level in (
+                *range(len(column.levels) if isinstance(column, Categorical) else 0),
+                *[torch.nan] * column.flag_missing,
+            )
+        ]
+        scales = inputs.scales
+        buffers = {
+            "numbers": ([places[key] for key in scales], torch.long),
+            "medians": ([scale.median for scale in scales.values()], torch.float64),
+            "spreads": ([scale.spread for scale in scales.values()], torch.float64),
+            "flagged": ([place for place, _ in flags], torch.long),
+            "levels": ([level for _, level in flags], torch.float32),
+        }
+        for name, (values, kind) in buffers.items():
+            self.register_buffer(name, torch.tensor(values, dtype=kind))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        parts = []
+        if len(self.numbers):
+            distances = ((rows[:, self.numbers] - self.medians) / self.spreads).float()
+            parts.append(distances.nan_to_num(0, _LARGEST, -_LARGEST).asinh())
+        if len(self.flagged):
+            cells = rows[:, self.flagged].float()
+            parts.append(((cells == self.levels) | (cells.isnan() & self.levels.isnan())).float())
+        return torch.cat(parts, dim=1)

@@ -1,0 +1,114 @@
+"""Kubeflow's Model Registry, over HTTP. Its own client speaks only one version of the API."""
+
+import json
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+
+from stepwell.registry.publishing import entries
+from stepwell.registry.publishing.entries import IDENTITY, RegistryError
+from stepwell.storage import Store, retry
+from stepwell.storage.records.model import VersionRecord
+
+TOKEN_VARIABLE = "MODEL_REGISTRY_TOKEN"
+_API_VERSIONS = ("v1", "v1alpha3")
+Json = dict[str, Any]
+
+
+class ModelRegistry:
+    def __init__(self, address: str, store: Store) -> None:
+        self._address, self._store = address, store
+        headers = {"Content-Type": "application/json"}
+        if token := entries.variables().get(TOKEN_VARIABLE):
+            if not (token.isascii() and token.isprintable()):
+                raise RegistryError(f"{TOKEN_VARIABLE} holds more than a token")
+            headers["Authorization"] = f"Bearer {token}"
+        self._http = urllib3.PoolManager(headers=headers, retries=False, timeout=retry.seconds())
+
+    def add(self, version: VersionRecord) -> Json:
+        """Returns the registered model."""
+        model = self._find("registered_model", name=version.name) or self._send(
+            "POST", "registered_models", {"name": version.name}
+        )
+        name = str(version.version)
+        entry = self._find("model_version", name=name, parentResourceId=model["id"])
+        if entry is None:
+            params = {f"param_{key}": value for key, value in entries.params(version).items()}
+            facts = entries.origin(version) | params | entries.metrics(version)
+            fields = {"registeredModelId": model["id"], "customProperties": _properties(facts)}
+            entry = self._send("POST", "model_versions", {"name": name, **fields})
+        theirs = entry.get("customProperties", {}).get(IDENTITY, {}).get("string_value")
+        if theirs != entries.identity(version):
+            raise RegistryError(f"it has another model's {version.reference}. Use another name")
+        artifacts = f"model_versions/{entry['id']}/artifacts"
+        if not (self._find(artifacts) or {}).get("items"):
+            self._send("POST", artifacts, self._artifact(version))
+        return model
+
+    def mark_champion(self, version: VersionRecord) -> None:
+        """It has no aliases. A patch replaces all properties, so the others are sent along."""
+        model = self.add(version)
+        before = model.get("customProperties") or {}
+        if (after := before | _properties({"champion": str(version.version)})) != before:
+            self._send("PATCH", f"registered_models/{model['id']}", {"customProperties": after})
+
+    def _artifact(self, version: VersionRecord) -> Json:
+        key, kind = version.files, "custom" if version.lineage.command else "safetensors"
+        if "onnx" in version.graphs:
+            key, kind = f"{version.extras}/onnx", "onnx"
+        named = {"artifactType": "model-artifact", "name": version.name}
+        return named | {
+            "uri": self._store.uri(key),
+            "modelFormatName": kind,
+            "modelFormatVersion": "1",
+        }
+
+    @cached_property
+    def _root(self) -> str:
+        for api in _API_VERSIONS:
+            root = f"{self._address}/api/model_registry/{api}"
+            if self._request("GET", f"{root}/registered_models?pageSize=1") is not None:
+                return root
+        raise RegistryError("it serves neither v1 nor v1alpha3 of the API. Name only its host")
+
+    def _find(self, path: str, **query: str) -> Json | None:
+        return self._request("GET", f"{self._root}/{path}?{urlencode(query)}".rstrip("?"))
+
+    def _send(self, method: str, path: str, body: Json) -> Json:
+        if (answer := self._request(method, f"{self._root}/{path}", json.dumps(body))) is None:
+            raise RegistryError(f"it has no {path}")
+        return answer
+
+    def _request(self, method: str, url: str, body: str | None = None) -> Json | None:
+        """None if there is no such thing."""
+        try:
+            response = self._http.request(method, url, body=body)
+        except urllib3.exceptions.HTTPError as error:
+            untrusted = isinstance(error, urllib3.exceptions.SSLError)
+            fault = "is not trusted: see SSL_CERT_FILE" if untrusted else "does not answer"
+            raise RegistryError(f"it {fault} ({type(error).__name__})", not untrusted) from None
+        if (status := response.status) == 404:
+            return None
+        if status in (401, 403) or 300 <= status < 400:  # a redirect leads to a sign-in page
+            raise RegistryError(f"it wants a sign-in ({status}). Set {TOKEN_VARIABLE}")
+        try:
+            answer = dict(json.loads(response.data))
+        except (ValueError, TypeError):
+            answer = None
+        if status >= 400 or answer is None:
+            said = str(answer.get("message", ""))[:200] if answer else "no JSON"
+            # After a conflict, the next try finds what the other writer has made.
+            may_pass = status == 409 or retry.status_may_pass(status)
+            raise RegistryError(f"it answered {status}, with {said!r}", may_pass)
+        return answer
+
+
+def _properties(facts: dict[str, Any]) -> Json:
+    return {
+        name: {"metadataType": "MetadataStringValue", "string_value": value}
+        if isinstance(value, str)
+        else {"metadataType": "MetadataDoubleValue", "double_value": value}
+        for name, value in facts.items()
+    }

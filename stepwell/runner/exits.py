@@ -1,0 +1,90 @@
+"""Saying why a process ended, from its exit status and the end of its output."""
+
+import re
+import signal
+from pathlib import Path
+
+from stepwell.runner.messages import Failed
+from stepwell.runner.metrics.printed import plain
+
+_TAIL = 1 << 15
+_EXCEPTION = re.compile(r"(?:\[\w+\]: *)?((?!\S*ChildFailed)[\w.]*(?:Error|Exception)(?::.*)?)")
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|MemoryError|can(no|')t allocate|unable to allocate|bad_alloc"
+    r"|resource_?exhausted|ALLOC_FAILED",
+    re.IGNORECASE,
+)
+_NO_START = re.compile(
+    r"ModuleNotFoundError|ImportError|SyntaxError|IndentationError|No module named|can't open file"
+    r"|error: (unrecognized arguments|the following arguments|argument )|syntax error"
+    r"|error while loading shared libraries"
+)
+_WORKER_SIGNAL = re.compile(r"Signal (\d+) \(SIG\w+\) received by PID")  # in torchrun's words
+_WORKER_STATUS = re.compile(r"exitcode +: (\d+) \(pid")
+_LOST_PEER = re.compile(r"(closed|reset) by peer|ncclRemoteError|DistNetworkError|Broken pipe")
+_NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+
+
+def explain_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    if -code == signal.SIGKILL:
+        return "was killed by SIGKILL, which is what the kernel sends when memory runs out"
+    return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+def signal_of(code: int, log: bytes) -> int | None:
+    """The one that ended the program, or the process that its shell or torchrun waited for."""
+    if worker := _WORKER_SIGNAL.findall(plain(log[-_TAIL:])):
+        return int(worker[-1])  # the root cause stands last
+    code = int([code, *_WORKER_STATUS.findall(plain(log[-_TAIL:]))][-1])
+    return -code if code < 0 else code - 128 if 128 < code <= 128 + signal.SIGSYS else None
+
+
+def last_words(log: bytes) -> str:
+    """The last exception or, without one, the last line."""
+    lines = [line.strip() for line in plain(log[-_TAIL:]).splitlines() if line.strip()]
+    raised = [found[1] for line in lines[-150:] if (found := _EXCEPTION.fullmatch(line))]
+    by_torchrun = any("ChildFailedError" in line for line in lines)
+    # A warning long ago may have quoted an exception that the script got over.
+    recent = any(map(_EXCEPTION.fullmatch, lines[-12:])) or by_torchrun
+    return (raised if raised and recent else lines or [""])[-1][:400]
+
+
+def diagnose(code: int, log: bytes, proven: bool) -> Failed:
+    """Once the code is `proven` to start, a failing import is the fault of one's parameters."""
+    said, ended_by = last_words(log), signal_of(code, log)
+    error = f"it {explain_exit(-ended_by if ended_by else code)}" + (f": {said}" if said else "")
+    if _OUT_OF_MEMORY.search(said):
+        return Failed("out-of-memory", error)
+    error = with_hint(error)
+    if not proven and (code in (_NOT_EXECUTABLE, _NOT_FOUND) or _NO_START.search(said)):
+        return Failed("cannot-start", error)
+    return Failed("crashed", error)
+
+
+def with_hint(error: str) -> str:
+    elsewhere = re.search(r"['\"]/(?!.*/stepwell-)", error)  # by an absolute path
+    if elsewhere or not re.search("No such file|does not exist|ENOENT", error):
+        return error
+    return (
+        f"{error.rstrip('.')}. It runs in a copy of the project, without what .gitignore names, "
+        "hidden files such as .venv, secrets, links to outside, and the data's test/. Name data in "
+        "data.source, or take a file in with a line !NAME in .stepwellignore"
+    )
+
+
+def lost_a_peer(error: str) -> bool:
+    return bool(_LOST_PEER.search(error))
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory: in this cgroup, or else anywhere."""
+    files = [Path("/proc/vmstat")]
+    if (groups := Path("/proc/self/cgroup")).exists():
+        own = groups.read_text().rpartition("0::/")[2].strip()
+        files.insert(0, Path("/sys/fs/cgroup", own, "memory.events"))
+    for file in filter(Path.is_file, files):
+        if found := re.search(r"^oom_kill (\d+)", file.read_text(), re.MULTILINE):
+            return int(found[1])
+    return 0

@@ -1,0 +1,135 @@
+"""Furnishing a command's workspace: its own copy of the code, its parameters, and the data."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from stepwell.data import raw
+from stepwell.errors import StorageError
+from stepwell.runner.outputs import copy_outputs
+from stepwell.runner.workspace import Workspace
+from stepwell.script import MANIFEST_FILE
+from stepwell.spec.globs import split_glob
+from stepwell.spec.paths import is_url
+from stepwell.storage import in_parallel, snapshots
+from stepwell.storage.files import files_below, sha256_of
+from stepwell.storage.records.dataset import Manifest, SplitName
+
+_MOST_FILES_LINKED = 100_000  # some seconds' work
+
+
+class LentShard(NamedTuple):
+    """Other trainings, and in a folder store other runs, read the same file."""
+
+    path: Path
+    sha256: str
+    modified: int
+
+
+def furnish(space: Workspace, say: Callable[[str], object]) -> list[LentShard]:
+    run, record = space.run, space.trial.record
+    assert space.code is not None
+    with run.store.fetched(space.code) as snapshot:
+        usual_place = snapshots.unpack(snapshot, space.work)
+    _write_config(space, say)
+    shards = _link_shards(space) if run.spec.has_shards else []
+    if run.spec.data.source and not run.spec.has_shards:
+        _link_raw_data(space, usual_place)
+    if record.model:
+        space.test.mkdir(exist_ok=True)
+        run.store.download(record.model, space.scored)
+        # A test script looks for the model where the training saved it.
+        copy_outputs(run.spec.train.outputs, space.scored, space.work)
+    return shards
+
+
+def require_unchanged(shards: Iterable[LentShard]) -> None:
+    """Root may write to a file that is read-only. What it has changed must not be read again."""
+    touched = (s for s in shards if s.path.exists() and s.path.stat().st_mtime_ns != s.modified)
+    if changed := [shard.path for shard in touched if sha256_of(shard.path) != shard.sha256]:
+        for path in changed:
+            path.unlink(missing_ok=True)
+        raise StorageError("a shard in $DATA_DIR was written to, and so has been discarded")
+
+
+def _write_config(space: Workspace, say: Callable[[str], object]) -> None:
+    """A config.json of the project's own keeps its other keys."""
+    path = space.work / "config.json"
+    try:
+        own = json.loads(path.read_bytes()) if path.exists() else {}
+        path.write_text(json.dumps({**own, **space.params}, indent=1))
+    except (ValueError, TypeError):
+        say("The project's config.json is no JSON object, so the parameters are not put into it.")
+
+
+def _link_shards(space: Workspace) -> list[LentShard]:
+    from stepwell.data.shards import local_path
+
+    places: dict[SplitName, Path] = {name: space.data / name for name in ("train", "validation")}
+    if space.trial.record.model:
+        places["test"] = space.test
+    store, other = space.run.store, space.trial.record.data
+    manifest = Manifest.read(store, other) if other else space.run.manifest
+    copies = space.job.copies or (None if store.path() else space.root / "copies")
+    lent = []
+    for split, folder in places.items():
+        folder.mkdir()
+        shards = manifest.splits[split].shards
+        for place, path in enumerate(in_parallel(partial(local_path, store, copies), shards)):
+            with suppress(OSError):  # it may be another user's
+                path.chmod(path.stat().st_mode & ~0o222)
+            (folder / f"{place:05}.h5").symlink_to(path)
+            lent.append(LentShard(path, shards[place].sha256, path.stat().st_mtime_ns))
+    told = manifest.model_copy(update={"splits": {name: manifest.splits[name] for name in places}})
+    (space.data / MANIFEST_FILE).write_bytes(told.encode())
+    return lent
+
+
+def _link_raw_data(space: Workspace, usual_place: str | None) -> None:
+    """Also to where it lies in the project, so that a script finds it without being changed."""
+    run, scoring = space.run, bool(space.trial.record.model)
+    data, files = run.spec.data, run.finished_step("preprocess").files
+    source = Path(data.source)
+    pattern = split_glob(data.source)[1]
+    in_place = data.access == "mount" or run.record.engine == "local"
+    if is_url(data.source) or pattern or not in_place:
+        source = raw.copy_of(data, space.job.copies or space.root / "copies", scoring)
+    link = _link_each_file if files and files.count <= _MOST_FILES_LINKED else os.symlink
+    for path in source.iterdir() if source.is_dir() else [source]:
+        if path.name == raw.TEST_FOLDER and path.is_dir():
+            if scoring:
+                link(path, space.test)
+                (space.data / path.name).symlink_to(space.test)
+        elif path.name not in raw.NO_DATA:
+            link(path, space.data / path.name)
+    matched = source.name != Path(data.source).name  # in a bucket, only a listing can tell
+    if usual_place and matched and usual_place.endswith(pattern):
+        _link_matches(space.data, space.work / usual_place.removesuffix(pattern))
+    elif usual_place and not (usual := Path(os.path.normpath(space.work / usual_place))).exists():
+        usual.parent.mkdir(parents=True, exist_ok=True)
+        usual.symlink_to(space.data if source.is_dir() else space.data / source.name)
+
+
+def _link_matches(data: Path, folder: Path) -> None:
+    """A glob's folder may hold the project's own files too."""
+    for path in files_below(data):
+        if not (usual := Path(os.path.normpath(folder / path.relative_to(data)))).exists():
+            usual.parent.mkdir(parents=True, exist_ok=True)
+            usual.symlink_to(path)
+
+
+def _link_each_file(source: Path, target: Path) -> None:
+    """In folders of the trial's own: os.walk, rglob and find pass over links to folders."""
+    if source.is_dir():
+        target.mkdir()
+    for path in files_below(source, raw.NO_DATA):
+        link = target / path.relative_to(source)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            link.hardlink_to(path.resolve())
+        except OSError:  # it is on another disk, or another user's
+            link.symlink_to(path)

@@ -1,0 +1,131 @@
+"""TensorBoard's event files: their scalars, read as they grow, and their pictures."""
+
+import os
+import re
+import struct
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from stepwell.runner.metrics.curve import Curve
+
+_HEADER, _FOOTER = 12, 4  # a record's length with its checksum, and the data's checksum
+_LARGEST_EVENT = 1 << 20  # a larger one is a picture or a graph
+_LARGEST_PICTURE = 16 << 20
+_FLOAT_FORMATS = {1: "<f", 2: "<d"}  # by TensorFlow's number for the type
+_MOST_FOLDERS = 64
+_RANKS = dict.fromkeys(("val", "valid", "validation", "eval", "dev"), 0)
+_RANKS |= {"test": 1, "train": 3, "training": 3}
+_UNNAMED_RANK = 2
+
+
+class EventFiles:
+    """Each folder is a curve of its own, as it is a run of its own in TensorBoard."""
+
+    def __init__(self, roots: Sequence[Path], new_curve: Callable[[], Curve]) -> None:
+        self._roots, self._new_curve = roots, new_curve
+        self._curves: dict[Path, Curve] = {}
+        self._offsets: dict[Path, int] = {}
+        self._next_search = 0.0
+
+    @property
+    def files(self) -> list[Path]:
+        return sorted(self._offsets)
+
+    def hurry(self) -> None:
+        self._next_search = 0
+
+    def read(self) -> None:
+        if (began := time.monotonic()) >= self._next_search:
+            self._offsets = dict.fromkeys(self._search(), 0) | self._offsets
+            # A script may have unpacked a million files here.
+            self._next_search = began + max(0.5, 50 * (time.monotonic() - began))
+        for path in self.files:
+            if path.parent not in self._curves and len(self._curves) < _MOST_FOLDERS:
+                self._curves[path.parent] = self._new_curve()
+            if curve := self._curves.get(path.parent):
+                with suppress(OSError):
+                    for record in self._new_records(path):
+                        curve.add(*_scalars(record))
+
+    def curves(self) -> list[Curve]:
+        """Those of validation first, and those of training last."""
+        order = sorted(self._curves, key=lambda folder: (self._rank(folder), folder))
+        return [self._curves[folder] for folder in order]
+
+    def _rank(self, folder: Path) -> int:
+        """By the innermost name that tells, as in val/20260101-1200."""
+        root = next(root for root in self._roots if folder.is_relative_to(root))
+        for name in reversed(folder.relative_to(root).parts):
+            words = re.split(r"[^a-z]+", name.lower())
+            if ranks := [_RANKS[word] for word in words if word in _RANKS]:
+                return ranks[-1]
+        return _UNNAMED_RANK
+
+    def _search(self) -> Iterator[Path]:
+        for root in self._roots:
+            for folder, _, names in os.walk(root):
+                yield from (Path(folder, name) for name in names if "tfevents" in name)
+
+    def _new_records(self, path: Path) -> Iterator[bytes]:
+        for record, end in _records(path, self._offsets[path], _LARGEST_EVENT):
+            self._offsets[path] = end
+            if record:
+                yield record
+
+
+def images_in(path: Path) -> Iterator[tuple[str, bytes]]:
+    """Each tag and encoded picture, in the order in which PyTorch or TensorFlow wrote them."""
+    for record, _ in _records(path, 0, _LARGEST_PICTURE):
+        for value in event.summary.value if (event := _event(record)) else []:
+            if value.HasField("image"):
+                yield value.tag, value.image.encoded_image_string
+            elif value.metadata.plugin_data.plugin_name == "images":
+                yield from ((value.tag, each) for each in value.tensor.string_val[2:3])
+
+
+def _records(path: Path, start: int, largest: int) -> Iterator[tuple[bytes, int]]:
+    """Each whole one, and where it ends. One that is too large comes empty."""
+    # TensorBoard's own reader sums every picture's checksum in pure Python.
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        while start + _HEADER <= size:
+            file.seek(start)
+            length = int.from_bytes(file.read(_HEADER)[:8], "little")
+            if (start := start + _HEADER + length + _FOOTER) > size:
+                return
+            yield file.read(length) if length <= largest else b"", start
+
+
+def _event(record: bytes) -> Any:
+    from google.protobuf.message import DecodeError
+    from tensorboard.compat.proto.event_pb2 import Event
+
+    try:
+        return Event.FromString(record)
+    except DecodeError:
+        return None
+
+
+def _scalars(record: bytes) -> tuple[int | None, dict[str, float]]:
+    if (event := _event(record)) is None:
+        return None, {}
+    found = {value.tag: _scalar(value) for value in event.summary.value}
+    return event.step, {tag: number for tag, number in found.items() if number is not None}
+
+
+def _scalar(value: Any) -> float | None:
+    """PyTorch writes a simple value, and TensorFlow a tensor without dimensions."""
+    if value.HasField("simple_value"):
+        return float(value.simple_value)
+    tensor = value.tensor
+    if tensor.tensor_shape.dim or tensor.dtype not in _FLOAT_FORMATS:
+        return None
+    with suppress(struct.error):
+        numbers = tensor.float_val or tensor.double_val
+        return float(
+            (numbers or struct.unpack(_FLOAT_FORMATS[tensor.dtype], tensor.tensor_content))[0]
+        )
+    return None

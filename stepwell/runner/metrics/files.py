@@ -1,0 +1,65 @@
+"""Metrics in the file behind `stepwell.log`, and in val_dict_list.json."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from stepwell.runner.metrics.curve import Curve
+
+_LARGEST_LIST = 32 << 20
+_STEP_KEYS = ("steps", "step", "epoch")
+
+
+class LoggedLines:
+    def __init__(self, path: Path, new_curve: Callable[[], Curve]) -> None:
+        self._path, self._offset, self.curve = path, 0, new_curve()
+
+    def read(self) -> None:
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            end = file.seek(0, 2)  # a fast writer must not keep the harness here
+            file.seek(self._offset)
+            while self._offset < end and (line := file.readline()).endswith(b"\n"):
+                self._offset += len(line)
+                with suppress(ValueError):  # two processes wrote at once
+                    self.curve.add(*json.loads(line))
+
+
+class DictList:
+    """Scripts rewrite the whole list, so it is read anew whenever it has changed."""
+
+    def __init__(self, path: Path, new_curve: Callable[[], Curve]) -> None:
+        self._path, self._new_curve, self.curve = path, new_curve, new_curve()
+        self._read_as: tuple[int, int] | None = None
+        self.fault: str | None = None
+
+    def read(self) -> None:
+        try:
+            status = self._path.stat()
+            if (status.st_size, status.st_mtime_ns) != self._read_as:
+                self._read_as = status.st_size, status.st_mtime_ns
+                self.curve, self.fault = self._parse(status.st_size), None
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, RecursionError) as error:  # it may be half written
+            self.fault = f"{self._path.name} cannot be read: {error}"
+
+    def _parse(self, size: int) -> Curve:
+        if size > _LARGEST_LIST:
+            raise ValueError(f"it is over {_LARGEST_LIST >> 20} MiB")
+        found, curve = json.loads(self._path.read_bytes()), self._new_curve()
+        for entry in found if isinstance(found, list) else [found]:
+            if not isinstance(entry, dict):
+                raise ValueError('it should be a list such as [{"steps": 1, "accuracy": 0.7}]')
+            numbers = {k: n for k, each in entry.items() if (n := _number(each)) is not None}
+            steps = [numbers.pop(key) for key in _STEP_KEYS if key in numbers]
+            curve.add(int(steps[0]) if steps and steps[0].is_integer() else None, numbers)
+        return curve
+
+
+def _number(value: Any) -> float | None:
+    """Scripts put str() around numpy's numbers, which JSON refuses."""
+    with suppress(ValueError, TypeError, OverflowError):
+        return None if isinstance(value, bool) else float(value)
+    return None

@@ -1,0 +1,64 @@
+"""The folders and the variables that an attempt is given."""
+
+import os
+import sys
+from pathlib import Path
+
+from stepwell.runner.checkpoints import Checkpoints
+from stepwell.runner.gpus import VISIBLE, ids_of
+from stepwell.runner.messages import Job
+from stepwell.script import REPORTS_VARIABLE
+from stepwell.spec import Params
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.trial import Trial
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class Workspace:
+    def __init__(self, run: Run, trial: Trial, job: Job, scratch: Path) -> None:
+        self.run, self.trial, self.job, self.root = run, trial, job, scratch
+        self.resources = trial.resources(run.spec)
+        self.code = trial.record.code or run.code
+        self.checkpoints = Checkpoints(trial, trial.given_up)
+        self.outputs = [] if trial.record.model else run.spec.train.outputs
+        # The working folder has a parent of its own, for data that lies beside the project.
+        names = ("work/project", "data", "result", "checkpoint", "logs", "tmp")
+        self.work, self.data, self.result, self.checkpoint, self.logs, self.tmp = folders = [
+            scratch / name for name in names
+        ]
+        self.model, self.reports = self.result / "model", scratch / "reports.jsonl"
+        self.scored, self.test = scratch / "model", scratch / "test"  # for a scoring
+        for folder in (*folders, self.model):
+            folder.mkdir(parents=True)
+
+    @property
+    def params(self) -> Params:
+        return self.run.spec.train.params | self.trial.record.params
+
+    def variables(self) -> dict[str, str]:
+        given = {
+            "DATA_DIR": self.data,
+            "RESULT_DIR": self.result,
+            "CHECKPOINT_DIR": self.checkpoint,
+            "LOG_DIR": self.logs,
+            "SUBID": self.trial.label,
+            "TMPDIR": self.tmp,  # it is cleared away, however the program ends
+            "PATH": _search_path(),
+            "PYTHONUNBUFFERED": 1,
+            REPORTS_VARIABLE: self.reports,
+            VISIBLE: ",".join(ids_of(self.job.device)),
+            **dict.fromkeys(_THREAD_VARIABLES, self.resources.threads),
+        }
+        if VISIBLE not in os.environ:
+            given["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as NVML counts them
+        if self.trial.record.model:
+            given |= {"MODEL_DIR": self.scored, "TEST_DIR": self.test}
+        return {name: str(value) for name, value in given.items()} | self.run.spec.train.env
+
+
+def _search_path() -> str:
+    """`python` is that of the active environment or, if none is active, Stepwell's own."""
+    folders = [str(Path(sys.executable).parent), os.environ.get("PATH") or os.defpath]
+    active = {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys()
+    return os.pathsep.join(reversed(folders) if active else folders)

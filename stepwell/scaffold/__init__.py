@@ -1,5 +1,0 @@
-"""Starting a user's own project: a spec, a model, a Dockerfile and GitLab CI."""
-
-from stepwell.scaffold.project import init
-
-__all__ = ["init"]

@@ -1,0 +1,70 @@
+"""A dataset: shards, and the manifest that is written once they are all there."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from stepwell.storage.records.base import Finding, Part, Record, now
+from stepwell.storage.records.transform import Transform
+
+SplitName = Literal["train", "validation", "test"]
+SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
+
+
+class Shard(Part):
+    key: str  # from the root of the store
+    rows: int
+    bytes: int
+    sha256: str
+
+
+class SplitContents(Part):
+    shards: list[Shard]
+    class_counts: list[int] | None = None
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+
+class Counted(Finding):
+    """A finding about so many rows, cells, columns or files."""
+
+    count: int
+
+
+def counting(count: int, finding: Finding) -> Counted:
+    return Counted(count=count, **finding.model_dump())
+
+
+class Manifest(Record):
+    KIND = "dataset"
+    FORMAT = OLDEST_FORMAT = 2
+
+    id: str
+    created: datetime = Field(default_factory=now)
+    fingerprint: str
+    settings: dict[str, Any]
+    transform: Transform
+    input_names: list[str] | None  # what each column of a table's x holds
+    splits: dict[SplitName, SplitContents]
+    test_rows: str | None = None  # the key of a table's test rows, as the source had them
+    findings: list[Finding]
+    counts: dict[str, int] = Field(default_factory=dict)  # by the findings' codes
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+
+def dataset_prefix(dataset: str) -> str:
+    return f"datasets/{dataset}"
+
+
+def keys_key(dataset: str) -> str:
+    return f"{dataset_prefix(dataset)}/keys.safetensors"
+
+
+def manifest_key(dataset: str) -> str:
+    return f"{dataset_prefix(dataset)}/manifest.json"

@@ -1,0 +1,64 @@
+"""What a run was asked to do: at its start, and with each resume."""
+
+import platform
+from datetime import datetime
+from importlib import metadata
+from typing import Any
+
+from pydantic import Field
+
+from stepwell.errors import InputError
+from stepwell.spec import Spec
+from stepwell.storage.records.base import Record, now
+from stepwell.storage.records.heartbeat import Process
+from stepwell.storage.records.trial import stage_step
+from stepwell.text import suggest
+from stepwell.version import VERSION
+
+
+class RunRecord(Record):
+    """Created once, and never changed."""
+
+    KIND = "run"
+    FORMAT = OLDEST_FORMAT = 5
+
+    id: str
+    created: datetime = Field(default_factory=now)
+    engine: str
+    job: str | None = None  # the engine's own id for this run
+    driver: Process | None = None
+    steps: list[str]
+    spec: dict[str, Any]
+    architecture: str | None = None  # what the built-in loop builds, in any later release too
+    software: dict[str, str]
+
+
+class Resume(Record):
+    """A run taken up again. Its fields replace the run's, and creating it claims the run."""
+
+    KIND = "resume"
+    FORMAT = OLDEST_FORMAT = 4
+
+    number: int
+    created: datetime = Field(default_factory=now)
+    engine: str
+    job: str | None = None
+    driver: Process | None = None
+    steps: list[str]
+    spec: dict[str, Any]
+    reopened: dict[str, int]  # a step's record counts only if it is from this resume or a later
+
+
+def plan_steps(spec: Spec, until: str | None = None) -> list[str]:
+    """The run's steps in order, up to and including `until`, where "tune" means every stage."""
+    stages = [stage_step(stage) for stage in range(1, spec.tune.stages + 1)]
+    steps = ["preprocess", "train", *stages, "evaluate", "register"]
+    last = {None: steps[-1], "tune": stages[-1]}.get(until, until)
+    if last not in steps:
+        raise InputError(f"There is no step {until!r}. {suggest(str(until), [*steps, 'tune'])}")
+    return steps[: steps.index(last) + 1]
+
+
+def software() -> dict[str, str]:
+    versions = {"stepwell": VERSION, "python": platform.python_version()}
+    return versions | {name: metadata.version(name) for name in ("torch", "optuna")}

@@ -1,0 +1,138 @@
+"""How a step went, and what it found."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from stepwell.spec import Objective
+from stepwell.storage.records.base import Finding, Part, Record, now
+from stepwell.storage.records.model import Backbone
+from stepwell.storage.records.trial import Interval, Scores
+
+Status = Literal["running", "succeeded", "stopped", "failed", "cancelled"]
+
+
+class Forecast(Part):
+    """What the trials that are left will take, judged by the trainings so far."""
+
+    trials: int
+    hours: float
+    gpu_hours: float
+
+
+class Files(Part):
+    """Raw data, which stays where it is."""
+
+    count: int
+    bytes: int
+    fingerprint: str
+
+
+class RowComparison(Part):
+    """How this run's model did beside the champion, on each test row."""
+
+    rows: int
+    better: int
+    worse: int
+    is_clear: bool  # whether it leads by more than the luck of these rows
+    is_behind: bool = False  # whether it trails by more than that
+
+
+class ChampionScore(Part):
+    """The champion, scored beside this run's model on the same test rows."""
+
+    version: int
+    test: Scores  # empty if there is an obstacle
+    ours: Scores | None = None  # this run's model on those rows, unless that is its test score
+    left_out: int = 0  # test rows that either of them had learnt from
+    by_row: RowComparison | None = None  # None if they were compared by their values alone
+    obstacle: str | None = None  # why the two cannot be compared
+
+
+class Shift(Part):
+    column: str
+    distance: float  # the share of the rows that would have to change, for the two to be alike
+    before: str  # a few words, such as "median 3.5"
+    now: str
+
+
+class Drift(Part):
+    """How the rows that the champion has not seen differ from those that it learnt from."""
+
+    version: int
+    rows: int
+    shifts: list[Shift]  # the largest first. Empty if no column has drifted
+
+
+class BoostingBaseline(Part):
+    """Default gradient boosting, trained and scored on the same splits."""
+
+    test: Scores
+    rows: int  # fewer than the training split's, if that is very large
+    seconds: float
+
+
+class Fit(Part):
+    """One target's predictions beside its true values. Counts, so that no row is stored."""
+
+    target: str
+    edges: list[float]  # of a grid's cells, on both axes
+    cells: list[tuple[int, int, int]]  # a cell's place by true and by predicted value, and its rows
+    error_edges: list[float]
+    errors: list[int]  # rows between those edges, by prediction minus true value
+
+
+class Evaluation(Part):
+    """The chosen training, and its one score on the test split."""
+
+    trial: int | None  # None for the baseline
+    test: Scores  # empty for a command that has no evaluate.command
+    intervals: dict[str, Interval] | None = None  # 95%, by a bootstrap of the test rows
+    by_target: dict[str, Scores] | None = None  # if there are several
+    boosting: BoostingBaseline | None = None
+    champion: ChampionScore | None = None
+    confusion: list[list[int]] | None = None  # a row for each true class
+    roc: list[tuple[float, float, float]] | None = None  # false and true positive rate, threshold
+    # The mean probability, the share that came true, and the rows. Of the second class if there
+    # are two, and else of the predicted one.
+    calibration: list[tuple[float, float, int]] | None = None
+    fits: list[Fit] | None = None
+
+
+class Registration(Part):
+    name: str
+    version: int
+    promoted: bool
+    reason: str
+    champion: ChampionScore | None = None  # the last with which it was compared
+
+
+class StepRecord(Record):
+    """Written by the process that runs the step. Each step fills in the outcome that it has."""
+
+    KIND = "step"
+
+    step: str
+    resume: int = 0  # which of the run's resumes it ran under
+    state: Status = "running"
+    started: datetime = Field(default_factory=now)
+    ended: datetime | None = None
+    findings: list[Finding] = Field(default_factory=list)
+    error: str | None = None
+    waiting: str | None = None  # why its trials have not started
+    dataset: str | None = None
+    reused: bool | None = None
+    files: Files | None = None
+    code: str | None = None  # the key of the project's snapshot
+    commit: str | None = None
+    unchanged_since: str | None = None  # a run that has done all this, so that this one ends here
+    drift: Drift | None = None
+    backbone: Backbone | None = None
+    objective: Objective | None = None
+    epochs: int | None = None
+    stage: int | None = None
+    trials: int | None = None
+    forecast: Forecast | None = None
+    evaluation: Evaluation | None = None
+    registration: Registration | None = None

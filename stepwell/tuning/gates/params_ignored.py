@@ -1,0 +1,129 @@
+"""Different parameters that give the same curves."""
+
+import json
+from collections import defaultdict
+from decimal import Decimal
+from fractions import Fraction
+
+from stepwell.spec import Spec
+from stepwell.spec.objective import usual_goal
+from stepwell.spec.space import count_points
+from stepwell.storage.records.base import Finding, stop, warning
+from stepwell.storage.records.trial import Trial
+from stepwell.text import counted, listing, number
+from stepwell.tuning.evidence import Evidence
+
+Curves = dict[tuple[int, str], float | None]  # by step and metric
+_CODE = "params-ignored"
+_FEW, _MANY = 4, 7  # different points
+_VALUES_OF_A_CURVE = 3
+
+
+def params_ignored(evidence: Evidence) -> Finding | None:
+    metric = evidence.objective.metric
+    whole = [trial for trial in evidence.healthy if trial.state == "succeeded"]
+    if len(whole) < 2:
+        return None
+    curves = _curves(whole[0], metric)
+    if not all(_follows(trial, curves, metric) for trial in evidence.healthy):
+        return _some_ignored(whole, evidence) if evidence.is_ample else None
+    varied = [name for name in evidence.spec.space if len(_points(whole, [name])) > 1]
+    if not varied:
+        return None
+    same = "curve" if len(whole[0].values(metric)) > 1 else "value"
+    seen = (
+        f"{counted(len(whole), 'training')} with different {listing(varied)} gave exactly the "
+        f"same {same} of {metric}, ending at {number(whole[0].value)}."
+    )
+    if _is_certain(whole, varied, evidence):
+        flat = "If it is used, it has no effect in the range tried."
+        found = f"{seen} {_cure(evidence.spec, varied[0])} {flat}"
+        return stop(_CODE, found) if evidence.is_early else warning(_CODE, found)
+    if not evidence.is_ample:
+        return None
+    doubt = "The metric may be too coarse to tell them apart, or the parameters are not used."
+    return warning(_CODE, f"{seen} {doubt} {_cure(evidence.spec, varied[0])}")
+
+
+def _is_certain(whole: list[Trial], varied: list[str], evidence: Evidence) -> bool:
+    """A single value needs more witnesses than a curve, and so does a space that is half tried.
+
+    So does a lone parameter, such as a patience, which may matter in a part of its range only.
+    """
+    spec, points = evidence.spec, len(_points(whole, varied))
+    many = len(whole) >= _MANY and points >= min(_MANY - 1, spec.points or _MANY)
+    if not _has_shape(whole[0], evidence.objective.metric):
+        return many and not _is_coarse(whole[0].value or 0)
+    searched = [name for name, each in spec.space.items() if count_points({name: each}) != 1]
+    few = len(whole) >= _FEW and points >= min(_FEW, spec.points or _FEW)
+    return many or (few and varied == searched and (len(searched) > 1 or points == spec.points))
+
+
+def _some_ignored(whole: list[Trial], evidence: Evidence) -> Finding | None:
+    """It shows where trainings differ in one parameter alone, as they do in a grid."""
+    metric, names = evidence.objective.metric, list(evidence.spec.space)
+    idle = []
+    for name in names:
+        groups = defaultdict(list)
+        for trial in whole:
+            groups[_point(trial, [other for other in names if other != name])].append(trial)
+        telling = [group for group in groups.values() if len(_points(group, [name])) > 1]
+        if len(telling) > 1 and all(_are_alike(group, metric) for group in telling):
+            idle.append(name)
+    if not idle:
+        return None
+    seen = f"Trainings that differ only in {listing(idle)} gave exactly the same curve of {metric}."
+    return warning(_CODE, f"{seen} {_cure(evidence.spec, idle[0])}")
+
+
+def _are_alike(group: list[Trial], metric: str) -> bool:
+    curves = _curves(group[0], metric)
+    return _has_shape(group[0], metric) and all(_follows(each, curves, metric) for each in group)
+
+
+def _curves(trial: Trial, metric: str) -> Curves:
+    """Of the objective and other scores. Not of all that is printed, which may hold the time."""
+    points = trial.attempt.curve if trial.attempt else []
+    names = {name for point in points for name in point.metrics}
+    scores = {name for name in names if name == metric or usual_goal(name)}
+    curves: Curves = {} if trial.state == "pruned" else {(-1, metric): trial.value}
+    return curves | {
+        (place, name): point.metrics[name]
+        for place, point in enumerate(points)
+        for name in scores & point.metrics.keys()
+    }
+
+
+def _follows(trial: Trial, curves: Curves, metric: str) -> bool:
+    own = _curves(trial, metric)
+    return own.items() <= curves.items() if trial.state == "pruned" else own == curves
+
+
+def _has_shape(trial: Trial, metric: str) -> bool:
+    return len(set(trial.values(metric))) >= _VALUES_OF_A_CURVE
+
+
+def _is_coarse(value: float) -> bool:
+    """Whether it has few digits, is nearly 1, or is a share of few rows, as 0.9667 is 29 of 30."""
+    digits = len(Decimal(f"{value:.6g}").normalize().as_tuple().digits)
+    if digits <= 3 or 0.99 <= value <= 1:
+        return True
+    share = value / 100 if 1 < value <= 100 else value
+    nearest = Fraction(share).limit_denominator(int(10 ** (digits / 2) / 3))
+    return 0 < share < 1 and f"{float(nearest):.{digits}g}" == f"{share:.{digits}g}"
+
+
+def _point(trial: Trial, names: list[str]) -> str:
+    return json.dumps([trial.record.params.get(name) for name in names])
+
+
+def _points(trials: list[Trial], names: list[str]) -> set[str]:
+    return {_point(trial, names) for trial in trials}
+
+
+def _cure(spec: Spec, name: str) -> str:
+    if not spec.train.command:
+        return f"Have the model read params[{name!r}], or take it out of tune.space."
+    if f"{{{name}}}" in spec.train.command:
+        return f"The command passes {{{name}}}: check that the script uses it."
+    return f"Put {{{name}}} into train.command, or have the script read config.json."

@@ -1,0 +1,1 @@
+"""Samplers: given the trials so far, which point is next?"""

@@ -1,0 +1,117 @@
+"""Taking a run up again, on any engine: what may change, and what has to be done anew."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from stepwell.errors import InputError
+from stepwell.runner.orphans import clear_away
+from stepwell.spec import Override, Spec, load_spec
+from stepwell.storage.records.heartbeat import Process
+from stepwell.storage.records.plan import plan_steps
+from stepwell.storage.records.run import Run
+from stepwell.storage.records.trial import FAULTS_OF_ALL, Trial, stage_step
+from stepwell.text import counted
+
+_LONGEST_FAREWELL = 90
+# Any other key would make the trials to come incomparable with those that have run.
+_CHANGEABLE = (
+    *("tune.trials", "tune.parallel", "tune.max_failed", "tune.budget", "tune.ignore"),
+    *("tune.queue_timeout", "tune.early_stopping"),
+    *("train.resources", "train.timeout", "train.restarts", "train.checkpoint_every"),
+    *("evaluate", "register", "kubeflow", "slurm", "data.access", "train.code"),
+)
+
+
+def changed_spec(
+    run: Run, overrides: Sequence[Override], trials: int | None = None, ignore: Iterable[str] = ()
+) -> Spec:
+    for override in overrides:
+        if not any(f"{override.key}.".startswith(f"{key}.") for key in _CHANGEABLE):
+            raise InputError(
+                f"{override.key} cannot change in the middle of a run. "
+                f"Make a changed copy: stepwell rerun {run.id} --set {override.key}=..."
+            )
+    changes = [Override("tune.ignore", sorted({*run.spec.tune.ignore, *ignore})), *overrides]
+    changes.append(Override("store", run.store.uri()))  # it may have been moved
+    if trials is not None:
+        changes.append(Override("tune.trials", trials))
+    spec = load_spec(run.record.spec, changes)
+    if spec.trials < (begun := len(run.trials())):
+        raise InputError(
+            f"{run.id} already has {counted(begun, 'trial')}, and --trials counts them all."
+        )
+    return spec
+
+
+def still_running(run: Run) -> InputError:
+    return InputError(f"{run.id} is running. Wait for it, or: stepwell cancel {run.id}")
+
+
+def see_trials_out(run: Run) -> None:
+    """Those that a driver which has died left on this machine."""
+    deadline = time.monotonic() + _LONGEST_FAREWELL
+    for attempt in (t.attempt for t in (*run.trainings(), *run.scorings()) if not t.finished):
+        if attempt and attempt.harness and attempt.harness.is_here:
+            while not attempt.harness.is_gone() and time.monotonic() < deadline:
+                time.sleep(0.1)  # it is storing its checkpoint
+            clear_away(attempt)
+
+
+def steps_to_redo(run: Run, spec: Spec, until: str | None = None) -> list[str]:
+    """Empty if the run has done all that this spec asks."""
+    steps = plan_steps(spec, until)
+    owed = {name for name in steps if not (step := run.step(name)) or step.state != "succeeded"}
+    baseline, trials = run.trial(None), run.trials()
+    again = _runs_again(run, spec)
+    if "train" in owed and baseline and again(baseline):
+        owed.add("preprocess")  # nothing is proven yet, so the code is taken as it is now
+    if len(trials) < spec.trials or any(map(again, trials)):
+        sizes = enumerate(spec.tune.ramp, start=1)
+        short = (k for k, size in sizes if sum(t.record.stage == k for t in trials) < size)
+        owed.add(stage_step(next(short, spec.tune.stages)))
+    if (spec.evaluate, spec.registration) != (run.spec.evaluate, run.spec.registration):
+        owed.add("evaluate")
+    first = next((place for place, name in enumerate(steps) if name in owed), None)
+    return [] if first is None else plan_steps(spec)[first:]
+
+
+def settled_trials(run: Run, spec: Spec) -> list[Trial]:
+    """Those that a resume will not run again."""
+    again = _runs_again(run, spec)
+    return [trial for trial in run.trials() if trial.finished and not again(trial)]
+
+
+def reopen(
+    run: Run,
+    spec: Spec,
+    engine: str,
+    *,
+    until: str | None = None,
+    job: str | None = None,
+    driver: Process | None = None,
+) -> Run:
+    """Claim a run that nobody drives. Its `job` may call this again, as on a retry."""
+    if job and run.record.job == job:
+        return run
+    redo, steps = steps_to_redo(run, spec, until), plan_steps(spec, until)
+    trials = run.trainings() if "train" in redo else run.trials() if redo else []
+    # Before the claim, so that a resume that is killed here leaves nothing half done.
+    for trial in filter(_runs_again(run, spec), trials):
+        trial.update(state="interrupted")
+    return run.resume(spec, steps, redo, engine, job, driver)
+
+
+def _runs_again(run: Run, spec: Spec) -> Callable[[Trial], bool]:
+    """Those that ended without a verdict on their parameters, or by what has stopped the run."""
+    step = run.current_step()
+    gated = step.findings if step and step.step != "evaluate" else []
+    mended = {each.code for each in gated if each.level == "stop"} - {*spec.tune.ignore}
+
+    def is_owed(trial: Trial) -> bool:
+        if trial.state == "cancelled":
+            return not trial.is_asked_to_cancel()
+        if trial.record.number is None:
+            return trial.state == "failed" and trial.cause not in spec.tune.ignore
+        return trial.cause in (*FAULTS_OF_ALL, *mended)
+
+    return is_owed

@@ -1,0 +1,79 @@
+"""`stepwell clean` frees what it has shown, and nothing that is in use."""
+
+import subprocess
+from pathlib import Path
+
+import stepwell
+from rig.servers import until
+from stepwell.api.cleaning import removable, remove
+from stepwell.storage import open_store
+from support import COMMAND, cli, command_spec, houses, save
+
+TRAIN = "echo state > $CHECKPOINT_DIR/state; echo w > $RESULT_DIR/model/w; echo loss=1"
+
+
+def project(seed, command=TRAIN, **settings):
+    data = {"source": str(save(houses(seed=seed))), "target": "price", "format": "table"}
+    return command_spec(command, {"data": data, **settings})
+
+
+def train(seed, command=TRAIN, **settings):
+    return stepwell.run(project(seed, command, **settings), quiet=True)
+
+
+def files(store=".stepwell"):
+    return {
+        entry.key: entry.size
+        for top in ("runs", "datasets", "models")
+        for entry in open_store(store).entries(top)
+    }
+
+
+def with_shards(store=".stepwell"):
+    return {key.split("/")[1] for key in files(store) if key.endswith(".h5")}
+
+
+def test_it_shows_first_and_then_frees_what_it_has_shown(s3):
+    champion, unused, newest = (train(seed, store=s3.bucket) for seed in range(3))
+    before = files(s3.bucket)
+    shown = cli("clean", "--store", s3.bucket).stdout
+    assert unused["data"]["dataset"] in shown
+    assert "Nothing was removed" in shown
+    planned = stepwell.clean(store=s3.bucket)
+    assert files(s3.bucket) == before
+
+    assert stepwell.clean(yes=True, store=s3.bucket) == planned | {"removed": True}
+    gone = before.keys() - files(s3.bucket).keys()
+    assert sum(before[key] for key in gone) == planned["bytes"]
+    assert {key.split("/")[0] for key in gone} == {"runs", "datasets"}
+    assert not [key for key in files(s3.bucket) if "/checkpoints/" in key]
+    assert with_shards(s3.bucket) == {each["data"]["dataset"] for each in (champion, newest)}
+    assert stepwell.status(unused["run"], store=s3.bucket) == unused
+    assert stepwell.report(unused["run"], store=s3.bucket).exists()
+    assert train(1, store=s3.bucket)["data"]["reused"] is False
+
+
+def test_a_run_that_could_be_resumed_is_spared_unless_all_is_asked():
+    train(0)
+    paused = stepwell.run(project(1), until="train", quiet=True)
+    train(2)
+    stepwell.clean(yes=True)
+    assert paused["data"]["dataset"] in with_shards()
+    assert {key.split("/")[1] for key in files() if "/checkpoints/" in key} == {paused["run"]}
+    assert cli("clean", "--all", "--yes").returncode == 0
+    assert not with_shards()
+
+
+def test_a_live_run_keeps_all_it_has_even_if_it_began_after_the_listing():
+    dataset, flag = train(0)["data"]["dataset"], Path("flag").resolve()
+    agreed = removable(store := open_store(".stepwell"), everything=True)
+    assert f"dataset {dataset}" in [each.of for each in agreed]
+    waiting = project(0, f"{TRAIN}; until [ -e {flag} ]; do sleep 0.05; done")
+    with subprocess.Popen([*COMMAND, "run", waiting]) as live:
+        try:
+            until(lambda: sum(key.endswith("checkpoint.json") for key in files()) == 2)
+            assert [each.kind for each in remove(store, agreed, True)] == ["checkpoints"]
+            assert stepwell.clean(yes=True, all=True)["items"] == []
+        finally:
+            flag.touch()
+    assert (live.returncode, with_shards()) == (0, {dataset})

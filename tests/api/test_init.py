@@ -1,0 +1,154 @@
+"""`init`: a new project that runs as it is, and harms nothing that was there."""
+
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from stepwell import InputError
+from stepwell.api.scaffold import init, wheel
+from stepwell.spec import load_spec
+from support import cli, cli_json, houses, pictures, save
+
+QUICK = ["--trials=1", "--set=train.epochs=3", "--set=register.export=[]"]
+
+
+def everything_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_new_project_runs_as_it_is():
+    written = init(Path("My Flats"))
+    assert sorted(written) == sorted(everything_in("My Flats"))
+    summary = cli_json("run", "My Flats")
+    assert (summary["model"]["name"], summary["model"]["promoted"]) == ("my-flats", True)
+    assert [stage["trials"] for stage in summary["stages"]] == [1, 2, 4, 3]
+    assert summary["test"]["r2"] > 0.9
+
+
+def test_it_runs_on_a_table_elsewhere():
+    started = cli("init", "project", "--data", save(houses()).name, "--target", "price")
+    assert started.returncode == 0, started.stderr
+    assert not Path("project/data").exists()
+    assert cli_json("run", "project", *QUICK)["data"]["columns"]["town"] == "categorical"
+
+
+def test_it_runs_on_images_that_moved_with_the_project():
+    pictures("project/data/photos")
+    init(Path("project"), "project/data/photos", None)
+    Path("project").rename("moved")
+    assert cli_json("run", "moved", *QUICK)["data"]["classes"] == ["blue", "red"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "no",
+        "1e3",
+        "007",
+        "null",
+        "a: b # c",
+        'a "b" \\n',
+        "$name {x}",
+        "größe 価格",
+        "~",
+        "a\u2028b",
+    ],
+)
+def test_a_users_text_stays_text(text):
+    table = save(houses().rename(columns={"price": text}), f"{text}.parquet")
+    init(Path(), str(table), text)
+    data = load_spec(".").data
+    assert (data.source, data.target) == (str(table), text)
+
+
+@pytest.mark.parametrize(
+    ("folder", "name"), [("2026", "2026"), ("価格", "model"), ("_a b.", "a-b")]
+)
+def test_any_folder_gives_a_valid_name(folder, name):
+    init(Path(folder), None, None)
+    assert load_spec(folder).name == name
+
+
+def test_a_bucket_is_named_without_being_read():
+    init(Path(), "s3://bucket/houses.csv", "price")
+    assert load_spec(".").data.source == "s3://bucket/houses.csv"
+
+
+def test_nothing_is_overwritten_or_half_written():
+    Path("model.py").write_text("mine")
+    Path("Dockerfile").symlink_to("missing")
+    with pytest.raises(InputError, match=r"'model\.py', 'Dockerfile', and init overwrites nothing"):
+        init(Path(), None, None)
+    assert everything_in(".") == {Path("model.py"): b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("folder", "data", "target", "message"),
+    [
+        ("new", None, "price", "Name the data too"),
+        ("new", "tabel.csv", "price", "Did you mean 'table.csv'"),
+        ("new", "table.csv", "prise", "Did you mean 'price'"),
+        ("new", "table.csv", None, "name the column to predict"),
+        ("table.csv", None, None, "table.csv is not a folder"),
+        (".", None, None, "vendor is not a folder"),
+        ("photos", "photos", None, "cannot be the data's own folder"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(folder, data, target, message):
+    save(houses())
+    pictures("photos", each=1)
+    Path("vendor").touch()
+    before = set(Path().rglob("*"))
+    with pytest.raises(InputError, match=message):
+        init(Path(folder), data, target)
+    assert set(Path().rglob("*")) == before
+
+
+def test_git_takes_the_project_but_no_data_store_or_secret():
+    written = init(Path(), None, None)
+    for private in (".env", "tls.key", "data/private.csv", ".stepwell/runs/run.json"):
+        Path(private).parent.mkdir(parents=True, exist_ok=True)
+        Path(private).touch()
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    taken = subprocess.check_output(
+        ["git", "ls-files", "--others", "--exclude-standard"], text=True
+    )
+    assert sorted(map(Path, taken.split())) == sorted(written)
+
+
+def test_the_projects_own_checks_pass():
+    init(Path(), None, None)
+    subprocess.run([sys.executable, "-m", "ruff", "check", "."], check=True)
+    tested = subprocess.run([sys.executable, "-m", "unittest"], capture_output=True, text=True)
+    assert tested.returncode == 0, tested.stderr
+    assert "Ran 2 tests" in tested.stderr
+
+
+def code_in(project):
+    with zipfile.ZipFile(Path(project, "vendor", wheel.NAME)) as archive:
+        return {name: archive.read(name) for name in archive.namelist() if "dist-info" not in name}
+
+
+def test_the_vendored_wheel_installs_compiles_and_starts_projects_too():
+    init(Path("first"), None, None)
+    home = Path("venv").resolve()
+    venv.create(home, symlinks=True)
+    [packages] = home.glob("lib/*/site-packages")
+    (packages / "lent.pth").write_text(sysconfig.get_path("purelib"))
+
+    def python(*arguments, **options):
+        return subprocess.check_output([home / "bin/python", *arguments], text=True, **options)
+
+    offline = ["--no-index", "--no-deps", "--ignore-installed"]
+    python("-m", "pip", "install", *offline, "-r", "requirements.txt", cwd="first")
+    python(home / "bin/stepwell", "compile", "first", "-o", "p.yaml", "--set=kubeflow.code=/code")
+    assert "comp-register" in Path("p.yaml").read_text()
+
+    again = "import stepwell.api.scaffold as s; s.init('second'); print(s.__file__)"
+    assert python("-c", again).startswith(str(packages))
+    assert code_in("second") == code_in("first")

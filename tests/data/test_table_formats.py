@@ -1,0 +1,270 @@
+"""Compressed files, JSON, workbooks and several files give the shards of one plain CSV file."""
+
+import bz2
+import gzip
+import lzma
+import zipfile
+from datetime import date
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import stepwell
+from stepwell import InputError
+from stepwell.data import archives, raw
+from stepwell.data.reading.table import Table
+from stepwell.engines.kubeflow.staging import for_cluster
+from stepwell.spec import Data, load_spec
+from stepwell.spec.globs import key_matches, matching
+from stepwell.storage import open_store
+from stepwell.storage.snapshots.selection import for_a_network
+from support import Prepared, houses, save
+
+TABLE = houses(60)
+CSV = TABLE.to_csv(index=False).encode()
+_MAIN = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
+_RELATIONS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+
+
+def assert_twin(source, **settings):
+    found = Prepared(source, "price", **settings)
+    found.assert_equals(Prepared(save(TABLE, "clean.txt"), "price"))
+    return found
+
+
+def zipped(name, members):
+    with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED) as archive:
+        for member, content in members.items():
+            archive.writestr(member, content)
+    return Path(name)
+
+
+def xlsx(sheets, stray=""):
+    def cell(value):
+        if isinstance(value, date):
+            return f'<c s="1"><v>{(value - date(1899, 12, 30)).days}</v></c>'
+        if isinstance(value, str):
+            return f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>'
+        return "<c/>" if pd.isna(value) else f"<c><v>{value}</v></c>"
+
+    members, listed, related = {}, "", ""
+    for n, (name, rows) in enumerate(sheets.items(), 1):
+        cells = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows) + stray
+        path = f"worksheets/sheet{n}.xml"
+        members[f"xl/{path}"] = f"<worksheet {_MAIN}><sheetData>{cells}</sheetData></worksheet>"
+        listed += f'<sheet name="{name}" sheetId="{n}" r:id="r{n}"/>'
+        related += f'<Relationship Id="r{n}" Type="{_RELATIONS}/worksheet" Target="{path}"/>'
+    book = f'<Relationship Id="b" Type="{_RELATIONS}/officeDocument" Target="xl/workbook.xml"/>'
+    styles = '<cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs>'
+    members["_rels/.rels"] = f"<Relationships>{book}</Relationships>"
+    members["xl/workbook.xml"] = (
+        f'<workbook {_MAIN} xmlns:r="{_RELATIONS}"><sheets>{listed}</sheets></workbook>'
+    )
+    members["xl/_rels/workbook.xml.rels"] = f"<Relationships>{related}</Relationships>"
+    members["xl/styles.xml"] = f"<styleSheet {_MAIN}>{styles}</styleSheet>"
+    return zipped("book.xlsx", members)
+
+
+def ods(rows):
+    def cell(value):
+        if isinstance(value, str):
+            return f'office:value-type="string" office:string-value="{value}"'
+        if isinstance(value, date):
+            return f'office:value-type="date" office:date-value="{value}"'
+        return "" if pd.isna(value) else f'office:value-type="float" office:value="{value}"'
+
+    cells = ("".join(f"<table:table-cell {cell(value)}/>" for value in row) for row in rows)
+    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in cells)
+    members = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest:manifest/>",
+        "content.xml": f'<table:table table:name="one">{table}</table:table>',
+    }
+    return zipped("book.ods", members)
+
+
+def sheet(table):
+    dated = table.assign(sold=pd.to_datetime(table.sold).dt.date)
+    return [list(table), *dated.to_numpy().tolist()]
+
+
+def in_parts(folder="parts", suffix="csv"):
+    Path(folder).mkdir()
+    save(TABLE[:20], f"{folder}/part-0.{suffix}")
+    save(TABLE[20:].iloc[:, ::-1], f"{folder}/part-1.{suffix}")
+    for litter in ("_SUCCESS", ".part-0.crc", "README.md"):
+        Path(folder, litter).write_text("litter")
+    return Path(folder)
+
+
+def test_an_opendocument_sheet_is_read_as_its_csv_twin():
+    assert_twin(ods(sheet(TABLE)))
+
+
+@pytest.mark.parametrize(
+    "compress",
+    [gzip.compress, bz2.compress, lzma.compress, lambda b: pa.compress(b, "zstd", asbytes=True)],
+)
+def test_a_compressed_file_is_read_whole_or_not_at_all(compress, monkeypatch):
+    Path("packed").write_bytes(compress(CSV[:999]) + compress(CSV[999:]))
+    assert_twin("packed")
+    Path("packed").write_bytes(compress(CSV)[:-30])
+    with pytest.raises(InputError, match=r"cut short|Truncated"):
+        Prepared("packed", "price")
+    monkeypatch.setattr(archives, "ANY_RATIO_BYTES", 1000)
+    Path("packed").write_bytes(compress(b"a,y\n" + b"1,2\n" * 150_000))
+    with pytest.raises(InputError, match="expands to over 200 times"):
+        Prepared("packed", "y")
+
+
+def test_a_zip_may_hold_one_table_of_any_format():
+    for name, content in {"t.csv": CSV, "t.xlsx": xlsx({"a": sheet(TABLE)}).read_bytes()}.items():
+        members = {f"d/{name}": content, "d/Readme.txt": "hello", f"__MACOSX/._{name}": "x"}
+        assert assert_twin(zipped("t.zip", members)).manifest.counts["files-ignored"] == 1
+    with pytest.raises(InputError, match=r"not just one table: 'a.csv', 'b.csv'"):
+        Prepared(zipped("t.zip", {"a.csv": CSV, "b.csv": CSV}), "price")
+
+
+@pytest.mark.parametrize("options", [{"lines": True}, {"indent": 2}])
+def test_json_records(options):
+    TABLE.to_json("t.json", orient="records", **options)
+    assert_twin("t.json")
+
+
+def test_json_keys_may_be_nested_or_come_late():
+    Path("t.jsonl").write_text('{"a": 1.50}\n\n{"b": {"c": true}, "a": "x"}\n')
+    [(chunk, _)] = Table(Path("t.jsonl")).chunks()
+    assert chunk.table.to_pydict() == {"a": ["1.50", "x"], "b.c": [None, "True"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [('{"a": 1}\n{"a": secret}', "record 2 is not valid"), (TABLE.to_json(), "orient='records'")],
+    ids=["broken", "by columns"],
+)
+def test_json_that_is_no_table_is_refused(text, reason):
+    Path("t.json").write_text(text)
+    with pytest.raises(InputError, match=reason):
+        Table(Path("t.json"))
+
+
+def test_one_sheet_is_read_and_named():
+    total = ["Total", TABLE.area.sum(), None, None, None, TABLE.price.sum()]
+    sheets = {
+        "cover": [["Notes"]],
+        "2024": [["Sales"], [], *sheet(TABLE), total],
+        "old": sheet(houses(70)),
+    }
+    found = assert_twin(xlsx(sheets))
+    assert "Read sheet '2024', and not 'cover', 'old'" in found.message("sheets-ignored")
+    assert found.columns["sold"].kind == "datetime"
+    assert len(Prepared("book.xlsx", "price", sheet="old").split_of_row) == 70
+    with pytest.raises(InputError, match="no sheet 'odl'"):
+        Prepared("book.xlsx", "price", sheet="odl")
+
+
+def test_numbers_in_a_sheet_may_be_text_with_decimal_commas():
+    rows = [["a", "b"], ["1,5", 1.25], ["2,5", 2]]
+    [(chunk, _)] = Table(xlsx({"a": rows})).chunks()
+    assert (chunk["a"].numbers.tolist(), chunk["b"].numbers.tolist()) == (
+        [1.5, 2.5],
+        [1.25, 2],
+    )
+
+
+def test_a_cell_in_the_far_corner_of_a_sheet_does_not_fill_memory():
+    stray = '<row r="1048576"><c r="XFD1048576"><v>1</v></c></row>'
+    with pytest.raises(InputError, match="Delete any cell that lies far"):
+        Table(xlsx({"a": sheet(TABLE)}, stray))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("source", ["[1]", "[1]/*", "**/part-?.*"])
+def test_several_files_are_one_table(source, suffix):
+    in_parts("[1]", suffix).joinpath("part-2.csv").touch()
+    assert assert_twin(source).manifest.counts["files-joined"] == 2
+
+
+def test_a_file_that_is_named_like_a_glob_is_that_file():
+    save(houses(seed=1), "t1.csv")
+    for name in ("t[1].csv", "t*.csv"):
+        assert_twin(save(TABLE, name))
+
+
+def test_another_file_is_another_dataset():
+    table = Table(in_parts() / "*.csv")
+    save(TABLE[:1], "parts/part-2.csv")
+    assert table.changed()
+    assert Table(table.path).fingerprint() != table.fingerprint()
+
+
+def test_partitions_are_columns_and_types_are_widened():
+    TABLE.to_parquet("by_town", partition_cols=["town"])
+    assert Prepared("by_town", "price").split_of_row.keys() == set(range(60))
+    assert Prepared("by_town", "price").columns["town"].levels == sorted(set(TABLE.town))
+    save(
+        TABLE[:20].astype({"price": int, "town": "category"}),
+        in_parts("p", "parquet") / "part-0.parquet",
+    )
+    assert_twin("p")
+
+
+@pytest.mark.parametrize(
+    ("other", "options", "reason"),
+    [
+        (TABLE.rename(columns={"age": "old"}), {}, "z.csv lacks 'age' and has 'old'"),
+        (TABLE, {"header": False}, "z.csv has a header"),
+        (TABLE, {"sep": ";", "decimal": ","}, "z.csv decimal commas"),
+    ],
+)
+def test_a_file_that_does_not_belong_is_named(other, options, reason):
+    save(other, in_parts() / "z.csv", **options)
+    with pytest.raises(InputError, match=reason):
+        Prepared("parts", "price")
+
+
+def test_a_full_stop_that_ends_each_row_of_one_file_makes_no_new_classes():
+    save(TABLE[:40].assign(price=["a", "b"] * 20), "t.data")
+    save(TABLE[40:].assign(price=["a.", "b."] * 10), "t.test")
+    found = Prepared("t.*", "price")
+    assert (found.target.labels, found.manifest.counts["full-stops"]) == (["a", "b"], 20)
+
+
+@pytest.mark.parametrize("pattern", ["*", "*.csv", "*/*.csv", "**/b.*", "d/**", "[ad]*", "d?"])
+def test_a_glob_matches_the_same_in_a_bucket(pattern):
+    keys = ["a.csv", ".h.csv", "d/b.csv", "d/e/b.csv"]
+    for key in keys:
+        open_store(".").write(key, b"")
+    found = set(matching(pattern))
+    expected = [key for key in keys if found & {Path(key), *Path(key).parents}]
+    assert [key for key in keys if key_matches(key, pattern)] == expected
+
+
+@pytest.mark.parametrize("service", ["s3", "gs"])
+def test_globs_and_folders_in_a_bucket(service, request):
+    bucket = request.getfixturevalue(service).bucket
+    open_store(bucket).upload("parts", in_parts())
+    open_store(bucket).write("t[1].csv", CSV)
+    for source in ("parts", "parts/*.csv", "t[1].csv"):
+        assert_twin(f"{bucket}/{source}")
+    with pytest.raises(InputError, match=f"There is nothing at {bucket}/parts/"):
+        stepwell.run(f"{bucket}/parts/*.tsv", target="price")
+
+
+@pytest.mark.parametrize("source", ["parts", "parts/*.csv"])
+def test_several_files_are_uploaded_for_a_cluster(s3, source):
+    in_parts()
+    keys = {"store": s3.bucket, "kubeflow": {"image": "image"}}
+    spec = for_cluster(load_spec(keys | {"data": {"source": source, "target": "price"}}))
+    assert spec.name == "parts"
+    assert_twin(spec.data.source)
+
+
+def test_a_glob_is_data_and_not_code():
+    source = str(in_parts(suffix="txt").resolve() / "*.txt")
+    assert {path.name for path in for_a_network(Path.cwd(), [source])} == {"README.md", "_SUCCESS"}
+    copy = raw.copy_of(Data(source=source, format="raw"), Path("copies"), with_test=False)
+    assert sorted(path.name for path in copy.iterdir()) == ["part-0.txt", "part-1.txt"]

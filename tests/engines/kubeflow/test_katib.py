@@ -1,0 +1,240 @@
+"""The compiled pipeline, with MinIO, Kubernetes and the stand-in for Katib."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import stepwell
+from rig import servers
+from rig.node import BUSY, terminated
+from rig.servers import until
+from rig.tasks import Tasks, write_project
+from rig.webhooks import holds
+from stepwell.storage import open_store
+from stepwell.storage.records.run import Run
+from support import ROOT, TINY, shown
+
+pytestmark = pytest.mark.filterwarnings("ignore:kubeflow.image is not set")
+
+
+def test_a_real_table_becomes_a_registered_model_under_kfps_own_runner(cluster, s3, run_locally):
+    placed = {"shm": "1Gi", "node_selector": {"pool": "a"}, "pull_secrets": ["registry"]}
+    placed["tolerations"] = [{"key": "gpu", "operator": "Exists"}]
+    open_store(s3.bucket).upload("tables/concrete.csv", ROOT / "examples/concrete/concrete.csv")
+    settings = {"kubeflow": placed, "data.source": f"{s3.bucket}/tables/concrete.csv"}
+    search = {"tune.ramp": [], "tune.space": {"lr": {"min": 0.01, "max": 0.02}}, "train.epochs": 6}
+    stepwell.compile(ROOT / "examples/concrete", set=TINY | settings | search | cluster.settings)
+    run_locally(trials=2, model_name="9_Strength")
+
+    summary = stepwell.status(store=cluster.store)
+    assert summary["status"] == "succeeded"
+    assert [trial["state"] for trial in summary["trials"]] == ["succeeded"] * 2
+    table = pd.read_csv(ROOT / "examples/concrete/concrete.csv")
+    predicted = stepwell.load("9_Strength", store=cluster.store).predict(table)
+    assert table["compressive_strength"].corr(pd.Series(predicted)) > 0.8
+
+    [experiment] = cluster.namespace.all("experiments")
+    assert holds(experiment, "Succeeded")
+    assert experiment["spec"]["algorithm"]["algorithmName"] == "multivariate-tpe"
+    run = Run.find(open_store(cluster.store), "last")
+    for trial in run.trials():
+        curve = [point.metrics["rmse"] for point in trial.attempt.curve]
+        assert list(map(float, cluster.katib.metrics[trial.record.job]["rmse"])) == [
+            *curve,
+            trial.value,
+        ]
+    best = min(run.trials(), key=lambda trial: trial.value)
+    assert experiment["status"]["currentOptimalTrial"]["bestTrialName"] == best.record.job
+
+    for pod in (pod["spec"] for pod in cluster.node.pods.values()):
+        assert (pod["nodeSelector"], pod["serviceAccountName"]) == ({"pool": "a"}, "stepwell")
+        assert pod["containers"][0]["resources"]["requests"]["ephemeral-storage"] == "1025Mi"
+    assert "736" in shown("preprocess", "summary").read_text()
+    assert "The gate passed" in shown("tune", "verdict").read_text()
+    assert "9\\_Strength\\@1 is registered" in shown("finish", "verdict").read_text()
+    [viewer] = json.loads(shown("finish", "mlpipeline_ui_metadata").read_text())["outputs"]
+    events = EventAccumulator(f"{viewer['source']}/{best.label}").Reload().Scalars("rmse")
+    assert min(event.value for event in events) == pytest.approx(best.value)
+
+    # The search stays for a day, without its algorithm's pod, whatever becomes of the Workflow.
+    assert cluster.namespace.all("suggestions") == []
+    [timer] = (job for job in cluster.namespace.all("jobs") if job["spec"].get("completions") == 0)
+    assert timer["spec"]["ttlSecondsAfterFinished"] == 24 * 3600
+    assert [owner["uid"] for owner in experiment["metadata"]["ownerReferences"]] == [
+        timer["metadata"]["uid"]
+    ]
+
+
+def test_a_command_on_raw_data_goes_through_one_growing_experiment_and_is_scored(
+    cluster, kfp_server
+):
+    metric = 'val "loss"; top/1'
+    script = """
+        test "$(cat data/.notes/a)$TOKEN" = rawhunter2 && test ! -e $DATA_DIR/test || exit 1
+        echo $1 > model.txt
+        for step in 1 2 3 4 5 6 7 8; do
+            if [ $SUBID = 4 ]; then echo got 9; sleep 1; else echo got $1; fi
+        done
+    """
+    data = {"data/.notes/a": "raw", "data/test/b": "7"}
+    write_project({"train.sh": script} | data)
+    cluster.namespace.add_secret("tokens", {"TOKEN": "hunter2"})
+    settings = {
+        "data.source": "project/data",
+        "train": {"command": "bash train.sh {x}", "outputs": ["model.txt"]},
+        "tune": {"metric": metric, "pattern": r"got (\S+)", "early_stopping": "median"},
+        "tune.ramp": [1, 2],
+        "tune.space": {"x": {"min": 0.1, "max": 1.0}},
+        "evaluate": {"command": "echo got $(cat $TEST_DIR/b)", "resources": {"cpu": 3}},
+        "kubeflow.env_secrets": ["tokens"],
+    }
+    stepwell.run("project", set=settings | cluster.settings, trials=8, on="kubeflow", wait=False)
+    tasks = Tasks.sent_to(kfp_server)
+    assert tasks.all() == 0
+
+    summary, trials = stepwell.status(store=cluster.store), tasks.run.trials()
+    assert [stage["trials"] for stage in summary["stages"]] == [1, 2, 5]
+    assert cluster.katib.counts == [(1, 1), (3, 3), (8, 4)]
+    assert cluster.katib.stale_for == [3, 8]
+    assert (trials[4].state, trials[4].value) == ("pruned", 9)
+    for trial in trials:
+        assert float(cluster.katib.metrics[trial.record.job]["val_loss_top/1"][-1]) == trial.value
+    assert (summary["test"][metric], summary["model"]["version"]) == (7, 1)
+    assert tasks.shown["evaluate"]["metrics"].metadata[f"test_{metric}"] == 7
+    *_, scoring = cluster.node.pods.values()
+    requests = scoring["spec"]["containers"][0]["resources"]["requests"]
+    assert (requests["cpu"], requests["ephemeral-storage"]) == ("3", "1025Mi")
+    assert "hunter2" not in json.dumps(cluster.node.pods)
+
+
+def test_a_command_needs_no_space_no_model_and_an_old_role_will_do(cluster, minio):
+    for verb in ("create", "get", "delete"):
+        cluster.namespace.revoke(verb, "trainjobs")
+        cluster.namespace.revoke(verb, "pytorchjobs")
+    bucket = servers.new_bucket(minio)
+    servers.s3_client(minio).put_object(Bucket=bucket, Key="n.txt", Body=b"loss=3")
+    cluster.namespace.add_secret("source", servers.s3_variables(minio))
+    source = {"data": {"source": f"s3://{bucket}/n.txt", "secret": "source"}}
+    command = {"train.command": "cat $DATA_DIR/n.txt", "tune.space": None}
+    tasks = Tasks.of(cluster.settings | source | command)
+    assert tasks.all() == 0
+    assert stepwell.status(store=cluster.store)["best"]["value"] == 3
+    assert "validation score only" in tasks.page("finish")
+    assert "no model" in tasks.page("register", "summary")
+    [pod] = cluster.node.pods.values()
+    assert {"secretName": "source"}.items() <= pod["spec"]["volumes"][-1]["secret"].items()
+    assert cluster.namespace.all("experiments") == []
+
+
+def test_a_stop_in_the_last_stage_ends_the_trials_and_survives_a_retry(cluster):
+    def fate(index, pod):
+        """One trial trains. Then trials run out of memory, and one never starts."""
+        return None if index < 1 else BUSY if index == 1 else terminated(137, "OOMKilled")
+
+    cluster.node.fate = fate
+    search = {"tune.ramp": [1], "tune.trials": 100, "tune.max_failed": 0.1}
+    tasks = Tasks.of(cluster.settings | search).without_baseline()
+    assert [tasks(name) for name in ("tune-1", "tune-2", "tune-2", "finish")] == [0, 3, 3, 0]
+    summary = stepwell.status(store=cluster.store)
+    assert (summary["status"], summary["model"]) == ("stopped", None)
+    assert [stage["verdict"] for stage in summary["stages"]] == ["pass", "stop"]
+    assert len(cluster.node.pods) < 30
+    assert "A gate stopped the run at tune-2" in tasks.page("finish")
+    assert "ran out of memory" in tasks.page("finish")
+    assert cluster.node.falls_idle()
+    assert cluster.namespace.all("experiments") == []
+
+
+def test_a_task_that_is_killed_is_retried_and_reattaches(cluster):
+    cluster.node.fate = lambda *_: BUSY
+    tasks = Tasks.of(cluster.settings | {"tune.ramp": [], "tune.trials": 2}).without_baseline()
+    with tasks.killed_in("tune-1"):
+        until(lambda: cluster.node.pods)
+    cluster.node.fate = lambda *_: None
+    assert tasks("tune-1") == 0
+    assert [trial.state for trial in tasks.run.trials()] == ["succeeded"] * 2
+    assert (len(cluster.node.pods), len(cluster.namespace.all("experiments"))) == (2, 1)
+
+
+def test_when_the_store_goes_away_the_run_fails_and_leaves_nothing_running(
+    cluster, s3, monkeypatch
+):
+    cluster.node.fate = lambda *_: s3.go_away() or BUSY
+    tasks = Tasks.of(cluster.settings).without_baseline()
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
+    assert (tasks("tune-1"), tasks("finish")) == (1, 0)
+    assert "the service does not answer" in tasks.page("finish")
+    assert cluster.node.falls_idle()
+    assert cluster.namespace.all("experiments") == []
+
+
+def test_a_denied_verb_is_named_before_anything_starts(cluster):
+    cluster.namespace.revoke("delete", "experiments")
+    tasks = Tasks.of(cluster.settings)
+    assert tasks.all() == 2
+    assert "may not delete experiments" in tasks.page("finish")
+    assert cluster.node.pods == {}
+
+
+def test_a_terminated_run_is_resumed_from_its_checkpoints_and_repeats_no_point(
+    cluster, kfp_server, monkeypatch
+):
+    """Trials 0 and 1 wait for their SIGTERM. The run begins here, and ends here."""
+    script = """
+        if [ $SUBID -lt 2 ] && [ ! -e $CHECKPOINT_DIR/x ]; then
+            trap 'echo $1 > $CHECKPOINT_DIR/x; exit' TERM
+            touch "$READY/$SUBID"
+            sleep 900 & wait
+        fi
+        echo loss=$(cat $CHECKPOINT_DIR/x || echo $1)
+    """
+    write_project({"train.sh": script})
+    (ready := Path("ready").resolve()).mkdir()
+    tune = {"metric": "loss", "algorithm": "grid", "ramp": [], "space": {"x": [1, 2, 3, 4, 5]}}
+    train = {"command": "bash train.sh {x}", "env": {"READY": str(ready)}, "restarts": 0}
+    settings = {"train": train, "tune": tune | {"trials": 4, "parallel": 2}} | cluster.settings
+    options = {"store": cluster.store, "quiet": True}
+    stepwell.run("project", set=settings, until="train", quiet=True)
+
+    stepwell.resume(on="kubeflow", wait=False, **options)
+    old = Tasks.sent_to(kfp_server)
+    assert old("preprocess", "train") == 0
+    with old.killed_in("tune-1"):
+        until(lambda: len(list(ready.iterdir())) == 2)
+    with pytest.raises(stepwell.InputError, match="is running"):
+        stepwell.resume(wait=False, **options)
+    assert old("finish") == 0
+    assert cluster.node.falls_idle()
+    summary = stepwell.status(store=cluster.store)
+    assert [trial["state"] for trial in summary["trials"]] == ["cancelled"] * 2
+
+    kfp_server.runs.clear()  # a job that KFP has forgotten does not block
+    with monkeypatch.context() as patched:  # this time the first task is quicker than the client
+        patched.setattr(kfp_server, "on_run", lambda _: Tasks.sent_to(kfp_server)("preprocess"))
+        stepwell.resume(wait=False, **options)
+    assert [old(name) for name in ("preprocess", "tune-1", "finish")] == [1, 1, 0]
+    assert stepwell.status(store=cluster.store)["status"] == "running"
+    new = Tasks.sent_to(kfp_server)
+    assert new.all() == 0
+    assert [trial.attempts for trial in new.run.trials()] == [2, 2, 1, 1]
+    assert all(trial.attempt.checkpoint for trial in new.run.trials()[:2])
+    [experiment] = cluster.namespace.all("experiments")
+    assert experiment["spec"]["maxTrialCount"] == 2
+
+    kfp_server.runs[-1]["state"] = "SUCCEEDED"
+    trials = stepwell.resume(trials=5, on="local", **options)["trials"]
+    assert sorted((t["params"]["x"], t["value"]) for t in trials) == [(n, n) for n in range(1, 6)]
+
+
+def test_the_form_resumes_a_run_with_its_own_spec(cluster, capsys):
+    settings = cluster.settings | {"tune.ramp": [], "tune.trials": 0}
+    first = Tasks.of(settings, overrides="{train.command: echo loss=7}").without_baseline()
+    assert Tasks.of(settings, "early", resume=first.run.id)("preprocess") == 2
+    assert "still running" in capsys.readouterr().err
+    assert first("finish") == 0
+    second = Tasks.of(settings, "second", resume=first.run.id, trials=1)
+    assert second("preprocess", "tune-1") == 0
+    assert (second.run.id, second.run.trial(0).value) == (first.run.id, 7)

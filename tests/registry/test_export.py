@@ -1,0 +1,143 @@
+"""A version's graphs, its card and its InferenceService."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+import yaml
+
+import stepwell
+from stepwell import InputError
+from stepwell.engines.kubeflow.katib.objects import with_digest
+from stepwell.registry.exporting import service_name
+from stepwell.registry.exporting.kserve import storage_uri
+from stepwell.spec import Kubeflow
+from support import TINY, cli, houses, pictures, run_command, save, write
+
+BOTH = TINY | {"name": "m", "register.export": ["torch", "onnx"]}
+
+
+def run_onnx(folder, inputs):
+    session = onnxruntime.InferenceSession(folder / "onnx/m/1/model.onnx")
+    return session.run(None, {"inputs": inputs})[0]
+
+
+def test_onnxruntime_predicts_what_stepwell_predicts_for_a_table(s3):
+    table = houses(400).rename(columns={"age": "<script>alert(1)</script>"})
+    settings = BOTH | {"train.epochs": 10, "store": s3.bucket}
+    stepwell.run(save(table), target="price", trials=0, set=settings, quiet=True)
+    odd = table.head(3).assign(town=["Oslo", None, "Zürich"], area=[1e9, None, -5], sold=None)
+    new = save(pd.concat([table, odd]), "new.csv")
+    folder = stepwell.export("m", store=s3.bucket)
+
+    predicted = pd.read_csv(io.StringIO(cli("predict", "m", new, "--store", s3.bucket).stdout))
+    inputs = stepwell.load("m", store=s3.bucket).encode(new)
+    np.testing.assert_allclose(run_onnx(folder, inputs)[:, 0], predicted.prediction, rtol=1e-4)
+    assert inputs[0, 0] == table.area[0]
+    graph = onnx.load(folder / "onnx/m/1/model.onnx")
+    onnx.checker.check_model(graph, full_check=True)
+    assert graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "rows"
+
+    card = (folder / "README.md").read_text()
+    assert f"float64 with the shape [rows, {inputs.shape[1]}]" in card
+    assert "<script" not in card.replace("\\<script", "")
+    [version] = stepwell.models(store=s3.bucket)
+    assert " to ".join(f"{end:,.0f}" for end in version["intervals"]["rmse"]) in card
+    predictor = yaml.safe_load((folder / "inferenceservice.yaml").read_text())["spec"]["predictor"]
+    assert predictor["model"]["storageUri"] == f"{version['extras']}/onnx"
+    assert (folder / "model/weights.safetensors").is_file()
+    with pytest.raises(InputError, match="already there"):
+        stepwell.export("m", store=s3.bucket)
+
+
+def test_onnxruntime_gives_the_probabilities_of_an_image_model():
+    source = pictures("pictures")
+    settings = {"name": "m", "train.epochs": 1, "train.resources.gpu": 0}
+    stepwell.run(source, trials=0, set=settings, quiet=True)
+    model = stepwell.load("m")
+    found = run_onnx(stepwell.export("m"), model.encode(source))
+    np.testing.assert_allclose(found, model.predict_proba(source), atol=1e-4)
+
+
+NETWORK = """
+    import torch
+
+    class Secret(torch.nn.Linear):
+        def forward(self, x):
+            {line}
+            return super().forward(x)
+
+    def build(params, data):
+        return Secret(data.inputs, data.outputs)
+"""
+WITHOUT_SOURCE = """
+import sys, numpy, torch
+sys.modules["stepwell"] = None
+graph = torch.export.load("m-1/model.pt2").module()
+numpy.save("outputs", graph(torch.from_numpy(numpy.load("inputs.npy"))).detach())
+"""
+
+
+def own_run(line):
+    write({"project/net.py": NETWORK.format(line=line), "project/stepwell.yaml": "name: m"})
+    settings = {"data.source": str(save(houses(200))), "data.target": "town", "train.epochs": 1}
+    settings |= {"train.model": "net.py:build", "register.export": "torch"}
+    return stepwell.run("project", trials=0, set=settings, quiet=True)
+
+
+def test_a_projects_own_network_runs_without_its_source():
+    own_run("x = x.tanh()")
+    model, folder = stepwell.load("m"), stepwell.export("m")
+    np.save("inputs", model.encode("table.csv"))
+    subprocess.run([sys.executable, "-c", WITHOUT_SOURCE], check=True)
+    np.testing.assert_allclose(np.load("outputs.npy"), model.predict_proba("table.csv"), atol=1e-5)
+    assert b"x.tanh()" not in (folder / "model.pt2").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("x = x if x.sum() > 0 else -x", "data-dependent"),
+        ("x = x + torch.compiler.is_exporting()", "differ from the model's"),
+    ],
+)
+def test_a_graph_that_fails_its_check_is_left_out_and_the_model_is_kept(line, reason):
+    summary = own_run(line)
+    [message] = [each["message"] for each in summary["findings"] if each["code"] == "not-exported"]
+    assert reason in message
+    assert summary["model"]["promoted"]
+    assert not list(Path(".stepwell").rglob("*.pt2"))
+
+
+def test_graphs_that_cannot_be_made_are_refused_before_training(monkeypatch):
+    with pytest.raises(InputError, match="own format"):
+        run_command("echo loss=1", {"register.export": "onnx"})
+    monkeypatch.setattr("stepwell.registry.exporting.find_spec", lambda name: None)
+    with pytest.raises(InputError, match="onnx extra"):
+        stepwell.run(save(houses()), target="price", set=BOTH)
+    assert not stepwell.runs()
+
+
+def test_names_and_places_are_spelt_as_kserve_wants_them():
+    assert [service_name(name) for name in ("My_Model.v2", "3d", "a" * 39 + "_b")] == [
+        *("my-model-v2", "model-3d", "a" * 39)
+    ]
+    settings = Kubeflow(volumes={"lab": "/data"})
+    places = [storage_uri(place, settings) for place in ("/data/m/onnx", "gs://b/m", "/my m")]
+    assert places == ["pvc://lab/m/onnx", "gs://b/m", "file:///my%20m"]
+
+
+def test_an_images_digest_is_that_of_the_container_which_ran_it():
+    containers = [{"name": "side", "image": "proxy"}, {"name": "main", "image": "lab/app:1"}]
+    statuses = [{"name": "side", "imageID": "proxy@sha256:0"}]
+    statuses.append({"name": "main", "imageID": "docker-pullable://lab/app@sha256:1"})
+    waiting = {"spec": {"containers": containers}, "status": {}}
+    pods = [waiting, waiting | {"status": {"containerStatuses": statuses}}]
+    found = [with_digest(image, pods) for image in ("lab/app:1", "lab/app:2")]
+    assert found == ["lab/app:1@sha256:1", "lab/app:2"]

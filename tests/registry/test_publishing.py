@@ -1,0 +1,155 @@
+"""Publishing: to a real MLflow, and to a stand-in that is held to the Model Registry's API."""
+
+import os
+import re
+import signal
+import subprocess
+
+import jsonschema
+import pytest
+import requests
+import yaml
+
+import stepwell
+from rig.model_registry import model_registry
+from rig.servers import answers, until
+from stepwell import InputError, StepwellError
+from support import cli, command_spec, free_port, need, run_command, upstream
+
+TRAIN = "echo weights > $RESULT_DIR/model/weights; echo loss={loss}"
+
+
+def train(loss, **addresses):
+    params = {"loss": loss, "<b>=f(x)": [1, 2]}
+    return run_command(TRAIN, {"train.params": params, "register.publish": addresses})
+
+
+def codes(summary):
+    return [each["code"] for each in summary["findings"] if "published" in each["code"]]
+
+
+def champion_in(registry):
+    return registry.models[0]["customProperties"]["champion"]["string_value"]
+
+
+@pytest.fixture
+def mlflow(tmp_path):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [need("mlflow"), "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    command += ["--backend-store-uri=sqlite:///mlflow.db", f"--artifacts-destination={tmp_path}/a"]
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with subprocess.Popen(command, env=os.environ | quiet, start_new_session=True) as server:
+        try:
+            until(lambda: server.poll() is not None or answers(f"{url}/health"))
+            yield url
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+def test_a_real_mlflow_shows_each_version_once_and_the_champions_alias(mlflow):
+    def get(path, **query):
+        return requests.get(f"{mlflow}/api/2.0/mlflow/{path}", query, timeout=30).json()
+
+    def alias():
+        return get("registered-models/alias", name="own", alias="champion")["model_version"]
+
+    assert [codes(train(loss, mlflow=mlflow)) for loss in (2, 1, 3)] == [["published"]] * 3
+    assert cli("publish", "own@2").stdout == f"own@2 is listed in MLflow at {mlflow}.\n"
+    assert len(get("model-versions/search")["model_versions"]) == 3
+    assert alias()["version"] == "2"
+    run = alias()["run_id"]
+    [metric] = get("runs/get", run_id=run)["run"]["data"]["metrics"]
+    assert (metric["key"], metric["value"]) == ("validation_loss", 1)
+    assert [f["path"] for f in get("artifacts/list", run_id=run)["files"]] == ["README.md", "model"]
+    stepwell.promote("own", rollback=True)
+    assert alias()["version"] == "1"
+
+
+@pytest.mark.parametrize("api", ["v1alpha3", "v1"])
+def test_the_model_registry_gets_each_version_once_though_answers_are_lost(api, monkeypatch):
+    monkeypatch.setenv("MODEL_REGISTRY_TOKEN", "secret")
+    with model_registry(api) as registry:
+        lost = {"registered_models", "model_versions", "artifacts"}
+
+        def lose_each_once(method, path):
+            if method == "POST" and (last := path.rpartition("/")[2]) in lost:
+                return lost.remove(last) or 503
+            return None
+
+        registry.fails = lose_each_once
+        assert [codes(train(loss, kubeflow=registry.url)) for loss in (1, 2)] == [["published"]] * 2
+        stepwell.publish("own@1")
+        assert (lost, champion_in(registry), registry.tokens) == (set(), "1", {"Bearer secret"})
+        assert [each["name"] for each in registry.versions] == ["1", "2"]
+        assert [each["uri"] for each in registry.artifacts] == [m["uri"] for m in stepwell.models()]
+        registry.models[0]["customProperties"]["owner"] = theirs = {"string_value": "lab"}
+        stepwell.promote("own@2")
+        assert (champion_in(registry), registry.models[0]["customProperties"]["owner"]) == (
+            "2",
+            theirs,
+        )
+
+
+def test_every_request_agrees_with_the_registrys_own_description():
+    described = yaml.load(
+        upstream("model-registry/openapi-v0.3.4.yaml").read_text(), yaml.CSafeLoader
+    )
+
+    def resolved(node):
+        for part in node["$ref"].split("/")[1:] if "$ref" in node else []:
+            node = (described if part == "components" else node)[part]
+        return node
+
+    def check(body, schema):
+        """jsonschema knows no discriminator, and lets unknown fields pass."""
+        if choice := resolved(schema).get("discriminator"):
+            schema = {"$ref": choice["mapping"][body[choice["propertyName"]]]}
+        whole = schema | {"components": described["components"], "unevaluatedProperties": False}
+        jsonschema.Draft202012Validator(whole).validate(body)
+
+    with model_registry() as registry:
+        train(1, kubeflow=registry.url)
+    assert {method for method, *_ in registry.requests} == {"GET", "POST", "PATCH"}
+    for method, path, query, body in registry.requests:
+        [item] = (
+            item
+            for template, item in described["paths"].items()
+            if re.fullmatch(re.sub(r"\{\w+\}", r"\\d+", template), registry.root + path)
+        )
+        operation = item[method.lower()]
+        parameters = [*item.get("parameters", []), *operation.get("parameters", [])]
+        assert set(query) <= {resolved(each)["name"] for each in parameters}
+        if body:
+            check(body, operation["requestBody"]["content"]["application/json"]["schema"])
+
+
+def test_a_registry_that_is_down_loses_no_model(monkeypatch):
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "1")
+    nobody = f"http://127.0.0.1:{free_port()}"
+    summary = train(1, kubeflow=nobody, mlflow=nobody)
+    assert (summary["status"], summary["model"]["promoted"]) == ("succeeded", True)
+    told = [each["message"] for each in summary["findings"] if each["code"] == "not-published"]
+    assert ["does not answer" in each for each in told] == [True, True]
+    with model_registry() as registry:
+        stepwell.publish("own", kubeflow=registry.url)
+        assert champion_in(registry) == "1"
+
+
+def test_a_namesake_from_another_store_and_a_refusal_are_explained():
+    with model_registry() as registry:
+        train(1, kubeflow=registry.url)
+        stepwell.run(command_spec(TRAIN, {"train.params.loss": 1}), store="other", quiet=True)
+        with pytest.raises(StepwellError, match="another model's own@1"):
+            stepwell.publish("own", kubeflow=registry.url, store="other")
+        registry.fails = lambda method, path: 403
+        with pytest.raises(StepwellError, match="Set MODEL_REGISTRY_TOKEN"):
+            stepwell.publish("own")
+    with pytest.raises(InputError, match="--mlflow"):
+        stepwell.publish("own", mlflow="file:///somewhere")
+
+
+def test_a_missing_extra_is_refused_before_training(monkeypatch):
+    monkeypatch.setattr("stepwell.registry.publishing.find_spec", lambda name: None)
+    with pytest.raises(InputError, match="mlflow extra"):
+        train(1, mlflow="http://127.0.0.1:1")
+    assert not stepwell.runs()

@@ -1,0 +1,144 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import stepwell
+from stepwell import InputError
+from stepwell.registry.challenges import challenge
+from stepwell.registry.versions import Versions, resolve
+from stepwell.spec import Objective
+from stepwell.spec.schema import Register
+from stepwell.storage import open_store
+from stepwell.storage.records.model import Lineage, VersionRecord
+from support import cli
+
+
+@pytest.fixture
+def versions():
+    return Versions(open_store("store"), "m")
+
+
+def submit(versions, run, r2, dataset="d", require=None):
+    origin = {"source": "s", "fingerprint": "f", "seed": 0, "epochs": 1, "software": {}}
+    fields = {
+        "name": "m",
+        "files": "",
+        "params": {},
+        "objective": Objective("r2", "maximize"),
+        "validation": {},
+        "test": {"r2": r2},
+        "lineage": Lineage(run=run, trial=0, attempt=1, dataset=dataset, **origin),
+    }
+    version = versions.add(VersionRecord(version=0, **fields))
+    outcome = challenge(versions, version, Register(require=require or {}))
+    return version.version, outcome.promoted, outcome.reason
+
+
+def test_only_a_better_version_replaces_the_champion(versions):
+    results = [submit(versions, f"run{n}", r2) for n, r2 in enumerate([0.0, -1, 0.0, 0.5])]
+    assert [result[:2] for result in results] == [(1, True), (2, False), (3, False), (4, True)]
+    found = [resolve(versions.store, name).version for name in ("m", "m@champion", "m@2")]
+    assert found == [4, 4, 2]
+
+
+def test_scores_on_other_data_are_not_compared(versions):
+    submit(versions, "a", 0.1)
+    _, promoted, reason = submit(versions, "b", 0.9, dataset="other")
+    assert not promoted
+    assert "cannot be compared" in reason
+
+
+def test_a_version_that_misses_a_requirement_is_kept_but_not_promoted(versions):
+    _, promoted, reason = submit(versions, "a", 0.5, require={"r2": "> 0.5"})
+    assert not promoted
+    assert "r2 > 0.5" in reason
+    with pytest.raises(InputError, match=r"has been promoted.*'m@1'"):
+        resolve(versions.store, "m")
+    assert submit(versions, "b", 0.5, require={"r2": ">= 0.5"})[1]
+
+
+def test_registering_twice_changes_nothing(versions):
+    first = submit(versions, "a", 0.1)
+    submit(versions, "b", 0.2)
+    assert submit(versions, "a", 0.1) == first
+    assert (versions.numbers(), versions.champion()) == ([1, 2], 2)
+
+
+def test_racing_runs_get_their_own_numbers_and_the_best_is_champion(versions):
+    with ThreadPoolExecutor(12) as threads:
+        results = list(threads.map(lambda n: submit(versions, f"run{n}", n * 5 % 12), range(12)))
+    assert sorted(result[0] for result in results) == list(range(1, 13))
+    assert resolve(versions.store, "m").test == {"r2": 11}
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("M", "Did you mean 'm'"), ("m@7", "Choose from 'm@1'"), ("..", "no model")],
+)
+def test_an_unknown_reference_says_what_there_is(versions, name, reason):
+    submit(versions, "a", 0.1)
+    with pytest.raises(InputError, match=reason):
+        resolve(versions.store, name)
+
+
+def moves(name="m"):
+    listed = stepwell.promotions(name, store="store")
+    return [(move["version"], move["by"], move["pinned"]) for move in listed]
+
+
+def test_each_rollback_goes_one_champion_further_back(versions):
+    for run, r2 in enumerate([0.1, 0.2, 0.0]):
+        submit(versions, f"run{run}", r2)
+    assert stepwell.promote("m@3", reason="fairer", store="store")["reason"] == "fairer"
+    stepwell.promote("m@3", pin=True, store="store")
+    back = [stepwell.promote("m", rollback=True, store="store")["version"] for _ in range(2)]
+    assert back == [2, 1]
+    assert moves()[2:] == [
+        *[(3, "hand", False), (3, "hand", True)],
+        *[(2, "rollback", True), (1, "rollback", True)],
+    ]
+    with pytest.raises(InputError, match="no earlier champion"):
+        stepwell.promote("m", rollback=True, store="store")
+
+
+def test_a_pin_holds_against_runs_but_not_against_a_person(versions):
+    submit(versions, "a", 0.1)
+    assert cli("promote", "m", "--pin", "--store=store").stdout.startswith("m@1 is the champion.")
+    assert submit(versions, "b", 0.9)[1:] == (
+        False,
+        "m@1 is pinned, although its test r2 beats the 0.1 of m@1",
+    )
+    for _ in range(2):
+        stepwell.promote("m@2", pin=False, store="store")
+    assert submit(versions, "c", 0.95)[1]
+    history = cli("promote", "m", "--history", "--store=store").stdout
+    assert len(history.splitlines()) == 1 + len(moves()) == 5
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "reason"),
+    [
+        ("m", {}, "such as m@1"),
+        ("m@1", {"rollback": True}, "Name only the model"),
+        ("m@4", {}, "no version '4'"),
+        ("n@1", {}, "no model 'n'"),
+    ],
+)
+def test_a_promotion_that_is_unclear_moves_nothing(versions, model, options, reason):
+    submit(versions, "a", 0.1)
+    with pytest.raises(InputError, match=reason):
+        stepwell.promote(model, **options, store="store")
+    assert moves() == [(1, "run", False)]
+
+
+def test_a_champion_that_moves_during_the_comparison_is_compared_again(versions):
+    for run, r2 in enumerate([0.1, 0.9, 0.5]):
+        submit(versions, f"run{run}", r2, require={"r2": "< 0.2"})
+    met = []
+
+    def compare(champion):
+        met.append(champion.version)
+        stepwell.promote("m@2", store="store")
+
+    assert not challenge(versions, versions.get(3), Register(), compare).promoted
+    assert met == [1, 2]

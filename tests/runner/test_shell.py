@@ -1,0 +1,65 @@
+"""A parameter's value reaches a command as typed, wherever its name stands. Real bash runs it."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from stepwell.errors import CannotStartError
+from stepwell.runner.shell import fill_in
+
+NASTY = """a  b 'c' "d" $(touch hit) `touch hit` $HOME * \\ ; {x} é"""
+
+
+def bash(script, **params):
+    filled, variables = fill_in(script, params)
+    result = subprocess.run(["bash", "-c", filled], env=variables, capture_output=True, check=True)
+    assert not Path("hit").exists()
+    return result.stdout.decode()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "printf [%s] {x}",
+        'printf [%s] "{x}"',
+        "printf [%s] '{x}'",
+        "printf [%s] $'{x}'",
+        'printf %s "$(printf [%s] {x})"',
+        "printf %s \"$(printf [%s] '{x}')\"",
+        'printf %s "`printf [%s] {x}`"',
+        "# it's a comment\nprintf [%s] {x}",
+        ": \"it's\" 'a \" \\' \\' ' #'; printf [%s] {x}",
+        ": $((1 + (2))); printf [%s] \\\n {x}",
+        ": <<EOF\nit's\nEOF\nprintf [%s] {x}",
+    ],
+)
+@settings(max_examples=10)
+@given(st.text(" \n\t'\"`$\\(){}*?;&|<>#!~-=aé", max_size=12))
+@example(NASTY)
+def test_a_value_is_one_word_as_typed(script, value):
+    assert bash(script, x=value) == f"[{value}]"
+
+
+@pytest.mark.parametrize("start", ["<<EOF", "<<'EOF'", '<<-"EOF"'])
+def test_a_value_may_stand_in_a_here_document(start):
+    assert bash(f"cat {start}\nit's {{x}}\nEOF\n", x=NASTY) == f"it's {NASTY}\n"
+
+
+def test_a_value_cannot_end_a_here_document():
+    with pytest.raises(CannotStartError, match=r"config\.json"):
+        bash("cat <<'EOF'\n{x}\nEOF", x="\nEOF\ntouch hit")
+
+
+def test_braces_that_name_no_parameter_stay():
+    script = """x=shell; echo {y} {} {a,b} '{"k": {x}}' ${x} { x } | awk '{print}'"""
+    assert bash(script, x=1) == '{y} {} a b {"k": 1} shell { x }\n'
+
+
+def test_values_are_spelt_as_in_json():
+    params = {"a": 1e-5, "b": True, "c": None, "d": [64, "é"], "e.f": 3, "g": ""}
+    assert bash("printf '%s|' {a} {b} {c} {d} {e.f} {g}", **params) == (
+        '1e-05|true|null|[64, "é"]|3||'
+    )

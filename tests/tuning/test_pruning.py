@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+import stepwell
+from stepwell.spec import Objective
+from stepwell.tuning.pruning import History, checks, is_hopeless
+from support import TINY, houses, last_run, run_command, save
+
+LOSS = Objective("loss", "minimize")
+
+
+def flat(level, reports=9):
+    return History([level] * reports, reports)
+
+
+@pytest.mark.parametrize(
+    ("method", "length", "expected"),
+    [("asha", 20, [3, 9]), ("asha", 5, [2]), ("asha", 3, []), ("median", 8, [2, 3, 4, 5, 6, 7])],
+)
+def test_a_trial_is_never_judged_at_its_first_or_its_last_report(method, length, expected):
+    assert checks(method, length) == expected
+
+
+@pytest.mark.parametrize(("method", "kept"), [("asha", 3), ("median", 5)])
+@pytest.mark.parametrize(("goal", "sign"), [("minimize", 1), ("maximize", -1)])
+def test_asha_keeps_the_best_third_and_median_the_better_half(method, kept, goal, sign):
+    siblings, objective = [flat(sign * level) for level in range(1, 10)], Objective("m", goal)
+    owns = [flat(sign * (level + 0.5), 3) for level in range(10)]
+    verdicts = [is_hopeless(method, own, siblings, 3, objective) for own in owns]
+    assert verdicts == [False] * kept + [True] * (10 - kept)
+
+
+def test_asha_grows_stricter_as_the_search_improves():
+    early, lately = [flat(100)] * 40, [flat(level) for level in range(1, 13)]
+    assert is_hopeless("asha", flat(6.5), early + lately, 3, LOSS)
+    assert not is_hopeless("asha", flat(3.5), early + lately, 3, LOSS)
+
+
+@pytest.mark.parametrize("method", ["asha", "median"])
+def test_it_takes_three_siblings_that_got_as_far_and_a_tie_is_no_loss(method):
+    assert not is_hopeless(method, flat(9), [flat(1), flat(1), flat(1, reports=2)], 3, LOSS)
+    assert not is_hopeless(method, flat(1), [flat(1)] * 5, 3, LOSS)
+
+
+def test_a_trial_that_has_no_finite_value_ends_as_diverged():
+    command = "for e in 1 2 3 4; do echo epoch $e loss={x}; [ {x}$e != nan2 ] || sleep 600; done"
+    tune = {"metric": "loss", "algorithm": "grid", "early_stopping": "asha", "parallel": 1}
+    space = {"space": {"x": ["1", "1.0", "1.00", "1.000", "nan"]}, "ignore": ["params-ignored"]}
+    trials = run_command(command, {"tune": tune | space, "train.timeout": "60s"})["trials"]
+    assert [trial["cause"] for trial in trials if trial["state"] == "failed"] == ["diverged"]
+
+
+def test_a_thinned_curve_is_read_at_the_same_report():
+    thinned = History(list(np.linspace(990, 0, 100)), reports=1000)
+    assert thinned.best_after(500, LOSS) == pytest.approx(500)
+
+
+@pytest.mark.parametrize("method", ["median", None])
+def test_a_command_is_stopped_early_only_if_it_asks(method):
+    # The one poor point waits, so that the test does not depend on the machine's speed.
+    command = "for e in 1 2 3 4; do echo epoch $e loss={x}; (( {x} * e != 100 )) || sleep 2; done"
+    tune = {"metric": "loss", "algorithm": "grid", "early_stopping": method, "parallel": 1}
+    settings = {"tune": tune | {"space": {"x": [1, 2, 3, 4, 50]}}}
+    trials = run_command(command, settings)["trials"]
+    [poor] = (trial for trial in trials if trial["params"]["x"] == 50)
+    assert poor["id"] >= 2
+    assert (poor["state"], poor["value"]) == ("pruned" if method else "succeeded", 50)
+
+
+def test_the_built_in_loop_is_stopped_early_by_default():
+    space = {"lr": [1e-9, 0.01, 0.02, 0.03], "batch_size": [8]}
+    settings = TINY | {"train.epochs": 9, "tune": {"algorithm": "grid", "space": space}}
+    settings |= {"tune.parallel": 1}
+    summary = stepwell.run(save(houses(120)), target="price", set=settings, quiet=True)
+    [poor] = (trial for trial in last_run().trials() if trial.record.params["lr"] == 1e-9)
+    assert (poor.record.number >= 2, poor.state) == (True, "pruned")
+    assert poor.value == min(poor.values("rmse")) > summary["best"]["value"]
+    assert poor.attempt.reports < 9
