@@ -38,7 +38,7 @@ if TYPE_CHECKING:
         unschedule,
         upload,
     )
-    from stepwell.data.given import Split, shards
+    from stepwell.data.user_shards import Split, shards
     from stepwell.registry.model import Model
     from stepwell.reporting.summary import Summary
     from stepwell.reporting.tensorboard.server import Board
@@ -85,8 +85,8 @@ __all__ = [
 _HOMES = {
     "Board": "boards.server",
     "Model": "registry.model",
-    "Split": "data.given",
-    "shards": "data.given",
+    "Split": "data.user_shards",
+    "shards": "data.user_shards",
     "log": "script",
 }
 

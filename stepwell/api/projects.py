@@ -37,9 +37,9 @@ def check(
 
 
 def mending(on: str) -> DataCheck:
-    from stepwell.data.checks import mends_only
+    from stepwell.data.checks import fixable_mistakes
 
-    return partial(mends_only, remote_too=known(on) != "kubeflow")
+    return partial(fixable_mistakes, remote_too=known(on) != "kubeflow")
 
 
 def checks(spec: Spec, on: str) -> Iterator[Check]:

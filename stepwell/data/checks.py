@@ -41,11 +41,11 @@ def _folder_mistakes(data: Data) -> list[Mistake]:
 
 def _file_mistakes(data: Data) -> Iterator[Mistake]:
     from stepwell.data.images import checks as image_checks
-    from stepwell.data.images.tables import lists_pictures
+    from stepwell.data.images.tables import is_image_table
     from stepwell.data.reading.table import open_table
     from stepwell.data.tables.named_columns import unknown_columns
 
-    if split_glob(data.source)[1] and (data.in_arrays or lists_pictures(data)):
+    if split_glob(data.source)[1] and (data.in_arrays or is_image_table(data)):
         raise InputError("Arrays, and a table of image paths, are read from one file. Name it.")
     if data.in_arrays:
         yield from image_checks.array_mistakes(data)
@@ -77,7 +77,7 @@ def check_data_if_here(data: Data) -> Iterator[Mistake]:
         yield from check_data(data)
 
 
-def mends_only(data: Data, remote_too: bool = True) -> Iterator[Mistake]:
+def fixable_mistakes(data: Data, remote_too: bool = True) -> Iterator[Mistake]:
     """For `check` and a pipeline's first task, which report later what else is wrong."""
     if not is_url(data.source) or (data.in_arrays and remote_too):
         with suppress(StepwellError):

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from stepwell.data.checks import require_data
 from stepwell.data.images.remote import RemotePictures
-from stepwell.data.images.tables import lists_pictures
+from stepwell.data.images.tables import is_image_table
 from stepwell.data.remote_files import RemoteFiles
 from stepwell.data.sources import Encoded, Progress, Sink, Source
 from stepwell.spec import Data
@@ -27,7 +27,7 @@ class RemoteSource:
         self._open_copy, self._cleanup = open_copy, cleanup
         access = Access.to_source(data.endpoint)
         self._files = RemoteFiles(data.source, data.endpoint)
-        beside = lists_pictures(data)
+        beside = is_image_table(data)
         self._pictures = RemotePictures(data.source, data.image_folder, access) if beside else None
         self._opened_as = self._listing()
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from stepwell.data.arrays.inputs import array_batches, takes_as_arrays
+from stepwell.data.arrays.inputs import array_batches, is_array_input
 from stepwell.data.images.inputs import image_batches, remote_image_batches
 from stepwell.data.remote_files import RemoteFiles
 from stepwell.data.tables.encoding import TableEncoder
@@ -102,10 +102,10 @@ class Model:
                 yield from self._batches(copy, encoding)
             return
         encoder = encoding(inputs)
-        if takes_as_arrays(given, inputs):
+        if is_array_input(given, inputs):
             left_out = []
             yield from array_batches(given, inputs, encoder)
         else:
             left_out = yield from table_batches(given, inputs, encoder)
-        for finding in (*left_out, *encoder.notices(predicting=True)):
+        for finding in (*left_out, *encoder.findings(predicting=True)):
             warnings.warn(finding.message, DataWarning, stacklevel=4)

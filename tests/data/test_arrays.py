@@ -14,7 +14,7 @@ from PIL import Image
 from stepwell import DataWarning, InputError
 from stepwell.data.arrays import columns as array_columns
 from stepwell.data.arrays import files as array_files
-from stepwell.data.arrays import pictures as array_pictures
+from stepwell.data.arrays import images as array_pictures
 from stepwell.data.arrays.inputs import array_batches
 from stepwell.data.checks import check_data
 from stepwell.data.images.inputs import image_batches

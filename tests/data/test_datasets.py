@@ -12,7 +12,7 @@ import pytest
 from stepwell import InputError
 from stepwell.data import shard_writer, shards
 from stepwell.data.datasets import prepare
-from stepwell.data.tables import survey as table_survey
+from stepwell.data.tables import scan as table_survey
 from stepwell.spec import Data
 from stepwell.storage import open_store
 from stepwell.storage.records.dataset import Shard, SplitContents

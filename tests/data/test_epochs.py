@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from stepwell.data import epochs, shard_writer
 from stepwell.data.epochs import BlockShuffle
-from stepwell.data.given import Split
 from stepwell.data.shards import Shards
+from stepwell.data.user_shards import Split
 from stepwell.storage import open_store
 from stepwell.storage.records.dataset import Shard, SplitContents
 from support import Prepared, houses, save

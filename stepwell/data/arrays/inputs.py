@@ -20,7 +20,7 @@ from stepwell.spec.paths import existing_path
 from stepwell.storage.records.transform import TableInputs
 
 
-def takes_as_arrays(given: Any, inputs: TableInputs) -> bool:
+def is_array_input(given: Any, inputs: TableInputs) -> bool:
     """A matrix has no names, so only a model that learnt from one knows its columns."""
     if isinstance(given, np.ndarray):
         return bool(_width(inputs))

@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 from stepwell.data.arrays.columns import as_indices, is_one_hot, numbered, tables_of
 from stepwell.data.arrays.files import Array
-from stepwell.data.arrays.pictures import AS_TABLE, ArrayPictures, picture_shape
+from stepwell.data.arrays.images import AS_TABLE, ArrayPictures, picture_shape
 from stepwell.data.arrays.roles import Layout, lay_out
 from stepwell.data.images.labels import TableLabels, numbered_classes
 from stepwell.data.images.source import ImageSource

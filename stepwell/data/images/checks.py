@@ -57,7 +57,7 @@ def archive_mistakes(data: Data) -> Iterator[Mistake]:
 
 def path_mistakes(table: Table, data: Data) -> Iterator[Mistake]:
     if data.holds == "images":
-        tables.named_pictures(data)
+        tables.locate_images(data)
     elif not data.format and (column := tables.sole_input_of_pictures(table, data)):
         message = f"set it to {column!r}, the column that names pictures."
         yield Mistake(("data", "images"), message, mend=column)

@@ -15,13 +15,8 @@ from PIL import Image
 
 from stepwell.data.archives import is_archive, unpacked
 from stepwell.data.arrays.files import Array, in_memory
+from stepwell.data.arrays.images import array_pixels, is_off_scale, off_scale_message, picture_shape
 from stepwell.data.arrays.inputs import input_arrays
-from stepwell.data.arrays.pictures import (
-    array_pixels,
-    is_off_scale,
-    off_scale_message,
-    picture_shape,
-)
 from stepwell.data.images.files import too_many_lost
 from stepwell.data.images.paths import locate, paths_in, picture_columns
 from stepwell.data.images.pixels import (

@@ -47,13 +47,13 @@ class ImageTable(ImageSource):
         return Encoded(transform.model_copy(update={"inputs": inputs}), findings)
 
 
-def lists_pictures(data: Data) -> bool:
+def is_image_table(data: Data) -> bool:
     """Whether the source is a table whose pictures lie beside it."""
     packed = data.in_arrays or is_archive(data.source)
     return data.holds == "images" and not data.in_class_folders and not packed
 
 
-def named_pictures(data: Data) -> Located:
+def locate_images(data: Data) -> Located:
     """The file that each row of the table names."""
     table = open_table(data)
     column = data.images or _only_picture_column(table, data)

@@ -69,7 +69,7 @@ class TableEncoder:
                 flag += 1
         return encoded
 
-    def notices(self, predicting: bool = False) -> Iterator[Finding]:
+    def findings(self, predicting: bool = False) -> Iterator[Finding]:
         """To a model, blanks are news only in a column that had none in training."""
         usual = {column.name for column in self.features if predicting and column.flag_missing}
         if blank := +Counter({name: n for name, n in self._blank.items() if name not in usual}):

@@ -17,8 +17,8 @@ from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TEST
 from stepwell.data.tables import columns, suspects
 from stepwell.data.tables.encoding import TableEncoder
+from stepwell.data.tables.scan import LEFT_OUT, PLACE, TableSurvey, sample_of
 from stepwell.data.tables.splitters import Splitter, splitter_for
-from stepwell.data.tables.survey import LEFT_OUT, PLACE, TableSurvey, sample_of
 from stepwell.data.tables.targets import fit_values
 from stepwell.data.tables.usable import target_cells, usable, weights
 from stepwell.errors import InputError
@@ -86,7 +86,7 @@ class TableSource:
         test_rows = held_out.rows()
         test_rows.table = test_rows.table.drop_columns(unwanted)
         findings = [*self._table.notices(), *self._findings, *columns.notices(inputs.columns)]
-        return Encoded(self._transform, [*findings, *encoder.notices()], test_rows)
+        return Encoded(self._transform, [*findings, *encoder.findings()], test_rows)
 
     def _scan(self, splitter: Splitter, rare: list[str]) -> TableSurvey:
         """It notes each row's place, which spares the second pass the hashing."""

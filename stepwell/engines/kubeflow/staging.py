@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stepwell.data import raw
 from stepwell.data.images.pixels import list_images
-from stepwell.data.images.tables import lists_pictures, named_pictures
+from stepwell.data.images.tables import is_image_table, locate_images
 from stepwell.data.reading.files import table_files
 from stepwell.engines.kubeflow.tasks import for_pods
 from stepwell.engines.staging import with_kept_backbone
@@ -52,7 +52,7 @@ def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
     source = existing_path(folder)
     changes: dict[str, str | None] = {"data.endpoint": None, "data.secret": None}
     files = {path.relative_to(source.parent).as_posix(): path for path in _files(source, spec)}
-    if source.is_file() and lists_pictures(spec.data):
+    if source.is_file() and is_image_table(spec.data):
         files |= _pictures_of(spec.data)
         changes["data.image_folder"] = _PICTURES
     store = reachable_store(spec)
@@ -74,7 +74,7 @@ def _files(source: Path, spec: Spec) -> list[Path]:
 
 def _pictures_of(table: Data) -> dict[str, Path]:
     """Those that it names and that exist, from the folder that they share."""
-    folder, names = named_pictures(table)
+    folder, names = locate_images(table)
     paths = sorted({os.path.normpath(folder / name) for name in names})
     found = [path for path in map(Path, paths) if path.is_file()]
     shared = Path(os.path.commonpath([path.parent for path in found]))

@@ -117,9 +117,9 @@ def for_pods(spec: Spec) -> Spec:
 
 def _beside_its_data(spec: Spec) -> Spec:
     """Settle what only the data can say. The machine that compiled it may have seen none."""
-    from stepwell.data.checks import mends_only
+    from stepwell.data.checks import fixable_mistakes
 
-    return load_spec(spec.as_given(), check_data=mends_only)
+    return load_spec(spec.as_given(), check_data=fixable_mistakes)
 
 
 def _take_up(run: Run, spec: Spec, until: str | None, job: str) -> Run:

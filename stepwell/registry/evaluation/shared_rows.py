@@ -16,7 +16,7 @@ from stepwell.data.shards import Rows, Shards
 from stepwell.data.splitting import row_keys
 from stepwell.data.tables.encoding import TableEncoder, numbers_of
 from stepwell.data.tables.raw_rows import read_rows
-from stepwell.data.tables.survey import key_columns
+from stepwell.data.tables.scan import key_columns
 from stepwell.errors import InputError, StepwellError
 from stepwell.registry.evaluation.rewritten_rows import look_learnt, may_be_rewritten
 from stepwell.spec import Data
