@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 DATA ?= ../shared/data
 BESIDE_KATIB := .rig/beside-katib
 
-.PHONY: install rig demo test bench lint format
+.PHONY: install rig demo test test-servers test-all bench lint format
 
 install: $(INSTALLED)
 
@@ -30,10 +30,17 @@ $(BESIDE_KATIB)/.installed: pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	@"$(BIN)/stepwell" run examples/concrete
 
-# The tests start Python many hundred times, so it must keep its bytecode.
-# They often wait for a server, so four at once keep two cores busy.
+# The tests start Python many times, so it must keep its bytecode.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE "$(BIN)/pytest" --dist loadfile --no-loadscope-reorder
+
 test: $(INSTALLED)
-	env -u PYTHONDONTWRITEBYTECODE "$(BIN)/pytest" --numprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) --numprocesses 3 -m "not servers"
+
+# These often wait for a server, so it takes more workers to keep two cores busy.
+test-servers: $(INSTALLED)
+	$(PYTEST) --numprocesses 4 -m servers
+
+test-all: test test-servers
 
 # docs/performance.md says what DATA holds. ONLY names some of the benchmarks.
 bench: $(INSTALLED)

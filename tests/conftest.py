@@ -1,5 +1,8 @@
+import gc
 import os
+import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,7 +11,7 @@ import requests
 from hypothesis import HealthCheck, settings
 from kfp.dsl import pipeline_task
 
-from rig import servers
+from rig import programs, servers, warm
 from rig.katib import Katib
 from rig.kubernetes import Namespace, kubernetes
 from rig.node import Node, reconciling
@@ -40,12 +43,51 @@ pipeline_task.inspect = SimpleNamespace(
 )
 
 
+# A test that uses one of these, itself or through another fixture, is marked `servers`.
+SERVER_FIXTURES = {"minio", "seaweedfs", "gcs_emulator", "api_server", "slurm_servers"}
+SERVER_FIXTURES |= {"browser", "mlflow", "builder"}
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput") and sys.platform == "linux":
+        stack = ExitStack()
+        os.environ[warm.ADDRESS_VARIABLE] = stack.enter_context(warm.server())
+        config.add_cleanup(stack.close)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The garbage collector would walk the libraries' objects again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects by marker
 def pytest_collection_modifyitems(items):
-    """A file stays on one worker, so the slowest must start first, or the others wait for it."""
+    for item in items:
+        if SERVER_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("servers")
+    # A file stays on one worker, so the slowest must start first, or the others wait for it.
     slow = ("container", "slurm", "engines", "readme", "katib", "kubeflow", "pipeline", "real_data")
     slow += ("champion", "faulty_sweeps", "stores")
     starts = [f"test_{name}" for name in slow] + [""]
     items.sort(key=lambda item: [item.path.name.startswith(each) for each in starts].index(True))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """It is a hook, since a fixture would not cover the fixtures of a wider scope."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(programs, "current_test", item)
+        if item.get_closest_marker("fresh_processes"):
+            patch.delenv(warm.ADDRESS_VARIABLE, raising=False)
+        else:
+            patch.setattr(subprocess, "Popen", warm.PopenWithWarmForkServer)
+        return (yield)
 
 
 @pytest.fixture(autouse=True)

@@ -3,9 +3,6 @@
 import importlib
 import json
 import os
-import shutil
-import socket
-import subprocess
 import sys
 import textwrap
 from contextlib import suppress
@@ -19,6 +16,12 @@ import yaml
 from PIL import Image
 
 import stepwell
+from rig import warm
+from rig.programs import ROOT
+from rig.programs import free_port as free_port
+from rig.programs import need as need
+from rig.programs import python_beside_katib as python_beside_katib
+from rig.programs import unavailable as unavailable
 from stepwell.data.datasets import prepare
 from stepwell.data.shards import Shards
 from stepwell.spec import Data, parse_overrides
@@ -27,7 +30,6 @@ from stepwell.storage.records.dataset import SPLITS
 from stepwell.storage.records.run import Run
 from stepwell.storage.records.trial import Attempt, Trial, TrialRecord
 
-ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [sys.executable, "-m", "stepwell"]
 TINY = {"train.epochs": 2, "train.params": {"width": 8, "depth": 1}, "train.resources.gpu": 0}
 TINY["register.export"] = []  # it takes seconds
@@ -45,9 +47,8 @@ NO_DEFAULT_HOSTS = {
 
 
 def cli(*arguments, **options):
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options
-    )
+    """Run `stepwell` in a process of its own, which is a fork of the warm one."""
+    return warm.run([*COMMAND, *arguments], **options)
 
 
 def cli_json(*arguments, status=0, **options):
@@ -188,31 +189,6 @@ def shown(task, artifact):
     """The file of what a task of the last run under kfp.local shows in the UI."""
     [path] = Path("kfp").glob(f"*/{task}/{artifact}")
     return path
-
-
-def need(program):
-    """The path of a server or tool. Without it a test skips, except in CI, where it fails."""
-    path = shutil.which(program, path=f"{ROOT / '.rig/bin'}{os.pathsep}{os.environ['PATH']}")
-    if path is None:
-        unavailable(f"{program} is not installed: .ci/run installs it")
-    return path
-
-
-def python_beside_katib():
-    """That of an environment with Katib's SDK and kfp 2.13."""
-    python = ROOT / ".rig/beside-katib/bin/python"
-    if not python.exists():
-        unavailable("there is no environment with Katib's SDK: make rig installs it")
-    return python
-
-
-def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def write(files):

@@ -11,6 +11,7 @@ import pytest
 
 import stepwell
 from rig import servers
+from rig.programs import with_servers
 from stepwell import InputError
 from stepwell.data.checks import check_data
 from stepwell.data.images.inputs import remote_image_batches
@@ -23,7 +24,7 @@ from stepwell.storage.records.run import Run
 from support import TINY, Prepared, as_flags, cli, houses, pictures, save
 
 
-@pytest.fixture(params=["s3", "gs"])
+@pytest.fixture(params=with_servers("s3", "gs"))
 def service(request):
     return request.getfixturevalue(request.param)
 

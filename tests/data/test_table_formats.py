@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 
 import stepwell
+from rig.programs import with_servers
 from stepwell import InputError
 from stepwell.data import archives, raw
 from stepwell.data.reading.table import Table
@@ -243,7 +244,7 @@ def test_a_glob_matches_the_same_in_a_bucket(pattern):
     assert [key for key in keys if key_matches(key, pattern)] == expected
 
 
-@pytest.mark.parametrize("service", ["s3", "gs"])
+@pytest.mark.parametrize("service", with_servers("s3", "gs"))
 def test_globs_and_folders_in_a_bucket(service, request):
     bucket = request.getfixturevalue(service).bucket
     open_store(bucket).upload("parts", in_parts())

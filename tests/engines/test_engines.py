@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import stepwell
+from rig.programs import with_servers
 from rig.servers import until
 from rig.tasks import Tasks
 from support import COMMAND, as_flags, cli, command_spec, write
@@ -72,7 +73,7 @@ class Kubeflow(Engine):
         return summary
 
 
-@pytest.fixture(params=["local", "kubeflow", "slurm"])
+@pytest.fixture(params=["local", *with_servers("kubeflow", "slurm")])
 def engine(request):
     if request.param == "kubeflow":
         return Kubeflow(*map(request.getfixturevalue, ("cluster", "kfp_server")))

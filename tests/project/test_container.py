@@ -13,7 +13,7 @@ from support import NO_DEFAULT_HOSTS, ROOT, need, unavailable
 
 
 @pytest.fixture(scope="module")
-def rig(tmp_path_factory):
+def builder(tmp_path_factory):
     if os.geteuid() != 0:
         unavailable("building an image here needs root")
     for program in ("buildah", "docker-registry", "gitlab-ci-local", "mmdebstrap", "unshare"):
@@ -22,20 +22,20 @@ def rig(tmp_path_factory):
     found = sorted(wheels.glob("torch-*+cpu-*.whl"))
     if not found:
         unavailable("set PIP_FIND_LINKS to a folder with the CPU wheel of the pinned torch")
-    with Rig(tmp_path_factory.mktemp("rig"), found[-1].resolve()).serving() as rig:
-        yield rig
+    with Rig(tmp_path_factory.mktemp("rig"), found[-1].resolve()).serving() as builder:
+        yield builder
 
 
 @pytest.fixture(scope="module")
-def base(rig):
-    return rig.debian_with_python()
+def base(builder):
+    return builder.debian_with_python()
 
 
 @pytest.fixture(scope="module")
-def built(rig, base, tmp_path_factory):
+def built(builder, base, tmp_path_factory):
     """Stepwell's repository after its first build job."""
     repository = Repository.of_stepwell(tmp_path_factory.mktemp("ours") / "stepwell")
-    repository.log, repository.image = rig.build(repository, base)
+    repository.log, repository.image = builder.build(repository, base)
     return repository
 
 
@@ -52,6 +52,7 @@ def test_the_schema_check_and_hadolint_pass(tmp_path):
     assert call(TOOLS / "hadolint", ROOT / "images/Dockerfile", "Dockerfile").stdout == ""
 
 
+@pytest.mark.servers
 def test_only_the_default_branch_with_a_host_uploads(repository):
     always = ["lint", "build-cpu", "test", "compile"]
     on_main = {"BUILD_CUDA": "false", "CI_DEFAULT_BRANCH": "main"}
@@ -63,10 +64,12 @@ def test_only_the_default_branch_with_a_host_uploads(repository):
     assert "build-cuda" in repository.jobs(BUILD_CUDA="true")
 
 
+@pytest.mark.servers
 def test_a_project_without_a_registry_is_told_so(repository):
     assert "Turn on the container registry" in repository.ci("build-cpu", status=1)
 
 
+@pytest.mark.servers
 def test_the_upload_job_passes_on_images_code_and_data(tmp_path, kfp_server):
     variables = {name: value for name, value in os.environ.items() if name.startswith("KUBEFLOW_")}
     variables |= NO_DEFAULT_HOSTS | {
@@ -89,29 +92,29 @@ def test_the_upload_job_passes_on_images_code_and_data(tmp_path, kfp_server):
     )
 
 
-def test_the_cuda_job_leaves_torch_to_pypi_and_has_a_tag_of_its_own(rig, base, repository):
+def test_the_cuda_job_leaves_torch_to_pypi_and_has_a_tag_of_its_own(builder, base, repository):
     # Only the first stage, since the second would download gigabytes.
     dockerfile = repository.dockerfile
     dockerfile.write_text(dockerfile.read_text().rpartition("\nFROM ")[0])
     repository.commit()
-    log, image = rig.build(repository, base, "cuda")
+    log, image = builder.build(repository, base, "cuda")
     assert f"CUDA_IMAGE={image}" in log
-    assert rig.shell(image, "cat /choices/torch-index.txt") == ""
+    assert builder.shell(image, "cat /choices/torch-index.txt") == ""
 
 
-def test_the_cuda_variant_can_take_torch_from_another_index(rig, base, repository):
-    index = f"http://{rig.index_address}/cu126"
+def test_the_cuda_variant_can_take_torch_from_another_index(builder, base, repository):
+    index = f"http://{builder.index_address}/cu126"
     given = (f"BASE_IMAGE={base}", "VARIANT=cuda", f"TORCH_CUDA_INDEX={index}")
     arguments = [*(f"--build-arg={each}" for each in given), "--target=choices", "--quiet"]
-    image = rig.buildah("build", *arguments, "-f", repository.dockerfile, repository.folder)
-    assert rig.shell(image, "cat /choices/torch-index.txt") == f"--index-url {index}"
+    image = builder.buildah("build", *arguments, "-f", repository.dockerfile, repository.folder)
+    assert builder.shell(image, "cat /choices/torch-index.txt") == f"--index-url {index}"
 
 
 @pytest.mark.parametrize("extra", ["", "hf,onnx"])
-def test_extras_come_only_when_they_are_named(rig, base, extra):
+def test_extras_come_only_when_they_are_named(builder, base, extra):
     given = (f"--build-arg=BASE_IMAGE={base}", f"--build-arg=EXTRA={extra}", "--target=choices")
-    image = rig.buildah("build", *given, "--quiet", "-f", ROOT / "images/Dockerfile", ROOT)
-    listed = rig.shell(image, "cat /choices/requirements.txt")
+    image = builder.buildah("build", *given, "--quiet", "-f", ROOT / "images/Dockerfile", ROOT)
+    listed = builder.shell(image, "cat /choices/requirements.txt")
     assert ("transformers" in listed, "onnxruntime" in listed) == (bool(extra), bool(extra))
 
 
@@ -124,9 +127,11 @@ def test_extras_come_only_when_they_are_named(rig, base, extra):
     ],
     ids=["variant", "login", "login for CUDA"],
 )
-def test_a_bad_build_argument_is_refused(rig, base, repository, argument, cure):
+def test_a_bad_build_argument_is_refused(builder, base, repository, argument, cure):
     arguments = [f"--build-arg=BASE_IMAGE={base}", f"--build-arg={argument}", "--target=choices"]
-    log = rig.buildah("build", *arguments, "-f", repository.dockerfile, repository.folder, status=2)
+    log = builder.buildah(
+        "build", *arguments, "-f", repository.dockerfile, repository.folder, status=2
+    )
     assert any(line.endswith(cure) for line in log.splitlines())
     assert PASSWORD not in log
 
@@ -141,39 +146,39 @@ def images_of(pipeline):
     return {line.removeprefix("image: ") for line in lines if line.startswith("image: ")}
 
 
-def test_a_whole_run_finishes_in_the_image_as_uid_1000(rig, built):
+def test_a_whole_run_finishes_in_the_image_as_uid_1000(builder, built):
     script = """
         echo "$(id -u) $(whoami) $HOME $PWD"
         stepwell init new-project >&2
         stepwell compile /input -o pipeline.yaml >&2
         stepwell run /input --store store --trials 2 --set train.epochs=2 --json
     """
-    user, summary = rig.shell(built.image, script, ROOT / "examples/concrete").split("\n", 1)
+    user, summary = builder.shell(built.image, script, ROOT / "examples/concrete").split("\n", 1)
     assert user == "1000 stepwell /home/stepwell /home/stepwell"
     assert json.loads(summary)["status"] == "succeeded"
     assert json.loads(summary)["model"]["version"] == 1
 
 
-def test_the_cpu_image_has_no_cuda(rig, built):
-    packages = rig.shell(built.image, "pip check >&2; pip list --format=freeze").lower().split()
+def test_the_cpu_image_has_no_cuda(builder, built):
+    packages = builder.shell(built.image, "pip check >&2; pip list --format=freeze").lower().split()
     assert next(name for name in packages if name.startswith("torch==")).endswith("+cpu")
     of_cuda = [name for name in packages if name.startswith(("nvidia", "cuda", "triton"))]
     # NVML's bindings are one file of Python, which asks the host's driver if there is one.
     assert [name.partition("==")[0] for name in of_cuda] == ["nvidia-ml-py"]
 
 
-def test_passwords_stay_out_of_the_log_and_the_image(rig, built):
-    assert any(path.startswith("/mirror/") for path in rig.asked), "pip did not get its secret"
+def test_passwords_stay_out_of_the_log_and_the_image(builder, built):
+    assert any(path.startswith("/mirror/") for path in builder.asked), "pip did not get its secret"
     assert PASSWORD not in built.log
-    assert rig.shell(built.image, "cat /etc/pip.conf /run/secrets/* 2>/dev/null || true") == ""
-    assert PASSWORD not in rig.buildah("inspect", "--type=image", built.image)
+    assert builder.shell(built.image, "cat /etc/pip.conf /run/secrets/* 2>/dev/null || true") == ""
+    assert PASSWORD not in builder.buildah("inspect", "--type=image", built.image)
 
 
-def test_a_users_project_builds_on_their_own_image_and_runs_there(rig, built, tmp_path):
+def test_a_users_project_builds_on_their_own_image_and_runs_there(builder, built, tmp_path):
     # Like a notebook's image: torch and a user are there, and Stepwell is not.
-    notebook = rig.buildah("from", "--quiet", built.image)
+    notebook = builder.buildah("from", "--quiet", built.image)
     change = "pip uninstall --yes stepwell && usermod --login jovyan stepwell"
-    rig.buildah("run", "--user=0", notebook, "--", "sh", "-c", change)
+    builder.buildah("run", "--user=0", notebook, "--", "sh", "-c", change)
     project = Repository.of_a_user(tmp_path / "flats")
     for private in (".env", "keys.json", "data/private.csv", ".stepwell/runs/run.json"):
         (project.folder / private).parent.mkdir(parents=True, exist_ok=True)
@@ -181,7 +186,7 @@ def test_a_users_project_builds_on_their_own_image_and_runs_there(rig, built, tm
     project.git("add", "--force", ".")  # or the job's checkout would lack them anyway
     project.commit()
 
-    _, image = rig.build(project, rig.publish(notebook, "notebook"))
+    _, image = builder.build(project, builder.publish(notebook, "notebook"))
     project.ci("lint", "test", "compile", variables={"CODE": project.folder})
     assert images_of(project.folder / "pipeline.yaml") == {image}
 
@@ -189,21 +194,21 @@ def test_a_users_project_builds_on_their_own_image_and_runs_there(rig, built, tm
         echo "$(whoami)" $(ls -A)
         stepwell run . --store ~/store --trials 0 --set data.source=/input/example.csv --json
     """
-    seen, summary = rig.shell(image, script, project.folder / "data").split("\n", 1)
+    seen, summary = builder.shell(image, script, project.folder / "data").split("\n", 1)
     assert seen == "jovyan model.py requirements.txt stepwell.yaml test_model.py vendor"
     assert json.loads(summary)["status"] == "succeeded"
 
 
-def test_a_new_runner_reuses_the_dependencies_after_a_code_change(rig, base, built, tmp_path):
-    rig.buildah("rm", "--all")
-    rig.buildah("rmi", "--all", "--force")
+def test_a_new_runner_reuses_the_dependencies_after_a_code_change(builder, base, built, tmp_path):
+    builder.buildah("rm", "--all")
+    builder.buildah("rmi", "--all", "--force")
     changed = Repository.of_stepwell(tmp_path / "stepwell")
     (changed.folder / "stepwell/news.py").write_text("print('changed')\n")
     changed.commit()
-    asked = list(rig.asked)
+    asked = list(builder.asked)
 
-    _, image = rig.build(changed, base)
-    assert rig.asked == asked, "pip ran again"
-    before, after = (rig.manifest("stepwell", each.sha)[1] for each in (built, changed))
+    _, image = builder.build(changed, base)
+    assert builder.asked == asked, "pip ran again"
+    before, after = (builder.manifest("stepwell", each.sha)[1] for each in (built, changed))
     assert max(before, key=lambda layer: layer["size"]) in after
-    assert rig.shell(image, "python3 -m stepwell.news") == "changed\n"
+    assert builder.shell(image, "python3 -m stepwell.news") == "changed\n"

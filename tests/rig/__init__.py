@@ -1,5 +1,7 @@
 """What the tests run against. Everything listens on loopback.
 
+programs    finds the installed servers and tools, or skips the test
+warm        starts Python processes as forks of one that has imported everything
 servers     real: MinIO, SeaweedFS, Google's storage emulator
 kubernetes  real: etcd, kube-apiserver, and the controllers for Jobs and garbage
 slurm       real: a controller, two nodes, and accounts in MariaDB

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
 
-from support import free_port, need
+from rig.programs import free_port, need, require_marker
 
 KEY, SECRET = "rigkey", "rigsecret123"
 
@@ -78,6 +78,7 @@ def seaweedfs(folder):
 
 @contextmanager
 def gcs_emulator(folder):
+    require_marker("the emulator of Google's storage")
     port = free_port()
     start = ["start", "--host", "127.0.0.1", "--port", port, "--in-memory"]
     url = f"http://127.0.0.1:{port}"

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from rig import servers
+from rig.programs import with_servers
 from rig.proxy import as_older_s3
 from stepwell import InputError
 from stepwell.errors import RefusedError, StorageError
@@ -17,7 +18,7 @@ from stepwell.storage import Access, Entry, bucket, in_parallel, open_store
 from stepwell.storage.records.run import Run
 from support import cli
 
-KINDS = ["folder", "minio", "seaweedfs", "s3 without conditions", "gcs", "gcs without conditions"]
+BUCKETS = ["minio", "seaweedfs", "s3 without conditions", "gcs", "gcs without conditions"]
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,7 @@ def seaweedfs(tmp_path_factory):
         yield url, servers.new_bucket(url)
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=["folder", *with_servers(*BUCKETS)])
 def location(request, monkeypatch):
     kind = request.param
     if kind == "folder":
@@ -42,7 +43,7 @@ def location(request, monkeypatch):
     return f"{proxy.bucket}/a store/"
 
 
-@pytest.fixture(params=["s3", "gs"])
+@pytest.fixture(params=with_servers("s3", "gs"))
 def service(request, monkeypatch):
     monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
     proxy = request.getfixturevalue(request.param)

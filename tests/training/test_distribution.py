@@ -130,6 +130,7 @@ def run_alone(*arguments):
     on_loopback(*COMMAND, "run", *arguments)
 
 
+@pytest.mark.servers
 @pytest.mark.parametrize("launcher", ["", "torchrun --standalone --no-python "])
 def test_a_command_runs_once_for_each_process_with_or_without_its_own_torchrun(launcher):
     ranks = """
@@ -145,6 +146,7 @@ def test_a_command_runs_once_for_each_process_with_or_without_its_own_torchrun(l
     assert (summary["best"]["value"], files) == (2, dict.fromkeys("01", "it's $(a) b"))
 
 
+@pytest.mark.servers
 def test_the_harness_runs_two_processes_under_torchrun():
     project = Project(dropout=0, noise=0)
     run_alone(*project.flags, "--set=train.resources.processes=2")
@@ -152,6 +154,7 @@ def test_the_harness_runs_two_processes_under_torchrun():
     torch.testing.assert_close(weights, project.train().weights, rtol=0, atol=TOLERANCE)
 
 
+@pytest.mark.servers
 @pytest.mark.filterwarnings("ignore:train.resources.nodes needs a cluster")
 def test_two_pods_meet_through_torchrun_and_go_on_after_one_was_told_to_end():
     project = Project(dropout=0, noise=0, settings={"train.resources.nodes": 2})

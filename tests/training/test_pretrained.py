@@ -233,6 +233,7 @@ def real_backbone():
         unavailable(f"the Hub is out of reach: {error}")
 
 
+@pytest.mark.servers
 def test_a_real_model_brings_its_size_and_its_normalisation():
     found = real_backbone()
     assert (found.size, len(found.revision)) == (224, 40)

@@ -85,6 +85,7 @@ def test_a_slow_look_at_the_processes_costs_the_gpus_no_samples(monkeypatch):
     assert (len(looks), meter.usage.gpu_samples) == (1, 5)
 
 
+@pytest.mark.fresh_processes  # a peak below the warm process's own size would not be seen
 def test_the_use_of_all_a_trials_processes_is_measured():
     busy = """
         import time

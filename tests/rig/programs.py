@@ -1,0 +1,50 @@
+"""Finding the servers and tools that `make rig` and .ci/install-system-tools install."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+current_test = None  # conftest.py sets it
+
+
+def need(program):
+    """The path of a server or tool. Without it a test skips, except in CI, where it fails."""
+    require_marker(program)
+    path = shutil.which(program, path=f"{ROOT / '.rig/bin'}{os.pathsep}{os.environ['PATH']}")
+    if path is None:
+        unavailable(f"{program} is not installed: .ci/run installs it")
+    return path
+
+
+def python_beside_katib():
+    """That of an environment with Katib's SDK and kfp 2.13."""
+    require_marker("Katib's SDK")
+    python = ROOT / ".rig/beside-katib/bin/python"
+    if not python.exists():
+        unavailable("there is no environment with Katib's SDK: make rig installs it")
+    return python
+
+
+def unavailable(reason):
+    require_marker(f"something that may be missing ({reason})")
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require_marker(needed):
+    """`make test` must pass with Python alone, and this shows a mistake on any machine."""
+    if current_test and not current_test.get_closest_marker("servers"):
+        pytest.fail(f"This test needs {needed}, so mark it with pytest.mark.servers.")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def with_servers(*values):
+    """Parameters whose tests ask for a server's fixture only as they run."""
+    return [pytest.param(value, marks=pytest.mark.servers) for value in values]
