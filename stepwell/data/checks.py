@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from stepwell.data.archives import is_archive
 from stepwell.data.remote_files import RemoteFiles
 from stepwell.errors import InputError, StepwellError
 from stepwell.spec import Data, Mistake
@@ -21,49 +20,16 @@ def check_data(data: Data) -> Iterator[Mistake]:
         is_folder = _is_remote_folder(data) if is_url(data.source) else _is_local_folder(data)
         if data.holds == "raw":
             return
-        of_images = is_folder and data.holds != "table"
-        yield from _folder_mistakes(data) if of_images else _file_mistakes(data)
+        from stepwell.data import content_checks  # it imports pandas
+
+        if is_folder and data.holds != "table":
+            content_checks.check_image_folder(data)
+        else:
+            yield from content_checks.file_mistakes(data)
     except InputError as error:
         key = re.match(r"data\.([\w.]+): ", str(error))
         path = key[1].split(".") if key else ["source"]
         yield Mistake(("data", *path), str(error)[key.end() if key else 0 :])
-
-
-def _folder_mistakes(data: Data) -> list[Mistake]:
-    from stepwell.data.images.checks import check_class_folders
-
-    if not data.in_class_folders:
-        raise InputError(f"{data.source} is a folder. Name a table's file, or drop the target.")
-    if not is_url(data.source):
-        check_class_folders(data)
-    return []
-
-
-def _file_mistakes(data: Data) -> Iterator[Mistake]:
-    from stepwell.data.images import checks as image_checks
-    from stepwell.data.images.tables import is_image_table
-    from stepwell.data.reading.table import open_table
-    from stepwell.data.tables.named_columns import unknown_columns
-
-    if split_glob(data.source)[1] and (data.in_arrays or is_image_table(data)):
-        raise InputError("Arrays, and a table of image paths, are read from one file. Name it.")
-    if data.in_arrays:
-        yield from image_checks.array_mistakes(data)
-    elif is_archive(data.source) and image_checks.is_for_pictures(data):
-        yield from image_checks.archive_mistakes(data)
-    elif data.format == "images" and data.in_class_folders:
-        raise InputError(
-            f"{data.source} is a file. Name the folder that holds the class folders or, if it is "
-            "a table of image paths, its labels in data.target."
-        )
-    elif not is_url(data.source):
-        table = open_table(data)
-        unknown = list(unknown_columns(data, table))
-        yield from unknown or image_checks.path_mistakes(table, data)
-    elif data.target is None:
-        yield Mistake(("data", "target"), "name the column to predict, here or with --target.")
-    elif data.holds == "images":
-        image_checks.check_remote_pictures(data)
 
 
 def require_data(data: Data) -> None:

@@ -6,7 +6,6 @@ import secrets
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,14 +16,12 @@ from stepwell.data.classes import class_notices, require_few_classes
 from stepwell.data.leaks import Sample
 from stepwell.data.opening import open_source
 from stepwell.data.reading.table import Chunk
-from stepwell.data.remote_source import RemoteSource
 from stepwell.data.shard_writer import ShardWriter
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Source
 from stepwell.data.tables.raw_rows import write_rows
 from stepwell.errors import InputError
 from stepwell.spec import Data
-from stepwell.spec.paths import is_url
 from stepwell.storage import Store, in_parallel
 from stepwell.storage.records.base import Finding
 from stepwell.storage.records.dataset import (
@@ -46,10 +43,7 @@ _RECIPE = 3
 def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, bool]:
     """The dataset for this source and these settings, and whether it was reused."""
     with ExitStack() as cleanup:
-        opened = partial(open_source, cleanup=cleanup)
-        if is_url(data.source):
-            return _prepare(data, RemoteSource(data, progress, opened, cleanup), store)
-        return _prepare(data, opened(data, progress), store)
+        return _prepare(data, open_source(data, progress, cleanup), store)
 
 
 def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:

@@ -1,25 +1,40 @@
-"""Which kind of source the spec names."""
+"""Opening the kind of source that the spec names."""
 
+import hashlib
+import json
+import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from stepwell.data.archives import is_archive, unpacked
+from stepwell.data.archives import is_archive, is_litter, unpacked
 from stepwell.data.arrays.source import ArraySource
+from stepwell.data.checks import require_data
 from stepwell.data.images.folders import ImageFolder
-from stepwell.data.images.tables import ImageTable
-from stepwell.data.packed_source import PackedSource, labels_in
-from stepwell.data.sources import Progress, Source
+from stepwell.data.images.tables import ImageTable, RemotePictures, is_image_table
+from stepwell.data.reading.files import file_stamp
+from stepwell.data.remote_files import RemoteFiles
+from stepwell.data.sources import Contents, Encoded, Progress, Sink, Source
 from stepwell.data.tables.source import TableSource
-from stepwell.errors import renaming
+from stepwell.errors import InputError, renaming
 from stepwell.spec import Data
+from stepwell.spec.paths import is_url
+from stepwell.storage.files import sha256_of
+from stepwell.storage.records.transform import Classes, Values
+from stepwell.text import listing
+
+_TABLE = re.compile(r"\.(csv|tsv|parquet|jsonl|xlsx)(\.gz)?$", re.IGNORECASE)
+_LABELS = re.compile(r"train|label", re.IGNORECASE)
 
 
 def open_source(data: Data, progress: Progress, cleanup: ExitStack) -> Source:
-    """One on this machine. Its scratch files last as long as `cleanup`."""
-    path = Path(data.source)
+    """The source's scratch files are deleted when `cleanup` closes."""
+    if is_url(data.source):
+        return _open_remote(data, progress, cleanup)
     if data.holds == "table" and not data.in_arrays:
         return TableSource(data, progress)
+    path = Path(data.source)
     scratch = Path(cleanup.enter_context(TemporaryDirectory(prefix="stepwell-")))
 
     def arrays() -> ArraySource:
@@ -34,8 +49,69 @@ def open_source(data: Data, progress: Progress, cleanup: ExitStack) -> Source:
     def archive() -> ImageFolder | ImageTable:
         progress("unpacking", 0)
         folder = cleanup.enter_context(unpacked(path, data.encoding))
-        return images(folder if data.in_class_folders else labels_in(folder))
+        return images(folder if data.in_class_folders else _find_label_table(folder))
 
     if data.in_arrays and path.is_file():
-        return PackedSource(path, arrays)
-    return PackedSource(path, archive) if is_archive(path) else images(path)
+        return _open_packed(path, arrays)
+    return _open_packed(path, archive) if is_archive(path) else images(path)
+
+
+class _LazySource:
+    """Downloads or unpacks only in `fit`, so that reusing a stored dataset costs neither."""
+
+    def __init__(
+        self, fingerprint: str, changed: Callable[[], bool], load: Callable[[], Contents]
+    ) -> None:
+        self._fingerprint, self.changed, self._load = fingerprint, changed, load
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    def survey(self) -> Classes | Values:
+        self._loaded = self._load()
+        return self._loaded.survey()
+
+    def encode(self, sink: Sink) -> Encoded:
+        return self._loaded.encode(sink)
+
+
+def _open_packed(path: Path, unpack: Callable[[], Contents]) -> Source:
+    opened = file_stamp(path)
+    return _LazySource(sha256_of(path), lambda: file_stamp(path) != opened, unpack)
+
+
+def _open_remote(data: Data, progress: Progress, cleanup: ExitStack) -> Source:
+    """The fingerprint is a hash of the bucket's listing."""
+    remotes: dict[str, RemoteFiles | RemotePictures]  # by the spec's key for their local copy
+    remotes = {"source": RemoteFiles(data.source, data.endpoint)}
+    if is_image_table(data):
+        remotes["image_folder"] = RemotePictures(data.source, data.image_folder, data.endpoint)
+
+    def entries() -> list[tuple[str, int, str]]:
+        return [(e.key, e.size, e.tag) for remote in remotes.values() for e in remote.entries()]
+
+    def download() -> Source:
+        progress("downloading", 0)
+        paths = {key: str(cleanup.enter_context(each.fetched())) for key, each in remotes.items()}
+        require_data(local := data.model_copy(update=paths))
+        return open_source(local, progress, cleanup)
+
+    opened = entries()
+    fingerprint = hashlib.sha256(json.dumps(opened).encode()).hexdigest()
+    return _LazySource(fingerprint, lambda: entries() != opened, download)
+
+
+def _find_label_table(folder: Path) -> Path:
+    """The only table among an archive's pictures, or the only one named for training or labels."""
+    found = (path.relative_to(folder) for path in folder.rglob("*") if _TABLE.search(path.name))
+    tables = sorted(path for path in found if not any(map(is_litter, path.parts)))
+    if not tables:
+        raise InputError(
+            f"{folder} holds no table. If its folders are the classes, drop the target."
+        )
+    if len(meant := [path for path in tables if _LABELS.search(path.name)] or tables) > 1:
+        raise InputError(
+            f"{folder} holds several tables: {listing(map(str, meant))}. "
+            "Unpack it, and name one as data.source."
+        )
+    return folder / meant[0]

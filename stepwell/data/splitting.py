@@ -13,7 +13,9 @@ from stepwell.data.reading.cells import LARGEST_EXACT, Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.errors import InputError
 from stepwell.spec import Split
-from stepwell.storage.records.dataset import SPLITS
+from stepwell.storage.records.base import Finding, warning
+from stepwell.storage.records.dataset import SPLITS, counting
+from stepwell.text import counted
 
 Keys = NDArray[np.uint64]
 TRAIN, VALIDATION, TEST = range(len(SPLITS))
@@ -55,6 +57,11 @@ def require_rows(counts: Iterable[int], unit: str, cure: str) -> None:
             f"There are too few different {unit} to split: {train:,} fell to training, "
             f"{validation:,} to validation and {test:,} to test. {cure}"
         )
+
+
+def copies_in_training(count: int, unit: str) -> Finding:
+    message = f"Training holds a copy of {counted(count, f'held-out {unit}')}."
+    return counting(count, warning("duplicates", f"{message} That flatters the scores."))
 
 
 def mix(values: Keys) -> Keys:

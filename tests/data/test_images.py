@@ -17,8 +17,12 @@ from stepwell.storage.records.transform import ImageInputs
 from support import Prepared, pictures
 
 
+def image_paths(folder):
+    return [folder / name for name in list_images(folder).names]
+
+
 def splits_by_path(folder):
-    paths = list_images(folder).images
+    paths = image_paths(folder)
     return {paths[row]: split for row, split in Prepared(folder).split_of_row.items()}
 
 
@@ -61,7 +65,7 @@ def test_an_unlabelled_test_folder_is_left_out_and_a_misspelt_class_refused():
 
 @pytest.mark.parametrize("kind", ["uint16", "int32", "float32"])
 def test_deep_greys_are_stretched_over_the_range_seen_in_training(kind):
-    for path in list_images(pictures("photos")).images:
+    for path in image_paths(pictures("photos")):
         values = np.asarray(Image.open(path))[..., 0].astype(kind) * 4
         Image.fromarray(values).save(path.with_suffix(".tiff"))
         path.unlink()
@@ -145,7 +149,7 @@ def test_pictures_that_the_first_glances_miss_still_decide_the_channels(monkeypa
     folder = pictures("photos")
     Image.open(folder / "blue/0.png").convert("L").resize((5, 5)).save(folder / "blue/0.png")
     prepared = Prepared(folder)
-    paths = list_images(folder).images
+    paths = image_paths(folder)
     expected = [read_pixels(paths[row], prepared.inputs) for row in prepared.array("train", "row")]
     assert expected[0].shape == (3, 16, 16)
     np.testing.assert_array_equal(prepared.array("train", "x"), expected)
@@ -180,7 +184,7 @@ def test_a_folder_without_two_classes_is_refused(inside, reason):
 
 
 def test_grey_pictures_get_one_channel():
-    for path in list_images(pictures("photos")).images:
+    for path in image_paths(pictures("photos")):
         Image.open(path).convert("L").save(path)
     assert Prepared("photos", image_size=8).array("train", "x").shape[1:] == (1, 8, 8)
 
@@ -244,7 +248,7 @@ def test_classes_that_may_be_a_level_too_high_are_pointed_out():
 
 
 def test_prediction_leaves_out_of_a_folder_what_training_did():
-    paths = list_images(pictures("photos")).images
+    paths = image_paths(pictures("photos"))
     paths[0].write_bytes(b"")
     inputs = Prepared("photos").inputs
     with pytest.warns(DataWarning, match="1 image that cannot be read: 'blue/0.png'"):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stepwell.data.arrays.files import Array
+from stepwell.data.arrays.files import Array, in_memory
 from stepwell.errors import InputError
 
 _CELLS_AT_ONCE = 1 << 21
@@ -57,8 +57,5 @@ def is_one_hot(array: Array) -> bool:
 
 
 def as_indices(one_hot: Array) -> Array:
-    def read(rows: int) -> Iterator[NDArray[Any]]:
-        whole = np.concatenate([block.argmax(axis=1) for block in one_hot.blocks()])
-        return (whole[start : start + rows] for start in range(0, len(whole), rows))
-
-    return Array(one_hot.name, one_hot.shape[:1], np.dtype(np.int64), read)
+    indices = np.concatenate([block.argmax(axis=1) for block in one_hot.blocks()])
+    return in_memory(one_hot.name, indices)

@@ -41,7 +41,7 @@ class Array(NamedTuple):
     def blocks(self) -> Blocks:
         return self.read(_BLOCK_BYTES // max(self.row_bytes, 1) + 1)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"{self.name!r} {self.shape}"
 
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from stepwell.data.arrays.files import Array, Blocks
+from stepwell.data.epochs import Positions
 from stepwell.data.images.pixels import MOST_PIXELS, Pixels, in_8_bits, pixels, too_many_pixels
-from stepwell.data.images.source import BLOCK_BYTES, Positions, stretched, unmeasured
+from stepwell.data.images.source import BLOCK_BYTES, stretched, unmeasured
 from stepwell.data.sources import Progress
 from stepwell.data.splitting import Keys
 from stepwell.errors import InputError

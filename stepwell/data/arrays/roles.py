@@ -12,7 +12,7 @@ from stepwell.spec import Data
 from stepwell.spec.data import Format
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import SPLITS, counting
-from stepwell.text import counted
+from stepwell.text import counted, listing
 
 USUAL_INPUTS = ("x", "data", "images", "image", "imgs", "features", "inputs", "input", "arr_0")
 _USUAL_TARGETS = ("y", "labels", "label", "targets", "target")
@@ -96,10 +96,8 @@ def usual(part: Part, names: Iterable[str]) -> list[str]:
     return [role for role in part if role.rpartition("/")[2].casefold() in names]
 
 
-def show(arrays: Iterable[Array], limit: int = 12) -> str:
-    shown = list(map(str, arrays))
-    more = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
-    return ", ".join(shown[:limit]) + more or "no arrays"
+def show(arrays: Iterable[Array]) -> str:
+    return listing(arrays, 12) or "no arrays"
 
 
 def _parsed(name: str) -> tuple[int | None, str]:

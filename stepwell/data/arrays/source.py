@@ -13,19 +13,19 @@ from stepwell.data.arrays.columns import as_indices, is_one_hot, numbered, table
 from stepwell.data.arrays.files import Array
 from stepwell.data.arrays.images import AS_TABLE, ArrayPictures, picture_shape
 from stepwell.data.arrays.roles import Layout, lay_out
-from stepwell.data.images.labels import TableLabels, numbered_classes
-from stepwell.data.images.source import ImageSource
+from stepwell.data.images.source import ImageSource, TableLabels
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.names import require_few_columns
 from stepwell.data.reading.table import Chunk
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TRAIN
 from stepwell.data.tables.source import TableSource
+from stepwell.data.tables.targets import numbered_classes
 from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage.records.base import Finding, note
 from stepwell.storage.records.dataset import SPLITS, counting
-from stepwell.storage.records.transform import Classes, Dialect, ImageInputs, Values
+from stepwell.storage.records.transform import Classes, Dialect, TableInputs, Values
 
 SPLIT_COLUMN = "(split)"
 
@@ -47,14 +47,11 @@ class ArraySource:
 
     def encode(self, sink: Sink) -> Encoded:
         transform, findings, test_rows = self._inner.encode(sink)
-        inputs, origin = transform.inputs, self._layout.inputs[0]
-        if isinstance(inputs, ImageInputs):
-            inputs = inputs.model_copy(update={"column": origin})
-        else:
-            matrix = None if input_names(self._layout) == self._layout.inputs else origin
-            dialect = Dialect(encoding=self._encoding)
-            inputs = inputs.model_copy(update={"array": matrix, "dialect": dialect})
-        transform = transform.model_copy(update={"inputs": inputs})
+        if isinstance(transform.inputs, TableInputs):
+            arrays, dialect = self._layout.inputs, Dialect(encoding=self._encoding)
+            matrix = None if input_names(self._layout) == arrays else arrays[0]
+            inputs = transform.inputs.model_copy(update={"array": matrix, "dialect": dialect})
+            transform = transform.model_copy(update={"inputs": inputs})
         return Encoded(transform, [*self._findings, *map(self._reworded, findings)], test_rows)
 
     def _reworded(self, finding: Finding) -> Finding:
@@ -111,12 +108,11 @@ class ArraySource:
         labels = TableLabels(Chunk(table, np.arange(len(table)), data.missing), data, typed=True)
         arrays = self._each(self._layout.inputs[0])
         pictures = ArrayPictures(arrays, labels.chunk.rows, data.image_size, self._progress)
-        return ImageSource(pictures, labels, self._progress)
+        return ImageSource(pictures, labels, self._progress, self._layout.inputs[0])
 
     def _rows(self, labels: pa.Table, scratch: Path) -> TableSource:
-        [target, *more] = self._data.targets
-        cells = Cells(labels[target], self._data.missing)
-        if not (more or self._data.task) and (inferred := numbered_classes(target, cells)):
+        cells = Cells(labels[self._data.targets[0]], self._data.missing)
+        if inferred := numbered_classes(self._data, cells):
             self._set(task="classification")
             self._findings.append(inferred)
         self._write(labels, scratch)

@@ -10,10 +10,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from stepwell.data.epochs import Positions
 from stepwell.data.images import decoding
 from stepwell.data.images.decoding import Look
 from stepwell.data.images.pixels import Pixels
-from stepwell.data.images.source import BLOCK_BYTES, Positions, stretched, unmeasured
+from stepwell.data.images.source import BLOCK_BYTES, stretched, unmeasured
 from stepwell.data.sources import Progress
 from stepwell.data.splitting import Keys
 from stepwell.errors import InputError

@@ -9,21 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepwell.data import splitting
 from stepwell.data.classes import require_few_classes
+from stepwell.data.epochs import Positions
 from stepwell.data.images.files import ImageFiles, too_many_lost
 from stepwell.data.images.paths import split_named
 from stepwell.data.images.pixels import Listing, as_text, list_images, unsupported_message
-from stepwell.data.images.source import ImageSource, Placed, Positions, keep_for_training
+from stepwell.data.images.source import ImageSource, Placed, keep_for_training
 from stepwell.data.sources import Progress
-from stepwell.data.splitting import (
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Keys,
-    assign,
-    completed,
-    require_rows,
-)
+from stepwell.data.splitting import TEST, TRAIN, VALIDATION, Keys
 from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage.records.base import Finding, note, warning
@@ -72,14 +66,14 @@ class FolderLabels:
         _require_classes(len(labels), self._data.source)
         given = np.array([file.split for file in files])
         present = np.unique(given).tolist()
-        splits = completed(given, present, assign(keys, self._data.split))
+        splits = splitting.completed(given, present, splitting.assign(keys, self._data.split))
         if given.any() and (taken := splits[splits != given]).size:
             message = f"The {SPLITS[taken[0]]} images are taken from the training folder."
             self.findings.append(counting(len(taken), note("split-added", message)))
         if len(untrained := np.setdiff1d(y, y[splits == TRAIN])):
             rare = labels[untrained].tolist()
             self.findings.append(keep_for_training(splits, np.isin(y, untrained), rare))
-        require_rows(np.bincount(splits, minlength=3), "images", "Add more.")
+        splitting.require_rows(np.bincount(splits, minlength=3), "images", "Add more.")
         return Placed(Classes(column=None, labels=labels.tolist()), y, keys, readable, splits)
 
 

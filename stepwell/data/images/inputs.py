@@ -34,7 +34,7 @@ from stepwell.data.images.pixels import (
     too_many_pixels,
     unsupported_message,
 )
-from stepwell.data.images.remote import RemotePictures
+from stepwell.data.images.tables import RemotePictures
 from stepwell.data.reading.parts import Hints
 from stepwell.data.reading.table import Chunk, Table
 from stepwell.data.tables.inputs import Batch
@@ -76,12 +76,11 @@ def image_batches(given: Any, inputs: ImageInputs, rows: int) -> Iterator[Batch]
 
 
 def remote_image_batches(url: str, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
-    access = Access.to_source(None)
-    origin = open_store(url, access)
+    origin = open_store(url, Access.to_source(None))
     with origin.fetched("") as copy, renaming(copy, url):
         packed = copy.is_dir() or is_archive(copy) or names_arrays(copy.name)
         if _holds_many(copy) and not packed:
-            with RemotePictures(url, None, access).fetched() as pictures:
+            with RemotePictures(url).fetched() as pictures:
                 yield from _in_table(copy, inputs, rows, pictures)
         else:
             yield from _moved(image_batches(copy, inputs, rows), copy, origin.uri())

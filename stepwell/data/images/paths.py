@@ -27,8 +27,6 @@ _TRIED = 12
 _MOST_FOLDERS = 30
 _ENDINGS = (*SUFFIXES, ".JPG", ".JPEG", ".PNG", *UNSUPPORTED_SUFFIXES, "")
 _PICTURE_COLUMN = re.compile(r"image|img|file|path|photo|pic|id$", re.IGNORECASE)
-# Not every spelling of a split: a folder named holdout was never one, and must not become one.
-_SPLIT_WORDS = {word: at for word, at in SPELLINGS.items() if word not in ("validate", "holdout")}
 _NAME_FOLDER = (
     "Name their folder, unpacked, in data.image_folder or, if they are spread over several, "
     "put the folder before each path."
@@ -43,7 +41,7 @@ class Located(NamedTuple):
 def split_named(name: str) -> int | None:
     """Such as Train, seg_train or train2017."""
     words = re.findall(r"[a-z]+", name.lower())
-    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
+    return next((SPELLINGS[word] for word in words if word in SPELLINGS), None)
 
 
 def paths_in(chunk: Chunk, column: str) -> list[str]:

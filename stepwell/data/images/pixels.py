@@ -43,10 +43,6 @@ class Listing(NamedTuple):
     unsupported: list[str]  # pictures in other formats, unless a readable one has the same name
     others: int  # files and hidden folders that were passed over
 
-    @property
-    def images(self) -> list[Path]:
-        return [self.folder / name for name in self.names]
-
 
 def list_images(folder: Path) -> Listing:
     """Every image below `folder`, sorted."""

@@ -1,20 +1,25 @@
 """A table of image paths with labels, as a source."""
 
 import hashlib
+import posixpath
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from stepwell.data.archives import is_archive
+from stepwell.data.archives import is_archive, is_litter
 from stepwell.data.images.files import ImageFiles
-from stepwell.data.images.labels import TableLabels
 from stepwell.data.images.paths import Located, locate, paths_in, picture_columns
-from stepwell.data.images.source import ImageSource
+from stepwell.data.images.pixels import is_picture
+from stepwell.data.images.source import ImageSource, TableLabels
 from stepwell.data.reading.table import Chunk, Table, open_table
-from stepwell.data.sources import Encoded, Progress, Sink
+from stepwell.data.sources import Progress
 from stepwell.data.tables.columns import is_row_label
-from stepwell.errors import InputError
+from stepwell.errors import InputError, renaming
 from stepwell.spec import Data
+from stepwell.spec.paths import bucket_url
+from stepwell.storage import Access, Entry, open_store
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import counting
 from stepwell.text import listing
@@ -23,16 +28,16 @@ from stepwell.text import listing
 class ImageTable(ImageSource):
     def __init__(self, data: Data, progress: Progress, scratch: Path) -> None:
         self._table = table = open_table(data)
-        self._column = data.images or _only_picture_column(table, data)
-        used = list(dict.fromkeys([self._column, *data.targets, *data.roles.values()]))
+        column = data.images or _only_picture_column(table, data)
+        used = list(dict.fromkeys([column, *data.targets, *data.roles.values()]))
         labels = TableLabels(_read(table, used), data, table.typed)
         labels.findings += table.notices()
         if unused := [name for name in table.columns if name not in (*used, *data.drop)]:
             message = f"The model sees only the pictures, not the columns {listing(unused)}."
             labels.findings.append(counting(len(unused), note("columns-unused", message)))
-        folder, names = _located(labels.chunk, self._column, data)
+        folder, names = _located(labels.chunk, column, data)
         self._files = ImageFiles(folder, names, data, progress, scratch)
-        super().__init__(self._files, labels, progress)
+        super().__init__(self._files, labels, progress, column)
 
     def fingerprint(self) -> str:
         both = self._table.fingerprint() + self._files.fingerprint()
@@ -40,11 +45,6 @@ class ImageTable(ImageSource):
 
     def changed(self) -> bool:
         return self._table.changed() or self._files.changed()
-
-    def encode(self, sink: Sink) -> Encoded:
-        transform, findings, _ = super().encode(sink)
-        inputs = transform.inputs.model_copy(update={"column": self._column})
-        return Encoded(transform.model_copy(update={"inputs": inputs}), findings)
 
 
 def is_image_table(data: Data) -> bool:
@@ -108,3 +108,25 @@ def _read(table: Table, columns: list[str]) -> Chunk:
 
 def _located(chunk: Chunk, column: str, data: Data) -> Located:
     return locate(paths_in(chunk, column), Path(data.source), data.image_folder)
+
+
+class RemotePictures:
+    """The images of a table in a bucket: all below its folder, or below `data.image_folder`."""
+
+    def __init__(self, table: str, folder: str | None = None, endpoint: str | None = None) -> None:
+        scheme, bucket, key = bucket_url(table)
+        prefix = posixpath.normpath(posixpath.join("/", posixpath.dirname(key), folder or ""))
+        self.url = f"{scheme}://{bucket}{prefix}".rstrip("/")
+        self._origin = open_store(self.url, Access.to_source(endpoint))
+
+    def entries(self) -> list[Entry]:
+        found = (entry for entry in self._origin.entries("") if is_picture(entry.key))
+        return [entry for entry in found if not any(map(is_litter, entry.key.split("/")))]
+
+    @contextmanager
+    def fetched(self) -> Iterator[Path]:
+        """A folder with copies, which lasts for the block. Errors name the bucket."""
+        with TemporaryDirectory(prefix="stepwell-") as scratch:
+            self._origin.download("", Path(scratch), self.entries())
+            with renaming(scratch, self.url):
+                yield Path(scratch)

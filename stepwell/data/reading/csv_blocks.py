@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from stepwell.data.reading.shapes import Row
+from stepwell.data.reading.layout import Row
 from stepwell.errors import InputError
 
 BLOCK_CHARACTERS = 4 << 20

@@ -11,9 +11,15 @@ import pyarrow as pa
 
 from stepwell.data.reading import csv_blocks, dialect, names
 from stepwell.data.reading.csv_blocks import WHITESPACE, Syntax
-from stepwell.data.reading.layout import MOST_TITLE_ROWS, Layout, find_layout, row_with_names
+from stepwell.data.reading.layout import (
+    MOST_TITLE_ROWS,
+    Layout,
+    Row,
+    Shape,
+    find_layout,
+    row_with_names,
+)
 from stepwell.data.reading.parts import Hints, Part
-from stepwell.data.reading.shapes import Row, Shape
 from stepwell.data.reading.tidying import Tidier, footer_length
 from stepwell.data.reading.unpacking import Content
 from stepwell.errors import InputError

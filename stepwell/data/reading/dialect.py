@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from stepwell.data.reading.csv_blocks import WHITESPACE, Syntax
-from stepwell.data.reading.layout import MOST_TITLE_ROWS
-from stepwell.data.reading.shapes import is_value, usual_width, without_comments
+from stepwell.data.reading.layout import MOST_TITLE_ROWS, is_value, usual_width, without_comments
 from stepwell.errors import InputError
 
 Mark = Literal[".", ","]

@@ -76,3 +76,9 @@ def is_bookkeeping(key: str) -> bool:
     """Such as Spark's _SUCCESS and _temporary/, or the lock of a workbook that is open."""
     names = PurePosixPath(key).parts
     return any(is_litter(n) or (n.startswith(("_", "~$")) and "=" not in n) for n in names)
+
+
+def file_stamp(path: Path) -> tuple[int, int]:
+    """A file's size and time, which change when it is written to."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns

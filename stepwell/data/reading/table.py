@@ -15,12 +15,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stepwell.data.archives import DAMAGE
-from stepwell.data.reading import joining, notices
+from stepwell.data.reading import joining
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.csv_part import CsvPart
 from stepwell.data.reading.dialect import decode, not_encoded_as
-from stepwell.data.reading.files import TableFiles, table_files
+from stepwell.data.reading.files import file_stamp, table_files
 from stepwell.data.reading.json_part import JsonPart, is_json
+from stepwell.data.reading.names import NAMELESS
 from stepwell.data.reading.parts import Hints, ParquetPart, Part
 from stepwell.data.reading.unpacking import Content
 from stepwell.data.reading.workbooks import open_sheet
@@ -28,8 +29,10 @@ from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage import in_parallel
 from stepwell.storage.files import sha256_of
-from stepwell.storage.records.base import Finding
+from stepwell.storage.records.base import Finding, note, warning
+from stepwell.storage.records.dataset import counting
 from stepwell.storage.records.transform import Dialect
+from stepwell.text import counted, listing
 
 _NO_HINTS = Hints()
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -42,6 +45,15 @@ _OTHER_FORMATS = {
     b"SQLite format": "a database",
 }
 _FORMATS = "Stepwell reads tables from CSV, Parquet, JSON Lines and Excel files."
+_ROW_FINDINGS = {
+    "title-rows": (note, "Left out {} of titles or units above the data."),
+    "empty-rows": (note, "Left out {} with no cell filled."),
+    "comment-rows": (note, "Left out {} of comments."),
+    "possible-totals": (warning, "Kept {} named Total among the data. Delete any that is a sum."),
+    "repeated-headers": (note, "Left out {} in which the header or a title is repeated."),
+    "footer-rows": (warning, "Left out {} of totals or notes below the data."),
+    "full-stops": (note, "Took the full stop off the end of {}, since other files have none."),
+}
 
 
 @dataclass
@@ -80,7 +92,7 @@ class Table:
         self.path, self._hints = path, hints
         self._files = table_files(path)
         with _explained(path):
-            self._opened_as = _stamps(self._files)
+            self._opened_as = {file: file_stamp(file) for file in self._files.tables}
         opened = {file: _open_part(file, hints) for file in self._files.tables}
         self._parts = {file: part for file, part in opened.items() if part.columns}
         if not self._parts:
@@ -104,7 +116,7 @@ class Table:
         return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
 
     def changed(self) -> bool:
-        return _stamps(table_files(self.path)) != self._opened_as
+        return {file: file_stamp(file) for file in table_files(self.path).tables} != self._opened_as
 
     def chunks(self) -> Iterator[tuple[Chunk, float]]:
         """Each chunk, with the share of the table that has been read."""
@@ -132,10 +144,10 @@ class Table:
         cure = "" if hints.trained or hints.given.sheet else " data.sheet chooses another."
         guessed = self.dialect.columns and hints.header is None and not hints.trained
         return [
-            *notices.about_files(read, left_out),
-            *notices.about_sheets(parts, cure),
-            *([notices.no_header(self.columns)] if guessed else []),
-            *notices.about_rows(self._counts),
+            *_file_findings(read, left_out),
+            *_sheet_findings(parts, cure),
+            *([_no_header(self.columns)] if guessed else []),
+            *_row_findings(self._counts),
         ]
 
     def _columns_of(self, file: Path) -> list[str]:
@@ -191,11 +203,6 @@ def _open_part(file: Path, hints: Hints) -> Part:
         )
 
 
-def _stamps(files: TableFiles) -> list[tuple[Path, int, int]]:
-    found = {file: file.stat() for file in files.tables}
-    return [(file, status.st_size, status.st_mtime_ns) for file, status in found.items()]
-
-
 @contextmanager
 def _explained(file: Path, encoding: str | None = None) -> Iterator[None]:
     try:
@@ -207,3 +214,34 @@ def _explained(file: Path, encoding: str | None = None) -> Iterator[None]:
     except (OSError, NotImplementedError, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{file} cannot be read: {reason}") from None
+
+
+def _row_findings(counts: Counter[str]) -> Iterator[Finding]:
+    for code, (level, message) in _ROW_FINDINGS.items():
+        if count := counts[code]:
+            yield counting(count, level(code, message.format(counted(count, "row"))))
+
+
+def _file_findings(read: Sequence[str], left_out: Sequence[str]) -> Iterator[Finding]:
+    if len(read) > 1:
+        message = f"Read {len(read):,} files as one table: {listing(read, 5)}."
+        yield counting(len(read), note("files-joined", message))
+    if left_out:
+        message = f"Left out files that are empty or no tables: {listing(left_out, 5)}."
+        yield counting(len(left_out), note("files-ignored", message))
+
+
+def _sheet_findings(parts: Sequence[Part], cure: str) -> Iterator[Finding]:
+    if others := [name for part in parts for name in part.other_sheets]:
+        read = listing(dict.fromkeys(part.dialect.sheet for part in parts if part.other_sheets), 3)
+        message = f"Read sheet {read}, and not {listing(dict.fromkeys(others), 5)}.{cure}"
+        yield counting(len(others), note("sheets-ignored", message))
+
+
+def _no_header(columns: Sequence[str]) -> Finding:
+    named = [name for name in columns if not name.startswith(NAMELESS)]
+    return note(
+        "no-header",
+        f"There is no header, so the {len(named):,} columns are called {named[0]!r} to "
+        f"{named[-1]!r}. If the first row does hold names, set data.header to true.",
+    )

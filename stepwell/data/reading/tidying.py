@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stepwell.data.reading.cells import MISSING_MARKERS, Cells
-from stepwell.data.reading.shapes import Row, Shape, filled, is_value
+from stepwell.data.reading.layout import Row, Shape, filled, is_value
 
 _TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|somme|suma|итого|合计|合計)"
 _SUMMARY = re.compile(

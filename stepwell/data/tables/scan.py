@@ -9,22 +9,24 @@ from numpy.typing import NDArray
 
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk, Table
-from stepwell.data.splitting import TRAIN, Keys, hash_cells, mix, row_keys
+from stepwell.data.splitting import TRAIN, Keys, copies_in_training, hash_cells, mix, row_keys
 from stepwell.data.tables.columns import is_row_label
-from stepwell.data.tables.duplicates import Duplicates
-from stepwell.data.tables.sampling import RowSample
+from stepwell.data.tables.raw_rows import RowSample
 from stepwell.data.tables.splitters import Splitter
 from stepwell.data.tables.targets import TargetSurvey, rare_classes
 from stepwell.data.tables.usable import LeftOut, Usable, target_cells, usable
 from stepwell.spec import Data
-from stepwell.storage.records.base import Finding, warning
+from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import SPLITS, counting
+from stepwell.text import counted
 
 SAMPLE_CELLS = 4_000_000
 _LEAST_SAMPLE_ROWS = 10_000
 _FEW_ROWS = 100
 LEFT_OUT = -1
 PLACE = np.dtype([("key", np.uint64), ("split", np.int8)])
+_FILES = 64
+_SPLIT_BITS = np.uint64(0b11)
 
 
 class Look(NamedTuple):
@@ -128,3 +130,39 @@ def _content(data: Data, columns: list[str]) -> list[str]:
     apart = (*data.targets, *data.drop, data.weight, data.split.column)
     content = [name for name in columns if name not in apart]
     return [name for name in content if name in data.types or not is_row_label(name)] or content
+
+
+class Duplicates:
+    """Hashes are dealt into files by their size, so that each file can be sorted alone."""
+
+    def __init__(self, folder: Path) -> None:
+        self._paths = [folder / f"hashes-{number}" for number in range(_FILES)]
+
+    def add(self, hashes: Keys, splits: NDArray[np.int64]) -> None:
+        marked = np.sort(mix(hashes) & ~_SPLIT_BITS | splits.astype(np.uint64))
+        bounds = np.arange(1, _FILES, dtype=np.uint64) * np.uint64(2**64 // _FILES)
+        for path, part in zip(
+            self._paths, np.split(marked, marked.searchsorted(bounds)), strict=True
+        ):
+            with path.open("ab") as file:
+                file.write(part.data)
+
+    def notices(self) -> Iterator[Finding]:
+        repeats, copies = map(sum, zip(*map(_count, self._paths), strict=True))
+        if repeats:
+            message = (
+                f"Kept {counted(repeats, 'duplicate')} of other rows, equal in inputs and target. "
+                "Each counts as a row of its own."
+            )
+            yield counting(repeats, note("duplicate-rows", message))
+        if copies:
+            yield copies_in_training(copies, "row")
+
+
+def _count(path: Path) -> tuple[int, int]:
+    """The rows that repeat another, and the held-out rows that repeat one in training."""
+    marked = np.sort(np.fromfile(path, np.uint64))
+    splits = marked & _SPLIT_BITS
+    _, firsts, sizes = np.unique(marked & ~_SPLIT_BITS, return_index=True, return_counts=True)
+    in_training = np.repeat(splits[firsts] == TRAIN, sizes)
+    return len(marked) - len(firsts), int((in_training & (splits != TRAIN)).sum())

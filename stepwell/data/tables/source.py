@@ -19,7 +19,7 @@ from stepwell.data.tables import columns, suspects
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.scan import LEFT_OUT, PLACE, TableSurvey, sample_of
 from stepwell.data.tables.splitters import Splitter, splitter_for
-from stepwell.data.tables.targets import fit_values
+from stepwell.data.tables.targets import encode_targets, fit_values, is_classification
 from stepwell.data.tables.usable import target_cells, usable, weights
 from stepwell.errors import InputError
 from stepwell.spec import Data
@@ -50,7 +50,7 @@ class TableSource:
         parts = self._each(lambda chunk: usable(chunk, data), self._table.chunks(), "splitting")
         splitter = splitter_for(data, (part.chunk for part in parts))
         survey = self._scan(splitter, [])
-        classifying, first = self._classifying(survey), survey.targets[0]
+        classifying, first = is_classification(survey.targets, data.task), survey.targets[0]
         if classifying and first.untrained:
             survey = self._scan(splitter, first.untrained)
         splitter.require_rows(survey.counts)
@@ -77,8 +77,8 @@ class TableSource:
         def encode(piece: Piece) -> tuple[Rows, NDArray[np.int64], Chunk]:
             chunk, places = piece
             x, weight = encoder.encode(chunk), weights(chunk, self._data)
-            rows = Rows(x, self._y(chunk), places["key"], chunk.rows, weight)
-            return rows, places["split"], chunk
+            y = encode_targets(target_cells(chunk, self._data), self._levels)
+            return Rows(x, y, places["key"], chunk.rows, weight), places["split"], chunk
 
         for rows, splits, chunk in self._each(encode, self._pieces(encoder), "writing shards"):
             sink(rows, splits)
@@ -100,13 +100,6 @@ class TableSource:
         survey.left_out.require_rows()
         return survey
 
-    def _classifying(self, survey: TableSurvey) -> bool:
-        if len(survey.targets) == 1:
-            return survey.targets[0].task(self._data.task) == "classification"
-        for target in survey.targets:
-            target.require_values()
-        return False
-
     def _pieces(self, encoder: TableEncoder) -> Iterator[tuple[Piece, float]]:
         self._places.seek(0)
         for whole, share in self._table.chunks():
@@ -115,12 +108,6 @@ class TableSource:
                 kept = np.flatnonzero(places["split"] != LEFT_OUT)
                 rest = chunk if len(kept) == len(chunk) else chunk.take(kept)
                 yield (rest, places[kept]), share
-
-    def _y(self, chunk: Chunk) -> NDArray[Any]:
-        targets = target_cells(chunk, self._data)
-        if self._levels:
-            return targets[0].positions(self._levels)
-        return np.stack([cells.numbers for cells in targets], axis=1)
 
     def _each(
         self, work: Callable[[Item], Result], items: Iterable[tuple[Item, float]], activity: str

@@ -6,19 +6,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data import splitting
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
-from stepwell.data.splitting import (
-    SPELLINGS,
-    TRAIN,
-    Keys,
-    assign,
-    completed,
-    require_rows,
-    row_keys,
-)
+from stepwell.data.splitting import SPELLINGS, TRAIN, Keys, assign, row_keys
 from stepwell.data.tables.dates import date_parts, find_pattern
-from stepwell.data.tables.sampling import RowSample
+from stepwell.data.tables.raw_rows import RowSample
 from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage.records.base import Finding, note, warning
@@ -46,8 +39,8 @@ class Splitter:
     _unit = "rows"
     _cure = "Add rows or, since equal rows stay together, name a column of ids in data.id."
 
-    def __init__(self, data: Data) -> None:
-        self._split = data.split
+    def __init__(self, data: Data, column: str = "") -> None:
+        self._split, self._column = data.split, column
         self.findings: list[Finding] = []
 
     def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
@@ -59,21 +52,18 @@ class Splitter:
         return columns
 
     def require_rows(self, counts: Iterable[int]) -> None:
-        require_rows(counts, self._unit, self._cure)
+        splitting.require_rows(counts, self._unit, self._cure)
 
-    def _report_blanks(self, column: str, blanks: int) -> None:
+    def _report_blanks(self, blanks: int) -> None:
         if blanks:
-            message = f"Training takes the {counted(blanks, 'row')} in which {column!r} is blank."
+            rows = counted(blanks, "row")
+            message = f"Training takes the {rows} in which {self._column!r} is blank."
             self.findings.append(counting(blanks, warning("rows-without-split", message)))
 
 
 class _ByGroup(Splitter):
     _unit = "groups of rows"
     _cure = "Whole groups go to one split. Add groups, or change data.split.seed."
-
-    def __init__(self, data: Data, column: str) -> None:
-        super().__init__(data)
-        self._column = column
 
     def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
         return assign(row_keys(chunk, [self._column]), self._split)
@@ -84,8 +74,7 @@ class _ByTime(Splitter):
     _cure = "Rows of one time stay together. Name a finer column in data.split.time."
 
     def __init__(self, data: Data, column: str, chunks: Iterable[Chunk]) -> None:
-        super().__init__(data)
-        self._column = column
+        super().__init__(data, column)
         self._declared = column in data.types
         sample, blanks = RowSample(_TIMES_SAMPLED), 0
         for chunk in chunks:
@@ -101,7 +90,7 @@ class _ByTime(Splitter):
         validation, test = (rows[column].text[int(np.argmax(times == at))] for at in self._starts)
         message = f"By {column!r}, validation begins at {validation} and the test split at {test}."
         self.findings.append(note("split-by-time", message))
-        self._report_blanks(column, blanks)
+        self._report_blanks(blanks)
 
     def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
         times = self._times(chunk)
@@ -160,8 +149,7 @@ class _ByColumn(Splitter):
     _cure = "Mark more rows in the column that data.split.column names."
 
     def __init__(self, data: Data, column: str, chunks: Iterable[Chunk]) -> None:
-        super().__init__(data)
-        self._column = column
+        super().__init__(data, column)
         marked: set[int] = set()
         blanks = 0
         for chunk in chunks:
@@ -173,10 +161,10 @@ class _ByColumn(Splitter):
                 f"{column!r} marks no {' or '.join(taken)} rows: they are taken from training."
             )
             self.findings.append(note("split-added", message))
-        self._report_blanks(column, blanks)
+        self._report_blanks(blanks)
 
     def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
-        return completed(self._marks(chunk), self._marked, assign(keys, self._split))
+        return splitting.completed(self._marks(chunk), self._marked, assign(keys, self._split))
 
     def _marks(self, chunk: Chunk) -> NDArray[np.int64]:
         text = chunk[self._column].text.fill_null(SPLITS[TRAIN]).dictionary_encode()

@@ -1,9 +1,11 @@
 """A table's target: whether it holds classes or values, and which."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +15,14 @@ from stepwell.data.classes import MOST_CLASSES
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.errors import InputError
-from stepwell.spec import Task
+from stepwell.spec import Data, Task
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import counting
 from stepwell.storage.records.transform import Classes, Label, Values
 from stepwell.text import counted, listing
 
 _FEW_VALUES = 20
+_CLASS_NAME = re.compile(r"label|class|categor", re.IGNORECASE)
 _MOST_AMOUNTS = 10_000  # that are told apart, which is slow, in case they turn out to be classes
 
 
@@ -126,11 +129,7 @@ class TargetSurvey:
         yield from self._merged()
         distinct = len(self._spellings)
         if not given and not self._words and distinct > 2 and self.task(None) == "classification":
-            yield note(
-                "task-inferred",
-                f"{self.column!r} holds {distinct} different whole numbers, which are taken as "
-                "classes. If they are amounts, set data.task to regression.",
-            )
+            yield _task_inferred(self.column, distinct)
 
     def _merged(self) -> Iterator[Finding]:
         varied = [each for each in self._spellings.values() if len(each) > 1]
@@ -141,6 +140,42 @@ class TargetSurvey:
                 f"These are taken as one: {shown}{'; and more' if varied[3:] else ''}."
             )
             yield counting(rows, note("classes-merged", message))
+
+
+def is_classification(targets: list[TargetSurvey], task: Task | None) -> bool:
+    """Several targets are always a regression."""
+    if len(targets) == 1:
+        return targets[0].task(task) == "classification"
+    for target in targets:
+        target.require_values()
+    return False
+
+
+def encode_targets(targets: list[Cells], levels: list[str] | None) -> NDArray[Any]:
+    """Class indices or, without `levels`, a column of values for each target."""
+    if levels:
+        return targets[0].positions(levels)
+    return np.stack([cells.numbers for cells in targets], axis=1)
+
+
+def numbered_classes(data: Data, cells: Cells) -> Finding | None:
+    """A note if the target of images or arrays holds class numbers, however many there are."""
+    if data.task or len(data.targets) > 1:
+        return None
+    name, distinct = data.targets[0], np.unique(cells.numbers[~cells.blank])
+    if len(distinct) < 3 or len(distinct) > len(cells) / 2 or np.any(distinct % 1 != 0):
+        return None
+    if not _CLASS_NAME.search(name) and not np.array_equal(distinct, np.arange(len(distinct))):
+        return None
+    return _task_inferred(name, len(distinct))
+
+
+def _task_inferred(column: str, classes: int) -> Finding:
+    return note(
+        "task-inferred",
+        f"{column!r} holds {classes:,} different whole numbers, which are taken as classes. "
+        "If they are amounts, set data.task to regression.",
+    )
 
 
 def fit_values(columns: list[str], sample: Chunk) -> Values:
