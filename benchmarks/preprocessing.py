@@ -73,22 +73,22 @@ def costs(bench: Bench, millions: int) -> tuple[Cost, Cost]:
 
 def write_orders(path: Path, millions: int, seed: int) -> None:
     """An id, a date, three categories, eight numbers of which two have blanks, and a price."""
-    random = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     with path.open("wb") as file:
         for part in range(millions):
-            numbers = random.normal(100, 30, (8, MILLION)).round(3)
-            blank = random.random((8, MILLION)) < np.array([0.05] * 2 + [0] * 6)[:, None]
+            numbers = rng.normal(100, 30, (8, MILLION)).round(3)
+            blank = rng.random((8, MILLION)) < np.array([0.05] * 2 + [0] * 6)[:, None]
             columns = {
                 "order_id": np.arange(MILLION) + (part + 7) * MILLION,
-                "day": np.datetime64("2020-01-01") + random.integers(0, 1500, MILLION),
+                "day": np.datetime64("2020-01-01") + rng.integers(0, 1500, MILLION),
                 **{
                     name: pa.array([f"{name} {n}" for n in range(levels)]).take(
-                        random.integers(0, levels, MILLION)
+                        rng.integers(0, levels, MILLION)
                     )
                     for name, levels in {"channel": 3, "region": 8, "brand": 20}.items()
                 },
                 **{f"amount_{n}": pa.array(numbers[n], mask=blank[n]) for n in range(8)},
-                "price": (numbers.sum(axis=0) + random.normal(0, 30, MILLION)).round(2),
+                "price": (numbers.sum(axis=0) + rng.normal(0, 30, MILLION)).round(2),
             }
             options = pyarrow.csv.WriteOptions(include_header=not part)
             pyarrow.csv.write_csv(pa.table(columns), file, options)
@@ -100,8 +100,8 @@ def cost(command: list[str]) -> Cost:
     process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     while process.poll() is None:
         with suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(each.memory_info().rss for each in family))
+            processes = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(each.memory_info().rss for each in processes))
         time.sleep(0.02)
     seconds, (output, _) = time.perf_counter() - started, process.communicate()
     if process.returncode:

@@ -1,4 +1,4 @@
 """From tables, images and arrays to shards, and from raw inputs to what a network takes.
 
-Nothing is gathered here, so that a trial can read shards without importing pandas.
+This module imports nothing, so that a trial can read shards without importing pandas.
 """

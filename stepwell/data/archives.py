@@ -1,4 +1,4 @@
-"""Zip and tar files, and the limit on how far anything compressed may expand.
+"""Unpacking zip and tar files, and limiting how far any compressed file may expand.
 
 Only plain files are written, and only below the given folder, so no member can lead out of it.
 """
@@ -20,19 +20,19 @@ from typing import IO, Any, NamedTuple, Self
 
 from stepwell.errors import InputError, renaming
 
-MOST_BYTES = 4 * 10**12
-MOST_RATIO = 200
-ANY_RATIO_BYTES = 250 * 10**6
-MOST_MEMBERS = 20_000_000
+MAX_BYTES = 4 * 10**12
+MAX_RATIO = 200
+RATIO_EXEMPT_BYTES = 250 * 10**6
+MAX_MEMBERS = 20_000_000
 # What the standard library raises for a compressed stream that is damaged or cut short.
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+CORRUPTION_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
 
-_NAME = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
+_ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
-_LEAST_BYTES = 1024  # what even an empty file costs
-_DEEPEST = 100
-_LONGEST_HEADER = 1 << 24
-# zipfile expands a piece of bzip2 or LZMA whole, however far beyond the size that it claims.
+_MIN_FILE_BYTES = 1024  # what even an empty file takes on disk
+_MAX_DEPTH = 100
+_MAX_HEADER_BYTES = 1 << 24
+# zipfile puts no bound on how far a block of bzip2 or LZMA expands in memory.
 _BOUNDED_CODECS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
@@ -44,23 +44,23 @@ class Member(NamedTuple):
 
 
 def is_archive(location: str | os.PathLike[str]) -> bool:
-    """By its name, since workbooks and NPZ files are zips too."""
-    return bool(_NAME.search(str(location))) and not Path(location).is_dir()
+    """Judged by the name, because workbooks and NPZ files are zips too."""
+    return bool(_ARCHIVE_SUFFIX.search(str(location))) and not Path(location).is_dir()
 
 
-def is_litter(name: str) -> bool:
+def is_junk(name: str) -> bool:
     """Whether a file or folder is hidden, or one that an operating system leaves behind."""
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
 def check_expansion(path: Path, unpacked_bytes: int, members: int = 1) -> None:
-    """Refuse a file that is known to unpack to at least this much, if that is too much."""
-    if members > MOST_MEMBERS:
-        excess = f"holds over {MOST_MEMBERS:,} files"
-    elif unpacked_bytes > MOST_BYTES:
-        excess = f"expands to over {MOST_BYTES // 10**12} TB"
-    elif unpacked_bytes > ANY_RATIO_BYTES and unpacked_bytes > MOST_RATIO * path.stat().st_size:
-        excess = f"expands to over {MOST_RATIO} times its size"
+    """Refuse a file that unpacks to too many bytes or too many files."""
+    if members > MAX_MEMBERS:
+        excess = f"holds over {MAX_MEMBERS:,} files"
+    elif unpacked_bytes > MAX_BYTES:
+        excess = f"expands to over {MAX_BYTES // 10**12} TB"
+    elif unpacked_bytes > RATIO_EXEMPT_BYTES and unpacked_bytes > MAX_RATIO * path.stat().st_size:
+        excess = f"expands to over {MAX_RATIO} times its size"
     else:
         return
     raise InputError(f"{path} {excess}, which is the limit. If you trust it, unpack it yourself.")
@@ -68,11 +68,11 @@ def check_expansion(path: Path, unpacked_bytes: int, members: int = 1) -> None:
 
 @contextmanager
 def unpacked(archive: Path, encoding: str | None = None) -> Iterator[Path]:
-    """A folder with the archive's files, which lasts for the block. Errors name the archive."""
+    """Unpack into a temporary folder. Errors in the block name the archive, not the folder."""
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         folder = Path(scratch, "unpacked")
         folder.mkdir()
-        with _explained(archive):
+        with _input_errors(archive):
             for member in members(archive, encoding):
                 _write(member, str(folder), archive)
         with renaming(folder, archive):
@@ -80,17 +80,17 @@ def unpacked(archive: Path, encoding: str | None = None) -> Iterator[Path]:
 
 
 def members(archive: Path, encoding: str | None = None) -> Iterator[Member]:
-    """Its files, in its own order. `encoding` is that of names which are not UTF-8."""
-    with _explained(archive):
+    """The archive's files, in order. `encoding` decodes names that are not UTF-8."""
+    with _input_errors(archive):
         with archive.open("rb") as file:
             is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
         yield from (_zip_members if is_zip else _tar_members)(archive, encoding)
 
 
 def zip_entries(archive: zipfile.ZipFile, path: Path) -> list[zipfile.ZipInfo]:
-    """Once they are known to be safe to open."""
+    """The zip's entries, after checking that they are safe to open."""
     entries = archive.infolist()
-    check_expansion(path, sum(max(e.file_size, _LEAST_BYTES) for e in entries), len(entries))
+    check_expansion(path, sum(max(e.file_size, _MIN_FILE_BYTES) for e in entries), len(entries))
     if any(entry.flag_bits & _ENCRYPTED for entry in entries):
         raise InputError(f"{path} is encrypted. Unpack it with its password first.")
     if any(entry.compress_type not in _BOUNDED_CODECS for entry in entries):
@@ -106,8 +106,8 @@ def _zip_members(path: Path, encoding: str | None) -> Iterator[Member]:
         found = []
         for entry in zip_entries(archive, path):
             raw = entry.filename.encode("utf-8" if entry.flag_bits & _UTF8_NAME else "cp437")
-            name = _decoded(raw, encoding or "cp437")
-            parts = _parts(name, path)
+            name = _decode_name(raw, encoding or "cp437")
+            parts = _safe_parts(name, path)
             if stat.S_ISLNK(entry.external_attr >> 16):
                 raise _not_a_file(name, path)
             if parts and not name.endswith(("/", "\\")):
@@ -120,12 +120,12 @@ def _tar_members(path: Path, encoding: str | None) -> Iterator[Member]:
     earlier: dict[str, tarfile.TarInfo] = {}
     with tarfile.open(path, tarinfo=_StrictHeader, encoding="utf-8") as archive:
         for count, entry in enumerate(archive, 1):
-            name = _decoded(entry.name.encode(errors="surrogateescape"), encoding or "utf-8")
-            parts = _parts(name, path)
+            name = _decode_name(entry.name.encode(errors="surrogateescape"), encoding or "utf-8")
+            parts = _safe_parts(name, path)
             # tar saves a file's second name as a hard link, which is read as a copy.
             content = earlier.get(entry.linkname, entry) if entry.islnk() else entry
             earlier[entry.name] = content
-            total += max(content.size, _LEAST_BYTES)
+            total += max(content.size, _MIN_FILE_BYTES)
             check_expansion(path, total, count)
             if content.isfile() and parts:
                 yield Member(parts, content.size, partial(archive.extractfile, content))
@@ -136,7 +136,7 @@ def _tar_members(path: Path, encoding: str | None) -> Iterator[Member]:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a header that is damaged or missing for the end of the archive."""
+    """Raises for a damaged or missing header, which tarfile would take for the archive's end."""
 
     __slots__ = ()
 
@@ -146,7 +146,7 @@ class _StrictHeader(tarfile.TarInfo):
 
     @classmethod
     def _frombuf(cls, buf: bytes, *arguments: Any, **options: Any) -> Self:
-        """What later Pythons call instead."""
+        """Later Pythons call this instead of `frombuf`."""
         parse = super()._frombuf  # type: ignore[misc]
         return cls._checked(buf, partial(parse, buf, *arguments, **options))
 
@@ -158,12 +158,12 @@ class _StrictHeader(tarfile.TarInfo):
             if buf == bytes(tarfile.BLOCKSIZE):  # the true end
                 raise
             raise tarfile.ReadError(str(error)) from None
-        if header.size < 0 or (header.size > _LONGEST_HEADER and not header.isfile()):
+        if header.size < 0 or (header.size > _MAX_HEADER_BYTES and not header.isfile()):
             raise tarfile.ReadError("invalid header")
         return header
 
 
-def _decoded(name: bytes, legacy: str) -> str:
+def _decode_name(name: bytes, legacy: str) -> str:
     """macOS and Linux write UTF-8 without saying so, and Windows writes its own code page."""
     try:
         return name.decode()
@@ -171,15 +171,15 @@ def _decoded(name: bytes, legacy: str) -> str:
         return name.decode(legacy, "surrogateescape")
 
 
-def _parts(name: str, archive: Path) -> tuple[str, ...]:
+def _safe_parts(name: str, archive: Path) -> tuple[str, ...]:
     parts = re.split(r"[/\\]", name)
     if ".." in parts or re.match(r"[/\\]+[^/\\]|[A-Za-z]:[/\\]", name):
         raise InputError(
             f"{archive} holds {name!r}, which lies outside its folder. "
             "Pack it again, with paths below one folder."
         )
-    if len(parts) > _DEEPEST:
-        raise InputError(f"{archive} has folders over {_DEEPEST} deep, which is the limit.")
+    if len(parts) > _MAX_DEPTH:
+        raise InputError(f"{archive} has folders over {_MAX_DEPTH} deep, which is the limit.")
     return tuple(part for part in parts if part not in ("", "."))
 
 
@@ -204,12 +204,12 @@ def _write(member: Member, folder: str, archive: Path) -> None:
 
 
 @contextmanager
-def _explained(archive: Path) -> Iterator[None]:
+def _input_errors(archive: Path) -> Iterator[None]:
     try:
         yield
     except NotImplementedError as error:  # such as a later version of zip
         raise InputError(f"{archive} cannot be read: {error}. Unpack it yourself.") from None
-    except (*DAMAGE, OSError, ValueError) as error:
+    except (*CORRUPTION_ERRORS, OSError, ValueError) as error:
         if reason := getattr(error, "strerror", None):  # no permission, or a full disk
             raise InputError(f"{archive} cannot be unpacked: {reason}.") from None
         raise InputError(

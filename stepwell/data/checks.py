@@ -1,4 +1,4 @@
-"""Mistakes in a spec that show only beside its data. Only a header or a listing is read."""
+"""Checking a spec against its data, without reading more than a header or a listing."""
 
 import re
 from collections.abc import Iterator
@@ -38,13 +38,13 @@ def require_data(data: Data) -> None:
 
 
 def check_data_if_here(data: Data) -> Iterator[Mistake]:
-    """For a pipeline, whose data may be where only its tasks can see it."""
+    """Check only local data that exists: a pipeline's data may be visible to its tasks alone."""
     if not is_url(data.source) and matching(data.source):
         yield from check_data(data)
 
 
 def fixable_mistakes(data: Data, remote_too: bool = True) -> Iterator[Mistake]:
-    """For `check` and a pipeline's first task, which report later what else is wrong."""
+    """Only the mistakes that carry their own fix. The caller reports the others later."""
     if not is_url(data.source) or (data.in_arrays and remote_too):
         with suppress(StepwellError):
             yield from (mistake for mistake in check_data(data) if mistake.mend)

@@ -1,4 +1,4 @@
-"""What a user should know about a dataset's classes, whatever its source."""
+"""Findings about a dataset's classes: similar names, imbalance, and classes missing in a split."""
 
 import re
 import unicodedata
@@ -13,16 +13,16 @@ from stepwell.storage.records.dataset import SPLITS, SplitContents, SplitName
 from stepwell.storage.records.transform import Classes, Label
 from stepwell.text import listing
 
-MOST_CLASSES = 100_000
-_IMBALANCED = 4  # times as many rows in the commonest class as in the rarest
+MAX_CLASSES = 100_000
+_IMBALANCE_RATIO = 4  # times as many rows in the commonest class as in the rarest
 
 
-def require_few_classes(count: int) -> None:
-    if count > MOST_CLASSES:
-        raise InputError(f"There are {count:,} classes, and there may be {MOST_CLASSES:,}.")
+def check_class_count(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise InputError(f"There are {count:,} classes, and there may be {MAX_CLASSES:,}.")
 
 
-def class_notices(classes: Classes, splits: dict[SplitName, SplitContents]) -> Iterator[Finding]:
+def class_findings(classes: Classes, splits: dict[SplitName, SplitContents]) -> Iterator[Finding]:
     yield from _similar(classes.labels)
     yield from _imbalanced(classes.labels, splits["train"].class_counts or [])
     for split in SPLITS[1:]:
@@ -47,7 +47,7 @@ def _similar(labels: list[Label]) -> Iterator[Finding]:
 
 
 def _imbalanced(labels: list[Label], counts: list[int]) -> Iterator[Finding]:
-    if max(counts) < _IMBALANCED * min(counts):
+    if max(counts) < _IMBALANCE_RATIO * min(counts):
         return
     order, total = np.argsort(np.negative(counts), kind="stable"), sum(counts)
     shares = [f"{100 * counts[at] / total:.3g}% are {labels[at]!r}" for at in order]

@@ -1,16 +1,16 @@
-"""What a look at pictures or arrays says about the spec: its mistakes, and keys left open."""
+"""The checks that open the source: a table's columns, arrays, archives and image folders."""
 
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from stepwell.data.archives import is_archive, is_litter, members
-from stepwell.data.arrays.roles import lay_out
+from stepwell.data.archives import is_archive, is_junk, members
+from stepwell.data.arrays.roles import infer_layout
 from stepwell.data.arrays.source import require_format
 from stepwell.data.images import tables
 from stepwell.data.images.folders import label_images
-from stepwell.data.images.pixels import ALL_SUFFIXES, is_picture, list_images
-from stepwell.data.reading.names import place_of
+from stepwell.data.images.pixels import ALL_SUFFIXES, is_image, list_images
+from stepwell.data.reading.names import position_of
 from stepwell.data.reading.table import Table, open_table
 from stepwell.errors import InputError, renaming
 from stepwell.spec import Data, Mistake
@@ -19,7 +19,7 @@ from stepwell.spec.paths import is_url
 from stepwell.storage import Access, open_store
 from stepwell.text import listing, nearest
 
-_FEW_PICTURES = 4  # a table may come with a logo or a plot
+_FEW_IMAGES = 4  # a table may come with a logo or a plot
 
 
 def check_image_folder(data: Data) -> None:
@@ -36,8 +36,8 @@ def file_mistakes(data: Data) -> Iterator[Mistake]:
         yield from _array_mistakes(data)
     elif is_archive(data.source) and _is_image_archive(data):
         if data.holds == "table":
-            cure = "set it to images for the archive's pictures, or to table for its table alone."
-            yield Mistake(("data", "format"), cure, mend="images")
+            remedy = "set it to images for the archive's pictures, or to table for its table alone."
+            yield Mistake(("data", "format"), remedy, mend="images")
     elif data.format == "images" and data.in_class_folders:
         raise InputError(
             f"{data.source} is a file. Name the folder that holds the class folders or, if it is "
@@ -49,7 +49,7 @@ def file_mistakes(data: Data) -> Iterator[Mistake]:
     elif data.target is None:
         yield Mistake(("data", "target"), "name the column to predict, here or with --target.")
     elif data.holds == "images":
-        images = tables.RemotePictures(data.source, data.image_folder, data.endpoint)
+        images = tables.RemoteImages(data.source, data.image_folder, data.endpoint)
         if not images.entries():
             raise InputError(f"data.image_folder: there are no pictures below {images.url}.")
 
@@ -61,7 +61,7 @@ def _array_mistakes(data: Data) -> Iterator[Mistake]:
             with origin.fetched("") as copy, renaming(copy, data.source):
                 yield from _array_mistakes(data.model_copy(update={"source": str(copy)}))
         return
-    layout = lay_out(data)
+    layout = infer_layout(data)
     if data.format is None and layout.holds != data.holds:
         message = f"set it to {layout.holds}, which is what the arrays are."
         yield Mistake(("data", "format"), message, mend=layout.holds)
@@ -70,19 +70,19 @@ def _array_mistakes(data: Data) -> Iterator[Mistake]:
 
 
 def _is_image_archive(data: Data) -> bool:
-    """Whether an archive is, and not for a table. Only the start of a tar is read."""
+    """Whether an archive is meant for its images and not its table. Only its start is read."""
     if is_url(data.source) or data.format == "table":
         return data.holds == "images"
-    visible = (m.parts for m in members(Path(data.source)) if not any(map(is_litter, m.parts)))
-    found = (parts for parts in visible if is_picture(parts[-1], ALL_SUFFIXES))
-    count = len(list(islice(found, _FEW_PICTURES + 1)))
-    return count > (_FEW_PICTURES if data.holds == "table" else 0) or data.format == "images"
+    visible = (m.parts for m in members(Path(data.source)) if not any(map(is_junk, m.parts)))
+    found = (parts for parts in visible if is_image(parts[-1], ALL_SUFFIXES))
+    count = len(list(islice(found, _FEW_IMAGES + 1)))
+    return count > (_FEW_IMAGES if data.holds == "table" else 0) or data.format == "images"
 
 
 def _path_mistakes(table: Table, data: Data) -> Iterator[Mistake]:
     if data.holds == "images":
         tables.locate_images(data)
-    elif not data.format and (column := tables.sole_input_of_pictures(table, data)):
+    elif not data.format and (column := tables.sole_image_input(table, data)):
         message = f"set it to {column!r}, the column that names pictures."
         yield Mistake(("data", "images"), message, mend=column)
 
@@ -94,7 +94,7 @@ def _unknown_columns(data: Data, table: Table) -> Iterator[Mistake]:
     named: list[tuple[tuple[str | int, ...], str]] = [(("target",), name) for name in data.targets]
     named += data.roles.items()
     named += [(("images",), data.images)] if data.images else []
-    named += [(("drop", place), name) for place, name in enumerate(data.drop)]
+    named += [(("drop", index), name) for index, name in enumerate(data.drop)]
     named += [(("types", name), name) for name in data.types]
     for path, name in named:
         if name not in table.columns:
@@ -107,8 +107,8 @@ def _unknown_columns(data: Data, table: Table) -> Iterator[Mistake]:
 
 def _suggest_column(name: str, table: Table) -> str:
     columns = table.columns
-    if (place := place_of(name, len(columns))) is not None:
-        return f"Did you mean {columns[place]!r}?"
+    if (index := position_of(name, len(columns))) is not None:
+        return f"Did you mean {columns[index]!r}?"
     if name.isdecimal() and 0 < int(name) < len(columns):
         from_1, from_0 = columns[int(name) - 1 : int(name) + 1]
         return f"Did you mean {from_1!r} or, counting from 0, {from_0!r}?"

@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data.classes import class_notices, require_few_classes
-from stepwell.data.leaks import Sample
+from stepwell.data.classes import check_class_count, class_findings
+from stepwell.data.leaks import LeakDetector
 from stepwell.data.opening import open_source
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shard_writer import ShardWriter
@@ -37,32 +37,32 @@ from stepwell.storage.records.dataset import (
 from stepwell.storage.records.transform import Classes, TableInputs
 
 # Raise this when the same data and settings would give other shards, so that none are reused.
-_RECIPE = 3
+_PREPROCESSING_VERSION = 3
 
 
 def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, bool]:
-    """The dataset for this source and these settings, and whether it was reused."""
+    """Build or reuse the dataset. Returns its manifest, and whether it was reused."""
     with ExitStack() as cleanup:
         return _prepare(data, open_source(data, progress, cleanup), store)
 
 
 def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
     fingerprint, settings = source.fingerprint(), data.settings
-    identity = json.dumps([_RECIPE, fingerprint, settings], sort_keys=True)
+    identity = json.dumps([_PREPROCESSING_VERSION, fingerprint, settings], sort_keys=True)
     dataset = hashlib.sha256(identity.encode()).hexdigest()[:16]
     key = manifest_key(dataset)
-    earlier = Manifest.find(store, key)
-    if earlier and _is_whole(earlier, store):
-        return earlier, True
+    existing = Manifest.find(store, key)
+    if existing and _is_complete(existing, store):
+        return existing, True
 
-    # Each builder writes under a prefix of its own, and the manifest says whose shards count.
+    # Concurrent builders write under different prefixes. The first manifest decides which stays.
     build = f"{dataset_prefix(dataset)}/{secrets.token_hex(4)}"
     try:
         (transform, findings, test_rows), splits = _write_shards(source, store, build)
         if source.changed():
             raise InputError(f"{data.source} changed while it was being read. Run again.")
         inputs, target = transform.inputs, transform.target
-        findings += class_notices(target, splits) if isinstance(target, Classes) else []
+        findings += class_findings(target, splits) if isinstance(target, Classes) else []
         manifest = Manifest(
             id=dataset,
             fingerprint=fingerprint,
@@ -74,7 +74,7 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
             findings=findings,
             counts=_counts(findings),
         )
-        (store.write if earlier else store.create)(key, manifest.encode())
+        (store.write if existing else store.create)(key, manifest.encode())
     finally:
         published = Manifest.find(store, key)
         if not published or not published.splits["train"].shards[0].key.startswith(build):
@@ -94,7 +94,7 @@ def are_stored(shards: Iterable[Shard], store: Store) -> bool:
     return all(in_parallel(lambda shard: store.size(shard.key) == shard.bytes, shards))
 
 
-def _is_whole(manifest: Manifest, store: Store) -> bool:
+def _is_complete(manifest: Manifest, store: Store) -> bool:
     is_table = isinstance(manifest.transform.inputs, TableInputs)
     if is_table and not (manifest.test_rows and store.size(manifest.test_rows)):
         return False
@@ -112,10 +112,10 @@ def _store_rows(rows: Chunk, store: Store, prefix: str) -> str:
 def _write_shards(
     source: Source, store: Store, prefix: str
 ) -> tuple[Encoded, dict[SplitName, SplitContents]]:
-    target = source.survey()
+    target = source.fit()
     classes = len(target.labels) if isinstance(target, Classes) else None
-    require_few_classes(classes or 0)
-    sample = Sample()
+    check_class_count(classes or 0)
+    leak_detector = LeakDetector()
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         writers = {
             split: ShardWriter(store, f"{prefix}/{split}", Path(scratch, split), classes)
@@ -126,8 +126,8 @@ def _write_shards(
             for number, writer in enumerate(writers.values()):
                 writer.add(part := rows.take(splits == number))
                 if SPLITS[number] == "train":
-                    sample.add(part)
+                    leak_detector.add(part)
 
         encoded = source.encode(sink)
-        encoded.findings.extend(sample.leaks(encoded.transform))
+        encoded.findings.extend(leak_detector.findings(encoded.transform))
         return encoded, {split: writer.finish() for split, writer in writers.items()}

@@ -1,7 +1,7 @@
 """The order of an epoch's rows, for data that fits the page cache and for data that may not.
 
-It follows from the data's size and the generator alone, never from the machine: a checkpoint
-must resume, and the processes of a team must agree, wherever they run.
+The order depends only on the data's size and the generator, never on the machine. A checkpoint must
+resume anywhere, and the processes of a distributed training must agree.
 """
 
 import math
@@ -21,8 +21,8 @@ def is_large(size: int) -> bool:
     return size > CACHED_BYTES
 
 
-def cut(orders: Iterable[Positions], sizes: Iterable[int]) -> Iterator[Positions]:
-    """Batches of these sizes, from one order after another."""
+def rebatch(orders: Iterable[Positions], sizes: Iterable[int]) -> Iterator[Positions]:
+    """Cut a stream of row orders into batches of these sizes."""
     orders, order = iter(orders), np.empty(0, np.int64)
     for size in sizes:
         while len(order) < size:
@@ -32,27 +32,27 @@ def cut(orders: Iterable[Positions], sizes: Iterable[int]) -> Iterator[Positions
 
 
 class BlockShuffle:
-    """Contiguous blocks are dealt into windows, and a window's rows are shuffled together.
+    """Assigns contiguous blocks of rows to windows, and shuffles the rows within each window.
 
-    Each window has a block from every stretch of the split, so it holds the classes in their shares
-    even if the rows are sorted by class.
+    Each window draws its blocks from all through the split, so it has the classes in their overall
+    shares even if the rows are sorted by class.
     """
 
-    def __init__(self, rows: int, size: int, random: np.random.Generator) -> None:
-        self._rows, self._random = rows, random
+    def __init__(self, rows: int, size: int, rng: np.random.Generator) -> None:
+        self._rows, self._rng = rows, rng
         self._block = max(rows * BLOCK_BYTES // size, 1)
         blocks = math.ceil(rows / self._block)
         windows = min(math.ceil(size / WINDOW_BYTES), blocks)
-        stretches = np.arange(math.ceil(blocks / windows) * windows).reshape(-1, windows)
-        dealt = random.permuted(stretches * self._block, axis=1).T
-        self._windows = [starts[starts < rows] for starts in dealt]
+        strata = np.arange(math.ceil(blocks / windows) * windows).reshape(-1, windows)
+        assigned = rng.permuted(strata * self._block, axis=1).T
+        self._windows = [starts[starts < rows] for starts in assigned]
 
     def batches(
         self, sizes: Iterable[int], skip: int, read_ahead: Callable[[int, int], None]
     ) -> Iterator[Positions]:
-        """Meanwhile the next window is read, at the pace at which this one is used up."""
+        """Yield batches, and prefetch the next window at the pace at which this one is used."""
         starts, ahead = np.concatenate(self._windows), max(map(len, self._windows)) + 1
-        batches = cut(map(self._shuffle, self._windows), sizes)
+        batches = rebatch(map(self._shuffle, self._windows), sizes)
         used, read = sum(map(len, islice(batches, skip))), 0
         for batch in batches:
             read = max(read, used // self._block - ahead)
@@ -64,4 +64,4 @@ class BlockShuffle:
 
     def _shuffle(self, starts: Positions) -> Positions:
         rows = (starts[:, None] + np.arange(self._block)).ravel()
-        return self._random.permutation(rows[rows < self._rows])
+        return self._rng.permutation(rows[rows < self._rows])

@@ -1,4 +1,4 @@
-"""Which rows a dataset has, and which of them a model has learnt from."""
+"""The row keys of a dataset, and those of the rows that a model was trained on."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ KeysBySplit = dict[str, Keys]
 
 
 def dataset_keys(store: Store, manifest: Manifest) -> KeysBySplit:
-    """They are read from the shards once, and outlast them."""
+    """The keys of each split. They are cached in the store, and survive deleting the shards."""
     key = keys_key(manifest.id)
     if store.size(key) is None:
         splits = manifest.splits.items()
@@ -27,7 +27,7 @@ def dataset_keys(store: Store, manifest: Manifest) -> KeysBySplit:
 
 
 def learnt_keys(run: Run) -> KeysBySplit:
-    """Weights that training started from bring the rows of their own run with them."""
+    """The run's training and validation keys, and those of the run in `train.start_from`."""
     own = dataset_keys(run.store, run.manifest)
     learnt = {split: own[split] for split in ("train", "validation")}
     origin = (run.spec.train.start_from or "").partition("/")[0]
@@ -38,7 +38,7 @@ def learnt_keys(run: Run) -> KeysBySplit:
 
 
 def run_with_keys(store: Store, id: str) -> Run | None:
-    """None if it had no rows, or it is gone, or all that could tell them is."""
+    """The run, or None if it is gone, has no dataset, or has lost both its keys and its shards."""
     record = RunRecord.find(store, f"runs/{id}/run.json")
     step = record and Run(store, record).step("preprocess")
     manifest = step and step.dataset and Manifest.find(store, manifest_key(step.dataset))

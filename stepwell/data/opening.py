@@ -8,14 +8,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from stepwell.data.archives import is_archive, is_litter, unpacked
+from stepwell.data.archives import is_archive, is_junk, unpacked
 from stepwell.data.arrays.source import ArraySource
 from stepwell.data.checks import require_data
 from stepwell.data.images.folders import ImageFolder
-from stepwell.data.images.tables import ImageTable, RemotePictures, is_image_table
+from stepwell.data.images.tables import ImageTable, RemoteImages, is_image_table
 from stepwell.data.reading.files import file_stamp
 from stepwell.data.remote_files import RemoteFiles
-from stepwell.data.sources import Contents, Encoded, Progress, Sink, Source
+from stepwell.data.sources import Encoded, Progress, Reader, Sink, Source
 from stepwell.data.tables.source import TableSource
 from stepwell.errors import InputError, renaming
 from stepwell.spec import Data
@@ -60,32 +60,32 @@ class _LazySource:
     """Downloads or unpacks only in `fit`, so that reusing a stored dataset costs neither."""
 
     def __init__(
-        self, fingerprint: str, changed: Callable[[], bool], load: Callable[[], Contents]
+        self, fingerprint: str, changed: Callable[[], bool], load: Callable[[], Reader]
     ) -> None:
         self._fingerprint, self.changed, self._load = fingerprint, changed, load
 
     def fingerprint(self) -> str:
         return self._fingerprint
 
-    def survey(self) -> Classes | Values:
+    def fit(self) -> Classes | Values:
         self._loaded = self._load()
-        return self._loaded.survey()
+        return self._loaded.fit()
 
     def encode(self, sink: Sink) -> Encoded:
         return self._loaded.encode(sink)
 
 
-def _open_packed(path: Path, unpack: Callable[[], Contents]) -> Source:
+def _open_packed(path: Path, unpack: Callable[[], Reader]) -> Source:
     opened = file_stamp(path)
     return _LazySource(sha256_of(path), lambda: file_stamp(path) != opened, unpack)
 
 
 def _open_remote(data: Data, progress: Progress, cleanup: ExitStack) -> Source:
     """The fingerprint is a hash of the bucket's listing."""
-    remotes: dict[str, RemoteFiles | RemotePictures]  # by the spec's key for their local copy
+    remotes: dict[str, RemoteFiles | RemoteImages]  # by the spec's key for their local copy
     remotes = {"source": RemoteFiles(data.source, data.endpoint)}
     if is_image_table(data):
-        remotes["image_folder"] = RemotePictures(data.source, data.image_folder, data.endpoint)
+        remotes["image_folder"] = RemoteImages(data.source, data.image_folder, data.endpoint)
 
     def entries() -> list[tuple[str, int, str]]:
         return [(e.key, e.size, e.tag) for remote in remotes.values() for e in remote.entries()]
@@ -102,9 +102,9 @@ def _open_remote(data: Data, progress: Progress, cleanup: ExitStack) -> Source:
 
 
 def _find_label_table(folder: Path) -> Path:
-    """The only table among an archive's pictures, or the only one named for training or labels."""
+    """The only table among an archive's images, or the only one named for training or labels."""
     found = (path.relative_to(folder) for path in folder.rglob("*") if _TABLE.search(path.name))
-    tables = sorted(path for path in found if not any(map(is_litter, path.parts)))
+    tables = sorted(path for path in found if not any(map(is_junk, path.parts)))
     if not tables:
         raise InputError(
             f"{folder} holds no table. If its folders are the classes, drop the target."

@@ -1,4 +1,4 @@
-"""Working through a stream on every core that this process may use."""
+"""Processing a stream on all the cores that this process may use."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -7,31 +7,32 @@ from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MOST_THREADS = 16  # each holds a chunk in memory, and one reader cannot feed more
+_MAX_THREADS = 16  # each holds a chunk in memory, and one reader cannot feed more
 
 
-def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, with few items under way at once. Arrow and NumPy work outside the GIL.
+def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """An ordered `map` on threads, with only a few items in memory at once.
 
-    One thread draws the items, others work on them, and the caller's is free to use the results.
+    One thread reads the items and the others work on them. Arrow and NumPy release the GIL.
+    `Executor.map` and joblib would both read ahead without limit.
     """
     import joblib
 
-    count, stream = min(joblib.cpu_count(), _MOST_THREADS), iter(items)
+    count, stream = min(joblib.cpu_count(), _MAX_THREADS), iter(items)
     with ThreadPoolExecutor(count) as workers, ThreadPoolExecutor(1) as reader:
 
         def start_next() -> Future[Result] | None:
             return next((workers.submit(work, item) for item in stream), None)
 
-        under_way = deque(reader.submit(start_next) for _ in range(count + 1))
-        while oldest := under_way.popleft().result():
+        pending = deque(reader.submit(start_next) for _ in range(count + 1))
+        while oldest := pending.popleft().result():
             result = oldest.result()
-            under_way.append(reader.submit(start_next))
+            pending.append(reader.submit(start_next))
             yield result
 
 
-class once(Generic[Result]):
-    """`cached_property`, which in Python 3.11 has one lock for all instances, without the lock."""
+class cached(Generic[Result]):
+    """`cached_property` without its lock, which in Python 3.11 is shared by all instances."""
 
     def __init__(self, compute: Callable[[Any], Result]) -> None:
         self._compute = compute

@@ -1,4 +1,4 @@
-"""The objects that a URL names: one, those below it, or those of a glob."""
+"""The objects that a URL names: a single one, all below a prefix, or those that match a glob."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,13 +19,13 @@ class RemoteFiles:
         self.origin = open_store(self.folder, access)
 
     def entries(self) -> list[Entry]:
-        """By their keys below the folder. A URL that names one object has the key ""."""
+        """Keys are relative to the folder. If the URL names one object, its key is empty."""
         found = self.origin.entries("")
         return [e for e in found if key_matches(e.key, self.pattern)] if self.pattern else found
 
     @contextmanager
     def fetched(self) -> Iterator[Path]:
-        """A path or a glob for a copy, which lasts for the block. Errors name the URL."""
+        """Download to a temporary path or glob. Errors in the block name the URL."""
         fetching = self._matches() if self.pattern else self.origin.fetched("")
         with fetching as copy, renaming(copy, self.folder):
             yield copy / self.pattern

@@ -1,4 +1,4 @@
-"""Bringing numbers of any size, with outliers, to the range in which networks learn."""
+"""Robust scaling of numbers, and the edges of their bins."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from stepwell.storage.records.transform import Scale
 
 _INTERVALS = 64
-_FEWEST_BINS, _MOST_BINS = 16, 256
-_BINS_IN_A_ROW = 1 << 15  # of all its columns: a wide table gets fewer for each
+_MIN_BINS, _MAX_BINS = 16, 256
+_BINS_PER_ROW = 1 << 15  # shared by all columns, so a wide table gets fewer for each
 
 
 def fit_scale(values: NDArray[np.float64], columns: int) -> Scale:
@@ -18,20 +18,20 @@ def fit_scale(values: NDArray[np.float64], columns: int) -> Scale:
     if not spread:  # most are equal, as in a column of counts
         others = np.abs(values[values != median] - median)
         spread = np.quantile(others, 0.5, method="nearest") if len(others) else 1
-    cuts = _cuts(values, min(max(_BINS_IN_A_ROW // columns, _FEWEST_BINS), _MOST_BINS))
+    cuts = _cuts(values, min(max(_BINS_PER_ROW // columns, _MIN_BINS), _MAX_BINS))
     return Scale(median=median, spread=spread, quantiles=quantiles.tolist(), cuts=cuts.tolist())
 
 
 def _cuts(values: NDArray[np.float64], bins: int) -> NDArray[np.float64]:
-    """Quantiles in which a value counts by the root of its frequency.
+    """Quantiles in which each distinct value is weighted by the square root of its frequency.
 
-    Plain ones spend all their bins on the zero in a column of mostly zeros.
+    Plain quantiles would spend all their bins on the zero in a column of mostly zeros.
     """
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= bins + 1:
         return distinct
-    reached = np.cumsum(np.sqrt(counts))
-    return np.unique(distinct[np.searchsorted(reached, np.linspace(0, reached[-1], bins + 1))])
+    cumsum = np.cumsum(np.sqrt(counts))
+    return np.unique(distinct[np.searchsorted(cumsum, np.linspace(0, cumsum[-1], bins + 1))])
 
 
 def scaled(values: NDArray[np.float64], scale: Scale) -> NDArray[np.float32]:

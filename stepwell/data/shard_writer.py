@@ -12,20 +12,20 @@ from stepwell.storage.records.dataset import Shard, SplitContents
 
 SHARD_BYTES = 128 << 20
 SHARD_FORMAT = 1
-_COPIED_BYTES = 4 << 20
+_COPY_BLOCK_BYTES = 4 << 20
 
 
 class ShardWriter:
-    """Gathers one split's rows, and stores a shard whenever one is full.
+    """Collects one split's rows, and uploads a shard whenever one is full.
 
-    A contiguous dataset cannot grow, so rows wait on disk until their number is known.
+    A contiguous HDF5 dataset cannot grow, so rows are buffered on disk until their number is known.
     """
 
     def __init__(self, store: Store, prefix: str, scratch: Path, classes: int | None) -> None:
         self._store, self._prefix, self._scratch = store, prefix, scratch
         self._class_counts = None if classes is None else np.zeros(classes, np.int64)
         self._row_types: dict[str, np.dtype[np.generic]] = {}
-        self._waiting = 0
+        self._buffered = 0
         self._shards: list[Shard] = []
         scratch.mkdir()
 
@@ -37,17 +37,17 @@ class ShardWriter:
         }
         capacity = max(SHARD_BYTES // sum(each.itemsize for each in self._row_types.values()), 1)
         while len(rows.x):
-            room = min(capacity - self._waiting, len(rows.x))
+            room = min(capacity - self._buffered, len(rows.x))
             for name, array in rows.arrays.items():
                 with (self._scratch / name).open("ab") as file:
                     file.write(np.ascontiguousarray(array[:room]).data)
             rows = rows.take(slice(room, None))
-            self._waiting += room
-            if self._waiting == capacity:
+            self._buffered += room
+            if self._buffered == capacity:
                 self._flush()
 
     def finish(self) -> SplitContents:
-        if self._waiting:
+        if self._buffered:
             self._flush()
         counts = None if self._class_counts is None else self._class_counts.tolist()
         return SplitContents(shards=self._shards, class_counts=counts)
@@ -57,20 +57,20 @@ class ShardWriter:
         with h5py.File(path, "w", locking=False, alignment_interval=64) as file:
             file.attrs["format"] = SHARD_FORMAT
             for name in self._row_types:
-                self._move(name, file)
+                self._write_dataset(name, file)
         key, size = f"{self._prefix}/{len(self._shards):05}.h5", path.stat().st_size
         self._store.upload(key, path)
-        self._shards.append(Shard(key=key, rows=self._waiting, bytes=size, sha256=sha256_of(path)))
-        self._waiting = 0
+        self._shards.append(Shard(key=key, rows=self._buffered, bytes=size, sha256=sha256_of(path)))
+        self._buffered = 0
         path.unlink()
 
-    def _move(self, name: str, file: h5py.File) -> None:
+    def _write_dataset(self, name: str, file: h5py.File) -> None:
         row, path = self._row_types[name], self._scratch / name
         dataset = file.create_dataset(
-            name, (self._waiting, *row.shape), row.base, track_times=False
+            name, (self._buffered, *row.shape), row.base, track_times=False
         )
-        step = max(_COPIED_BYTES // row.itemsize, 1)
-        with path.open("rb") as waiting:
-            for start in range(0, self._waiting, step):
-                dataset[start : start + step] = np.fromfile(waiting, row, step)
+        step = max(_COPY_BLOCK_BYTES // row.itemsize, 1)
+        with path.open("rb") as buffer:
+            for start in range(0, self._buffered, step):
+                dataset[start : start + step] = np.fromfile(buffer, row, step)
         path.unlink()

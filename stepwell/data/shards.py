@@ -1,4 +1,4 @@
-"""Reading HDF5 shards by mapping them."""
+"""Reading HDF5 shards through memory maps."""
 
 import mmap
 import resource
@@ -14,13 +14,13 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from stepwell.data.epochs import BlockShuffle, Positions, cut, is_large
+from stepwell.data.epochs import BlockShuffle, Positions, is_large, rebatch
 from stepwell.errors import StorageError
 from stepwell.storage import Store, in_parallel
 from stepwell.storage.files import alone_at, replacing, sha256_of
 from stepwell.storage.records.dataset import Shard, SplitContents
 
-_READ_AHEAD = 128 << 10  # Linux may fetch no more for one piece of advice
+_READ_AHEAD = 128 << 10  # Linux may prefetch no more than this for one madvise
 
 
 class Rows(NamedTuple):
@@ -85,21 +85,21 @@ class Shards:
         return np.concatenate([part.row for part in self._parts])
 
     def shuffled(
-        self, batches: int, random: np.random.Generator, skip: int = 0
+        self, batches: int, rng: np.random.Generator, skip: int = 0
     ) -> Iterator[Positions]:
         """An epoch in equal batches, without the first `skip`. Each is sorted, for `inputs`."""
         each, extra = divmod(len(self), batches)
-        return self.in_batches((each + (n < extra) for n in range(batches)), random, skip)
+        return self.in_batches((each + (n < extra) for n in range(batches)), rng, skip)
 
     def in_batches(
-        self, sizes: Iterable[int], random: np.random.Generator, skip: int = 0
+        self, sizes: Iterable[int], rng: np.random.Generator, skip: int = 0
     ) -> Iterator[Positions]:
-        """The same, in batches of these sizes."""
+        """A shuffled epoch in batches of these sizes, without the first `skip`."""
         if is_large(self._bytes):
-            shuffle = BlockShuffle(len(self), self._bytes, random)
+            shuffle = BlockShuffle(len(self), self._bytes, rng)
             batches = shuffle.batches(sizes, skip, self._read_ahead)
         else:
-            batches = islice(cut([random.permutation(len(self))], sizes), skip, None)
+            batches = islice(rebatch([rng.permutation(len(self))], sizes), skip, None)
         return map(np.sort, batches)
 
     def inputs(self, rows: Positions) -> NDArray[Any]:
@@ -111,7 +111,7 @@ class Shards:
         return Rows(**{name: self._gather([a[name] for a in arrays], rows) for name in arrays[0]})
 
     def targets(self, rows: Positions) -> NDArray[Any]:
-        """`y[rows]`, without holding all of a large split's."""
+        """`y[rows]`, without loading all the targets of a large split."""
         return self._gather(self._y if is_large(self._bytes) else [self.y], rows)
 
     def _gather(self, arrays: list[NDArray[Any]], rows: Positions) -> NDArray[Any]:
@@ -156,7 +156,7 @@ class _MappedFile:
 
 
 def row_keys(store: Store, contents: SplitContents) -> NDArray[np.uint64]:
-    """A shard at a time, so that it takes little disk."""
+    """Reads one shard at a time, so that a remote split needs little disk."""
     alone = (SplitContents(shards=[shard]) for shard in contents.shards)
     return np.concatenate([Shards(store, each).keys for each in alone])
 

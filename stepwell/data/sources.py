@@ -18,20 +18,20 @@ Sink = Callable[[Rows, NDArray[np.int64]], None]  # rows, and the split of each
 class Encoded(NamedTuple):
     transform: Transform
     findings: list[Finding]
-    test_rows: Chunk | None = None  # of a table, or a sample of them if they are very many
+    test_rows: Chunk | None = None  # a table's unencoded test rows, or a sample of them
 
 
-class Contents(Protocol):
-    def survey(self) -> Classes | Values:
-        """Read it once, to settle the splits and the target."""
+class Reader(Protocol):
+    def fit(self) -> Classes | Values:
+        """The first pass: assign the rows to splits, fit the transform, and return the target."""
 
     def encode(self, sink: Sink) -> Encoded:
-        """Read it again, and hand over every row."""
+        """The second pass: encode every row, and hand it to `sink`."""
 
 
-class Source(Contents, Protocol):
+class Source(Reader, Protocol):
     def fingerprint(self) -> str:
-        """A hash of the content or its listing, wherever it lies and whenever it was saved."""
+        """A hash of a local source's content, or of a bucket's listing."""
 
     def changed(self) -> bool:
         """Whether it has been written to since it was opened."""

@@ -1,15 +1,15 @@
-"""Which split a row belongs to. It follows from the row alone, never from its neighbours.
+"""Assigning rows to splits by a hash, so that a row's split never depends on other rows.
 
 Stored keys are compared across runs and releases: what these functions return must not change.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from stepwell.data.reading.cells import LARGEST_EXACT, Cells
+from stepwell.data.reading.cells import MAX_EXACT_INT, Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.errors import InputError
 from stepwell.spec import Split
@@ -19,7 +19,7 @@ from stepwell.text import counted
 
 Keys = NDArray[np.uint64]
 TRAIN, VALIDATION, TEST = range(len(SPLITS))
-SPELLINGS = {
+SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
     **dict.fromkeys(("test", "testing"), TEST),
@@ -37,25 +37,26 @@ def row_keys(chunk: Chunk, columns: Iterable[str]) -> Keys:
 
 def assign(keys: Keys, split: Split) -> NDArray[np.int64]:
     """TRAIN, VALIDATION or TEST for each key."""
-    place = mix(keys ^ _hash_text(f"split {split.seed}")) / 2.0**64
-    held_out = [place < split.test, place < split.test + split.validation]
+    quantile = mix(keys ^ _hash_text(f"split {split.seed}")) / 2.0**64
+    held_out = [quantile < split.test, quantile < split.test + split.validation]
     return np.select(held_out, [TEST, VALIDATION], TRAIN)
 
 
-def completed(
-    given: NDArray[np.int64], present: Sequence[int], drawn: NDArray[np.int64]
+def fill_missing_splits(
+    marked: NDArray[np.int64], present: ArrayLike, keys: Keys, split: Split
 ) -> NDArray[np.int64]:
-    """The splits that a source gives. One that is not `present` takes what it drew of training."""
-    return np.where((given == TRAIN) & ~np.isin(drawn, present), drawn, given)
+    """Keep the `marked` splits, and take those that are not `present` out of training."""
+    assigned = assign(keys, split)
+    return np.where((marked == TRAIN) & ~np.isin(assigned, present), assigned, marked)
 
 
-def require_rows(counts: Iterable[int], unit: str, cure: str) -> None:
+def require_rows(counts: Iterable[int], unit: str, remedy: str) -> None:
     """Refuse a split that is too small to train or to score on."""
     train, validation, test = counts
     if train < 2 or not validation or not test:
         raise InputError(
             f"There are too few different {unit} to split: {train:,} fell to training, "
-            f"{validation:,} to validation and {test:,} to test. {cure}"
+            f"{validation:,} to validation and {test:,} to test. {remedy}"
         )
 
 
@@ -74,7 +75,7 @@ def mix(values: Keys) -> Keys:
 
 def hash_cells(cells: Cells) -> Keys:
     numbers = cells.numbers + 0.0  # no negative zero
-    exact = np.abs(numbers) < LARGEST_EXACT
+    exact = np.abs(numbers) < MAX_EXACT_INT
     numbers = np.where(exact, numbers, 0)
     # Fractions are rounded, so that saving a table again with other digits moves no row.
     rounded = np.where(numbers == np.floor(numbers), numbers, numbers.astype(np.float32))

@@ -1,4 +1,4 @@
-"""The shards that a command is given, opened from its own loop."""
+"""`stepwell.shards`, with which a user's own training loop reads the shards."""
 
 import os
 from collections.abc import Iterator
@@ -28,10 +28,10 @@ class Split:
     """
 
     def __init__(self, name: SplitName, manifest: Manifest, folder: Path) -> None:
-        self._opened_with = name, manifest, folder
+        self._init_args = name, manifest, folder
         shards = enumerate(manifest.splits[name].shards)
-        here = [shard.model_copy(update={"key": f"{place:05}.h5"}) for place, shard in shards]
-        self._shards = Shards(open_store(folder), SplitContents(shards=here))
+        local = [shard.model_copy(update={"key": f"{index:05}.h5"}) for index, shard in shards]
+        self._shards = Shards(open_store(folder), SplitContents(shards=local))
         target = manifest.transform.target
         self.classes: list[Label] | None = target.labels if isinstance(target, Classes) else None
         self.input_names: list[str] | None = manifest.input_names
@@ -43,7 +43,7 @@ class Split:
         return self._shards.inputs(np.array([range(len(self))[row]]))[0], self.y[row]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._opened_with  # a spawned worker maps the files itself
+        return type(self), self._init_args  # a spawned worker maps the files itself
 
     @property
     def x(self) -> Array:

@@ -112,9 +112,9 @@ def test_an_encrypted_zip_says_so():
 @pytest.mark.parametrize(
     ("limit", "value", "reason"),
     [
-        ("MOST_MEMBERS", 0, "holds over 0 files"),
-        ("MOST_BYTES", 10**5, "TB, which is the limit"),
-        ("ANY_RATIO_BYTES", 10**5, "200 times its size"),
+        ("MAX_MEMBERS", 0, "holds over 0 files"),
+        ("MAX_BYTES", 10**5, "TB, which is the limit"),
+        ("RATIO_EXEMPT_BYTES", 10**5, "200 times its size"),
     ],
 )
 def test_expansion_is_refused_before_a_byte_is_read(pack, name, limit, value, reason, monkeypatch):
@@ -129,8 +129,8 @@ def test_expansion_is_refused_before_a_byte_is_read(pack, name, limit, value, re
 def test_an_archive_gives_the_shards_of_its_folder(name, path):
     folder = pictures("photos", each=15, size=(6, 4))
     files = {path.format(each): content for each, content in files_of(folder).items()}
-    litter = {"__MACOSX/photos/red/._0.png": b"", "README.txt": b""}
-    archive = (zipped if name == "a.zip" else tarred)(files | litter, name)
+    junk = {"__MACOSX/photos/red/._0.png": b"", "README.txt": b""}
+    archive = (zipped if name == "a.zip" else tarred)(files | junk, name)
     assert load_spec(archive, check_data=check_data).model == "cnn"
     found = Prepared(archive)
     found.assert_equals(Prepared(folder))

@@ -12,9 +12,8 @@ import pytest
 from PIL import Image
 
 from stepwell import DataWarning, InputError
-from stepwell.data.arrays import columns as array_columns
 from stepwell.data.arrays import files as array_files
-from stepwell.data.arrays import images as array_pictures
+from stepwell.data.arrays import images as array_images
 from stepwell.data.arrays.inputs import array_batches
 from stepwell.data.checks import check_data
 from stepwell.data.images.inputs import image_batches
@@ -22,16 +21,16 @@ from stepwell.data.tables.encoding import TableEncoder
 from stepwell.spec import load_spec
 from support import Prepared, save
 
-RANDOM = np.random.default_rng(0)
-PHOTOS = RANDOM.integers(0, 256, (60, 8, 8, 3), np.uint8)
-ROWS = RANDOM.normal(size=(60, 3))
+RNG = np.random.default_rng(0)
+PHOTOS = RNG.integers(0, 256, (60, 8, 8, 3), np.uint8)
+ROWS = RNG.normal(size=(60, 3))
 LABELS = np.arange(60) % 3
 
 
 @pytest.fixture(autouse=True)
 def several_blocks(monkeypatch):
     monkeypatch.setattr(array_files, "_BLOCK_BYTES", 3000)
-    monkeypatch.setattr(array_columns, "_CELLS_AT_ONCE", 50)
+    monkeypatch.setattr(array_files, "_BLOCK_CELLS", 50)
 
 
 def npz(arrays, write=np.savez):
@@ -238,7 +237,7 @@ def test_limits_are_met_from_the_header(monkeypatch):
         file.create_dataset("x", (60, 10_000, 10_000), "u1", chunks=True)
     with pytest.raises(InputError, match="200 times its size"):
         prepared("data.h5")
-    monkeypatch.setattr(array_pictures, "MOST_PIXELS", 63)
+    monkeypatch.setattr(array_images, "MAX_PIXELS", 63)
     with pytest.raises(InputError, match="pixels, which is the limit"):
         prepared(npz({"x": PHOTOS, "y": LABELS}))
 
@@ -301,9 +300,9 @@ def test_a_column_with_a_splits_word_in_its_name_is_no_split(names):
 
 
 def test_a_short_series_keeps_every_value_and_a_long_picture_is_warned_of():
-    series = prepared(npz({"x": RANDOM.normal(size=(60, 10, 3)), "y": LABELS}))
+    series = prepared(npz({"x": RNG.normal(size=(60, 10, 3)), "y": LABELS}))
     assert len(series.columns) == 30
-    long = prepared(npz({"x": RANDOM.normal(size=(60, 20, 6)), "y": LABELS}))
+    long = prepared(npz({"x": RNG.normal(size=(60, 20, 6)), "y": LABELS}))
     assert "data.format to table" in long.message("cropped")
 
 

@@ -6,7 +6,7 @@ from stepwell import InputError
 from support import Prepared, houses, save
 
 ROWS = 300
-RANDOM = np.random.default_rng(1)
+RNG = np.random.default_rng(1)
 DAYS = pd.date_range("2024-01-01", periods=ROWS, freq="D")
 
 
@@ -21,8 +21,8 @@ def cycled(*values):
 @pytest.mark.parametrize(
     ("name", "values", "expected"),
     [
-        ("c", RANDOM.permutation(ROWS) * 7, "numeric"),
-        ("c", ["oops", *RANDOM.random(ROWS - 1)], "numeric"),
+        ("c", RNG.permutation(ROWS) * 7, "numeric"),
+        ("c", ["oops", *RNG.random(ROWS - 1)], "numeric"),
         ("c", ["unknown" if n % 4 else n for n in range(ROWS)], "numeric"),
         ("c", cycled("0", "1", "2", "3+"), "categorical"),
         ("c", cycled("02134", "10001", "94110"), "categorical"),
@@ -36,8 +36,8 @@ def cycled(*values):
         ("c", DAYS.strftime("%m/%d/%Y %H:%M:%S.%f"), "datetime"),
         ("age", [f"{n % 90:02}" for n in range(ROWS)], "numeric"),
         ("c", range(1, ROWS + 1), "id"),
-        ("CustomerId", RANDOM.permutation(ROWS) * 7, "id"),
-        ("paid", RANDOM.permutation(ROWS) * 7, "numeric"),
+        ("CustomerId", RNG.permutation(ROWS) * 7, "id"),
+        ("paid", RNG.permutation(ROWS) * 7, "numeric"),
         ("c", [f"x{n}" for n in range(ROWS)], "id"),
         ("c", [f"a remark, number {n}" for n in range(ROWS)], "text"),
         ("c", cycled(5), "constant"),
@@ -77,7 +77,7 @@ def test_dates_that_read_both_ways_are_not_guessed():
 
 
 def test_blanks_and_typos_are_counted_and_flagged():
-    prepared = with_column([None] * 20 + ["oops"] * 2 + list(RANDOM.random(ROWS - 22)))
+    prepared = with_column([None] * 20 + ["oops"] * 2 + list(RNG.random(ROWS - 22)))
     assert "20 in 'c'" in prepared.message("missing-values")
     assert "2 in 'c'" in prepared.message("unreadable-values")
     names, x = prepared.manifest.input_names, prepared.array("train", "x")
@@ -88,7 +88,7 @@ def test_blanks_and_typos_are_counted_and_flagged():
 
 @pytest.mark.parametrize("size", [1e-300, 1, 1e300])
 def test_inputs_are_finite_and_of_order_one_at_any_scale(size):
-    prepared = with_column([1.7e308, *RANDOM.normal(5 * size, size, ROWS - 1)])
+    prepared = with_column([1.7e308, *RNG.normal(5 * size, size, ROWS - 1)])
     values = prepared.array("train", "x")[:, prepared.manifest.input_names.index("c")]
     assert np.isfinite(values).all()
     assert 0.3 < np.median(np.abs(values)) < 1
@@ -96,7 +96,7 @@ def test_inputs_are_finite_and_of_order_one_at_any_scale(size):
 
 def test_a_columns_name_may_be_anything():
     name = "a/b. <i>=$(x)"
-    assert name in with_column(RANDOM.random(ROWS), name).manifest.input_names
+    assert name in with_column(RNG.random(ROWS), name).manifest.input_names
 
 
 def test_a_table_of_ids_has_nothing_to_learn_from():

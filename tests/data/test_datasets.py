@@ -12,7 +12,7 @@ import pytest
 from stepwell import InputError
 from stepwell.data import shard_writer, shards
 from stepwell.data.datasets import prepare
-from stepwell.data.tables import scan as table_survey
+from stepwell.data.tables import scan as scan
 from stepwell.spec import Data
 from stepwell.storage import open_store
 from stepwell.storage.records.dataset import Shard, SplitContents
@@ -51,8 +51,8 @@ def test_nothing_is_learnt_from_rows_outside_training():
 
 
 def test_a_large_table_is_fitted_on_a_sample_from_all_through_it(monkeypatch):
-    monkeypatch.setattr(table_survey, "SAMPLE_CELLS", 0)
-    monkeypatch.setattr(table_survey, "_LEAST_SAMPLE_ROWS", 300)
+    monkeypatch.setattr(scan, "SAMPLE_CELLS", 0)
+    monkeypatch.setattr(scan, "_MIN_SAMPLE_ROWS", 300)
     monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_CHARACTERS", 10_000)
     prepared = Prepared(save(houses(4000).sort_values("area")), "price")
     assert prepared.columns["area"].scale.median == pytest.approx(115, abs=15)
@@ -136,8 +136,8 @@ def test_200_gb_are_read_in_place_under_the_usual_limit_on_open_files():
 def test_shards_and_findings_do_not_depend_on_cores_or_chunks(monkeypatch, split):
     path, manifests = save(houses(3000)), []
     monkeypatch.setattr(shard_writer, "SHARD_BYTES", 50_000)
-    monkeypatch.setattr(table_survey, "SAMPLE_CELLS", 0)
-    monkeypatch.setattr(table_survey, "_LEAST_SAMPLE_ROWS", 300)
+    monkeypatch.setattr(scan, "SAMPLE_CELLS", 0)
+    monkeypatch.setattr(scan, "_MIN_SAMPLE_ROWS", 300)
     for cores, values in (1, 1 << 20), (5, 700):
         monkeypatch.setattr("joblib.cpu_count", lambda cores=cores: cores)
         monkeypatch.setattr("stepwell.data.tables.encoding._PIECE_VALUES", values)

@@ -132,20 +132,20 @@ def test_too_many_pixels_are_refused_from_the_header(pillows_limit, monkeypatch)
 
 
 def test_too_many_classes_are_refused_before_a_picture_is_read(monkeypatch):
-    monkeypatch.setattr(classes, "MOST_CLASSES", 2)
-    monkeypatch.setattr(decoding, "on_all_cores", None)
+    monkeypatch.setattr(classes, "MAX_CLASSES", 2)
+    monkeypatch.setattr(decoding, "map_files", None)
     with pytest.raises(InputError, match="3 classes"):
         Prepared(pictures("photos", each=2, colours=["red", "green", "blue"]))
 
 
 def test_worker_processes_give_the_same_shards(monkeypatch):
     on_threads = Prepared(pictures("photos"))
-    monkeypatch.setattr(decoding, "FILES_FOR_PROCESSES", 1)
+    monkeypatch.setattr(decoding, "MIN_FILES_FOR_PROCESSES", 1)
     on_threads.assert_equals(Prepared("photos", image_size=16))
 
 
 def test_pictures_that_the_first_glances_miss_still_decide_the_channels(monkeypatch):
-    monkeypatch.setattr(image_files, "_GLANCES", 1)
+    monkeypatch.setattr(image_files, "_HEADER_SAMPLES", 1)
     folder = pictures("photos")
     Image.open(folder / "blue/0.png").convert("L").resize((5, 5)).save(folder / "blue/0.png")
     prepared = Prepared(folder)
@@ -192,21 +192,23 @@ def test_grey_pictures_get_one_channel():
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp"])
 def test_shards_hold_a_turned_photo_as_prediction_sees_it(suffix):
     folder, exif = pictures("photos"), Image.Exif()
-    upright = Image.linear_gradient("L").resize((16, 16)).convert("RGB")
+    flatten_row_vectors = Image.linear_gradient("L").resize((16, 16)).convert("RGB")
     exif[0x0112] = 6
-    upright.rotate(90).save(path := folder / f"blue/-.{suffix}", exif=exif, lossless=True)
+    flatten_row_vectors.rotate(90).save(
+        path := folder / f"blue/-.{suffix}", exif=exif, lossless=True
+    )
     prepared = Prepared(folder)
     stored = prepared.array(prepared.split_of_row[0], "x")[0]
     np.testing.assert_array_equal(stored, read_pixels(path, prepared.inputs))
-    np.testing.assert_allclose(stored.transpose(1, 2, 0).astype(int), upright, atol=4)
+    np.testing.assert_allclose(stored.transpose(1, 2, 0).astype(int), flatten_row_vectors, atol=4)
 
 
 def test_a_photo_is_turned_upright():
-    upright = Image.linear_gradient("L").resize((8, 8))
+    flatten_row_vectors = Image.linear_gradient("L").resize((8, 8))
     grey, exif = ImageInputs(size=8, mean=[0], std=[1]), Image.Exif()
     exif[0x0112] = 6
-    upright.rotate(90).save("turned.png", exif=exif)
-    np.testing.assert_array_equal(read_pixels(Path("turned.png"), grey)[0], upright)
+    flatten_row_vectors.rotate(90).save("turned.png", exif=exif)
+    np.testing.assert_array_equal(read_pixels(Path("turned.png"), grey)[0], flatten_row_vectors)
 
 
 @pytest.mark.parametrize(

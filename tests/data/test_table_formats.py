@@ -96,8 +96,8 @@ def in_parts(folder="parts", suffix="csv"):
     Path(folder).mkdir()
     save(TABLE[:20], f"{folder}/part-0.{suffix}")
     save(TABLE[20:].iloc[:, ::-1], f"{folder}/part-1.{suffix}")
-    for litter in ("_SUCCESS", ".part-0.crc", "README.md"):
-        Path(folder, litter).write_text("litter")
+    for junk in ("_SUCCESS", ".part-0.crc", "README.md"):
+        Path(folder, junk).write_text("junk")
     return Path(folder)
 
 
@@ -115,7 +115,7 @@ def test_a_compressed_file_is_read_whole_or_not_at_all(compress, monkeypatch):
     Path("packed").write_bytes(compress(CSV)[:-30])
     with pytest.raises(InputError, match=r"cut short|Truncated"):
         Prepared("packed", "price")
-    monkeypatch.setattr(archives, "ANY_RATIO_BYTES", 1000)
+    monkeypatch.setattr(archives, "RATIO_EXEMPT_BYTES", 1000)
     Path("packed").write_bytes(compress(b"a,y\n" + b"1,2\n" * 150_000))
     with pytest.raises(InputError, match="expands to over 200 times"):
         Prepared("packed", "y")

@@ -136,7 +136,7 @@ def test_quoted_cells_survive_a_cut_at_any_place(monkeypatch, rows, block):
     with Path("t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("x", "y"), *rows])
         file.write('5" disk,last')
-    chunks = tables.Table(Path("t.csv"), Hints(given=Dialect(delimiter=","))).chunks()
+    chunks = tables.Table(Path("t.csv"), Hints(declared=Dialect(delimiter=","))).chunks()
     found = [tuple(row.values()) for chunk, _ in chunks for row in chunk.table.to_pylist()]
     assert found == [*rows, ('5" disk', "last")]
 
@@ -166,7 +166,7 @@ def test_none_is_a_category_and_not_a_blank():
 
 def test_a_code_is_recognised_after_pandas_has_made_it_a_number():
     codes = pa.array(pd.Series([2134, None, 99, 10001]), from_pandas=True)
-    assert Cells(codes).positions(["02134", "10001", "other"]).tolist() == [0, -1, -1, 1]
+    assert Cells(codes).codes(["02134", "10001", "other"]).tolist() == [0, -1, -1, 1]
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5))

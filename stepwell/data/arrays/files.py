@@ -1,4 +1,4 @@
-"""The arrays in a user's HDF5, NPZ or NPY file, read a block of rows at a time. Never a pickle."""
+"""Reading the arrays of an HDF5, NPZ or NPY file in blocks of rows. Nothing is ever unpickled."""
 
 import math
 import shutil
@@ -12,26 +12,28 @@ from typing import IO, Any, NamedTuple
 
 import h5py
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from stepwell.data.archives import DAMAGE, check_expansion, is_litter, zip_entries
+from stepwell.data.archives import CORRUPTION_ERRORS, check_expansion, is_junk, zip_entries
 from stepwell.errors import InputError
 
 _BLOCK_BYTES = 1 << 23
-_LARGEST_READ = 1 << 29
+_MAX_READ_BYTES = 1 << 29
 
 Blocks = Iterator[NDArray[Any]]
+_BLOCK_CELLS = 1 << 21
 
 
 class Array(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    read: Callable[[int], Blocks]  # so many rows at a time
+    read: Callable[[int], Blocks]  # takes the number of rows in a block
 
     @property
     def width(self) -> int:
-        """The values in each row."""
+        """The number of values in each row."""
         return math.prod(self.shape[1:])
 
     @property
@@ -49,22 +51,22 @@ def in_memory(name: str, values: NDArray[Any]) -> Array:
     return Array(name, values.shape, values.dtype, partial(_sliced, values))
 
 
-def upright(arrays: list[Array]) -> list[Array]:
-    """MATLAB's vectors are (1, rows) in HDF5. Beside a matrix as wide, that is one row of it."""
+def flatten_row_vectors(arrays: list[Array]) -> list[Array]:
+    """Flatten MATLAB's (1, rows) vectors, unless another matrix has rows of the same width."""
     widths = {each.shape[1:] for each in arrays if each.shape[0] > 1}
 
-    def turned(array: Array) -> Array:
+    def as_vector(array: Array) -> Array:
         def read(rows: int) -> Blocks:
             return _sliced(next(array.read(1))[0], rows)
 
         return Array(array.name, array.shape[1:], array.dtype, read)
 
-    return [turned(a) if len(a.shape) == 2 and a.shape[1:] not in widths else a for a in arrays]
+    return [as_vector(a) if len(a.shape) == 2 and a.shape[1:] not in widths else a for a in arrays]
 
 
 def list_arrays(path: Path) -> list[Array]:
     """Only headers are read. Each field of a structured array is an array of its own."""
-    with _explained(path):
+    with _input_errors(path):
         with path.open("rb") as file:
             magic = file.read(2)
         found = {b"PK": _in_npz, b"\x93N": _in_npy}.get(magic, _in_hdf5)(path)
@@ -98,7 +100,7 @@ def _in_npz(path: Path) -> list[Array]:
 
     with zipfile.ZipFile(path) as archive:
         names = [e.filename for e in zip_entries(archive, path) if e.filename.endswith(".npy")]
-    kept = (name for name in names if not any(map(is_litter, name.split("/"))))
+    kept = (name for name in names if not any(map(is_junk, name.split("/"))))
     return [_npy(name.removesuffix(".npy"), partial(opened, name), path) for name in kept]
 
 
@@ -112,7 +114,7 @@ def _npy(name: str, opened: Callable[[], IO[bytes]], path: Path) -> Array:
                 f"{name!r} in {path} holds Python objects, and reading those could run code. "
                 "Save it as numbers of one shape, or as text with .astype(str)."
             )
-        with _explained(path), opened() as file:
+        with _input_errors(path), opened() as file:
             _npy_header(file)
             yield from (_transposed if by_column else _streamed)(file, shape, dtype, rows)
 
@@ -133,7 +135,7 @@ def _streamed(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], row
 
 
 def _transposed(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], rows: int) -> Blocks:
-    """Fortran's order, as of a DataFrame's values, spreads each row over the whole array."""
+    """Read an array in Fortran order, where each row is spread over the whole file."""
     with TemporaryFile(prefix="stepwell-") as copy:
         shutil.copyfileobj(file, copy)
         copy.flush()
@@ -148,7 +150,7 @@ def _in_hdf5(path: Path) -> list[Array]:
         file.visititems_links(links.__setitem__)
         for name, link in links.items():  # before any is followed
             if isinstance(link, h5py.ExternalLink):
-                raise _elsewhere(name, path)
+                raise _external_error(name, path)
         found = {name: file.get(name) for name in links}
         if any(each is not None and "pandas_type" in each.attrs for each in found.values()):
             raise InputError(f"{path} is in pandas's own format. Save the table with to_parquet.")
@@ -156,7 +158,7 @@ def _in_hdf5(path: Path) -> list[Array]:
         for name, each in datasets.items():
             sources = each.virtual_sources() if each.is_virtual else []
             if each.external or any(source.file_name != "." for source in sources):
-                raise _elsewhere(name, path)
+                raise _external_error(name, path)
         return [
             Array(name, each.shape or (), each.dtype, partial(_hdf5_blocks, path, name))
             for name, each in datasets.items()
@@ -164,16 +166,16 @@ def _in_hdf5(path: Path) -> list[Array]:
 
 
 def _hdf5_blocks(path: Path, name: str, rows: int) -> Blocks:
-    with _explained(path), h5py.File(path, "r", locking=False) as file:
+    with _input_errors(path), h5py.File(path, "r", locking=False) as file:
         dataset = file[name]
         # A compressed chunk is unpacked whole for any one of its rows, so take all of them.
-        fit = _LARGEST_READ * len(dataset) // max(dataset.nbytes, 1)
+        fit = _MAX_READ_BYTES * len(dataset) // max(dataset.nbytes, 1)
         together = min(dataset.chunks[0], fit) if dataset.chunks else 1
         for slab in _sliced(dataset, rows * (together // rows + 1)):
             yield from _sliced(slab, rows)
 
 
-def _elsewhere(name: str, path: Path) -> InputError:
+def _external_error(name: str, path: Path) -> InputError:
     return InputError(
         f"{name!r} in {path} leads to another file, which is not followed. "
         "Save the arrays themselves in one file."
@@ -181,12 +183,60 @@ def _elsewhere(name: str, path: Path) -> InputError:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _input_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except (*DAMAGE, OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+    except (*CORRUPTION_ERRORS, OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         reason = str(error).partition("\n")[0]
-        cure = "Is it whole?"
+        remedy = "Is it whole?"
         if "plugin" in reason or "filter" in reason:
-            cure = "Save it with gzip, lzf or no compression."
-        raise InputError(f"{path} cannot be read as arrays: {reason:.200}. {cure}") from None
+            remedy = "Save it with gzip, lzf or no compression."
+        raise InputError(f"{path} cannot be read as arrays: {reason:.200}. {remedy}") from None
+
+
+def numbered(width: int, stem: str = "x") -> list[str]:
+    """x0, x1 and so on, as scikit-learn names the columns of a matrix."""
+    return [f"{stem}{at}" for at in range(width)]
+
+
+def to_tables(
+    arrays: list[Array], names: list[str], encoding: str | None = None
+) -> Iterator[pa.Table]:
+    """Put arrays side by side as tables, a block of rows at a time. `names` names the columns."""
+    rows = _BLOCK_CELLS // len(names) + 1
+    for blocks in zip(*(array.read(rows) for array in arrays), strict=True):
+        columns = [
+            _to_arrow(values, array, encoding)
+            for array, block in zip(arrays, blocks, strict=True)
+            for values in block.reshape(len(block), -1).T
+        ]
+        yield pa.table(columns, names=names)
+
+
+def _to_arrow(values: NDArray[Any], array: Array, encoding: str | None) -> pa.Array:
+    if values.dtype == np.float16:
+        values = values.astype(np.float32)
+    try:
+        if values.dtype.kind in "SO":  # HDF5's text is bytes
+            cells = values.tolist()
+            text = [c.decode(encoding or "utf-8") if isinstance(c, bytes) else c for c in cells]
+            return pa.array(text, pa.string() if values.dtype.kind == "S" else None)
+        return pa.array(values.astype(values.dtype.newbyteorder("=")))
+    except UnicodeError:
+        raise InputError(
+            f"The text in {array} is not {encoding or 'UTF-8'}. Name its encoding in data.encoding."
+        ) from None
+    except pa.ArrowException:
+        raise InputError(f"{array} holds {array.dtype}, not numbers, text or dates.") from None
+
+
+def is_one_hot(array: Array) -> bool:
+    if len(array.shape) != 2 or array.shape[1] < 2 or array.dtype.kind not in "buif":
+        return False
+    ones = ((block == 1, block == 0) for block in array.blocks())
+    return all((one | zero).all() and (one.sum(axis=1) == 1).all() for one, zero in ones)
+
+
+def as_indices(one_hot: Array) -> Array:
+    indices = np.concatenate([block.argmax(axis=1) for block in one_hot.blocks()])
+    return in_memory(one_hot.name, indices)

@@ -1,4 +1,4 @@
-"""Pictures in an array: grey or coloured, channels first or last, of any type of number."""
+"""Images in an array: grey or coloured, channels first or last, of any type of number."""
 
 import hashlib
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from PIL import Image
 
 from stepwell.data.arrays.files import Array, Blocks
 from stepwell.data.epochs import Positions
-from stepwell.data.images.pixels import MOST_PIXELS, Pixels, in_8_bits, pixels, too_many_pixels
-from stepwell.data.images.source import BLOCK_BYTES, stretched, unmeasured
+from stepwell.data.images.pixels import MAX_PIXELS, Pixels, pixels, to_uint8, too_many_pixels
+from stepwell.data.images.source import BLOCK_BYTES, initial_inputs, rescaled_note
 from stepwell.data.sources import Progress
 from stepwell.data.splitting import Keys
 from stepwell.errors import InputError
@@ -23,21 +23,21 @@ from stepwell.text import counted
 AS_TABLE = "To take each value as a column, set data.format to table."
 
 
-class ArrayPictures:
+class ArrayImages:
     def __init__(
         self, arrays: list[Array], wanted: Positions, size: int | None, progress: Progress
     ) -> None:
-        """`wanted` counts through the arrays, one after another."""
+        """`wanted` holds the indices of the images to use, counted across all the arrays."""
         self._arrays, self._size, self._progress = arrays, size, progress
         self._wanted = np.zeros(sum(array.shape[0] for array in arrays), np.bool_)
         self._wanted[wanted] = True
-        self._shape = picture_shape(arrays[0])
+        self._shape = image_shape(arrays[0])
         if len({array.dtype.kind == "f" for array in arrays}) > 1:
             kinds = ", ".join(f"{array.name!r} is {array.dtype}" for array in arrays)
             raise InputError(f"The splits' pixels should be on one scale, but {kinds}.")
         self.findings: list[Finding] = []
 
-    def survey(self) -> tuple[Positions, Keys]:
+    def scan(self) -> tuple[Positions, Keys]:
         digests, ranges, unknown = bytearray(), [], 0
         for block in self._read("reading"):
             rows = np.ascontiguousarray(_channels_last(block)).reshape(len(block), -1)
@@ -56,14 +56,14 @@ class ArrayPictures:
         height, width, channels = self._shape
         levels = None
         if any(array.dtype != np.uint8 for array in self._arrays):
-            levels = _black_and_white(self._ranges[training])
-            self.findings += [stretched(len(self._ranges), levels), *self._off_scale(levels)]
+            levels = _value_range(self._ranges[training])
+            self.findings += [rescaled_note(len(self._ranges), levels), *self._off_scale(levels)]
         if channels == 4:
             message = "The fourth channel is taken as opacity, and the pictures are laid on white."
             self.findings.append(counting(len(self._ranges), note("fourth-channel", message)))
         if height != width:
-            self.findings.append(counting(len(self._ranges), _cropped(height, width)))
-        self._inputs = unmeasured(self._size, min(height, width), channels == 1, levels)
+            self.findings.append(counting(len(self._ranges), _crop_finding(height, width)))
+        self._inputs = initial_inputs(self._size, min(height, width), channels == 1, levels)
         return self._inputs
 
     def blocks(self) -> Iterator[Pixels]:
@@ -90,35 +90,35 @@ class ArrayPictures:
                     self._progress(activity, start / len(self._wanted))
 
 
-def picture_shape(array: Array, cure: str = "") -> tuple[int, int, int]:
+def image_shape(array: Array, remedy: str = "") -> tuple[int, int, int]:
     """Height, width and channels, from the header alone."""
     if array.dtype.kind not in "buif" or 0 in array.shape or not (axes := _axes(array.shape)):
         message = (
             f"{array} of {array.dtype} holds no pictures. Those are numbers, as (count, height, "
             "width), perhaps with 1, 3 or 4 channels after the count or at the end."
         )
-        raise InputError(f"{message} {cure}".rstrip())
+        raise InputError(f"{message} {remedy}".rstrip())
     _, height, width, channels = ((*array.shape, 1)[axis] for axis in axes)
-    if height * width > MOST_PIXELS:
+    if height * width > MAX_PIXELS:
         raise too_many_pixels(f"Each picture of {array}")
     return height, width, channels
 
 
 def array_pixels(block: NDArray[Any], inputs: ImageInputs) -> Pixels:
-    """As the same pictures would come from files."""
+    """Convert images exactly as if they had been read from files."""
     block = _channels_last(block)
     if block.dtype != np.uint8:
         if inputs.levels is None:
             raise InputError(f"Pixels should be uint8, as in training, not {block.dtype}.")
-        block = in_8_bits(_finite(block.astype(np.float64)), inputs.levels)
+        block = to_uint8(_finite(block.astype(np.float64)), inputs.levels)
     if block.shape[1:] == (inputs.size, inputs.size, inputs.channels):
         return np.ascontiguousarray(block.transpose(0, 3, 1, 2))
-    pictures = block[..., 0] if block.shape[3] == 1 else block
-    return np.stack([pixels(Image.fromarray(each), inputs) for each in pictures])
+    images = block[..., 0] if block.shape[3] == 1 else block
+    return np.stack([pixels(Image.fromarray(each), inputs) for each in images])
 
 
 def is_off_scale(values: NDArray[Any], levels: tuple[float, float]) -> bool:
-    """As when only some of the data was divided by 255."""
+    """Whether the values are far from `levels`, as when only some data was divided by 255."""
     if not values.size:
         return False
     (black, white), least, greatest = levels, float(values.min()), float(values.max())
@@ -133,7 +133,7 @@ def off_scale_message(origin: str, levels: tuple[float, float]) -> str:
     )
 
 
-def _cropped(height: int, width: int) -> Finding:
+def _crop_finding(height: int, width: int) -> Finding:
     message = f"The pictures of {height} by {width} are cropped to their central square."
     if max(height, width) <= 2 * min(height, width):
         return note("cropped", message)
@@ -141,7 +141,7 @@ def _cropped(height: int, width: int) -> Finding:
 
 
 def _axes(shape: tuple[int, ...]) -> tuple[int, ...] | None:
-    """Those of the count, the height, the width and the channels."""
+    """The axes of the count, the height, the width and the channels."""
     last, first = (0, 1, 2, 3), (0, 2, 3, 1)
     if len(shape) != 4:
         return last if len(shape) == 3 else None
@@ -157,8 +157,8 @@ def _finite(values: NDArray[Any]) -> NDArray[Any]:
     return np.where(np.isfinite(values), values, 0)
 
 
-def _black_and_white(ranges: NDArray[Any]) -> tuple[float, float]:
-    """The scale that the values are evidently on, or else their own range."""
+def _value_range(ranges: NDArray[Any]) -> tuple[float, float]:
+    """The values of black and white: 0 to 1 or 0 to 255 if they fit, or else the data's range."""
     least, greatest = float(ranges.min()), float(ranges.max())
     if least >= 0 and 0.5 < greatest <= 1:
         return 0, 1

@@ -1,4 +1,4 @@
-"""A file of arrays as a source. Rows are read as a table is, and pictures as files are."""
+"""A file of arrays as a source. It delegates to the table source or the image source."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from stepwell.data.arrays.columns import as_indices, is_one_hot, numbered, tables_of
-from stepwell.data.arrays.files import Array
-from stepwell.data.arrays.images import AS_TABLE, ArrayPictures, picture_shape
-from stepwell.data.arrays.roles import Layout, lay_out
+from stepwell.data.arrays.files import Array, as_indices, is_one_hot, numbered, to_tables
+from stepwell.data.arrays.images import AS_TABLE, ArrayImages, image_shape
+from stepwell.data.arrays.roles import Layout, infer_layout
 from stepwell.data.images.source import ImageSource, TableLabels
 from stepwell.data.reading.cells import Cells
-from stepwell.data.reading.names import require_few_columns
+from stepwell.data.reading.names import check_column_count
 from stepwell.data.reading.table import Chunk
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TRAIN
@@ -33,17 +32,16 @@ SPLIT_COLUMN = "(split)"
 class ArraySource:
     def __init__(self, data: Data, progress: Progress, scratch: Path) -> None:
         """`scratch` is a Parquet file to write, if the arrays are a table."""
-        self._layout = layout = lay_out(data)
+        self._layout = layout = infer_layout(data)
         require_format(layout, data)
         self._data, self._progress, self._findings = data, progress, layout.findings
         self._encoding = data.encoding
         labels = self._labels()
-        self._inner = (
-            self._pictures(labels) if data.holds == "images" else self._rows(labels, scratch)
-        )
+        is_images = data.holds == "images"
+        self._inner = self._as_images(labels) if is_images else self._as_table(labels, scratch)
 
-    def survey(self) -> Classes | Values:
-        return self._inner.survey()
+    def fit(self) -> Classes | Values:
+        return self._inner.fit()
 
     def encode(self, sink: Sink) -> Encoded:
         transform, findings, test_rows = self._inner.encode(sink)
@@ -55,7 +53,7 @@ class ArraySource:
         return Encoded(transform, [*self._findings, *map(self._reworded, findings)], test_rows)
 
     def _reworded(self, finding: Finding) -> Finding:
-        """The user knows nothing of the column that marks the splits."""
+        """Reword a finding that names the internal split column, which the user never saw."""
         if finding.code != "split-added" or len(self._layout.parts) == 1:
             return finding
         [taken] = (name for at, name in enumerate(SPLITS) if at not in self._layout.parts)
@@ -63,24 +61,24 @@ class ArraySource:
         return finding.model_copy(update={"message": message})
 
     def _labels(self) -> pa.Table:
-        """All columns but the inputs. The settings are changed to name them."""
+        """All columns but the inputs. The settings are updated to refer to them."""
         layout = self._layout
         columns: dict[str, Any] = {}
         for role in layout.targets:
             columns |= self._columns(role, self._targets(role))
-        self._set(target=list(columns) if len(columns) > 1 else next(iter(columns)))
+        self._override(target=list(columns) if len(columns) > 1 else next(iter(columns)))
         for name, role in layout.others.items():
-            if (first := self._each(role)[0]).width != 1:
+            if (first := self._arrays_of(role)[0]).width != 1:
                 raise InputError(f"{first} should have one value for each example.")
-            columns |= self._columns(name, self._each(role))
+            columns |= self._columns(name, self._arrays_of(role))
         if len(layout.parts) > 1:
-            sizes = [array.shape[0] for array in self._each(layout.inputs[0])]
+            sizes = [array.shape[0] for array in self._arrays_of(layout.inputs[0])]
             columns[SPLIT_COLUMN] = pa.array(SPLITS).take(np.repeat(list(layout.parts), sizes))
-            self._set(split=self._data.split.model_copy(update={"column": SPLIT_COLUMN}))
+            self._override(split=self._data.split.model_copy(update={"column": SPLIT_COLUMN}))
         return pa.table(columns)
 
     def _targets(self, role: str) -> list[Array]:
-        arrays = self._each(role)
+        arrays = self._arrays_of(role)
         if len(arrays[0].shape) > 2 and arrays[0].width > 1:
             raise InputError(
                 f"data.target: {arrays[0]} should have a class or a few values for each example."
@@ -91,45 +89,45 @@ class ArraySource:
                     f"data.task: {arrays[0]} is not one-hot, so it can only be a regression."
                 )
             return arrays
-        self._set(task="classification")
+        self._override(task="classification")
         message = f"{role!r} is one-hot. The classes are the numbers of its columns, from 0."
         self._findings.append(counting(arrays[0].shape[1], note("one-hot-target", message)))
         return list(map(as_indices, arrays))
 
     def _columns(self, name: str, arrays: list[Array]) -> dict[str, Any]:
         width = arrays[0].width
-        require_few_columns(width, repr(name))
+        check_column_count(width, repr(name))
         names = numbered(width, name) if width > 1 else [name]
-        parts = (t for array in arrays for t in tables_of([array], names, self._data.encoding))
-        return dict(zip(names, _joined(parts, arrays).columns, strict=True))
+        parts = (t for array in arrays for t in to_tables([array], names, self._data.encoding))
+        return dict(zip(names, _concat(parts, arrays).columns, strict=True))
 
-    def _pictures(self, table: pa.Table) -> ImageSource:
+    def _as_images(self, table: pa.Table) -> ImageSource:
         data = self._data
         labels = TableLabels(Chunk(table, np.arange(len(table)), data.missing), data, typed=True)
-        arrays = self._each(self._layout.inputs[0])
-        pictures = ArrayPictures(arrays, labels.chunk.rows, data.image_size, self._progress)
-        return ImageSource(pictures, labels, self._progress, self._layout.inputs[0])
+        arrays = self._arrays_of(self._layout.inputs[0])
+        images = ArrayImages(arrays, labels.chunk.rows, data.image_size, self._progress)
+        return ImageSource(images, labels, self._progress, self._layout.inputs[0])
 
-    def _rows(self, labels: pa.Table, scratch: Path) -> TableSource:
+    def _as_table(self, labels: pa.Table, scratch: Path) -> TableSource:
         cells = Cells(labels[self._data.targets[0]], self._data.missing)
         if inferred := numbered_classes(self._data, cells):
-            self._set(task="classification")
+            self._override(task="classification")
             self._findings.append(inferred)
         self._write(labels, scratch)
-        self._set(source=str(scratch), encoding=None)
+        self._override(source=str(scratch), encoding=None)
         return TableSource(self._data, self._progress)
 
     def _write(self, labels: pa.Table, path: Path) -> None:
         inputs, parts = self._layout.inputs, self._layout.parts.values()
         names = input_names(self._layout)
-        read = partial(tables_of, names=names, encoding=self._data.encoding)
+        read = partial(to_tables, names=names, encoding=self._data.encoding)
         if twice := set(names) & set(labels.column_names):
             raise InputError(
                 f"The array {min(twice)!r} has the name of an input's column. Rename it."
             )
         arrays = [[part[role] for role in inputs] for part in parts]
         heads = (next(read(each)).slice(0, 0) for each in arrays)
-        schema = _joined(heads, [each[0] for each in arrays]).schema
+        schema = _concat(heads, [each[0] for each in arrays]).schema
         whole, done = pa.schema([*schema, *labels.schema]), 0
         plain = {"compression": None, "use_dictionary": False, "write_statistics": False}
         with pyarrow.parquet.ParquetWriter(path, whole, **plain) as file:
@@ -138,20 +136,20 @@ class ArraySource:
                 file.write_table(pa.table(columns, schema=whole))
                 self._progress("converting", (done := done + len(table)) / len(labels))
 
-    def _each(self, role: str) -> list[Array]:
+    def _arrays_of(self, role: str) -> list[Array]:
         return [part[role] for part in self._layout.parts.values()]
 
-    def _set(self, **keys: Any) -> None:
+    def _override(self, **keys: Any) -> None:
         self._data = self._data.model_copy(update=keys)
 
 
 def require_format(layout: Layout, data: Data) -> None:
-    """The model was chosen by the spec alone. A table may be asked for, whatever the shape."""
+    """Check that the arrays suit the spec's format. Any shape may be read as a table."""
     inputs = layout.parts[TRAIN][layout.inputs[0]]
     if data.holds != layout.holds and data.format != "table":
         raise InputError(f"data.format: should be {layout.holds}, as {inputs} in {data.source} is.")
     if data.holds == "images":
-        picture_shape(inputs, AS_TABLE)
+        image_shape(inputs, AS_TABLE)
     elif not (names := input_names(layout)):
         raise InputError(f"data.inputs: {inputs} in {data.source} has no columns.")
     elif unknown := [name for name in (*data.drop, *data.types) if name not in names]:
@@ -165,11 +163,11 @@ def input_names(layout: Layout) -> list[str]:
     first = layout.parts[TRAIN][layout.inputs[0]]
     if len(first.shape) == 1 or len(layout.inputs) > 1:
         return layout.inputs
-    require_few_columns(first.width, repr(layout.inputs[0]))
+    check_column_count(first.width, repr(layout.inputs[0]))
     return numbered(first.width)
 
 
-def _joined(tables: Iterable[pa.Table], arrays: list[Array]) -> pa.Table:
+def _concat(tables: Iterable[pa.Table], arrays: list[Array]) -> pa.Table:
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException:

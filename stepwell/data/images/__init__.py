@@ -1,1 +1,1 @@
-"""Pictures in folders, or listed in a table."""
+"""Images in folders, or listed in a table."""

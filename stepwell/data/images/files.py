@@ -1,4 +1,4 @@
-"""Pictures in files. Each is decoded once, into a scratch file, before the splits are known."""
+"""Images in files. Each is decoded once, into a scratch file, before the splits are known."""
 
 import hashlib
 import os
@@ -12,9 +12,9 @@ import numpy as np
 
 from stepwell.data.epochs import Positions
 from stepwell.data.images import decoding
-from stepwell.data.images.decoding import Look
+from stepwell.data.images.decoding import ImageInfo
 from stepwell.data.images.pixels import Pixels
-from stepwell.data.images.source import BLOCK_BYTES, stretched, unmeasured
+from stepwell.data.images.source import BLOCK_BYTES, initial_inputs, rescaled_note
 from stepwell.data.sources import Progress
 from stepwell.data.splitting import Keys
 from stepwell.errors import InputError
@@ -24,14 +24,14 @@ from stepwell.storage.records.dataset import counting
 from stepwell.storage.records.transform import ImageInputs
 from stepwell.text import counted, listing
 
-_MOST_LOST = 0.05
-_GLANCES = 200
+_MAX_UNREADABLE_SHARE = 0.05
+_HEADER_SAMPLES = 200
 
 Result = TypeVar("Result")
 
 
-def too_many_lost(lost: int, total: int) -> bool:
-    return lost > max(_MOST_LOST * total, 1) or lost == total
+def too_many_unreadable(lost: int, total: int) -> bool:
+    return lost > max(_MAX_UNREADABLE_SHARE * total, 1) or lost == total
 
 
 class ImageFiles:
@@ -40,8 +40,8 @@ class ImageFiles:
     ) -> None:
         self._folder, self._names, self._data, self._progress = folder, names, data, progress
         self._paths = [os.path.join(folder, name) for name in names]  # noqa: PTH118
-        self._spool = scratch / "pixels"
-        self._opened_as = self._stamp()
+        self._cache = scratch / "pixels"
+        self._stamps = self._mtimes()
         self.findings: list[Finding] = []
 
     def fingerprint(self) -> str:
@@ -51,27 +51,27 @@ class ImageFiles:
         return whole.hexdigest()
 
     def changed(self) -> bool:
-        return self._stamp() != self._opened_as
+        return self._mtimes() != self._stamps
 
-    def survey(self) -> tuple[Positions, Keys]:
-        some = map(decoding.glance, self._paths[:: len(self._paths) // _GLANCES + 1])
-        self._decode(self._inputs_for([look for look in some if look] or [Look(1, True)]))
-        self._readable = np.array([look is not None for look in self._looks])
+    def scan(self) -> tuple[Positions, Keys]:
+        sample = map(decoding.read_header, self._paths[:: len(self._paths) // _HEADER_SAMPLES + 1])
+        self._decode(self._inputs_for([info for info in sample if info] or [ImageInfo(1, True)]))
+        self._readable = np.array([info is not None for info in self._infos])
         self._report_damaged(np.flatnonzero(~self._readable))
         keys = np.frombuffer(b"".join(self._digests), ">u8")[::4].astype(np.uint64)
         return np.flatnonzero(self._readable), keys[self._readable]
 
     def fit(self, training: Positions) -> ImageInputs:
-        inputs = self._inputs_for([look for at in training if (look := self._looks[at])])
-        if inputs != self._inputs:  # the first glances misled
+        inputs = self._inputs_for([info for at in training if (info := self._infos[at])])
+        if inputs != self._inputs:  # the sampled headers were not representative
             self._decode(inputs)
-        looks = list(filter(None, self._looks))
-        if deep := sum(bool(look.levels) for look in looks):
-            self.findings.append(stretched(deep, inputs.levels or (0, 65535)))
-        if films := sum(look.several_frames for look in looks):
-            message = f"Only the first frame or page is used of {counted(films, 'image')}."
-            self.findings.append(counting(films, note("frames-ignored", message)))
-        if inputs.channels == 1 and (coloured := sum(not look.grey for look in looks)):
+        infos = list(filter(None, self._infos))
+        if deep := sum(bool(info.levels) for info in infos):
+            self.findings.append(rescaled_note(deep, inputs.levels or (0, 65535)))
+        if multi_frame := sum(info.multi_frame for info in infos):
+            message = f"Only the first frame or page is used of {counted(multi_frame, 'image')}."
+            self.findings.append(counting(multi_frame, note("frames-ignored", message)))
+        if inputs.channels == 1 and (coloured := sum(not info.grey for info in infos)):
             message = (
                 f"Made {counted(coloured, 'held-out image')} grey, as all training images are."
             )
@@ -81,38 +81,38 @@ class ImageFiles:
     def blocks(self) -> Iterator[Pixels]:
         channels, size = self._inputs.channels, self._inputs.size
         rows = BLOCK_BYTES // (channels * size**2) + 1
-        with self._spool.open("rb") as file:
+        with self._cache.open("rb") as file:
             for start in range(0, len(self._paths), rows):
                 block = np.frombuffer(file.read(rows * channels * size**2), np.uint8)
                 yield block.reshape(-1, channels, size, size)[self._readable[start : start + rows]]
 
     @cached_property
     def _digests(self) -> list[bytes]:
-        return self._each(decoding.digests, "checking", processes=False)
+        return self._map(decoding.digests, "checking", processes=False)
 
-    def _stamp(self) -> list[int | None]:
+    def _mtimes(self) -> list[int | None]:
         return [_modified(path) for path in self._paths]
 
     def _decode(self, inputs: ImageInputs) -> None:
-        self._spool.write_bytes(b"")
-        many = len(self._paths) >= decoding.FILES_FOR_PROCESSES
-        work = partial(decoding.decode, inputs, str(self._spool))
-        self._inputs, self._looks = inputs, self._each(work, "reading", processes=many)
+        self._cache.write_bytes(b"")
+        many = len(self._paths) >= decoding.MIN_FILES_FOR_PROCESSES
+        work = partial(decoding.decode, inputs, str(self._cache))
+        self._inputs, self._infos = inputs, self._map(work, "reading", processes=many)
 
-    def _inputs_for(self, looks: list[Look]) -> ImageInputs:
-        levels = list(chain.from_iterable(look.levels for look in looks))
-        return unmeasured(
+    def _inputs_for(self, infos: list[ImageInfo]) -> ImageInputs:
+        levels = list(chain.from_iterable(info.levels for info in infos))
+        return initial_inputs(
             self._data.image_size,
-            int(np.median([look.short_side for look in looks])),
-            all(look.grey for look in looks),
+            int(np.median([info.short_side for info in infos])),
+            all(info.grey for info in infos),
             (min(levels), max(levels)) if levels else None,
         )
 
     def _report_damaged(self, damaged: Positions) -> None:
         names = listing((self._names[at] for at in damaged), 5)
-        absent = sum(self._opened_as[at] is None for at in damaged)
+        absent = sum(self._stamps[at] is None for at in damaged)
         fault = f"cannot be read ({absent:,} missing)" if absent else "cannot be read"
-        if too_many_lost(len(damaged), len(self._paths)):
+        if too_many_unreadable(len(damaged), len(self._paths)):
             raise InputError(
                 f"{len(damaged):,} of the {len(self._paths):,} images in {self._folder} "
                 f"{fault}: {names}. Put whole copies there, or leave them out."
@@ -121,11 +121,11 @@ class ImageFiles:
             message = f"Left out {counted(len(damaged), 'image')} that {fault}: {names}."
             self.findings.append(counting(len(damaged), warning("unreadable-images", message)))
 
-    def _each(
+    def _map(
         self, work: Callable[[Sequence[str], int], list[Result]], activity: str, processes: bool
     ) -> list[Result]:
         results: list[Result] = []
-        for part in decoding.on_all_cores(work, self._paths, processes):
+        for part in decoding.map_files(work, self._paths, processes):
             results += part
             self._progress(activity, len(results) / len(self._paths))
         return results

@@ -1,4 +1,4 @@
-"""A tree of folders as a source: one for each class, perhaps inside train, val and test."""
+"""A folder of images as a source: one subfolder for each class, perhaps inside train and test."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwell.data import splitting
-from stepwell.data.classes import require_few_classes
+from stepwell.data.classes import check_class_count
 from stepwell.data.epochs import Positions
-from stepwell.data.images.files import ImageFiles, too_many_lost
-from stepwell.data.images.paths import split_named
+from stepwell.data.images.files import ImageFiles, too_many_unreadable
+from stepwell.data.images.paths import split_in_name
 from stepwell.data.images.pixels import Listing, as_text, list_images, unsupported_message
-from stepwell.data.images.source import ImageSource, Placed, keep_for_training
+from stepwell.data.images.source import Assignment, ImageSource, move_to_training
 from stepwell.data.sources import Progress
 from stepwell.data.splitting import TEST, TRAIN, VALIDATION, Keys
 from stepwell.errors import InputError
@@ -30,7 +30,7 @@ _LEFT_OUT = ("split-ignored", "folders-ignored")
 Folders = dict[str, list[str]]  # each image's folders below the root
 
 
-class Labelled(NamedTuple):
+class LabelledFile(NamedTuple):
     name: str
     label: str
     split: int  # TRAIN, unless a folder says otherwise
@@ -59,30 +59,29 @@ class FolderLabels:
         self._data = data
         self.files, self.findings = label_images(found)
 
-    def place(self, readable: Positions, keys: Keys) -> Placed:
+    def assign(self, readable: Positions, keys: Keys) -> Assignment:
         """Keep the splits that the folders give, and take the others out of training."""
         files = [self.files[at] for at in readable]
         labels, y = np.unique([file.label for file in files], return_inverse=True)
         _require_classes(len(labels), self._data.source)
-        given = np.array([file.split for file in files])
-        present = np.unique(given).tolist()
-        splits = splitting.completed(given, present, splitting.assign(keys, self._data.split))
-        if given.any() and (taken := splits[splits != given]).size:
+        marked = np.array([file.split for file in files])
+        splits = splitting.fill_missing_splits(marked, np.unique(marked), keys, self._data.split)
+        if marked.any() and (taken := splits[splits != marked]).size:
             message = f"The {SPLITS[taken[0]]} images are taken from the training folder."
             self.findings.append(counting(len(taken), note("split-added", message)))
-        if len(untrained := np.setdiff1d(y, y[splits == TRAIN])):
-            rare = labels[untrained].tolist()
-            self.findings.append(keep_for_training(splits, np.isin(y, untrained), rare))
+        if len(absent_from_training := np.setdiff1d(y, y[splits == TRAIN])):
+            rare = labels[absent_from_training].tolist()
+            self.findings.append(move_to_training(splits, np.isin(y, absent_from_training), rare))
         splitting.require_rows(np.bincount(splits, minlength=3), "images", "Add more.")
-        return Placed(Classes(column=None, labels=labels.tolist()), y, keys, readable, splits)
+        return Assignment(Classes(column=None, labels=labels.tolist()), y, keys, readable, splits)
 
 
-def label_images(found: Listing) -> tuple[list[Labelled], list[Finding]]:
+def label_images(found: Listing) -> tuple[list[LabelledFile], list[Finding]]:
     root, foreign = found.folder, found.unsupported
-    classed = sum("/" in name for name in foreign)
-    if classed and too_many_lost(classed, classed + len(found.names)):
+    in_folders = sum("/" in name for name in foreign)
+    if in_folders and too_many_unreadable(in_folders, in_folders + len(found.names)):
         raise InputError(f"{root} holds {unsupported_message(foreign)}")
-    folders = _unwrapped({name: name.split("/")[:-1] for name in found.names})
+    folders = _strip_wrappers({name: name.split("/")[:-1] for name in found.names})
     files, findings = _labelled(folders)
     if not files:
         raise InputError(
@@ -91,14 +90,14 @@ def label_images(found: Listing) -> tuple[list[Labelled], list[Finding]]:
         )
     _require_classes(len({file.label for file in files}), root)
     reported = sum(f.count for f in findings if isinstance(f, Counted) and f.code in _LEFT_OUT)
-    passed_over = found.others + len(found.names) - len(files) - reported
+    skipped = found.others + len(found.names) - len(files) - reported
     if foreign:
         message = f"Left out {unsupported_message(foreign)}"
         findings.append(counting(len(foreign), warning("unsupported-images", message)))
-    if passed_over:
-        things = counted(passed_over, "item")
+    if skipped:
+        things = counted(skipped, "item")
         message = f"Left out {things}: hidden, not an image, or not in a class folder."
-        findings.append(counting(passed_over, note("files-ignored", message)))
+        findings.append(counting(skipped, note("files-ignored", message)))
     return files, findings
 
 
@@ -108,11 +107,11 @@ def _require_classes(count: int, root: object) -> None:
             f"{root} has images of only one class, so there is nothing to learn. Name the folder "
             "that holds a folder for each class or, if a table has the labels, that and --target."
         )
-    require_few_classes(count)
+    check_class_count(count)
 
 
-def _unwrapped(folders: Folders) -> Folders:
-    """Without the folders that hold all the others, as an archive's top folder does."""
+def _strip_wrappers(folders: Folders) -> Folders:
+    """Remove leading folders that hold all the others, such as an archive's top folder."""
     while True:
         folders = {name: parts for name, parts in folders.items() if parts}
         tops = {parts[0] for parts in folders.values()}
@@ -121,25 +120,25 @@ def _unwrapped(folders: Folders) -> Folders:
         folders = {name: parts[1:] for name, parts in folders.items()}
 
 
-def _labelled(folders: Folders) -> tuple[list[Labelled], list[Finding]]:
-    tops = {top: split_named(top) for top in {parts[0] for parts in folders.values()}}
+def _labelled(folders: Folders) -> tuple[list[LabelledFile], list[Finding]]:
+    tops = {top: split_in_name(top) for top in {parts[0] for parts in folders.values()}}
     named = set(tops.values()) - {None}
     nested = any(len(parts) > 1 for parts in folders.values())
     if TRAIN not in named or (None in tops.values() and not (nested and len(named) > 1)):
-        files = [Labelled(name, _label(parts[0]), TRAIN) for name, parts in folders.items()]
-        return files, list(_doubts_of_classes(folders))
+        files = [LabelledFile(name, _label(parts[0]), TRAIN) for name, parts in folders.items()]
+        return files, list(_class_folder_findings(folders))
     # train.zip, unpacked into a folder of its name, gives train/train/cats.
     single = {top for top, *below in folders.values() if len(below) < 2 or below[0] != top}
     files = [
-        Labelled(name, _label(below[0 if top in single else 1]), split)
+        LabelledFile(name, _label(below[0 if top in single else 1]), split)
         for name, (top, *below) in folders.items()
         if below and (split := tops[top]) is not None
     ]
-    files, findings = _known_classes(files)
-    return files, [*findings, *_doubts_of_splits(folders, tops)]
+    files, findings = _drop_foreign_splits(files)
+    return files, [*findings, *_split_folder_findings(folders, tops)]
 
 
-def _known_classes(files: list[Labelled]) -> tuple[list[Labelled], list[Finding]]:
+def _drop_foreign_splits(files: list[LabelledFile]) -> tuple[list[LabelledFile], list[Finding]]:
     """Leave out a split that shares no class with training, such as test/unknown."""
     labels = [{file.label for file in files if file.split == at} for at in range(len(SPLITS))]
     spelt = {label.casefold(): label for label in labels[TRAIN]}
@@ -160,7 +159,7 @@ def _known_classes(files: list[Labelled]) -> tuple[list[Labelled], list[Finding]
     return [file for file in files if file.split not in foreign], findings
 
 
-def _doubts_of_splits(folders: Folders, tops: dict[str, int | None]) -> Iterator[Finding]:
+def _split_folder_findings(folders: Folders, tops: dict[str, int | None]) -> Iterator[Finding]:
     sizes = Counter(top for top, *below in folders.values() if below)
     for split in (*range(len(SPLITS)), None):
         names = sorted(top for top in sizes if tops[top] == split)
@@ -176,8 +175,8 @@ def _doubts_of_splits(folders: Folders, tops: dict[str, int | None]) -> Iterator
             yield counting(count, warning("folders-merged", message))
 
 
-def _doubts_of_classes(folders: Folders) -> Iterator[Finding]:
-    """The folder that was named may be a level too high."""
+def _class_folder_findings(folders: Folders) -> Iterator[Finding]:
+    """Findings that suggest that the user named a folder one level too high."""
     inside = defaultdict(set)
     for top, *below in folders.values():
         inside[top].update(below[:1])
@@ -195,7 +194,7 @@ def _doubts_of_classes(folders: Folders) -> Iterator[Finding]:
         )
         count = sum(top in divided and bool(below) for top, *below in folders.values())
         yield counting(count, note("folders-merged", message))
-    elif len(set(map(split_named, inside)) - {None}) > 1:
+    elif len(set(map(split_in_name, inside)) - {None}) > 1:
         yield warning(
             "splits-as-classes",
             f"{classes}. If those are splits, put a folder for each class inside them or, "

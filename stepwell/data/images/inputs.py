@@ -1,4 +1,4 @@
-"""What a user hands to a model of images, turned into its inputs."""
+"""Turning what a user hands to an image model for prediction into batches of pixels."""
 
 import os
 import warnings
@@ -15,18 +15,18 @@ from PIL import Image
 
 from stepwell.data.archives import is_archive, unpacked
 from stepwell.data.arrays.files import Array, in_memory
-from stepwell.data.arrays.images import array_pixels, is_off_scale, off_scale_message, picture_shape
+from stepwell.data.arrays.images import array_pixels, image_shape, is_off_scale, off_scale_message
 from stepwell.data.arrays.inputs import input_arrays
-from stepwell.data.images.files import too_many_lost
-from stepwell.data.images.paths import locate, paths_in, picture_columns
+from stepwell.data.images.files import too_many_unreadable
+from stepwell.data.images.paths import image_columns, locate, path_cells
 from stepwell.data.images.pixels import (
     ALL_SUFFIXES,
     DECODING_ERRORS,
-    MOST_PIXELS,
+    MAX_PIXELS,
     Pixels,
     UnreadableImage,
     as_text,
-    is_picture,
+    is_image,
     list_images,
     open_image,
     pixels,
@@ -34,7 +34,7 @@ from stepwell.data.images.pixels import (
     too_many_pixels,
     unsupported_message,
 )
-from stepwell.data.images.tables import RemotePictures
+from stepwell.data.images.tables import RemoteImages
 from stepwell.data.reading.parts import Hints
 from stepwell.data.reading.table import Chunk, Table
 from stepwell.data.tables.inputs import Batch
@@ -45,61 +45,61 @@ from stepwell.storage import Access, open_store
 from stepwell.storage.records.transform import ImageInputs
 from stepwell.text import counted, listing
 
-Picture = Path | Image.Image | np.ndarray[Any, Any]
+ImageLike = Path | Image.Image | np.ndarray[Any, Any]
 
 
-def image_batches(given: Any, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
-    if isinstance(given, pd.DataFrame):
+def image_batches(source: Any, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+    if isinstance(source, pd.DataFrame):
         frame = pa.Table.from_pandas(
-            given.astype("string").rename(columns=str), preserve_index=False
+            source.astype("string").rename(columns=str), preserve_index=False
         )
         whole = Chunk(frame, np.arange(len(frame)))
-        yield from _named(whole, Path.cwd() / "the DataFrame", inputs, rows)
+        yield from _from_paths_column(whole, Path.cwd() / "the DataFrame", inputs, rows)
         return
-    if isinstance(given, np.ndarray) and given.dtype.kind in "OU":
-        given = given.tolist()
-    if isinstance(given, np.ndarray) and _is_stack(given.shape, inputs):
-        for x in _stacked(in_memory("The input", given), inputs, rows):
+    if isinstance(source, np.ndarray) and source.dtype.kind in "OU":
+        source = source.tolist()
+    if isinstance(source, np.ndarray) and _is_stack(source.shape, inputs):
+        for x in _from_stack(in_memory("The input", source), inputs, rows):
             yield Batch(x, {"path": [None] * len(x)})
         return
-    several = isinstance(given, Sequence | Iterator | pd.Series) and not isinstance(
-        given, str | bytes
+    several = isinstance(source, Sequence | Iterator | pd.Series) and not isinstance(
+        source, str | bytes
     )
-    items = map(_checked, given if several else [given])
-    for holds_many, run in groupby(items, _holds_many):
-        if not holds_many:
-            yield from _each(list(run), inputs, rows)
+    items = map(_validate, source if several else [source])
+    for is_collection, run in groupby(items, _is_collection):
+        if not is_collection:
+            yield from _from_images(list(run), inputs, rows)
             continue
         for path in run:
             assert isinstance(path, Path)
-            yield from _inside(path, inputs, rows)
+            yield from _from_collection(path, inputs, rows)
 
 
 def remote_image_batches(url: str, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
     origin = open_store(url, Access.to_source(None))
     with origin.fetched("") as copy, renaming(copy, url):
         packed = copy.is_dir() or is_archive(copy) or names_arrays(copy.name)
-        if _holds_many(copy) and not packed:
-            with RemotePictures(url).fetched() as pictures:
-                yield from _in_table(copy, inputs, rows, pictures)
+        if _is_collection(copy) and not packed:
+            with RemoteImages(url).fetched() as images:
+                yield from _from_table(copy, inputs, rows, images)
         else:
-            yield from _moved(image_batches(copy, inputs, rows), copy, origin.uri())
+            yield from _rename_paths(image_batches(copy, inputs, rows), copy, origin.uri())
 
 
-def _moved(batches: Iterator[Batch], copy: Path, original: str | Path) -> Iterator[Batch]:
+def _rename_paths(batches: Iterator[Batch], copy: Path, original: str | Path) -> Iterator[Batch]:
     for batch in batches:
         paths = batch.names.get("path", [])
         paths[:] = [as_text(original) + path.removeprefix(as_text(copy)) for path in paths]
         yield batch
 
 
-def _checked(item: Any) -> Picture:
+def _validate(item: Any) -> ImageLike:
     if isinstance(item, Image.Image):
-        if item.width * item.height > MOST_PIXELS:
+        if item.width * item.height > MAX_PIXELS:
             raise too_many_pixels("The image")
         return item
     if isinstance(item, np.ndarray):
-        picture_shape(in_memory("The input", item[None]))
+        image_shape(in_memory("The input", item[None]))
         return item
     if not isinstance(item, str | os.PathLike):
         raise InputError(f"This model takes images or their paths, not a {type(item).__name__}.")
@@ -107,16 +107,16 @@ def _checked(item: Any) -> Picture:
 
 
 def _is_stack(shape: tuple[int, ...], inputs: ImageInputs) -> bool:
-    """Three axes are one picture if one of them could be its channels."""
+    """Whether an array holds several images. Three axes are one if an axis could be channels."""
     if len(shape) == 3:
         return shape[2] not in (1, 3, 4) and shape[0] != inputs.channels
     return len(shape) == 4
 
 
-def _holds_many(item: Picture) -> bool:
+def _is_collection(item: ImageLike) -> bool:
     if not isinstance(item, Path) or item.is_dir():
         return isinstance(item, Path)
-    if is_picture(item.name, ALL_SUFFIXES):
+    if is_image(item.name, ALL_SUFFIXES):
         return False
     try:
         open_image(item).close()  # a download may have no suffix
@@ -125,22 +125,22 @@ def _holds_many(item: Picture) -> bool:
     return False
 
 
-def _inside(path: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+def _from_collection(path: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
     if path.is_dir():
-        yield from _in_folder(path, inputs, rows)
+        yield from _from_folder(path, inputs, rows)
     elif is_archive(path):
         with unpacked(path) as folder:
-            yield from _moved(_in_folder(folder, inputs, rows), folder, path)
+            yield from _rename_paths(_from_folder(folder, inputs, rows), folder, path)
     elif names_arrays(str(path)):
         for array in input_arrays(path, lambda shape: len(shape) > 2, "pictures", inputs.column):
             start = 0
-            for x in _stacked(array, inputs, rows):
+            for x in _from_stack(array, inputs, rows):
                 yield Batch(x, {"array": array.name, "row": range(start, start := start + len(x))})
     else:
-        yield from _in_table(path, inputs, rows, path.parent)
+        yield from _from_table(path, inputs, rows, path.parent)
 
 
-def _in_table(path: Path, inputs: ImageInputs, rows: int, pictures: Path) -> Iterator[Batch]:
+def _from_table(path: Path, inputs: ImageInputs, rows: int, images: Path) -> Iterator[Batch]:
     try:
         table = Table(path)
         if any(name.lower().endswith(ALL_SUFFIXES) for name in table.columns):  # a plain list
@@ -148,41 +148,43 @@ def _in_table(path: Path, inputs: ImageInputs, rows: int, pictures: Path) -> Ite
         whole = Chunk.join([chunk for chunk, _ in table.chunks()])
     except InputError as error:
         raise InputError(f"{path} cannot be read as an image, nor as a table: {error}") from None
-    for finding in table.notices():
+    for finding in table.findings():
         _warn(finding.message)
-    return _named(whole, pictures / path.name, inputs, rows)
+    return _from_paths_column(whole, images / path.name, inputs, rows)
 
 
-def _in_folder(folder: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
-    """What training would leave out is left out here too."""
+def _from_folder(folder: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+    """Skips the same files as training does."""
     found = list_images(folder)
     if not found.names:
         some = unsupported_message(found.unsupported) if found.unsupported else "no images."
         raise InputError(f"{folder} holds {some}")
     if found.unsupported:
         _warn(f"Left out {unsupported_message(found.unsupported)}")
-    lost: list[str] = []
+    bad: list[str] = []
     for start in range(0, len(found.names), rows):
         squares = {}
         for name in found.names[start : start + rows]:
             try:
                 squares[as_text(folder / name)] = read_pixels(folder / name, inputs)
             except UnreadableImage:
-                lost.append(name)
-                if too_many_lost(len(lost), len(found.names)):
+                bad.append(name)
+                if too_many_unreadable(len(bad), len(found.names)):
                     raise
         if squares:
             yield Batch(np.stack(list(squares.values())), {"path": list(squares)})
-    if lost:
-        _warn(f"Left out {counted(len(lost), 'image')} that cannot be read: {listing(lost, 5)}.")
+    if bad:
+        _warn(f"Left out {counted(len(bad), 'image')} that cannot be read: {listing(bad, 5)}.")
 
 
-def _named(whole: Chunk, table: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
-    """Each prediction stands beside the table's own cell."""
+def _from_paths_column(
+    whole: Chunk, table: Path, inputs: ImageInputs, rows: int
+) -> Iterator[Batch]:
+    """Each prediction is named by its path as the table spells it."""
     if not len(whole):
         return
     columns = whole.table.column_names
-    found = [inputs.column] if inputs.column in columns else picture_columns(whole, columns, table)
+    found = [inputs.column] if inputs.column in columns else image_columns(whole, columns, table)
     if len(found) != 1:
         raise InputError(
             f"This model takes images, or a table with one column of their paths. {table.name} "
@@ -190,29 +192,29 @@ def _named(whole: Chunk, table: Path, inputs: ImageInputs, rows: int) -> Iterato
         )
     [column] = found
     assert column is not None
-    cure = "Put the table beside their folder, or the folder before each path."
-    folder, names = locate(paths_in(whole, column), table, cure=cure)
+    remedy = "Put the table beside their folder, or the folder before each path."
+    folder, names = locate(path_cells(whole, column), table, remedy=remedy)
     cells = iter(whole.table[column].to_pylist())
-    for x, _ in _each([folder / name for name in names], inputs, rows):
+    for x, _ in _from_images([folder / name for name in names], inputs, rows):
         yield Batch(x, {column: list(islice(cells, len(x)))})
 
 
-def _each(items: Sequence[Picture], inputs: ImageInputs, rows: int) -> Iterator[Batch]:
+def _from_images(items: Sequence[ImageLike], inputs: ImageInputs, rows: int) -> Iterator[Batch]:
     for start in range(0, len(items), rows):
         part = items[start : start + rows]
         paths = [as_text(each) if isinstance(each, Path) else None for each in part]
         yield Batch(np.stack([_pixels(each, inputs) for each in part]), {"path": paths})
 
 
-def _pixels(item: Picture, inputs: ImageInputs) -> Pixels:
+def _pixels(item: ImageLike, inputs: ImageInputs) -> Pixels:
     if isinstance(item, np.ndarray):
         square: Pixels = _from_array(item[None], inputs)[0]
         return square
     return read_pixels(item, inputs) if isinstance(item, Path) else pixels(item, inputs)
 
 
-def _stacked(array: Array, inputs: ImageInputs, rows: int) -> Iterator[Pixels]:
-    picture_shape(array)
+def _from_stack(array: Array, inputs: ImageInputs, rows: int) -> Iterator[Pixels]:
+    image_shape(array)
     for block in array.blocks():
         for start in range(0, len(block), rows):
             yield _from_array(block[start : start + rows], inputs)

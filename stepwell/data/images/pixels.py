@@ -1,4 +1,4 @@
-"""Finding image files, and turning a picture into pixels. Prediction comes here too."""
+"""Listing image files and converting an image to pixels, in preprocessing and in prediction."""
 
 import os
 import struct
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
-from stepwell.data.archives import is_litter
+from stepwell.data.archives import is_junk
 from stepwell.errors import InputError
 from stepwell.storage.records.transform import ImageInputs
 from stepwell.text import counted, listing
@@ -23,7 +23,7 @@ UNSUPPORTED_SUFFIXES = (
     *(".dcm", ".nii", ".nii.gz", ".fits", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf"),
 )
 ALL_SUFFIXES = SUFFIXES + UNSUPPORTED_SUFFIXES
-MOST_PIXELS = 178_956_970  # Pillow's own limit
+MAX_PIXELS = 178_956_970  # Pillow's own limit
 # What Pillow raises for a damaged file depends on the format and on where the damage is.
 DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -36,11 +36,11 @@ class UnreadableImage(InputError):
 
 
 class Listing(NamedTuple):
-    """Paths are text, relative to the folder: a million Path objects take seconds to sort."""
+    """Paths are strings relative to the folder, because a million Path objects sort slowly."""
 
     folder: Path
     names: list[str]
-    unsupported: list[str]  # pictures in other formats, unless a readable one has the same name
+    unsupported: list[str]  # images in other formats, unless a readable one has the same name
     others: int  # files and hidden folders that were passed over
 
 
@@ -55,24 +55,24 @@ def list_images(folder: Path) -> Listing:
         here = Path(parent)
         inside = "".join(f"{part}/" for part in here.relative_to(folder).parts)
         others += len(folders) + len(files)
-        folders[:] = [n for n in folders if not is_litter(n) and not _leads_back(here / n)]
-        pictures = [name for name in files if is_picture(name)]
-        stems = {name.rpartition(".")[0] for name in pictures}
-        foreign = [n for n in files if is_picture(n, UNSUPPORTED_SUFFIXES)]
-        foreign = [name for name in foreign if name.rpartition(".")[0] not in stems]
-        others -= len(folders) + len(pictures) + len(foreign)
-        names += [inside + name for name in pictures]
-        unsupported += [inside + name for name in foreign]
+        folders[:] = [n for n in folders if not is_junk(n) and not _is_link_cycle(here / n)]
+        images = [name for name in files if is_image(name)]
+        stems = {name.rpartition(".")[0] for name in images}
+        other_formats = [n for n in files if is_image(n, UNSUPPORTED_SUFFIXES)]
+        other_formats = [name for name in other_formats if name.rpartition(".")[0] not in stems]
+        others -= len(folders) + len(images) + len(other_formats)
+        names += [inside + name for name in images]
+        unsupported += [inside + name for name in other_formats]
     names.sort(key=lambda name: name.replace("/", "\0"))  # folder by folder
     return Listing(folder, names, sorted(unsupported), others)
 
 
-def is_picture(name: str, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
-    return name.lower().endswith(suffixes) and not is_litter(name)
+def is_image(name: str, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
+    return name.lower().endswith(suffixes) and not is_junk(name)
 
 
 def as_text(path: str | Path) -> str:
-    """A name that is not UTF-8 could not be stored or printed."""
+    """Escape the bytes of a name that are not UTF-8, so that it can be stored and printed."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
@@ -83,25 +83,25 @@ def unsupported_message(names: list[str]) -> str:
     )
 
 
-def _leads_back(folder: Path) -> bool:
+def _is_link_cycle(folder: Path) -> bool:
     return folder.is_symlink() and folder.resolve() in {each.resolve() for each in folder.parents}
 
 
 def open_image(path: str | Path) -> Image.Image:
-    """Only its header is read."""
+    """Open an image within the size limit. Only its header is read."""
     try:
         image = Image.open(path, formats=_FORMATS)
     except Image.DecompressionBombError:
         raise too_many_pixels(path) from None
-    if image.width * image.height > MOST_PIXELS:  # a program may have lifted Pillow's limit
+    if image.width * image.height > MAX_PIXELS:  # a program may have lifted Pillow's limit
         image.close()
         raise too_many_pixels(path)
     return image
 
 
-def too_many_pixels(picture: object) -> InputError:
+def too_many_pixels(image: object) -> InputError:
     return InputError(
-        f"{picture} has over {MOST_PIXELS:,} pixels, which is the limit. Shrink or remove it."
+        f"{image} has over {MAX_PIXELS:,} pixels, which is the limit. Shrink or remove it."
     )
 
 
@@ -114,13 +114,13 @@ def read_pixels(path: str | Path, inputs: ImageInputs) -> Pixels:
 
 
 def pixels(image: Image.Image, inputs: ImageInputs) -> Pixels:
-    """The upright picture's central square, as (channels, size, size)."""
+    """The upright image's central square, as (channels, size, size)."""
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
-    if (values := deep_values(image)) is not None:  # Pillow's own conversion would clip them
+    if (values := high_depth_values(image)) is not None:  # Pillow's own conversion would clip them
         usual = (0, 1 if image.mode == "F" else 65535)
-        image = Image.fromarray(in_8_bits(values, inputs.levels or usual))
+        image = Image.fromarray(to_uint8(values, inputs.levels or usual))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != (mode := "L" if inputs.channels == 1 else "RGB"):
@@ -130,14 +130,14 @@ def pixels(image: Image.Image, inputs: ImageInputs) -> Pixels:
     return np.asarray(image).reshape(*square, -1).transpose(2, 0, 1)
 
 
-def in_8_bits(values: NDArray[np.float64], levels: tuple[float, float]) -> Pixels:
+def to_uint8(values: NDArray[np.float64], levels: tuple[float, float]) -> Pixels:
     black, white = levels
     shares = ((values - black) / (white - black or 1)).clip(0, 1)
     return np.asarray((shares * 255).round(), np.uint8)
 
 
-def deep_values(image: Image.Image) -> NDArray[np.float64] | None:
-    """The pixels of a grey picture with more than 8 bits, whose range its format does not fix."""
+def high_depth_values(image: Image.Image) -> NDArray[np.float64] | None:
+    """The pixels of a grey image with more than 8 bits, or None for any other image."""
     if not image.mode.startswith(("I", "F")):
         return None
     return np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)

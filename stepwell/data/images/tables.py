@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from stepwell.data.archives import is_archive, is_litter
+from stepwell.data.archives import is_archive, is_junk
 from stepwell.data.images.files import ImageFiles
-from stepwell.data.images.paths import Located, locate, paths_in, picture_columns
-from stepwell.data.images.pixels import is_picture
+from stepwell.data.images.paths import Located, image_columns, locate, path_cells
+from stepwell.data.images.pixels import is_image
 from stepwell.data.images.source import ImageSource, TableLabels
 from stepwell.data.reading.table import Chunk, Table, open_table
 from stepwell.data.sources import Progress
@@ -28,10 +28,10 @@ from stepwell.text import listing
 class ImageTable(ImageSource):
     def __init__(self, data: Data, progress: Progress, scratch: Path) -> None:
         self._table = table = open_table(data)
-        column = data.images or _only_picture_column(table, data)
+        column = data.images or _only_image_column(table, data)
         used = list(dict.fromkeys([column, *data.targets, *data.roles.values()]))
         labels = TableLabels(_read(table, used), data, table.typed)
-        labels.findings += table.notices()
+        labels.findings += table.findings()
         if unused := [name for name in table.columns if name not in (*used, *data.drop)]:
             message = f"The model sees only the pictures, not the columns {listing(unused)}."
             labels.findings.append(counting(len(unused), note("columns-unused", message)))
@@ -48,7 +48,7 @@ class ImageTable(ImageSource):
 
 
 def is_image_table(data: Data) -> bool:
-    """Whether the source is a table whose pictures lie beside it."""
+    """Whether the source is a table of image paths, outside an archive."""
     packed = data.in_arrays or is_archive(data.source)
     return data.holds == "images" and not data.in_class_folders and not packed
 
@@ -56,23 +56,23 @@ def is_image_table(data: Data) -> bool:
 def locate_images(data: Data) -> Located:
     """The file that each row of the table names."""
     table = open_table(data)
-    column = data.images or _only_picture_column(table, data)
+    column = data.images or _only_image_column(table, data)
     return _located(_read(table, [column]), column, data)
 
 
-def sole_input_of_pictures(table: Table, data: Data) -> str | None:
-    """The column that names pictures, if the table has nothing else to learn from."""
+def sole_image_input(table: Table, data: Data) -> str | None:
+    """The column that names images, if the table has nothing else to learn from."""
     free = [name for name in _free_columns(table.columns, data) if name != data.id]
     inputs = [name for name in free if not is_row_label(name)]
     if len(inputs) > 1 or data.types:
         return None
-    found = _picture_columns(next(table.chunks())[0], data)
+    found = _image_columns(next(table.chunks())[0], data)
     return found[0] if len(found) == 1 and set(inputs) <= set(found) else None
 
 
-def unused_pictures(sample: Chunk, data: Data) -> Iterator[Finding]:
-    """For a table that is learnt from as a table."""
-    if not data.format and (found := _picture_columns(sample, data)):
+def unused_image_findings(sample: Chunk, data: Data) -> Iterator[Finding]:
+    """Warn if a table model's data has a column of image paths."""
+    if not data.format and (found := _image_columns(sample, data)):
         yield warning(
             "pictures-unused",
             f"The column {found[0]!r} names pictures, but the model learns from the other columns. "
@@ -82,17 +82,17 @@ def unused_pictures(sample: Chunk, data: Data) -> Iterator[Finding]:
 
 
 def _free_columns(columns: list[str], data: Data) -> list[str]:
-    """Those that the spec gives no part, or only that of an id."""
+    """The columns to which the spec gives no role, and the id."""
     taken = {*data.targets, *data.drop, *data.roles.values()} - {data.id}
     return [name for name in columns if name not in taken]
 
 
-def _picture_columns(chunk: Chunk, data: Data) -> list[str]:
-    return picture_columns(chunk, _free_columns(chunk.table.column_names, data), Path(data.source))
+def _image_columns(chunk: Chunk, data: Data) -> list[str]:
+    return image_columns(chunk, _free_columns(chunk.table.column_names, data), Path(data.source))
 
 
-def _only_picture_column(table: Table, data: Data) -> str:
-    found = _picture_columns(next(table.chunks())[0], data)
+def _only_image_column(table: Table, data: Data) -> str:
+    found = _image_columns(next(table.chunks())[0], data)
     if len(found) != 1:
         raise InputError(
             f"data.images: name the column of {Path(data.source).name} that holds the pictures' "
@@ -107,10 +107,10 @@ def _read(table: Table, columns: list[str]) -> Chunk:
 
 
 def _located(chunk: Chunk, column: str, data: Data) -> Located:
-    return locate(paths_in(chunk, column), Path(data.source), data.image_folder)
+    return locate(path_cells(chunk, column), Path(data.source), data.image_folder)
 
 
-class RemotePictures:
+class RemoteImages:
     """The images of a table in a bucket: all below its folder, or below `data.image_folder`."""
 
     def __init__(self, table: str, folder: str | None = None, endpoint: str | None = None) -> None:
@@ -120,12 +120,12 @@ class RemotePictures:
         self._origin = open_store(self.url, Access.to_source(endpoint))
 
     def entries(self) -> list[Entry]:
-        found = (entry for entry in self._origin.entries("") if is_picture(entry.key))
-        return [entry for entry in found if not any(map(is_litter, entry.key.split("/")))]
+        found = (entry for entry in self._origin.entries("") if is_image(entry.key))
+        return [entry for entry in found if not any(map(is_junk, entry.key.split("/")))]
 
     @contextmanager
     def fetched(self) -> Iterator[Path]:
-        """A folder with copies, which lasts for the block. Errors name the bucket."""
+        """Download to a temporary folder. Errors in the block name the bucket."""
         with TemporaryDirectory(prefix="stepwell-") as scratch:
             self._origin.download("", Path(scratch), self.entries())
             with renaming(scratch, self.url):

@@ -1,1 +1,1 @@
-"""From a table's files, as people save them, to chunks of cells."""
+"""Reading a table's files, however untidy, as chunks of cells."""

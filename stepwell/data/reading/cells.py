@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stepwell.data.parallel import once
+from stepwell.data.parallel import cached
 
 # "None" and "Na" are absent on purpose: they are a common category and an element.
 MISSING_MARKERS = (
@@ -23,8 +23,8 @@ MISSING_MARKERS = (
 )
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _NO_TEXT = pa.scalar(None, pa.string())
-_PROBED = 100
-LARGEST_EXACT = 2**53
+_PROBE_CELLS = 100
+MAX_EXACT_INT = 2**53
 
 
 class Cells:
@@ -33,7 +33,7 @@ class Cells:
         raw: pa.Array,
         missing: Sequence[str] = (),
         decimal: str = ".",
-        usual: Sequence[str] = MISSING_MARKERS,
+        markers: Sequence[str] = MISSING_MARKERS,
     ) -> None:
         if isinstance(raw, pa.ChunkedArray):
             raw = raw.combine_chunks()
@@ -44,7 +44,7 @@ class Cells:
         self.raw = raw
         self._missing = list(missing)
         self._decimal = decimal
-        self._usual = usual
+        self._markers = markers
 
     @classmethod
     def of(cls, texts: Sequence[str], decimal: str = ".") -> "Cells":
@@ -53,88 +53,88 @@ class Cells:
     def __len__(self) -> int:
         return len(self.raw)
 
-    @once
+    @cached
     def blank(self) -> NDArray[np.bool_]:
         blank = _mask(pc.is_null(self.raw, nan_is_null=True))
-        if not self._holds_numbers and self._plain is None:
-            blank |= self._marked
+        if not self._holds_numbers and self._fast_numbers is None:
+            blank |= self._is_marker
         if self._missing:  # -200 also stands for -200.0
             blank |= np.isin(self._all_numbers, Cells(pa.array(self._missing)).numbers)
         return blank
 
-    @once
+    @cached
     def numbers(self) -> NDArray[np.float64]:
         """NaN where a cell is blank or not a finite number."""
         return np.where(self.blank | np.isinf(self._all_numbers), np.nan, self._all_numbers)
 
-    @once
+    @cached
     def text(self) -> pa.Array:
         """Null where blank. 1.0 reads "1", and TRUE reads "true", however they were saved."""
-        text = pc.if_else(self.blank, _NO_TEXT, self._written).dictionary_encode()
+        text = pc.if_else(self.blank, _NO_TEXT, self._trimmed).dictionary_encode()
         whole = rf"^(-?\d+){re.escape(self._decimal)}0+$"
-        distinct = pc.replace_substring(_composed(text.dictionary), "\u00a0", " ")
+        distinct = pc.replace_substring(_nfc(text.dictionary), "\u00a0", " ")
         distinct = pc.replace_substring_regex(distinct, whole, r"\1")
         lower = pc.ascii_lower(distinct)
         distinct = pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, distinct)
         return distinct.take(text.indices)
 
     @property
-    def words(self) -> NDArray[np.bool_]:
-        """Where a cell holds something other than a finite number."""
+    def non_numeric(self) -> NDArray[np.bool_]:
+        """True where a cell is neither blank nor a finite number."""
         return np.isnan(self.numbers) & ~self.blank
 
     @property
-    def markers(self) -> set[str]:
-        """The usual words for a missing value that occur here."""
+    def markers_found(self) -> set[str]:
+        """The standard markers for a missing value, such as NA, that occur in this column."""
         if self._holds_numbers or not self.blank.any():
             return set()
-        return set(self._written.filter(self.blank).unique().to_pylist()) & {*self._usual} - {""}
+        return set(self._trimmed.filter(self.blank).unique().to_pylist()) & {*self._markers} - {""}
 
-    def reading(self, words: Sequence[str]) -> "Cells":
-        """The same cells, with these usual markers taken as the text that they are."""
-        usual = [marker for marker in self._usual if not marker or marker not in words]
-        return Cells(self.raw, self._missing, self._decimal, usual) if words else self
+    def keeping(self, words: Sequence[str]) -> "Cells":
+        """The same cells, in which these markers count as text and not as missing."""
+        markers = [marker for marker in self._markers if not marker or marker not in words]
+        return Cells(self.raw, self._missing, self._decimal, markers) if words else self
 
-    def positions(self, levels: Sequence[str]) -> NDArray[np.int64]:
-        """Each cell's place among `levels`, or -1."""
+    def codes(self, levels: Sequence[str]) -> NDArray[np.int64]:
+        """Each cell's index in `levels`, or -1."""
         known = pa.array(levels, pa.string())
         found = np.array(pc.index_in(self.text, known).fill_null(-1), dtype=np.int64)
         if (found[~self.blank] < 0).any():
             # pandas and spreadsheets turn the code 007 into 7, and 1.50 into 1.5.
             numbers = pa.array(Cells(known).numbers)
             by_number = np.array(pc.index_in(pa.array(self.numbers), numbers).fill_null(-1))
-            found = np.where((found < 0) & (np.abs(self.numbers) < LARGEST_EXACT), by_number, found)
+            found = np.where((found < 0) & (np.abs(self.numbers) < MAX_EXACT_INT), by_number, found)
         return found
 
     @property
     def _holds_numbers(self) -> bool:
         return bool(pa.types.is_integer(self.raw.type) or pa.types.is_floating(self.raw.type))
 
-    @once
-    def _written(self) -> pa.Array:
+    @cached
+    def _trimmed(self) -> pa.Array:
         return pc.utf8_trim_whitespace(as_text(self.raw))
 
-    @once
-    def _marked(self) -> NDArray[np.bool_]:
-        return _mask(pc.is_in(self._written, pa.array([*self._usual, *self._missing])))
+    @cached
+    def _is_marker(self) -> NDArray[np.bool_]:
+        return _mask(pc.is_in(self._trimmed, pa.array([*self._markers, *self._missing])))
 
-    @once
-    def _plain(self) -> NDArray[np.float64] | None:
-        """Text that is finite numbers and nothing else, which is common and quick to read."""
-        if pa.types.is_string(self.raw.type) and (cast := _cast(self.raw, self._decimal)):
+    @cached
+    def _fast_numbers(self) -> NDArray[np.float64] | None:
+        """The fast path for text in which every cell is a finite number. Otherwise None."""
+        if pa.types.is_string(self.raw.type) and (cast := _try_cast(self.raw, self._decimal)):
             numbers: NDArray[np.float64] = cast.to_numpy(zero_copy_only=False)
             return numbers if np.isfinite(numbers).all() else None
         return None
 
-    @once
+    @cached
     def _all_numbers(self) -> NDArray[np.float64]:
-        if self._plain is not None:
-            return self._plain
+        if self._fast_numbers is not None:
+            return self._fast_numbers
         if self._holds_numbers:
             numbers = self.raw.cast(pa.float64(), safe=False)
         else:
-            marked, text = self._marked, self._written
-            filled = pc.if_else(marked, _NO_TEXT, text) if marked.any() else text
+            is_marker, text = self._is_marker, self._trimmed
+            filled = pc.if_else(is_marker, _NO_TEXT, text) if is_marker.any() else text
             numbers = _parse_numbers(filled, self._decimal)
         return np.asarray(numbers.to_numpy(zero_copy_only=False), dtype=np.float64)
 
@@ -143,8 +143,8 @@ def _mask(flags: pa.Array) -> NDArray[np.bool_]:
     return np.array(flags, dtype=np.bool_)
 
 
-def _composed(text: pa.Array) -> pa.Array:
-    """One spelling for each accented letter."""
+def _nfc(text: pa.Array) -> pa.Array:
+    """Normalise Unicode, so that each accented letter has one spelling."""
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return text
     return pa.array([unicodedata.normalize("NFC", each) for each in text.to_pylist()], pa.string())
@@ -153,7 +153,7 @@ def _composed(text: pa.Array) -> pa.Array:
 def as_text(raw: pa.Array) -> pa.Array:
     if pa.types.is_floating(raw.type):
         wide = raw.cast(pa.float64())
-        whole = pc.and_(pc.equal(wide, pc.floor(wide)), pc.less(pc.abs(wide), float(LARGEST_EXACT)))
+        whole = pc.and_(pc.equal(wide, pc.floor(wide)), pc.less(pc.abs(wide), float(MAX_EXACT_INT)))
         digits = pc.if_else(whole, wide, 0.0).cast(pa.int64()).cast(pa.string())
         return pc.if_else(whole, digits, raw.cast(pa.string()))
     if pa.types.is_timestamp(raw.type):
@@ -169,16 +169,16 @@ def as_text(raw: pa.Array) -> pa.Array:
         )
 
 
-def _cast(text: pa.Array, decimal: str) -> pa.Array | None:
+def _try_cast(text: pa.Array, decimal: str) -> pa.Array | None:
     if decimal == ".":
         with suppress(pa.ArrowInvalid):
-            text[:_PROBED].cast(pa.float64())  # a cast that fails is slow for each word
+            text[:_PROBE_CELLS].cast(pa.float64())  # a cast that fails is slow for each word
             return text.cast(pa.float64())
     return None
 
 
 def _parse_numbers(text: pa.Array, decimal: str) -> pa.Array:
-    if cast := _cast(text, decimal):
+    if cast := _try_cast(text, decimal):
         return cast
     encoded = text.dictionary_encode()
     text = pc.replace_substring(encoded.dictionary, "\u2212", "-")

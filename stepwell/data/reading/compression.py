@@ -1,4 +1,4 @@
-"""A file's bytes, unpacked as they are read. What it is follows from them, not from its name."""
+"""Reading a file that may be compressed. The format is detected from its content, not its name."""
 
 import bz2
 import gzip
@@ -17,7 +17,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from stepwell.data.archives import check_expansion, zip_entries
-from stepwell.data.reading.files import is_bookkeeping, is_document, is_table
+from stepwell.data.reading.files import is_document, is_metadata, is_table
 from stepwell.errors import InputError
 from stepwell.text import counted, listing
 
@@ -32,11 +32,11 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 
 
-class Content:
-    def __init__(self, path: Path, made_from: "Content | None" = None) -> None:
-        self.path, self._made_from = path, made_from  # whose scratch folder it lies in
-        self.name: str = made_from.name if made_from else str(path)
-        self.passed_over: list[str] = made_from.passed_over if made_from else []  # in a zip
+class SourceFile:
+    def __init__(self, path: Path, parent: "SourceFile | None" = None) -> None:
+        self.path, self._parent = path, parent  # kept alive, since `path` is in its scratch folder
+        self.name: str = parent.name if parent else str(path)
+        self.skipped: list[str] = parent.skipped if parent else []  # a zip's other files
         with path.open("rb") as file:
             start = file.read(10)
         self._unpack = next((how for s, how in _DECOMPRESSORS.items() if start.startswith(s)), None)
@@ -51,7 +51,7 @@ class Content:
             file: IO[bytes] = raw
             if self._unpack:
                 unpacked = opened.enter_context(closing(self._unpack(raw)))
-                file = io.BufferedReader(_Limited(unpacked, self.path), HEAD_BYTES)
+                file = io.BufferedReader(_LimitedReader(unpacked, self.path), HEAD_BYTES)
             yield file, lambda: raw.tell() / size
 
     def head(self, size: int = HEAD_BYTES) -> bytes:
@@ -59,7 +59,7 @@ class Content:
             return file.read(size) + file.readline(8 * size)
 
     def seekable(self) -> Path:
-        """For formats that are not read from start to end."""
+        """A path to the uncompressed bytes, for formats that need random access."""
         if not self._unpack:
             return self.path
         with self.open() as (file, _), (self.scratch / "unpacked").open("wb") as copy:
@@ -68,16 +68,16 @@ class Content:
 
     @cached_property
     def scratch(self) -> Path:
-        """A folder that lasts as long as this does."""
+        """A temporary folder that is deleted with this object."""
         folder = mkdtemp(prefix="stepwell-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
 
     def _table_in_zip(self) -> str | None:
-        """None for a workbook, which is a zip too."""
+        """The name of the zip's only table, or None for a workbook, which is a zip too."""
         with zipfile.ZipFile(self.path) as archive:
             entries = [entry for entry in zip_entries(archive, self.path) if not entry.is_dir()]
-        names = [entry.filename for entry in entries if not is_bookkeeping(entry.filename)]
+        names = [entry.filename for entry in entries if not is_metadata(entry.filename)]
         if _WORKBOOK_PARTS & set(names):
             return None
         data = [name for name in names if not is_document(Path(name).name)]
@@ -87,7 +87,7 @@ class Content:
                 f"{self.name} holds {counted(len(names), 'file')}, and not just one table: "
                 f"{listing(names, 5)}. Unpack it, and name a file or a glob."
             )
-        self.passed_over = [name for name in names if name not in tables]
+        self.skipped = [name for name in names if name not in tables]
         return tables[0]
 
 
@@ -96,7 +96,7 @@ def _unzip(member: str, file: IO[bytes]) -> IO[bytes]:
         return archive.open(member)
 
 
-class _Limited(io.RawIOBase):
+class _LimitedReader(io.RawIOBase):
     def __init__(self, unpacked: IO[bytes], origin: Path) -> None:
         self._unpacked, self._origin, self._bytes = unpacked, origin, 0
 

@@ -20,18 +20,18 @@ from stepwell.data.reading.layout import Row
 from stepwell.errors import InputError
 
 BLOCK_CHARACTERS = 4 << 20
-LONGEST_ROW = 4 << 20
+MAX_ROW_LENGTH = 4 << 20
 WHITESPACE = "whitespace"
-_LAST_CHARACTERS = 1 << 16
+_TAIL_CHARACTERS = 1 << 16
 
 
 class Syntax:
-    """A quote opens a cell only at the cell's start. Anywhere else it is a character, as in 5"."""
+    """How a file separates and quotes cells. A quote inside a cell, as in 5", is a character."""
 
     def __init__(self, delimiter: str, padded_quotes: bool = False) -> None:
-        self._runs, self._padded_quotes = delimiter == WHITESPACE, padded_quotes
-        self.delimiter = " " if self._runs else delimiter
-        spaces = " \t" if self._runs or padded_quotes else ""
+        self._is_whitespace, self._padded_quotes = delimiter == WHITESPACE, padded_quotes
+        self.delimiter = " " if self._is_whitespace else delimiter
+        spaces = " \t" if self._is_whitespace or padded_quotes else ""
         inside = rf"[^{re.escape(self.delimiter)}{spaces}\r\n]"
         self._quoted = rf'(?<!{inside})"(?>[^"]*(?:""[^"]*)*)"'
         self._whole_rows = rf'(?>(?>(?:[^"\r\n]+|{self._quoted}|(?<={inside})")*)[\r\n])*'
@@ -46,9 +46,9 @@ class Syntax:
         found = re.match(self._whole_rows, text)
         return found.end() if found else end
 
-    def standard(self, text: str) -> str:
-        """With one delimiter between cells, and no space before a quote. Lines stay as they are."""
-        if self._runs:
+    def normalise(self, text: str) -> str:
+        """Leave one delimiter between cells, and no space before a quote. Line breaks stay."""
+        if self._is_whitespace:
             pieces = (
                 re.split(f"({self._quoted})", f"\n{text}\n") if '"' in text else [f"\n{text}\n"]
             )
@@ -59,13 +59,13 @@ class Syntax:
             return re.sub(f"({self._quoted})|{padding}", r"\1", text)
         return text
 
-    def rows(self, text: str, most: int) -> tuple[list[Row], list[int]]:
-        """The first rows, and the line, counted from 0, on which each and the next one begins."""
+    def rows(self, text: str, limit: int) -> tuple[list[Row], list[int]]:
+        """The first rows, and the line (from 0) on which each begins, plus the line after them."""
         rows, lines = [], [0]
-        start = "".join(islice(io.StringIO(text, newline=""), 4 * most))
-        reader = csv.reader(io.StringIO(self.standard(start), newline=""), delimiter=self.delimiter)
+        head = self.normalise("".join(islice(io.StringIO(text, newline=""), 4 * limit)))
+        reader = csv.reader(io.StringIO(head, newline=""), delimiter=self.delimiter)
         with suppress(csv.Error):  # a huge cell: the rows before it are evidence enough
-            for row in islice(reader, most):
+            for row in islice(reader, limit):
                 rows.append([cell.strip().lstrip("\ufeff") for cell in row])
                 lines.append(reader.line_num)
         return rows, lines
@@ -79,7 +79,7 @@ def _single_spaced(text: str) -> str:
 
 
 def blocks(file: TextIO, syntax: Syntax, origin: str) -> Iterator[tuple[str, bool]]:
-    """Whole rows, and whether they are the last. The last block is never a short remainder."""
+    """Yield blocks of whole rows, each with whether it is the last. The last is never tiny."""
     rest, more = "", file.read(BLOCK_CHARACTERS)
     while more:
         text, more = rest + more, file.read(BLOCK_CHARACTERS)
@@ -87,23 +87,23 @@ def blocks(file: TextIO, syntax: Syntax, origin: str) -> Iterator[tuple[str, boo
             text, more = text + more + "\n", ""
         end = syntax.end_of_rows(text.removesuffix("\r"))  # a line feed may follow
         rest = text[end:]
-        if len(rest) > LONGEST_ROW:
+        if len(rest) > MAX_ROW_LENGTH:
             raise InputError(f"{origin} has a row of over 4 MB, or a quote that is never closed.")
         if rest and not more:
             raise InputError(f"{origin} has a quote that is never closed.")
         yield text[:end], not more
 
 
-def last_lines(text: str, most: int) -> list[str]:
-    """As far back as each is a row of its own."""
-    lines = io.StringIO(text[-_LAST_CHARACTERS:], newline="").readlines()
-    lines = lines[len(text) > _LAST_CHARACTERS :][-most:]
+def last_lines(text: str, limit: int) -> list[str]:
+    """The last lines, back to the nearest one that is part of a multi-line cell."""
+    lines = io.StringIO(text[-_TAIL_CHARACTERS:], newline="").readlines()
+    lines = lines[len(text) > _TAIL_CHARACTERS :][-limit:]
     broken = [at for at, line in enumerate(lines) if line.count('"') % 2]
     return lines[broken[-1] + 1 :] if broken else lines
 
 
-def parse(text: str, delimiter: str, width: int, skips: Callable[[Any], bool]) -> pa.Table:
-    """`skips` is asked about each row of another width. One that it keeps is an ArrowInvalid."""
+def parse(text: str, delimiter: str, width: int, should_skip: Callable[[Any], bool]) -> pa.Table:
+    """A row of another width is skipped if `should_skip` says so, and else raises ArrowInvalid."""
     block = pa.BufferOutputStream()  # Arrow's own memory, which any of its threads may free
     size = block.write(text.encode())
     # All is read as text: a type guessed from the first block would break on a later one.
@@ -114,7 +114,7 @@ def parse(text: str, delimiter: str, width: int, skips: Callable[[Any], bool]) -
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
             newlines_in_values=True,
-            invalid_row_handler=lambda row: "skip" if skips(row) else "error",
+            invalid_row_handler=lambda row: "skip" if should_skip(row) else "error",
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )

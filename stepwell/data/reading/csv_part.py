@@ -1,4 +1,4 @@
-"""A text file with a row on each line."""
+"""Reading a CSV file, or other delimited text."""
 
 import io
 import re
@@ -10,18 +10,18 @@ from typing import Any
 import pyarrow as pa
 
 from stepwell.data.reading import csv_blocks, dialect, names
+from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.csv_blocks import WHITESPACE, Syntax
 from stepwell.data.reading.layout import (
-    MOST_TITLE_ROWS,
+    MAX_TITLE_ROWS,
     Layout,
     Row,
-    Shape,
+    RowProfile,
     find_layout,
     row_with_names,
 )
+from stepwell.data.reading.non_data_rows import RowCleaner, footer_length
 from stepwell.data.reading.parts import Hints, Part
-from stepwell.data.reading.tidying import Tidier, footer_length
-from stepwell.data.reading.unpacking import Content
 from stepwell.errors import InputError
 from stepwell.storage.records.transform import Categorical, Dialect, Numeric, TableInputs
 from stepwell.text import counted
@@ -31,78 +31,78 @@ _FOOTER_LINES = 200
 
 
 class CsvPart(Part):
-    def __init__(self, content: Content, hints: Hints, encoding: str, head: str) -> None:
+    def __init__(self, content: SourceFile, hints: Hints, encoding: str, head: str) -> None:
         super().__init__(content)
         self._hints = hints
         declared = dialect.declared_delimiter(head)
         features = {each.name for each in hints.trained.features} if hints.trained else set()
-        delimiter = hints.given.delimiter or declared
+        delimiter = hints.declared.delimiter or declared
         delimiter = delimiter or dialect.find_delimiter(head, hints.fallback.delimiter, features)
         self._syntax = dialect.syntax_of(head, delimiter)
-        if hints.trained and _kept_quotes(hints.trained):
+        if hints.trained and _has_quoted_text(hints.trained):
             self._syntax = Syntax(delimiter)
         rows, lines = self._syntax.rows(head, _HEAD_ROWS)
-        names.require_few_columns(max(map(len, rows), default=0), content.name)
+        names.check_column_count(max(map(len, rows), default=0), content.name)
         if declared:
             rows[0] = []
         if not any(map(any, rows)):
             self.columns = []
             return
-        shape = Shape(rows[: 2 * MOST_TITLE_ROWS], hints.missing)
-        self._layout = self._find_layout(rows, shape, features)
+        profile = RowProfile(rows[: 2 * MAX_TITLE_ROWS], hints.missing)
+        self._layout = self._find_layout(rows, profile, features)
         self._lines_above = lines[self._layout.start]
-        header = self._names(shape, delimiter)
-        self.columns = names.respelt(names.column_names(header, content.name), hints.trained)
-        self._tidier = Tidier(header, shape, keeps_empty=bool(hints.trained))
+        header = self._names(profile, delimiter)
+        self.columns = names.match_case(names.column_names(header, content.name), hints.trained)
+        self._cleaner = RowCleaner(header, profile, keeps_empty=bool(hints.trained))
         body = [row for row in rows[self._layout.start :] if len(row) == len(header)]
-        has_tags = any(re.match(r"#\w", row[0]) for row in body) and 0 not in shape.numeric
+        has_tags = any(re.match(r"#\w", row[0]) for row in body) and 0 not in profile.numeric
         self._comment = "# " if has_tags else "#"
         self.last_cells = frozenset(row[-1] for row in body if row != header) - {""}
         self.dialect = Dialect(
             delimiter=delimiter,
-            decimal=hints.given.decimal or self._decimal(body, delimiter),
+            decimal=hints.declared.decimal or self._decimal(body, delimiter),
             encoding=encoding,
             columns=self.columns if self._layout.header is None else None,
         )
 
-    def _find_layout(self, rows: list[Row], shape: Shape, features: set[str]) -> Layout:
+    def _find_layout(self, rows: list[Row], profile: RowProfile, features: set[str]) -> Layout:
         hints, origin = self._hints, self.content.name
         if not hints.trained:
-            return find_layout(rows, shape, hints.header, set(hints.targets), origin)
+            return find_layout(rows, profile, hints.header, set(hints.targets), origin)
         known = {column.name for column in hints.trained.columns}
         at = row_with_names(rows, known)
         if at is not None and (not hints.fallback.columns or features.issubset(rows[at])):
-            return find_layout(rows, shape, at + 1, known, origin)
-        headless = find_layout(rows, shape, False, known, origin)
-        if hints.fallback.columns and shape.words(rows[headless.start]) < 2:
+            return find_layout(rows, profile, at + 1, known, origin)
+        headless = find_layout(rows, profile, False, known, origin)
+        if hints.fallback.columns and profile.word_count(rows[headless.start]) < 2:
             return headless
-        return find_layout(rows, shape, True, known, origin)
+        return find_layout(rows, profile, True, known, origin)
 
-    def _names(self, shape: Shape, delimiter: str) -> list[str]:
+    def _names(self, profile: RowProfile, delimiter: str) -> list[str]:
         hints, origin, header = self._hints, self.content.name, self._layout.header
         if header is not None:
             # R leaves out the name above its row numbers.
-            from_r = len(header) == shape.width - 1 and delimiter in ("\t", WHITESPACE)
-            return ["", *header] if from_r and shape.rows[0][0] == "1" else header
+            from_r = len(header) == profile.width - 1 and delimiter in ("\t", WHITESPACE)
+            return ["", *header] if from_r and profile.rows[0][0] == "1" else header
         if hints.trained:
-            return names.as_in_training(shape.width, shape.empty, hints.trained, origin)
+            return names.names_from_training(profile.width, profile.empty, hints.trained, origin)
         if not isinstance(hints.header, list):
-            return names.numbered(shape.width, shape.empty, hints.targets)
-        unnamed = range(len(hints.header), shape.width)
-        if len(hints.header) > shape.width or not shape.empty.issuperset(unnamed):
+            return names.numbered(profile.width, profile.empty, hints.targets)
+        unnamed = range(len(hints.header), profile.width)
+        if len(hints.header) > profile.width or not profile.empty.issuperset(unnamed):
             raise InputError(
                 f"data.header has {counted(len(hints.header), 'name')}, but {origin} has "
-                f"{counted(shape.width, 'column')}."
+                f"{counted(profile.width, 'column')}."
             )
         return hints.header + [""] * len(unnamed)
 
-    def _decimal(self, body: list[Row], delimiter: str) -> dialect.Mark | None:
+    def _decimal(self, body: list[Row], delimiter: str) -> dialect.DecimalMark | None:
         trained, fallback = self._hints.trained, self._hints.fallback
         columns = dict(zip(self.columns, zip_longest(*body), strict=False))
         if trained:
             numeric = {column.name for column in trained.columns if isinstance(column, Numeric)}
             columns = {name: cells for name, cells in columns.items() if name in numeric}
-        # A file that is separated in another way was saved by another program.
+        # Another delimiter means another program, whose decimal mark may differ too.
         likely = fallback.decimal if delimiter == fallback.delimiter else None
         found = dialect.find_decimal(columns.values(), delimiter, likely, self.content.name)
         return found or likely
@@ -120,9 +120,9 @@ class CsvPart(Part):
                 if self._hints.trained and len(self.columns) == 1:  # an empty line is a blank
                     text = re.sub(r"(?m)^(?=\r?\n)", '""', text) if text.strip() else text
                 if text and not text.isspace():
-                    table = self._parse(self._syntax.standard(text), titles, rows, counts)
+                    table = self._parse(self._syntax.normalise(text), titles, rows, counts)
                     rows += len(table)
-                    yield self._tidier.tidy(table, counts), share()
+                    yield self._cleaner.clean(table, counts), share()
 
     def _without_footer(self, text: str, is_first: bool, counts: Counter[str]) -> str:
         end = len(text.rstrip(f"{self._syntax.delimiter} \t\r\n\x1a"))
@@ -143,7 +143,7 @@ class CsvPart(Part):
     def _parse(self, text: str, titles: set[str], before: int, counts: Counter[str]) -> pa.Table:
         delimiter, ragged = self._syntax.delimiter, []
 
-        def skips(row: Any) -> bool:
+        def should_skip(row: Any) -> bool:
             line = row.text.strip()
             if not line.strip(f"{delimiter} \t"):
                 counts["empty-rows"] += bool(line)
@@ -156,23 +156,23 @@ class CsvPart(Part):
             return not ragged
 
         try:
-            return csv_blocks.parse(text, delimiter, len(self.columns), skips)
+            return csv_blocks.parse(text, delimiter, len(self.columns), should_skip)
         except pa.ArrowInvalid:
             if not ragged:
                 raise
-            raise self._uneven(before + ragged[0].number, ragged[0].actual_columns) from None
+            raise self._row_error(before + ragged[0].number, ragged[0].actual_columns) from None
 
-    def _uneven(self, number: int, cells: int) -> InputError:
+    def _row_error(self, number: int, cells: int) -> InputError:
         top = "the first row" if self._layout.header is None else "the header"
-        place = f"row {number:,}" + ("" if self._layout.header is None else " below the header")
+        where = f"row {number:,}" + ("" if self._layout.header is None else " below the header")
         return InputError(
-            f"{self.content.name}: {place} has {counted(cells, 'cell')}, but {top} has "
+            f"{self.content.name}: {where} has {counted(cells, 'cell')}, but {top} has "
             f"{len(self.columns):,}. Look there for a stray quote or {self._syntax.delimiter!r}, "
             "or set data.delimiter or data.header."
         )
 
 
-def _kept_quotes(trained: TableInputs) -> bool:
-    """Whether the model knows text with its quotes, as it once came from `1, "a"`."""
+def _has_quoted_text(trained: TableInputs) -> bool:
+    """Whether training kept quotes as part of names or categories, so prediction must too."""
     levels = (level for c in trained.columns if isinstance(c, Categorical) for level in c.levels)
     return any(text.startswith('"') for text in (*levels, *(c.name for c in trained.columns)))

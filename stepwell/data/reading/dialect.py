@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from stepwell.data.reading.csv_blocks import WHITESPACE, Syntax
-from stepwell.data.reading.layout import MOST_TITLE_ROWS, is_value, usual_width, without_comments
+from stepwell.data.reading.layout import MAX_TITLE_ROWS, is_value, usual_width, without_comments
 from stepwell.errors import InputError
 
-Mark = Literal[".", ","]
+DecimalMark = Literal[".", ","]
 
 _DELIMITERS = ",;\t|"
 _BYTE_ORDER_MARKS = {
@@ -21,16 +21,16 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 # 1,234 and 1.234 can be read both ways, so they are no evidence for either.
-_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL_MARK = re.compile(r"[-+]?(?:\d{1,3}(?:[.,\s']\d{3})+|\d*)([.,])\d+(?:[eE][-+]?\d+)?")
 _LETTER_IN_FIRST_LINE = re.compile(r"[^\r\n]*[^\W\deE]")  # other than an exponent's
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+")
 
 
-def decode(head: bytes, given: str | None, fallback: str | None, origin: str) -> tuple[str, str]:
-    """The encoding, and the text."""
+def decode(head: bytes, declared: str | None, fallback: str | None, origin: str) -> tuple[str, str]:
+    """Detect the encoding. Returns its name and the decoded text."""
     marked = [name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)]
-    candidates = marked[:1] or ([given] if given else ["utf-8", *filter(None, [fallback])])
+    candidates = marked[:1] or ([declared] if declared else ["utf-8", *filter(None, [fallback])])
     for encoding in candidates:
         try:
             # Not final: the head may end in the middle of a character.
@@ -38,11 +38,11 @@ def decode(head: bytes, given: str | None, fallback: str | None, origin: str) ->
         except UnicodeError:
             continue
         return encoding, text.removeprefix("\ufeff")
-    raise not_encoded_as(origin, candidates[0])
+    raise encoding_error(origin, candidates[0])
 
 
-def not_encoded_as(origin: str, encoding: str | None) -> InputError:
-    """Nearly any bytes pass for cp1252, so only the user can say that they are."""
+def encoding_error(origin: str, encoding: str | None) -> InputError:
+    """Nearly any bytes are valid cp1252, so the encoding cannot be guessed: the user must say."""
     return InputError(
         f"{origin} is not {encoding} text. Save it as UTF-8 or, to train, set data.encoding. "
         "Excel on Windows writes cp1252 for Western languages, cp1250 for Central European ones, "
@@ -51,13 +51,13 @@ def not_encoded_as(origin: str, encoding: str | None) -> InputError:
 
 
 def declared_delimiter(text: str) -> str | None:
-    """That of a first line such as sep=; which Excel heeds."""
+    """The delimiter that a first line such as sep=; declares, as for Excel."""
     found = re.match(r'"?sep=([^\r\n"])"?[,;\t]*[\r\n]', text, re.IGNORECASE)
     return found[1] if found and found[1].isascii() else None
 
 
 def syntax_of(text: str, delimiter: str) -> Syntax:
-    """With padded quotes, as in `1, "a, b"`, unless they are text within other quotes."""
+    """Allow spaces before quotes if the text has them, as in `1, "a, b"`."""
     if ' "' not in text:
         return Syntax(delimiter)
     mark = re.escape(delimiter)
@@ -66,7 +66,7 @@ def syntax_of(text: str, delimiter: str) -> Syntax:
     return Syntax(delimiter, padded_quotes=bool(padded) and delimiter != " ")
 
 
-class _Fit(NamedTuple):
+class _Score(NamedTuple):
     """How well a delimiter suits a text. The greater, the better."""
 
     has_names: bool
@@ -77,17 +77,17 @@ class _Fit(NamedTuple):
 
 
 def find_delimiter(text: str, fallback: str | None, names: set[str]) -> str:
-    """`names` are those that the header must have, if they are known."""
+    """The best delimiter. `names` are columns that the header must have, if any are known."""
     usual = dict.fromkeys(
         [*([fallback] if fallback != WHITESPACE and fallback else []), *_DELIMITERS]
     )
-    fits = {delimiter: _fit(text, delimiter, names) for delimiter in usual}
-    delimiter = max(fits, key=fits.__getitem__)
-    best, spaced = fits[delimiter], _fit(text, WHITESPACE, names)
+    scores = {delimiter: _score(text, delimiter, names) for delimiter in usual}
+    delimiter = max(scores, key=scores.__getitem__)
+    best, spaced = scores[delimiter], _score(text, WHITESPACE, names)
     is_tidy = best.splits and best.even == 1 and _LETTER_IN_FIRST_LINE.match(text)
     if best.has_names or not spaced.splits or (is_tidy and not spaced.has_names):
         return delimiter
-    # Any text has spaces, so they must explain it better than all else.
+    # Any text has spaces, so whitespace wins only if it fits clearly better.
     better = spaced.even >= best.even and spaced.values > best.values + 0.2
     return (
         WHITESPACE
@@ -96,31 +96,31 @@ def find_delimiter(text: str, fallback: str | None, names: set[str]) -> str:
     )
 
 
-def _fit(text: str, delimiter: str, names: set[str]) -> _Fit:
-    rows = without_comments(syntax_of(text[: 1 << 16], delimiter).rows(text, MOST_TITLE_ROWS)[0])
+def _score(text: str, delimiter: str, names: set[str]) -> _Score:
+    rows = without_comments(syntax_of(text[: 1 << 16], delimiter).rows(text, MAX_TITLE_ROWS)[0])
     header = next((row for row in rows if names and names.issubset(row)), None)
     width = len(header) if header else usual_width(rows)
     even = [row for row in rows if len(row) == width]
     cells = [cell for row in even[-10:] for cell in row[:1000] if cell]
     values = sum(map(is_value, cells)) / max(len(cells), 1)
-    return _Fit(bool(header), width > 1, len(even) / max(len(rows), 1), values, width)
+    return _Score(bool(header), width > 1, len(even) / max(len(rows), 1), values, width)
 
 
 def find_decimal(
-    columns: Iterable[Sequence[str]], delimiter: str, likely: Mark | None, origin: str
-) -> Mark | None:
-    """None if no number has a mark, so that either will do."""
+    columns: Iterable[Sequence[str]], delimiter: str, likely: DecimalMark | None, origin: str
+) -> DecimalMark | None:
+    """The decimal mark, or None if no number has one."""
     votes: Counter[str] = Counter()
-    doubtful: set[str] = set()  # marks in columns that do not show how to read them
+    doubtful: set[str] = set()  # marks in columns that have only ambiguous numbers
     for column in columns:
-        own_votes, either_way = _evidence(column)
+        own_votes, ambiguous = _decimal_votes(column)
         votes += own_votes
-        doubtful |= set() if own_votes else either_way
+        doubtful |= set() if own_votes else ambiguous
     if not votes and not doubtful:
         return None
     if votes:
-        mark: Mark = "," if votes[","] > votes["."] else "."
-        # Away from semicolons, "1,2" may well be a list, and must not decide for other columns.
+        mark: DecimalMark = "," if votes[","] > votes["."] else "."
+        # Unless the delimiter is ";", "1,2" may be a list, and must not decide for other columns.
         sure = mark == "." or delimiter == ";" or not doubtful
     else:
         mark = "."
@@ -136,15 +136,15 @@ def find_decimal(
     )
 
 
-def _evidence(column: Sequence[str]) -> tuple[Counter[str], set[str]]:
-    """The cells' votes for a decimal mark, and the marks in those that can be read both ways."""
+def _decimal_votes(column: Sequence[str]) -> tuple[Counter[str], set[str]]:
+    """Count the cells that show each decimal mark, and collect the marks in ambiguous cells."""
     votes: Counter[str] = Counter()
-    either_way = set()
+    ambiguous = set()
     for cell in {cell.strip(" \t$€£¥%") for cell in column}:
-        if match := _EITHER_WAY.fullmatch(cell):
-            either_way.add(match[1])
+        if match := _AMBIGUOUS.fullmatch(cell):
+            ambiguous.add(match[1])
         elif match := _GROUPED.fullmatch(cell):
             votes["," if match[1] == "." else "."] += 1
         elif match := _DECIMAL_MARK.fullmatch(cell):
             votes[match[1]] += 1
-    return votes, either_way
+    return votes, ambiguous

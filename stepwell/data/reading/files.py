@@ -5,15 +5,15 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from stepwell.data.archives import is_litter
+from stepwell.data.archives import is_junk
 from stepwell.errors import InputError
 from stepwell.spec.globs import matching, split_glob
 from stepwell.spec.paths import existing_path, user_path
 from stepwell.storage.files import files_below
 
-_PACKED = r"(\.(gz|bz2|xz|zst|zip))?"
+_COMPRESSED = r"(\.(gz|bz2|xz|zst|zip))?"
 _TABLE = re.compile(
-    rf"(.*\.(csv|tsv|tab|dat|data|parquet|pq|jsonl|ndjson|json|xls[xm]?|ods)|part-[^.]*){_PACKED}",
+    rf"(.*\.(csv|tsv|tab|dat|data|parquet|pq|jsonl|ndjson|json|xls[xm]?|ods)|part-[^.]*){_COMPRESSED}",
     re.IGNORECASE,
 )
 _DOCUMENT = re.compile(
@@ -26,7 +26,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 class TableFiles(NamedTuple):
     folder: Path
     tables: list[Path]
-    others: list[Path]  # what lies among them, apart from the litter of programs
+    others: list[Path]  # files that are neither tables nor metadata
 
     def name_of(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
@@ -45,17 +45,17 @@ def table_files(source: str | Path) -> TableFiles:
     folder, pattern = split_glob(user_path(source))
     if not pattern and not existing_path(folder).is_dir():
         return TableFiles(Path(folder).parent, [Path(folder)], [])
-    places = matching(user_path(source))
-    below = {path for place in places for path in files_below(place)}
-    found = [p for p in sorted(below) if not is_bookkeeping(p.relative_to(folder).as_posix())]
-    named = set(places)
+    matches = matching(user_path(source))
+    below = {path for match in matches for path in files_below(match)}
+    found = [p for p in sorted(below) if not is_metadata(p.relative_to(folder).as_posix())]
+    named = set(matches)
     tables = [p for p in found if is_table(p.name) or (p in named and not is_document(p.name))]
     if not tables:
-        raise _no_table_in(source, bool(pattern))
+        raise _no_table_error(source, bool(pattern))
     return TableFiles(Path(folder), tables, sorted(set(found) - set(tables)))
 
 
-def _no_table_in(source: str | Path, is_glob: bool) -> InputError:
+def _no_table_error(source: str | Path, is_glob: bool) -> InputError:
     if is_glob:
         return InputError(f"No table matches {source}. Check the path.")
     return InputError(
@@ -72,10 +72,10 @@ def is_document(name: str) -> bool:
     return bool(_DOCUMENT.fullmatch(name))
 
 
-def is_bookkeeping(key: str) -> bool:
-    """Such as Spark's _SUCCESS and _temporary/, or the lock of a workbook that is open."""
+def is_metadata(key: str) -> bool:
+    """Whether a tool left this file, such as Spark's _SUCCESS or an open workbook's lock."""
     names = PurePosixPath(key).parts
-    return any(is_litter(n) or (n.startswith(("_", "~$")) and "=" not in n) for n in names)
+    return any(is_junk(n) or (n.startswith(("_", "~$")) and "=" not in n) for n in names)
 
 
 def file_stamp(path: Path) -> tuple[int, int]:

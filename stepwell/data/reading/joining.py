@@ -1,25 +1,25 @@
-"""Making one table of several files, or naming what stands in the way."""
+"""Checking that several files form one table, and unifying their dialects and types."""
 
 from collections.abc import Sequence
 
 import pyarrow as pa
 
-from stepwell.data.reading.names import NAMELESS
+from stepwell.data.reading.names import UNNAMED
 from stepwell.data.reading.parts import Part
 from stepwell.errors import InputError
 from stepwell.storage.records.transform import Dialect
 from stepwell.text import listing
 
-_CURE = "Make the files alike, or name only those that belong together, with a glob."
+_REMEDY = "Make the files alike, or name only those that belong together, with a glob."
 
 
 def require_same_columns(
     first: Part, other: Part, ours: Sequence[str], theirs: Sequence[str]
 ) -> None:
-    """In any order. Those with no name come and go with the program that saved the file."""
+    """The order may differ. Unnamed columns are ignored, since only some programs write them."""
     a, b = first.content.name, other.content.name
     if (first.schema is None) != (other.schema is None):
-        raise InputError(f"Only one of {a} and {b} is a Parquet file. {_CURE}")
+        raise InputError(f"Only one of {a} and {b} is a Parquet file. {_REMEDY}")
     differences = [
         f"{verb} {listing(names, 5)}"
         for verb, names in (("lacks", _only_in(ours, theirs)), ("has", _only_in(theirs, ours)))
@@ -30,19 +30,19 @@ def require_same_columns(
             f"Only one of {a} and {b} has a header. Set data.header, or give each one."
         )
     if differences:
-        raise InputError(f"Unlike {a}, {b} {' and '.join(differences)}. {_CURE}")
+        raise InputError(f"Unlike {a}, {b} {' and '.join(differences)}. {_REMEDY}")
 
 
 def _only_in(names: Sequence[str], others: Sequence[str]) -> list[str]:
     known = set(others)
-    return [name for name in names if name not in known and not name.startswith(NAMELESS)]
+    return [name for name in names if name not in known and not name.startswith(UNNAMED)]
 
 
 def common_dialect(parts: Sequence[Part]) -> Dialect:
     marks = {part.dialect.decimal: part.content.name for part in parts if part.dialect.decimal}
     if len(marks) > 1:
         raise InputError(
-            f"{marks['.']} has decimal points, and {marks[',']} decimal commas. {_CURE}"
+            f"{marks['.']} has decimal points, and {marks[',']} decimal commas. {_REMEDY}"
         )
     if parts[0].schema is not None:
         return Dialect()
@@ -50,26 +50,26 @@ def common_dialect(parts: Sequence[Part]) -> Dialect:
 
 
 def common_types(parts: Sequence[Part]) -> dict[str, pa.DataType]:
-    """For the columns whose types differ, as where one part has only whole numbers."""
+    """A wider type for each column whose type differs between the files."""
     found: dict[str, dict[pa.DataType, str]] = {}
     for part in parts:
         for name, field in zip(part.columns, part.schema or [], strict=False):
             found.setdefault(name, {}).setdefault(field.type, part.content.name)
-    return {name: _widest(name, types) for name, types in found.items() if len(types) > 1}
+    return {name: _widest_type(name, types) for name, types in found.items() if len(types) > 1}
 
 
-def _widest(name: str, files: dict[pa.DataType, str]) -> pa.DataType:
+def _widest_type(name: str, files: dict[pa.DataType, str]) -> pa.DataType:
     plain = (each.value_type if pa.types.is_dictionary(each) else each for each in files)
     try:
         schemas = [pa.schema({name: each}) for each in plain]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
         types = " and ".join(f"{each} in {file}" for each, file in list(files.items())[:3])
-        raise InputError(f"Column {name!r} holds {types}. {_CURE}") from None
+        raise InputError(f"Column {name!r} holds {types}. {_REMEDY}") from None
 
 
-def ending_in_full_stops(parts: Sequence[Part]) -> list[Part]:
-    """Those whose rows end as in C4.5's files, "yes.", where another's end in "yes"."""
-    stopped = [part for part in parts if all(cell.endswith(".") for cell in part.last_cells)]
-    plain = {cell for part in parts if part not in stopped for cell in part.last_cells}
-    return [part for part in stopped if any(cell[:-1] in plain for cell in part.last_cells)]
+def parts_with_full_stops(parts: Sequence[Part]) -> list[Part]:
+    """The files whose rows end in "yes.", as in C4.5's format, where another's end in "yes"."""
+    with_stops = [part for part in parts if all(cell.endswith(".") for cell in part.last_cells)]
+    plain = {cell for part in parts if part not in with_stops for cell in part.last_cells}
+    return [part for part in with_stops if any(cell[:-1] in plain for cell in part.last_cells)]

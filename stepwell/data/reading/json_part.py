@@ -10,10 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from stepwell.data.reading.csv_blocks import LONGEST_ROW
-from stepwell.data.reading.names import column_names, require_few_columns, respelt
+from stepwell.data.reading.compression import SourceFile
+from stepwell.data.reading.csv_blocks import MAX_ROW_LENGTH
+from stepwell.data.reading.names import check_column_count, column_names, match_case
 from stepwell.data.reading.parts import CHUNK_CELLS, Hints, Part
-from stepwell.data.reading.unpacking import Content
 from stepwell.errors import InputError
 from stepwell.storage.records.transform import Dialect
 
@@ -21,7 +21,7 @@ Record = dict[str, str | None]
 
 _COMMENT = r"(?:#|//|```).*+"
 _START = re.compile(rf'(?:\s|{_COMMENT})*+(\[\s*)?\{{\s*"')
-_BETWEEN = re.compile(rf"[\s,\[\]\ufeff]+|({_COMMENT})")
+_SEPARATOR = re.compile(rf"[\s,\[\]\ufeff]+|({_COMMENT})")
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 
 
@@ -30,33 +30,33 @@ def is_json(head: str) -> bool:
 
 
 class JsonPart(Part):
-    """Opening it reads it through, since any record may bring a new key."""
+    """Opening it reads the whole file, because any record may add a column."""
 
-    def __init__(self, content: Content, hints: Hints, encoding: str) -> None:
+    def __init__(self, content: SourceFile, hints: Hints, encoding: str) -> None:
         super().__init__(content)
         self.dialect = Dialect(decimal=".", encoding=encoding)
         self._keys: Record = {}
         for record, _ in self._records(Counter()):
             self._keys |= record
-            require_few_columns(len(self._keys), content.name)
-        self.columns = respelt(column_names(list(self._keys), content.name), hints.trained)
+            check_column_count(len(self._keys), content.name)
+        self.columns = match_case(column_names(list(self._keys), content.name), hints.trained)
 
     def read(self, counts: Counter[str]) -> Iterator[tuple[pa.Table, float]]:
         schema = pa.schema(dict.fromkeys(self._keys, pa.string()))
         records = self._records(counts)
-        while some := list(islice(records, max(CHUNK_CELLS // 4 // len(schema), 1))):
-            yield pa.Table.from_pylist([record for record, _ in some], schema), some[-1][1]
+        while batch := list(islice(records, max(CHUNK_CELLS // 4 // len(schema), 1))):
+            yield pa.Table.from_pylist([record for record, _ in batch], schema), batch[-1][1]
 
     def _records(self, counts: Counter[str]) -> Iterator[tuple[Record, float]]:
         with self.content.open() as (raw, share):
             file = io.TextIOWrapper(raw, self.dialect.encoding)
             text, at, count, done = "", 0, 0, 0.0
             while True:
-                if len(text) - at <= LONGEST_ROW and (more := file.read(2 * LONGEST_ROW)):
+                if len(text) - at <= MAX_ROW_LENGTH and (more := file.read(2 * MAX_ROW_LENGTH)):
                     text, at, done = text[at:] + more, 0, share()
-                if between := _BETWEEN.match(text, at):
-                    counts["comment-rows"] += bool(between[1])
-                    at = between.end()
+                if separator := _SEPARATOR.match(text, at):
+                    counts["comment-rows"] += bool(separator[1])
+                    at = separator.end()
                 elif at < len(text):
                     record, at = self._decode(text, at, count := count + 1)
                     yield record, done

@@ -1,4 +1,4 @@
-"""Where a table begins in a file: below which titles, and with or without a header."""
+"""Telling titles, the header and units from data, by comparing them with the usual rows."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from stepwell.data.reading.cells import MISSING_MARKERS, Cells
-from stepwell.data.reading.names import place_of
+from stepwell.data.reading.names import position_of
 from stepwell.errors import InputError
 from stepwell.spec.data import Header
 
@@ -17,8 +17,8 @@ Row = list[str]  # its cells, without the spaces around them
 _DIGITS = r"[.,]?\d([\d.,:/'+-]|\s(?=\d{3}\b|\d\d?:))*"
 _VALUE = re.compile(rf"[-+\u2212$€£¥]{{0,2}} ?{_DIGITS}([eET][-+\d:.Z]+)?\s?[%$€£¥]?")
 # What people write in a numeric column where they have no number.
-_STAND_IN = re.compile(r"--?|\.|[-+]?inf(inity)?|[<>]=? ?[\d.,]+|unknown|missing|none|tbd", re.I)
-MOST_TITLE_ROWS = 200
+_PLACEHOLDER = re.compile(r"--?|\.|[-+]?inf(inity)?|[<>]=? ?[\d.,]+|unknown|missing|none|tbd", re.I)
+MAX_TITLE_ROWS = 200
 _FEW_ROWS = 5
 
 
@@ -36,20 +36,20 @@ def filled(row: Row) -> int:
 
 
 def without_comments(rows: Iterable[Row]) -> list[Row]:
-    """Also without empty rows. If all begin with #, as colours do, none is a comment."""
+    """Drop comments and empty rows. If all rows begin with #, as colours do, none is a comment."""
     rows = list(filter(any, rows))
     plain = [row for row in rows if not is_comment(row)]
     return plain if len(plain) > 1 else rows
 
 
 def usual_width(rows: Iterable[Row]) -> int:
-    """That of the rows which hold most of the cells."""
+    """The row width that accounts for the most cells."""
     counts = Counter(map(len, rows))
     return max(counts, key=lambda width: width * counts[width], default=1)
 
 
-class Shape:
-    """Of the lower half of some rows, where no title or header is."""
+class RowProfile:
+    """What data rows look like, learnt from the lower half of a sample, below any header."""
 
     def __init__(self, rows: Sequence[Row], missing: Sequence[str] = (), width: int = 0) -> None:
         self._blanks = {*MISSING_MARKERS, *missing}
@@ -59,165 +59,169 @@ class Shape:
         self._filled = median(map(filled, lower)) if lower else 1
         self.numeric: list[int] = []
         self.empty: set[int] = set()
-        for place, column in enumerate(zip(*lower, strict=True)):
+        for index, column in enumerate(zip(*lower, strict=True)):
             cells = [cell for cell in column if cell not in self._blanks]
             if 2 * sum(map(is_value, cells)) > len(cells):
-                self.numeric.append(place)
+                self.numeric.append(index)
             if not any(column):
-                self.empty.add(place)
+                self.empty.add(index)
 
     def is_full(self, row: Row) -> bool:
         return 2 * filled(row) > self._filled
 
     def is_data(self, row: Row) -> bool:
-        return len(row) == self.width and self.values(row) > 0 and not self.words(row)
+        return len(row) == self.width and self.value_count(row) > 0 and not self.word_count(row)
 
     def is_names(self, row: Row) -> bool:
-        """Whether it has words where the others have numbers, and no numbers there."""
-        return self.words(row) > 0 and not self.values(row)
+        """Whether the row has words, and no numbers, in the numeric columns."""
+        return self.word_count(row) > 0 and not self.value_count(row)
 
-    def values(self, row: Row) -> int:
-        return sum(is_value(row[place]) for place in self.numeric if place < len(row))
+    def value_count(self, row: Row) -> int:
+        return sum(is_value(row[index]) for index in self.numeric if index < len(row))
 
-    def words(self, row: Row) -> int:
-        """In numeric columns. One that recurs there, such as "absent", is a way to say blank."""
-        places = (place for place in self.numeric if place < len(row))
-        return sum(self._is_word(row[place]) and not self.recurs(row, place) for place in places)
+    def word_count(self, row: Row) -> int:
+        """Words in numeric columns. One that recurs there, such as "absent", counts as a blank."""
+        indices = (index for index in self.numeric if index < len(row))
+        return sum(self._is_word(row[index]) and not self.recurs(row, index) for index in indices)
 
-    def is_familiar(self, row: Row) -> bool:
-        """Whether it shares a word with another row, in the same column, as only data does."""
+    def shares_word(self, row: Row) -> bool:
+        """Whether another row has one of its words in the same column, which marks it as data."""
         return len(row) == self.width and any(self._recurring(row))
 
-    def has_own_word(self, row: Row) -> bool:
+    def has_unique_word(self, row: Row) -> bool:
         return not all(self._recurring(row))
 
     def _recurring(self, row: Row) -> Iterator[bool]:
-        return (self.recurs(row, place) for place, cell in enumerate(row) if self._is_word(cell))
+        return (self.recurs(row, index) for index, cell in enumerate(row) if self._is_word(cell))
 
     def _is_word(self, cell: str) -> bool:
-        return not (cell in self._blanks or is_value(cell) or _STAND_IN.fullmatch(cell))
+        return not (cell in self._blanks or is_value(cell) or _PLACEHOLDER.fullmatch(cell))
 
-    def recurs(self, row: Row, place: int) -> bool:
+    def recurs(self, row: Row, index: int) -> bool:
         """Whether another row has the same cell. A repeated header does not count."""
-        return place < self.width and any(o[place] == row[place] and o != row for o in self.rows)
+        return index < self.width and any(o[index] == row[index] and o != row for o in self.rows)
 
 
 class Layout(NamedTuple):
     header: Row | None
-    titles: list[Row]  # above the header, and one of units below it
+    titles: list[Row]  # the rows above the header, and a row of units below it
     start: int  # the first row of data
 
 
 def find_layout(
-    rows: Sequence[Row], shape: Shape, given: Header | None, known: set[str], origin: str
+    rows: Sequence[Row], profile: RowProfile, setting: Header | None, known: set[str], origin: str
 ) -> Layout:
     """`known` holds names that the header should have, if there is one."""
-    if type(given) is int:
-        if given > len(rows) or not any(rows[given - 1]):
-            raise InputError(f"data.header: row {given:,} of {origin} is empty.")
-        at, named = given - 1, True
-    elif given is None or given is True:
-        at, named = _top_row(rows, shape, known)
+    if type(setting) is int:
+        if setting > len(rows) or not any(rows[setting - 1]):
+            raise InputError(f"data.header: row {setting:,} of {origin} is empty.")
+        at, named = setting - 1, True
+    elif setting is None or setting is True:
+        at, named = _find_header(rows, profile, known)
     else:
-        at, named = _first_full(rows, shape, known), False
-    if not (named or given is True):
+        at, named = _first_full(rows, profile, known), False
+    if not (named or setting is True):
         return Layout(None, list(filter(any, rows[:at])), at)
-    start = at + 1 + any(_is_units(row, shape) for row in rows[at + 1 : at + 2])
+    start = at + 1 + any(_is_units(row, profile) for row in rows[at + 1 : at + 2])
     titles = [*filter(any, rows[:at]), *rows[at + 1 : start]]
-    return Layout(_fitted(rows[at], shape), titles, start)
+    return Layout(_fit_width(rows[at], profile), titles, start)
 
 
 def row_with_names(rows: Sequence[Row], names: set[str]) -> int | None:
-    """The first row that has the most of them, in any capitals."""
+    """The index of the first row that has the most of these names, ignoring case."""
     folded = set(map(str.casefold, names))
-    found = [len(folded.intersection(map(str.casefold, row))) for row in rows[:MOST_TITLE_ROWS]]
+    found = [len(folded.intersection(map(str.casefold, row))) for row in rows[:MAX_TITLE_ROWS]]
     return found.index(max(found)) if any(found) else None
 
 
-def _top_row(rows: Sequence[Row], shape: Shape, known: set[str]) -> tuple[int, bool]:
-    """The header or else the first row of data, and which of the two it is."""
-    first = _first_full(rows, shape, known)
-    if filled(rows[first][1:]) == shape.width - 1 and _names_target(rows[first], shape, known):
+def _find_header(rows: Sequence[Row], profile: RowProfile, known: set[str]) -> tuple[int, bool]:
+    """The header's index and True or, if there is none, the first data row's index and False."""
+    first = _first_full(rows, profile, known)
+    if filled(rows[first][1:]) == profile.width - 1 and _names_target(rows[first], profile, known):
         return first, True
-    lead = [at for at in _above_data(rows, shape, first) if shape.is_full(rows[at])]
+    lead = [at for at in _above_data(rows, profile, first) if profile.is_full(rows[at])]
     candidates = [
-        at for at in lead if shape.is_names(rows[at]) or _has_name(rows[at], shape, known)
+        at for at in lead if profile.is_names(rows[at]) or _has_name(rows[at], profile, known)
     ]
     if not candidates:
-        return first, _is_header(rows[first], shape, known)
+        return first, _is_header(rows[first], profile, known)
 
-    def merit(at: int) -> tuple[bool, bool, int]:
+    def score(at: int) -> tuple[bool, bool, int]:
         row = rows[at]
-        return _has_name(row, shape, known), len(row) == shape.width, len(set(row) - {""})
+        return _has_name(row, profile, known), len(row) == profile.width, len(set(row) - {""})
 
-    return max(candidates, key=merit), True
+    return max(candidates, key=score), True
 
 
-def _first_full(rows: Sequence[Row], shape: Shape, known: set[str]) -> int:
-    for at, row in enumerate(rows[:MOST_TITLE_ROWS]):
-        if len(row) == shape.width:
-            is_data = shape.is_data(row) or shape.is_familiar(row)
-            if is_data or shape.is_full(row) or _has_name(row, shape, known):
+def _first_full(rows: Sequence[Row], profile: RowProfile, known: set[str]) -> int:
+    for at, row in enumerate(rows[:MAX_TITLE_ROWS]):
+        if len(row) == profile.width:
+            is_data = profile.is_data(row) or profile.shares_word(row)
+            if is_data or profile.is_full(row) or _has_name(row, profile, known):
                 return at
-        elif abs(len(row) - shape.width) == 1 and shape.is_full(row) and shape.is_names(row):
+        elif abs(len(row) - profile.width) == 1 and profile.is_full(row) and profile.is_names(row):
             following = next(filter(any, rows[at + 1 :]), [])
-            if not shape.words(following):  # a header with one name too few or too many
+            if not profile.word_count(following):  # a header with one name too few or too many
                 return at
     return next((at for at, row in enumerate(rows) if any(row)), 0)
 
 
-def _above_data(rows: Sequence[Row], shape: Shape, first: int) -> list[int]:
-    """The rows from `first` down to three of data on end: "Rows:,120" alone is a title."""
-    lead = [at for at in range(first, min(len(rows), MOST_TITLE_ROWS)) if any(rows[at])]
+def _above_data(rows: Sequence[Row], profile: RowProfile, first: int) -> list[int]:
+    """The rows from `first` until three data rows follow each other. "Rows:,120" is no data."""
+    lead = [at for at in range(first, min(len(rows), MAX_TITLE_ROWS)) if any(rows[at])]
     for count in range(len(lead)):
-        if all(shape.is_data(rows[at]) for at in lead[count : count + 3]):
+        if all(profile.is_data(rows[at]) for at in lead[count : count + 3]):
             return lead[:count]
-    return lead[: 10 if shape.numeric else 3]
+    return lead[: 10 if profile.numeric else 3]
 
 
-def _has_name(row: Row, shape: Shape, known: set[str]) -> bool:
-    places = (place for place, cell in enumerate(row) if cell in known and not is_value(cell))
-    return any(not shape.recurs(row, place) for place in places)
+def _has_name(row: Row, profile: RowProfile, known: set[str]) -> bool:
+    indices = (index for index, cell in enumerate(row) if cell in known and not is_value(cell))
+    return any(not profile.recurs(row, index) for index in indices)
 
 
-def _names_target(row: Row, shape: Shape, known: set[str]) -> bool:
-    """Even as a number, or a word that recurs below. One that may be a column's place is none."""
-    names = known.intersection(row) - {str(place) for place in range(shape.width)}
-    return _has_name(row, shape, known) or any(place_of(n, shape.width) is None for n in names)
+def _names_target(row: Row, profile: RowProfile, known: set[str]) -> bool:
+    """Whether the row names the target, even by a number, unless that could be a position."""
+    names = known.intersection(row) - {str(index) for index in range(profile.width)}
+    return _has_name(row, profile, known) or any(
+        position_of(n, profile.width) is None for n in names
+    )
 
 
-def _is_header(row: Row, shape: Shape, known: set[str]) -> bool:
-    """For a row that may have numbers for names, such as years."""
-    if _names_target(row, shape, known):
+def _is_header(row: Row, profile: RowProfile, known: set[str]) -> bool:
+    """Decide for a row whose names may be numbers, such as years."""
+    if _names_target(row, profile, known):
         return True
-    if shape.is_familiar(row):
+    if profile.shares_word(row):
         return False
-    if shape.words(row) and shape.words(row) + shape.values(row) == len(shape.numeric):
+    words = profile.word_count(row)
+    if words and words + profile.value_count(row) == len(profile.numeric):
         return True
     values = [cell for cell in row if is_value(cell)]
-    return not values or ((not known or not known.isdisjoint(row)) and _count_up(values))
+    return not values or ((not known or not known.isdisjoint(row)) and _is_sequence(values))
 
 
-def _count_up(values: list[str]) -> bool:
+def _is_sequence(values: list[str]) -> bool:
     numbers = Cells.of(values).numbers
     steps = {round(after - before, 6) for before, after in pairwise(numbers)}
     return steps == {1} or (len(values) > 3 and len(steps) == 1 and min(steps) > 0)
 
 
-def _is_units(row: Row, shape: Shape) -> bool:
-    if len(row) != shape.width or any(map(is_value, row)) or is_comment(row):
+def _is_units(row: Row, profile: RowProfile) -> bool:
+    if len(row) != profile.width or any(map(is_value, row)) or is_comment(row):
         return False
-    if len(shape.rows) <= _FEW_ROWS or shape.width == 1 or shape.is_familiar(row):
+    if len(profile.rows) <= _FEW_ROWS or profile.width == 1 or profile.shares_word(row):
         return False
     if set(row) - {""} == {"-"}:
-        return not any(shape.recurs(row, place) for place, cell in enumerate(row) if cell)
-    return shape.words(row) > 1 or shape.words(row) == filled(row) == 1
+        return not any(profile.recurs(row, index) for index, cell in enumerate(row) if cell)
+    return profile.word_count(row) > 1 or profile.word_count(row) == filled(row) == 1
 
 
-def _fitted(header: Row, shape: Shape) -> Row:
-    """A separator may end each row but not the header, or the header alone."""
-    if len(header) == shape.width + 1 and header[0] == "#":  # as NumPy writes it
+def _fit_width(header: Row, profile: RowProfile) -> Row:
+    """Pad or trim the header where only it, or only the rows, end with a separator."""
+    width = profile.width
+    if len(header) == width + 1 and header[0] == "#":  # as NumPy writes it
         return header[1:]
-    if not any(header[shape.width :]) and shape.empty.issuperset(range(len(header), shape.width)):
-        return (header + [""] * shape.width)[: shape.width]
+    if not any(header[width:]) and profile.empty.issuperset(range(len(header), width)):
+        return (header + [""] * width)[:width]
     return header

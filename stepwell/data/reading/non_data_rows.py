@@ -1,4 +1,4 @@
-"""Rows among and below the data that are no data: totals, notes, comments and repeated headers."""
+"""Finding rows that are not data: totals, notes, comments and repeated headers."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stepwell.data.reading.cells import MISSING_MARKERS, Cells
-from stepwell.data.reading.layout import Row, Shape, filled, is_value
+from stepwell.data.reading.layout import Row, RowProfile, filled, is_value
 
 _TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|somme|suma|итого|合计|合計)"
 _SUMMARY = re.compile(
@@ -20,91 +20,91 @@ _CODE = re.compile(r"\S*\d\S*")
 _PADDING = " \t\u00a0\ufeff"  # files that were joined with cat keep their byte-order marks
 
 
-def footer_length(rows: Sequence[Row], width: int, decimal: str, whole: bool) -> int:
-    """How many of a file's last rows are totals, notes or empty. `whole`: it has no others."""
-    shape = Shape(rows, width=width)
-    plain = (at for at in reversed(range(len(rows))) if _is_plain(rows[at], shape))
+def footer_length(rows: Sequence[Row], width: int, decimal: str, is_whole_file: bool) -> int:
+    """How many of a file's last rows are totals, notes or empty."""
+    profile = RowProfile(rows, width=width)
+    plain = (at for at in reversed(range(len(rows))) if _is_data_row(rows[at], profile))
     end = next(plain, len(rows)) + 1
-    shape = Shape(rows[:end], width=width)
-    terms = [row for row in shape.rows if not _is_total(row)]
+    profile = RowProfile(rows[:end], width=width)
+    terms = [row for row in profile.rows if not _is_total(row)]
     double_spaced = 3 * sum(not any(row) for row in rows[:end]) > end
     breaks = [
-        _adds_up(row, terms, decimal, whole) if any(row) else not double_spaced
+        _is_sum_row(row, terms, decimal, is_whole_file) if any(row) else not double_spaced
         for row in rows[end:]
     ]
     for at, row in reversed(list(enumerate(rows[end:]))):
-        if any(row) and not breaks[at] and not _is_aside(row, shape, apart=any(breaks[:at])):
+        if any(row) and not breaks[at] and not _is_note(row, profile, apart=any(breaks[:at])):
             return len(breaks) - at - 1
     return len(breaks)
 
 
-def _is_plain(row: Row, shape: Shape) -> bool:
-    return len(row) == shape.width and shape.is_full(row) and not _label(row)
+def _is_data_row(row: Row, profile: RowProfile) -> bool:
+    return len(row) == profile.width and profile.is_full(row) and not _summary_label(row)
 
 
-def _label(row: Row) -> re.Match[str] | None:
-    """Such as "Total", in a row that otherwise holds only numbers."""
+def _summary_label(row: Row) -> re.Match[str] | None:
+    """Match a word such as "Total" in a row that otherwise holds only numbers."""
     words = [cell for cell in row if cell not in (*MISSING_MARKERS, "-") and not is_value(cell)]
     return _SUMMARY.fullmatch(words[0]) if len(words) == 1 else None
 
 
 def _is_total(row: Row) -> bool:
-    return bool((label := _label(row)) and label["total"])
+    return bool((label := _summary_label(row)) and label["total"])
 
 
-def _adds_up(row: Row, terms: Sequence[Row], decimal: str, whole: bool) -> bool:
+def _is_sum_row(row: Row, terms: Sequence[Row], decimal: str, is_whole_file: bool) -> bool:
     """A firm may be called Total, so one of its numbers must be the sum of those above."""
     if not (_is_total(row) and len(terms) > 2 and len(row) == len(terms[0])):
         return False
     numbers = Cells.of([cell for each in (*terms, row) for cell in each], decimal).numbers
     above, total = np.split(np.nan_to_num(numbers).reshape(-1, len(row)), [-1])
     sums = above.sum(axis=0)
-    if whole:
+    if is_whole_file:
         fits = np.isclose(total, sums, rtol=0.01) & (np.count_nonzero(above, axis=0) > 1)
         return bool((fits & (sums != 0)).any())
     return bool(((total >= 0.99 * sums) & (sums > 1.5 * np.abs(above).max(axis=0))).any())
 
 
-def _is_aside(row: Row, shape: Shape, apart: bool) -> bool:
-    """A note or a summary. A row that was cut short is neither, and must be noticed."""
+def _is_note(row: Row, profile: RowProfile, apart: bool) -> bool:
+    """Whether the row is a note or a summary. A truncated data row is not, and must be an error."""
     first = next(filter(None, row))
-    if shape.is_familiar(row):
+    if profile.shares_word(row):
         return False
-    if _label(row):
-        return apart or len(row) != shape.width or shape.words(row) > 0
-    if is_value(first) or (shape.is_full(row) and len(row) == shape.width):
+    if _summary_label(row):
+        return apart or len(row) != profile.width or profile.word_count(row) > 0
+    if is_value(first) or (profile.is_full(row) and len(row) == profile.width):
         return False
-    if len(row) != shape.width:
+    if len(row) != profile.width:
         if filled(row) == 1:
             return apart or " " in first or not first[-1].isalnum()
-        return apart and not (len(row) > 2 and shape.is_full(row) and shape.values(row))
-    if filled(row) == 1 and not shape.words(row):
+        return apart and not (len(row) > 2 and profile.is_full(row) and profile.value_count(row))
+    if filled(row) == 1 and not profile.word_count(row):
         return ": " in first or (apart and not _CODE.fullmatch(first))
-    is_prose = first.endswith(":") or (row.index(first) in shape.numeric and not first.isalnum())
-    return shape.words(row) > 0 and (apart or is_prose)
+    is_prose = first.endswith(":") or (row.index(first) in profile.numeric and not first.isalnum())
+    return profile.word_count(row) > 0 and (apart or is_prose)
 
 
-class Tidier:
-    """Finds such rows by their first cell, so that a tidy table costs next to nothing."""
+class RowCleaner:
+    """Drops comments, empty rows and repeated headers. For speed it starts from the first cell."""
 
-    def __init__(self, header: Row, shape: Shape, keeps_empty: bool) -> None:
-        self._header, self._first_is_numeric = header, 0 in shape.numeric
+    def __init__(self, header: Row, profile: RowProfile, keeps_empty: bool) -> None:
+        self._header, self._first_is_numeric = header, 0 in profile.numeric
         self._empty, self._keeps_empty = [""] * len(header), keeps_empty
         # A row of data may well be 0,1,2, or the name of the only column.
-        self._header_is_distinct = len(header) > 1 and shape.has_own_word(header)
+        self._header_is_distinct = len(header) > 1 and profile.has_unique_word(header)
 
-    def tidy(self, table: pa.Table, counts: Counter[str]) -> pa.Table:
+    def clean(self, table: pa.Table, counts: Counter[str]) -> pa.Table:
         first = pc.utf8_trim(table.column(0), _PADDING)
         found = {"comment-rows": self._comments(first, table)}
         if not self._keeps_empty:
-            found["empty-rows"] = _rows_of(self._empty, first, table)
+            found["empty-rows"] = _rows_equal_to(self._empty, first, table)
         if self._header_is_distinct:
-            found["repeated-headers"] = _rows_of(self._header, first, table)
+            found["repeated-headers"] = _rows_equal_to(self._header, first, table)
         kept = np.ones(len(table), np.bool_)
         for code, rows in found.items():
             counts[code] += int(kept[rows].sum())
             kept[rows] = False
-        counts["possible-totals"] += _totals(first)
+        counts["possible-totals"] += _count_totals(first)
         return table if kept.all() else table.filter(kept)
 
     def _comments(self, first: pa.Array, table: pa.Table) -> NDArray[np.int64]:
@@ -115,11 +115,11 @@ class Tidier:
             cells = (row.values() for row in table.take(rows).to_pylist())
             return np.compress([not any(is_value(c.strip()) for c in row) for row in cells], rows)
         rows = rows[_match(first.take(rows), "^# ")]
-        return _narrowed(rows, self._empty, table) if len(self._empty) > 1 else rows[:0]
+        return _filter_rows(rows, self._empty, table) if len(self._empty) > 1 else rows[:0]
 
 
-def _totals(cells: pa.Array) -> int:
-    """Subtotals cannot be told from data, so they stay."""
+def _count_totals(cells: pa.Array) -> int:
+    """Count rows named Total. They are kept, because subtotals cannot be told from data."""
     near = cells.filter(pc.or_(pc.ends_with(cells, "otal"), pc.ends_with(cells, "OTAL")))
     return int(_match(near, r"(?i)\b(sub)?total$").sum())
 
@@ -128,15 +128,15 @@ def _match(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return np.asarray(pc.match_substring_regex(cells, pattern), np.bool_)
 
 
-def _rows_of(cells: Row, first: pa.Array, table: pa.Table) -> NDArray[np.int64]:
-    return _narrowed(np.flatnonzero(pc.equal(first, cells[0])), cells, table)
+def _rows_equal_to(cells: Row, first: pa.Array, table: pa.Table) -> NDArray[np.int64]:
+    return _filter_rows(np.flatnonzero(pc.equal(first, cells[0])), cells, table)
 
 
-def _narrowed(rows: NDArray[np.int64], cells: Row, table: pa.Table) -> NDArray[np.int64]:
-    """Those of the rows that have these cells in all columns but the first."""
-    for place in range(1, len(cells)):
+def _filter_rows(rows: NDArray[np.int64], cells: Row, table: pa.Table) -> NDArray[np.int64]:
+    """Those of `rows` that equal `cells` in every column but the first."""
+    for index in range(1, len(cells)):
         if not len(rows):
             break
-        found = pc.utf8_trim(table.column(place).take(rows), _PADDING)
-        rows = rows[np.asarray(pc.equal(found, cells[place]))]
+        found = pc.utf8_trim(table.column(index).take(rows), _PADDING)
+        rows = rows[np.asarray(pc.equal(found, cells[index]))]
     return rows

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from stepwell.data.reading.cells import as_text
-from stepwell.data.reading.names import column_names, respelt
-from stepwell.data.reading.unpacking import Content
+from stepwell.data.reading.compression import SourceFile
+from stepwell.data.reading.names import column_names, match_case
 from stepwell.spec.data import Header
 from stepwell.storage.records.transform import Dialect, TableInputs
 
@@ -18,13 +18,13 @@ CHUNK_CELLS = 1 << 20
 
 @dataclass(frozen=True)
 class Hints:
-    """What is known of a file before it is opened. `given` overrules the evidence in it."""
+    """What is known of a file before it is opened. `declared` overrides what is detected."""
 
     missing: Sequence[str] = ()
-    given: Dialect = field(default_factory=Dialect)
+    declared: Dialect = field(default_factory=Dialect)
     header: Header | None = None
     targets: Sequence[str] = ()
-    trained: TableInputs | None = None  # a model's data settles doubt
+    trained: TableInputs | None = None  # in prediction, the training data resolves ambiguity
 
     @property
     def fallback(self) -> Dialect:
@@ -32,29 +32,29 @@ class Hints:
 
 
 class Part:
-    """Opening it reads its columns. It has none if it is empty."""
+    """One file of a table. Opening it reads its columns, and an empty file has none."""
 
     columns: list[str]
-    schema: pa.Schema | None = None  # where cells have types, and are not text
+    schema: pa.Schema | None = None  # only for a typed format
     dialect = Dialect()
     other_sheets: Sequence[str] = ()
-    last_cells: frozenset[str] = frozenset()  # of the first rows
+    last_cells: frozenset[str] = frozenset()  # the last column's values in the first rows
 
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: SourceFile) -> None:
         self.content = content
 
     def read(self, counts: Counter[str]) -> Iterator[tuple[pa.Table, float]]:
-        """Its rows, with the share that has been read. `counts` gets those that are left out."""
+        """Yield rows with the share of the file read so far. Skipped rows are added to `counts`."""
         raise NotImplementedError
 
 
 class ParquetPart(Part):
-    def __init__(self, content: Content, hints: Hints) -> None:
+    def __init__(self, content: SourceFile, hints: Hints) -> None:
         super().__init__(content)
         self._path = content.seekable()
         saved = pyarrow.parquet.read_schema(self._path)
         self.schema = pa.schema(f.with_type(pa.string()) if _is_text(f.type) else f for f in saved)
-        self.columns = respelt(column_names(self.schema.names, content.name), hints.trained)
+        self.columns = match_case(column_names(self.schema.names, content.name), hints.trained)
 
     def read(self, counts: Counter[str]) -> Iterator[tuple[pa.Table, float]]:
         with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False) as file:
@@ -66,5 +66,5 @@ class ParquetPart(Part):
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    """Hive saves text as bytes, and Arrow cannot pick rows from views, at any depth."""
+    """Types to convert to strings: Hive saves text as bytes, and Arrow cannot index views."""
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind)) or "_view" in str(kind)

@@ -1,7 +1,7 @@
 """A program that writes a workbook's sheet as a CSV file, and prints what sheets there are.
 
-It runs apart, with a limit on its memory: calamine lays out the whole rectangle around a sheet's
-cells, and ends the process if it cannot. It imports nothing of Stepwell, so that it starts at once.
+It runs as a separate process with a memory limit, because calamine allocates the whole rectangle
+around a sheet's cells and aborts if it cannot. It imports nothing of Stepwell, to start quickly.
 """
 
 import csv
@@ -33,17 +33,17 @@ def convert(
     sheets = [s for s in workbook.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    sheet = _chosen(workbook, [str(wanted)] if wanted in names else visible, set(columns))
+    sheet = _choose_sheet(workbook, [str(wanted)] if wanted in names else visible, set(columns))
     with Path(output).open("w", encoding="utf-8", newline="") as text:
         rows = sheet.iter_rows() if sheet else iter(())
         csv.writer(text).writerows([_text(cell, decimal) for cell in row] for row in rows)
     return {"sheet": sheet.name if sheet else wanted, "sheets": names}
 
 
-def _chosen(
+def _choose_sheet(
     workbook: CalamineWorkbook, names: list[str], columns: set[str]
 ) -> CalamineSheet | None:
-    """The first that has the columns or else the first with cells, since a cover may come first."""
+    """The first sheet with the columns, since a cover may come first, or else with any cell."""
     first = None
     for sheet in map(workbook.get_sheet_by_name, names):
         if sheet.height:
@@ -64,10 +64,10 @@ def _text(cell: object, decimal: str) -> str:
 
 if __name__ == "__main__":
     request = json.load(sys.stdin)
-    most_bytes = request.pop("most_bytes")
-    for limit, most in ((resource.RLIMIT_AS, most_bytes), (resource.RLIMIT_CORE, 0)):
+    max_bytes = request.pop("max_bytes")
+    for limit, value in ((resource.RLIMIT_AS, max_bytes), (resource.RLIMIT_CORE, 0)):
         with suppress(ValueError):  # a lower limit is in force
-            resource.setrlimit(limit, (most, most))
+            resource.setrlimit(limit, (value, value))
     try:
         print(json.dumps(convert(**request)))
     except CalamineError as error:

@@ -14,16 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stepwell.data.archives import DAMAGE
+from stepwell.data.archives import CORRUPTION_ERRORS
 from stepwell.data.reading import joining
 from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.csv_part import CsvPart
-from stepwell.data.reading.dialect import decode, not_encoded_as
+from stepwell.data.reading.dialect import decode, encoding_error
 from stepwell.data.reading.files import file_stamp, table_files
 from stepwell.data.reading.json_part import JsonPart, is_json
-from stepwell.data.reading.names import NAMELESS
+from stepwell.data.reading.names import UNNAMED
 from stepwell.data.reading.parts import Hints, ParquetPart, Part
-from stepwell.data.reading.unpacking import Content
 from stepwell.data.reading.workbooks import open_sheet
 from stepwell.errors import InputError
 from stepwell.spec import Data
@@ -86,13 +86,13 @@ class Chunk:
 
 
 class Table:
-    """A file, or those of a folder or a glob, whose columns have been read."""
+    """A table in one file, a folder or a glob. Opening it reads the columns."""
 
     def __init__(self, path: Path, hints: Hints = _NO_HINTS) -> None:
         self.path, self._hints = path, hints
         self._files = table_files(path)
-        with _explained(path):
-            self._opened_as = {file: file_stamp(file) for file in self._files.tables}
+        with _input_errors(path):
+            self._stamps = {file: file_stamp(file) for file in self._files.tables}
         opened = {file: _open_part(file, hints) for file in self._files.tables}
         self._parts = {file: part for file, part in opened.items() if part.columns}
         if not self._parts:
@@ -105,7 +105,7 @@ class Table:
         self.dialect = joining.common_dialect(parts)
         self.other_sheets = parts[0].other_sheets
         self._types = joining.common_types(parts)
-        self._stopped = joining.ending_in_full_stops(parts)
+        self._with_full_stops = joining.parts_with_full_stops(parts)
         self._counts: Counter[str] = Counter()
 
     def fingerprint(self) -> str:
@@ -116,14 +116,14 @@ class Table:
         return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
 
     def changed(self) -> bool:
-        return {file: file_stamp(file) for file in table_files(self.path).tables} != self._opened_as
+        return {file: file_stamp(file) for file in table_files(self.path).tables} != self._stamps
 
     def chunks(self) -> Iterator[tuple[Chunk, float]]:
         """Each chunk, with the share of the table that has been read."""
         counts: Counter[str] = Counter()
         start, decimal = 0, self.dialect.decimal or "."
         for done, (file, part) in enumerate(self._parts.items()):
-            with _explained(file, part.dialect.encoding):
+            with _input_errors(file, part.dialect.encoding):
                 for read, share in part.read(counts):
                     if len(read):
                         rows = np.arange(start, start := start + len(read))
@@ -135,17 +135,17 @@ class Table:
             raise InputError(f"{self.path} is empty: it has a header but no rows.")
         self._counts = counts
 
-    def notices(self) -> list[Finding]:
-        """What the last whole pass over the chunks left out or assumed."""
+    def findings(self) -> list[Finding]:
+        """What the last complete pass over the chunks left out or assumed."""
         files, hints, parts = self._files, self._hints, list(self._parts.values())
         unread = [file for file in (*files.tables, *files.others) if file not in self._parts]
-        in_zips = [name for part in parts for name in part.content.passed_over]
+        in_zips = [name for part in parts for name in part.content.skipped]
         read, left_out = [*map(files.name_of, self._parts)], [*map(files.name_of, unread), *in_zips]
-        cure = "" if hints.trained or hints.given.sheet else " data.sheet chooses another."
+        remedy = "" if hints.trained or hints.declared.sheet else " data.sheet chooses another."
         guessed = self.dialect.columns and hints.header is None and not hints.trained
         return [
             *_file_findings(read, left_out),
-            *_sheet_findings(parts, cure),
+            *_sheet_findings(parts, remedy),
             *([_no_header(self.columns)] if guessed else []),
             *_row_findings(self._counts),
         ]
@@ -154,10 +154,10 @@ class Table:
         return list(dict.fromkeys([*self._parts[file].columns, *self._files.partition_of(file)]))
 
     def _aligned(self, read: pa.Table, file: Path, counts: Counter[str]) -> pa.Table:
-        """With the table's columns, in their order and of their types."""
+        """Give one file's rows the table's columns, column order and types."""
         part, constants = self._parts[file], self._files.partition_of(file)
         arrays = dict(zip(part.columns, read.columns, strict=True))
-        if part in self._stopped:
+        if part in self._with_full_stops:
             last = pc.utf8_rtrim_whitespace(read.columns[-1])
             counts["full-stops"] += pc.sum(pc.ends_with(last, ".")).as_py()
             arrays[part.columns[-1]] = pc.replace_substring_regex(last, r"\.$", "")
@@ -169,19 +169,19 @@ class Table:
 
 
 def open_table(data: Data) -> Table:
-    given = Dialect(
+    declared = Dialect(
         delimiter=data.delimiter, decimal=data.decimal, encoding=data.encoding, sheet=data.sheet
     )
-    return Table(Path(data.source), Hints(data.missing, given, data.header, data.targets))
+    return Table(Path(data.source), Hints(data.missing, declared, data.header, data.targets))
 
 
 def _open_part(file: Path, hints: Hints) -> Part:
-    with _explained(file, hints.given.encoding):
-        content = Content(file)
+    with _input_errors(file, hints.declared.encoding):
+        content = SourceFile(file)
         head = content.head()
         if head.startswith(_WORKBOOKS):
             return open_sheet(content, hints)
-        if hints.given.sheet:
+        if hints.declared.sheet:
             raise InputError(f"data.sheet is set, but {file} is no workbook.")
         if head.startswith(b"PAR1"):
             return ParquetPart(content, hints)
@@ -190,7 +190,7 @@ def _open_part(file: Path, hints: Hints) -> Part:
                 raise InputError(f"{file} is {kind}. {_FORMATS}")
         if head.startswith(b"ustar", 257):
             raise InputError(f"{file} is a tar archive. Unpack it, and name a file or a glob.")
-        encoding, text = decode(head, hints.given.encoding, hints.fallback.encoding, str(file))
+        encoding, text = decode(head, hints.declared.encoding, hints.fallback.encoding, str(file))
         if "\0" in text:
             raise InputError(
                 f"{file} holds NUL bytes, so it is no text, unless data.encoding should be "
@@ -204,12 +204,12 @@ def _open_part(file: Path, hints: Hints) -> Part:
 
 
 @contextmanager
-def _explained(file: Path, encoding: str | None = None) -> Iterator[None]:
+def _input_errors(file: Path, encoding: str | None = None) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
-        raise not_encoded_as(str(file), encoding or "utf-8") from None
-    except DAMAGE:
+        raise encoding_error(str(file), encoding or "utf-8") from None
+    except CORRUPTION_ERRORS:
         raise InputError(f"{file} is cut short or damaged. Copy or download it again.") from None
     except (OSError, NotImplementedError, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or error
@@ -231,15 +231,15 @@ def _file_findings(read: Sequence[str], left_out: Sequence[str]) -> Iterator[Fin
         yield counting(len(left_out), note("files-ignored", message))
 
 
-def _sheet_findings(parts: Sequence[Part], cure: str) -> Iterator[Finding]:
+def _sheet_findings(parts: Sequence[Part], remedy: str) -> Iterator[Finding]:
     if others := [name for part in parts for name in part.other_sheets]:
         read = listing(dict.fromkeys(part.dialect.sheet for part in parts if part.other_sheets), 3)
-        message = f"Read sheet {read}, and not {listing(dict.fromkeys(others), 5)}.{cure}"
+        message = f"Read sheet {read}, and not {listing(dict.fromkeys(others), 5)}.{remedy}"
         yield counting(len(others), note("sheets-ignored", message))
 
 
 def _no_header(columns: Sequence[str]) -> Finding:
-    named = [name for name in columns if not name.startswith(NAMELESS)]
+    named = [name for name in columns if not name.startswith(UNNAMED)]
     return note(
         "no-header",
         f"There is no header, so the {len(named):,} columns are called {named[0]!r} to "

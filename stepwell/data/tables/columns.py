@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stepwell.data.parallel import in_order
+from stepwell.data.parallel import parallel_map
 from stepwell.data.reading.cells import Cells
-from stepwell.data.reading.names import NAMELESS
+from stepwell.data.reading.names import UNNAMED
 from stepwell.data.reading.table import Chunk
 from stepwell.data.scaling import fit_scale
 from stepwell.data.tables.dates import date_parts, find_pattern
@@ -28,7 +28,7 @@ from stepwell.storage.records.transform import (
 )
 from stepwell.text import listing
 
-MOST_LEVELS = 100
+MAX_LEVELS = 100
 _FEW_VALUES = 20
 _ID_NAME = re.compile(r"(?i:[\W_](id|uuid|guid)$|^(id[\W_]|uuid$|guid$))|[a-z](Id|ID)$")
 _ROW_LABEL = re.compile(r"(?i)id|idx|index|#|row[ _]?(id|num|number|names)|__index_level_\d+__")
@@ -41,30 +41,31 @@ _WHY_IGNORED = {
 
 
 def is_row_label(name: str) -> bool:
-    """Whether the name is one that programs give to row numbers, which each export renews."""
-    return name.startswith(NAMELESS) or bool(_ROW_LABEL.fullmatch(name))
+    """Whether programs use this name for row numbers, which change with each export."""
+    return name.startswith(UNNAMED) or bool(_ROW_LABEL.fullmatch(name))
 
 
 def fit_columns(sample: Chunk, data: Data) -> list[Column]:
     names = [name for name in sample.table.column_names if name not in data.targets]
-    columns = list(in_order(lambda name: _fit(name, sample, data), names))
+    columns = list(parallel_map(lambda name: _fit(name, sample, data), names))
     features = [column for column in columns if not isinstance(column, Ignored)]
     if not features:
+        reasons = "".join(f" {finding.message}" for finding in column_findings(columns))
         raise InputError(
-            " ".join(["No column is left to learn from.", *(f.message for f in notices(columns))])
-            + " If a column names pictures, set data.images to it."
+            f"No column is left to learn from.{reasons} "
+            "If a column names pictures, set data.images to it."
         )
-    counters = {each.name for each in features if _counts_rows(sample[each.name], sample.rows)}
+    counters = {each.name for each in features if _is_row_counter(sample[each.name], sample.rows)}
     if len(counters) == len(features):  # then position is all there is to learn from
         return columns
     ids = counters - set(data.types)
     return [Ignored(name=each.name, reason="id") if each.name in ids else each for each in columns]
 
 
-def notices(columns: list[Column]) -> Iterator[Finding]:
+def column_findings(columns: list[Column]) -> Iterator[Finding]:
     numeric = [column.name for column in columns if isinstance(column, Numeric)]
-    positions = {str(place) for place in range(len(columns) + 2)}
-    if set(numeric) - positions and not Cells(pa.array(numeric)).words.any():
+    positions = {str(index) for index in range(len(columns) + 2)}
+    if set(numeric) - positions and not Cells(pa.array(numeric)).non_numeric.any():
         yield warning(
             "numeric-header",
             "Every numeric column is named by a number. "
@@ -73,8 +74,8 @@ def notices(columns: list[Column]) -> Iterator[Finding]:
     for reason, why in _WHY_IGNORED.items():
         ignored = [c.name for c in columns if isinstance(c, Ignored) and c.reason == reason]
         if ignored:
-            cure = " To use one, give it a type in data.types." if reason in ("id", "text") else ""
-            message = f"Columns left out {why}: {listing(ignored)}.{cure}"
+            hint = " To use one, give it a type in data.types." if reason in ("id", "text") else ""
+            message = f"Columns left out {why}: {listing(ignored)}.{hint}"
             yield counting(len(ignored), note("column-ignored", message))
 
 
@@ -111,7 +112,7 @@ def _infer(name: str, cells: Cells, dayfirst: bool | None, width: int) -> Column
     if _is_numeric(cells):
         if not named_id or np.nansum(cells.numbers % 1):
             return _numeric(name, cells, width)
-        if not mostly_unique and distinct > MOST_LEVELS:
+        if not mostly_unique and distinct > MAX_LEVELS:
             return _numeric(name, cells, width)
     elif pattern := find_pattern(name, cells, dayfirst, declared=False):
         return _datetime(name, cells, pattern, width)
@@ -127,18 +128,18 @@ def _distinct(cells: Cells) -> int:
 
 
 def _is_numeric(cells: Cells) -> bool:
-    numbers = np.unique(cells.numbers[~np.isnan(cells.numbers)])
+    numbers, words = np.unique(cells.numbers[~np.isnan(cells.numbers)]), cells.non_numeric
     if pc.any(pc.match_substring_regex(cells.text, r"^0\d\d+$")).as_py():
-        return not cells.words.any() and bool(np.any(numbers % 1))  # else a code, such as 02134
-    if not cells.words.any():
+        return not words.any() and bool(np.any(numbers % 1))  # else a code, such as 02134
+    if not words.any():
         return True
     # Among many numbers, a few words are typos or stand for "unknown". Among few, they are levels.
-    rare = cells.words.sum() <= 0.05 * (~cells.blank).sum()
-    markers = pc.count_distinct(cells.text.filter(cells.words)).as_py() <= 3
+    rare = words.sum() <= 0.05 * (~cells.blank).sum()
+    markers = pc.count_distinct(cells.text.filter(words)).as_py() <= 3
     return len(numbers) > _FEW_VALUES and bool(rare or markers)
 
 
-def _counts_rows(cells: Cells, rows: NDArray[np.int64]) -> bool:
+def _is_row_counter(cells: Cells, rows: NDArray[np.int64]) -> bool:
     return any(np.array_equal(cells.numbers, rows + first) for first in (0, 1))
 
 
@@ -164,6 +165,6 @@ def _datetime(name: str, cells: Cells, pattern: str, width: int) -> Datetime:
 
 def _categorical(name: str, cells: Cells) -> Categorical:
     counts = cells.text.drop_null().value_counts().to_pylist()
-    commonest = sorted(counts, key=lambda each: (-each["counts"], each["values"]))[:MOST_LEVELS]
+    commonest = sorted(counts, key=lambda each: (-each["counts"], each["values"]))[:MAX_LEVELS]
     levels = sorted(each["values"] for each in commonest)
     return Categorical(name=name, levels=levels, flag_missing=bool(cells.blank.any()))

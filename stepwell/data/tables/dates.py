@@ -14,46 +14,46 @@ from stepwell.storage.records.transform import DatePart
 ISO = "ISO8601"
 _SERIAL = "serial"  # a spreadsheet's count of days, where a cell has lost its format
 _SERIAL_OF_1970, _SERIALS = 25_569, (10_000, 80_000)
-_ENOUGH = 0.95
-_EITHER_WAY = "The dates in column {!r} can be read with the day or the month first."
+_MIN_PARSED_SHARE = 0.95
+_AMBIGUOUS = "The dates in column {!r} can be read with the day or the month first."
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _DAY_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y")
-_PLAIN = (
+_UNAMBIGUOUS = (
     *("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
 )
-_PATTERNS = [date + time for date in _PLAIN + _DAY_FIRST + _MONTH_FIRST for time in _TIMES]
+_PATTERNS = [date + time for date in _UNAMBIGUOUS + _DAY_FIRST + _MONTH_FIRST for time in _TIMES]
 _PATTERNS += [time.strip() for time in _TIMES if time]
 
 
 def find_pattern(name: str, cells: Cells, dayfirst: bool | None, declared: bool) -> str | None:
     """The strptime pattern in which nearly all of the cells are written, if there is one."""
     best = _best_patterns(cells, dayfirst, declared)
-    if _either_way(best):
-        raise InputError(f"{_EITHER_WAY.format(name)} Set data.dayfirst to true or false.")
+    if _is_ambiguous(best):
+        raise InputError(f"{_AMBIGUOUS.format(name)} Set data.dayfirst to true or false.")
     return best[0] if best else None
 
 
-def pattern_to_predict(name: str, cells: Cells, trained: str) -> str:
-    """That of training, unless another reads more of the cells."""
-    if not (unread := _unread(cells, trained)):
+def prediction_pattern(name: str, cells: Cells, trained: str) -> str:
+    """The pattern used in training, unless another one parses more of the cells."""
+    if not (unparsed := _count_unparsed(cells, trained)):
         return trained
     best = _best_patterns(cells, None, declared=False) or [_SERIAL]
-    if _unread(cells, best[0]) >= unread:
+    if _count_unparsed(cells, best[0]) >= unparsed:
         return trained
-    if not _either_way(best):
+    if not _is_ambiguous(best):
         return best[0]
     if trained.startswith(_DAY_FIRST + _MONTH_FIRST):
         return best[0] if trained.startswith(_DAY_FIRST) else best[-1]
-    raise InputError(f"{_EITHER_WAY.format(name)} Write them as in 2024-12-31.")
+    raise InputError(f"{_AMBIGUOUS.format(name)} Write them as in 2024-12-31.")
 
 
-def _unread(cells: Cells, pattern: str) -> int:
+def _count_unparsed(cells: Cells, pattern: str) -> int:
     return int((np.isnan(date_parts(cells, pattern)["time"]) & ~cells.blank).sum())
 
 
-def _either_way(patterns: list[str]) -> bool:
+def _is_ambiguous(patterns: list[str]) -> bool:
     return (
         bool(patterns)
         and patterns[0].startswith(_DAY_FIRST)
@@ -68,15 +68,15 @@ def _best_patterns(cells: Cells, dayfirst: bool | None, declared: bool) -> list[
     candidates = [
         pattern
         for pattern in _PATTERNS
-        if not pattern.startswith(ruled_out) and any(_fits(text, pattern) for text in probes)
+        if not pattern.startswith(ruled_out) and any(_parses(text, pattern) for text in probes)
     ]
     if declared or any(re.match(r"\d{4}-\d\d(-\d\d|$)", text) for text in probes):
         candidates.append(ISO)
     shares = {each: np.mean(~np.isnan(_days(cells, each))[~cells.blank]) for each in candidates}
-    most = max(shares.values(), default=0)
-    if most < (0.5 if declared else _ENOUGH):
+    best = max(shares.values(), default=0)
+    if best < (0.5 if declared else _MIN_PARSED_SHARE):
         return []
-    return [pattern for pattern, share in shares.items() if share == most]
+    return [pattern for pattern, share in shares.items() if share == best]
 
 
 def date_parts(cells: Cells, pattern: str) -> dict[DatePart, NDArray[np.float64]]:
@@ -94,7 +94,7 @@ def date_parts(cells: Cells, pattern: str) -> dict[DatePart, NDArray[np.float64]
     }
 
 
-def _fits(text: str, pattern: str) -> bool:
+def _parses(text: str, pattern: str) -> bool:
     try:
         datetime.strptime(text, pattern)  # noqa: DTZ007
     except ValueError:

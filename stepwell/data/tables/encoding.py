@@ -1,4 +1,4 @@
-"""Applying a table's transform. Preprocessing and prediction both come here."""
+"""Applying a table's transform, in preprocessing and in prediction."""
 
 import threading
 from collections import Counter
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.data.scaling import scaled
-from stepwell.data.tables.dates import date_parts, pattern_to_predict
+from stepwell.data.tables.dates import date_parts, prediction_pattern
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import counting
 from stepwell.storage.records.transform import Categorical, Datetime, Numeric, TableInputs
@@ -20,7 +20,7 @@ _PIECE_VALUES = 1 << 23
 
 
 class TableEncoder:
-    """Turns rows into a network's inputs, and counts the cells that it could not take as given."""
+    """Turns rows into a network's inputs, and counts blank, unreadable and unknown cells."""
 
     def __init__(self, inputs: TableInputs) -> None:
         self.features = inputs.features
@@ -29,17 +29,17 @@ class TableEncoder:
         self._blank: Counter[str] = Counter()
         self._unreadable: Counter[str] = Counter()
         self._other_level: Counter[str] = Counter()
-        self._counting = threading.Lock()  # chunks are encoded side by side
+        self._lock = threading.Lock()  # chunks are encoded side by side
 
     def adopt_dates(self, chunk: Chunk) -> None:
-        """Follow an input that writes its dates in another way than the training data did."""
+        """Switch to this chunk's date formats, where they differ from those of training."""
         for at, column in enumerate(self.features):
             if isinstance(column, Datetime) and len(chunk):
-                pattern = pattern_to_predict(column.name, chunk[column.name], column.pattern)
+                pattern = prediction_pattern(column.name, chunk[column.name], column.pattern)
                 self.features[at] = column.model_copy(update={"pattern": pattern})
 
     def pieces(self, chunk: Chunk) -> Iterator[Chunk]:
-        """The chunk in parts that stay small once each category has become a row of flags."""
+        """Cut a chunk into pieces that are still small after one-hot encoding."""
         rows = max(_PIECE_VALUES // self.width, 1)
         for start in range(0, len(chunk), rows):
             stop = min(start + rows, len(chunk))
@@ -51,7 +51,7 @@ class TableEncoder:
         for column in self.features:
             cells = chunk[column.name]
             if isinstance(column, Categorical):
-                level = cells.positions(column.levels)
+                level = cells.codes(column.levels)
                 known = np.flatnonzero(level >= 0)
                 encoded[known, flag + level[known]] = 1
                 flag += len(column.levels)
@@ -70,31 +70,31 @@ class TableEncoder:
         return encoded
 
     def findings(self, predicting: bool = False) -> Iterator[Finding]:
-        """To a model, blanks are news only in a column that had none in training."""
-        usual = {column.name for column in self.features if predicting and column.flag_missing}
-        if blank := +Counter({name: n for name, n in self._blank.items() if name not in usual}):
-            yield _tallied(note("missing-values", "Blank cells count as missing"), blank)
+        """In prediction, blanks are reported only for columns that had none in training."""
+        expected = {column.name for column in self.features if predicting and column.flag_missing}
+        if blank := +Counter({name: n for name, n in self._blank.items() if name not in expected}):
+            yield _with_counts(note("missing-values", "Blank cells count as missing"), blank)
         if +self._unreadable:
             text = "Cells that are not a number or a date, in a column of such, count as missing"
-            yield _tallied(warning("unreadable-values", text), +self._unreadable)
+            yield _with_counts(warning("unreadable-values", text), +self._unreadable)
         if +self._other_level:
             text = "Categories that training saw rarely or never count as 'other'"
-            yield _tallied(note("other-categories", text), +self._other_level)
+            yield _with_counts(note("other-categories", text), +self._other_level)
 
     def _count(self, counts: Counter[str], column: str, cells: NDArray[np.bool_]) -> None:
-        with self._counting:
+        with self._lock:
             counts[column] += int(cells.sum())
 
 
 def numbers_of(column: Numeric | Datetime, cells: Cells) -> tuple[list[Numbers], NDArray[np.bool_]]:
-    """The column's numbers, and where it has none."""
+    """The column's numbers (one array for each part of a date), and a mask of the missing ones."""
     if isinstance(column, Numeric):
         return [cells.numbers], np.isnan(cells.numbers)
     parts = date_parts(cells, column.pattern)
     return [parts[part] for part in column.parts], np.isnan(parts["time"])
 
 
-def _tallied(finding: Finding, counts: Counter[str], limit: int = 6) -> Finding:
+def _with_counts(finding: Finding, counts: Counter[str], limit: int = 6) -> Finding:
     shown = ", ".join(f"{count:,} in {name!r}" for name, count in counts.most_common(limit))
     more = f", and some in {len(counts) - limit:,} more" if len(counts) > limit else ""
     message = f"{finding.message}: {shown}{more}."

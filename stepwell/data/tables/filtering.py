@@ -1,4 +1,4 @@
-"""Which rows of a table can be learnt from: those with every target, and a weight above zero."""
+"""Dropping the rows that cannot be learnt from: those without a target or a positive weight."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,46 +15,46 @@ from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import counting
 from stepwell.text import counted, listing
 
-_HEAVIEST = 1e30  # a batch's sum must fit a float32
+_MAX_WEIGHT = 1e30  # a batch's sum must fit a float32
 
 
-class Usable(NamedTuple):
+class FilteredRows(NamedTuple):
     chunk: Chunk
-    kept: NDArray[np.bool_]  # of the rows that were given
-    tally: Counter[str]  # rows, by the reason that they are left out
+    kept: NDArray[np.bool_]  # a mask over the unfiltered chunk
+    dropped: Counter[str]  # rows, by the reason that they are left out
     blanks: Counter[str]  # cells, by target
-    markers: set[str]  # how those were written
+    markers: set[str]  # how the blank targets were spelt
 
 
-def usable(chunk: Chunk, data: Data) -> Usable:
+def filter_rows(chunk: Chunk, data: Data) -> FilteredRows:
     targets = target_cells(chunk, data)
     blank = {name: cells.blank for name, cells in zip(data.targets, targets, strict=True)}
     reasons = {"no target": np.any(list(blank.values()), axis=0)}
     if (weight := weights(chunk, data)) is not None:
         reasons |= {"no weight": np.isnan(weight), "zero weight": weight == 0}
-    kept, tally = np.ones(len(chunk), np.bool_), Counter[str]()
+    kept, dropped = np.ones(len(chunk), np.bool_), Counter[str]()
     for reason, applies in reasons.items():
-        tally[reason] = int((kept & applies).sum())
+        dropped[reason] = int((kept & applies).sum())
         kept &= ~applies
     blanks = Counter({name: int(each.sum()) for name, each in blank.items()})
-    markers = {marker for cells in targets for marker in cells.markers}
+    markers = {marker for cells in targets for marker in cells.markers_found}
     rest = chunk if kept.all() else chunk.take(np.flatnonzero(kept))
-    return Usable(rest, kept, tally, blanks, markers)
+    return FilteredRows(rest, kept, dropped, blanks, markers)
 
 
 def target_cells(chunk: Chunk, data: Data) -> list[Cells]:
-    return [chunk[name].reading(data.not_missing) for name in data.targets]
+    return [chunk[name].keeping(data.not_missing) for name in data.targets]
 
 
 def weights(chunk: Chunk, data: Data) -> NDArray[np.float32] | None:
-    """NaN where the cell is blank."""
+    """The rows' weights, with NaN for a blank, or None if the spec names no weight."""
     if data.weight is None:
         return None
     cells = chunk[data.weight]
     faults = {
-        "is no finite number": cells.words,
+        "is no finite number": cells.non_numeric,
         "is negative": cells.numbers < 0,
-        f"is above {_HEAVIEST:g}": cells.numbers > _HEAVIEST,
+        f"is above {_MAX_WEIGHT:g}": cells.numbers > _MAX_WEIGHT,
     }
     for fault, rows in faults.items():
         if rows.any():
@@ -65,18 +65,18 @@ def weights(chunk: Chunk, data: Data) -> NDArray[np.float32] | None:
     return cells.numbers.astype(np.float32)
 
 
-class LeftOut:
-    """The rows that `usable` has left out of a whole table."""
+class DroppedRows:
+    """Adds up what `filter_rows` dropped from all the chunks of a table."""
 
     def __init__(self, data: Data) -> None:
         self._data = data
         self._kept = 0
-        self._tally, self._blanks = Counter[str](), Counter[str]()
+        self._dropped, self._blanks = Counter[str](), Counter[str]()
         self._markers: set[str] = set()
 
-    def add(self, part: Usable) -> None:
+    def add(self, part: FilteredRows) -> None:
         self._kept += len(part.chunk)
-        self._tally += part.tally
+        self._dropped += part.dropped
         self._blanks += part.blanks
         self._markers |= part.markers
 
@@ -84,15 +84,15 @@ class LeftOut:
         if self._kept:
             return
         for name, blanks in self._blanks.items():
-            if blanks == self._tally.total():
+            if blanks == self._dropped.total():
                 raise InputError(
                     f"The target {name!r} is blank in every row, so there is nothing to learn."
                 )
-        raise InputError(" ".join(["No row is left.", *(f.message for f in self.notices())]))
+        raise InputError(" ".join(["No row is left.", *(f.message for f in self.findings())]))
 
-    def notices(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[Finding]:
         weight = self._data.weight
-        if rows := self._tally["no target"]:
+        if rows := self._dropped["no target"]:
             which = ("one of " if len(self._blanks) > 1 else "") + listing(self._blanks)
             message = f"Left out {counted(rows, 'row')} in which {which} is blank."
             if markers := listing(sorted(self._markers)):
@@ -100,9 +100,9 @@ class LeftOut:
                     f" That includes {markers}. If it is a class, list it in data.not_missing."
                 )
             yield counting(rows, warning("rows-without-target", message))
-        if rows := self._tally["no weight"]:
+        if rows := self._dropped["no weight"]:
             message = f"Left out {counted(rows, 'row')} in which the weight {weight!r} is blank."
             yield counting(rows, warning("rows-without-weight", message))
-        if rows := self._tally["zero weight"]:
+        if rows := self._dropped["zero weight"]:
             message = f"Left out {counted(rows, 'row')} in which the weight {weight!r} is 0."
             yield counting(rows, note("zero-weights", message))

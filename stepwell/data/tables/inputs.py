@@ -1,4 +1,4 @@
-"""What a user hands to the model of a table, turned into its inputs."""
+"""Encoding the rows that a user hands to a table model for prediction."""
 
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stepwell.data.reading.names import column_names, respelt
+from stepwell.data.reading.names import column_names, match_case
 from stepwell.data.reading.parts import Hints
 from stepwell.data.reading.table import Chunk, Table
 from stepwell.data.tables.encoding import TableEncoder
@@ -26,47 +26,47 @@ class Batch(NamedTuple):
 
 
 def table_batches(
-    given: Any, inputs: TableInputs, encoder: TableEncoder
+    source: Any, inputs: TableInputs, encoder: TableEncoder
 ) -> Generator[Batch, None, list[Finding]]:
     """From files, a DataFrame, a list of rows, one row, or a mapping of columns.
 
     Returns what reading the files left out.
     """
     table = None
-    if isinstance(given, str | os.PathLike):
-        table = Table(user_path(given), Hints(inputs.missing, trained=inputs))
+    if isinstance(source, str | os.PathLike):
+        table = Table(user_path(source), Hints(inputs.missing, trained=inputs))
         _require_columns(table.columns, inputs, str(table.path))
         chunks: Iterator[Chunk] = (chunk for chunk, _ in table.chunks())
     else:
-        chunks = iter([_frame_chunk(_as_frame(given), inputs)])
+        chunks = iter([_frame_chunk(_as_frame(source), inputs)])
     for whole in chunks:
         encoder.adopt_dates(whole)
         for chunk in encoder.pieces(whole):
             ids = [name for name in inputs.ids if name in chunk.table.column_names]
             yield Batch(encoder.encode(chunk), {id: chunk.table[id].to_pylist() for id in ids})
-    return table.notices() if table else []
+    return table.findings() if table else []
 
 
-def _as_frame(given: Any) -> pd.DataFrame:
-    if isinstance(given, pd.DataFrame):
-        return given
-    if isinstance(given, pd.Series | Mapping):
-        columns = dict(given)
+def _as_frame(source: Any) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame):
+        return source
+    if isinstance(source, pd.Series | Mapping):
+        columns = dict(source)
         one_row = not any(map(pd.api.types.is_list_like, columns.values()))
         try:
             return pd.DataFrame([columns] if one_row else columns)
         except ValueError as error:
             raise InputError(f"The input's columns do not form a table: {error}.") from None
-    if isinstance(given, Sequence) and all(isinstance(row, Mapping) for row in given):
-        return pd.DataFrame(list(given))
+    if isinstance(source, Sequence) and all(isinstance(row, Mapping) for row in source):
+        return pd.DataFrame(list(source))
     raise InputError(
         "This model takes rows with named columns: a file, a DataFrame or a list of dicts, "
-        f"not a {type(given).__name__}."
+        f"not a {type(source).__name__}."
     )
 
 
 def _frame_chunk(frame: pd.DataFrame, inputs: TableInputs) -> Chunk:
-    names = respelt(column_names(frame.columns, "The input"), inputs)
+    names = match_case(column_names(frame.columns, "The input"), inputs)
     if len(frame):
         _require_columns(names, inputs, "The input")
     wanted = {*inputs.ids, *(column.name for column in inputs.features)}
@@ -87,7 +87,7 @@ def _require_columns(found: list[str], inputs: TableInputs, origin: str) -> None
     if absent := [column.name for column in inputs.features if column.name not in found]:
         unknown = sorted(set(found) - {column.name for column in inputs.columns})
         near = nearest(absent[0], unknown)
-        cure = f"Is {near!r} one of them?" if near else "Add them, even if they are blank."
+        hint = f"Is {near!r} one of them?" if near else "Add them, even if they are blank."
         if len(absent) == len(inputs.features) > 2 and not near:
-            cure = "It needs a header with these names."
-        raise InputError(f"{origin} lacks columns that the model needs: {listing(absent)}. {cure}")
+            hint = "It needs a header with these names."
+        raise InputError(f"{origin} lacks columns that the model needs: {listing(absent)}. {hint}")

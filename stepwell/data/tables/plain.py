@@ -1,4 +1,4 @@
-"""A table as an exported graph takes it: one plain number for each column, or part of a date."""
+"""A table as an exported graph takes it: one unscaled number for each column or part of a date."""
 
 from typing import NamedTuple
 
@@ -24,14 +24,14 @@ def slots(inputs: TableInputs) -> list[Slot]:
 
 
 class PlainEncoder(TableEncoder):
-    """A blank is NaN. A category is its place among the levels, or -1 if it is none of them."""
+    """A blank is NaN. A category is its index among the levels, or -1 if it is unknown."""
 
     def encode(self, chunk: Chunk) -> NDArray[np.floating]:
         numbers = []
         for column in self.features:
             cells = chunk[column.name]
             if isinstance(column, Categorical):
-                numbers.append(np.where(cells.blank, np.nan, cells.positions(column.levels)))
+                numbers.append(np.where(cells.blank, np.nan, cells.codes(column.levels)))
             else:
                 numbers += numbers_of(column, cells)[0]
         return np.column_stack(numbers)

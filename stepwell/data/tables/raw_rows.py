@@ -1,4 +1,4 @@
-"""Rows as their source had them, stored so that another transform can encode them."""
+"""Sampling a table's rows unencoded, and storing them so that another model can encode them."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ _FORMAT = 1
 
 
 class RowSample:
-    """The rows whose keys hash lowest, however the table is ordered or cut into chunks."""
+    """A bounded uniform sample: the rows whose keys hash lowest, in any order or chunking."""
 
     def __init__(self, size: int) -> None:
         self._size = size

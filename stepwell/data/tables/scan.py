@@ -1,4 +1,4 @@
-"""The first pass over a table: each row's split, what the targets hold, and a sample to fit to."""
+"""The first pass over a table: it assigns splits, counts targets and duplicates, and samples."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,144 +11,144 @@ from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk, Table
 from stepwell.data.splitting import TRAIN, Keys, copies_in_training, hash_cells, mix, row_keys
 from stepwell.data.tables.columns import is_row_label
+from stepwell.data.tables.filtering import DroppedRows, FilteredRows, filter_rows, target_cells
 from stepwell.data.tables.raw_rows import RowSample
 from stepwell.data.tables.splitters import Splitter
-from stepwell.data.tables.targets import TargetSurvey, rare_classes
-from stepwell.data.tables.usable import LeftOut, Usable, target_cells, usable
+from stepwell.data.tables.targets import TargetStats, rare_class_warning
 from stepwell.spec import Data
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import SPLITS, counting
 from stepwell.text import counted
 
 SAMPLE_CELLS = 4_000_000
-_LEAST_SAMPLE_ROWS = 10_000
+_MIN_SAMPLE_ROWS = 10_000
 _FEW_ROWS = 100
 LEFT_OUT = -1
-PLACE = np.dtype([("key", np.uint64), ("split", np.int8)])
-_FILES = 64
+ASSIGNMENT = np.dtype([("key", np.uint64), ("split", np.int8)])
+_HASH_FILES = 64
 _SPLIT_BITS = np.uint64(0b11)
 
 
-class Look(NamedTuple):
-    """What a chunk shows by itself."""
+class ChunkScan(NamedTuple):
+    """What can be computed from one chunk alone."""
 
-    usable: Usable
+    filtered: FilteredRows
     targets: list[Cells]
     keys: Keys
     splits: NDArray[np.int64]
     hashes: Keys  # of whole rows
-    moved: int  # to training, for their class
+    moved: int  # rows moved to training because their class is rare
 
     @property
-    def places(self) -> NDArray[Any]:
+    def assignments(self) -> NDArray[Any]:
         """A PLACE for each of the chunk's rows, usable or not."""
-        kept = self.usable.kept
-        places = np.full(len(kept), np.array((0, LEFT_OUT), PLACE))
-        places["key"][kept], places["split"][kept] = self.keys, self.splits
-        return places
+        kept = self.filtered.kept
+        assignments = np.full(len(kept), np.array((0, LEFT_OUT), ASSIGNMENT))
+        assignments["key"][kept], assignments["split"][kept] = self.keys, self.splits
+        return assignments
 
 
-class TableSurvey:
-    """Any thread may `look` at a chunk. The looks are then added in the table's order."""
+class TableScan:
+    """`scan_chunk` may run on any thread. Its results are then added in the table's order."""
 
     def __init__(
         self, data: Data, table: Table, splitter: Splitter, folder: Path, rare: list[str]
     ) -> None:
         self._data, self._splitter, self._rare = data, splitter, rare
-        self._content = _content(data, table.columns)
-        self.targets = [TargetSurvey(name, table.typed) for name in data.targets]
-        self.sample = sample_of(table)
-        self.left_out = LeftOut(data)
+        self._content_columns = _content_columns(data, table.columns)
+        self.targets = [TargetStats(name, table.typed) for name in data.targets]
+        self.sample = new_sample(table)
+        self.dropped_rows = DroppedRows(data)
         self.counts = np.zeros(len(SPLITS), np.int64)
-        self._duplicates = Duplicates(folder)
-        self._moved = self._nameless = 0
+        self._duplicates = DuplicateCounter(folder)
+        self._moved = self._ungrouped = 0
         self._grouping = data.split.group or (None if data.split.by else data.id)
-        self._some_keys: set[int] = set()
+        self._training_keys: set[int] = set()
 
-    def look(self, whole: Chunk) -> Look:
-        part = usable(whole, self._data)
+    def scan_chunk(self, raw: Chunk) -> ChunkScan:
+        part = filter_rows(raw, self._data)
         chunk, targets = part.chunk, target_cells(part.chunk, self._data)
-        keys = hashes = row_keys(chunk, self._content)
+        keys = hashes = row_keys(chunk, self._content_columns)
         if self._data.id:
             keys = row_keys(chunk, [self._data.id])
             hashes = hashes + keys
         for cells in targets:
             hashes = mix(hashes) + hash_cells(cells)
-        drawn = splits = self._splitter.place(chunk, keys)
+        assigned = splits = self._splitter.assign(chunk, keys)
         if self._rare:
-            splits = np.where(targets[0].positions(self._rare) >= 0, TRAIN, drawn)
-        return Look(part, targets, keys, splits, hashes, int((splits != drawn).sum()))
+            splits = np.where(targets[0].codes(self._rare) >= 0, TRAIN, assigned)
+        return ChunkScan(part, targets, keys, splits, hashes, int((splits != assigned).sum()))
 
-    def add(self, look: Look) -> None:
-        chunk, training = look.usable.chunk, look.splits == TRAIN
-        self.left_out.add(look.usable)
-        for survey, cells in zip(self.targets, look.targets, strict=True):
-            survey.add(cells, chunk.rows, training)
+    def add(self, scanned: ChunkScan) -> None:
+        chunk, training = scanned.filtered.chunk, scanned.splits == TRAIN
+        self.dropped_rows.add(scanned.filtered)
+        for stats, cells in zip(self.targets, scanned.targets, strict=True):
+            stats.add(cells, chunk.rows, training)
         if len(self.targets) == 1:
             self.targets[0].limit_classes(self._data.task)
-        self.sample.add(chunk, look.keys, training)
-        self.counts += np.bincount(look.splits, minlength=len(SPLITS))
-        self._duplicates.add(look.hashes, look.splits)
-        self._moved += look.moved
-        self._nameless += int(chunk[self._grouping].blank.sum()) if self._grouping else 0
-        if len(self._some_keys) <= _FEW_ROWS:
-            self._some_keys.update(look.keys[training].tolist())
+        self.sample.add(chunk, scanned.keys, training)
+        self.counts += np.bincount(scanned.splits, minlength=len(SPLITS))
+        self._duplicates.add(scanned.hashes, scanned.splits)
+        self._moved += scanned.moved
+        self._ungrouped += int(chunk[self._grouping].blank.sum()) if self._grouping else 0
+        if len(self._training_keys) <= _FEW_ROWS:
+            self._training_keys.update(scanned.keys[training].tolist())
 
-    def notices(self) -> Iterator[Finding]:
-        yield from self.left_out.notices()
+    def findings(self) -> Iterator[Finding]:
+        yield from self.dropped_rows.findings()
         yield from self._splitter.findings
         if self._rare:
-            yield counting(self._moved, rare_classes(self._rare))
-        if self._nameless > 1:
+            yield counting(self._moved, rare_class_warning(self._rare))
+        if self._ungrouped > 1:
             message = (
-                f"The {self._nameless:,} rows in which {self._grouping!r} is blank all go to one "
+                f"The {self._ungrouped:,} rows in which {self._grouping!r} is blank all go to one "
                 "split. If they do not belong together, fill it in."
             )
-            yield counting(self._nameless, warning("rows-without-group", message))
-        yield from self._duplicates.notices()
-        different, by_content = len(self._some_keys), not (self._data.id or self._data.split.by)
-        if by_content and different <= min(self.counts[TRAIN] / 2, _FEW_ROWS):
+            yield counting(self._ungrouped, warning("rows-without-group", message))
+        yield from self._duplicates.findings()
+        distinct, by_content = len(self._training_keys), not (self._data.id or self._data.split.by)
+        if by_content and distinct <= min(self.counts[TRAIN] / 2, _FEW_ROWS):
             yield warning(
                 "repeated-rows",
-                f"Training has only {different} different rows. Equal rows stay in one split, so "
+                f"Training has only {distinct} different rows. Equal rows stay in one split, so "
                 "it has none of the combinations that are scored. If each row is an observation "
                 "of its own, name a column of ids in data.id.",
             )
 
 
-def sample_of(table: Table) -> RowSample:
-    return RowSample(max(SAMPLE_CELLS // len(table.columns), _LEAST_SAMPLE_ROWS))
+def new_sample(table: Table) -> RowSample:
+    return RowSample(max(SAMPLE_CELLS // len(table.columns), _MIN_SAMPLE_ROWS))
 
 
 def key_columns(data: Data, columns: list[str]) -> list[str]:
-    """Those from which a row's key is made."""
-    return [data.id] if data.id else _content(data, columns)
+    """The columns that are hashed into a row's key."""
+    return [data.id] if data.id else _content_columns(data, columns)
 
 
-def _content(data: Data, columns: list[str]) -> list[str]:
+def _content_columns(data: Data, columns: list[str]) -> list[str]:
     """The columns that identify a row. They must not depend on what other rows hold."""
     apart = (*data.targets, *data.drop, data.weight, data.split.column)
     content = [name for name in columns if name not in apart]
     return [name for name in content if name in data.types or not is_row_label(name)] or content
 
 
-class Duplicates:
-    """Hashes are dealt into files by their size, so that each file can be sorted alone."""
+class DuplicateCounter:
+    """Counts duplicate rows on disk. Hashes are bucketed into files, each sorted by itself."""
 
     def __init__(self, folder: Path) -> None:
-        self._paths = [folder / f"hashes-{number}" for number in range(_FILES)]
+        self._paths = [folder / f"hashes-{number}" for number in range(_HASH_FILES)]
 
     def add(self, hashes: Keys, splits: NDArray[np.int64]) -> None:
-        marked = np.sort(mix(hashes) & ~_SPLIT_BITS | splits.astype(np.uint64))
-        bounds = np.arange(1, _FILES, dtype=np.uint64) * np.uint64(2**64 // _FILES)
+        tagged = np.sort(mix(hashes) & ~_SPLIT_BITS | splits.astype(np.uint64))
+        bounds = np.arange(1, _HASH_FILES, dtype=np.uint64) * np.uint64(2**64 // _HASH_FILES)
         for path, part in zip(
-            self._paths, np.split(marked, marked.searchsorted(bounds)), strict=True
+            self._paths, np.split(tagged, tagged.searchsorted(bounds)), strict=True
         ):
             with path.open("ab") as file:
                 file.write(part.data)
 
-    def notices(self) -> Iterator[Finding]:
-        repeats, copies = map(sum, zip(*map(_count, self._paths), strict=True))
+    def findings(self) -> Iterator[Finding]:
+        repeats, copies = map(sum, zip(*map(_count_duplicates, self._paths), strict=True))
         if repeats:
             message = (
                 f"Kept {counted(repeats, 'duplicate')} of other rows, equal in inputs and target. "
@@ -159,10 +159,10 @@ class Duplicates:
             yield copies_in_training(copies, "row")
 
 
-def _count(path: Path) -> tuple[int, int]:
+def _count_duplicates(path: Path) -> tuple[int, int]:
     """The rows that repeat another, and the held-out rows that repeat one in training."""
-    marked = np.sort(np.fromfile(path, np.uint64))
-    splits = marked & _SPLIT_BITS
-    _, firsts, sizes = np.unique(marked & ~_SPLIT_BITS, return_index=True, return_counts=True)
+    tagged = np.sort(np.fromfile(path, np.uint64))
+    splits = tagged & _SPLIT_BITS
+    _, firsts, sizes = np.unique(tagged & ~_SPLIT_BITS, return_index=True, return_counts=True)
     in_training = np.repeat(splits[firsts] == TRAIN, sizes)
-    return len(marked) - len(firsts), int((in_training & (splits != TRAIN)).sum())
+    return len(tagged) - len(firsts), int((in_training & (splits != TRAIN)).sum())

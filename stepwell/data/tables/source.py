@@ -9,18 +9,19 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data.images.tables import unused_pictures
-from stepwell.data.parallel import in_order
+from stepwell.data.images.tables import unused_image_findings
+from stepwell.data.parallel import parallel_map
 from stepwell.data.reading.table import Chunk, open_table
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TEST
-from stepwell.data.tables import columns, suspects
+from stepwell.data.tables import suspicious_values
+from stepwell.data.tables.columns import column_findings, fit_columns
 from stepwell.data.tables.encoding import TableEncoder
-from stepwell.data.tables.scan import LEFT_OUT, PLACE, TableSurvey, sample_of
+from stepwell.data.tables.filtering import filter_rows, target_cells, weights
+from stepwell.data.tables.scan import ASSIGNMENT, LEFT_OUT, TableScan, new_sample
 from stepwell.data.tables.splitters import Splitter, splitter_for
 from stepwell.data.tables.targets import encode_targets, fit_values, is_classification
-from stepwell.data.tables.usable import target_cells, usable, weights
 from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage.records.transform import Classes, TableInputs, Transform, Values
@@ -34,8 +35,8 @@ class TableSource:
     def __init__(self, data: Data, progress: Progress) -> None:
         self._data, self._progress = data, progress
         self._table = open_table(data)
-        self._places = TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._places.close)
+        self._assignments = TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._assignments.close)
 
     def fingerprint(self) -> str:
         return self._table.fingerprint()
@@ -43,75 +44,76 @@ class TableSource:
     def changed(self) -> bool:
         return self._table.changed()
 
-    def survey(self) -> Classes | Values:
+    def fit(self) -> Classes | Values:
         data = self._data
         if set(self._table.columns) <= {*data.targets, *data.drop}:
             raise InputError("No column is left to learn from, beside the target and data.drop.")
-        parts = self._each(lambda chunk: usable(chunk, data), self._table.chunks(), "splitting")
+        parts = self._map(lambda chunk: filter_rows(chunk, data), self._table.chunks(), "splitting")
         splitter = splitter_for(data, (part.chunk for part in parts))
-        survey = self._scan(splitter, [])
-        classifying, first = is_classification(survey.targets, data.task), survey.targets[0]
-        if classifying and first.untrained:
-            survey = self._scan(splitter, first.untrained)
-        splitter.require_rows(survey.counts)
-        sample = survey.sample.rows()
+        scan = self._scan(splitter, [])
+        classifying, first = is_classification(scan.targets, data.task), scan.targets[0]
+        if classifying and first.not_in_training:
+            scan = self._scan(splitter, first.not_in_training)
+        splitter.require_rows(scan.counts)
+        sample = scan.sample.rows()
         inputs = TableInputs(
-            columns=splitter.as_inputs(columns.fit_columns(sample, data)),
+            columns=splitter.usable_columns(fit_columns(sample, data)),
             missing=data.missing,
             dialect=self._table.dialect,
         )
         target = first.classes() if classifying else fit_values(data.targets, sample)
         self._transform = Transform(inputs=inputs, target=target)
         self._levels = first.levels if classifying else None
-        self._findings += first.notices(data.task) if classifying else []
-        self._findings += suspects.notices(sample, self._transform)
-        self._findings += unused_pictures(sample, data)
+        self._findings += first.findings(data.task) if classifying else []
+        self._findings += suspicious_values.value_findings(sample, self._transform)
+        self._findings += unused_image_findings(sample, data)
         return target
 
     def encode(self, sink: Sink) -> Encoded:
         inputs = self._transform.inputs
         assert isinstance(inputs, TableInputs)
-        encoder, held_out = TableEncoder(inputs), sample_of(self._table)
-        unwanted = [name for name in self._data.drop if name != self._data.id]
+        encoder, test_sample = TableEncoder(inputs), new_sample(self._table)
+        dropped = [name for name in self._data.drop if name != self._data.id]
 
         def encode(piece: Piece) -> tuple[Rows, NDArray[np.int64], Chunk]:
-            chunk, places = piece
+            chunk, assignments = piece
             x, weight = encoder.encode(chunk), weights(chunk, self._data)
             y = encode_targets(target_cells(chunk, self._data), self._levels)
-            return Rows(x, y, places["key"], chunk.rows, weight), places["split"], chunk
+            return Rows(x, y, assignments["key"], chunk.rows, weight), assignments["split"], chunk
 
-        for rows, splits, chunk in self._each(encode, self._pieces(encoder), "writing shards"):
+        for rows, splits, chunk in self._map(encode, self._pieces(encoder), "writing shards"):
             sink(rows, splits)
-            held_out.add(chunk, rows.key, splits == TEST)
-        test_rows = held_out.rows()
-        test_rows.table = test_rows.table.drop_columns(unwanted)
-        findings = [*self._table.notices(), *self._findings, *columns.notices(inputs.columns)]
+            test_sample.add(chunk, rows.key, splits == TEST)
+        test_rows = test_sample.rows()
+        test_rows.table = test_rows.table.drop_columns(dropped)
+        findings = [*self._table.findings(), *self._findings, *column_findings(inputs.columns)]
         return Encoded(self._transform, [*findings, *encoder.findings()], test_rows)
 
-    def _scan(self, splitter: Splitter, rare: list[str]) -> TableSurvey:
-        """It notes each row's place, which spares the second pass the hashing."""
-        self._places.seek(0)
+    def _scan(self, splitter: Splitter, rare: list[str]) -> TableScan:
+        """Also saves each row's key and split, so that the second pass need not hash again."""
+        self._assignments.seek(0)
         with TemporaryDirectory(prefix="stepwell-") as folder:
-            survey = TableSurvey(self._data, self._table, splitter, Path(folder), rare)
-            for look in self._each(survey.look, self._table.chunks(), "reading"):
-                survey.add(look)
-                self._places.write(look.places.tobytes())
-            self._findings = list(survey.notices())
-        survey.left_out.require_rows()
-        return survey
+            scan = TableScan(self._data, self._table, splitter, Path(folder), rare)
+            for scanned in self._map(scan.scan_chunk, self._table.chunks(), "reading"):
+                scan.add(scanned)
+                self._assignments.write(scanned.assignments.tobytes())
+            self._findings = list(scan.findings())
+        scan.dropped_rows.require_rows()
+        return scan
 
     def _pieces(self, encoder: TableEncoder) -> Iterator[tuple[Piece, float]]:
-        self._places.seek(0)
-        for whole, share in self._table.chunks():
-            for chunk in encoder.pieces(whole):
-                places = np.frombuffer(self._places.read(len(chunk) * PLACE.itemsize), PLACE)
-                kept = np.flatnonzero(places["split"] != LEFT_OUT)
-                rest = chunk if len(kept) == len(chunk) else chunk.take(kept)
-                yield (rest, places[kept]), share
+        self._assignments.seek(0)
+        for block, share in self._table.chunks():
+            for chunk in encoder.pieces(block):
+                saved = self._assignments.read(len(chunk) * ASSIGNMENT.itemsize)
+                assignments = np.frombuffer(saved, ASSIGNMENT)
+                kept = np.flatnonzero(assignments["split"] != LEFT_OUT)
+                usable_rows = chunk if len(kept) == len(chunk) else chunk.take(kept)
+                yield (usable_rows, assignments[kept]), share
 
-    def _each(
+    def _map(
         self, work: Callable[[Item], Result], items: Iterable[tuple[Item, float]], activity: str
     ) -> Iterator[Result]:
-        for result, share in in_order(lambda item: (work(item[0]), item[1]), items):
+        for result, share in parallel_map(lambda item: (work(item[0]), item[1]), items):
             yield result
             self._progress(activity, share)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stepwell.data import splitting
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
-from stepwell.data.splitting import SPELLINGS, TRAIN, Keys, assign, row_keys
+from stepwell.data.splitting import SPLIT_NAMES, TRAIN, Keys, assign, row_keys
 from stepwell.data.tables.dates import date_parts, find_pattern
 from stepwell.data.tables.raw_rows import RowSample
 from stepwell.errors import InputError
@@ -19,11 +19,11 @@ from stepwell.storage.records.dataset import SPLITS, counting
 from stepwell.storage.records.transform import Column, Datetime, Ignored
 from stepwell.text import counted, listing
 
-_TIMES_SAMPLED = 200_000
+_TIME_SAMPLE_ROWS = 200_000
 
 
 def splitter_for(data: Data, chunks: Iterable[Chunk]) -> "Splitter":
-    """`chunks` are all the rows that are to be split. Only a time or a column has them read."""
+    """`chunks` are all the rows. Only a split by time or by a column reads them."""
     if data.split.time:
         return _ByTime(data, data.split.time, chunks)
     if data.split.column:
@@ -34,25 +34,25 @@ def splitter_for(data: Data, chunks: Iterable[Chunk]) -> "Splitter":
 
 
 class Splitter:
-    """By each row's own key, unless a subclass knows better."""
+    """Splits by each row's own key. Subclasses split by group, by time or by a column."""
 
     _unit = "rows"
-    _cure = "Add rows or, since equal rows stay together, name a column of ids in data.id."
+    _remedy = "Add rows or, since equal rows stay together, name a column of ids in data.id."
 
     def __init__(self, data: Data, column: str = "") -> None:
         self._split, self._column = data.split, column
         self.findings: list[Finding] = []
 
-    def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
+    def assign(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
         """TRAIN, VALIDATION or TEST for each row."""
         return assign(keys, self._split)
 
-    def as_inputs(self, columns: list[Column]) -> list[Column]:
-        """The columns, without what would mislead a model under this split."""
+    def usable_columns(self, columns: list[Column]) -> list[Column]:
+        """The columns, without inputs that would mislead a model under this split."""
         return columns
 
     def require_rows(self, counts: Iterable[int]) -> None:
-        splitting.require_rows(counts, self._unit, self._cure)
+        splitting.require_rows(counts, self._unit, self._remedy)
 
     def _report_blanks(self, blanks: int) -> None:
         if blanks:
@@ -63,20 +63,20 @@ class Splitter:
 
 class _ByGroup(Splitter):
     _unit = "groups of rows"
-    _cure = "Whole groups go to one split. Add groups, or change data.split.seed."
+    _remedy = "Whole groups go to one split. Add groups, or change data.split.seed."
 
-    def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
+    def assign(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
         return assign(row_keys(chunk, [self._column]), self._split)
 
 
 class _ByTime(Splitter):
     _unit = "times"
-    _cure = "Rows of one time stay together. Name a finer column in data.split.time."
+    _remedy = "Rows of one time stay together. Name a finer column in data.split.time."
 
     def __init__(self, data: Data, column: str, chunks: Iterable[Chunk]) -> None:
         super().__init__(data, column)
         self._declared = column in data.types
-        sample, blanks = RowSample(_TIMES_SAMPLED), 0
+        sample, blanks = RowSample(_TIME_SAMPLE_ROWS), 0
         for chunk in chunks:
             blank = chunk[column].blank
             alone = replace(chunk, table=chunk.table.select([column]))
@@ -86,39 +86,39 @@ class _ByTime(Splitter):
             raise InputError(f"data.split.time: {column!r} is blank in every row with a target.")
         self._pattern = _time_pattern(column, rows[column], data)
         times = self._times(rows)
-        self._starts = self._cut(times)
+        self._starts = self._boundaries(times)
         validation, test = (rows[column].text[int(np.argmax(times == at))] for at in self._starts)
         message = f"By {column!r}, validation begins at {validation} and the test split at {test}."
         self.findings.append(note("split-by-time", message))
         self._report_blanks(blanks)
 
-    def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
+    def assign(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
         times = self._times(chunk)
         return np.where(np.isnan(times), TRAIN, np.searchsorted(self._starts, times, "right"))
 
-    def as_inputs(self, columns: list[Column]) -> list[Column]:
-        """Every later time lies outside what training saw. Months and weekdays come round again."""
-        rest = [_timeless(each) if each.name == self._column else each for each in columns]
+    def usable_columns(self, columns: list[Column]) -> list[Column]:
+        """Drop the time, which is out of range in held-out rows. Month and weekday repeat."""
+        rest = [_without_time(each) if each.name == self._column else each for each in columns]
         return columns if self._declared or all(isinstance(c, Ignored) for c in rest) else rest
 
     def _times(self, chunk: Chunk) -> NDArray[np.float64]:
         cells = chunk[self._column]
         times = date_parts(cells, self._pattern)["time"] if self._pattern else cells.numbers
-        if len(unread := chunk.rows[np.isnan(times) & ~cells.blank]):
+        if len(unparsed := chunk.rows[np.isnan(times) & ~cells.blank]):
             raise InputError(
-                f"data.split.time: in row {unread[0] + 1:,} below the header, {self._column!r} "
+                f"data.split.time: in row {unparsed[0] + 1:,} below the header, {self._column!r} "
                 f"is no {'date' if self._pattern else 'number'} like the others. "
                 "Correct it, or list it in data.missing."
             )
         return times
 
-    def _cut(self, times: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _boundaries(self, times: NDArray[np.float64]) -> NDArray[np.float64]:
         """The first time of validation and of test, as near to their shares as ties allow."""
         distinct, counts = np.unique(times, return_counts=True)
         if len(distinct) < len(SPLITS):
             raise InputError(
                 f"{self._column!r} has {counted(len(distinct), 'different time')}, too few for "
-                f"three splits. {self._cure}"
+                f"three splits. {self._remedy}"
             )
         from_here = np.cumsum(counts[::-1])[::-1] / len(times)
         test = 2 + np.abs(from_here[2:] - self._split.test).argmin()
@@ -127,7 +127,7 @@ class _ByTime(Splitter):
         return distinct[[validation, test]]
 
 
-def _timeless(column: Column) -> Column:
+def _without_time(column: Column) -> Column:
     if isinstance(column, Datetime) and set(column.parts) - {"time"}:
         parts = {part: scale for part, scale in column.parts.items() if part != "time"}
         return column.model_copy(update={"parts": parts})
@@ -137,8 +137,8 @@ def _timeless(column: Column) -> Column:
 
 
 def _time_pattern(column: str, cells: Cells, data: Data) -> str | None:
-    """None for numbers."""
-    if data.types.get(column) != "datetime" and cells.words.sum() <= len(cells) / 2:
+    """The column's date format, or None if it holds numbers."""
+    if data.types.get(column) != "datetime" and cells.non_numeric.sum() <= len(cells) / 2:
         return None
     if pattern := find_pattern(column, cells, data.dayfirst, declared=True):
         return pattern
@@ -146,7 +146,7 @@ def _time_pattern(column: str, cells: Cells, data: Data) -> str | None:
 
 
 class _ByColumn(Splitter):
-    _cure = "Mark more rows in the column that data.split.column names."
+    _remedy = "Mark more rows in the column that data.split.column names."
 
     def __init__(self, data: Data, column: str, chunks: Iterable[Chunk]) -> None:
         super().__init__(data, column)
@@ -163,16 +163,16 @@ class _ByColumn(Splitter):
             self.findings.append(note("split-added", message))
         self._report_blanks(blanks)
 
-    def place(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
-        return splitting.completed(self._marks(chunk), self._marked, assign(keys, self._split))
+    def assign(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
+        return splitting.fill_missing_splits(self._marks(chunk), self._marked, keys, self._split)
 
     def _marks(self, chunk: Chunk) -> NDArray[np.int64]:
         text = chunk[self._column].text.fill_null(SPLITS[TRAIN]).dictionary_encode()
         words = text.dictionary.to_pylist()
-        if unknown := [word for word in words if word.casefold() not in SPELLINGS]:
+        if unknown := [word for word in words if word.casefold() not in SPLIT_NAMES]:
             raise InputError(
                 f"data.split.column: {self._column!r} holds {listing(unknown, 5)}. It should say "
                 "train, validation or test in each row. For folds or sites, use data.split.group."
             )
-        splits = np.array([SPELLINGS[word.casefold()] for word in words], np.int64)
+        splits = np.array([SPLIT_NAMES[word.casefold()] for word in words], np.int64)
         return splits[np.asarray(text.indices, np.int64)]

@@ -1,4 +1,4 @@
-"""Values that can be read as they are, but may not mean what they say."""
+"""Warnings about values that were probably misread: placeholders, units and odd negatives."""
 
 import re
 from collections import defaultdict
@@ -14,21 +14,21 @@ from stepwell.storage.records.base import Finding, warning
 from stepwell.storage.records.transform import Numeric, TableInputs, Transform, Values
 from stepwell.text import listing
 
-_LEAST_VALUES = 20
-_LEAST_REPEATS = 5
+_MIN_DISTINCT = 20
+_MIN_REPEATS = 5
 _WITH_UNIT = r"^[-+]?\d[\d.,]*\s?[\pL°][\pL°²³/ ]{0,9}$"
 _AMOUNT = r"[$€£¥]?\d[\d.,]*"
-_OWED = rf"^(\({_AMOUNT}\)|{_AMOUNT}-)$"  # as accountants write a negative number
+_NEGATIVE = rf"^(\({_AMOUNT}\)|{_AMOUNT}-)$"  # as accountants write a negative number
 
 
-def notices(sample: Chunk, transform: Transform) -> Iterator[Finding]:
+def value_findings(sample: Chunk, transform: Transform) -> Iterator[Finding]:
     inputs, target = transform.inputs, transform.target
     assert isinstance(inputs, TableInputs)
     numeric = [column.name for column in inputs.columns if isinstance(column, Numeric)]
     if isinstance(target, Values):
         numeric = [*target.columns, *numeric]
-    yield from _unread_numbers(sample, inputs)
-    yield from _unread_negatives(sample, inputs)
+    yield from _numbers_with_units(sample, inputs)
+    yield from _accounting_negatives(sample, inputs)
     found = defaultdict(list)
     for name in numeric:
         for value in _placeholders(sample[name].numbers):
@@ -41,12 +41,12 @@ def notices(sample: Chunk, transform: Transform) -> Iterator[Finding]:
         )
 
 
-def _unread_numbers(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:
+def _numbers_with_units(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:
     def has_units(name: str) -> bool:
         distinct = sample[name].text.drop_null().unique()
         like = pc.match_substring_regex(distinct, _WITH_UNIT)
         units = pc.replace_substring_regex(distinct.filter(like), r"[-+\d.,\s]", "").unique()
-        return len(distinct) > _LEAST_VALUES and pc.mean(like).as_py() > 0.9 and len(units) <= 3
+        return len(distinct) > _MIN_DISTINCT and pc.mean(like).as_py() > 0.9 and len(units) <= 3
 
     texts = (
         c for c in inputs.columns if c.kind == "categorical" or getattr(c, "reason", "") == "text"
@@ -59,13 +59,13 @@ def _unread_numbers(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:
         )
 
 
-def _unread_negatives(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:
-    def has_debts(cells: Cells) -> bool:
-        words = cells.text.filter(cells.words) if cells.words.any() else None
-        return words is not None and pc.all(pc.match_substring_regex(words, _OWED)).as_py()
+def _accounting_negatives(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:
+    def has_negatives(cells: Cells) -> bool:
+        words = cells.text.filter(cells.non_numeric) if cells.non_numeric.any() else None
+        return words is not None and pc.all(pc.match_substring_regex(words, _NEGATIVE)).as_py()
 
     used = (c.name for c in inputs.columns if getattr(c, "reason", "") != "dropped")
-    if names := [name for name in used if has_debts(sample[name])]:
+    if names := [name for name in used if has_negatives(sample[name])]:
         yield warning(
             "numbers-as-text",
             f"Cells like (12) or 12- are no numbers, as in {listing(names, 5)}. If they are "
@@ -74,13 +74,13 @@ def _unread_negatives(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:
 
 
 def _placeholders(numbers: NDArray[np.float64]) -> Iterator[int]:
-    """The least value if it is like -200 or -99, and the greatest if it is like 9999."""
+    """Outlying, repeated extremes that look like -200, -99 or 9999."""
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-    if len(values) < _LEAST_VALUES:
+    if len(values) < _MIN_DISTINCT:
         return
     for end, rest in ((0, values[1:]), (-1, values[:-1])):
         gap, extent = abs(values[end] - rest[end]), rest[-1] - rest[0]
         apart = gap > extent or values[end] < 0 <= rest[0]
         like = r"-(9+|[1-9]0{2,})" if end == 0 else "9{2,}"
-        if apart and counts[end] >= _LEAST_REPEATS and re.fullmatch(like, f"{values[end]:.12g}"):
+        if apart and counts[end] >= _MIN_REPEATS and re.fullmatch(like, f"{values[end]:.12g}"):
             yield int(values[end])

@@ -1,4 +1,4 @@
-"""A table's target: whether it holds classes or values, and which."""
+"""A table's target: deciding between classification and regression, and encoding it."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stepwell.data.classes import MOST_CLASSES
+from stepwell.data.classes import MAX_CLASSES
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.errors import InputError
@@ -23,28 +23,28 @@ from stepwell.text import counted, listing
 
 _FEW_VALUES = 20
 _CLASS_NAME = re.compile(r"label|class|categor", re.IGNORECASE)
-_MOST_AMOUNTS = 10_000  # that are told apart, which is slow, in case they turn out to be classes
+_MAX_DISTINCT_VALUES = 10_000  # counted in case they are classes, which is slow
 
 
-class TargetSurvey:
-    """What one pass over the target column shows."""
+class TargetStats:
+    """Counts of a target column's values, collected in one pass."""
 
     def __init__(self, column: str, typed: bool) -> None:
         self.column = column
         self._typed = typed
         self._filled = self._words = self._fractions = 0
         self._first_word: int | None = None
-        self._spellings: dict[str, Counter[Label]] = {}  # the rows of each, by level
+        self._spellings: dict[str, Counter[Label]] = {}  # row counts, by level and spelling
         self._in_training: set[str] = set()
-        self._room, self._overflowed = _MOST_AMOUNTS, False  # of the spellings
+        self._capacity, self._overflowed = _MAX_DISTINCT_VALUES, False  # of `_spellings`
 
     def add(self, cells: Cells, rows: NDArray[np.int64], training: NDArray[np.bool_]) -> None:
         self._filled += int((~cells.blank).sum())
-        self._words += int(cells.words.sum())
+        self._words += int(cells.non_numeric.sum())
         self._fractions += int((cells.numbers % 1 > 0).sum())
-        if self._first_word is None and cells.words.any():
-            self._first_word = int(rows[cells.words][0]) + 1
-        self._overflowed |= len(self._spellings) > self._room
+        if self._first_word is None and cells.non_numeric.any():
+            self._first_word = int(rows[cells.non_numeric][0]) + 1
+        self._overflowed |= len(self._spellings) > self._capacity
         if not self._overflowed:
             self._add_labels(cells, training)
 
@@ -59,39 +59,39 @@ class TargetSurvey:
             self._spellings.setdefault(level, Counter())[spelling] += int(rows)
         self._in_training.update(cells.text.filter(training).drop_null().unique().to_pylist())
 
-    def limit_classes(self, given: Task | None) -> None:
-        """Make room for many, and refuse too many without waiting for the rest of the table."""
+    def limit_classes(self, declared: Task | None) -> None:
+        """Raise the capacity for a classification, and refuse too many classes early."""
         distinct = len(self._spellings)
-        if distinct > self._room and (given or self._suggested_task()) == "classification":
-            self._room = MOST_CLASSES
-            if distinct > MOST_CLASSES:
-                self.task(given)
+        if distinct > self._capacity and (declared or self._suggested_task()) == "classification":
+            self._capacity = MAX_CLASSES
+            if distinct > MAX_CLASSES:
+                self.task(declared)
 
-    def task(self, given: Task | None) -> Task:
-        """The task that was given or that the values suggest, once it is known to be possible."""
+    def task(self, declared: Task | None) -> Task:
+        """The declared or inferred task. Raises if the values do not allow it."""
         distinct = len(self._spellings)
         if distinct < 2:
             raise InputError(
                 f"The target {self.column!r} has only one value, so there is nothing to learn."
             )
-        task = given or self._suggested_task()
+        task = declared or self._suggested_task()
         if task == "regression" and self._words:
             raise InputError(
                 f"The target {self.column!r} has {counted(self._words, 'cell')} with no finite "
                 f"number, the first in row {self._first_word:,} below the header. Correct them, "
                 "list them in data.missing, or set data.task to classification."
             )
-        crowded = not given and distinct > max(_FEW_VALUES, self._filled / 2)
-        if task == "classification" and (distinct > MOST_CLASSES or self._overflowed or crowded):
+        like_ids = not declared and distinct > max(_FEW_VALUES, self._filled / 2)
+        if task == "classification" and (distinct > MAX_CLASSES or self._overflowed or like_ids):
             raise InputError(
                 f"The target {self.column!r} has {distinct:,} different values in {self._filled:,} "
-                f"rows, which is too many for classes. There may be {MOST_CLASSES:,}, with a few "
+                f"rows, which is too many for classes. There may be {MAX_CLASSES:,}, with a few "
                 "rows each. Is it an id or free text?"
             )
         return task
 
     def require_values(self) -> None:
-        """As one of several targets."""
+        """Refuse a column that is not numeric, as one of several targets must be."""
         if self._words and self._suggested_task() == "classification":
             raise InputError(
                 f"data.target: several targets must all be numbers, but {self.column!r} holds "
@@ -102,7 +102,7 @@ class TargetSurvey:
     def _suggested_task(self) -> Task:
         distinct = len(self._spellings)
         if self._words:
-            words = int(Cells(pa.array(list(self._spellings))).words.sum())
+            words = int(Cells(pa.array(list(self._spellings))).non_numeric.sum())
             stray = words <= 3 or self._words <= 0.05 * self._filled
             return "regression" if stray and distinct - words > _FEW_VALUES else "classification"
         repeated_integers = not self._fractions and distinct <= min(_FEW_VALUES, self._filled / 2)
@@ -117,21 +117,22 @@ class TargetSurvey:
         return [levels[at] for at in np.argsort(Cells(pa.array(levels)).numbers, kind="stable")]
 
     @property
-    def untrained(self) -> list[str]:
+    def not_in_training(self) -> list[str]:
         return [level for level in self.levels if level not in self._in_training]
 
     def classes(self) -> Classes:
         spellings = [next(iter(self._spellings[level])) for level in self.levels]
         labels = [each.strip() if isinstance(each, str) else each for each in spellings]
-        return Classes(column=self.column, labels=labels if self._typed else _retyped(labels))
+        return Classes(column=self.column, labels=labels if self._typed else _parse_labels(labels))
 
-    def notices(self, given: Task | None) -> Iterator[Finding]:
-        yield from self._merged()
+    def findings(self, declared: Task | None) -> Iterator[Finding]:
+        """For a target that holds classes."""
+        yield from self._merged_spellings()
         distinct = len(self._spellings)
-        if not given and not self._words and distinct > 2 and self.task(None) == "classification":
+        if not declared and not self._words and distinct > 2:
             yield _task_inferred(self.column, distinct)
 
-    def _merged(self) -> Iterator[Finding]:
+    def _merged_spellings(self) -> Iterator[Finding]:
         varied = [each for each in self._spellings.values() if len(each) > 1]
         if rows := sum(each.total() - max(each.values()) for each in varied):
             shown = "; ".join(listing(each, 4) for each in varied[:3])
@@ -142,7 +143,7 @@ class TargetSurvey:
             yield counting(rows, note("classes-merged", message))
 
 
-def is_classification(targets: list[TargetSurvey], task: Task | None) -> bool:
+def is_classification(targets: list[TargetStats], task: Task | None) -> bool:
     """Several targets are always a regression."""
     if len(targets) == 1:
         return targets[0].task(task) == "classification"
@@ -154,7 +155,7 @@ def is_classification(targets: list[TargetSurvey], task: Task | None) -> bool:
 def encode_targets(targets: list[Cells], levels: list[str] | None) -> NDArray[Any]:
     """Class indices or, without `levels`, a column of values for each target."""
     if levels:
-        return targets[0].positions(levels)
+        return targets[0].codes(levels)
     return np.stack([cells.numbers for cells in targets], axis=1)
 
 
@@ -190,15 +191,15 @@ def fit_values(columns: list[str], sample: Chunk) -> Values:
     return Values(columns=columns, mean=mean, std=std)
 
 
-def rare_classes(labels: list[str]) -> Finding:
+def rare_class_warning(labels: list[str]) -> Finding:
     return warning(
         "rare-class",
         f"Training would lack some classes, so it takes all their examples: {listing(labels)}.",
     )
 
 
-def _retyped(labels: list[Label]) -> list[Label]:
-    """Text labels as booleans or numbers, if those are written back exactly as they were."""
+def _parse_labels(labels: list[Label]) -> list[Label]:
+    """Convert text labels to booleans or numbers, if that keeps their exact spelling."""
     parsers: list[Callable[[str], Label]] = [{"True": True, "False": False}.__getitem__, int, float]
     for parse in parsers:
         with suppress(KeyError, ValueError):
