@@ -95,6 +95,8 @@ def date_parts(cells: Cells, pattern: str) -> dict[DatePart, NDArray[np.float64]
 
 
 def _parses(text: str, pattern: str) -> bool:
+    if any(mark in pattern and mark not in text for mark in "/-.:"):  # strptime is slow to fail
+        return False
     try:
         datetime.strptime(text, pattern)  # noqa: DTZ007
     except ValueError:
