@@ -124,16 +124,23 @@ def test_expansion_is_refused_before_a_byte_is_read(pack, name, limit, value, re
         next(archives.members(path))
 
 
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory, prepare_once):
+    """The files of a folder of images, and its dataset."""
+    folder = pictures(tmp_path_factory.mktemp("photos"), each=15, size=(6, 4))
+    return files_of(folder), prepare_once(lambda: folder)
+
+
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tar.bz2", "a.tar.xz"])
 @pytest.mark.parametrize("path", ["{}", "./photos/{}", "My data\\photos\\{}"])
-def test_an_archive_gives_the_shards_of_its_folder(name, path):
-    folder = pictures("photos", each=15, size=(6, 4))
-    files = {path.format(each): content for each, content in files_of(folder).items()}
+def test_an_archive_gives_the_shards_of_its_folder(name, path, photos):
+    originals, expected = photos
+    files = {path.format(each): content for each, content in originals.items()}
     junk = {"__MACOSX/photos/red/._0.png": b"", "README.txt": b""}
     archive = (zipped if name == "a.zip" else tarred)(files | junk, name)
     assert load_spec(archive, check_data=check_data).model == "cnn"
     found = Prepared(archive)
-    found.assert_equals(Prepared(folder))
+    found.assert_equals(expected)
     assert (found.target.labels, found.manifest.counts["files-ignored"]) == (["blue", "red"], 2)
 
 

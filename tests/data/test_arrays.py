@@ -59,6 +59,12 @@ def in_order(found, name):
     return values[np.argsort(rows)]
 
 
+@pytest.fixture(scope="module")
+def as_csv(prepare_once):
+    frame = pd.DataFrame(ROWS, columns=["x0", "x1", "x2"]).assign(y=LABELS)
+    return prepare_once(lambda: save(frame), "y")
+
+
 @pytest.mark.parametrize(
     "written",
     [
@@ -71,10 +77,9 @@ def in_order(found, name):
     ],
     ids=["plain", "by column", "with indices", "one-hot", "in a group", "an array for each column"],
 )
-def test_rows_give_the_shards_of_the_same_table(written):
-    twin = save(pd.DataFrame(ROWS, columns=["x0", "x1", "x2"]).assign(y=LABELS))
+def test_rows_give_the_shards_of_the_same_table(written, as_csv):
     found = prepared(written())
-    found.assert_equals(Prepared(twin, "y"))
+    found.assert_equals(as_csv)
     assert found.target.labels == [0, 1, 2]
 
 
@@ -101,7 +106,7 @@ def test_a_structured_array_is_a_table_with_its_own_names():
 @pytest.mark.parametrize(
     "write", [npz, lambda arrays: hdf5(arrays, chunks=True, compression="lzf")]
 )
-def test_pictures_keep_their_pixels_in_any_form(form, write):
+def test_images_keep_their_pixels_in_any_form(form, write):
     found = prepared(write({"images": form(PHOTOS), "labels": LABELS}))
     np.testing.assert_array_equal(in_order(found, "x"), PHOTOS.transpose(0, 3, 1, 2))
     np.testing.assert_array_equal(in_order(found, "y"), LABELS)
@@ -171,10 +176,11 @@ def test_other_arrays_are_targets_weights_and_groups(x):
     )
     assert found.target.columns == ["c0", "c1"]
     np.testing.assert_allclose(in_order(found, "weight"), LABELS + 1)
-    assert all(split == found.split_of_row[row % 30] for row, split in found.split_of_row.items())
+    splits = found.split_of_row
+    assert all(split == splits[row % 30] for row, split in splits.items())
 
 
-def test_pictures_may_be_taken_as_a_table():
+def test_images_may_be_taken_as_a_table():
     found = prepared(npz({"x": PHOTOS[..., 0], "y": LABELS}), format="table")
     assert list(found.columns) == [f"x{at}" for at in range(64)]
 
@@ -299,7 +305,7 @@ def test_a_column_with_a_splits_word_in_its_name_is_no_split(names):
     np.testing.assert_allclose(in_order(found, "y").ravel(), columns[names[-1]], rtol=1e-6)
 
 
-def test_a_short_series_keeps_every_value_and_a_long_picture_is_warned_of():
+def test_a_short_series_keeps_every_value_and_a_long_image_is_warned_of():
     series = prepared(npz({"x": RNG.normal(size=(60, 10, 3)), "y": LABELS}))
     assert len(series.columns) == 30
     long = prepared(npz({"x": RNG.normal(size=(60, 20, 6)), "y": LABELS}))

@@ -7,11 +7,12 @@ from support import Prepared, houses, save
 
 ROWS = 300
 RNG = np.random.default_rng(1)
+BASE = houses(ROWS)[["area", "price"]]
 DAYS = pd.date_range("2024-01-01", periods=ROWS, freq="D")
 
 
 def with_column(values, name="c", **settings):
-    return Prepared(save(houses(ROWS).assign(**{name: values})), "price", **settings)
+    return Prepared(save(BASE.assign(**{name: values})), "price", **settings)
 
 
 def cycled(*values):

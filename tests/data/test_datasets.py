@@ -23,15 +23,14 @@ def stored_files():
     return sorted(path for path in Path("store").rglob("*") if path.is_file())
 
 
-def test_shards_are_plain_contiguous_hdf5_as_the_manifest_describes():
-    prepared = Prepared(save(houses()), "price")
-    [shard] = prepared.manifest.splits["train"].shards
-    path = prepared.store.path(shard.key)
+def test_shards_are_plain_contiguous_hdf5_as_the_manifest_describes(clean):
+    [shard] = clean.manifest.splits["train"].shards
+    path = clean.store.path(shard.key)
     assert hashlib.sha256(path.read_bytes()).hexdigest() == shard.sha256
     with h5py.File(path) as file:
         assert file.attrs["format"] == 1
         assert {name: (data.shape, data.dtype.name) for name, data in file.items()} == {
-            "x": ((shard.rows, len(prepared.manifest.input_names)), "float32"),
+            "x": ((shard.rows, len(clean.manifest.input_names)), "float32"),
             "y": ((shard.rows, 1), "float64"),
             "key": ((shard.rows,), "uint64"),
             "row": ((shard.rows,), "int64"),
@@ -84,18 +83,18 @@ def test_racing_builders_agree_and_leave_one_copy():
     assert len(stored_files()) == 5  # three splits, the test rows and the manifest
 
 
-@pytest.mark.parametrize("mishap", [KeyboardInterrupt, InputError])
-def test_an_interrupt_or_a_changing_source_leaves_nothing(monkeypatch, mishap):
+@pytest.mark.parametrize("error", [KeyboardInterrupt, InputError])
+def test_an_interrupt_or_a_changing_source_leaves_nothing(monkeypatch, error):
     def progress(activity, _):
         if activity == "writing shards":
             assert stored_files()
-            if mishap is KeyboardInterrupt:
+            if error is KeyboardInterrupt:
                 raise KeyboardInterrupt
             path.write_text(path.read_text() + "\n")
 
     monkeypatch.setattr(shard_writer, "SHARD_BYTES", 2000)
     path = save(houses())
-    with pytest.raises(mishap):
+    with pytest.raises(error):
         prepare(Data(source=str(path), target="price"), open_store("store"), progress)
     assert stored_files() == []
 

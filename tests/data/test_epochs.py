@@ -35,9 +35,8 @@ def opened(prepared):
     return Split("train", prepared.manifest, folder)
 
 
-def test_small_data_keeps_the_order_that_stored_checkpoints_count_on():
-    prepared = Prepared(save(houses()), "price")
-    train = prepared.shards("train")
+def test_small_data_keeps_the_order_that_stored_checkpoints_count_on(clean):
+    train = clean.shards("train")
     expected = np.array_split(np.random.default_rng(3).permutation(len(train)), 7)
     found = train.shuffled(7, np.random.default_rng(3), skip=2)
     assert [rows.tolist() for rows in found] == [sorted(rows) for rows in expected[2:]]
@@ -114,8 +113,8 @@ def test_an_epoch_needs_no_memory_for_each_row():
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_loaders_worker_opens_the_shards_itself(method):
-    split = opened(Prepared(save(houses()), "price"))
+def test_a_loaders_worker_opens_the_shards_itself(method, clean):
+    split = opened(clean)
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as workers:
         x, y = workers.submit(getitem, split, 5).result()
     assert (x.tolist(), y.tolist()) == (split.x[5].tolist(), split.y[5].tolist())

@@ -44,13 +44,13 @@ def loaded(table, name="data/labels.csv", **data):
         "/content/drive/photos/{}.png",
     ],
 )
-def test_paths_as_people_write_them_give_the_shards_of_the_folder(table, written):
+def test_paths_as_people_write_them_give_the_shards_of_the_folder(table, written, clean_photos):
     table["file"] = [written.format(name.removesuffix(".png")) for name in table.file]
     if "\\" in written:
         table["file"] = table.file.str.replace("/", "\\")
     spec = loaded(table)
     assert (spec.data.images, spec.model) == ("file", "cnn")
-    prepared(table).assert_equals(Prepared("data/photos"))
+    prepared(table).assert_equals(clean_photos)
 
 
 def test_a_table_with_other_inputs_stays_a_table_and_names_the_setting(table):
@@ -91,7 +91,7 @@ def test_missing_files_and_labels_are_counted_up_to_a_limit(table):
         prepared(table)
 
 
-def test_a_changed_picture_rebuilds_the_shards(table):
+def test_a_changed_image_rebuilds_the_shards(table):
     assert [prepared(table).reused, prepared(table).reused] == [False, True]
     shutil.copy("data/photos/red/1.png", "data/photos/red/0.png")
     again = prepared(table)
@@ -139,13 +139,13 @@ def test_a_mistake_names_its_setting(table, data, reason):
         loaded(table, **data)
 
 
-def test_an_archive_may_hold_the_table_with_its_pictures(table):
+def test_an_archive_may_hold_the_table_with_its_images(table, clean_photos):
     save(table, "data/train.csv")
     save(table.head(), "data/sample_submission.csv")
     archive = Path(shutil.make_archive("kaggle", "zip", ".", "data")).resolve()
     spec = load_spec({"data": {"source": archive, "target": "label"}}, check_data=check_data)
     assert (spec.data.format, spec.model) == ("images", "cnn")
-    Prepared(archive, "label", format="images").assert_equals(Prepared("data/photos"))
+    Prepared(archive, "label", format="images").assert_equals(clean_photos)
 
 
 def test_a_lost_file_does_not_turn_the_choice_to_its_namesakes(table):
@@ -159,7 +159,7 @@ def test_a_lost_file_does_not_turn_the_choice_to_its_namesakes(table):
 
 
 @pytest.mark.parametrize(("name", "start"), [("test.csv", ""), ("new.csv", "test/")])
-def test_one_splits_pictures_never_stand_in_for_anothers(table, name, start):
+def test_one_splits_images_never_stand_in_for_anothers(table, name, start):
     shutil.move("data/photos", "data/train")
     assert loaded(table, "data/val.csv").data.images == "file"
     with pytest.raises(InputError, match="only in a folder of another split: 'train'"):
@@ -172,6 +172,6 @@ def test_a_folder_named_like_the_table_is_not_preferred(table):
         loaded(table)
 
 
-def test_a_suffix_may_be_in_capitals(table):
+def test_a_suffix_may_be_in_capitals(table, clean_photos):
     shouting = table.assign(file=table.file.str.replace(".png", ".PNG"))
-    prepared(shouting).assert_equals(Prepared("data/photos"))
+    prepared(shouting).assert_equals(clean_photos)

@@ -81,7 +81,7 @@ def test_a_class_may_be_called_train():
     assert Prepared("photos").target.labels == ["blue", "test_tube", "train"]
 
 
-def test_new_pictures_move_no_old_one_and_copies_stay_together():
+def test_new_images_move_no_old_one_and_copies_stay_together():
     folder = pictures("photos")
     before = splits_by_path(folder)
     for path in before:
@@ -91,7 +91,7 @@ def test_new_pictures_move_no_old_one_and_copies_stay_together():
         assert after[path] == after[path.with_name(f"copy-{path.name}")] == split
 
 
-def test_litter_is_counted_and_never_a_class():
+def test_junk_is_counted_and_never_a_class():
     folder = pictures("photos")
     for hidden in (".ipynb_checkpoints", "__MACOSX"):
         shutil.copytree(folder / "red", folder / hidden)
@@ -104,7 +104,7 @@ def test_litter_is_counted_and_never_a_class():
     assert prepared.manifest.counts == {"files-ignored": 6}
 
 
-def test_pictures_in_other_formats_are_no_litter():
+def test_images_in_other_formats_are_no_junk():
     folder = pictures("photos")
     assert Prepared(folder).manifest.counts == {}
     for name in ("red/0.CR2", "red/IMG_1.HEIC"):  # the first has a readable twin
@@ -131,7 +131,7 @@ def test_too_many_pixels_are_refused_from_the_header(pillows_limit, monkeypatch)
         read_pixels(path, ImageInputs(size=8, mean=[0], std=[1]))
 
 
-def test_too_many_classes_are_refused_before_a_picture_is_read(monkeypatch):
+def test_too_many_classes_are_refused_before_an_image_is_read(monkeypatch):
     monkeypatch.setattr(classes, "MAX_CLASSES", 2)
     monkeypatch.setattr(decoding, "map_files", None)
     with pytest.raises(InputError, match="3 classes"):
@@ -144,7 +144,7 @@ def test_worker_processes_give_the_same_shards(monkeypatch):
     on_threads.assert_equals(Prepared("photos", image_size=16))
 
 
-def test_pictures_that_the_first_glances_miss_still_decide_the_channels(monkeypatch):
+def test_images_outside_the_header_sample_still_decide_the_channels(monkeypatch):
     monkeypatch.setattr(image_files, "_HEADER_SAMPLES", 1)
     folder = pictures("photos")
     Image.open(folder / "blue/0.png").convert("L").resize((5, 5)).save(folder / "blue/0.png")
@@ -183,7 +183,7 @@ def test_a_folder_without_two_classes_is_refused(inside, reason):
         Prepared(pictures("photos", colours=["red"]) / inside)
 
 
-def test_grey_pictures_get_one_channel():
+def test_grey_images_get_one_channel():
     for path in image_paths(pictures("photos")):
         Image.open(path).convert("L").save(path)
     assert Prepared("photos", image_size=8).array("train", "x").shape[1:] == (1, 8, 8)
@@ -239,7 +239,7 @@ def test_a_folder_beside_the_splits_is_named(other, counts):
     assert repr(other) in found.message(*counts)
 
 
-def test_classes_that_may_be_a_level_too_high_are_pointed_out():
+def test_classes_that_may_be_a_level_too_high_get_a_warning():
     for colour, name in zip(("red", "blue"), ("train", "test"), strict=True):
         (pictures("flat", colours=[colour]) / colour).rename(f"flat/{name}")
     pictures("flat", colours=["green"])

@@ -87,7 +87,7 @@ def test_archives_and_arrays_in_a_bucket_give_the_same_shards(service):
     Prepared(url, format="table").assert_equals(Prepared("rows.npz", format="table"))
 
 
-def test_a_table_of_paths_is_staged_and_read_with_its_pictures(service):
+def test_a_table_of_paths_is_staged_and_read_with_its_images(service):
     folder = pictures("elsewhere/pets", each=15)
     paths = sorted(folder.rglob("*.png"))
     table = save(pd.DataFrame({"file": paths, "label": [path.parent.name for path in paths]}))

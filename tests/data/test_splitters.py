@@ -132,7 +132,7 @@ def test_keys_that_contradict_each_other_are_refused(data, reason):
         load_spec({"data": {"source": "t.csv", "target": "y"} | data})
 
 
-def test_of_the_time_only_what_comes_round_again_is_an_input():
+def test_of_the_time_only_what_repeats_is_an_input():
     table = save(houses().assign(day=np.arange(300) * 2))
     assert set(Prepared(table, "price", split={"time": "sold"}).columns["sold"].parts) == {
         "month",

@@ -94,7 +94,7 @@ def test_too_few_different_rows_are_refused():
         Prepared(save(pd.DataFrame({"x": [1, 2] * 50, "y": np.arange(100) / 3})), "y")
 
 
-def test_a_table_of_few_combinations_is_pointed_out_unless_its_rows_have_ids():
+def test_a_table_of_few_combinations_gets_a_warning_unless_its_rows_have_ids():
     table = save(
         pd.DataFrame({"id": range(900), "x": np.arange(900) % 30, "y": np.arange(900) / 7})
     )

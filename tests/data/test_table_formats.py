@@ -30,10 +30,14 @@ _MAIN = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
 _RELATIONS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 
 
-def assert_twin(source, **settings):
-    found = Prepared(source, "price", **settings)
-    found.assert_equals(Prepared(save(TABLE, "clean.txt"), "price"))
-    return found
+@pytest.fixture
+def assert_same_shards(clean_60):
+    def check(source, **settings):
+        found = Prepared(source, "price", **settings)
+        found.assert_equals(clean_60)
+        return found
+
+    return check
 
 
 def zipped(name, members):
@@ -101,17 +105,17 @@ def in_parts(folder="parts", suffix="csv"):
     return Path(folder)
 
 
-def test_an_opendocument_sheet_is_read_as_its_csv_twin():
-    assert_twin(ods(sheet(TABLE)))
+def test_an_opendocument_sheet_is_read_as_its_csv_equivalent(assert_same_shards):
+    assert_same_shards(ods(sheet(TABLE)))
 
 
 @pytest.mark.parametrize(
     "compress",
     [gzip.compress, bz2.compress, lzma.compress, lambda b: pa.compress(b, "zstd", asbytes=True)],
 )
-def test_a_compressed_file_is_read_whole_or_not_at_all(compress, monkeypatch):
+def test_a_compressed_file_is_read_whole_or_not_at_all(compress, monkeypatch, assert_same_shards):
     Path("packed").write_bytes(compress(CSV[:999]) + compress(CSV[999:]))
-    assert_twin("packed")
+    assert_same_shards("packed")
     Path("packed").write_bytes(compress(CSV)[:-30])
     with pytest.raises(InputError, match=r"cut short|Truncated"):
         Prepared("packed", "price")
@@ -121,18 +125,18 @@ def test_a_compressed_file_is_read_whole_or_not_at_all(compress, monkeypatch):
         Prepared("packed", "y")
 
 
-def test_a_zip_may_hold_one_table_of_any_format():
+def test_a_zip_may_hold_one_table_of_any_format(assert_same_shards):
     for name, content in {"t.csv": CSV, "t.xlsx": xlsx({"a": sheet(TABLE)}).read_bytes()}.items():
         members = {f"d/{name}": content, "d/Readme.txt": "hello", f"__MACOSX/._{name}": "x"}
-        assert assert_twin(zipped("t.zip", members)).manifest.counts["files-ignored"] == 1
+        assert assert_same_shards(zipped("t.zip", members)).manifest.counts["files-ignored"] == 1
     with pytest.raises(InputError, match=r"not just one table: 'a.csv', 'b.csv'"):
         Prepared(zipped("t.zip", {"a.csv": CSV, "b.csv": CSV}), "price")
 
 
 @pytest.mark.parametrize("options", [{"lines": True}, {"indent": 2}])
-def test_json_records(options):
+def test_json_records(options, assert_same_shards):
     TABLE.to_json("t.json", orient="records", **options)
-    assert_twin("t.json")
+    assert_same_shards("t.json")
 
 
 def test_json_keys_may_be_nested_or_come_late():
@@ -152,14 +156,14 @@ def test_json_that_is_no_table_is_refused(text, reason):
         Table(Path("t.json"))
 
 
-def test_one_sheet_is_read_and_named():
+def test_one_sheet_is_read_and_named(assert_same_shards):
     total = ["Total", TABLE.area.sum(), None, None, None, TABLE.price.sum()]
     sheets = {
         "cover": [["Notes"]],
         "2024": [["Sales"], [], *sheet(TABLE), total],
         "old": sheet(houses(70)),
     }
-    found = assert_twin(xlsx(sheets))
+    found = assert_same_shards(xlsx(sheets))
     assert "Read sheet '2024', and not 'cover', 'old'" in found.message("sheets-ignored")
     assert found.columns["sold"].kind == "datetime"
     assert len(Prepared("book.xlsx", "price", sheet="old").split_of_row) == 70
@@ -184,15 +188,15 @@ def test_a_cell_in_the_far_corner_of_a_sheet_does_not_fill_memory():
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.parametrize("source", ["[1]", "[1]/*", "**/part-?.*"])
-def test_several_files_are_one_table(source, suffix):
+def test_several_files_are_one_table(source, suffix, assert_same_shards):
     in_parts("[1]", suffix).joinpath("part-2.csv").touch()
-    assert assert_twin(source).manifest.counts["files-joined"] == 2
+    assert assert_same_shards(source).manifest.counts["files-joined"] == 2
 
 
-def test_a_file_that_is_named_like_a_glob_is_that_file():
+def test_a_file_that_is_named_like_a_glob_is_that_file(assert_same_shards):
     save(houses(seed=1), "t1.csv")
     for name in ("t[1].csv", "t*.csv"):
-        assert_twin(save(TABLE, name))
+        assert_same_shards(save(TABLE, name))
 
 
 def test_another_file_is_another_dataset():
@@ -202,15 +206,16 @@ def test_another_file_is_another_dataset():
     assert Table(table.path).fingerprint() != table.fingerprint()
 
 
-def test_partitions_are_columns_and_types_are_widened():
+def test_partitions_are_columns_and_types_are_widened(assert_same_shards):
     TABLE.to_parquet("by_town", partition_cols=["town"])
-    assert Prepared("by_town", "price").split_of_row.keys() == set(range(60))
-    assert Prepared("by_town", "price").columns["town"].levels == sorted(set(TABLE.town))
+    found = Prepared("by_town", "price")
+    assert found.split_of_row.keys() == set(range(60))
+    assert found.columns["town"].levels == sorted(set(TABLE.town))
     save(
         TABLE[:20].astype({"price": int, "town": "category"}),
         in_parts("p", "parquet") / "part-0.parquet",
     )
-    assert_twin("p")
+    assert_same_shards("p")
 
 
 @pytest.mark.parametrize(
@@ -245,23 +250,23 @@ def test_a_glob_matches_the_same_in_a_bucket(pattern):
 
 
 @pytest.mark.parametrize("service", with_servers("s3", "gs"))
-def test_globs_and_folders_in_a_bucket(service, request):
+def test_globs_and_folders_in_a_bucket(service, request, assert_same_shards):
     bucket = request.getfixturevalue(service).bucket
     open_store(bucket).upload("parts", in_parts())
     open_store(bucket).write("t[1].csv", CSV)
     for source in ("parts", "parts/*.csv", "t[1].csv"):
-        assert_twin(f"{bucket}/{source}")
+        assert_same_shards(f"{bucket}/{source}")
     with pytest.raises(InputError, match=f"There is nothing at {bucket}/parts/"):
         stepwell.run(f"{bucket}/parts/*.tsv", target="price")
 
 
 @pytest.mark.parametrize("source", ["parts", "parts/*.csv"])
-def test_several_files_are_uploaded_for_a_cluster(s3, source):
+def test_several_files_are_uploaded_for_a_cluster(s3, source, assert_same_shards):
     in_parts()
     keys = {"store": s3.bucket, "kubeflow": {"image": "image"}}
     spec = for_cluster(load_spec(keys | {"data": {"source": source, "target": "price"}}))
     assert spec.name == "parts"
-    assert_twin(spec.data.source)
+    assert_same_shards(spec.data.source)
 
 
 def test_a_glob_is_data_and_not_code():

@@ -36,21 +36,21 @@ from support import Prepared, houses, save
         ({"sep": ":"}, {"delimiter": ":"}),
     ],
 )
-def test_another_dialect_gives_the_same_shards(options, settings):
+def test_another_dialect_gives_the_same_shards(options, settings, clean):
     other = Prepared(save(houses(), "other.csv", **options), "price", **settings)
-    other.assert_equals(Prepared(save(houses()), "price"))
+    other.assert_equals(clean)
 
 
-def test_typed_parquet_gives_the_same_shards_as_csv():
+def test_typed_parquet_gives_the_same_shards_as_csv(clean):
     typed = houses().astype({"town": "category", "age": "Int64", "sold": "datetime64[ms]"})
-    Prepared(save(typed, "t.parquet"), "price").assert_equals(Prepared(save(houses()), "price"))
+    Prepared(save(typed, "t.parquet"), "price").assert_equals(clean)
 
 
 def test_padding_blank_lines_and_other_spellings_change_nothing():
-    clean = save(houses(), sep=";")
-    text = unicodedata.normalize("NFD", clean.read_text()).replace("New York", "New\u00a0York")
+    tidy = save(houses(), sep=";")
+    text = unicodedata.normalize("NFD", tidy.read_text()).replace("New York", "New\u00a0York")
     Path("untidy.csv").write_text("\n" + text.replace(";", " ; ").replace("\n", "\n\n") + "  \n")
-    Prepared("untidy.csv", "price").assert_equals(Prepared(clean, "price"))
+    Prepared("untidy.csv", "price").assert_equals(Prepared(tidy, "price"))
 
 
 def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
@@ -154,8 +154,8 @@ def test_a_duration_is_in_seconds_whatever_its_unit():
         assert (cells.numbers[0], cells.blank.tolist()) == (90, [False, True])
 
 
-def test_names_that_are_all_numbers_are_pointed_out():
-    assert not Prepared(save(houses()), "price").message("numeric-header")
+def test_names_that_are_all_numbers_get_a_warning(clean):
+    assert not clean.message("numeric-header")
     years = houses()[["area", "age", "price"]].set_axis([2022, 2023, 2024], axis=1)
     assert "set data.header to false" in Prepared(save(years), "2024").message("numeric-header")
 

@@ -15,7 +15,7 @@ from support import Prepared, houses, real_data, save
 
 
 def with_target(values, file="table.csv", **settings):
-    frame = houses().assign(y=(list(values) * 300)[:300])
+    frame = houses()[["area", "age"]].assign(y=(list(values) * 300)[:300])
     return Prepared(save(frame, file), "y", **settings)
 
 
@@ -130,7 +130,7 @@ def test_a_class_spelt_like_a_blank_is_named_with_the_key_that_keeps_it():
 
 
 @pytest.mark.parametrize("twin", ["Low risk", "low  risk", "lowrisk", "low risk.", "\uff4cow risk"])
-def test_classes_that_look_alike_are_kept_apart_and_pointed_out(twin):
+def test_classes_that_look_alike_are_kept_apart_with_a_warning(twin):
     prepared = with_target(["low risk", twin, "high risk"])
     assert len(prepared.target.labels) == 3
     assert repr(twin) in prepared.message("similar-classes")
@@ -187,7 +187,7 @@ def test_several_targets_in_one_word_get_the_right_spelling(typed):
         stepwell.run(save(houses()), target=typed)
 
 
-def test_weights_are_written_beside_their_rows_and_are_no_input():
+def test_weights_are_written_beside_their_rows_and_are_no_input(clean):
     weights = np.array([0.5, 2, 0, np.nan, 7, 0] * 50)
     prepared = Prepared(save(houses().assign(w=weights)), "price", weight="w")
     for split in ("train", "validation", "test"):
@@ -201,7 +201,7 @@ def test_weights_are_written_beside_their_rows_and_are_no_input():
         "rows-without-weight": 50,
     }.items() <= prepared.manifest.counts.items()
     assert "w" not in [column.name for column in prepared.inputs.features]
-    assert prepared.split_of_row.items() <= Prepared(save(houses()), "price").split_of_row.items()
+    assert prepared.split_of_row.items() <= clean.split_of_row.items()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""An untidy file gives the shards of its clean twin, and what was left out is counted."""
+"""An untidy file gives the shards of its clean version, and what was left out is counted."""
 
 from pathlib import Path
 
@@ -64,29 +64,28 @@ UNTIDY = {
 
 
 @pytest.mark.parametrize("kind", UNTIDY)
-def test_an_untidy_file_trains_and_predicts_as_its_clean_twin(kind, monkeypatch):
+def test_an_untidy_file_trains_and_predicts_as_its_clean_version(kind, monkeypatch, clean_60):
     lines, counts = UNTIDY[kind]
-    clean = Prepared(save(TABLE), "price")
     monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", 700)
     untidy = Prepared(write(lines), "price")
-    untidy.assert_equals(clean)
-    found = untidy.manifest.counts.items() - clean.manifest.counts.items()
+    untidy.assert_equals(clean_60)
+    found = untidy.manifest.counts.items() - clean_60.manifest.counts.items()
     assert {code: count for code, count in found if code != "column-ignored"} == counts
     if kind != "empty":
-        expected = encoded(TABLE, clean.inputs)
-        np.testing.assert_array_equal(encoded("untidy.csv", clean.inputs), expected)
+        expected = encoded(TABLE, clean_60.inputs)
+        np.testing.assert_array_equal(encoded("untidy.csv", clean_60.inputs), expected)
 
 
-def test_a_row_of_blanks_among_others_is_still_predicted():
-    inputs = Prepared(save(TABLE), "price").inputs
+def test_a_row_of_blanks_among_others_is_still_predicted(clean_60):
+    inputs = clean_60.inputs
     assert len(encoded(write([HEADER, ROWS[0], ",,,,,", ROWS[1], ",,,,,"]), inputs)) == 3
 
 
 @pytest.mark.parametrize(
     "row", ["H9,tbd,tbd,,,", "H9,lost,lost,São Paulo,,", ",<50,,,,", "H9,,,,,"]
 )
-def test_an_odd_row_is_predicted_wherever_it_stands(row):
-    inputs = Prepared(save(TABLE), "price").inputs
+def test_an_odd_row_is_predicted_wherever_it_stands(row, clean_60):
+    inputs = clean_60.inputs
     assert len(encoded(write([HEADER, row, *ROWS, "", row]), inputs)) == len(ROWS) + 2
 
 
@@ -159,10 +158,15 @@ def test_r_leaves_out_the_name_above_its_row_numbers():
     assert read('"a" "b"\n"1" 5 6\n"2" 7 8')[0] == ["Unnamed: 0", "a", "b"]
 
 
+@pytest.fixture(scope="module")
+def numbered(prepare_once):
+    return prepare_once(lambda: save(TABLE.set_axis(NUMBERED, axis=1)), "column_6")
+
+
 @pytest.mark.parametrize("target", ["column_6", "last", "the last column", "-1", "6"])
-def test_a_file_with_no_header_keeps_its_first_row(target):
+def test_a_file_with_no_header_keeps_its_first_row(target, numbered):
     found = Prepared(write(["a title", *(f"{row}," for row in ROWS)]), target)
-    found.assert_equals(Prepared(save(TABLE.set_axis(NUMBERED, axis=1)), "column_6"))
+    found.assert_equals(numbered)
     assert "no header" in found.message("no-header")
 
 
@@ -176,10 +180,9 @@ def test_a_first_row_that_is_mostly_blank_is_data():
     assert len(read("red,,,\nblue,5,3,4\nred,6,3,1")[1]) == 3
 
 
-def test_the_header_setting_overrules_the_guess():
-    clean = Prepared(save(TABLE), "price")
-    Prepared(write(ROWS), "price", header=list(TABLE)).assert_equals(clean)
-    Prepared(write([HEADER.upper(), "", HEADER, *ROWS]), "price", header=3).assert_equals(clean)
+def test_the_header_setting_overrules_the_guess(clean_60):
+    Prepared(write(ROWS), "price", header=list(TABLE)).assert_equals(clean_60)
+    Prepared(write([HEADER.upper(), "", HEADER, *ROWS]), "price", header=3).assert_equals(clean_60)
     assert read("1,2,3\n9,4,7", header=False) == (NUMBERED[:3], [list("123"), list("947")])
     assert read("5,1,3\n9,4,7", header=True) == (list("513"), [list("947")])
 
@@ -195,7 +198,7 @@ def test_the_header_setting_overrules_the_guess():
         ({"target": "b", "sheet": "one"}, "no workbook"),
     ],
 )
-def test_a_mistake_about_columns_names_the_cure(settings, message):
+def test_a_mistake_about_columns_names_the_remedy(settings, message):
     with pytest.raises(InputError, match=message):
         require_data(Data(source=str(write(ROWS)), **settings))
 
@@ -223,15 +226,15 @@ def test_dates_to_predict_from_may_be_written_in_another_way(trained, pattern):
     np.testing.assert_array_equal(encoded(dated(pattern), inputs), encoded(TABLE, inputs))
 
 
-def test_names_in_capitals_and_dates_as_serial_numbers_predict_the_same():
-    inputs = Prepared(save(TABLE), "price").inputs
+def test_names_in_capitals_and_dates_as_serial_numbers_predict_the_same(clean_60):
+    inputs = clean_60.inputs
     serials = (pd.to_datetime(TABLE.sold) - pd.Timestamp("1899-12-30")).dt.days
     other = TABLE.assign(sold=serials).rename(columns=str.upper)
     for each in (other, save(other, "other.csv"), save(other, "other.parquet")):
         np.testing.assert_array_equal(encoded(each, inputs), encoded(TABLE, inputs))
 
 
-def test_subtotals_and_numbers_with_units_are_pointed_out():
+def test_subtotals_and_numbers_with_units_get_a_warning():
     table = TABLE.assign(area=TABLE.area.map("{} m²".format))
     table.loc[9, "house_id"] = "North Total"
     found = Prepared(save(table), "price")
@@ -240,7 +243,7 @@ def test_subtotals_and_numbers_with_units_are_pointed_out():
 
 
 @pytest.mark.parametrize("form", ["({})", "{}-"])
-def test_negatives_as_accountants_write_them_are_pointed_out(form):
+def test_negatives_as_accountants_write_them_get_a_warning(form):
     table = TABLE.assign(area=[form.format(a) if a > 100 else a for a in TABLE.area])
     assert "as in 'area'. If they" in Prepared(save(table), "price").message("numbers-as-text")
 
@@ -263,13 +266,13 @@ def test_any_tidy_table_is_read_as_it_was_written(kinds, separator, data):
     assert found == (list(frame), frame.to_numpy().tolist())
 
 
-def test_dates_to_predict_from_are_not_guessed():
-    inputs = Prepared(save(TABLE), "price").inputs
+def test_dates_to_predict_from_are_not_guessed(clean_60):
+    inputs = clean_60.inputs
     with pytest.raises(InputError, match="day or the month first"):
         encoded(TABLE.assign(sold="01/02/2024"), inputs)
 
 
-def test_a_number_that_may_stand_for_unknown_is_pointed_out():
+def test_a_number_that_may_stand_for_unknown_gets_a_warning():
     table = houses()
     assert not Prepared(save(table), "price").message("placeholder-values")
     table.loc[::9, ["area", "price"]] = -200
