@@ -15,7 +15,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.metrics import accuracy_score, log_loss, root_mean_squared_error
 
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
+from stepwell.storage.runs import find_run
 
 
 class Table(NamedTuple):
@@ -47,7 +48,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         settings = {"data.target": table.target, "data.drop": list(table.leaks), "tune.trials": 12}
         seeds = {"seed": bench.seed, "data.split.seed": bench.seed, "train.resources.gpu": 0}
         summary, seconds = bench.run(bench.real(table.file), settings | seeds)
-        run = Run.find(open_store(bench.scratch / "store"), summary["run"])
+        run = find_run(open_store(bench.scratch / "store"), summary["run"])
         ours, theirs = errors(summary["test"]), errors(boosting(bench, table, run))
         ratios = [ours[metric] / theirs[metric] for metric in ours]
         by_mistakes.append(ratios[0])

@@ -12,8 +12,9 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from scipy.special import betaincinv
@@ -21,9 +22,10 @@ from scipy.special import betaincinv
 from stepwell.spec import Params, Spec, load_spec
 from stepwell.storage import open_store
 from stepwell.storage.records.base import now
-from stepwell.storage.records.trial import Attempt, Point, Trial, TrialRecord
-from stepwell.tuning.samplers.optuna import Search
-from stepwell.tuning.stages import run_baseline, run_stage
+from stepwell.storage.records.trial import Attempt, Point, TrialKind, TrialRecord
+from stepwell.storage.trial import Trial
+from stepwell.tuning.executor import Executor
+from stepwell.tuning.tuner import Tuner
 
 ALGORITHMS = ("random", "tpe", "grid", "cmaes", "sobol")
 PARALLEL = (1, 4, 8, 32)
@@ -46,57 +48,67 @@ LANDSCAPES = {
 }
 
 
-class Simulation:
-    """Both the run and its searcher, with records that stay in memory."""
+class MemoryTrials:
+    """A run's trials, which stay in memory."""
+
+    def __init__(self) -> None:
+        self.by_label: dict[str, Trial] = {}
+        self._store = open_store("simulated")
+
+    def baseline(self) -> Trial | None:
+        return self.by_label.get("baseline")
+
+    def search(self) -> list[Trial]:
+        return [trial for trial in self.by_label.values() if trial.kind == TrialKind.SEARCH]
+
+    def add_baseline(self, params: Params) -> Trial:
+        record = TrialRecord(kind=TrialKind.BASELINE, params=params)
+        return Trial(self._store, "trials/baseline", record)
+
+    def add(self, number: int, stage: int, params: Params) -> Trial:
+        record = TrialRecord(kind=TrialKind.SEARCH, number=number, stage=stage, params=params)
+        return Trial(self._store, f"trials/{number}", record)
+
+
+class Simulation(Executor):
+    """Both the run and its executor."""
 
     resumes = 0
 
     def __init__(self, spec: Spec, landscape: Landscape) -> None:
-        self.spec, self.objective, self._landscape = spec, spec.objective(), landscape
-        self._random = np.random.default_rng(spec.seed)
-        self._store, self._search = open_store("simulated"), Search(spec, self.objective, [])
-        self._baseline: Trial | None = None
-        self._trials: list[Trial] = []
+        self.spec, self.objective, self.trials = spec, spec.objective(), MemoryTrials()
+        self._landscape, self._random = landscape, np.random.default_rng(spec.seed)
         self._running: list[tuple[object, int, Trial]] = []
         self._clock = now()
 
     def is_stopped(self) -> bool:
-        verdict = run_baseline(self, self)
-        for stage in range(1, self.spec.tune.stages + 1):
-            if any(finding.level == "stop" for finding in verdict.findings):
-                break
-            verdict = run_stage(self, stage, self)
-        return any(finding.level == "stop" for finding in verdict.findings)
+        tuner = Tuner(self, self)
+        stages = map(tuner.run_stage, range(1, self.spec.tune.stages + 1))
+        results = chain([tuner.run_baseline()], stages)
+        # A stop cancels what still runs, which a trial in memory cannot record.
+        with mock.patch.object(Trial, "cancel"):
+            return any(each.level == "stop" for result in results for each in result.findings)
 
     def step(self, name: str) -> None:
         return None
 
-    def trial(self, which: None) -> Trial | None:
-        return self._baseline
-
-    def trials(self) -> list[Trial]:
-        return list(self._trials)
-
-    def add_trial(self, number: int | None, stage: int, params: Params) -> Trial:
-        record = TrialRecord(number=number, stage=stage, params=params)
-        return Trial(self._store, f"trials/{number}", record)
-
-    def parallel(self) -> int:
+    @property
+    def parallelism(self) -> int:
         return self.spec.tune.parallel
 
-    def train(self, baseline: Trial) -> Trial:
-        self._baseline = self._ended(baseline, crashes=False)
-        return self._baseline
+    @property
+    def has_room(self) -> bool:
+        return len(self._running) < self.parallelism
 
-    def advance(self, stage: int, wanted: int, seconds: float) -> list[Trial]:
-        while len(self._trials) < wanted and len(self._running) < self.parallel():
-            trial = self.add_trial(len(self._trials), stage, self._search.ask())
-            ended = self._ended(trial, self._landscape.crashes(**trial.record.params))
-            heapq.heappush(self._running, (ended.attempt.ended, len(self._trials), ended))
-            self._trials.append(trial)
-        self._clock, number, self._trials[number] = heapq.heappop(self._running)
-        self._search.tell(self._trials[number])
-        return self.trials()
+    def start(self, trial: Trial) -> None:
+        crashes = trial.kind == TrialKind.SEARCH and self._landscape.crashes(**trial.record.params)
+        ended, self.trials.by_label[trial.label] = self._ended(trial, crashes), trial
+        heapq.heappush(self._running, (ended.attempt.ended, len(self.trials.by_label), ended))
+
+    def poll(self, timeout: float) -> list[Trial]:
+        self._clock, _, trial = heapq.heappop(self._running)
+        self.trials.by_label[trial.label] = trial
+        return [trial]
 
     def cancel(self) -> None:
         self._running.clear()

@@ -13,7 +13,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 import stepwell
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import find_run
 
 CURVE_EVERY = 17  # our page draws an even sample of about 60 curves
 # The second frame starts only once the first is painted.
@@ -40,7 +40,7 @@ def our_page(bench: Bench, trials: list[Drawn]) -> Path:
     spec.write_text("train: {command: echo loss=1}\ntune: {metric: loss}\n")
     bench.run(spec, {"tune.space": SPACE}, "--until=train")
     store = str(bench.scratch / "store")
-    record(Run.find(open_store(store), "last"), trials)
+    record(find_run(open_store(store), "last"), trials)
     return stepwell.report(store=store, output=bench.scratch / "ours.html")
 
 

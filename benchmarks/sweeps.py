@@ -20,7 +20,8 @@ from peers import plain
 
 from stepwell.data.shards import Shards
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
+from stepwell.storage.runs import find_run
 
 PEERS = Path(__file__).with_name("peers")
 CONCRETE = Path(__file__).parents[1] / "examples/concrete/concrete.csv"
@@ -66,7 +67,7 @@ def sweep(
 
 
 def last_run(bench: Bench) -> Run:
-    return Run.find(open_store(bench.scratch / "store"), "last")
+    return find_run(open_store(bench.scratch / "store"), "last")
 
 
 def one_more_trial(bench: Bench) -> Figure:
@@ -92,7 +93,7 @@ def early_stopping(bench: Bench) -> Iterator[Figure]:
     epochs, best = [], []
     for method in ("asha", "none"):
         best.append(sweep(bench, 60, {"tune.early_stopping": method}).summary["best"]["value"])
-        epochs.append(sum(len(trial.values("rmse")) for trial in last_run(bench).trials()))
+        epochs.append(sum(len(trial.values("rmse")) for trial in last_run(bench).trials.search()))
     for name, (on, off), most in (("epochs", epochs, 0.5), ("best RMSE", best, 1.02)):
         evidence = f"{on:.5g} against {off:.5g}"
         yield Figure(
@@ -148,7 +149,7 @@ def hand_over(run: Run, folder: Path) -> float:
         arrays[f"x{suffix}"] = shards.inputs(np.arange(len(shards)))
         arrays[f"y{suffix}"] = ((shards.y - target.mean) / target.std).astype(np.float32)
     np.savez(folder / "data.npz", **arrays)
-    run.store.download(f"{run.trial(None).model_key}/model.json", folder / "model.json")
+    run.store.download(f"{run.trials.baseline().model_key}/model.json", folder / "model.json")
     settings = {"epochs": run.epochs, "trials": run.spec.trials, "space": SPACE}
     (folder / "sweep.json").write_text(json.dumps(settings))
     return target.std[0]

@@ -15,7 +15,7 @@ from scipy.stats import binomtest
 from sklearn.ensemble import RandomForestClassifier
 
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import find_run
 
 BACKBONE = "facebook/dinov2-small"  # the photos are from ImageNet, whose labels it never saw
 FASHION_EPOCHS = 4
@@ -103,6 +103,6 @@ def _one_training(bench: Bench, folder: Path, settings: dict[str, Any]) -> dict[
 
 def _seconds(bench: Bench, summary: dict[str, Any]) -> float:
     """The CPU time of the run's one training."""
-    run = Run.find(open_store(bench.scratch / "store"), summary["run"])
-    attempt = run.trial(None).attempt
+    run = find_run(open_store(bench.scratch / "store"), summary["run"])
+    attempt = run.trials.baseline().attempt
     return attempt.usage.cpu * (attempt.ended - attempt.started).total_seconds()

@@ -20,7 +20,7 @@ from stepwell.engines.kubeflow.pipelines.tasks import set_up, widen_retry_window
 from stepwell.engines.kubeflow.tasks import UNCHANGED
 from stepwell.markdown import escape
 from stepwell.spec import Spec
-from stepwell.storage.records.plan import plan_steps
+from stepwell.spec.steps import plan_steps
 
 
 def pipeline_name(spec: Spec) -> str:

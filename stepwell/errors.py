@@ -1,10 +1,25 @@
-"""Errors that are shown as a message, without a traceback."""
+"""Errors that are shown as a message, without a traceback, and the causes of failed trials."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 
 from stepwell.text import printable
+
+
+class Cause(StrEnum):
+    """Why a trial failed. Each is also the code of the finding that reports it."""
+
+    CANNOT_START = "cannot-start"
+    METRIC_MISSING = "metric-missing"
+    STORAGE = "storage"
+    QUEUE_TIMEOUT = "queue-timeout"
+    CRASHED = "crashed"
+    OUT_OF_MEMORY = "out-of-memory"
+    DIVERGED = "diverged"
+    TIMEOUT = "timeout"
+    EVICTED = "evicted"
 
 
 class StepwellError(Exception):

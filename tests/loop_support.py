@@ -13,11 +13,11 @@ import torch
 from safetensors.torch import load_file
 
 import stepwell
-from stepwell.runner.messages import Order
 from stepwell.script import REPORTS_VARIABLE
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import find_run, open_run
 from stepwell.training import trainer
+from stepwell.training.request import TrainingRequest
 from support import as_flags, houses, save
 
 # $SIGTERM_AT counts the calls of `forward`, those of validation too, in the process $SIGTERM_RANK.
@@ -58,8 +58,8 @@ class Project:
         given |= own | ({} if source.is_dir() else {"data.target": "price"}) | (settings or {})
         self.flags = [source, *as_flags(given), "--until=train", "--store=whole-runs"]
         summary = stepwell.run(source, set=given, until="preprocess", quiet=True)
-        self.run = Run.at(str(Path(".stepwell/runs", summary["run"]).resolve()))
-        self.run.add_trial(None, 0, {})
+        self.run = open_run(str(Path(".stepwell/runs", summary["run"]).resolve()))
+        self.run.trials.add_baseline({})
 
     def train(self, name="trial", processes=1, start=None, device="cpu", **variables):
         """An attempt. Those of one `name` share their folders, as a restarted trial's do."""
@@ -75,7 +75,7 @@ class Attempt:
     def __init__(self, folder, run, start, device):
         self.checkpoints, self.logs = folder / "checkpoints", folder / "logs"
         self.model, self._reports = folder / "result/model", folder / "reports"
-        self._order = Order(
+        self._order = TrainingRequest(
             run.uri, "baseline", device, None, start and str(start), str(folder / "answer")
         )
         for stale in (self._reports, folder / "answer"):
@@ -104,8 +104,8 @@ class Attempt:
 
 def stored_baseline():
     """The trial and the weights that `stepwell run` left, given a project's `flags`."""
-    run = Run.find(open_store("whole-runs"), "last")
-    trial = run.trial("baseline")
+    run = find_run(open_store("whole-runs"), "last")
+    trial = run.trials.baseline()
     return trial, load_file(run.store.path(trial.model_key) / "weights.safetensors")
 
 

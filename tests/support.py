@@ -27,8 +27,9 @@ from stepwell.data.shards import Shards
 from stepwell.spec import Data, parse_overrides
 from stepwell.storage import open_store
 from stepwell.storage.records.dataset import SPLITS
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Attempt, Trial, TrialRecord
+from stepwell.storage.records.trial import Attempt, TrialRecord
+from stepwell.storage.runs import find_run
+from stepwell.storage.trial import Trial
 
 COMMAND = [sys.executable, "-m", "stepwell"]
 TINY = {"train.epochs": 2, "train.params": {"width": 8, "depth": 1}, "train.resources.gpu": 0}
@@ -171,7 +172,12 @@ def trial_record(number, outcome, params=None, stage=1):
         attempt = Attempt(number=1, state="failed", cause=outcome, error="the reason")
     else:
         attempt = Attempt(number=1, state="succeeded", value=outcome)
-    record = TrialRecord(number=number, stage=stage, params=params or {"lr": 0.1})
+    record = TrialRecord(
+        kind="baseline" if number is None else "search",
+        number=number,
+        stage=stage,
+        params=params or {"lr": 0.1},
+    )
     return Trial(open_store("store"), f"runs/r/trials/{number}", record, attempt)
 
 
@@ -212,7 +218,7 @@ def run_command(command, settings=(), **files):
 
 
 def last_run():
-    return Run.find(open_store(".stepwell"), "last")
+    return find_run(open_store(".stepwell"), "last")
 
 
 def alive(process):

@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from stepwell.spec import load_spec, parse_overrides
 from stepwell.storage import open_store
-from stepwell.storage.records.trial import Attempt, Point, Trial, TrialRecord
+from stepwell.storage.records.trial import Attempt, Point, TrialRecord
+from stepwell.storage.trial import Trial
 from stepwell.tuning.evidence import Evidence
 from stepwell.tuning.gates import gate
 
@@ -41,6 +42,7 @@ def evidence(trainings, settings=None, stage=None, **fields):
     for place, each in enumerate(trainings):
         params, attempt = each if isinstance(each, tuple) else training(each)
         record = TrialRecord(
+            kind="search" if place else "baseline",
             number=place - 1 if place else None,
             stage=stages[place] if place < len(stages) else spec.tune.stages,
             params=params or {"x": place * 0.618 % 1},

@@ -1,18 +1,16 @@
 """What a store can do without: checkpoints, and shards that a new run would build again."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
+from stepwell.engines import get_engine
 from stepwell.registry.versions import Versions
-from stepwell.reporting.summary import Progress
 from stepwell.storage import Store, in_parallel
-from stepwell.storage.records.base import now
 from stepwell.storage.records.dataset import Manifest, dataset_prefix, manifest_key
-from stepwell.storage.records.run import Run
-
-_RETRIES_END = timedelta(hours=1)  # until then, a cluster may start a failed task again
+from stepwell.storage.run import Run
+from stepwell.storage.runs import all_runs
+from stepwell.storage.status import RunState
 
 
 class Removal(NamedTuple):
@@ -22,7 +20,7 @@ class Removal(NamedTuple):
     bytes: int
 
 
-class _Seen(NamedTuple):
+class _RunInfo(NamedTuple):
     run: Run
     is_live: bool
     has_succeeded: bool
@@ -31,7 +29,7 @@ class _Seen(NamedTuple):
 
 def removable(store: Store, everything: bool) -> list[Removal]:
     """With `everything`, also what a resume or the next run would use. Never what is in use."""
-    runs = in_parallel(_look_at, Run.all(store))
+    runs = in_parallel(_inspect, all_runs(store))
     spared = [each for each in runs if each.is_live or not (everything or each.has_succeeded)]
     origins = {each.run.spec.train.start_from for each in spared}
     ids = {each.run.id for each in spared}
@@ -51,26 +49,25 @@ def remove(store: Store, agreed: list[Removal], everything: bool) -> list[Remova
     return removed
 
 
-def _look_at(run: Run) -> _Seen:
-    progress = Progress.of(run)
+def _inspect(run: Run) -> _RunInfo:
+    progress = RunState.of(run)
     is_live = progress.status == "running"
-    if progress.status == "failed" and run.record.engine == "kubeflow":
-        ends = (step.ended or step.started for step in progress.steps.values())
-        is_live = now() - max(ends, default=run.record.created) < _RETRIES_END
-    prepared = progress.passed("preprocess")
+    if progress.status == "failed":
+        is_live = get_engine(run.record.engine).may_retry(run)
+    prepared = progress.preprocessed
     is_whole = progress.status == "succeeded" and "register" in run.record.steps
-    return _Seen(run, is_live, is_whole, prepared.dataset if prepared else None)
+    return _RunInfo(run, is_live, is_whole, prepared.dataset if prepared else None)
 
 
 def _of_run(run: Run, origins: set[str | None]) -> Iterator[Removal]:
-    labels = (label for label in run.trial_labels() if f"{run.id}/{label}" not in origins)
-    folders = [f"{run.trial_prefix(label)}/checkpoints" for label in labels]
+    labels = (label for label in run.trials.labels() if f"{run.id}/{label}" not in origins)
+    folders = [f"{run.trials.prefix_of(label)}/checkpoints" for label in labels]
     yield _measured(run.store, "checkpoints", run.id, folders)
     yield _measured(run.store, "shards", run.id, [run.comparisons_key])
 
 
 def _datasets_kept(
-    store: Store, runs: list[_Seen], spared: list[_Seen], everything: bool
+    store: Store, runs: list[_RunInfo], spared: list[_RunInfo], everything: bool
 ) -> set[str | None]:
     every = store.children("datasets")
     live = [each for each in runs if each.is_live and each.run.spec.has_shards]

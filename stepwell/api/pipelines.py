@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.api.arguments import Location, Settings, Target, given_spec, same_file
+from stepwell.engines import pipeline_client
 from stepwell.errors import InputError
 from stepwell.spec import Spec, SpecSource, load_spec, parse_overrides
 from stepwell.spec.loading import SPEC_FILE
@@ -25,10 +26,7 @@ def compile(
         raise InputError(
             f"Writing to {path} would replace the spec or its data. Name another file."
         )
-    from stepwell.engines.kubeflow.pipelines.ramp import pipeline_yaml
-    from stepwell.engines.kubeflow.staging import with_portable_code
-
-    yaml = pipeline_yaml(with_portable_code(checked))
+    yaml = pipeline_client(checked).compile()
     with output_file(path) as file:
         file.write(yaml)
     return path
@@ -43,11 +41,7 @@ def upload(
     store: Location | None = None,
 ) -> dict[str, Any]:
     """Make the spec the newest version of its pipeline, with its local data and code."""
-    checked = _spec(spec, target, trials, set, store)
-    from stepwell.engines.kubeflow import versions
-    from stepwell.engines.kubeflow.server import Server
-
-    return dict(versions.upload(Server(checked.kubeflow), checked))
+    return pipeline_client(_spec(spec, target, trials, set, store)).upload()
 
 
 def schedule(
@@ -66,33 +60,24 @@ def schedule(
     With `latest`, each run takes the pipeline's newest version rather than this spec.
     """
     checked = _spec(spec, target, trials, set, store)
-    from stepwell.engines.kubeflow.schedules import set_schedule
-    from stepwell.engines.kubeflow.server import Server
-
-    return dict(set_schedule(Server(checked.kubeflow), checked, cron, name or checked.name, latest))
+    return pipeline_client(checked).schedule(cron, name or checked.name, latest)
 
 
 def schedules(
     spec: SpecSource | None = None, *, set: Settings | None = None
 ) -> list[dict[str, Any]]:
     """The recurring runs in the namespace of the spec, of ./stepwell.yaml or of the environment."""
-    from stepwell.engines.kubeflow.schedules import list_schedules
-    from stepwell.engines.kubeflow.server import Server
-
-    return [dict(each) for each in list_schedules(Server(_place(spec, set).kubeflow))]
+    return pipeline_client(_place(spec, set)).schedules()
 
 
 def unschedule(
     spec: SpecSource | None = None, *, name: str | None = None, set: Settings | None = None
 ) -> str:
     """Remove the schedule `name`, by default the spec's own. Returns its name."""
-    from stepwell.engines.kubeflow.schedules import remove_schedule
-    from stepwell.engines.kubeflow.server import Server
-
     place = _place(spec, set)
     if not (name or spec or Path(SPEC_FILE).is_file()):
         raise InputError("Say which schedule to remove, with --name or a spec.")
-    remove_schedule(Server(place.kubeflow), name or place.name)
+    pipeline_client(place).unschedule(name or place.name)
     return name or place.name
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.api.arguments import Location, Settings, Target, given_spec
-from stepwell.engines import known
+from stepwell.engines import DEFAULT_ENGINE, get_engine
 from stepwell.engines.checks import Check
-from stepwell.spec import Spec, SpecSource
-from stepwell.spec.loading import SPEC_FILE, DataCheck
+from stepwell.spec import SpecSource
+from stepwell.spec.loading import SPEC_FILE
 from stepwell.spec.paths import user_path
 
 
@@ -25,32 +25,26 @@ def init(
 def check(
     spec: SpecSource = SPEC_FILE,
     *,
-    on: str = "local",
+    on: str = DEFAULT_ENGINE,
     target: Target | None = None,
     trials: int | None = None,
     set: Settings | None = None,
     store: Location | None = None,
 ) -> list[dict[str, Any]]:
     """Test the data, the store and the cluster, without training. A wrong spec raises."""
-    loaded = given_spec(spec, target, trials, set, store, mending(on))
-    return [dict(each) for each in checks(loaded, on)]
+    return [dict(each) for each in checks(spec, on, target, trials, set, store)]
 
 
-def mending(on: str) -> DataCheck:
+def checks(
+    spec: SpecSource,
+    on: str,
+    target: Target | None,
+    trials: int | None,
+    settings: Settings | None,
+    store: Location | None,
+) -> Iterator[Check]:
     from stepwell.data.checks import fixable_mistakes
 
-    return partial(fixable_mistakes, remote_too=known(on) != "kubeflow")
-
-
-def checks(spec: Spec, on: str) -> Iterator[Check]:
-    from stepwell.api.checks import check_project
-
-    yield from check_project(spec, on == "kubeflow")
-    if on == "kubeflow":
-        from stepwell.engines.kubeflow.checks import check_kubeflow
-
-        yield from check_kubeflow(spec)
-    if on == "slurm":
-        from stepwell.engines.slurm.checks import check_slurm
-
-        yield from check_slurm(spec)
+    engine = get_engine(on)
+    check_data = partial(fixable_mistakes, remote_too=engine.SHARES_DATA)
+    return engine.check(given_spec(spec, target, trials, settings, store, check_data))

@@ -75,7 +75,7 @@ def load(model: str, *, store: Location | None = None) -> Model:
     """A registered model, by NAME@3 or, for the champion, by NAME or NAME@champion."""
     opened = chosen_store(store)
     version = resolve(opened, model)
-    if version.lineage.command:
+    if not version.is_network:
         raise InputError(
             f"{version.reference} was saved by your own command, so only your code can load it. "
             f"Its files are in {opened.uri(version.files)}"

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from stepwell.api.arguments import Location, chosen_store
 from stepwell.api.running import find
+from stepwell.engines import pipeline_client
 from stepwell.errors import InputError
 from stepwell.reporting.listings import list_trials
 from stepwell.reporting.spreadsheets import write_csv
 from stepwell.spec.paths import user_path
 from stepwell.storage.files import output_file
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import find_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,14 +60,13 @@ def board(
 
     if port is not None and not 0 <= port < 1 << 16:
         raise InputError(f"A port is a number from 0 to 65535, not {port}.")
-    return Board(Run.find(chosen_store(store), run), host or "127.0.0.1", port)
+    return Board(find_run(chosen_store(store), run), host or "127.0.0.1", port)
 
 
 def board_manifest(run: str = "last", *, store: Location | None = None) -> str:
     """The YAML of a Deployment that serves the same board in a cluster."""
-    from stepwell.engines.kubeflow import board
-
-    return board.board_manifest(Run.find(chosen_store(store), run))
+    found = find_run(chosen_store(store), run)
+    return pipeline_client(found.spec).board_manifest(found)
 
 
 def _named(output: Location, what: str, *suffixes: str) -> Path:

@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 
 from stepwell.api.arguments import Location, Settings, chosen_store
-from stepwell.api.running import require_waiting, see_through, spec_to_run
-from stepwell.engines import engine
+from stepwell.api.running import require_waiting, spec_to_run, wait_for
+from stepwell.engines import get_engine
 from stepwell.errors import InputError
 from stepwell.reporting.summary import Summary, summarize
 from stepwell.spec import Override, parse_overrides
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial, ranked
+from stepwell.storage.run import Run
+from stepwell.storage.runs import find_run
+from stepwell.storage.trial import Trial, ranked
+from stepwell.workflow import resuming
 
 
 def resume(
@@ -29,9 +31,9 @@ def resume(
     `trials` is the new N, with those that have run. `ignore` names findings to overrule. `set`
     may change limits and resources, but nothing that would change a trial's result.
     """
-    resumed, has_work = take_up(run, trials, ignore, set, store, until, on, wait)
+    resumed, has_work = start_resume(run, trials, ignore, set, store, until, on, wait)
     if has_work and wait:
-        see_through(resumed, quiet)
+        wait_for(resumed, quiet)
     return summarize(resumed)
 
 
@@ -52,13 +54,13 @@ def rerun(
 
     With `from_checkpoint`, its trainings start from the earlier run's best, or from `trial`.
     """
-    started = start_copy(run, trials, set, from_checkpoint, trial, store, until, on, wait)
+    started = start_rerun(run, trials, set, from_checkpoint, trial, store, until, on, wait)
     if wait:
-        see_through(started, quiet)
+        wait_for(started, quiet)
     return summarize(started)
 
 
-def take_up(
+def start_resume(
     name: str,
     trials: int | None,
     ignore: Iterable[str],
@@ -69,20 +71,18 @@ def take_up(
     wait: bool,
 ) -> tuple[Run, bool]:
     """The run, and whether it had anything left to do."""
-    from stepwell.workflow import resuming
-
-    run = Run.find(chosen_store(store), name)
+    run = find_run(chosen_store(store), name)
     require_waiting(on := on or run.record.engine, wait)
     codes = [ignore] if isinstance(ignore, str) else ignore
     spec = resuming.changed_spec(run, parse_overrides(settings), trials, codes)
-    engine(run.record.engine).require_free(run)
-    resuming.see_trials_out(run)
+    get_engine(run.record.engine).require_idle(run)
+    resuming.wait_for_orphans(run)
     if not resuming.steps_to_redo(run, spec, until):
         return run, False
-    return engine(on).resume(run, spec, until), True
+    return get_engine(on).resume(run, spec, until), True
 
 
-def start_copy(
+def start_rerun(
     name: str,
     trials: int | None,
     settings: Settings | None,
@@ -93,7 +93,7 @@ def start_copy(
     on: str | None,
     wait: bool,
 ) -> Run:
-    run, changes = Run.find(chosen_store(store), name), parse_overrides(settings)
+    run, changes = find_run(chosen_store(store), name), parse_overrides(settings)
     spec, on = run.spec, on or run.record.engine
     kept = [Override("store", run.store.uri())]
     if spec.tune.algorithm == "grid" and spec.trials == spec.points:
@@ -105,20 +105,22 @@ def start_copy(
     elif trial is not None:
         raise InputError("--trial says whose checkpoint to start from. Add --from-checkpoint.")
     changed = spec_to_run(run.record.spec, None, trials, dict([*kept, *changes]), None, on, wait)
-    return engine(on).start(changed, until)
+    return get_engine(on).submit(changed, until)
 
 
 def _origin(run: Run, which: int | str | None) -> Trial:
     from stepwell.runner.checkpoints import Checkpoints
 
     if which is not None:
-        candidates = [run.named_trial(which)]
+        candidates = [run.trials.named(which)]
     else:
-        trainings = run.trainings()
+        trainings = run.trials.trainings()
         candidates = (trainings and ranked(trainings, run.objective)[:1]) or trainings[::-1]
     for trial in candidates:
-        if (run.spec.model and trial.state == "succeeded") or Checkpoints(trial).numbers():
+        if (run.spec.workload.is_network and trial.state == "succeeded") or Checkpoints(
+            trial
+        ).numbers():
             return trial
     who = candidates[0].name.capitalize() if len(candidates) == 1 else "Every training"
-    cure = " A command has to save one in $CHECKPOINT_DIR." if run.spec.train.command else ""
+    cure = "" if run.spec.workload.is_network else " A command has to save one in $CHECKPOINT_DIR."
     raise InputError(f"{who} of {run.id} has left no checkpoint.{cure}")

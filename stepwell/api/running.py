@@ -3,14 +3,17 @@
 from typing import Any
 
 from stepwell.api.arguments import Location, Settings, Target, chosen_store, given_spec
-from stepwell.engines import engine, known
+from stepwell.engines import DEFAULT_ENGINE, get_engine
 from stepwell.errors import InputError
 from stepwell.reporting.listings import list_runs
 from stepwell.reporting.logs import run_log, trial_log
-from stepwell.reporting.summary import Progress, Summary, summarize
+from stepwell.reporting.summary import Summary, summarize
 from stepwell.spec import Spec, SpecSource
 from stepwell.spec.loading import SPEC_FILE
-from stepwell.storage.records.run import Run
+from stepwell.storage.jobs import jobs_of
+from stepwell.storage.run import Run
+from stepwell.storage.runs import all_runs, find_run
+from stepwell.storage.status import is_running
 from stepwell.workflow.callback import Callback
 
 
@@ -23,7 +26,7 @@ def run(
     store: Location | None = None,
     until: str | None = None,
     quiet: bool = False,
-    on: str = "local",
+    on: str = DEFAULT_ENGINE,
     wait: bool = True,
 ) -> Summary:
     """Take a spec through its steps, on the engine `on`, and return the run's summary.
@@ -33,9 +36,9 @@ def run(
     with the status "stopped". A mistake in the spec or the data raises InputError.
     """
     checked = spec_to_run(spec, target, trials, set, store, on, wait)
-    started = engine(on).start(checked, until)
+    started = get_engine(on).submit(checked, until)
     if wait:
-        see_through(started, quiet)
+        wait_for(started, quiet)
     return summarize(started)
 
 
@@ -46,43 +49,38 @@ def status(run: str = "last", *, store: Location | None = None) -> Summary:
 
 def runs(*, store: Location | None = None) -> list[dict[str, Any]]:
     """The runs in the store, oldest first."""
-    return list_runs([_refreshed(each, patiently=False) for each in Run.all(chosen_store(store))])
+    return list_runs([_refreshed(each, quick=True) for each in all_runs(chosen_store(store))])
 
 
 def logs(
     run: str = "last", *, trial: int | str | None = None, store: Location | None = None
 ) -> str:
     """The end of each training's output, or all of that of one trial or of "baseline"."""
-    found = find(run, store, patiently=False)
+    found = find(run, store, quick=True)
     return run_log(found) if trial is None else trial_log(found, str(trial))
 
 
 def cancel(run: str, *, trial: int | None = None, store: Location | None = None) -> Summary:
     """End a run and its trials, or one trial alone. What has ended stays as it is."""
-    found = Run.find(chosen_store(store), run)
+    found = find_run(chosen_store(store), run)
     if trial is not None:
         from stepwell.engines.signals import cancel_trial
 
-        cancel_trial(found, found.named_trial(trial))
+        cancel_trial(found, found.trials.named(trial))
     else:
-        engine(found.record.engine).cancel(found)
+        get_engine(found.record.engine).cancel(found)
     return summarize(found)
 
 
-def find(name: str, store: Location | None, patiently: bool = True) -> Run:
+def find(name: str, store: Location | None, quick: bool = False) -> Run:
     """The run, as its cluster knows it."""
-    return _refreshed(Run.find(chosen_store(store), name), patiently)
+    return _refreshed(find_run(chosen_store(store), name), quick)
 
 
-def _refreshed(run: Run, patiently: bool) -> Run:
-    """Slurm is always asked: a job that it kills leaves no word, and it answers at once."""
-    if (patiently or run.record.engine == "slurm") and _may_be_at_work(run):
-        engine(run.record.engine).refresh(run)
+def _refreshed(run: Run, quick: bool) -> Run:
+    if is_running(run) or any(job.is_queued for job in jobs_of(run)):
+        get_engine(run.record.engine).refresh(run, quick)
     return run
-
-
-def _may_be_at_work(run: Run) -> bool:
-    return Progress.of(run).status == "running" or any(job.is_queued for job in run.batch.jobs())
 
 
 def spec_to_run(
@@ -97,17 +95,17 @@ def spec_to_run(
     from stepwell.data.checks import check_data, check_data_if_here
 
     require_waiting(on, wait)
-    check = check_data_if_here if on == "kubeflow" else check_data
+    check = check_data if get_engine(on).SHARES_DATA else check_data_if_here
     return given_spec(spec, target, trials, settings, store, check)
 
 
 def require_waiting(on: str, wait: bool) -> None:
-    if known(on) == "local" and not wait:
-        raise InputError("A local run lives in this process, so it has to be waited for.")
+    if not (get_engine(on).DETACHES or wait):
+        raise InputError(f"A {on} run lives in this process, so it has to be waited for.")
 
 
-def see_through(run: Run, quiet: bool = False) -> None:
+def wait_for(run: Run, quiet: bool = False) -> None:
     from stepwell.workflow.progress import progress_on_stderr
 
-    watcher = Callback() if quiet else progress_on_stderr()
-    engine(run.record.engine).see_through(run, watcher)
+    callback = Callback() if quiet else progress_on_stderr()
+    get_engine(run.record.engine).wait(run, callback)

@@ -4,6 +4,10 @@ from typing import Annotated
 
 import typer
 
+from stepwell.engines import ENGINES
+
+ENGINE_NAMES = " or ".join(", ".join(ENGINES).rsplit(", ", 1)) + "."
+
 SpecArgument = Annotated[
     str,
     typer.Argument(
@@ -29,7 +33,7 @@ StoreOption = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
-Engine = Annotated[str, typer.Option("--on", metavar="ENGINE", help="local, kubeflow or slurm.")]
+Engine = Annotated[str, typer.Option("--on", metavar="ENGINE", help=ENGINE_NAMES)]
 Until = Annotated[
     str | None,
     typer.Option(metavar="STEP", help="End after preprocess, train, tune-K, tune or evaluate."),

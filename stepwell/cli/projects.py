@@ -7,6 +7,7 @@ import typer
 
 from stepwell.cli.options import AsJson, Engine, Settings, SpecArgument, StoreOption, Target, Trials
 from stepwell.cli.output import say, show, show_json
+from stepwell.engines import DEFAULT_ENGINE
 
 
 def init(
@@ -26,7 +27,7 @@ def init(
 
 def check(
     spec: SpecArgument = "stepwell.yaml",
-    on: Engine = "local",
+    on: Engine = DEFAULT_ENGINE,
     target: Target = None,
     trials: Trials = None,
     settings: Settings = None,
@@ -34,12 +35,11 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Test the data, the store and the cluster, without training."""
-    from stepwell.api.arguments import given_spec
-    from stepwell.api.projects import checks, mending
+    from stepwell.api.projects import checks
     from stepwell.reporting.views import check_view
 
     found = []
-    for each in checks(given_spec(spec, target, trials, settings, store, mending(on)), on):
+    for each in checks(spec, on, target, trials, settings, store):
         found.append(each)
         if not as_json:
             show(check_view(each["check"], each["result"], each["message"]))

@@ -9,6 +9,7 @@ import typer
 
 from stepwell.cli.options import RunArgument, StoreOption
 from stepwell.cli.output import remark, say
+from stepwell.engines import get_engine
 from stepwell.text import counted
 
 
@@ -61,15 +62,17 @@ def board(
     from stepwell import api
     from stepwell.api.running import find
     from stepwell.engines.signals import signals_as_interrupt
-    from stepwell.engines.slurm import tunnels
+    from stepwell.reporting.tensorboard import BOARD_PORT
 
     if manifest:
         sys.stdout.write(api.board_manifest(name, store=store))
         return
-    chain = find(name, store, patiently=False).batch.chain()
-    if chain and port is None and (tunnel := tunnels.to_job(chain)):
+    run = find(name, store, quick=True)
+    engine = get_engine(run.record.engine)
+    advice = f"Run that on your own machine, and open http://localhost:{BOARD_PORT}"
+    if port is None and (tunnel := engine.board_tunnel(run)):
         say([tunnel])
-        remark(f"{tunnels.ADVICE}. This board ends with its job: --port 6006 serves one from here.")
+        remark(f"{advice}. This board ends with its job: --port 6006 serves one from here.")
         return
     with (
         suppress(KeyboardInterrupt),
@@ -77,7 +80,7 @@ def board(
         api.board(name, port=port, host=host, store=store) as serving,
     ):
         print(serving.url, flush=True)
-        if chain:
-            remark(f"{tunnels.to_here(chain, serving.port)}\n{tunnels.ADVICE}.")
+        if tunnel := engine.board_tunnel(run, serving.port):
+            remark(f"{tunnel}\n{advice}.")
         remark("Ctrl-C ends it.")
         serving.wait()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from stepwell.cli.options import (
+    ENGINE_NAMES,
     AsJson,
     Engine,
     NoWait,
@@ -18,15 +19,16 @@ from stepwell.cli.options import (
     Until,
 )
 from stepwell.cli.output import remark, say, show_json
+from stepwell.engines import DEFAULT_ENGINE, get_engine
 from stepwell.errors import GateStopError
 
 if TYPE_CHECKING:
-    from stepwell.storage.records.run import Run
+    from stepwell.storage.run import Run
 
 _EXIT_STATUS = {"stopped": GateStopError.exit_status, "failed": 1, "cancelled": 1}
 SameEngine = Annotated[
     str | None,
-    typer.Option("--on", metavar="ENGINE", help="local, kubeflow or slurm. Default: the run's."),
+    typer.Option("--on", metavar="ENGINE", help=f"{ENGINE_NAMES} Default: the run's."),
 ]
 
 
@@ -37,7 +39,7 @@ def run(
     settings: Settings = None,
     store: StoreOption = None,
     until: Until = None,
-    on: Engine = "local",
+    on: Engine = DEFAULT_ENGINE,
     no_wait: NoWait = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print what would be submitted, and start nothing.")
@@ -53,16 +55,15 @@ def run(
 ) -> None:
     """Preprocess, train, tune in stages, evaluate and register."""
     from stepwell.api import running
-    from stepwell.engines import engine
 
     if not dry_run:
-        _move_into_allocation(on)
+        get_engine(on).relaunch_command()
     settings = [*(settings or []), *["recurring=true"] * recurring]
     checked = running.spec_to_run(spec, target, trials, settings, store, on, wait=not no_wait)
     if dry_run:
-        sys.stdout.write(engine(on).preview(checked, until))
+        sys.stdout.write(get_engine(on).dry_run(checked, until))
         return
-    _see_through(engine(on).start(checked, until), no_wait, as_json)
+    _wait_and_exit(get_engine(on).submit(checked, until), no_wait, as_json)
 
 
 def resume(
@@ -79,13 +80,15 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Go on with a run that was killed, stopped or finished."""
-    from stepwell.api.resuming import take_up
+    from stepwell.api.resuming import start_resume
     from stepwell.reporting.summary import summarize
 
-    _move_into_allocation(on, name, store)
-    found, has_work = take_up(name, trials, ignore or (), settings, store, until, on, not no_wait)
+    _relaunch(on, name, store)
+    found, has_work = start_resume(
+        name, trials, ignore or (), settings, store, until, on, not no_wait
+    )
     if has_work:
-        _see_through(found, no_wait, as_json)
+        _wait_and_exit(found, no_wait, as_json)
     hint = "--trials N sets its number of trials in all."
     if found.spec.tune.algorithm == "grid" and found.spec.trials == found.spec.points:
         hint = "It has tried its whole grid. stepwell rerun searches another."
@@ -112,24 +115,25 @@ def rerun(
     as_json: AsJson = False,
 ) -> None:
     """Start a changed copy of a run."""
-    from stepwell.api.resuming import start_copy
+    from stepwell.api.resuming import start_rerun
 
-    _move_into_allocation(on, name, store)
-    copy = start_copy(name, trials, settings, from_checkpoint, trial, store, until, on, not no_wait)
-    _see_through(copy, no_wait, as_json)
+    _relaunch(on, name, store)
+    copy = start_rerun(
+        name, trials, settings, from_checkpoint, trial, store, until, on, not no_wait
+    )
+    _wait_and_exit(copy, no_wait, as_json)
 
 
-def _see_through(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
+def _wait_and_exit(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
     from stepwell.api import running
-    from stepwell.engines import engine
     from stepwell.reporting.summary import summarize
     from stepwell.reporting.wording import command_line, ending
 
-    if elsewhere := engine(started.record.engine).location(started):
+    if elsewhere := get_engine(started.record.engine).location(started):
         remark(f"Submitted {started.id}. It goes on without this terminal: {elsewhere}")
     try:
         if not no_wait:
-            running.see_through(started)
+            running.wait_for(started)
     except KeyboardInterrupt:
         if not elsewhere:
             remark(f"To go on from here:\n{command_line(started, 'resume', started.id)}")
@@ -145,9 +149,8 @@ def _see_through(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
     raise typer.Exit(_EXIT_STATUS.get(summary["status"], 0))
 
 
-def _move_into_allocation(on: str | None, name: str = "", store: str | None = None) -> None:
-    from stepwell.api.running import find
-    from stepwell.engines.local import salloc
+def _relaunch(on: str | None, name: str, store: str | None) -> None:
+    from stepwell.api.arguments import chosen_store
+    from stepwell.storage.runs import find_run
 
-    if salloc.cpus_elsewhere() and (on or find(name, store).record.engine) == "local":
-        salloc.move_into_allocation()
+    get_engine(on or find_run(chosen_store(store), name).record.engine).relaunch_command()

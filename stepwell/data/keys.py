@@ -11,8 +11,9 @@ from stepwell.data.splitting import Keys
 from stepwell.errors import StorageError
 from stepwell.storage import Store
 from stepwell.storage.records.dataset import Manifest, keys_key, manifest_key
-from stepwell.storage.records.plan import RunRecord
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
+from stepwell.storage.runs import get_run
+from stepwell.storage.status import RunState
 
 KeysBySplit = dict[str, Keys]
 
@@ -39,15 +40,13 @@ def learnt_keys(run: Run) -> KeysBySplit:
 
 def run_with_keys(store: Store, id: str) -> Run | None:
     """The run, or None if it is gone, has no dataset, or has lost both its keys and its shards."""
-    record = RunRecord.find(store, f"runs/{id}/run.json")
-    step = record and Run(store, record).step("preprocess")
-    manifest = step and step.dataset and Manifest.find(store, manifest_key(step.dataset))
-    if (
-        record
-        and manifest
-        and (store.size(keys_key(manifest.id)) or are_stored(manifest.shards, store))
-    ):
-        return Run(store, record)
+    run = get_run(store, id)
+    prepared = RunState.of(run).preprocessed if run else None
+    manifest = (
+        prepared and prepared.dataset and Manifest.find(store, manifest_key(prepared.dataset))
+    )
+    if manifest and (store.size(keys_key(manifest.id)) or are_stored(manifest.shards, store)):
+        return run
     return None
 
 

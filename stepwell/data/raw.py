@@ -31,12 +31,12 @@ def listing(data: Data) -> list[Entry]:
     )
 
 
-def survey(data: Data) -> Files:
-    """The fingerprint is of names, sizes and times: reading it all would take an epoch's time."""
+def fingerprint(data: Data) -> Files:
+    """Of names, sizes and times: reading it all would take an epoch's time."""
     if not (entries := listing(data)):
         raise InputError(f"data.source: there is no file at {data.source}.")
-    fingerprint = hashlib.sha256(json.dumps([entry[:3] for entry in entries]).encode()).hexdigest()
-    return Files(count=len(entries), bytes=sum(e.size for e in entries), fingerprint=fingerprint)
+    digest = hashlib.sha256(json.dumps([entry[:3] for entry in entries]).encode()).hexdigest()
+    return Files(count=len(entries), bytes=sum(e.size for e in entries), fingerprint=digest)
 
 
 def copy_of(data: Data, copies: Path, with_test: bool) -> Path:

@@ -1,64 +1,34 @@
-"""An engine decides where steps run, and nothing else.
+"""An engine decides where a run's steps and trials run. Only this package knows their names."""
 
-local      every step in this process
-kubeflow   a KFP task for each step, and Katib for the trials
-slurm      a batch job for each step, which holds its trials
-"""
-
-from typing import Protocol
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from stepwell.errors import InputError
-from stepwell.spec import Spec
-from stepwell.storage.records.run import Run
 from stepwell.text import suggest
-from stepwell.workflow.callback import Callback
 
-ENGINES = ("local", "kubeflow", "slurm")
+if TYPE_CHECKING:
+    from stepwell.engines.base import Engine
+    from stepwell.engines.kubeflow.client import PipelineClient
+    from stepwell.spec import Spec
 
-
-class Engine(Protocol):
-    """What the module `runs` of each engine has."""
-
-    def preview(self, spec: Spec, until: str | None) -> str:
-        """What `start` would submit."""
-
-    def start(self, spec: Spec, until: str | None) -> Run: ...
-
-    def resume(self, run: Run, spec: Spec, until: str | None) -> Run:
-        """Take up a run that nobody drives any more, whichever engine did."""
-
-    def see_through(self, run: Run, watcher: Callback) -> None:
-        """Return once the run has ended."""
-
-    def location(self, run: Run) -> str | None:
-        """Where it goes on without this process, if it does."""
-
-    def refresh(self, run: Run) -> None:
-        """Record what only the cluster knows, such as an end that left no word in the store."""
-
-    def require_free(self, run: Run) -> None:
-        """Refuse a run that is still at work."""
-
-    def cancel(self, run: Run) -> None:
-        """What has ended stays as it is."""
+# Each is imported on first use: a laptop's run needs no Kubernetes client.
+ENGINES = {
+    "local": "stepwell.engines.local.engine:LocalEngine",
+    "kubeflow": "stepwell.engines.kubeflow.engine:KubeflowEngine",
+    "slurm": "stepwell.engines.slurm.engine:SlurmEngine",
+}
+DEFAULT_ENGINE = "local"
 
 
-def known(name: str) -> str:
+def get_engine(name: str) -> "Engine":
     if name not in ENGINES:
         raise InputError(f"There is no engine {name!r}. {suggest(name, ENGINES)}")
-    return name
+    engine: Engine = resolve_name(ENGINES[name])(name)
+    return engine
 
 
-def engine(name: str) -> Engine:
-    """Imported on demand: a laptop's run needs no Kubernetes client."""
-    if known(name) == "kubeflow":
-        from stepwell.engines.kubeflow import engine as kubeflow
+def pipeline_client(spec: "Spec") -> "PipelineClient":
+    """For the verbs that deal with pipelines and schedules, which one engine has."""
+    from stepwell.engines.kubeflow.client import PipelineClient
 
-        return kubeflow
-    if name == "slurm":
-        from stepwell.engines.slurm import engine as slurm
-
-        return slurm
-    from stepwell.engines.local import engine as local
-
-    return local
+    return PipelineClient(spec)

@@ -1,36 +1,36 @@
 """Showing a run that goes on elsewhere."""
 
-from stepwell.reporting.summary import Progress
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
+from stepwell.storage.status import RunState
 from stepwell.workflow.callback import Callback
 
 
 class Relay:
-    """Tells a watcher what has changed in the store."""
+    """Tells a callback what has changed in the store."""
 
-    def __init__(self, run: Run, watcher: Callback) -> None:
-        self._run, self._watcher = run, watcher
-        self._told: set[object] = set()
+    def __init__(self, run: Run, callback: Callback) -> None:
+        self._run, self._callback = run, callback
+        self._shown: set[object] = set()
 
     def catch_up(self) -> bool:
         """Whether a step is at work."""
-        run, watcher = self._run, self._watcher
-        steps, trials = Progress.of(run).steps, run.trainings()
+        run, callback = self._run, self._callback
+        steps, trials = RunState.of(run).steps, run.trials.trainings()
         for step in steps.values():
             for trial in (trial for trial in trials if trial.step == step.step):
-                if self._is_news(trial.prefix, trial.finished):
-                    (watcher.trial_ended if trial.finished else watcher.trial_started)(run, trial)
-            if step.state in ("succeeded", "stopped") and self._is_news(step.step):
-                watcher.step_ended(run, step)
+                if self._is_new(trial.prefix, trial.finished):
+                    callback.on_trial(run, trial)
+            if step.state in ("succeeded", "stopped") and self._is_new(step.step):
+                callback.on_step_end(run, step)
             if step.waiting:
                 self.waiting(step.waiting)
         return any(step.state == "running" for step in steps.values())
 
     def waiting(self, reason: str) -> None:
-        if self._is_news(reason):
-            self._watcher.waiting(reason)
+        if self._is_new(reason):
+            self._callback.on_wait(reason)
 
-    def _is_news(self, *event: object) -> bool:
-        new = event not in self._told
-        self._told.add(event)
+    def _is_new(self, *event: object) -> bool:
+        new = event not in self._shown
+        self._shown.add(event)
         return new

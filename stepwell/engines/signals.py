@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stepwell.errors import InputError
-from stepwell.reporting.summary import Progress
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.run import Run
+from stepwell.storage.status import is_running
+from stepwell.storage.trial import Trial
 
-PATIENCE_SECONDS = 60
+SECONDS_TO_CANCEL = 60
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -35,14 +36,14 @@ def signals_as_interrupt() -> Iterator[None]:
 
 def cancel_trial(run: Run, trial: Trial) -> None:
     """Leave word for its harness, on any engine, and give that some time to act on it."""
-    if trial.record.number is None:
+    if trial.kind != TrialKind.SEARCH:
         raise InputError(f"A run cannot go on without {trial.name}. Cancel the whole run.")
     if trial.finished and trial.state != "cancelled":
         return
     trial.ask_to_cancel()
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + SECONDS_TO_CANCEL
     while not (trial := trial.reread()).finished and time.monotonic() < deadline:
-        if Progress.of(run).status != "running":
+        if not is_running(run):
             trial.cancel()
         time.sleep(0.2)
 

@@ -9,10 +9,10 @@ from stepwell.storage.records.model import (
     ModelRecord,
     VersionRecord,
 )
-from stepwell.storage.records.plan import software
-from stepwell.storage.records.run import Run
+from stepwell.storage.records.run import software
 from stepwell.storage.records.step import Evaluation
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
 
 
 def store_files(run: Run, best: Trial, evaluation: Evaluation, image: str | None) -> VersionRecord:
@@ -24,7 +24,7 @@ def store_files(run: Run, best: Trial, evaluation: Evaluation, image: str | None
     with store.fetched(best.model_key) as folder:
         store.upload(files, folder)
     params = run.spec.train.params | best.record.params
-    if not run.spec.train.command:
+    if run.spec.workload.is_network:
         params = ModelRecord.read(store, f"{files}/{MODEL_FILE}").params
     draft = VersionRecord(
         name=versions.name,
@@ -55,7 +55,7 @@ def _test_objective(run: Run) -> Objective | None:
 
 
 def _lineage(run: Run, best: Trial, image: str | None) -> Lineage:
-    step = run.finished_step("preprocess")
+    step = run.preprocessed
     of_files = step.files.fingerprint if step.files else None
     return Lineage(
         run=run.id,
@@ -64,10 +64,10 @@ def _lineage(run: Run, best: Trial, image: str | None) -> Lineage:
         dataset=step.dataset or (of_files and of_files[:16]),
         source=run.spec.data.source,
         fingerprint=run.manifest.fingerprint if step.dataset else of_files,
-        seed=run.spec.seed,
+        seed=best.record.seed,
         epochs=run.epochs,
         software=software(),  # not the run's, which may be that of whoever submitted it
-        code=run.code,
+        code=run.preprocessed.code,
         command=run.spec.train.command,
         commit=step.commit,
         image=image,

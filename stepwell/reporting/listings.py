@@ -1,19 +1,20 @@
 """What `runs`, `trials`, `models` and `promotions` list. The keys are public."""
 
 from stepwell.registry.versions import Versions
-from stepwell.reporting.summary import Json, Progress, shown_state
+from stepwell.reporting.summary import Json
 from stepwell.storage import Store, in_parallel
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.run import Run
+from stepwell.storage.status import RunState, shown_state
+from stepwell.storage.trial import Trial
 
 
 def list_runs(runs: list[Run]) -> list[Json]:
     """No trial is read, so that this stays quick in a large store."""
-    return in_parallel(lambda run: _run(run, Progress.of(run)), runs)
+    return in_parallel(lambda run: _run(run, RunState.of(run)), runs)
 
 
-def _run(run: Run, progress: Progress) -> Json:
-    prepared, registration = progress.passed("preprocess"), progress.registration
+def _run(run: Run, progress: RunState) -> Json:
+    prepared, registration = progress.preprocessed, progress.registration
     return {
         "run": run.id,
         "status": progress.status,
@@ -29,7 +30,7 @@ def _run(run: Run, progress: Progress) -> Json:
 
 def list_trials(run: Run) -> list[Json]:
     """Prefixes keep a user's names apart from ours, and every row has every key."""
-    status, trainings = Progress.of(run).status, run.trainings()
+    status, trainings = RunState.of(run).status, run.trials.trainings()
     rows = [_trial(trial, shown_state(trial, status)) for trial in trainings]
     blanks = dict.fromkeys(sorted({key for row in rows for key in row if "." in key}))
     return [{key: row[key] for key in row if "." not in key} | blanks | row for row in rows]
@@ -46,7 +47,7 @@ def _trial(trial: Trial, state: str) -> Json:
         "trial": trial.label,
         "stage": trial.record.stage,
         "state": state,
-        "cause": trial.cause,
+        "cause": trial.cause and trial.cause.value,
         "value": trial.value,
         "seconds": trial.seconds if trial.finished or state == "running" else None,
         "attempts": trial.attempts,

@@ -3,29 +3,30 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepwell.reporting.summary import Progress, shown_state
 from stepwell.reporting.wording import job_state, step_outcome
 from stepwell.storage import in_parallel
 from stepwell.storage.files import end_of
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.jobs import jobs_of
+from stepwell.storage.run import Run
+from stepwell.storage.status import RunState, shown_state
+from stepwell.storage.trial import Trial
 
 _LAST_LINES = 10
 
 
 def run_log(run: Run) -> str:
-    """Each step, after the last lines of each of its trainings. Then its jobs on Slurm."""
+    """Each step, after the last lines of each of its trainings. Then its batch jobs."""
     return "".join(f"{line}\n" for line in _lines(run))
 
 
 def trial_log(run: Run, which: str) -> str:
     """Of every attempt."""
-    logs = (run.store.read(key) or b"" for key in run.named_trial(which).log_keys)
+    logs = (run.store.read(key) or b"" for key in run.trials.named(which).log_keys)
     return b"".join(logs).decode(errors="replace")
 
 
 def _lines(run: Run) -> Iterator[str]:
-    progress, trials = Progress.of(run), [*run.trainings(), *run.scorings()]
+    progress, trials = RunState.of(run), [*run.trials.trainings(), *run.trials.scorings()]
     outputs = in_parallel(_output, trials)
     for name, step in progress.steps.items():
         for trial, output in zip(trials, outputs, strict=True):
@@ -34,7 +35,7 @@ def _lines(run: Run) -> Iterator[str]:
                 yield from (f"  {line}" for line in output.splitlines()[-_LAST_LINES:])
         yield f"{name}: {step.error or step_outcome(run, step)}"
         yield from (f"{each.level} ({each.code}): {each.message}" for each in step.findings)
-    for job in run.batch.jobs():
+    for job in jobs_of(run):
         output = end_of(Path(job.log))
         yield f"job {job.id or '?'}, for {job.step}: {job_state(job)}" + (
             output and f", in {job.log}"

@@ -9,14 +9,17 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepwell.reporting.summary import Json, Progress, shown_state
+from stepwell.reporting.summary import Json
 from stepwell.reporting.wording import duration, job_state, size, step_outcome
 from stepwell.spec import Resources
+from stepwell.storage.jobs import jobs_of
 from stepwell.storage.records.base import Finding
 from stepwell.storage.records.jobs import BatchJob
-from stepwell.storage.records.run import Run
 from stepwell.storage.records.step import Status, StepRecord
-from stepwell.storage.records.trial import Trial, Usage, ranked
+from stepwell.storage.records.trial import TrialKind, Usage
+from stepwell.storage.run import Run
+from stepwell.storage.status import RunState, shown_state
+from stepwell.storage.trial import Trial, ranked
 from stepwell.text import number, parameter, printable
 
 _STYLES = {
@@ -82,12 +85,13 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
         label = trial.cause or state
         if state == "running" and trial.attempt and trial.attempt.curve:
             step = trial.attempt.curve[-1].step
-            label = f"epoch {step}/{run.epochs}" if run.spec.model else f"step {step}"
+            steps = run.spec.workload.steps(run.epochs)
+            label = f"{run.spec.workload.step_name} {step}" + (f"/{steps}" if steps else "")
             [value] = trial.values(run.objective.metric)[-1:] or [None]
         seconds = trial.seconds if state != "cancelled" else None
         params = trial.record.params
         table.add_row(
-            text("base" if trial.record.number is None else str(trial.record.number)),
+            text("base" if trial.kind == TrialKind.BASELINE else trial.label),
             text(str(trial.record.stage or "")),
             text(label, _STYLES[state]),
             text("" if value is None else number(value)),
@@ -99,18 +103,18 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
 
 
 def run_view(run: Run) -> Iterable[RenderableType]:
-    progress = Progress.of(run)
+    progress = RunState.of(run)
     yield text(run.id, "bold")
     for name in progress.steps if progress.unchanged_since else run.record.steps:
         step = progress.steps.get(name)
         yield from step_view(run, step) if step else [waiting_step_view(name)]
-    if trials := run.trainings():
+    if trials := run.trials.trainings():
         yield ""
         yield trials_view(run, trials, progress.status)
     if usages := [trial.attempt.usage for trial in trials if trial.attempt and trial.attempt.usage]:
         yield ""
         yield usage_view(run.spec.train.resources, usages)
-    if jobs := run.batch.jobs():
+    if jobs := jobs_of(run):
         yield ""
         yield jobs_view(jobs)
 

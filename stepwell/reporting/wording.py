@@ -11,10 +11,18 @@ from stepwell.reporting.summary import Json, Summary
 from stepwell.spec import Data, default_store
 from stepwell.spec.paths import is_url
 from stepwell.storage.records.jobs import BatchJob
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.step import Forecast, StepRecord
+from stepwell.storage.records.step import (
+    EvaluateResult,
+    Forecast,
+    PreprocessResult,
+    RegisterResult,
+    StageResult,
+    StepRecord,
+)
 from stepwell.storage.records.transform import Categorical, Classes, Column, Ignored, TableInputs
-from stepwell.storage.records.trial import Scores, Trial, ranked
+from stepwell.storage.records.trial import Scores
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial, ranked
 from stepwell.text import counted, listing, number, percent, settings
 
 
@@ -34,7 +42,7 @@ def scores(values: Scores) -> str:
 
 
 def trial_outcome(run: Run, trial: Trial) -> str:
-    outcome = trial.cause or trial.state
+    outcome: str = trial.cause or trial.state
     if trial.value is not None:
         pruned = "pruned at " if trial.state == "pruned" else ""
         outcome = f"{pruned}{run.objective.metric} {number(trial.value)}"
@@ -50,40 +58,37 @@ def job_state(job: BatchJob) -> str:
 
 
 def step_outcome(run: Run, step: StepRecord, forecast: bool = True) -> str:
-    if step.state not in ("succeeded", "stopped"):
-        return f"waiting: {step.waiting}" if step.waiting else step.state
-    if step.dataset:
-        return _data(run) + (", shards reused" if step.reused else "")
-    if step.step == "preprocess":
-        files = step.files
-        return (
-            f"raw data, {counted(files.count, 'file')}, {size(files.bytes)}" if files else "no data"
-        )
-    if step.step == "evaluate":
-        test = step.evaluation and step.evaluation.test
-        return f"test {scores(test)}" if test else "no test score"
-    if step.step == "register":
-        made = step.registration
-        return f"{made.name}@{made.version}" if made else "no model"
-    return (
-        _gate(run, step, step.forecast if forecast else None)
-        if step.trials != 0
-        else "no trials left"
-    )
+    match result := step.result:
+        case PreprocessResult(dataset=str()):
+            return _data(run) + (", shards reused" if result.reused else "")
+        case PreprocessResult(files=files):
+            return (
+                f"raw data, {counted(files.count, 'file')}, {size(files.bytes)}"
+                if files
+                else "no data"
+            )
+        case StageResult(trials=0):
+            return "no trials left"
+        case StageResult():
+            passed = f"pass{_left(result.forecast if forecast else None)}"
+            return f"{_stage(run, result)}; gate: {'stop' if step.state == 'stopped' else passed}"
+        case EvaluateResult(evaluation=scored):
+            return f"test {scores(scored.test)}" if scored and scored.test else "no test score"
+        case RegisterResult(registration=made):
+            return f"{made.name}@{made.version}" if made else "no model"
+    return f"waiting: {step.waiting}" if step.waiting else step.state
 
 
-def _gate(run: Run, step: StepRecord, forecast: Forecast | None) -> str:
-    trials = [t for t in run.trials() if t.record.stage == step.stage] if step.stage else []
+def _stage(run: Run, step: StageResult) -> str:
+    trials = [t for t in run.trials.search() if t.record.stage == step.stage] if step.stage else []
     parts = [counted(len(trials), "trial") if step.stage else "baseline"]
     for state in ("pruned", "failed", "cancelled"):
         if count := sum(trial.state == state for trial in trials):
             parts.append(f"{count:,} {state}")
-    if best := ranked(trials or [run.trial(None)], run.objective):
+    if best := ranked(trials or [run.trials.baseline()], run.objective):
         which = "best " if len(trials) > 1 else ""
         parts.append(f"{which}{run.objective.metric} {number(best[0].value)}")
-    if step.state == "stopped":
-        return f"{', '.join(parts)}; gate: stop"
-    return f"{', '.join(parts)}; gate: pass{_left(forecast)}"
+    return ", ".join(parts)
 
 
 def _left(forecast: Forecast | None) -> str:
@@ -131,7 +136,7 @@ def _outcome(run: Run, summary: Summary) -> Iterator[str]:
     if model := summary["model"]:
         reference = f"{model['name']}@{model['version']}"
         yield registered(model)
-        if run.spec.train.command:
+        if not run.spec.workload.is_network:
             yield f"Its files are in {_relative(model['uri'])}"
             return
         source = _relative(_to_try(run.spec.data))

@@ -28,9 +28,9 @@ Listing = dict[str, tuple[int, int]]  # each file's size and time
 class CheckpointSync:
     """It copies in a thread, so that a slow store never holds up the program's output."""
 
-    def __init__(self, space: Workspace, restored: Checkpoint | None, pause: float) -> None:
-        self._space, self._pause = space, pause
-        self._first, self._mirrored = self._listing(with_model=False), self._listing()
+    def __init__(self, space: Workspace, restored: Checkpoint | None, interval: float) -> None:
+        self._space, self._interval = space, interval
+        self._first, self._synced = self._listing(with_model=False), self._listing()
         self._stored = {file.name: file for file in restored.files} if restored else {}
         self._thread = ThreadPoolExecutor(1)
         self._copying: Future[None] | None = None
@@ -41,12 +41,12 @@ class CheckpointSync:
         """Whether the program has written a checkpoint of its own."""
         return self._listing(with_model=False) != self._first
 
-    def follow(self, writers: Callable[[], list[psutil.Process]]) -> bool:
+    def poll(self, writers: Callable[[], list[psutil.Process]]) -> bool:
         """Returns whether a copy has begun. One that fails is tried again."""
         if time.monotonic() < self._next or (self._copying and not self._copying.done()):
             return False
         found = self._listing()
-        if not found or found == self._mirrored:
+        if not found or found == self._synced:
             return False
         age = time.time_ns() - max(modified for _, modified in found.values())
         if 0 <= age < _QUIET_NANOSECONDS or self._is_being_written(found, writers()):
@@ -60,13 +60,13 @@ class CheckpointSync:
     def copy_last(self, with_model: bool) -> None:
         """Once the program has ended."""
         listing = partial(self._listing, with_model)
-        if (found := listing()) and found != self._mirrored:
+        if (found := listing()) and found != self._synced:
             self._copy(listing, found)
 
     def _copy(self, listing: Callable[[], Listing], found: Listing) -> None:
         began, root = time.monotonic(), self._space.root
-        self._next = began + self._pause
-        new = [n for n in found if found[n] != self._mirrored.get(n) or n not in self._stored]
+        self._next = began + self._interval
+        new = [n for n in found if found[n] != self._synced.get(n) or n not in self._stored]
         with TemporaryDirectory(dir=root) as scratch:
             copies = {name: Path(scratch, str(place)) for place, name in enumerate(new)}
             for name, copy in copies.items():
@@ -81,8 +81,8 @@ class CheckpointSync:
             by_sum = {files[name].sha256: copy for name, copy in copies.items()}
             listed = [files[name] for name in sorted(files)]
             self._space.checkpoints.add(listed, by_sum, self._space.code)
-        self._mirrored, self._stored = found, files
-        self._next = began + max(self._pause, 4 * (time.monotonic() - began))
+        self._synced, self._stored = found, files
+        self._next = began + max(self._interval, 4 * (time.monotonic() - began))
 
     def _listing(self, with_model: bool = True) -> Listing:
         space, found = self._space, {}

@@ -10,8 +10,8 @@ from stepwell.errors import StepwellError, StorageError
 from stepwell.storage.files import sha256_of
 from stepwell.storage.records.base import numbers_in
 from stepwell.storage.records.checkpoint import Checkpoint, CheckpointFile
-from stepwell.storage.records.trial import Trial
 from stepwell.storage.snapshots import is_same_code
+from stepwell.storage.trial import Trial
 
 
 class Checkpoints:

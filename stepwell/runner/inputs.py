@@ -1,4 +1,4 @@
-"""Furnishing a command's workspace: its own copy of the code, its parameters, and the data."""
+"""Preparing a command's workspace: its own copy of the code, its parameters, and the data."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stepwell.data import raw
+from stepwell.data.shard_files import local_path
 from stepwell.errors import StorageError
 from stepwell.runner.outputs import copy_outputs
 from stepwell.runner.workspace import Workspace
@@ -22,7 +23,7 @@ from stepwell.storage.records.dataset import Manifest, SplitName
 _MOST_FILES_LINKED = 100_000  # some seconds' work
 
 
-class LentShard(NamedTuple):
+class SharedShard(NamedTuple):
     """Other trainings, and in a folder store other runs, read the same file."""
 
     path: Path
@@ -30,7 +31,7 @@ class LentShard(NamedTuple):
     modified: int
 
 
-def furnish(space: Workspace, say: Callable[[str], object]) -> list[LentShard]:
+def prepare_workspace(space: Workspace, say: Callable[[str], object]) -> list[SharedShard]:
     run, record = space.run, space.trial.record
     assert space.code is not None
     with run.store.fetched(space.code) as snapshot:
@@ -47,7 +48,7 @@ def furnish(space: Workspace, say: Callable[[str], object]) -> list[LentShard]:
     return shards
 
 
-def require_unchanged(shards: Iterable[LentShard]) -> None:
+def require_unchanged(shards: Iterable[SharedShard]) -> None:
     """Root may write to a file that is read-only. What it has changed must not be read again."""
     touched = (s for s in shards if s.path.exists() and s.path.stat().st_mtime_ns != s.modified)
     if changed := [shard.path for shard in touched if sha256_of(shard.path) != shard.sha256]:
@@ -66,16 +67,14 @@ def _write_config(space: Workspace, say: Callable[[str], object]) -> None:
         say("The project's config.json is no JSON object, so the parameters are not put into it.")
 
 
-def _link_shards(space: Workspace) -> list[LentShard]:
-    from stepwell.data.shards import local_path
-
+def _link_shards(space: Workspace) -> list[SharedShard]:
     places: dict[SplitName, Path] = {name: space.data / name for name in ("train", "validation")}
-    if space.trial.record.model:
+    if space.is_scoring:
         places["test"] = space.test
     store, other = space.run.store, space.trial.record.data
     manifest = Manifest.read(store, other) if other else space.run.manifest
-    copies = space.job.copies or (None if store.path() else space.root / "copies")
-    lent = []
+    copies = space.request.copies or (None if store.path() else space.root / "copies")
+    shared = []
     for split, folder in places.items():
         folder.mkdir()
         shards = manifest.splits[split].shards
@@ -83,21 +82,22 @@ def _link_shards(space: Workspace) -> list[LentShard]:
             with suppress(OSError):  # it may be another user's
                 path.chmod(path.stat().st_mode & ~0o222)
             (folder / f"{place:05}.h5").symlink_to(path)
-            lent.append(LentShard(path, shards[place].sha256, path.stat().st_mtime_ns))
-    told = manifest.model_copy(update={"splits": {name: manifest.splits[name] for name in places}})
-    (space.data / MANIFEST_FILE).write_bytes(told.encode())
-    return lent
+            shared.append(SharedShard(path, shards[place].sha256, path.stat().st_mtime_ns))
+    listed = manifest.model_copy(
+        update={"splits": {name: manifest.splits[name] for name in places}}
+    )
+    (space.data / MANIFEST_FILE).write_bytes(listed.encode())
+    return shared
 
 
 def _link_raw_data(space: Workspace, usual_place: str | None) -> None:
     """Also to where it lies in the project, so that a script finds it without being changed."""
-    run, scoring = space.run, bool(space.trial.record.model)
-    data, files = run.spec.data, run.finished_step("preprocess").files
+    run, scoring = space.run, space.is_scoring
+    data, files = run.spec.data, run.preprocessed.files
     source = Path(data.source)
     pattern = split_glob(data.source)[1]
-    in_place = data.access == "mount" or run.record.engine == "local"
-    if is_url(data.source) or pattern or not in_place:
-        source = raw.copy_of(data, space.job.copies or space.root / "copies", scoring)
+    if is_url(data.source) or pattern or space.request.copies:
+        source = raw.copy_of(data, space.request.copies or space.root / "copies", scoring)
     link = _link_each_file if files and files.count <= _MOST_FILES_LINKED else os.symlink
     for path in source.iterdir() if source.is_dir() else [source]:
         if path.name == raw.TEST_FOLDER and path.is_dir():

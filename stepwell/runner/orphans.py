@@ -8,12 +8,12 @@ from pathlib import Path
 
 import psutil
 
-from stepwell.runner.process_tree import send
+from stepwell.runner.process_tree import send_signal
 from stepwell.script import REPORTS_VARIABLE
 from stepwell.storage.records.trial import Attempt
 
 
-def clear_away(attempt: Attempt) -> None:
+def clean_up_after(attempt: Attempt) -> None:
     """Its processes are known by a variable, which names the attempt's own temporary folder."""
     name = attempt.scratch or ""
     if not name.startswith("stepwell-") or "/" in name:
@@ -21,5 +21,5 @@ def clear_away(attempt: Attempt) -> None:
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if Path(process.environ().get(REPORTS_VARIABLE, "")).parent.name == name:
-                send([process], signal.SIGKILL)
+                send_signal([process], signal.SIGKILL)
     shutil.rmtree(Path(tempfile.gettempdir(), name), ignore_errors=True)

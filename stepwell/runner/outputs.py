@@ -11,10 +11,11 @@ from stepwell.runner.workspace import Workspace
 from stepwell.storage.files import files_below
 from stepwell.storage.snapshots import UNPACKED_AT
 
-_LOOKS = 20
+_GLOB_TRIES = 20
+_SECONDS_BETWEEN_EVENTS = 5.0
 
 
-class Gathered(NamedTuple):
+class ModelFiles(NamedTuple):
     """Fields of the attempt."""
 
     has_model: bool
@@ -37,7 +38,7 @@ def copy_outputs(patterns: Sequence[str], source: Path, target: Path) -> None:
         _copy(path, target / path.relative_to(source))
 
 
-def gather_model(space: Workspace) -> Gathered:
+def collect_model(space: Workspace) -> ModelFiles:
     if space.model.is_file():  # it was taken for a file's name
         _copy(space.model.replace(space.tmp / "model"), space.model / "model")
     written = {
@@ -47,10 +48,10 @@ def gather_model(space: Workspace) -> Gathered:
     own = [name for names in written.values() for name in names if name != "config.json"]
     has_model = bool(own) or any(files_below(space.model))
     copy_outputs(space.outputs, space.work, space.model)
-    return Gathered(has_model, [pattern for pattern, names in written.items() if not names])
+    return ModelFiles(has_model, [pattern for pattern, names in written.items() if not names])
 
 
-def keep_files(space: Workspace, event_files: Iterable[Path]) -> None:
+def upload(space: Workspace, event_files: Iterable[Path]) -> None:
     """Events in the working folder, where SummaryWriter puts them by default, go with the logs."""
     for path in event_files:
         if path.is_relative_to(space.work) and path.is_file():
@@ -61,19 +62,31 @@ def keep_files(space: Workspace, event_files: Iterable[Path]) -> None:
             trial.store.upload(key, folder)
 
 
-def share_events(space: Workspace, elsewhere: Iterable[Path]) -> None:
-    """While it trains, for `stepwell board`."""
-    own = (path for path in files_below(space.logs) if "tfevents" in path.name)
-    files = {path.relative_to(space.logs): path for path in own}
-    files |= {p.relative_to(space.work): p for p in elsewhere if p.is_relative_to(space.work)}
-    for name, path in files.items():
-        with suppress(OSError), TemporaryDirectory(dir=space.root) as scratch:
-            copy = shutil.copyfile(path, Path(scratch, "events"))  # which does not grow meanwhile
-            space.trial.store.upload(f"{space.trial.logs_key}/{name.as_posix()}", copy)
+class EventSync:
+    """Uploads event files while the program trains, for `stepwell board`."""
+
+    def __init__(self, space: Workspace) -> None:
+        self._space, self._due = space, _SECONDS_BETWEEN_EVENTS
+
+    def poll(self, seconds: float, elsewhere: Iterable[Path]) -> None:
+        if seconds < self._due:
+            return
+        space = self._space
+        own = (path for path in files_below(space.logs) if "tfevents" in path.name)
+        files = {path.relative_to(space.logs): path for path in own}
+        files |= {p.relative_to(space.work): p for p in elsewhere if p.is_relative_to(space.work)}
+        for name, path in files.items():
+            with suppress(OSError), TemporaryDirectory(dir=space.root) as scratch:
+                copy = shutil.copyfile(
+                    path, Path(scratch, "events")
+                )  # which does not grow meanwhile
+                space.trial.store.upload(f"{space.trial.logs_key}/{name.as_posix()}", copy)
+        # Whole files are sent each time, so the intervals grow with the training.
+        self._due = 1.1 * seconds + _SECONDS_BETWEEN_EVENTS
 
 
 def _glob(folder: Path, pattern: str) -> list[Path]:
-    for _ in range(_LOOKS - 1):
+    for _ in range(_GLOB_TRIES - 1):
         with suppress(FileNotFoundError):  # a running script may be removing an old checkpoint
             return sorted(folder.glob(pattern))
     return sorted(folder.glob(pattern))

@@ -15,7 +15,7 @@ import psutil
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _FILTERS = ("tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "ts", "cut")
 _CHUNK = 1 << 16
-_LONGEST_KILLING = 10  # a process that waits for a dead disk cannot be killed
+_MAX_KILL_SECONDS = 10  # a process that waits for a dead disk cannot be killed
 
 
 def adopt_orphans() -> None:
@@ -23,7 +23,7 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def send(processes: Iterable[psutil.Process], which: signal.Signals) -> None:
+def send_signal(processes: Iterable[psutil.Process], which: signal.Signals) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.send_signal(which)
@@ -41,11 +41,11 @@ class ProcessTree:
         self._pid = os.fork()
         if self._pid == 0:
             os.close(reader)
-            _become(program, writer)
+            _run_in_child(program, writer)
         os.close(writer)
         self._output: int | None = reader
 
-    def members(self) -> list[psutil.Process]:
+    def processes(self) -> list[psutil.Process]:
         return psutil.Process().children(recursive=True)
 
     def wait(self, seconds: float) -> None:
@@ -53,25 +53,25 @@ class ProcessTree:
         if self._output is None:
             time.sleep(min(seconds, 0.003))
         else:
-            self._pass_on(seconds)
+            self._forward_output(seconds)
         self._reap()
 
-    def end(self, grace: float) -> None:
-        """Ask everyone to end, and after `grace` seconds make them."""
+    def terminate(self, grace: float) -> None:
+        """Ask all of them to end, and after `grace` seconds make them."""
         deadline = time.monotonic() + grace
         if self._reap():
-            send(filter(_is_no_filter, self.members()), signal.SIGTERM)
+            send_signal(filter(_is_no_filter, self.processes()), signal.SIGTERM)
         while self._reap() and time.monotonic() < deadline:
             self.wait(0.02)
-        while self._reap() and time.monotonic() < deadline + _LONGEST_KILLING:
-            send(self.members(), signal.SIGKILL)
+        while self._reap() and time.monotonic() < deadline + _MAX_KILL_SECONDS:
+            send_signal(self.processes(), signal.SIGKILL)
             self.wait(0.02)
         with suppress(ProcessLookupError, PermissionError):  # where orphans are not adopted
             os.killpg(self._pid, signal.SIGKILL)
-        while self._pass_on(0) and time.monotonic() < deadline + _LONGEST_KILLING:
+        while self._forward_output(0) and time.monotonic() < deadline + _MAX_KILL_SECONDS:
             pass
 
-    def _pass_on(self, seconds: float) -> bool:
+    def _forward_output(self, seconds: float) -> bool:
         if self._output is None or not select.select([self._output], [], [], seconds)[0]:
             return False
         if data := os.read(self._output, _CHUNK):
@@ -82,7 +82,7 @@ class ProcessTree:
         return bool(data)
 
     def _reap(self) -> bool:
-        """Whether anyone is left."""
+        """Whether any process is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._pid:
@@ -99,7 +99,7 @@ def _is_no_filter(process: psutil.Process) -> bool:
     return False
 
 
-def _become(program: Callable[[], int], output: int) -> None:
+def _run_in_child(program: Callable[[], int], output: int) -> None:
     code = 1
     try:
         os.setsid()  # or a script's `kill 0` would reach the harness

@@ -15,7 +15,7 @@ from stepwell.runner.gpus import read_gpus
 from stepwell.runner.process_tree import ProcessTree
 from stepwell.storage.records.trial import Usage
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_MIN_INTERVAL, _MAX_INTERVAL = 0.1, 2.0
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -37,28 +37,28 @@ def used_by(processes: Iterable[psutil.Process]) -> Used:
     return Used(cpu, memory, mapped, shared)
 
 
-class Meter:
+class UsageMeter:
     def __init__(self, gpus: list[str]) -> None:
         self._gpus = gpus
         self._began = self._next = self._next_of_processes = time.monotonic()
-        self._cpu_before = _ended().ru_utime + _ended().ru_stime
+        self._cpu_before = _reaped_children().ru_utime + _reaped_children().ru_stime
         self._cpu_of_living = self._busy = 0.0
         self._memory = self._gpu_memory = self._gpu_capacity = self._gpu_samples = 0
         self._mapped = self._most_shared = 0
 
-    def sample(self, family: ProcessTree) -> None:
+    def sample(self, tree: ProcessTree) -> None:
         """Often at first, so that a short trial is measured too."""
         if (moment := time.monotonic()) < self._next:
             return
-        self._next = moment + min(max((moment - self._began) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        self._next = moment + min(max((moment - self._began) / 10, _MIN_INTERVAL), _MAX_INTERVAL)
         if moment >= self._next_of_processes:
-            self._sample_processes(family)
+            self._sample_processes(tree)
             # Counting many pages is slow, and must not cost the GPUs their samples.
             self._next_of_processes = moment + 50 * (time.monotonic() - moment)
         self._sample_gpus()
 
-    def _sample_processes(self, family: ProcessTree) -> None:
-        used = used_by(family.members())
+    def _sample_processes(self, tree: ProcessTree) -> None:
+        used = used_by(tree.processes())
         self._cpu_of_living, self._memory = used.cpu_seconds, max(self._memory, used.memory)
         self._mapped = max(self._mapped, used.mapped)
         self._most_shared = max(self._most_shared, used.most_shared)
@@ -75,12 +75,19 @@ class Meter:
         """The kernel's own count has the peak that fell between two samples."""
         self._cpu_of_living = 0
         # But it counts the pages of this process too, which a child has until it executes.
-        if _ended().ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-            self._memory = max(self._memory, _ended().ru_maxrss * _MAXRSS_UNIT - self._most_shared)
+        if _reaped_children().ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            self._memory = max(
+                self._memory, _reaped_children().ru_maxrss * _MAXRSS_UNIT - self._most_shared
+            )
 
     @property
     def usage(self) -> Usage:
-        seconds = _ended().ru_utime + _ended().ru_stime - self._cpu_before + self._cpu_of_living
+        seconds = (
+            _reaped_children().ru_utime
+            + _reaped_children().ru_stime
+            - self._cpu_before
+            + self._cpu_of_living
+        )
         cores = round(seconds / (time.monotonic() - self._began), 3)
         usage = Usage(cpu=cores, memory=self._memory, mapped=self._mapped)
         gpu = {
@@ -89,10 +96,10 @@ class Meter:
             "gpu_capacity": self._gpu_capacity,
             "gpu_samples": self._gpu_samples,
         }
-        return usage.model_copy(update=gpu) if self._gpu_samples else usage
+        return usage.replace(**gpu) if self._gpu_samples else usage
 
 
-def _ended() -> resource.struct_rusage:
+def _reaped_children() -> resource.struct_rusage:
     return resource.getrusage(resource.RUSAGE_CHILDREN)
 
 

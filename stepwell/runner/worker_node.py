@@ -1,31 +1,23 @@
-"""A trial on its second and further nodes. The harness, on the first, speaks for them all."""
+"""A trial on its second and further nodes. Only the harness, on the first, records anything."""
 
 import signal
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from stepwell.runner.harness import SECONDS_TO_CHECKPOINT
-from stepwell.runner.messages import Job
-from stepwell.runner.process_tree import ProcessTree
-from stepwell.runner.programs import prepare
+from stepwell.runner.harness import prepare
+from stepwell.runner.request import TrialRequest
+from stepwell.runner.supervisor import Supervisor
 from stepwell.runner.workspace import Workspace
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import open_run
 
 
-def follow(job: Job, scratch: Path, on_output: Callable[[bytes], object]) -> int:
+def run_worker_node(
+    request: TrialRequest, scratch: Path, on_output: Callable[[bytes], object]
+) -> int:
     """Returns the program's exit status, as a shell would give it."""
-    terminated = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: terminated.set())
-    run = Run.at(job.run)
-    trial = run.trial(job.trial)
-    assert trial is not None
-    program, _ = prepare(Workspace(run, trial, job, scratch), print)
-    family = ProcessTree(program.main, on_output)
-    try:
-        while family.exit_code is None and not terminated.is_set():
-            family.wait(0.5)
-    finally:
-        family.end(SECONDS_TO_CHECKPOINT)
-    code = -signal.SIGTERM if terminated.is_set() else family.exit_code or 0
+    supervisor, run = Supervisor(), open_run(request.run)
+    space = Workspace(run, run.trials.named(request.trial), request, scratch)
+    program, _ = prepare(space, print)
+    stop, code = supervisor.run(program.main, on_output)
+    code = -signal.SIGTERM if stop else code
     return code if code >= 0 else 128 - code

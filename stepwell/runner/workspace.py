@@ -4,24 +4,31 @@ import os
 import sys
 from pathlib import Path
 
+from stepwell.errors import CannotStartError
 from stepwell.runner.checkpoints import Checkpoints
 from stepwell.runner.gpus import VISIBLE, ids_of
-from stepwell.runner.messages import Job
+from stepwell.runner.request import TrialRequest
 from stepwell.script import REPORTS_VARIABLE
 from stepwell.spec import Params
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.run import Run
+from stepwell.storage.runs import find_run
+from stepwell.storage.trial import Trial
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class Workspace:
-    def __init__(self, run: Run, trial: Trial, job: Job, scratch: Path) -> None:
-        self.run, self.trial, self.job, self.root = run, trial, job, scratch
+    def __init__(self, run: Run, trial: Trial, request: TrialRequest, scratch: Path) -> None:
+        self.run, self.trial, self.request, self.root = run, trial, request, scratch
+        self.is_scoring = trial.kind == TrialKind.SCORING
         self.resources = trial.resources(run.spec)
-        self.code = trial.record.code or run.code
+        self.code = trial.record.code or run.preprocessed.code
         self.checkpoints = Checkpoints(trial, trial.given_up)
-        self.outputs = [] if trial.record.model else run.spec.train.outputs
+        self.outputs = [] if self.is_scoring else run.spec.train.outputs
+        own_metric = run.spec.evaluate.metric if self.is_scoring else None
+        self.metric = own_metric or run.objective.metric
+        self.pattern = None if own_metric else run.spec.tune.pattern
         # The working folder has a parent of its own, for data that lies beside the project.
         names = ("work/project", "data", "result", "checkpoint", "logs", "tmp")
         self.work, self.data, self.result, self.checkpoint, self.logs, self.tmp = folders = [
@@ -36,6 +43,16 @@ class Workspace:
     def params(self) -> Params:
         return self.run.spec.train.params | self.trial.record.params
 
+    def origin(self) -> Trial | None:
+        """The earlier training that `train.start_from` names."""
+        named = self.run.spec.train.start_from
+        if not named or self.is_scoring:
+            return None
+        run, _, label = named.partition("/")
+        if origin := find_run(self.run.store, run).trials.get(label):
+            return origin
+        raise CannotStartError(f"train.start_from: {run} has no trial {label}")
+
     def variables(self) -> dict[str, str]:
         given = {
             "DATA_DIR": self.data,
@@ -47,12 +64,12 @@ class Workspace:
             "PATH": _search_path(),
             "PYTHONUNBUFFERED": 1,
             REPORTS_VARIABLE: self.reports,
-            VISIBLE: ",".join(ids_of(self.job.device)),
+            VISIBLE: ",".join(ids_of(self.request.device)),
             **dict.fromkeys(_THREAD_VARIABLES, self.resources.threads),
         }
         if VISIBLE not in os.environ:
             given["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as NVML counts them
-        if self.trial.record.model:
+        if self.is_scoring:
             given |= {"MODEL_DIR": self.scored, "TEST_DIR": self.test}
         return {name: str(value) for name, value in given.items()} | self.run.spec.train.env
 

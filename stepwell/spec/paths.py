@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from stepwell.errors import InputError
+from stepwell.spec.plugins import STORES
 from stepwell.text import nearest
 
 
@@ -17,9 +18,10 @@ def bucket_url(text: str) -> tuple[str, str, str]:
     """Scheme, bucket and prefix. The ValueError does not quote them: they may hold a password."""
     scheme, _, path = text.partition("://")
     bucket, _, prefix = path.partition("/")
-    if scheme not in ("s3", "gs"):
+    if scheme not in STORES:
+        known = " or ".join(f"{each}://" for each in STORES)
         raise ValueError(
-            f"should be a path, or start with s3:// or gs://, not {scheme[:10]}://. For any S3 "
+            f"should be a path, or start with {known}, not {scheme[:10]}://. For any S3 "
             "service, write s3://BUCKET/PATH and name the service as the endpoint."
         )
     if not re.fullmatch(r"[\w.-]{3,255}", bucket, re.ASCII):

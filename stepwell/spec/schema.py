@@ -7,27 +7,24 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
+from stepwell.errors import Cause
 from stepwell.spec.builtins import BUILTINS, OWN, PRETRAINED, PRETRAINED_PREFIX, Builtin
 from stepwell.spec.commands import Environment, Outputs, Pattern, Script
 from stepwell.spec.data import Data
 from stepwell.spec.kubeflow import Kubeflow
 from stepwell.spec.objective import METRICS, Goal, Objective, Task, usual_goal
 from stepwell.spec.paths import bucket_url, is_url
+from stepwell.spec.plugins import GATES, SAMPLERS
 from stepwell.spec.publish import Publish
 from stepwell.spec.resources import Resources
 from stepwell.spec.section import Section
 from stepwell.spec.slurm import Slurm
-from stepwell.spec.space import Params, Space, count_points, middle
+from stepwell.spec.space import Params, Space, count_points
 from stepwell.spec.values import Count, Duration, Location, Seed, Text, listed, matching, parsed_by
+from stepwell.spec.workloads import BuiltinLoop, Command, Workload
 from stepwell.text import suggest
 
 DEFAULT_TRIALS = 20
-GATE_CODES = (
-    *("cannot-start", "metric-missing", "storage", "queue-timeout"),
-    *("crashed", "out-of-memory", "diverged", "timeout", "evicted"),
-    *("params-ignored", "gpu-idle", "over-budget"),
-    *("no-model", "not-learning", "oversized-request", "best-at-edge", "leak"),
-)
 
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "<=": operator.le,
@@ -75,9 +72,15 @@ def _condition(text: str) -> Callable[[float], bool]:
 
 
 def _code(code: str) -> str:
-    if code not in GATE_CODES:
-        raise ValueError(f"no gate has the code {code!r}. {suggest(code, GATE_CODES)}")
+    if code not in (known := [*map(str, Cause), *GATES]):
+        raise ValueError(f"no gate has the code {code!r}. {suggest(code, known)}")
     return code
+
+
+def _algorithm(name: str) -> str:
+    if name not in SAMPLERS:
+        raise ValueError(f"there is no algorithm {name!r}. {suggest(name, SAMPLERS)}")
+    return name
 
 
 Hours = Annotated[float, Field(gt=0)]
@@ -113,7 +116,7 @@ class Tune(Section):
     metric: Text | None = None
     goal: Goal | None = None
     pattern: Pattern | None = None
-    algorithm: Literal["tpe", "random", "grid", "cmaes", "sobol"] = "tpe"
+    algorithm: Annotated[str, AfterValidator(_algorithm)] = "tpe"
     trials: Annotated[StrictInt, Field(ge=0)] | None = None
     ramp: list[Count] = Field(default_factory=lambda: [1, 2, 4])
     parallel: Count | None = None
@@ -179,6 +182,10 @@ class Spec(Section):
     slurm: Slurm = Slurm()
 
     @property
+    def workload(self) -> Workload:
+        return Command(self) if self.train.command else BuiltinLoop(self)
+
+    @property
     def model(self) -> str | None:
         """What the built-in loop trains. None for a command."""
         usual = "tabular" if self.data.holds == "table" else "cnn"
@@ -222,7 +229,7 @@ class Spec(Section):
 
     @property
     def early_stopping(self) -> EarlyStopping:
-        return self.tune.early_stopping or ("none" if self.train.command else "asha")
+        return self.tune.early_stopping or self.workload.early_stopping
 
     @property
     def builtin(self) -> Builtin:
@@ -230,13 +237,7 @@ class Spec(Section):
 
     @property
     def space(self) -> Space:
-        default = self.builtin.grid if self.tune.algorithm == "grid" else self.builtin.space
-        return self.tune.space or ({} if self.train.command else default)
-
-    @property
-    def command_params(self) -> Params:
-        """A command's baseline. What is only searched takes the middle of its space."""
-        return {name: middle(each) for name, each in self.space.items()} | self.train.params
+        return self.tune.space or self.workload.default_space
 
     @property
     def points(self) -> int | None:

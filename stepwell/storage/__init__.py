@@ -1,9 +1,11 @@
 """Whole objects under slash-separated keys: in a folder, on an S3 service, or in Google's cloud."""
 
 import os
+from pkgutil import resolve_name
 
 from stepwell.errors import InputError
 from stepwell.spec.paths import bucket_url, is_url
+from stepwell.spec.plugins import STORES
 from stepwell.storage.access import Access
 from stepwell.storage.base import Entry, Store, in_parallel
 from stepwell.storage.folder import FolderStore
@@ -19,10 +21,5 @@ def open_store(location: str | os.PathLike[str], access: Access | None = None) -
         scheme, bucket, prefix = bucket_url(str(location))
     except ValueError as error:
         raise InputError(f"A location {error}") from None
-    if scheme == "s3":
-        from stepwell.storage.s3 import S3Store
-
-        return S3Store(bucket, prefix, access or Access.to_store())
-    from stepwell.storage.gcs import GcsStore
-
-    return GcsStore(bucket, prefix, access or Access.to_store())
+    store: Store = resolve_name(STORES[scheme])(bucket, prefix, access or Access.to_store())
+    return store

@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,23 +18,39 @@ import torch
 
 from stepwell import script
 from stepwell.data.shards import Shards
-from stepwell.errors import CannotStartError, InputError, StorageError
-from stepwell.runner.messages import Failed, Order, Trained
-from stepwell.spec import in_seconds
+from stepwell.errors import CannotStartError, Cause, InputError, StorageError
+from stepwell.spec import Spec, in_seconds
 from stepwell.storage.records.model import CODE_FILE, ModelRecord
-from stepwell.storage.records.run import Run
 from stepwell.storage.records.trial import Point
+from stepwell.storage.run import Run
+from stepwell.storage.runs import open_run
+from stepwell.storage.trial import Failure, Success, Trial
 from stepwell.training import networks
 from stepwell.training.allocator import keep_freed_memory
 from stepwell.training.checkpoints import Checkpoints
 from stepwell.training.distributed import ALONE, ProcessGroup
 from stepwell.training.learner import mixed_precision
 from stepwell.training.loop import DivergedError, StoppedError, Training
+from stepwell.training.request import TrainingRequest
 from stepwell.training.rng import seed_all
 
 
+def preload(spec: Spec) -> None:
+    """Import what a training would on first use, once, in the process from which it is forked."""
+    for module in ("torch._dynamo", "numpy.ma", "numpy.ctypeslib"):
+        import_module(module)
+    if spec.model == "tabular":
+        # Its embeddings load scikit-learn if they can, which takes a second and is of no use here.
+        sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+        import_module("stepwell.training.networks.tabular")
+        if sys.modules["sklearn"] is None:
+            del sys.modules["sklearn"]
+    if spec.backbone:
+        import_module("stepwell.training.networks.hf").preload()
+
+
 def main() -> int:
-    """Carry out the Order in the environment, reply to it, and give the exit status.
+    """Carry out the request in the environment, reply to it, and give the exit status.
 
     There is no reply after SIGTERM, nor after another process was killed.
     """
@@ -41,23 +58,23 @@ def main() -> int:
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    order, team, status = Order.received(), ALONE, 0
+    request, team, status = TrainingRequest.from_variables(), ALONE, 0
     try:
-        team = ProcessGroup.join(order.device)
-        trained = _train(order, team)
+        team = ProcessGroup.join(request.device)
+        trained = _train(request, team)
         if team.leads:
-            order.reply(trained)
+            request.reply(trained)
     except StoppedError as position:
         status = 128 + signal.SIGTERM
         if team.leads:
             print(f"Stopped in {position}.")
     except Exception as error:
-        return _fail(order, team, error)
+        return _fail(request, team, error)
     team.leave()
     return status
 
 
-def _fail(order: Order, team: ProcessGroup, error: Exception) -> int:
+def _fail(request: TrainingRequest, team: ProcessGroup, error: Exception) -> int:
     """Reply before the connections close, and never with their closing as the cause."""
     if not isinstance(error, DivergedError):
         traceback.print_exc()
@@ -65,21 +82,22 @@ def _fail(order: Order, team: ProcessGroup, error: Exception) -> int:
         print(f"Diverged: {error}.")
     first = team.first_failure("" if team.lost_peer(error) else json.dumps(_failure(error)))
     if first:
-        order.reply(Failed(*json.loads(first)))
+        cause, message, _ = json.loads(first)
+        request.reply(Failure(Cause(cause), message))
     return 1
 
 
-def _failure(error: Exception) -> Failed:
+def _failure(error: Exception) -> Failure:
     match error:
         case DivergedError():
-            return Failed("diverged", str(error))
+            return Failure(Cause.DIVERGED, str(error))
         case StorageError():
-            return Failed("storage", str(error))
+            return Failure(Cause.STORAGE, str(error))
         case CannotStartError() | InputError():
-            return Failed("cannot-start", str(error))
+            return Failure(Cause.CANNOT_START, str(error))
     first_line = str(error).strip().partition("\n")[0]
-    cause = "out-of-memory" if _is_out_of_memory(error) else "crashed"
-    return Failed(cause, f"{type(error).__name__}: {first_line:.300}".removesuffix(": "))
+    cause = Cause.OUT_OF_MEMORY if _is_out_of_memory(error) else Cause.CRASHED
+    return Failure(cause, f"{type(error).__name__}: {first_line:.300}".removesuffix(": "))
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -88,15 +106,15 @@ def _is_out_of_memory(error: Exception) -> bool:
     return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
-def _train(order: Order, team: ProcessGroup) -> Trained:
-    run = Run.at(order.run)
-    spec, manifest, model = run.spec, run.manifest, _model(run, order.trial)
+def _train(request: TrainingRequest, team: ProcessGroup) -> Success:
+    run = open_run(request.run)
+    trial = run.trials.named(request.trial)
+    spec, manifest, model, seed = run.spec, run.manifest, _model(run, trial), trial.record.seed
     folder = Path(os.environ["RESULT_DIR"], "model")
-    copies = Path(order.copies) if order.copies else None
+    copies = Path(request.copies) if request.copies else None
     torch.set_num_threads(spec.train.resources.threads)
     with _makings(run, model, folder if team.leads else None) as makings:
-        # Every trial has the run's seed, so that trials differ by their parameters alone.
-        seed_all(spec.seed)
+        seed_all(seed)
         network = networks.build(model, makings).to(team.device)
     chance = random.getstate()  # a download that is retried draws its pause from it
     with team.one_of_each_node_first():  # the others find its copies
@@ -112,19 +130,19 @@ def _train(order: Order, team: ProcessGroup) -> Trained:
         params=run.spec.builtin.params.model_validate(model.params),
         objective=run.objective,
         epochs=run.epochs,
-        seed=spec.seed,
+        seed=seed,
         patience=spec.builtin.patience(run.epochs) if patience is None else patience,
         balance=spec.train.balance,
         team=team,
         precision=mixed_precision(team),
         checkpoints=Checkpoints(Path(os.environ["CHECKPOINT_DIR"]), every),
-        start=Path(order.start) if order.start else None,
+        start=Path(request.start) if request.start else None,
         pictures=Path(os.environ["LOG_DIR"], "logs", "tb"),
         stopping=_catch_sigterm(),
     ).run(_report)
     if team.leads:
         networks.save_model(folder, model, network)
-    return Trained(best.metrics[run.objective.metric], best.metrics, best.epoch)
+    return Success(best.metrics[run.objective.metric], best.metrics, best.epoch)
 
 
 @contextmanager
@@ -136,19 +154,20 @@ def _makings(run: Run, model: ModelRecord, result: Path | None) -> Iterator[Path
         return
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         folder = result or Path(scratch)
-        if run.code:
-            run.store.download(run.code, folder / CODE_FILE)
+        if run.preprocessed.code:
+            run.store.download(run.preprocessed.code, folder / CODE_FILE)
         yield folder
 
 
-def _model(run: Run, label: str) -> ModelRecord:
-    spec, trial = run.spec, run.trial(label)
-    assert trial is not None
+def _model(run: Run, trial: Trial) -> ModelRecord:
+    spec, baseline = run.spec, run.trials.baseline()
+    # The baseline holds the defaults of the release that began the run.
+    given = (baseline.record.params if baseline else {}) | trial.record.params
     return ModelRecord(
         architecture=run.spec.builtin.architecture,
         entry=spec.entry,
-        backbone=run.finished_step("preprocess").backbone,
-        params=run.loop_params(trial.record.params),
+        backbone=run.preprocessed.backbone,
+        params=spec.workload.params(given, run.manifest.problem),
         transform=run.manifest.transform,
     )
 

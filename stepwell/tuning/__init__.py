@@ -1,1 +1,1 @@
-"""One search, run in stages, with a gate after each."""
+"""What to try next, when to stop a trial, and whether to go on. `tuner` is the way in."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from stepwell.spec import Objective, Spec
 from stepwell.storage.records.base import now
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.trial import Trial
 
 FIRST_TRIALS = 7  # the default ramp, within which a broken sweep must show
 

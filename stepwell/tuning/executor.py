@@ -1,28 +1,37 @@
-"""A searcher proposes and launches trials. Stages and gates never learn which one they have."""
+"""Executors: start this trial, poll it, cancel it. Each engine has one."""
 
-import math
-from typing import Protocol
+from abc import ABC, abstractmethod
 
-from stepwell.storage.records.trial import Trial
-
-RANDOM_START = 7  # the default ramp, after which TPE has something to learn from
+from stepwell.storage.trial import Trial
 
 
-class Searcher(Protocol):
-    def train(self, trial: Trial) -> Trial:
-        """Run the baseline or a scoring to its end."""
+class Executor(ABC):
+    @property
+    @abstractmethod
+    def parallelism(self) -> int:
+        """How many trials the search runs at once, at most."""
 
-    def advance(self, stage: int, wanted: int, seconds: float = math.inf) -> list[Trial]:
-        """Work towards `wanted` trials in all, beginning with those that were interrupted.
+    @property
+    @abstractmethod
+    def has_room(self) -> bool:
+        """Whether one more can start now."""
 
-        Returns every trial, once one more has ended or `seconds` have passed.
+    @abstractmethod
+    def start(self, trial: Trial) -> None:
+        """Begin its next attempt, or adopt the one that an earlier process has left running."""
+
+    @abstractmethod
+    def poll(self, timeout: float) -> list[Trial]:
+        """Wait for attempts to end, and return their trials. The timeout may be infinite.
+
+        If a harness could not record how its attempt ended, the executor has done so. A trial
+        that has not `finished` was interrupted, and may be started again.
         """
 
-    def parallel(self) -> int:
-        """How many trials it runs at once, at most."""
+    @abstractmethod
+    def cancel(self) -> None:
+        """End all that it has started, and wait until their harnesses are gone."""
 
     def image(self) -> str | None:
         """The container image in which it trains, with its digest where that is known."""
-
-    def cancel(self) -> None:
-        """End the trials that have not finished."""
+        return None

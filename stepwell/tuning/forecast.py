@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 from stepwell.storage.records.step import Forecast
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.trial import Trial
 from stepwell.tuning.evidence import FIRST_TRIALS, Evidence
 
 HOUR = 3600

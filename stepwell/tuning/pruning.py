@@ -9,16 +9,18 @@ from functools import cached_property
 from statistics import median_low
 from typing import NamedTuple
 
+from stepwell.runner.metrics.curve import Curve
 from stepwell.spec import Objective
 from stepwell.storage import in_parallel
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
 from stepwell.tuning.optuna_logging import optuna_quietly
 
-_FEWEST_SIBLINGS = 3
-_NEWEST_SIBLINGS = 64  # so that a trial costs no more in a long search
-_NEWEST_RIVALS = 12  # of ASHA's: a search improves, and most new trials would beat the old ones
-_FEWEST_REPORTS = 4
+_MIN_SIBLINGS = 3
+_MAX_SIBLINGS = 64  # so that a trial costs no more in a long search
+_MAX_IN_RUNG = 12  # of ASHA's: a search improves, and most new trials would beat the old ones
+_MIN_REPORTS = 4
 _REDUCTION = 3
 
 
@@ -34,9 +36,9 @@ class History(NamedTuple):
         return min((objective.loss(value) for value in seen if value is not None), default=None)
 
 
-def checks(method: str, length: int) -> list[int]:
+def rungs(method: str, length: int) -> list[int]:
     """After how many of its `length` reports a trial is judged."""
-    if method == "none" or length < _FEWEST_REPORTS:
+    if method == "none" or length < _MIN_REPORTS:
         return []
     if method == "median":
         return list(range(max(math.ceil(length / 4), 2), length, math.ceil(length / 10)))
@@ -44,24 +46,24 @@ def checks(method: str, length: int) -> list[int]:
     return [rung for rung in (first, first * _REDUCTION) if rung < length]
 
 
-def is_hopeless(
+def should_prune(
     method: str, own: History, siblings: Sequence[History], check: int, objective: Objective
 ) -> bool:
     import optuna
 
-    rivals = [each for each in siblings if each.best_after(check, objective) is not None]
-    if len(rivals) < _FEWEST_SIBLINGS:
+    others = [each for each in siblings if each.best_after(check, objective) is not None]
+    if len(others) < _MIN_SIBLINGS:
         return False
     if own.best_after(check, objective) is None:
         return own.reports >= check  # and none was finite
     pruner: optuna.pruners.BasePruner = optuna.pruners.MedianPruner(n_startup_trials=0)
     if method == "asha":
-        rivals = rivals[-_NEWEST_RIVALS:]
+        others = others[-_MAX_IN_RUNG:]
         # One rung at a time: the earlier ones have had their say.
         pruner = optuna.pruners.SuccessiveHalvingPruner(check, reduction_factor=_REDUCTION)
     with optuna_quietly():
         study = optuna.create_study(pruner=pruner, sampler=optuna.samplers.RandomSampler())
-        for history in (*rivals, own):
+        for history in (*others, own):
             trial, loss = study.ask(), history.best_after(check, objective)
             assert loss is not None
             trial.report(loss, check)
@@ -75,31 +77,33 @@ class Pruner:
     def __init__(self, run: Run, trial: Trial) -> None:
         self._run, self._trial = run, trial
         self._judged = self._history(trial).reports  # more than 0 after a restart
-        searched = trial.record.number is not None
+        searched = trial.kind == TrialKind.SEARCH
         self._method = run.spec.early_stopping if searched else "none"
 
-    def should_stop(self, own: History) -> bool:
+    def __call__(self, curve: Curve) -> bool:
+        """Whether to stop the trial now."""
+        own = History(curve.values(), curve.reports)
         if self._method == "none" or own.reports >= self._length:
             return False
-        due = [at for at in checks(self._method, self._length) if self._judged < at <= own.reports]
+        due = [at for at in rungs(self._method, self._length) if self._judged < at <= own.reports]
         if not due:
             return False
         self._judged = due[-1]
         siblings = [self._history(trial) for trial in self._siblings()]
-        return is_hopeless(self._method, own, siblings, due[-1], self._run.objective)
+        return should_prune(self._method, own, siblings, due[-1], self._run.objective)
 
     @cached_property
     def _length(self) -> int:
         """How often a whole training reports."""
-        if not self._run.spec.train.command:
-            return self._run.epochs
+        if steps := self._run.spec.workload.steps(self._run.epochs):
+            return steps
         whole = [self._history(t).reports for t in self._siblings() if t.state == "succeeded"]
         return median_low(whole or [0])
 
     def _siblings(self) -> list[Trial]:
-        numbers = sorted(int(label) for label in self._run.trial_labels() if label.isdecimal())
-        others = [n for n in numbers if n != self._trial.record.number][-_NEWEST_SIBLINGS:]
-        found = in_parallel(self._run.trial, [None, *others])
+        numbers = sorted(int(label) for label in self._run.trials.labels() if label.isdecimal())
+        others = [n for n in numbers if n != self._trial.record.number][-_MAX_SIBLINGS:]
+        found = [self._run.trials.baseline(), *in_parallel(self._run.trials.get, others)]
         return [trial for trial in found if trial and trial.state != "failed"]
 
     def _history(self, trial: Trial) -> History:

@@ -1,85 +1,120 @@
-"""The searcher on a machine or in a Slurm job: Optuna proposes, and the launcher runs."""
+"""The tuning loop, the same on every engine: ask the sampler, hand the trial to the executor,
+and let the gate look whenever a trial ends.
+"""
 
 import math
-import time
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Callable, Sequence
 
-from stepwell.engines.local.processes import Launcher, Site
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
-from stepwell.workflow.callback import Callback
+from stepwell.spec.steps import stage_step
+from stepwell.storage.records.step import StageResult
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
+from stepwell.tuning.baseline import baseline_notes, baseline_params
+from stepwell.tuning.evidence import Evidence, is_healthy
+from stepwell.tuning.executor import Executor
+from stepwell.tuning.forecast import forecast
+from stepwell.tuning.gates import gate, must_stop
+from stepwell.tuning.gates.budget import seconds_left
+from stepwell.tuning.gates.new_findings import new_findings
+from stepwell.tuning.samplers import MakeSampler, make_sampler
+from stepwell.tuning.stages import space_notes, trials_wanted
+
+_SECONDS_TO_ASK_AGAIN = 1  # a sampler that cannot say yet
 
 
-class OptunaSearcher:
+class Tuner:
+    """`on_trial` hears of each trial when it starts, and when it has finished."""
+
     def __init__(
-        self, run: Run, site: Site, watcher: Callback, needed_later: Sequence[str] = ()
+        self,
+        run: Run,
+        executor: Executor,
+        on_trial: Callable[[Trial], object] = lambda _: None,
+        sampler: MakeSampler = make_sampler,
     ) -> None:
-        """The modules in `needed_later` are imported while the baseline trains."""
-        self._run, self._site, self._watcher = run, site, watcher
-        self._launcher = Launcher(run, site)
-        self._needed_later = needed_later
-        self._stage: int | None = None
+        self._run, self._executor, self._on_trial = run, executor, on_trial
+        self._make_sampler = sampler
 
-    def train(self, trial: Trial) -> Trial:
+    def run_alone(self, trial: Trial) -> Trial:
+        """Take the baseline or a scoring to its end."""
         while not trial.finished:
             self._start(trial)
-            for module in self._needed_later:
-                import_module(module)
-            trial = self._launcher.wait() or trial
-        self._watcher.trial_ended(self._run, trial)
+            [trial] = self._poll(math.inf)
         return trial
 
-    def advance(self, stage: int, wanted: int, seconds: float = math.inf) -> list[Trial]:
-        if stage != self._stage:
-            self._begin(stage)
-        deadline = time.monotonic() + seconds
+    def run_baseline(self) -> StageResult:
+        run = self._run
+        baseline = self.run_alone(
+            run.trials.baseline() or run.trials.add_baseline(baseline_params(run))
+        )
+        evidence = self._evidence(0, baseline, [])
+        return StageResult(
+            findings=[*baseline_notes(run, baseline), *gate(evidence)],
+            forecast=forecast(evidence) if is_healthy(baseline) else None,
+        )
+
+    def run_stage(self, stage: int) -> StageResult:
+        """Run what the stage still lacks, beginning with the trials that were interrupted."""
+        run = self._run
+        sampler = self._make_sampler(run.spec, run.objective)
+        baseline, trials = run.trials.baseline(), run.trials.search()
+        queue = [trial for trial in trials if not trial.finished]
         while True:
-            self._fill_slots(stage, wanted)
-            ended = self._launcher.wait(deadline - time.monotonic())
-            if ended is None:
-                break
-            assert ended.record.number is not None
-            self._trials[ended.record.number] = ended
-            if ended.finished:
-                self._search.tell(ended)
-                self._watcher.trial_ended(self._run, ended)
-                break
-            self._unfinished.append(ended)
-        # A budget counts the time of those that run. Each is finished only once it is waited for.
-        read = ((trial, trial if trial.finished else trial.reread()) for trial in self._trials)
-        return [before if now.finished else now for before, now in read]
+            evidence = self._evidence(stage, baseline, list(map(_refreshed, trials)))
+            wanted, timeout = trials_wanted(run.spec, stage, trials), seconds_left(evidence)
+            complete = len(trials) >= wanted and all(trial.finished for trial in trials)
+            if complete or not timeout or must_stop(evidence):
+                return self._end_stage(evidence, complete)
+            while self._executor.has_room and (queue or len(trials) < wanted):
+                if queue:
+                    self._start(queue.pop(0))
+                elif (params := sampler.suggest(trials)) is not None:
+                    trials.append(run.trials.add(len(trials), stage, params))
+                    self._start(trials[-1])
+                else:
+                    timeout = min(timeout, _SECONDS_TO_ASK_AGAIN)
+                    break
+            for trial in self._poll(timeout):
+                trials[int(trial.label)] = trial
+                if not trial.finished:
+                    queue.append(trial)
 
-    def parallel(self) -> int:
-        return self._site.capacity
-
-    def image(self) -> str | None:
-        return self._site.image
-
-    def cancel(self) -> None:
-        for trial in self._launcher.cancel_all():
-            self._watcher.trial_ended(self._run, trial)
-        for trial in self._run.trials():
-            if not trial.finished:
-                self._watcher.trial_ended(self._run, trial.cancel())
-        self._stage = None
-
-    def _fill_slots(self, stage: int, wanted: int) -> None:
-        while (self._unfinished or len(self._trials) < wanted) and self._site.has_room:
-            if not self._unfinished:
-                trial = self._run.add_trial(len(self._trials), stage, self._search.ask())
-                self._trials.append(trial)
-                self._unfinished.append(trial)
-            self._start(self._unfinished.pop(0))
-
-    def _begin(self, stage: int) -> None:
-        """From the records alone, so that it does not matter which process ran earlier stages."""
-        from stepwell.tuning.samplers.optuna import Search
-
-        self._stage, self._trials = stage, self._run.trials()
-        self._search = Search(self._run.spec, self._run.objective, self._trials)
-        self._unfinished = [trial for trial in self._trials if not trial.finished]
+    def _end_stage(self, evidence: Evidence, complete: bool) -> StageResult:
+        """The gate judges the records that ended the stage, not what ends while it is cancelled."""
+        run, stage = self._run, evidence.stage
+        steps = filter(None, (run.step(stage_step(earlier)) for earlier in range(stage)))
+        earlier = [finding for step in steps for finding in step.findings]
+        findings = new_findings([*space_notes(run.spec), *gate(evidence)], earlier, evidence)
+        if not complete:
+            self._executor.cancel()
+            for trial in (each.reread() for each in evidence.trials if not each.finished):
+                self._on_trial(trial if trial.finished else trial.cancel())
+        return StageResult(
+            findings=findings,
+            stage=stage,
+            trials=sum(trial.record.stage == stage for trial in evidence.trials),
+            forecast=forecast(evidence) if complete else None,
+        )
 
     def _start(self, trial: Trial) -> None:
-        self._launcher.start(trial)
-        self._watcher.trial_started(self._run, trial)
+        self._executor.start(trial)
+        self._on_trial(trial)
+
+    def _poll(self, timeout: float) -> list[Trial]:
+        ended = self._executor.poll(timeout)
+        for trial in ended:
+            if trial.finished:
+                self._on_trial(trial)
+        return ended
+
+    def _evidence(self, stage: int, baseline: Trial | None, trials: Sequence[Trial]) -> Evidence:
+        run, parallel = self._run, self._executor.parallelism
+        rows = run.manifest.splits["validation"].rows if run.spec.has_shards else None
+        return Evidence(
+            run.spec, run.objective, baseline, trials, stage, parallel, rows, run.resumes
+        )
+
+
+def _refreshed(trial: Trial) -> Trial:
+    """A budget counts the time of those that run. One has finished only once it was polled."""
+    return trial if trial.finished or (latest := trial.reread()).finished else latest

@@ -12,9 +12,10 @@ from rich.table import Table
 
 from stepwell.reporting.views import step_row, step_view, text, trials_view, waiting_step_view
 from stepwell.reporting.wording import step_outcome, trial_outcome
-from stepwell.storage.records.run import Run
 from stepwell.storage.records.step import StepRecord
-from stepwell.storage.records.trial import Trial, ranked
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial, ranked
 from stepwell.text import printable
 from stepwell.workflow.callback import Callback
 
@@ -32,22 +33,22 @@ class PlainProgress(Callback):
     def __init__(self) -> None:
         self._last_line = time.monotonic()
 
-    def preprocessing(self, activity: str, fraction: float) -> None:
+    def on_preprocess(self, activity: str, fraction: float) -> None:
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._say(f"preprocess: {activity}, {fraction:.0%}")
 
-    def step_ended(self, run: Run, step: StepRecord) -> None:
+    def on_step_end(self, run: Run, step: StepRecord) -> None:
         if step.step == "preprocess":
             self._say(f"run {run.id}")
         self._say(f"{step.step}: {step_outcome(run, step)}")
         for finding in step.findings:
             self._say(f"{finding.level} ({finding.code}): {finding.message}")
 
-    def trial_ended(self, run: Run, trial: Trial) -> None:
-        if trial.record.number is not None:
+    def on_trial(self, run: Run, trial: Trial) -> None:
+        if trial.finished and trial.kind == TrialKind.SEARCH:
             self._say(trial_outcome(run, trial))
 
-    def waiting(self, reason: str) -> None:
+    def on_wait(self, reason: str) -> None:
         self._say(f"waiting: {reason}")
 
     def _say(self, line: str) -> None:
@@ -69,27 +70,27 @@ class LiveProgress(Callback):
             console=console, transient=True, refresh_per_second=6, get_renderable=self._draw
         )
 
-    def run_started(self, run: Run) -> None:
+    def on_run_start(self, run: Run) -> None:
         self._run, self._steps_left = run, list(run.record.steps)
-        self._trials = {trial.prefix: trial for trial in run.trainings()} if run.resumes else {}
+        self._trials = (
+            {trial.prefix: trial for trial in run.trials.trainings()} if run.resumes else {}
+        )
         self._live.start()
 
-    def preprocessing(self, activity: str, fraction: float) -> None:
+    def on_preprocess(self, activity: str, fraction: float) -> None:
         self._activity = (activity, fraction)
 
-    def step_ended(self, run: Run, step: StepRecord) -> None:
+    def on_step_end(self, run: Run, step: StepRecord) -> None:
         self._steps_left = self._steps_left[1:]
         title = [text(run.id, "bold")] if step.step == "preprocess" else []
         self._live.refresh()
         self._console.print(Group(*title, *step_view(run, step)))
 
-    def trial_started(self, run: Run, trial: Trial) -> None:
-        if not trial.record.model:
+    def on_trial(self, run: Run, trial: Trial) -> None:
+        if trial.kind != TrialKind.SCORING:
             self._trials = self._trials | {trial.prefix: trial}  # a copy: another thread draws
 
-    trial_ended = trial_started
-
-    def waiting(self, reason: str) -> None:
+    def on_wait(self, reason: str) -> None:
         self._console.print(text(f"waiting: {reason}", "dim"))
 
     def close(self) -> None:
@@ -115,7 +116,7 @@ class LiveProgress(Callback):
 
     def _detail(self, run: Run, step: str, trials: list[Trial]) -> RenderableType:
         if step.startswith("tune"):
-            done = sum(trial.finished for trial in trials if trial.record.stage)
+            done = sum(trial.finished for trial in trials if trial.kind == TrialKind.SEARCH)
             return _bar(done / max(run.spec.trials, 1), f"{done} of {run.spec.trials} trials")
         if step == "preprocess":
             activity, fraction = self._activity

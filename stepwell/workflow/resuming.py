@@ -3,16 +3,20 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from stepwell.errors import InputError
-from stepwell.runner.orphans import clear_away
+from stepwell.errors import Cause, InputError
+from stepwell.runner.orphans import clean_up_after
 from stepwell.spec import Override, Spec, load_spec
+from stepwell.spec.steps import plan_steps, stage_step
+from stepwell.storage.claims import claim_run
 from stepwell.storage.records.heartbeat import Process
-from stepwell.storage.records.plan import plan_steps
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import FAULTS_OF_ALL, Trial, stage_step
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
 from stepwell.text import counted
 
-_LONGEST_FAREWELL = 90
+_MAX_ORPHAN_SECONDS = 90
+# Causes that say nothing about a trial's parameters.
+_OUTAGES = (Cause.CANNOT_START, Cause.STORAGE, Cause.QUEUE_TIMEOUT)
 # Any other key would make the trials to come incomparable with those that have run.
 _CHANGEABLE = (
     *("tune.trials", "tune.parallel", "tune.max_failed", "tune.budget", "tune.ignore"),
@@ -36,7 +40,7 @@ def changed_spec(
     if trials is not None:
         changes.append(Override("tune.trials", trials))
     spec = load_spec(run.record.spec, changes)
-    if spec.trials < (begun := len(run.trials())):
+    if spec.trials < (begun := len(run.trials.search())):
         raise InputError(
             f"{run.id} already has {counted(begun, 'trial')}, and --trials counts them all."
         )
@@ -47,38 +51,40 @@ def still_running(run: Run) -> InputError:
     return InputError(f"{run.id} is running. Wait for it, or: stepwell cancel {run.id}")
 
 
-def see_trials_out(run: Run) -> None:
+def wait_for_orphans(run: Run) -> None:
     """Those that a driver which has died left on this machine."""
-    deadline = time.monotonic() + _LONGEST_FAREWELL
-    for attempt in (t.attempt for t in (*run.trainings(), *run.scorings()) if not t.finished):
+    deadline = time.monotonic() + _MAX_ORPHAN_SECONDS
+    for attempt in (
+        t.attempt for t in (*run.trials.trainings(), *run.trials.scorings()) if not t.finished
+    ):
         if attempt and attempt.harness and attempt.harness.is_here:
             while not attempt.harness.is_gone() and time.monotonic() < deadline:
                 time.sleep(0.1)  # it is storing its checkpoint
-            clear_away(attempt)
+            clean_up_after(attempt)
 
 
 def steps_to_redo(run: Run, spec: Spec, until: str | None = None) -> list[str]:
     """Empty if the run has done all that this spec asks."""
     steps = plan_steps(spec, until)
-    owed = {name for name in steps if not (step := run.step(name)) or step.state != "succeeded"}
-    baseline, trials = run.trial(None), run.trials()
+    pending = {name for name in steps if not (step := run.step(name)) or step.state != "succeeded"}
+    baseline, trials = run.trials.baseline(), run.trials.search()
     again = _runs_again(run, spec)
-    if "train" in owed and baseline and again(baseline):
-        owed.add("preprocess")  # nothing is proven yet, so the code is taken as it is now
+    if "train" in pending and baseline and again(baseline):
+        pending.add("preprocess")  # nothing is proven yet, so the code is taken as it is now
     if len(trials) < spec.trials or any(map(again, trials)):
         sizes = enumerate(spec.tune.ramp, start=1)
         short = (k for k, size in sizes if sum(t.record.stage == k for t in trials) < size)
-        owed.add(stage_step(next(short, spec.tune.stages)))
+        pending.add(stage_step(next(short, spec.tune.stages)))
     if (spec.evaluate, spec.registration) != (run.spec.evaluate, run.spec.registration):
-        owed.add("evaluate")
-    first = next((place for place, name in enumerate(steps) if name in owed), None)
+        pending.add("evaluate")
+    first = next((place for place, name in enumerate(steps) if name in pending), None)
     return [] if first is None else plan_steps(spec)[first:]
 
 
 def settled_trials(run: Run, spec: Spec) -> list[Trial]:
     """Those that a resume will not run again."""
     again = _runs_again(run, spec)
-    return [trial for trial in run.trials() if trial.finished and not again(trial)]
+    return [trial for trial in run.trials.search() if trial.finished and not again(trial)]
 
 
 def reopen(
@@ -94,11 +100,11 @@ def reopen(
     if job and run.record.job == job:
         return run
     redo, steps = steps_to_redo(run, spec, until), plan_steps(spec, until)
-    trials = run.trainings() if "train" in redo else run.trials() if redo else []
+    trials = run.trials.trainings() if "train" in redo else run.trials.search() if redo else []
     # Before the claim, so that a resume that is killed here leaves nothing half done.
     for trial in filter(_runs_again(run, spec), trials):
         trial.update(state="interrupted")
-    return run.resume(spec, steps, redo, engine, job, driver)
+    return claim_run(run, spec, steps, redo, engine, job, driver)
 
 
 def _runs_again(run: Run, spec: Spec) -> Callable[[Trial], bool]:
@@ -107,11 +113,11 @@ def _runs_again(run: Run, spec: Spec) -> Callable[[Trial], bool]:
     gated = step.findings if step and step.step != "evaluate" else []
     mended = {each.code for each in gated if each.level == "stop"} - {*spec.tune.ignore}
 
-    def is_owed(trial: Trial) -> bool:
+    def runs_again(trial: Trial) -> bool:
         if trial.state == "cancelled":
             return not trial.is_asked_to_cancel()
-        if trial.record.number is None:
+        if trial.kind == TrialKind.BASELINE:
             return trial.state == "failed" and trial.cause not in spec.tune.ignore
-        return trial.cause in (*FAULTS_OF_ALL, *mended)
+        return trial.cause in (*_OUTAGES, *mended)
 
-    return is_owed
+    return runs_again

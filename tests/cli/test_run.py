@@ -14,11 +14,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import stepwell
-from stepwell.engines.local.executor import Machine
+from stepwell.engines.local.executor import LocalExecutor
 from stepwell.reporting.wording import gain
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
-from stepwell.tuning.tuner import OptunaSearcher
+from stepwell.storage.runs import find_run
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.steps import run_step
 from support import COMMAND, ROOT, TINY, as_flags, cli, cli_json, houses, save
@@ -40,7 +39,7 @@ def done(tmp_path_factory):
 
 def test_a_table_is_measured_against_default_boosting(done):
     ours, boosting = done.summary["test"]["rmse"], done.summary["boosting"]
-    said = " ".join(gain(Run.find(open_store(done.store), "last"), done.summary))
+    said = " ".join(gain(find_run(open_store(done.store), "last"), done.summary))
     assert boosting["rows"] == done.summary["data"]["rows"]["train"]
     assert boosting["test"]["r2"] > 0.9
     assert f"is {ours / boosting['test']['rmse'] - 1:.1%} worse than" in said
@@ -128,10 +127,10 @@ def test_running_every_step_again_changes_nothing(done):
     def contents():
         return {path: path.read_bytes() for path in done.store.rglob("*") if path.is_file()}
 
-    before, run = contents(), Run.find(open_store(done.store), "last")
-    with Machine(run) as machine:
+    before, run = contents(), find_run(open_store(done.store), "last")
+    with LocalExecutor(run) as executor:
         for step in STEPS:
-            run_step(run, step, OptunaSearcher(run, machine, Callback()), Callback())
+            run_step(run, step, executor, Callback())
     assert contents() == before
 
 

@@ -20,7 +20,7 @@ from stepwell.engines.kubeflow.staging import for_cluster
 from stepwell.errors import StorageError
 from stepwell.spec import load_spec
 from stepwell.storage import Access, open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import find_run
 from support import TINY, Prepared, as_flags, cli, houses, pictures, save
 
 
@@ -147,7 +147,7 @@ def test_a_damaged_shard_fails_its_checksum_and_is_rebuilt_once_deleted(s3):
         stepwell.run(
             save(houses()), target="price", store=s3.bucket, until="preprocess", quiet=True
         )
-        return Run.find(open_store(s3.bucket), "last")
+        return find_run(open_store(s3.bucket), "last")
 
     run = preprocess()
     [shard] = run.manifest.splits["train"].shards

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 import stepwell
 from stepwell import Summary, api
-from stepwell.engines import engine
+from stepwell.engines import get_engine
 from stepwell.engines.kubeflow.katib.cluster import RIGHTS
+from stepwell.engines.slurm import messages
 from stepwell.spec import Spec, load_spec
 from stepwell.storage.records import (
     checkpoint,
@@ -18,8 +19,8 @@ from stepwell.storage.records import (
     heartbeat,
     jobs,
     model,
-    plan,
     publication,
+    run,
     step,
     trial,
 )
@@ -51,7 +52,7 @@ def example_in(name):
 
 def test_the_example_for_slurm_makes_the_jobs_that_its_page_lists():
     example_in("slurm.md")
-    tasks = re.findall(r"--ntasks=(\d+)", engine("slurm").preview(load_spec("."), None))
+    tasks = re.findall(r"--ntasks=(\d+)", get_engine("slurm").dry_run(load_spec("."), None))
     assert list(map(int, tasks)) == [1, 1, 1, 2, 4, 16, 1, 1]
 
 
@@ -94,20 +95,23 @@ def test_every_key_of_the_summary_is_described():
     [
         *(
             dataset.Manifest,
-            plan.RunRecord,
-            plan.Resume,
+            run.RunRecord,
+            run.Resume,
             heartbeat.Heartbeat,
             step.StepRecord,
             trial.TrialRecord,
             trial.Attempt,
         ),
         *(model.ModelRecord, model.VersionRecord, model.Promotion, checkpoint.Checkpoint),
-        *(publication.Publication, jobs.Chain, jobs.Task, jobs.Orders),
+        *(publication.Publication, jobs.Chain, messages.Task, messages.Orders),
     ],
 )
 def test_every_stored_field_is_described(record):
     [row] = re.findall(rf"^\| `{record.KIND}` \|(.*)", page("formats.md"), re.M)
-    assert [field for field in record.model_fields if f"`{field}`" not in row] == []
+    fields = {*record.model_fields} - {"result"}
+    if record is step.StepRecord:
+        fields |= {field for result in step.RESULTS.values() for field in result.model_fields}
+    assert [field for field in fields if f"`{field}`" not in row] == []
 
 
 def test_links_lead_somewhere():

@@ -143,7 +143,7 @@ def test_a_command_scores_the_champion_on_shards_in_its_own_scale():
     comparison = run(grown, **{"data.split.seed": 3})["comparison"]
     rows = {
         each.label: json.loads(each.store.read(f"{each.result_key}/rows"))
-        for each in last_run().scorings()
+        for each in last_run().trials.scorings()
     }
     assert rows["test-v1"] == rows["test-baseline-v1"] == sorted({*rows["test-baseline"]} - theirs)
     assert comparison["test"]["loss"] > 1.5 * comparison["ours"]["loss"]

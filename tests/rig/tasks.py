@@ -10,7 +10,7 @@ import yaml
 from kfp import dsl
 
 import stepwell
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import open_run
 
 LOSS = {"train.command": "echo loss={x}", "tune.metric": "loss"}
 LOSS["tune.space"] = {"x": {"min": 0.1, "max": 1.0}}
@@ -56,7 +56,7 @@ class Tasks:
 
     @property
     def run(self):
-        return Run.at(self.uri)
+        return open_run(self.uri)
 
     def all(self):
         """The exit status of the task that fails, or 0. The exit task runs in any case."""
@@ -88,7 +88,7 @@ class Tasks:
 
     def without_baseline(self):
         assert self("preprocess") == 0
-        baseline = self.run.add_trial(None, 0, {}).begin_attempt()
+        baseline = self.run.trials.add_baseline({}).begin_attempt()
         baseline.update(state="succeeded", value=100.0, ended=baseline.attempt.started)
         self.run.save_step(self.run.current_step().model_copy(update={"state": "succeeded"}))
         return self

@@ -86,7 +86,7 @@ def test_a_command_is_given_all_that_the_contract_says():
         ],
     }
     assert sorted(path.name for path in files.rglob("*")) == ["out", "own.bin", "seen.json"]
-    trial = last_run().trial(best["trial"])
+    trial = last_run().trials.get(best["trial"])
     assert trial.store.read(f"{trial.result_key}/plot.txt") == b"kept"
     assert trial.store.read(f"{trial.logs_key}/notes.txt") == b"kept"
     assert "validation score only" in summary["findings"][-1]["message"]
@@ -274,7 +274,7 @@ def test_a_flood_of_any_bytes_takes_bounded_memory():
     """
     summary = run_command("python flood.py", flood=flood)
     assert summary["baseline"]["value"] < 30
-    trial = last_run().trial(None)
+    trial = last_run().trials.baseline()
     assert trial.store.size(trial.log_key) == 1 << 20
     assert (trial.attempt.reports, len(trial.attempt.curve) <= 600) == (100_001, True)
 
@@ -313,7 +313,7 @@ def test_the_painting_example_runs_unchanged_and_its_pictures_are_kept():
     assert load_spec(project).trials == 9
     summary = stepwell.run(project, trials=0, set={"train.epochs": 4}, quiet=True)
     assert Path(summary["model"]["uri"], "painting.png").exists()
-    trial = last_run().trial(None)
+    trial = last_run().trials.baseline()
     events = EventAccumulator(trial.store.uri(f"{trial.logs_key}/logs/tb/test")).Reload()
     assert [event.value for event in events.Scalars("val_loss")] == trial.values("val_loss")
     assert (events.Images("painting")[-1].step, trial.value < 0.03) == (4, True)

@@ -4,6 +4,7 @@ import json
 import math
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -11,18 +12,21 @@ from hypothesis import strategies as st
 from tensorboard.summary import Writer
 
 import stepwell
-from stepwell.runner.metrics import Metrics
+from stepwell.runner.metrics import SOURCES, Metrics
 from stepwell.runner.metrics.curve import MOST_POINTS, Curve
 from stepwell.storage.records.trial import Point
 
 
 def reader(name="loss", pattern=None, earlier=()):
-    return Metrics(name, earlier, pattern, Path("logged"), Path("list.json"), [Path("logs")])
+    folders = {each: Path(each) for each in ("result", "logs", "work")}
+    space = SimpleNamespace(metric=name, pattern=pattern, reports=Path("logged"), **folders)
+    space.result.mkdir(exist_ok=True)
+    return Metrics(space, SOURCES, earlier)
 
 
 def heard(output, **options):
     metrics = reader(**options)
-    metrics.printed.feed(output)
+    metrics.feed(output)
     metrics.finish(output)
     return metrics
 
@@ -82,7 +86,7 @@ def test_a_value_that_is_not_finite_hides_no_earlier_one(word):
 def test_it_does_not_matter_where_the_output_is_cut(sizes):
     output, metrics = b"".join(b"epoch %d: loss=0.%d5\n" % (n, n) for n in range(9)), reader()
     for size in [*sizes, len(output)]:
-        metrics.printed.feed(output[:size])
+        metrics.feed(output[:size])
         output = output[size:]
     assert steps(metrics) == {n: float(f"0.{n}5") for n in range(9)}
 
@@ -105,13 +109,15 @@ def test_the_first_way_that_has_the_metric_wins(monkeypatch):
 
     monkeypatch.setenv("STEPWELL_REPORTS", "logged")
     stepwell.log(1, other=9)
-    Path("list.json").write_text('[{"steps": 1, "other": 9}]')
+    Path("result/val_dict_list.json").write_text('[{"steps": 1, "other": 9}]')
     found = [value()]
     board("train/today", [4.0])
     found.append(value())
     board("val/today", [9.0, 3.0])
     found.append(value())
-    Path("list.json").write_text(json.dumps([{"steps": 7, "loss": "2", "note": "x"}]))
+    Path("result/val_dict_list.json").write_text(
+        json.dumps([{"steps": 7, "loss": "2", "note": "x"}])
+    )
     found.append(value())
     stepwell.log(1, loss=1)
     assert [*found, value()] == [5, 4, 3, 2, 1]
@@ -123,13 +129,13 @@ def test_files_are_followed_as_they_grow():
     content, metrics, seen = file.read_bytes(), reader(), set()
     for size in range(len(content) + 1):
         file.write_bytes(content[:size])
-        metrics.read_files()
+        metrics.read()
         seen.add(metrics.curve.value)
     assert (seen, steps(metrics)) == ({None, 3, 2, 1}, {1: 3, 2: 2, 3: 1})
 
 
 def test_a_missing_metric_is_explained_by_those_that_were_seen():
-    Path("list.json").write_text('[{"steps": 1, "loss": ')
+    Path("result/val_dict_list.json").write_text('[{"steps": 1, "loss": ')
     explanation = heard(b"val_loss=1\naccuracy: 0.5\n").explain_absence()
     assert "only 'val_loss', 'accuracy' (list.json cannot be read" in explanation
     assert explanation.endswith("Did you mean 'val_loss'?")

@@ -9,8 +9,8 @@ from stepwell import InputError, StepwellError
 from stepwell.spec import load_spec
 from stepwell.storage import open_store
 from stepwell.storage.files import output_file
-from stepwell.storage.records.run import Run
 from stepwell.storage.records.trial import TrialRecord
+from stepwell.storage.runs import create_run, find_run, open_run
 
 SPEC = {"data": {"source": "t.csv", "target": "y"}}
 
@@ -61,7 +61,7 @@ def test_a_store_must_be_a_folder_or_a_bucket(location, reason):
 
 
 def test_a_record_may_grow_but_a_newer_format_is_refused():
-    fields = json.loads(TrialRecord(number=1, stage=1, params={}).encode())
+    fields = json.loads(TrialRecord(kind="search", number=1, stage=1, params={}).encode())
     assert (fields["record"], fields["format"]) == ("trial", 1)
     assert TrialRecord.decode(json.dumps(fields | {"new": 1}).encode(), "here").number == 1
     with pytest.raises(StepwellError, match="here has format 2"):
@@ -72,23 +72,23 @@ def test_a_record_may_grow_but_a_newer_format_is_refused():
 
 def test_a_retried_job_finds_its_run():
     spec = load_spec(SPEC)
-    first = Run.create(spec, "kubeflow", job="a")
-    assert Run.create(spec, "kubeflow", job="a").record == first.record
-    assert Run.create(spec, "kubeflow", job="b").id != first.id
+    first = create_run(spec, "kubeflow", job="a")
+    assert create_run(spec, "kubeflow", job="a").record == first.record
+    assert create_run(spec, "kubeflow", job="b").id != first.id
 
 
 def test_a_run_is_found_by_id_by_its_end_and_as_last():
-    old, new = (Run.create(load_spec(SPEC), "local") for _ in range(2))
-    assert Run.find(old.store, old.id).id == Run.find(old.store, old.id[-4:]).id == old.id
-    assert Run.find(old.store, "last").id == Run.at(new.uri).id == new.id
+    old, new = (create_run(load_spec(SPEC), "local") for _ in range(2))
+    assert find_run(old.store, old.id).id == find_run(old.store, old.id[-4:]).id == old.id
+    assert find_run(old.store, "last").id == open_run(new.uri).id == new.id
 
 
 def test_each_attempt_and_each_trial_takes_its_own_number():
-    run = Run.create(load_spec(SPEC), "local")
-    trial = run.add_trial(0, 1, {})
+    run = create_run(load_spec(SPEC), "local")
+    trial = run.trials.add(0, 1, {})
     with ThreadPoolExecutor(4) as threads:
         numbers = threads.map(lambda _: trial.begin_attempt().attempts, range(12))
     assert sorted(numbers) == list(range(1, 13))
     assert trial.reread().attempts == 12
     with pytest.raises(StepwellError, match="Another process"):
-        run.add_trial(0, 1, {})
+        run.trials.add(0, 1, {})

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import stepwell
+from stepwell.engines.slurm.messages import job_attempts
 from stepwell.registry.evaluation import evaluate
 from stepwell.storage import open_store
-from stepwell.storage.records.jobs import Batch
+from stepwell.storage.jobs import jobs_of
 from stepwell.storage.records.publication import Publication
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
+from stepwell.storage.runs import find_run
 from support import ROOT, TINY, cli, houses, save
 
 LOCAL, SLURM = (ROOT / "tests/stores/format-5" / name for name in ("local", "slurm"))
@@ -65,7 +67,7 @@ def test_runs_read_as_they_did(release):
 
 @pytest.mark.parametrize("name", ["homes", "photos", "tuned"])
 def test_shards_give_the_scores_that_they_did(store, name):
-    scores = evaluate(Run.find(open_store(store), run_named(name)), None).evaluation.test
+    scores = evaluate(find_run(open_store(store), run_named(name)), None).evaluation.test
     assert scores == pytest.approx(expected()["runs"][run_named(name)]["test"], rel=1e-3)
 
 
@@ -119,9 +121,10 @@ def test_a_champion_can_be_challenged(store):
 
 
 def test_a_run_on_slurm_keeps_its_jobs_and_what_they_used():
-    resumed = Run.find(open_store(SLURM / "store"), "last")
-    first = Batch(resumed.store, f"runs/{resumed.id}/slurm/0")
-    assert [job.requeues for job in first.jobs()] == [0, 0, 1]
-    states = [[task.state for task in stint.tasks()] for stint in first.stints("tune-1")]
+    resumed = find_run(open_store(SLURM / "store"), "last")
+    first = Run(resumed.store, resumed.first_record)
+    first.last_resume = None
+    assert [job.requeues for job in jobs_of(first)] == [0, 0, 1]
+    states = [[task.state for task in each.tasks()] for each in job_attempts(first, "tune-1")]
     assert states == [["signalled"], ["dismissed"]]
-    assert resumed.trial(0).attempt_before().requeued
+    assert resumed.trials.get(0).attempt_before().requeued

@@ -15,7 +15,7 @@ from stepwell import InputError
 from stepwell.errors import RefusedError, StorageError
 from stepwell.spec import load_spec
 from stepwell.storage import Access, Entry, bucket, in_parallel, open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import create_run, open_run
 from support import cli
 
 BUCKETS = ["minio", "seaweedfs", "s3 without conditions", "gcs", "gcs without conditions"]
@@ -96,15 +96,17 @@ def test_of_racing_creators_exactly_one_wins(location, request):
 
 
 def test_racing_jobs_take_the_first_numbers_and_keep_them(location):
-    uri = Run.create(
+    uri = create_run(
         load_spec({"store": location, "data": {"source": "t", "target": "y"}}), "x"
     ).uri
     jobs = ["a", "b", "c", "a", "b"]
-    trials = in_parallel(lambda job: Run.at(uri).claim_trial(job, 1, lambda t: {"n": len(t)}), jobs)
+    trials = in_parallel(
+        lambda job: open_run(uri).claim_trial(job, 1, lambda t: {"n": len(t)}), jobs
+    )
     numbers = [trial.record.number for trial in trials]
     assert [trial.record.params["n"] for trial in trials] == numbers
     assert (sorted(numbers[:3]), numbers[3:]) == ([0, 1, 2], numbers[:2])
-    assert len(Run.at(uri).trials()) == 3
+    assert len(open_run(uri).trials.search()) == 3
 
 
 def test_a_listing_has_every_page(service):

@@ -15,9 +15,9 @@ import stepwell
 from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
 from stepwell.data.shards import Shards
 from stepwell.engines.kubeflow.katib import pods
-from stepwell.runner import exits
-from stepwell.runner.messages import Failed
-from stepwell.storage.records.ids import job_tag
+from stepwell.runner import diagnosis
+from stepwell.storage.runs import job_tag
+from stepwell.storage.trial import Failure
 from support import COMMAND, command_spec, houses, need, pictures, save, unavailable
 
 TOLERANCE = 1e-4  # of each weight, and relative for the curve: docs/networks.md states it
@@ -96,8 +96,8 @@ def test_a_sigterm_to_one_process_stops_all_and_changes_nothing():
 @pytest.mark.parametrize(
     ("fault", "outcome"),
     [
-        ("raise KeyError('mine')", Failed("crashed", "KeyError: 'mine'")),
-        ("x = x * torch.nan", Failed("diverged", "the training loss reached nan in epoch 1")),
+        ("raise KeyError('mine')", Failure("crashed", "KeyError: 'mine'")),
+        ("x = x * torch.nan", Failure("diverged", "the training loss reached nan in epoch 1")),
         ("os.kill(os.getpid(), signal.SIGKILL)", None),
     ],
 )
@@ -109,7 +109,7 @@ def test_the_reply_is_the_real_cause_and_never_the_broken_connection(fault, outc
 
 def test_a_stop_that_torchrun_calls_a_failure_is_still_a_sigterm():
     report = b"Root Cause (first observed failure):\n[0]:\n  exitcode  : %d (pid: 16678) \n"
-    assert [exits.signal_of(1, report % code) for code in (143, 1)] == [signal.SIGTERM, None]
+    assert [diagnosis.signal_of(1, report % code) for code in (143, 1)] == [signal.SIGTERM, None]
 
 
 def test_only_the_first_process_draws():
@@ -169,7 +169,7 @@ def test_two_pods_meet_through_torchrun_and_go_on_after_one_was_told_to_end():
     def train(**more):
         on_loopback("bash", "-c", TWO_PODS, sys.executable, env=os.environ | told | more)
         statuses = [int(Path(f"status-{node}").read_text()) for node in (0, 1)]
-        return statuses, project.run.trial(None)
+        return statuses, project.run.trials.baseline()
 
     statuses, trial = train(SIGTERM_AT="8", SIGTERM_RANK="1")
     assert (statuses, trial.state) == ([pods.INTERRUPTED_EXIT] * 2, "interrupted")

@@ -7,7 +7,7 @@ import pytest
 
 import stepwell
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import find_run
 from support import from_benchmarks
 
 faulty, simulation = map(from_benchmarks, ("faulty_sweeps", "false_stops"))
@@ -63,8 +63,8 @@ def test_a_sound_sweep_is_not_stopped(line, warnings):
     summary = sweep(line, algorithm="sobol")
     assert (summary["status"], len(summary["trials"])) == ("succeeded", 12)
     assert codes(summary) == dict.fromkeys(warnings, "warning")
-    run = Run.find(open_store(".stepwell"), "last")
-    forecasts = [run.step(name).forecast for name in run.record.steps[1:6]]
+    run = find_run(open_store(".stepwell"), "last")
+    forecasts = [run.step(name).result.forecast for name in run.record.steps[1:6]]
     assert [each and each.trials for each in forecasts] == [12, 11, 9, 5, None]
 
 
@@ -82,17 +82,17 @@ def test_simulated_sweeps_in_which_a_third_crashes_are_not_stopped(algorithm):
     landscapes = enumerate(simulation.LANDSCAPES.values())
     sweeps = [simulation.sweep(algorithm, each, 100, seed) for seed, each in landscapes]
     assert [each.is_stopped() for each in sweeps] == [False] * len(sweeps)
-    assert {len(each.trials()) for each in sweeps} == {100}
+    assert {len(each.trials.search()) for each in sweeps} == {100}
 
 
 @pytest.mark.parametrize("algorithm", simulation.ALGORITHMS)
 def test_a_simulated_sweep_that_always_crashes_is_stopped_however_many_may_run(algorithm):
     broken = simulation.Landscape(lambda x, y: True, (0, 0))
     sweeps = [simulation.sweep(algorithm, broken, 100, seed) for seed in range(4)]
-    assert [(each.is_stopped(), len(each.trials())) for each in sweeps] == [(True, 6)] * 4
+    assert [(each.is_stopped(), len(each.trials.search())) for each in sweeps] == [(True, 6)] * 4
 
 
 def test_crashes_that_end_first_do_not_draw_cmaes_into_their_region():
     wide = simulation.sweep("cmaes", simulation.LANDSCAPES["apart"], 200, seed=3)
     assert (wide.parallel(), wide.is_stopped()) == (32, False)
-    assert sum(trial.state == "failed" for trial in wide.trials()) < 200 / 3
+    assert sum(trial.state == "failed" for trial in wide.trials.search()) < 200 / 3

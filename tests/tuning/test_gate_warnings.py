@@ -6,7 +6,7 @@ from sweeps import evidence, findings, levels, training
 
 from stepwell.storage.records.trial import Point, Usage
 from stepwell.tuning.gates import gate, must_stop
-from stepwell.tuning.gates.new_findings import news
+from stepwell.tuning.gates.new_findings import new_findings
 from support import Prepared, houses, save
 
 CURVE = [0.9, 0.6, 0.5, 0.45, 0.42]
@@ -129,7 +129,7 @@ def test_a_warning_is_said_once_and_the_last_gate_renews_or_withdraws_it():
 
     def added(sweep, trials):
         known = evidence(sweep, {"tune.trials": trials})
-        return [(each.code, each.level) for each in news(gate(known), earlier, known)]
+        return [(each.code, each.level) for each in new_findings(gate(known), earlier, known)]
 
     assert added(flat, 100) == []
     assert added(flat, 7) == [("not-learning", "warning")]

@@ -3,7 +3,7 @@ import pytest
 
 import stepwell
 from stepwell.spec import Objective
-from stepwell.tuning.pruning import History, checks, is_hopeless
+from stepwell.tuning.pruning import History, rungs, should_prune
 from support import TINY, houses, last_run, run_command, save
 
 LOSS = Objective("loss", "minimize")
@@ -18,7 +18,7 @@ def flat(level, reports=9):
     [("asha", 20, [3, 9]), ("asha", 5, [2]), ("asha", 3, []), ("median", 8, [2, 3, 4, 5, 6, 7])],
 )
 def test_a_trial_is_never_judged_at_its_first_or_its_last_report(method, length, expected):
-    assert checks(method, length) == expected
+    assert rungs(method, length) == expected
 
 
 @pytest.mark.parametrize(("method", "kept"), [("asha", 3), ("median", 5)])
@@ -26,20 +26,20 @@ def test_a_trial_is_never_judged_at_its_first_or_its_last_report(method, length,
 def test_asha_keeps_the_best_third_and_median_the_better_half(method, kept, goal, sign):
     siblings, objective = [flat(sign * level) for level in range(1, 10)], Objective("m", goal)
     owns = [flat(sign * (level + 0.5), 3) for level in range(10)]
-    verdicts = [is_hopeless(method, own, siblings, 3, objective) for own in owns]
+    verdicts = [should_prune(method, own, siblings, 3, objective) for own in owns]
     assert verdicts == [False] * kept + [True] * (10 - kept)
 
 
 def test_asha_grows_stricter_as_the_search_improves():
     early, lately = [flat(100)] * 40, [flat(level) for level in range(1, 13)]
-    assert is_hopeless("asha", flat(6.5), early + lately, 3, LOSS)
-    assert not is_hopeless("asha", flat(3.5), early + lately, 3, LOSS)
+    assert should_prune("asha", flat(6.5), early + lately, 3, LOSS)
+    assert not should_prune("asha", flat(3.5), early + lately, 3, LOSS)
 
 
 @pytest.mark.parametrize("method", ["asha", "median"])
 def test_it_takes_three_siblings_that_got_as_far_and_a_tie_is_no_loss(method):
-    assert not is_hopeless(method, flat(9), [flat(1), flat(1), flat(1, reports=2)], 3, LOSS)
-    assert not is_hopeless(method, flat(1), [flat(1)] * 5, 3, LOSS)
+    assert not should_prune(method, flat(9), [flat(1), flat(1), flat(1, reports=2)], 3, LOSS)
+    assert not should_prune(method, flat(1), [flat(1)] * 5, 3, LOSS)
 
 
 def test_a_trial_that_has_no_finite_value_ends_as_diverged():
@@ -72,7 +72,7 @@ def test_the_built_in_loop_is_stopped_early_by_default():
     settings = TINY | {"train.epochs": 9, "tune": {"algorithm": "grid", "space": space}}
     settings |= {"tune.parallel": 1}
     summary = stepwell.run(save(houses(120)), target="price", set=settings, quiet=True)
-    [poor] = (trial for trial in last_run().trials() if trial.record.params["lr"] == 1e-9)
+    [poor] = (trial for trial in last_run().trials.search() if trial.record.params["lr"] == 1e-9)
     assert (poor.record.number >= 2, poor.state) == (True, "pruned")
     assert poor.value == min(poor.values("rmse")) > summary["best"]["value"]
     assert poor.attempt.reports < 9

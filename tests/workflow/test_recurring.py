@@ -9,7 +9,7 @@ import pytest
 
 import stepwell
 from rig.tasks import Tasks
-from stepwell.workflow.recurring.drift import _shift
+from stepwell.workflow.drift import _shift
 from support import TINY, cli, command_spec, houses, save
 
 SPACE = {"tune.space": {"x": [1, 2, 3]}, "tune.trials": 3, "tune.algorithm": "grid"}

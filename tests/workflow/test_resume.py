@@ -19,13 +19,13 @@ import pytest
 import stepwell
 from rig.servers import until
 from stepwell import InputError, StepwellError
-from stepwell.engines.local import engine as local
+from stepwell.engines import get_engine
 from stepwell.engines.local import heartbeat
 from stepwell.runner.checkpoints import Checkpoints
 from stepwell.runner.outputs import matches
 from stepwell.spec import load_spec
-from stepwell.storage.records.heartbeat import Process
-from stepwell.storage.records.run import Run
+from stepwell.storage.records.heartbeat import Heartbeat, Process
+from stepwell.storage.runs import create_run, open_run
 from stepwell.workflow import resuming
 from support import COMMAND, alive, cli, cli_json, command_spec, last_run, run_command, write
 
@@ -124,7 +124,7 @@ def test_after_kill_9_at_random_moments_resume_ends_with_exactly_n_trials(algori
 def test_a_trial_that_is_killed_goes_on_from_its_checkpoint(sent):
     hook = f"(( step == 3 && first == 0 )) && kill -{sent} $$"
     summary = stepwell.run(counting(5, hook), quiet=True)
-    trial = last_run().trial(None)
+    trial = last_run().trials.baseline()
     assert (summary["status"], trial.attempts, trial.values("first")) == (
         "succeeded",
         2,
@@ -160,7 +160,7 @@ def test_a_checkpoint_that_the_script_cannot_read_gives_way_to_the_one_before():
         (( step == 2 && first == 0 )) && echo -n > "$state" && kill -KILL $$
     """
     stepwell.run(counting(3, hook), quiet=True)
-    trial = last_run().trial(None)
+    trial = last_run().trials.baseline()
     assert (trial.state, trial.attempts, trial.values("first")) == ("succeeded", 3, [0, 1, 1])
 
 
@@ -185,7 +185,7 @@ def test_on_sigterm_a_script_has_time_to_save_and_a_damaged_copy_is_passed_over(
         until(lambda: list(Path().glob(".stepwell/runs/*/trials/*/checkpoints/1/*.json")))
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 1
-    checkpoints, folder, said = Checkpoints(last_run().trial(None)), Path.cwd(), []
+    checkpoints, folder, said = Checkpoints(last_run().trials.baseline()), Path.cwd(), []
     assert checkpoints.restore(folder, said.append).number == 2
     [newest] = (p for p in Path(".stepwell").rglob("files/*/data") if p.read_text() == "2")
     newest.write_text("3")
@@ -243,7 +243,7 @@ def test_neither_a_bad_environment_nor_an_edited_spec_costs_a_checkpoint(error, 
     with Path("project/stepwell.yaml").open("a") as file:
         file.write("\n# a comment")
     assert stepwell.resume(quiet=True)["status"] == "succeeded"
-    assert last_run().trial(None).values("first")[-1] == 2
+    assert last_run().trials.baseline().values("first")[-1] == 2
 
 
 def test_a_folder_that_was_half_written_gives_way_to_the_last_whole_one():
@@ -259,7 +259,7 @@ def test_a_folder_that_was_half_written_gives_way_to_the_last_whole_one():
         mkdir {Path.cwd()}/once && kill -TERM $$
     """
     assert run_command(script)["baseline"]["value"] == 1
-    assert last_run().trial(None).attempt.checkpoint == 1
+    assert last_run().trials.baseline().attempt.checkpoint == 1
 
 
 def test_a_failed_baseline_runs_again_with_the_mended_code():
@@ -291,14 +291,17 @@ def test_rerun_makes_a_changed_copy_that_may_start_from_a_checkpoint():
     first = stepwell.run(searching(2, steps=2, train__params__x=99), until="tune", quiet=True)
     longer = ["--set", "train.params.steps=4", "--trials", 0]
     copy = cli_json("rerun", first["run"], *longer)
-    assert (copy["run"] != first["run"], last_run().trial(None).values("first")) == (True, [0] * 4)
+    assert (copy["run"] != first["run"], last_run().trials.baseline().values("first")) == (
+        True,
+        [0] * 4,
+    )
     warm = cli_json("rerun", first["run"], *longer, "--from-checkpoint")
-    assert last_run().trial(None).values("first") == [2, 2]
+    assert last_run().trials.baseline().values("first") == [2, 2]
     assert warm["baseline"]["params"] == {"x": min(points(first)), "steps": 4}
     assert stepwell.status(first["run"]) == first
     assert "started-from" in {each["code"] for each in stepwell.rerun(quiet=True)["findings"]}
     stepwell.rerun(set={"train.start_from": None}, quiet=True)
-    assert last_run().trial(None).values("first") == [0] * 4
+    assert last_run().trials.baseline().values("first") == [0] * 4
     run_command("echo loss=1")
     with pytest.raises(InputError, match="left no checkpoint"):
         stepwell.rerun(from_checkpoint=True)
@@ -317,8 +320,8 @@ def test_one_trial_is_cancelled_by_hand_and_a_live_run_cannot_be_resumed():
 
 
 def test_of_several_who_resume_at_once_one_wins():
-    run = local.start(load_spec(searching(1)), None)
-    runs, ready = [Run.at(run.uri) for _ in range(8)], threading.Barrier(8)
+    run = get_engine("local").submit(load_spec(searching(1)), None)
+    runs, ready = [open_run(run.uri) for _ in range(8)], threading.Barrier(8)
 
     def claim(each):
         spec = each.spec
@@ -330,16 +333,16 @@ def test_of_several_who_resume_at_once_one_wins():
         assert [won.resumes for won in threads.map(claim, runs) if won] == [1]
 
 
-def test_a_driver_on_another_machine_holds_its_claim_only_while_its_pulse_beats(monkeypatch):
-    monkeypatch.setattr(heartbeat, "_BEAT_SECONDS", 0.3)
+def test_a_driver_on_another_machine_holds_its_claim_only_while_its_heartbeat_goes_on(monkeypatch):
+    monkeypatch.setattr(heartbeat, "_INTERVAL", 0.3)
     elsewhere = Process(host="elsewhere", pid=os.getpid(), started=0)
-    run = Run.create(load_spec(searching(1)), "local", driver=elsewhere)
-    with heartbeat.driving(run), pytest.raises(InputError, match="on elsewhere"):
+    run = create_run(load_spec(searching(1)), "local", driver=elsewhere)
+    with heartbeat.heartbeats(run), pytest.raises(InputError, match="on elsewhere"):
         stepwell.resume()
-    run.beat()  # its last
+    run.store.write(run.heartbeat_key, Heartbeat().encode())  # its last
     assert stepwell.resume(quiet=True)["status"] == "succeeded"
     with pytest.raises(StepwellError, match="Another process has resumed"):
-        run.add_trial(1, 1, {})  # it was only asleep
+        run.trials.add(1, 1, {})  # it was only asleep
 
 
 def test_a_folder_that_vanishes_while_outputs_are_sought_is_no_fault(monkeypatch):

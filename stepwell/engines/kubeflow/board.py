@@ -7,7 +7,7 @@ import yaml
 from stepwell.engines.kubeflow.tasks import require_shared_store
 from stepwell.registry.exporting import service_name
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
 
 _PORT = 6006
 

@@ -7,7 +7,7 @@ from typing import Any
 from stepwell.errors import InputError
 from stepwell.spec import Override, Spec, load_spec, parse_overrides, read_yaml
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import find_run
 from stepwell.workflow.resuming import changed_spec
 
 
@@ -34,7 +34,7 @@ def apply_form(
     keys = json.loads(compiled)
     before = Spec.model_validate(keys)
     if resume.strip():
-        run = Run.find(open_store(store_in_form(compiled, store, overrides)), resume.strip())
+        run = find_run(open_store(store_in_form(compiled, store, overrides)), resume.strip())
         given = [change for change in _overrides(overrides) if change.key != "store"]
         return _fitting(
             changed_spec(run, given, None if trials == before.trials else trials), before
@@ -52,7 +52,7 @@ def apply_form(
     }
     if gpus != before.train.resources.whole_gpus:
         fields["train.resources.gpu"] = gpus
-        if not before.train.command:  # the built-in loop runs a process on each
+        if before.workload.is_network:  # the built-in loop runs a process on each
             fields["train.resources.processes"] = max(gpus, 1)
     changes = [Override(key, value) for key, value in fields.items() if value is not None]
     spec = load_spec(keys, [*changes, *_overrides(overrides)])

@@ -10,10 +10,14 @@ from stepwell.markdown import escape
 from stepwell.reporting.html.report import write_report
 from stepwell.reporting.tensorboard.events import write_events
 from stepwell.spec import Kubeflow
+from stepwell.spec.steps import stage_step
 from stepwell.storage.access import KUBEFLOW_ENDPOINT
-from stepwell.storage.records.run import Run
+from stepwell.storage.records.step import EvaluateResult
 from stepwell.storage.records.transform import Classes
-from stepwell.storage.records.trial import Scores, ranked, stage_step
+from stepwell.storage.records.trial import Scores
+from stepwell.storage.run import Run
+from stepwell.storage.runs import open_run
+from stepwell.storage.trial import ranked
 
 _ARTIFACT_SECRET = "mlpipeline-minio-artifact"
 _NO_REPORT = b"<p>There is no report. The verdict and the log say why.</p>"
@@ -21,28 +25,30 @@ _NO_REPORT = b"<p>There is no report. The verdict and the log say why.</p>"
 
 @exit_on_error()
 def show_data(uri: str, summary: Any) -> None:
-    _write(summary, pages.data_page(Run.at(uri)))
+    _write(summary, pages.data_page(open_run(uri)))
 
 
 @exit_on_error()
 def show_gate(uri: str, stage: int, verdict: Any, metrics: Any) -> None:
     """Stage 0 is the baseline. The metrics are those of the best training so far."""
-    run = Run.at(uri)
+    run = open_run(uri)
     _write(verdict, pages.gate_page(run, stage_step(stage)))
-    for best in ranked(run.trainings(), run.objective)[:1]:  # a failure may have been ignored
+    for best in ranked(run.trials.trainings(), run.objective)[
+        :1
+    ]:  # a failure may have been ignored
         assert best.attempt is not None
         _log(metrics, "validation", best.attempt.metrics)
 
 
 @exit_on_error()
 def show_curves(uri: str, events: Any, ui_metadata: Any) -> None:
-    _tensorboard(Run.at(uri), events, ui_metadata)
+    _tensorboard(open_run(uri), events, ui_metadata)
 
 
 @exit_on_error()
 def show_test(uri: str, metrics: Any, plots: Any) -> None:
-    run = Run.at(uri)
-    if (evaluation := run.finished_step("evaluate").evaluation) is None:
+    run = open_run(uri)
+    if (evaluation := run.result("evaluate", EvaluateResult).evaluation) is None:
         return
     _log(metrics, "test", evaluation.test)
     if evaluation.confusion and isinstance(target := run.manifest.transform.target, Classes):
@@ -53,13 +59,13 @@ def show_test(uri: str, metrics: Any, plots: Any) -> None:
 
 @exit_on_error()
 def show_model(uri: str, summary: Any) -> None:
-    _write(summary, pages.model_page(Run.at(uri)))
+    _write(summary, pages.model_page(open_run(uri)))
 
 
 @exit_on_error()
 def show_report(uri: str, report: Any) -> None:
     """As the last step has left it."""
-    run = Run.at(uri)
+    run = open_run(uri)
     _write(report, (run.store.read(run.report_key) or _NO_REPORT).decode())
 
 
@@ -87,7 +93,7 @@ def show_ending(run: Run | str, verdict: Any, events: Any, ui_metadata: Any) -> 
 
 def _tensorboard(run: Run | None, events: Any, ui_metadata: Any) -> None:
     viewers = []
-    if run and (trials := run.trainings()):
+    if run and (trials := run.trials.trainings()):
         write_events(trials, Path(events.path))
         viewers.append(_viewer(events.uri, run.spec.kubeflow))
     _write(ui_metadata, json.dumps({"outputs": viewers}))

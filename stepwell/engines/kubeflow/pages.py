@@ -3,23 +3,24 @@
 from collections.abc import Iterable, Sequence
 
 from stepwell.markdown import escape, page, table
-from stepwell.reporting.summary import Progress, shown_state, summarize
+from stepwell.reporting.summary import summarize
 from stepwell.reporting.wording import duration, gain, read_as, registered, step_outcome, unchanged
 from stepwell.storage.records.base import Finding
-from stepwell.storage.records.run import Run
 from stepwell.storage.records.step import Status
 from stepwell.storage.records.transform import Classes, TableInputs
-from stepwell.storage.records.trial import Trial, ranked
+from stepwell.storage.run import Run
+from stepwell.storage.status import RunState, shown_state
+from stepwell.storage.trial import Trial, ranked
 from stepwell.text import number, parameter
 
 
 def data_page(run: Run) -> str:
-    step = run.finished_step("preprocess")
+    step, earlier = run.finished_step("preprocess"), run.preprocessed.unchanged_since
     parts = [
         "# Data",
         escape(f"{run.spec.data.source or 'The command is given'}: {step_outcome(run, step)}."),
         escape(f"Run {run.id}, in {run.store.uri()}."),
-        escape(unchanged(step.unchanged_since)) if step.unchanged_since else "",
+        escape(unchanged(earlier)) if earlier else "",
         _findings(step.findings),
     ]
     if not run.spec.has_shards:
@@ -41,7 +42,7 @@ def gate_page(run: Run, name: str) -> str:
             "# The gate passed",
             escape(f"{name}: {step_outcome(run, step)}."),
             _findings(step.findings),
-            _trials(run, [t for t in run.trainings() if t.step == name], "running"),
+            _trials(run, [t for t in run.trials.trainings() if t.step == name], "running"),
         ]
     )
 
@@ -55,7 +56,7 @@ def model_page(run: Run) -> str:
 
 
 def ending_page(run: Run) -> str:
-    progress, summary = Progress.of(run), summarize(run)
+    progress, summary = RunState.of(run), summarize(run)
     last = next(reversed(progress.steps), "")
     titles = {"succeeded": "The run succeeded", "stopped": f"A gate stopped the run at {last}"}
     lines = [
@@ -73,7 +74,7 @@ def ending_page(run: Run) -> str:
             *map(escape, lines),
             table(["step", run.id], steps),
             _findings(finding for finding in progress.findings if finding not in stops),
-            _trials(run, run.trainings(), progress.status),
+            _trials(run, run.trials.trainings(), progress.status),
         ]
     )
 

@@ -11,17 +11,18 @@ from stepwell.engines.kubeflow.katib.cleanup import wind_up
 from stepwell.engines.kubeflow.katib.cluster import RBAC_CURE, Cluster
 from stepwell.engines.kubeflow.katib.controllers import controller_for
 from stepwell.engines.kubeflow.katib.searcher import POD_VARIABLE, KatibSearcher
-from stepwell.engines.local.executor import Machine
+from stepwell.engines.local.executor import LocalExecutor
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.errors import InputError, StepwellError, exit_on_error
-from stepwell.reporting.summary import Progress
 from stepwell.spec import Override, Spec, load_spec
 from stepwell.spec.paths import is_url
+from stepwell.spec.steps import stage_step
 from stepwell.storage import open_store, retry
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import stage_step
-from stepwell.tuning.executor import Searcher
-from stepwell.tuning.tuner import OptunaSearcher
+from stepwell.storage.claims import earlier_jobs
+from stepwell.storage.run import Run
+from stepwell.storage.runs import create_run, find_run, open_run, run_of_job
+from stepwell.storage.status import is_running
+from stepwell.tuning.executor import Executor
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.progress import PlainProgress
 from stepwell.workflow.resuming import reopen
@@ -40,9 +41,9 @@ def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: A
         spec = Spec.model_validate_json(compiled) if resumed else apply_form(compiled, **form)
         spec = for_pods(spec) if _cluster(spec) else spec
         if earlier := resumed or form.get("resume", "").strip():
-            run = _take_up(Run.find(open_store(spec.store), earlier), spec, until or None, job)
+            run = _take_up(find_run(open_store(spec.store), earlier), spec, until or None, job)
         else:
-            run = Run.create(_beside_its_data(spec), "kubeflow", until=until or None, job=job)
+            run = create_run(_beside_its_data(spec), "kubeflow", until=until or None, job=job)
         _require_turn(run, job)
         try:
             _prepare(run)
@@ -55,7 +56,7 @@ def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: A
 def handed_on(uri: str) -> str:
     """What the pipeline's later tasks are given. They are skipped for UNCHANGED."""
     with _task():
-        run = Run.at(uri)
+        run = open_run(uri)
         return UNCHANGED if run.ends_at(run.finished_step("preprocess")) else uri
 
 
@@ -66,10 +67,10 @@ def tune(uri: str, stage: int, job: str) -> str:
 def advance(uri: str, step: str, job: str) -> str:
     """Run one step. A signal leaves a cluster's trials running, for the retry or the exit task."""
     with _task():
-        run, watcher = Run.at(uri), PlainProgress()
+        run, callback = open_run(uri), PlainProgress()
         _require_turn(run, job)
-        with signals_as_interrupt(), _searcher(run, watcher) as searcher:
-            run_step(run, step, searcher, watcher)
+        with signals_as_interrupt(), _executor(run, callback) as executor:
+            run_step(run, step, executor, callback)
     return uri
 
 
@@ -86,7 +87,7 @@ def finish(job: str, compiled: str, store: str, overrides: str) -> Run | str:
 
 def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | str:
     try:
-        run = Run.of_job(open_store(store_in_form(compiled, store, overrides)), job)
+        run = run_of_job(open_store(store_in_form(compiled, store, overrides)), job)
         if run is None:
             return "The run did not begin. The log of its preprocess task says why."
         if run.record.job != job:
@@ -123,9 +124,9 @@ def _beside_its_data(spec: Spec) -> Spec:
 
 
 def _take_up(run: Run, spec: Spec, until: str | None, job: str) -> Run:
-    if job in (run.record.job, *run.earlier_jobs()):
+    if job in (run.record.job, *earlier_jobs(run)):
         return run
-    if Progress.of(run).status == "running":
+    if is_running(run):
         raise InputError(f"{run.id} is still running. Cancel it first, or let it end.")
     return reopen(run, spec, "kubeflow", until=until, job=job)
 
@@ -144,7 +145,7 @@ def _prepare(run: Run) -> None:
             raise InputError(
                 f"This task may not {', '.join(missing)} in {cluster.namespace}. {RBAC_CURE}"
             )
-        for job in run.earlier_jobs():  # its exit task may never have run
+        for job in earlier_jobs(run):  # its exit task may never have run
             wind_up(cluster, job, run.spec.kubeflow)
     step = run.step("preprocess")
     if run.spec.data.source and not (step and step.state == "succeeded"):
@@ -167,9 +168,9 @@ def _cluster(spec: Spec) -> Cluster | None:
 
 
 @contextmanager
-def _searcher(run: Run, watcher: Callback) -> Iterator[Searcher]:
+def _executor(run: Run, callback: Callback) -> Iterator[Executor]:
     if cluster := _cluster(run.spec):
-        yield KatibSearcher(run, cluster, watcher)
+        yield KatibSearcher(run, cluster, callback)
     else:
-        with Machine(run) as machine:
-            yield OptunaSearcher(run, machine, watcher)
+        with LocalExecutor(run) as executor:
+            yield executor

@@ -1,1 +1,1 @@
-"""The local engine: every step in this process, one after the other."""
+"""The local engine: every step in this process. The others run trials with its parts too."""

@@ -12,9 +12,11 @@ from stepwell.spec import Resources
 from stepwell.text import counted
 
 
-def plan_slots(resources: Resources, parallel: int | None, command: bool = False) -> list[str]:
+def plan_devices(
+    resources: Resources, parallel: int | None, any_framework: bool = False
+) -> list[str]:
     """The device of each trial that may run side by side. GPUs that are asked for are its own."""
-    devices = [] if resources.gpu == 0 else _devices(resources, command)
+    devices = [] if resources.gpu == 0 else _devices(resources, any_framework)
     allocated = allocated_cpus()
     # joblib, unlike os.cpu_count, knows a container's or a batch job's share of the cores.
     limits = [joblib.cpu_count() // resources.cores]
@@ -29,10 +31,10 @@ def plan_slots(resources: Resources, parallel: int | None, command: bool = False
     return list(islice(devices if resources.gpu else cycle(devices or ["cpu"]), slots))
 
 
-def _devices(resources: Resources, command: bool) -> list[str]:
+def _devices(resources: Resources, any_framework: bool) -> list[str]:
     # A command may bring another framework, so this torch need not be able to use its GPU.
-    gpus = [f"cuda:{index}" for index in range(count_gpus())] if command else []
-    gpus = gpus or (_gpus() if resources.gpu or not command else [])
+    gpus = [f"cuda:{index}" for index in range(count_gpus())] if any_framework else []
+    gpus = gpus or (_gpus() if resources.gpu or not any_framework else [])
     each = resources.whole_gpus or resources.processes
     if resources.gpu and len(gpus) < each:
         raise InputError(

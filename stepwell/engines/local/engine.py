@@ -1,6 +1,5 @@
 """One run in this process."""
 
-import json
 import os
 import signal
 import time
@@ -8,92 +7,85 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
-from stepwell.engines.local import heartbeat
-from stepwell.engines.local.devices import plan_slots
-from stepwell.engines.local.executor import Machine
-from stepwell.engines.local.salloc import keep_to_allocation
-from stepwell.engines.signals import PATIENCE_SECONDS, signals_as_interrupt
+from stepwell.engines.base import Engine
+from stepwell.engines.local.allocation import limit_to_allocation, relaunch_in_allocation
+from stepwell.engines.local.devices import plan_devices
+from stepwell.engines.local.executor import LocalExecutor
+from stepwell.engines.local.heartbeat import heartbeats, require_no_driver
+from stepwell.engines.signals import SECONDS_TO_CANCEL, signals_as_interrupt
 from stepwell.errors import GateStopError, InputError, StepwellError
 from stepwell.registry.exporting import wanted_graphs
-from stepwell.reporting.summary import Progress
 from stepwell.spec import Spec
+from stepwell.spec.steps import stage_step
 from stepwell.storage.records.heartbeat import Process
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import stage_step
+from stepwell.storage.run import Run
+from stepwell.storage.runs import create_run
 from stepwell.storage.snapshots import store_code
-from stepwell.tuning.tuner import OptunaSearcher
+from stepwell.storage.status import is_running
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.register import require_extras
 from stepwell.workflow.resuming import reopen
 from stepwell.workflow.steps import run_step
 
-require_free = heartbeat.require_free
 
+class LocalEngine(Engine):
+    DETACHES = False
 
-def preview(spec: Spec, until: str | None) -> str:
-    """The spec with its defaults."""
-    return json.dumps(spec.settled(), indent=2) + "\n"
+    def submit(self, spec: Spec, until: str | None) -> Run:
+        _require_machine(spec)
+        store_code(spec, dry_run=True)  # these refuse before any work is done
+        require_extras(spec)
+        return create_run(spec, self.name, until=until, driver=Process.current())
 
+    def resume(self, run: Run, spec: Spec, until: str | None) -> Run:
+        _require_machine(spec)
+        require_extras(spec)
+        return reopen(run, spec, self.name, until=until, driver=Process.current())
 
-def start(spec: Spec, until: str | None) -> Run:
-    _require_machine(spec)
-    store_code(spec, dry_run=True)  # these refuse before any work is done
-    require_extras(spec)
-    return Run.create(spec, "local", until=until, driver=Process.current())
+    def wait(self, run: Run, callback: Callback) -> None:
+        with (
+            suppress(GateStopError),
+            signals_as_interrupt(),
+            heartbeats(run),
+            closing(callback),
+            LocalExecutor(run, _slow_imports(run)) as executor,
+        ):
+            callback.on_run_start(run)
+            if "train" in run.record.steps:
+                executor.pool.warm_up()
+            for name in run.record.steps:
+                run_step(run, name, executor, callback)
+                if run.ends_at(run.finished_step(name)):
+                    break
 
+    def cancel(self, run: Run) -> None:
+        """Ask the run's process to end it, and wait until it has."""
+        if not is_running(run):
+            return
+        driver = run.record.driver
+        if driver is None or not driver.is_here:
+            raise InputError(f"{run.id} runs on {driver and driver.host}. Cancel it there.")
+        os.kill(driver.pid, signal.SIGTERM)
+        deadline = time.monotonic() + SECONDS_TO_CANCEL
+        while is_running(run):
+            if time.monotonic() > deadline:
+                raise StepwellError(
+                    f"Process {driver.pid}, which runs {run.id}, has not ended it yet."
+                )
+            time.sleep(0.1)
 
-def resume(run: Run, spec: Spec, until: str | None) -> Run:
-    _require_machine(spec)
-    require_extras(spec)
-    return reopen(run, spec, "local", until=until, driver=Process.current())
+    def require_idle(self, run: Run) -> None:
+        require_no_driver(run)
 
-
-def see_through(run: Run, watcher: Callback) -> None:
-    with (
-        suppress(GateStopError),
-        signals_as_interrupt(),
-        heartbeat.driving(run),
-        closing(watcher),
-        Machine(run) as machine,
-    ):
-        watcher.run_started(run)
-        if "train" in run.record.steps:
-            machine.warm_up()
-        searcher = OptunaSearcher(run, machine, watcher, list(_slow_imports(run)))
-        for name in run.record.steps:
-            run_step(run, name, searcher, watcher)
-            if name == "preprocess" and run.ends_at(run.finished_step(name)):
-                break
-
-
-def location(run: Run) -> None:
-    return None
-
-
-def refresh(run: Run) -> None:
-    """The records tell of a driver that has died."""
-
-
-def cancel(run: Run) -> None:
-    """Ask the run's process to end it, and wait until it has."""
-    if Progress.of(run).status != "running":
-        return
-    driver = run.record.driver
-    if driver is None or not driver.is_here:
-        raise InputError(f"{run.id} runs on {driver and driver.host}. Cancel it there.")
-    os.kill(driver.pid, signal.SIGTERM)
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while Progress.of(run).status == "running":
-        if time.monotonic() > deadline:
-            raise StepwellError(f"Process {driver.pid}, which runs {run.id}, has not ended it yet.")
-        time.sleep(0.1)
+    def relaunch_command(self) -> None:
+        relaunch_in_allocation()
 
 
 def _slow_imports(run: Run) -> Iterator[str]:
     """Of the steps after the baseline. They take seconds, in which no trial would run."""
     if run.spec.trials and stage_step(1) in run.record.steps:
         yield "stepwell.tuning.samplers.optuna"
-    if run.spec.model and "evaluate" in run.record.steps:
+    if run.spec.workload.is_network and "evaluate" in run.record.steps:
         yield from ("stepwell.training.networks", "stepwell.training.boosting")
         yield from ("stepwell.training.networks.tabular",) * (run.spec.model == "tabular")
     if "register" in run.record.steps and (graphs := wanted_graphs(run.spec)):
@@ -102,9 +94,9 @@ def _slow_imports(run: Run) -> Iterator[str]:
 
 
 def _require_machine(spec: Spec) -> None:
-    keep_to_allocation()
+    limit_to_allocation()
     for resources in filter(None, (spec.train.resources, spec.evaluate.resources)):
         if resources.gpu:
-            plan_slots(resources, spec.tune.parallel, command=not spec.model)
+            plan_devices(resources, spec.tune.parallel, not spec.workload.is_network)
     if spec.train.resources.nodes > 1:
         warnings.warn("train.resources.nodes needs a cluster. Here it is 1.", stacklevel=2)

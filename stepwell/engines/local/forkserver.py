@@ -4,6 +4,7 @@ It is not multiprocessing's forkserver, because that would import the caller's s
 It must never compute with torch: thread pools and CUDA do not survive a fork.
 """
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkProcess
 from pathlib import Path
@@ -19,12 +21,16 @@ from typing import NamedTuple
 
 import psutil
 
+from stepwell.engines.local.processes import Exited
 from stepwell.errors import exit_on_error
-from stepwell.runner.harness import SECONDS_TO_CHECKPOINT, Harness, preload
-from stepwell.runner.messages import Ended, Interrupt, Job
-from stepwell.runner.process_tree import adopt_orphans, send
-from stepwell.runner.worker_node import follow
-from stepwell.storage.records.run import Run
+from stepwell.runner.harness import PROGRAMS, run_attempt
+from stepwell.runner.process_tree import adopt_orphans, send_signal
+from stepwell.runner.request import TrialRequest
+from stepwell.runner.supervisor import SECONDS_TO_CHECKPOINT
+from stepwell.runner.worker_node import run_worker_node
+from stepwell.spec import Spec
+from stepwell.storage.runs import open_run
+from stepwell.tuning.pruning import Pruner
 
 _GRACE_SECONDS = SECONDS_TO_CHECKPOINT + 40  # and to store it
 
@@ -34,21 +40,33 @@ class _Child(NamedTuple):
     scratch: Path
 
 
-class Server:
-    def __init__(self, launcher: Connection) -> None:
-        self._launcher = launcher
+def preload(spec: Spec) -> None:
+    """Import all that a training needs, once, in the process from which it is forked."""
+    gc.disable()  # it would walk torch's objects over and over as they come
+    if spec.early_stopping != "none":
+        import_module("optuna")
+    PROGRAMS[type(spec.workload)].preload(spec)
+    gc.freeze()  # or each child's collector would copy the pages that it shares
+    gc.enable()
+
+
+class ForkServer:
+    """It is sent a TrialRequest to start a trial, or a trial's label to interrupt it."""
+
+    def __init__(self, pool: Connection) -> None:
+        self._pool = pool
         self._children: dict[str, _Child] = {}
         self._terminated = False
         # A harness sends its pid once all is recorded: the kernel takes 15 ms more to end it.
         self._done, self._announce = multiprocessing.Pipe(duplex=False)
 
     def serve(self) -> None:
-        """Serve until the launcher hangs up or dies, and leave no process behind."""
+        """Serve until the pool hangs up or dies, and leave no process behind."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
         adopt_orphans()
         try:
             while not self._terminated:
-                self._take_turn()
+                self._handle_events()
         except (EOFError, ConnectionError):
             pass
         finally:
@@ -57,45 +75,47 @@ class Server:
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True
 
-    def _take_turn(self) -> None:
+    def _handle_events(self) -> None:
         sentinels = [child.process.sentinel for child in self._children.values()]
         # The timeout finds a harness that was killed: its child keeps the sentinel open.
-        if self._launcher in wait([self._launcher, self._done, *sentinels], timeout=0.5):
-            request = self._launcher.recv()
-            if not isinstance(request, Interrupt):
+        if self._pool in wait([self._pool, self._done, *sentinels], timeout=0.5):
+            request = self._pool.recv()
+            if isinstance(request, TrialRequest):
                 self._start(request)
-            elif request.trial in self._children:
-                self._children[request.trial].process.terminate()
+            elif request in self._children:
+                self._children[request].process.terminate()
         done = self._done.recv() if self._done.poll() else None
         for trial, child in list(self._children.items()):
             if child.process.pid == done:
                 del self._children[trial]  # multiprocessing reaps it at the next start
-                self._launcher.send(Ended(trial, 0))
+                self._pool.send(Exited(trial, 0))
             elif (exit_code := child.process.exitcode) is not None:
-                self._clear_away(trial)
-                self._launcher.send(Ended(trial, exit_code))
+                self._clean_up(trial)
+                self._pool.send(Exited(trial, exit_code))
 
-    def _start(self, job: Job) -> None:
+    def _start(self, request: TrialRequest) -> None:
         scratch = Path(tempfile.mkdtemp(prefix="stepwell-"))
-        process = multiprocessing.get_context("fork").Process(target=self._be, args=(job, scratch))
+        process = multiprocessing.get_context("fork").Process(
+            target=self._run_child, args=(request, scratch)
+        )
         process.start()
-        self._children[job.trial] = _Child(process, scratch)
+        self._children[request.trial] = _Child(process, scratch)
 
-    def _be(self, job: Job, scratch: Path) -> None:
+    def _run_child(self, request: TrialRequest, scratch: Path) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if self._terminated:  # the signal was meant for this child, and came before that line
             return
-        self._launcher.close()
+        self._pool.close()
         try:
             with exit_on_error():
-                if job.rank:
-                    sys.exit(follow(job, scratch, partial(os.write, 2)))
-                Harness(job, scratch).run()
+                if request.rank:
+                    sys.exit(run_worker_node(request, scratch, partial(os.write, 2)))
+                run_attempt(request, scratch, Pruner)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)  # the server may have been killed
         self._announce.send(os.getpid())
 
-    def _clear_away(self, trial: str) -> None:
+    def _clean_up(self, trial: str) -> None:
         process, scratch = self._children.pop(trial)
         process.join()
         if process.exitcode:
@@ -108,7 +128,7 @@ class Server:
         harnesses = {process.pid for process in multiprocessing.active_children()}
         deadline = time.monotonic() + SECONDS_TO_CHECKPOINT
         while orphans := [p for p in psutil.Process().children() if p.pid not in harnesses]:
-            send(orphans, signal.SIGKILL)
+            send_signal(orphans, signal.SIGKILL)
             psutil.wait_procs(orphans, timeout=1)
             if time.monotonic() > deadline:
                 break
@@ -120,13 +140,13 @@ class Server:
         for trial, child in list(self._children.items()):
             child.process.join(max(deadline - time.monotonic(), 0))
             child.process.kill()
-            self._clear_away(trial)
+            self._clean_up(trial)
         for process in multiprocessing.active_children():
             process.join(1)
 
 
 if __name__ == "__main__":
     with exit_on_error():
-        preload(Run.at(sys.argv[2]).spec)
-    Server(Connection(int(sys.argv[1]))).serve()
-    os._exit(0)  # unloading torch takes a second, and the launcher is waiting
+        preload(open_run(sys.argv[2]).spec)
+    ForkServer(Connection(int(sys.argv[1]))).serve()
+    os._exit(0)  # unloading torch takes a second, and the pool is waiting

@@ -1,4 +1,4 @@
-"""One process at a time drives a local run. Its pulse tells other machines that it is alive."""
+"""One process at a time drives a local run. Its heartbeat tells other machines that it is alive."""
 
 import signal
 import threading
@@ -7,22 +7,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from stepwell.errors import InputError, StepwellError, StorageError
-from stepwell.storage.records.run import Run
+from stepwell.storage.records.heartbeat import Heartbeat
+from stepwell.storage.run import Run
 
-_BEAT_SECONDS = 5.0
+_INTERVAL = 5.0
 _MISSED_BEATS = 6
 
 
 @contextmanager
-def driving(run: Run) -> Iterator[None]:
+def heartbeats(run: Run) -> Iterator[None]:
     """A driver that finds its run taken over interrupts itself, and so ends its trials."""
     done, driver = threading.Event(), threading.get_ident()
 
-    def beat() -> None:
-        while not done.wait(_BEAT_SECONDS):
+    def keep_beating() -> None:
+        while not done.wait(_INTERVAL):
             try:
                 run.require_claim()
-                run.beat()
+                _beat(run)
             except (StorageError, OSError):
                 continue
             except StepwellError:
@@ -30,19 +31,19 @@ def driving(run: Run) -> Iterator[None]:
                     signal.pthread_kill(driver, signal.SIGTERM)
                 return
 
-    run.beat()
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
+    _beat(run)
+    thread = threading.Thread(target=keep_beating, daemon=True)
+    thread.start()
     try:
         yield
     finally:
         done.set()
-        heart.join()
+        thread.join()
         with suppress(StorageError, OSError):
-            run.beat(ended=True)
+            _beat(run, ended=True)
 
 
-def require_free(run: Run) -> None:
+def require_no_driver(run: Run) -> None:
     """Refuse a local run whose driver lives."""
     driver = run.record.driver
     if driver and _is_driven(run):
@@ -52,17 +53,23 @@ def require_free(run: Run) -> None:
         )
 
 
+def _beat(run: Run, ended: bool = False) -> None:
+    run.store.write(run.heartbeat_key, Heartbeat(ended=ended).encode())
+
+
 def _is_driven(run: Run) -> bool:
-    """From afar, by watching the pulse for a change, since clocks may differ."""
+    """From afar, by watching the heartbeat for a change, since clocks may differ."""
     assert run.record.driver is not None
-    pulse = run.pulse()
-    if run.record.driver.is_gone() or (pulse and pulse.ended):
+    heartbeat = Heartbeat.find(run.store, run.heartbeat_key)
+    if run.record.driver.is_gone() or (heartbeat and heartbeat.ended):
         return False
     if run.record.driver.is_here:
         return True
-    deadline = time.monotonic() + (0 if pulse and pulse.is_lost else _MISSED_BEATS * _BEAT_SECONDS)
+    deadline = time.monotonic() + (
+        0 if heartbeat and heartbeat.is_lost else _MISSED_BEATS * _INTERVAL
+    )
     while time.monotonic() < deadline:
-        time.sleep(_BEAT_SECONDS / 10)
-        if (latest := run.pulse()) and latest != pulse:
+        time.sleep(_INTERVAL / 10)
+        if (latest := Heartbeat.find(run.store, run.heartbeat_key)) and latest != heartbeat:
             return not latest.ended
     return False

@@ -8,7 +8,7 @@ from stepwell.engines.slurm import commands
 from stepwell.engines.slurm.requests import Request, plan
 from stepwell.engines.slurm.submitting import first_scripts, require_software
 from stepwell.spec import Spec
-from stepwell.storage.records.plan import plan_steps
+from stepwell.spec.steps import plan_steps
 from stepwell.text import counted
 
 
@@ -31,7 +31,7 @@ def _slurm() -> Outcome:
 
 
 def _job(spec: Spec, request: Request) -> Outcome:
-    commands.try_out(first_scripts(spec, [request.step]).of(request))
+    commands.test_only(first_scripts(spec, [request.step]).of(request))
     gpus = f" and {counted(request.each.whole_gpus, 'GPU')}" if request.each.gpu else ""
     tasks, cpus = counted(request.tasks, "task"), counted(request.cpus, "CPU")
     return "ok", f"sbatch would take {tasks} of {cpus}{gpus}."

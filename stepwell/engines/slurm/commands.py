@@ -21,7 +21,7 @@ class SlurmError(StepwellError):
     """One of Slurm's programs failed, or is not on this machine."""
 
 
-class Seen(NamedTuple):
+class JobInfo(NamedTuple):
     """A job, in Slurm's words."""
 
     id: str
@@ -42,7 +42,7 @@ def submit(script: str, *options: str) -> str:
     return str(ids[-1])
 
 
-def try_out(script: str) -> None:
+def test_only(script: str) -> None:
     _sbatch(script, "--test-only")
 
 
@@ -60,7 +60,7 @@ def cluster_name() -> str:
     return found[1].strip() if found else ""
 
 
-def queued(user: str, names: Collection[str]) -> list[Seen]:
+def queued(user: str, names: Collection[str]) -> list[JobInfo]:
     """Also those that ended in the last few minutes."""
     fields = ("JobID", "Name", "State", "Reason", "NodeList", "TimeUsed", "RestartCnt", "StartTime")
     layout = f"--Format={','.join(f'{field}:|' for field in fields)}"
@@ -68,7 +68,7 @@ def queued(user: str, names: Collection[str]) -> list[Seen]:
     return _parsed(rows, len(fields))
 
 
-def accounted(user: str, names: Collection[str], since: datetime) -> list[Seen]:
+def accounted(user: str, names: Collection[str], since: datetime) -> list[JobInfo]:
     """Nothing where the cluster keeps no accounts, or they are out of reach."""
     fields = ("JobIDRaw", "JobName", "State", "Reason", "NodeList", "Elapsed")
     start = f"--starttime={since - timedelta(days=1):%Y-%m-%d}"  # in any time zone
@@ -84,10 +84,10 @@ def _chosen(user: str, names: Collection[str]) -> list[str]:
     return ["--noheader", f"--user={user}", f"--name={','.join(names)}"]
 
 
-def _parsed(rows: str, fields: int) -> list[Seen]:
+def _parsed(rows: str, fields: int) -> list[JobInfo]:
     """Oldest first."""
     cells = ([cell.strip() for cell in row.split("|")[:-1]] for row in rows.splitlines())
-    seen = (Seen(*row) for row in cells if len(row) == fields and row[0].isdecimal())
+    seen = (JobInfo(*row) for row in cells if len(row) == fields and row[0].isdecimal())
     return sorted(seen, key=lambda job: int(job.id))
 
 

@@ -1,14 +1,20 @@
 """One run on Slurm: submitting it, following it, and ending it."""
 
 import secrets
+import shlex
+import socket
 import time
 import warnings
+from collections.abc import Iterator
 from contextlib import closing, suppress
 
+from stepwell.engines.base import Engine
+from stepwell.engines.checks import Check
 from stepwell.engines.relay import Relay
 from stepwell.engines.slurm import commands
+from stepwell.engines.slurm.checks import check_slurm
 from stepwell.engines.slurm.commands import SlurmError
-from stepwell.engines.slurm.reconcile import catch_up
+from stepwell.engines.slurm.reconcile import reconcile
 from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scripts import Scripts
 from stepwell.engines.slurm.submitting import (
@@ -20,83 +26,122 @@ from stepwell.engines.slurm.submitting import (
     with_weights,
 )
 from stepwell.errors import StepwellError, StorageError
-from stepwell.reporting.summary import Progress
+from stepwell.reporting.tensorboard import BOARD_PORT
 from stepwell.spec import Spec, in_seconds
+from stepwell.spec.steps import plan_steps
+from stepwell.storage.jobs import jobs_of, read_chain, save_chain
 from stepwell.storage.records.jobs import BatchJob
-from stepwell.storage.records.plan import plan_steps
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
+from stepwell.storage.runs import create_run
+from stepwell.storage.status import is_running
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.resuming import reopen, settled_trials, steps_to_redo, still_running
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30  # the queue's server is shared by the whole cluster
-_STORE_PAUSE = 5
+_MIN_INTERVAL, _MAX_INTERVAL = 1, 30  # the queue's server is shared by the whole cluster
+_STORE_INTERVAL = 5
 _SECONDS_TO_LEAVE = 120
 
 
-def preview(spec: Spec, until: str | None) -> str:
-    steps = plan_steps(spec, until)
-    return first_scripts(spec, steps).by_hand(plan(spec, steps))
+class SlurmEngine(Engine):
+    def submit(self, spec: Spec, until: str | None) -> Run:
+        steps = plan_steps(spec, until)
+        require_software(spec)
+        scripts = first_scripts(spec := with_weights(spec), steps)
+        with held(scripts, plan(spec, steps), new_chain(scripts, steps)) as chain:
+            run = create_run(spec, self.name, until=until, job=scripts.chain, id=scripts.run)
+            save_chain(run, chain)
+        return run
 
+    def resume(self, run: Run, spec: Spec, until: str | None) -> Run:
+        planned, redo = plan_steps(spec, until), steps_to_redo(run, spec, until)
+        steps = [step for step in redo if step in planned]
+        require_software(spec)
+        spec = with_weights(spec) if "preprocess" in steps else spec
+        # Of two resumes at once, the one that loses must be able to tell its own jobs.
+        name = f"{run.id}.r{run.resumes + 1}-{secrets.token_hex(2)}"
+        scripts = Scripts(spec, run.id, name, steps[-1], logs_folder(spec))
+        requests = plan(spec, steps, settled_trials(run, spec))
+        with held(scripts, requests, new_chain(scripts, steps)) as chain:
+            resumed = reopen(run, spec, self.name, until=until, job=name)
+            save_chain(resumed, chain)
+        return resumed
 
-def start(spec: Spec, until: str | None) -> Run:
-    steps = plan_steps(spec, until)
-    require_software(spec)
-    scripts = first_scripts(spec := with_weights(spec), steps)
-    with held(scripts, plan(spec, steps), new_chain(scripts, steps)) as chain:
-        run = Run.create(spec, "slurm", until=until, job=scripts.chain, id=scripts.run)
-        run.batch.save(chain)
-    return run
+    def wait(self, run: Run, callback: Callback) -> None:
+        relay = Relay(run, callback)
+        with closing(callback):
+            callback.on_run_start(run)
+            _follow(run, relay)
+            relay.catch_up()
+        with suppress(StepwellError):  # the run has its outcome, however long a job takes to leave
+            _wait_for_jobs(run, cancelling=False)
 
+    def cancel(self, run: Run) -> None:
+        if is_running(run) or any(job.is_queued for job in jobs_of(run)):
+            _wait_for_jobs(run, cancelling=True)
+            run.end("cancelled")
 
-def resume(run: Run, spec: Spec, until: str | None) -> Run:
-    planned, redo = plan_steps(spec, until), steps_to_redo(run, spec, until)
-    steps = [step for step in redo if step in planned]
-    require_software(spec)
-    spec = with_weights(spec) if "preprocess" in steps else spec
-    # Of two resumes at once, the one that loses must be able to tell its own jobs.
-    name = f"{run.id}.r{run.resumes + 1}-{secrets.token_hex(2)}"
-    scripts = Scripts(spec, run.id, name, steps[-1], logs_folder(spec))
-    requests = plan(spec, steps, settled_trials(run, spec))
-    with held(scripts, requests, new_chain(scripts, steps)) as chain:
-        resumed = reopen(run, spec, "slurm", until=until, job=name)
-        resumed.batch.save(chain)
-    return resumed
+    def check(self, spec: Spec) -> Iterator[Check]:
+        yield from super().check(spec)
+        yield from check_slurm(spec)
 
+    def board_tunnel(self, run: Run, port: int | None = None) -> str | None:
+        """TensorBoard listens on the loopback of a node, or of this login node."""
+        if (chain := read_chain(run)) is None:
+            return None
+        if port:
+            return _ssh(port, f"{chain.user}@{socket.gethostname()}")
+        board = next((job.board for job in chain.jobs if job.board), None)
+        login = f"{chain.user}@{chain.login}"
+        return _ssh(board.port, "-J", login, f"{chain.user}@{board.host}") if board else None
 
-def location(run: Run) -> str:
-    return f"jobs {', '.join(str(job.id) for job in run.batch.jobs())}"
+    def dry_run(self, spec: Spec, until: str | None) -> str:
+        steps = plan_steps(spec, until)
+        return first_scripts(spec, steps).submit_script(plan(spec, steps))
 
+    def location(self, run: Run) -> str:
+        return f"jobs {', '.join(str(job.id) for job in jobs_of(run))}"
 
-def see_through(run: Run, watcher: Callback) -> None:
-    relay = Relay(run, watcher)
-    with closing(watcher):
-        watcher.run_started(run)
-        _follow(run, relay)
-        relay.catch_up()
-    with suppress(StepwellError):  # the run has its outcome, however long a job takes to leave
-        _see_out(run, cancelling=False)
+    def refresh(self, run: Run, quick: bool) -> None:
+        """Slurm answers at once, and a job that it kills leaves no word in the store."""
+        try:
+            reconcile(run)
+        except (SlurmError, StorageError, OSError) as error:
+            warnings.warn(f"The jobs of {run.id} are shown as last seen. {error}", stacklevel=2)
+
+    def require_idle(self, run: Run) -> None:
+        """If Slurm cannot be asked, as on another machine, an end in the store will do."""
+        try:
+            jobs = reconcile(run)
+        except SlurmError:
+            if is_running(run):
+                raise
+            return
+        if any(job.is_queued for job in jobs):
+            if is_running(run):
+                raise still_running(run)
+            _wait_for_jobs(run, cancelling=False)
 
 
 def _follow(run: Run, relay: Relay) -> None:
     """The store is read often, and Slurm is asked less and less while nothing changes."""
-    states, news, asked = [job.state for job in run.batch.jobs()], time.monotonic(), 0.0
-    while Progress.of(run).status == "running":
+    states, changed, asked = [job.state for job in jobs_of(run)], time.monotonic(), 0.0
+    while is_running(run):
         relay.catch_up()
-        pause = min(max((time.monotonic() - news) / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        pause = min(max((time.monotonic() - changed) / 4, _MIN_INTERVAL), _MAX_INTERVAL)
         if time.monotonic() - asked > pause:
             asked = time.monotonic()
             try:
-                jobs = catch_up(run, resubmit=True)
+                jobs = reconcile(run, resubmit=True)
             except SlurmError as error:
                 relay.waiting(f"Slurm does not answer: {error}")
                 continue
             if states != (states := [job.state for job in jobs]):
-                news = asked
-            _mind_the_queue(run, relay, jobs, asked - news)
-        time.sleep(min(pause, _STORE_PAUSE))
+                changed = asked
+            _report_queue(run, relay, jobs, asked - changed)
+        time.sleep(min(pause, _STORE_INTERVAL))
 
 
-def _mind_the_queue(run: Run, relay: Relay, jobs: list[BatchJob], seconds: float) -> None:
+def _report_queue(run: Run, relay: Relay, jobs: list[BatchJob], seconds: float) -> None:
     first = next((job for job in jobs if job.state != "completed"), None)
     if first is None or first.state == "running":
         return
@@ -111,39 +156,16 @@ def _mind_the_queue(run: Run, relay: Relay, jobs: list[BatchJob], seconds: float
         )
 
 
-def refresh(run: Run) -> None:
-    try:
-        catch_up(run)
-    except (SlurmError, StorageError, OSError) as error:
-        warnings.warn(f"The jobs of {run.id} are shown as last seen. {error}", stacklevel=2)
-
-
-def require_free(run: Run) -> None:
-    """If Slurm cannot be asked, as on another machine, an end in the store will do."""
-    try:
-        jobs = catch_up(run)
-    except SlurmError:
-        if Progress.of(run).status == "running":
-            raise
-        return
-    if any(job.is_queued for job in jobs):
-        if Progress.of(run).status == "running":
-            raise still_running(run)
-        _see_out(run, cancelling=False)
-
-
-def cancel(run: Run) -> None:
-    if Progress.of(run).status == "running" or any(job.is_queued for job in run.batch.jobs()):
-        _see_out(run, cancelling=True)
-        run.end("cancelled")
-
-
-def _see_out(run: Run, cancelling: bool) -> None:
+def _wait_for_jobs(run: Run, cancelling: bool) -> None:
     """Until the queue has none of its jobs. One may requeue itself just as it is cancelled."""
     deadline, pause = time.monotonic() + _SECONDS_TO_LEAVE, 0.25
-    while queued := [job for job in catch_up(run) if job.is_queued]:
+    while queued := [job for job in reconcile(run) if job.is_queued]:
         if time.monotonic() > deadline:
             raise StepwellError(f"Job {queued[0].id} of {run.id} has not left the queue yet.")
         if cancelling:
             commands.cancel(str(job.id) for job in reversed(queued))
         time.sleep(pause := min(2 * pause, 5))
+
+
+def _ssh(port: int, *route: str) -> str:
+    return shlex.join(["ssh", "-L", f"{BOARD_PORT}:127.0.0.1:{port}", "-N", *route])

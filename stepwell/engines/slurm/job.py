@@ -11,17 +11,19 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
-from stepwell.engines.local.allocation import keep_to, memory_of
-from stepwell.engines.slurm.executor import Allocation, Signalled
+from stepwell.engines.local.allocation import limit_to, memory_of
+from stepwell.engines.slurm.executor import Signalled, SlurmExecutor
+from stepwell.engines.slurm.messages import JobAttempt, Task, job_attempt
 from stepwell.engines.slurm.requests import resources_in, trains
-from stepwell.engines.slurm.requeues import has_stalled, is_owed_another_stint, take_stock
+from stepwell.engines.slurm.requeues import has_stalled, record_interruptions, should_requeue
 from stepwell.engines.slurm.scratch import node_scratch
-from stepwell.engines.slurm.scripts import AGAIN, NOTHING_NEW
+from stepwell.engines.slurm.scripts import REQUEUE_EXIT, UNCHANGED_EXIT
 from stepwell.engines.slurm.worker import Worker, rendezvous
 from stepwell.errors import GateStopError, StepwellError, exit_on_error
 from stepwell.storage import retry
-from stepwell.storage.records.jobs import Address, JobAttempt, Task
-from stepwell.storage.records.run import Run
+from stepwell.storage.records.jobs import Address
+from stepwell.storage.run import Run
+from stepwell.storage.runs import open_run
 from stepwell.text import printable
 from stepwell.workflow.progress import PlainProgress
 
@@ -29,12 +31,12 @@ from stepwell.workflow.progress import PlainProgress
 _RANKS = ("PROCID", "LOCALID", "NODEID", "NTASKS", "NPROCS", "NTASKS_PER_NODE", "STEP_NUM_TASKS")
 
 
-def work(run: Run, step: str, stint: JobAttempt) -> None:
+def work(run: Run, step: str, attempt: JobAttempt) -> None:
     """Every task runs trials. The first also takes the step through."""
     number, tasks, node = (int(os.environ[f"SLURM_{n}"]) for n in ("PROCID", "NTASKS", "NODEID"))
     job, cpus = int(os.environ["SLURM_JOB_ID"]), int(os.environ["SLURM_CPUS_PER_TASK"])
     each = resources_in(run.spec, step)
-    keep_to(cpus, has_gpus=bool(each.gpu))
+    limit_to(cpus, has_gpus=bool(each.gpu))
     for name in list(os.environ):
         if name.startswith(("PMI_", "PMIX_")) or name.removeprefix("SLURM_") in _RANKS:
             del os.environ[name]
@@ -46,25 +48,23 @@ def work(run: Run, step: str, stint: JobAttempt) -> None:
         serves = run.spec.slurm.board and trains(step) and not number
         board = _serve_board(run, address.host, stack) if serves else None
         task = Task(rendezvous=address, board=board, cpus=cpus, memory=memory_of(cpus))
-        worker = Worker(run, stint, number, task, each, scratch)
+        worker = Worker(run, attempt, number, task, each, scratch)
         signal.signal(signal.SIGTERM, lambda *_: setattr(worker, "is_signalled", True))
         with ThreadPoolExecutor(1) as thread:
             serving = thread.submit(worker.serve)
             if not number:
-                _lead(run, step, Allocation(run, stint, tasks, each, serving), worker)
+                _run_step(run, step, SlurmExecutor(run, attempt, tasks, each, serving), worker)
             serving.result()
 
 
-def _lead(run: Run, step: str, allocation: Allocation, worker: Worker) -> None:
+def _run_step(run: Run, step: str, executor: SlurmExecutor, worker: Worker) -> None:
     """It ends with status 0 even so: srun would kill the other tasks as they checkpoint."""
     try:
         with _ended_by_sigterm(worker):
-            from stepwell.tuning.tuner import OptunaSearcher
             from stepwell.workflow.steps import run_step
 
-            take_stock(run)
-            watcher = PlainProgress()
-            run_step(run, step, OptunaSearcher(run, allocation, watcher), watcher)
+            record_interruptions(run)
+            run_step(run, step, executor, PlainProgress())
     except Signalled:
         _say("Slurm wants the nodes back, so the trials checkpoint.")
     except GateStopError:
@@ -73,7 +73,7 @@ def _lead(run: Run, step: str, allocation: Allocation, worker: Worker) -> None:
         _say(f"Error: {error}")
     finally:
         try:
-            allocation.dismiss()
+            executor.dismiss()
         finally:
             worker.is_dismissed = True  # also if the store is out of reach
 
@@ -104,19 +104,19 @@ def _serve_board(run: Run, host: str, stack: ExitStack) -> Address | None:
         return None
 
 
-def conclude(run: Run, step: str, stint: JobAttempt, srun_status: int) -> int:
+def conclude(run: Run, step: str, attempt: JobAttempt, srun_status: int) -> int:
     """The job's exit status, from the store. srun's is an error if one trial ran out of memory."""
-    stint.discard_orders()
+    attempt.discard_orders()
     record = run.step(step)
     if record and record.state == "succeeded":
-        return NOTHING_NEW if run.ends_at(record) else 0
+        return UNCHANGED_EXIT if run.ends_at(record) else 0
     if record and record.state == "stopped":
         return GateStopError.exit_status
     if has_stalled(run, step, _requeues()):
         run.end("failed", f"The job for {step} gets nowhere before it is ended. Raise slurm.time.")
         return 1
     before_it_could_listen = srun_status == 128 + signal.SIGTERM
-    return AGAIN if before_it_could_listen or is_owed_another_stint(run, step, stint) else 1
+    return REQUEUE_EXIT if before_it_could_listen or should_requeue(run, step, attempt) else 1
 
 
 def _requeues() -> int:
@@ -135,13 +135,13 @@ def main() -> int:
     parser.add_argument("--conclude", type=int, metavar="SRUN_STATUS")
     given = parser.parse_args()
     os.environ.setdefault(retry.VARIABLE, str(retry.UNATTENDED))
-    run = Run.at(given.run)
+    run = open_run(given.run)
     if run.record.job != given.chain:
         raise StepwellError(f"{run.id} has been resumed since, so this job has nothing to do.")
-    stint = run.batch.stint(given.step, os.environ["SLURM_JOB_ID"], _requeues())
+    attempt = job_attempt(run, given.step, os.environ["SLURM_JOB_ID"], _requeues())
     if given.conclude is not None:
-        return conclude(run, given.step, stint, given.conclude)
-    work(run, given.step, stint)
+        return conclude(run, given.step, attempt, given.conclude)
+    work(run, given.step, attempt)
     return 0
 
 

@@ -8,13 +8,14 @@ import re
 from pathlib import Path
 
 from stepwell.engines.slurm import commands
-from stepwell.engines.slurm.commands import Seen, SlurmError
-from stepwell.engines.slurm.scripts import BEGINS, job_name
+from stepwell.engines.slurm.commands import JobInfo, SlurmError
+from stepwell.engines.slurm.messages import job_attempts
+from stepwell.engines.slurm.scripts import START_MARK, job_name
 from stepwell.engines.slurm.submitting import this_user
 from stepwell.spec.slurm import on_the_clock
 from stepwell.storage.files import end_of
 from stepwell.storage.records.jobs import BatchJob, Chain, JobState
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
 
 _ENDED: dict[str, JobState] = {
     "COMPLETED": "completed",
@@ -29,7 +30,7 @@ _ENDED: dict[str, JobState] = {
     "PREEMPTED": "preempted",
 }
 _WAITING = ("PENDING", "REQUEUE", "RESV_DEL_HOLD", "SPECIAL_EXIT")
-_LAST_WORDS: dict[str, JobState] = {
+_STATES_IN_LOG: dict[str, JobState] = {
     "DUE TO TIME LIMIT": "timeout",
     "DUE TO NODE FAILURE|Node failure on": "node-failure",
     "DUE TO PREEMPTION": "preempted",
@@ -49,7 +50,7 @@ _REASONS = {
 }
 
 
-def survey(run: Run, chain: Chain) -> Chain:
+def query_jobs(run: Run, chain: Chain) -> Chain:
     """Raises SlurmError if Slurm cannot tell."""
     unsettled = (job for job in chain.jobs if not _is_settled(job))
     names = {job_name(run.record.job or "", job.step): job for job in unsettled}
@@ -57,10 +58,12 @@ def survey(run: Run, chain: Chain) -> Chain:
         return chain
     seen = {each.name: each for each in commands.queued(chain.user, names)}
     if missing := names.keys() - seen.keys():
-        _require_sight(chain)
+        _require_same_cluster(chain)
         accounted = commands.accounted(chain.user, missing, chain.created)
         seen |= {each.name: each for each in accounted if each.state.split()[0] in _ENDED}
-    found = {job.step: _measured(run, _judged(run, job, seen.get(n))) for n, job in names.items()}
+    found = {
+        job.step: _with_usage(run, _with_state(run, job, seen.get(n))) for n, job in names.items()
+    }
     return chain.model_copy(update={"jobs": [found.get(job.step, job) for job in chain.jobs]})
 
 
@@ -68,19 +71,19 @@ def _is_settled(job: BatchJob) -> bool:
     return not job.is_queued and job.state != "unsubmitted"
 
 
-def _require_sight(chain: Chain) -> None:
+def _require_same_cluster(chain: Chain) -> None:
     """Another cluster knows nothing of these jobs, and one user's may be hidden from another."""
     if (this_user(), commands.cluster_name()) != (chain.user, chain.cluster):
         raise SlurmError(f"Its jobs are those of {chain.user} on the cluster {chain.cluster}.")
 
 
-def _judged(run: Run, job: BatchJob, seen: Seen | None) -> BatchJob:
+def _with_state(run: Run, job: BatchJob, seen: JobInfo | None) -> BatchJob:
     if seen is None or int(seen.id) < int(job.id or 0):  # an earlier job of the same name
-        return job.model_copy(update={"state": _from_traces(run, job), "reason": None})
+        return job.model_copy(update={"state": _state_from_store(run, job), "reason": None})
     waiting: JobState = "pending" if seen.state.startswith(_WAITING) else "running"
     state = _ENDED.get(seen.state.split()[0], waiting)
     if state in ("failed", "cancelled") and not _has_verdict(run, job):
-        state = said_in_log(job) or state  # the script may outlive a task that Slurm has killed
+        state = state_in_log(job) or state  # the script may outlive a task that Slurm has killed
     has_run = state != "pending" and seen.nodes not in ("", "None assigned")
     update = {
         "id": seen.id,
@@ -93,12 +96,12 @@ def _judged(run: Run, job: BatchJob, seen: Seen | None) -> BatchJob:
     return job.model_copy(update=update)
 
 
-def _from_traces(run: Run, job: BatchJob) -> JobState:
+def _state_from_store(run: Run, job: BatchJob) -> JobState:
     step = run.step(job.step)
     if step and _has_verdict(run, job):
         return "completed" if step.state == "succeeded" else "failed"
     if Path(job.log).exists():
-        return said_in_log(job) or "failed"
+        return state_in_log(job) or "failed"
     return "cancelled" if job.id else "unsubmitted"
 
 
@@ -107,17 +110,17 @@ def _has_verdict(run: Run, job: BatchJob) -> bool:
     return bool(step and step.state in ("succeeded", "stopped"))
 
 
-def last_stint_in_log(job: BatchJob) -> str:
-    return end_of(Path(job.log)).rpartition(BEGINS)[2]
+def log_of_last_attempt(job: BatchJob) -> str:
+    return end_of(Path(job.log)).rpartition(START_MARK)[2]
 
 
-def said_in_log(job: BatchJob) -> JobState | None:
+def state_in_log(job: BatchJob) -> JobState | None:
     """By Slurm. A trial's own output goes elsewhere."""
-    log = last_stint_in_log(job)
-    return next((state for words, state in _LAST_WORDS.items() if re.search(words, log)), None)
+    log = log_of_last_attempt(job)
+    return next((state for words, state in _STATES_IN_LOG.items() if re.search(words, log)), None)
 
 
-def _explained(seen: Seen) -> str | None:
+def _explained(seen: JobInfo) -> str | None:
     if seen.reason in ("None", "Dependency"):
         return None
     meaning = next((text for word, text in _REASONS.items() if re.match(word, seen.reason)), None)
@@ -125,17 +128,17 @@ def _explained(seen: Seen) -> str | None:
     return (f"{seen.reason} ({meaning})" if meaning else seen.reason) + start
 
 
-def _measured(run: Run, job: BatchJob) -> BatchJob:
+def _with_usage(run: Run, job: BatchJob) -> BatchJob:
     """As seff reckons, but from the tasks' own counts, so that it needs no accounts."""
-    stints = [tasks for stint in run.batch.stints(job.step) if (tasks := stint.tasks())]
-    if not stints:
+    tries = [tasks for attempt in job_attempts(run, job.step) if (tasks := attempt.tasks())]
+    if not tries:
         return job
-    every, last = [task for tasks in stints for task in tasks], stints[-1]
+    every, last = [task for tasks in tries for task in tasks], tries[-1]
     offered = sum(task.cpus * task.seconds for task in every)
     memory = sum(task.memory or 0 for task in last) or None
-    used = max(sum(task.memory_used for task in tasks) for tasks in stints)
+    used = max(sum(task.memory_used for task in tasks) for tasks in tries)
     update = {
-        "requeues": max(len(stints) - 1, job.requeues),
+        "requeues": max(len(tries) - 1, job.requeues),
         "cpus": sum(task.cpus for task in last),
         "cpu_efficiency": round(sum(t.cpu_seconds for t in every) / offered, 4)
         if offered

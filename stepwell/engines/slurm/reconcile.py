@@ -5,14 +5,16 @@ from pathlib import Path
 
 from stepwell.engines.slurm import commands
 from stepwell.engines.slurm.commands import SlurmError
-from stepwell.engines.slurm.job_status import last_stint_in_log, survey
+from stepwell.engines.slurm.job_status import log_of_last_attempt, query_jobs
+from stepwell.engines.slurm.messages import job_attempts
 from stepwell.engines.slurm.requests import plan, trains
-from stepwell.engines.slurm.requeues import is_owed_another_stint
+from stepwell.engines.slurm.requeues import should_requeue
 from stepwell.engines.slurm.scripts import Scripts
 from stepwell.engines.slurm.submitting import held
-from stepwell.reporting.summary import Progress
+from stepwell.storage.jobs import read_chain, save_chain
 from stepwell.storage.records.jobs import BatchJob, Chain
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
+from stepwell.storage.status import is_running
 
 _ENDINGS = {
     "timeout": "reached its time limit. Raise {time}",
@@ -23,25 +25,25 @@ _ENDINGS = {
 }
 
 
-def catch_up(run: Run, resubmit: bool = False) -> list[BatchJob]:
+def reconcile(run: Run, resubmit: bool = False) -> list[BatchJob]:
     """Bring the store up to date with Slurm, and return the jobs."""
-    if (known := run.batch.chain()) is None:
+    if (known := read_chain(run)) is None:
         return []
-    chain = survey(run, known)
-    if broken := _broken_link(run, chain):
-        if resubmit and _is_to_go_on(run, broken):
+    chain = query_jobs(run, known)
+    if broken := _job_without_verdict(run, chain):
+        if resubmit and _can_resubmit(run, broken):
             chain = _resubmit(run, chain, broken)
         else:
             run.end("cancelled" if broken.state == "cancelled" else "failed", _ending(run, broken))
     if chain != known:
-        run.batch.save(chain)
-    if Progress.of(run).status != "running":  # Slurm would drop them too, but may take minutes
+        save_chain(run, chain)
+    if not is_running(run):  # Slurm would drop them too, but may take minutes
         with suppress(SlurmError):
             commands.cancel(str(job.id) for job in reversed(chain.jobs) if job.state == "pending")
     return chain.jobs
 
 
-def _broken_link(run: Run, chain: Chain) -> BatchJob | None:
+def _job_without_verdict(run: Run, chain: Chain) -> BatchJob | None:
     """The job that has ended, though its step has not."""
     step = run.current_step()
     if step is None or step.state != "running":
@@ -50,11 +52,11 @@ def _broken_link(run: Run, chain: Chain) -> BatchJob | None:
     return None if not job or job.is_queued or job.state in ("unsubmitted", "completed") else job
 
 
-def _is_to_go_on(run: Run, job: BatchJob) -> bool:
+def _can_resubmit(run: Run, job: BatchJob) -> bool:
     """It stopped in good order, where jobs are not requeued or nodes have no scontrol."""
-    stints = run.batch.stints(job.step)
+    tries = job_attempts(run, job.step)
     curable = job.state in ("preempted", "failed") or (job.state == "timeout" and trains(job.step))
-    return curable and bool(stints) and is_owed_another_stint(run, job.step, stints[-1])
+    return curable and bool(tries) and should_requeue(run, job.step, tries[-1])
 
 
 def _resubmit(run: Run, chain: Chain, broken: BatchJob) -> Chain:
@@ -62,9 +64,11 @@ def _resubmit(run: Run, chain: Chain, broken: BatchJob) -> Chain:
     commands.cancel(str(job.id) for job in reversed(rest) if job.is_queued)
     logs = Path(broken.log).parent
     scripts = Scripts(run.spec, run.id, run.record.job or "", rest[-1].step, logs)
-    requests = plan(run.spec, [job.step for job in rest], [t for t in run.trials() if t.finished])
+    requests = plan(
+        run.spec, [job.step for job in rest], [t for t in run.trials.search() if t.finished]
+    )
     with held(scripts, requests, chain) as renewed:
-        run.batch.save(renewed)
+        save_chain(run, renewed)
     return renewed
 
 
@@ -74,8 +78,8 @@ def _ending(run: Run, job: BatchJob) -> str:
         section = "slurm" if trains(job.step) else "slurm.other_steps"
         memory = "train.resources" if trains(job.step) else section
         return f"{name} {ending.format(time=f'{section}.time', memory=f'{memory}.memory')}."
-    if _is_to_go_on(run, job):
+    if _can_resubmit(run, job):
         return f"{name} saved its trials, but could not requeue itself."
-    lines = [line for line in last_stint_in_log(job).splitlines()[1:] if line.strip()]
+    lines = [line for line in log_of_last_attempt(job).splitlines()[1:] if line.strip()]
     said = "".join(f"\n  {line:.300}" for line in lines[-5:])
     return f"{name} ended without a verdict. Its log is {job.log}{said}"

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from stepwell.spec import Resources, Spec
-from stepwell.storage.records.trial import Trial, stage_step
+from stepwell.spec.steps import stage_step
+from stepwell.storage.trial import Trial
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from stepwell.spec.paths import is_url
 from stepwell.spec.slurm import in_minutes, option_of
 from stepwell.storage import open_store
 
-AGAIN, NOTHING_NEW = 75, 76  # exit statuses, by which `job` asks its script to call Slurm
-BEGINS = "stepwell: the job begins"  # in a log, which holds all of a job's stints
+REQUEUE_EXIT, UNCHANGED_EXIT = 75, 76  # exit statuses, by which `job` asks its script to call Slurm
+START_MARK = "stepwell: the job begins"  # in a log, which holds all of a job's attempts
 _WARNING_SECONDS = 120  # a harness takes one minute at most, and Slurm may signal one early
 
-_BY_HAND = """\
+_SUBMIT_SCRIPT = """\
 #!/bin/bash
 # Submits the run {run}, one job for each step: bash THIS_FILE
 set -eE
@@ -59,13 +59,13 @@ class Scripts:
     def log_of(self, step: str) -> Path:
         return self.logs / f"{job_name(self.chain, step)}.log"
 
-    def by_hand(self, requests: Sequence[Request]) -> str:
+    def submit_script(self, requests: Sequence[Request]) -> str:
         """One script that submits them all."""
         module = [sys.executable, "-P", "-m", "stepwell.engines.slurm.submitting"]
         record = _words([*module, self.run, self.last_step, str(self.logs)])
         spec = json.dumps(self.spec.as_given(), indent=2)
         jobs = (f"submit <<'SCRIPT'\n{self.of(request)}SCRIPT\n" for request in requests)
-        return "\n".join([_BY_HAND.format(run=self.run, record=record, spec=spec), *jobs])
+        return "\n".join([_SUBMIT_SCRIPT.format(run=self.run, record=record, spec=spec), *jobs])
 
     def of(self, request: Request) -> str:
         directives = (_directive(*each) for each in self._options(request) if each[1] is not None)
@@ -99,7 +99,7 @@ class Scripts:
 
     def _body(self, request: Request) -> Iterator[str]:
         slurm, uri = self.spec.slurm, open_store(self.spec.store).uri(f"runs/{self.run}")
-        yield f'echo "{BEGINS} on $SLURM_JOB_NODELIST"'
+        yield f'echo "{START_MARK} on $SLURM_JOB_NODELIST"'
         if slurm.modules:
             yield "type module &>/dev/null || source /etc/profile"
             yield f"module load {_words(slurm.modules)} || exit"
@@ -113,9 +113,9 @@ class Scripts:
         yield f'srun {" ".join(_step_options(request))} "${{job[@]}}"'
         yield '"${job[@]}" --conclude=$?'
         yield "status=$?"
-        yield f'[ $status != {AGAIN} ] || scontrol requeue "$SLURM_JOB_ID"'
+        yield f'[ $status != {REQUEUE_EXIT} ] || scontrol requeue "$SLURM_JOB_ID"'
         if self.spec.recurring and request.step == "preprocess":
-            yield f'[ $status != {NOTHING_NEW} ] || scancel "$SLURM_JOB_ID"  # and all after it'
+            yield f'[ $status != {UNCHANGED_EXIT} ] || scancel "$SLURM_JOB_ID"  # and all after it'
         yield "exit $status"
 
     def _python(self, request: Request) -> str:

@@ -17,11 +17,11 @@ from stepwell.errors import InputError, StepwellError, exit_on_error
 from stepwell.spec import Spec
 from stepwell.spec.builtins import is_on_hub
 from stepwell.spec.paths import is_url
+from stepwell.spec.steps import plan_steps
 from stepwell.storage import open_store
-from stepwell.storage.records.ids import new_id
+from stepwell.storage.jobs import save_chain
 from stepwell.storage.records.jobs import BatchJob, Chain
-from stepwell.storage.records.plan import plan_steps
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import create_run, new_id
 from stepwell.storage.snapshots import store_code
 from stepwell.storage.snapshots.commit import commit_of
 from stepwell.workflow.register import require_extras
@@ -113,15 +113,15 @@ def _submit(scripts: Scripts, request: Request, wait: str) -> str:
         ) from None
 
 
-def _record_for_hand(run: str, until: str, logs: str) -> None:
+def _record_run(run: str, until: str, logs: str) -> None:
     """What the script of a dry run does before it calls sbatch."""
     spec = with_weights(Spec.model_validate_json(sys.stdin.read()))
     if run in open_store(spec.store).children("runs"):
         raise InputError(f"{run} was submitted before. Print a new script with --dry-run.")
     chain = new_chain(Scripts(spec, run, run, until, Path(logs)), plan_steps(spec, until))
-    Run.create(spec, "slurm", until=until, job=run, id=run).batch.save(chain)
+    save_chain(create_run(spec, "slurm", until=until, job=run, id=run), chain)
 
 
 if __name__ == "__main__":
     with exit_on_error():
-        _record_for_hand(*sys.argv[1:])
+        _record_run(*sys.argv[1:])

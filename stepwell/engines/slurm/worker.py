@@ -8,20 +8,21 @@ from pathlib import Path
 
 import psutil
 
-from stepwell.engines.local.devices import plan_slots
-from stepwell.engines.local.executor import Machine
+from stepwell.engines.local.devices import plan_devices
+from stepwell.engines.local.pool import HarnessPool
+from stepwell.engines.slurm.messages import JobAttempt, Order, Orders, Task
 from stepwell.errors import StepwellError, StorageError
-from stepwell.runner.messages import Job
+from stepwell.runner.request import TrialRequest
 from stepwell.runner.usage import used_by
 from stepwell.spec import Resources
-from stepwell.storage.records.jobs import Address, JobAttempt, Order, Orders, Task
-from stepwell.storage.records.run import Run
+from stepwell.storage.records.jobs import Address
+from stepwell.storage.run import Run
 
 _SECONDS_BETWEEN_REPORTS = 30
 _FIRST_PORT, _PORTS = 20_000, 10_000  # below those that the kernel hands out
 
 
-def pause_after(quiet_seconds: float) -> float:
+def poll_interval(quiet_seconds: float) -> float:
     """Between two looks at the store, whose disk the whole cluster may share."""
     return min(max(quiet_seconds / 10, 0.05), 1)
 
@@ -42,9 +43,9 @@ def rendezvous(node: str, job: int, task: int) -> Address:
 
 class Worker:
     def __init__(
-        self, run: Run, stint: JobAttempt, number: int, task: Task, each: Resources, scratch: Path
+        self, run: Run, attempt: JobAttempt, number: int, task: Task, each: Resources, scratch: Path
     ) -> None:
-        self._run, self._stint, self._number, self._task = run, stint, number, task
+        self._run, self._attempt, self._number, self._task = run, attempt, number, task
         self._each, self._scratch = each, scratch
         self._running: dict[str, Order] = {}
         self._exit_codes: dict[int, int] = {}
@@ -56,9 +57,9 @@ class Worker:
         error = None
         try:
             # So that it is never found missing, which a network's disk would remember.
-            self._run.store.create(self._stint.orders_key(self._number), Orders().encode())
-            with Machine(self._run) as machine:
-                self._take_orders(machine)
+            self._run.store.create(self._attempt.orders_key(self._number), Orders().encode())
+            with HarnessPool(self._run) as pool:
+                self._take_orders(pool)
         except Exception as failure:
             time.sleep(1)  # a signal to the whole task may have reached the server first
             error = f"On {self._task.rendezvous.host}: {failure}"
@@ -69,47 +70,47 @@ class Worker:
             self._sample()
             self._report(state=state, error=error, exit_codes={})
 
-    def _take_orders(self, machine: Machine) -> None:
-        news = time.monotonic()
+    def _take_orders(self, pool: HarnessPool) -> None:
+        changed = time.monotonic()
         while not (self.is_signalled or self.is_dismissed):
-            orders = Orders.read(self._run.store, self._stint.orders_key(self._number))
+            orders = Orders.read(self._run.store, self._attempt.orders_key(self._number))
             if orders.dismissed:
                 return
-            if sum(self._obey(order, machine) for order in orders.open):
-                news = time.monotonic()
+            if sum(self._apply(order, pool) for order in orders.open):
+                changed = time.monotonic()
             if time.monotonic() > self._next_sample:
                 self._sample()
             if time.monotonic() > self._next_report:
                 with suppress(StorageError):
                     self._report()
-            pause = pause_after(time.monotonic() - news)
+            pause = poll_interval(time.monotonic() - changed)
             if not self._running:
                 time.sleep(pause)
-            elif ended := machine.next_ended(pause):
-                self._exit_codes[self._running.pop(ended.trial).number] = ended.exit_code
+            elif ended := pool.next_exit(pause):
+                self._exit_codes[self._running.pop(ended.trial).number] = ended.code
                 asked = (order.number for order in orders.open)
                 self._report(
                     exit_codes={n: self._exit_codes[n] for n in asked if n in self._exit_codes}
                 )
-                news = time.monotonic()
+                changed = time.monotonic()
 
-    def _obey(self, order: Order, machine: Machine) -> bool:
-        """Whether it was news."""
+    def _apply(self, order: Order, pool: HarnessPool) -> bool:
+        """Whether it changed anything."""
         known = self._running.get(order.trial)
         if order.number in self._exit_codes or order == known:
             return False
         if known is None:
             where = (at.host, at.port) if (at := order.rendezvous) else None
-            job = Job(self._run.uri, order.trial, self._device, self._copies)
-            machine.start_job(job._replace(nodes=order.nodes, rank=order.rank, rendezvous=where))
+            request = TrialRequest(self._run.uri, order.trial, self._device, self._copies)
+            pool.launch(request._replace(nodes=order.nodes, rank=order.rank, rendezvous=where))
         if order.interrupted:
-            machine.interrupt(order.trial)
+            pool.interrupt(order.trial)
         self._running[order.trial] = order
         return True
 
     @cached_property
     def _device(self) -> str:
-        return plan_slots(self._each, 1, command=True)[0]
+        return plan_devices(self._each, 1, any_framework=True)[0]
 
     @property
     def _copies(self) -> Path | None:
@@ -128,6 +129,6 @@ class Worker:
 
     def _report(self, **changes: object) -> None:
         self._task = self._task.model_copy(update=changes)
-        self._run.store.write(self._stint.task_key(self._number), self._task.encode())
+        self._run.store.write(self._attempt.task_key(self._number), self._task.encode())
         pause = min(max(self._task.seconds / 4, 2), _SECONDS_BETWEEN_REPORTS)
         self._next_report = time.monotonic() + pause

@@ -1,75 +1,66 @@
 """Choosing the best training on the validation split, and scoring it once on the test split."""
 
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from pkgutil import resolve_name
 
 from stepwell.errors import StepwellError
-from stepwell.registry.evaluation.commands import CommandScorer
+from stepwell.registry.evaluation.evaluator import Evaluator, IncomparableError, RunTrial
 from stepwell.registry.versions import Versions
 from stepwell.spec import METRICS
+from stepwell.spec.workloads import BuiltinLoop, Command
 from stepwell.storage.records.base import Finding, warning
 from stepwell.storage.records.model import VersionRecord
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.step import BoostingBaseline, ChampionScore, Evaluation
-from stepwell.storage.records.trial import Trial, ranked
+from stepwell.storage.records.step import BoostingBaseline, ChampionScore, EvaluateResult
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial, ranked
+
+# By name, since the second imports torch.
+_EVALUATORS = {
+    Command: f"{__name__}.commands:CommandEvaluator",
+    BuiltinLoop: f"{__name__}.networks:NetworkEvaluator",
+}
 
 
-class Scored(NamedTuple):
-    evaluation: Evaluation | None
-    findings: list[Finding]
-
-
-def evaluate(run: Run, run_to_end: Callable[[Trial], Trial]) -> Scored:
-    best, findings = _best(run), list[Finding]()
-    if run.spec.train.command:
-        scorer = CommandScorer(run, best, run_to_end)
-        scored, findings = scorer.evaluate(), scorer.findings
-    else:
-        from stepwell.registry.evaluation.networks import evaluate_network
-
-        scored = evaluate_network(run, best)
-    if not (scored and scored.test):
-        return Scored(scored, findings)
+def evaluate(run: Run, run_trial: RunTrial) -> EvaluateResult:
+    evaluator = _evaluator(run, run_trial)
+    evaluation = evaluator.evaluate()
+    if not (evaluation and evaluation.test):
+        return EvaluateResult(evaluation=evaluation, findings=evaluator.findings)
     champion = Versions(run.store, run.spec.name).champion_record()
-    rival, said = score_champion(run, champion, run_to_end) if champion else (None, [])
+    score, findings = score_champion(run, champion, run_trial) if champion else (None, [])
     boosting = _boosting(run) if run.spec.data.holds == "table" else None
-    beside = {"champion": rival, "boosting": boosting}
-    return Scored(scored.model_copy(update=beside), findings + said)
+    evaluation = evaluation.replace(champion=score, boosting=boosting)
+    return EvaluateResult(evaluation=evaluation, findings=evaluator.findings + findings)
 
 
 def score_champion(
-    run: Run, champion: VersionRecord, run_to_end: Callable[[Trial], Trial]
+    run: Run, champion: VersionRecord, run_trial: RunTrial
 ) -> tuple[ChampionScore | None, list[Finding]]:
     """None if the two are not scored in one way, as a command and a built-in network are not."""
-    if bool(champion.lineage.command) != bool(run.spec.train.command):
+    if champion.is_network != run.spec.workload.is_network:
         return None, []
-    best = _best(run)
-    scorer = CommandScorer(run, best, run_to_end)
-    if run.spec.train.command and not run.spec.has_shards:
-        return scorer.compare(champion), scorer.findings
-    from stepwell.registry.evaluation.shared_rows import IncomparableError
-
+    evaluator = _evaluator(run, run_trial)
     try:
-        if run.spec.train.command:
-            return scorer.compare(champion), scorer.findings
-        from stepwell.registry.evaluation.networks import compare_networks
-
-        return compare_networks(run, best, champion), []
+        return evaluator.compare(champion), evaluator.findings
     except IncomparableError as error:
         obstacle = str(error).rstrip(".")
     message = (
         f"The model cannot be compared with {champion.reference}: {obstacle}. The champion stays, "
         "unless you move it with stepwell promote."
     )
-    rival = ChampionScore(version=champion.version, test={}, obstacle=obstacle)
-    return rival, [warning("incomparable", message)]
+    score = ChampionScore(version=champion.version, test={}, obstacle=obstacle)
+    return score, [warning("incomparable", message)]
 
 
-def _best(run: Run) -> Trial:
-    if healthy := ranked(run.trainings(), run.objective):
+def best_trial(run: Run) -> Trial:
+    if healthy := ranked(run.trials.trainings(), run.objective):
         return healthy[0]
     raise StepwellError(f"No training of {run.id} has succeeded, so there is nothing to evaluate.")
+
+
+def _evaluator(run: Run, run_trial: RunTrial) -> Evaluator:
+    kind: type[Evaluator] = resolve_name(_EVALUATORS[type(run.spec.workload)])
+    return kind(run, best_trial(run), run_trial)
 
 
 def _boosting(run: Run) -> BoostingBaseline | None:

@@ -1,20 +1,22 @@
 """Scoring a command's model, and the champion beside it, with `evaluate.command`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from stepwell.errors import InputError
+from stepwell.errors import Cause, InputError
+from stepwell.registry.evaluation.evaluator import Evaluator
 from stepwell.spec import Params
-from stepwell.storage.records.base import Finding, note, stop, warning
+from stepwell.storage.jobs import submitted_spec
+from stepwell.storage.records.base import note, stop, warning
 from stepwell.storage.records.dataset import Manifest, SplitContents
 from stepwell.storage.records.model import VersionRecord
-from stepwell.storage.records.run import Run
 from stepwell.storage.records.step import ChampionScore, Evaluation, RowComparison
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.run import Run
 from stepwell.storage.snapshots import store_code
+from stepwell.storage.trial import Trial
 
 if TYPE_CHECKING:
     from stepwell.data.shards import Rows
@@ -23,11 +25,7 @@ _VALIDATION_ONLY = "The run has a validation score only."
 _PREDICTIONS = "predictions.csv"
 
 
-class CommandScorer:
-    def __init__(self, run: Run, best: Trial, run_to_end: Callable[[Trial], Trial]) -> None:
-        self._run, self._best, self._run_to_end = run, best, run_to_end
-        self.findings: list[Finding] = []
-
+class CommandEvaluator(Evaluator):
     def evaluate(self) -> Evaluation | None:
         """None if the script fails."""
         run, best = self._run, self._best
@@ -43,15 +41,15 @@ class CommandScorer:
             return unscored
         ours = self._score_ours()
         if ours.attempt and ours.state == "succeeded":
-            return unscored.model_copy(update={"test": ours.attempt.metrics})
+            return unscored.replace(test=ours.attempt.metrics)
         cure = (
             f"Mend the script, and stepwell resume {run.id} goes on without training again. "
             "To change the command, add --set evaluate.command=COMMAND."
         )
-        if run.record.engine == "kubeflow":
+        if not Path(run.spec.train.code or "").is_dir():  # the run has a copy, for a cluster
             cure += " To upload the mended script, add --set train.code=FOLDER."
         message = f"evaluate.command failed. {cure} The error: {_evidence(ours)}"
-        self.findings.append(stop(ours.cause or "crashed", message))
+        self.findings.append(stop(ours.cause or Cause.CRASHED, message))
         return None
 
     def compare(self, champion: VersionRecord) -> ChampionScore | None:
@@ -82,8 +80,10 @@ class CommandScorer:
         return self._score(best.label + suffix, best.model_key, best.record.params, data)
 
     def _score(self, whose: str, model: str, params: Params, data: str | None) -> Trial:
-        scoring = self._run.add_scoring(whose, model, params, _code_to_score_with(self._run), data)
-        return scoring if scoring.finished else self._run_to_end(scoring)
+        scoring = self._run.trials.add_scoring(
+            whose, model, params, _code_to_score_with(self._run), data
+        )
+        return scoring if scoring.finished else self._run_trial(scoring)
 
     def _share_rows(self, champion: VersionRecord) -> tuple[str | None, str | None, int]:
         """A manifest for each of the two, unless the run's own test shards will do for it."""
@@ -146,13 +146,15 @@ def _store_test_rows(run: Run, prefix: str, like: Manifest, batches: "Iterable[R
 
 def _code_to_score_with(run: Run) -> str | None:
     """The run's own, unless the test script had to be mended or came with a resume."""
-    ours = (each for each in run.scorings() if not each.label.startswith("test-v"))
+    ours = (
+        each for each in run.trials.scorings() if (each.record.model or "").startswith(run.prefix)
+    )
     last = max(ours, key=lambda scoring: scoring.record.created, default=None)
-    is_new = run.spec.evaluate.command != run.first_spec.evaluate.command
+    is_new = run.spec.evaluate.command != run.first_record.spec["evaluate"]["command"]
     if is_new or (last and last.state == "failed"):
         with suppress(InputError):  # the project is not on this machine
-            return store_code(run.submitted_spec)
-    return last.record.code if last else run.code
+            return store_code(submitted_spec(run))
+    return last.record.code if last else run.preprocessed.code
 
 
 def _evidence(scoring: Trial) -> str:

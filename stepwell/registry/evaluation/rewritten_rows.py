@@ -12,7 +12,7 @@ from stepwell.data.shards import Shards
 from stepwell.data.splitting import Keys, mix
 from stepwell.storage import Store
 from stepwell.storage.records.dataset import Manifest, SplitContents
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
 
 Array = NDArray[Any]
 _VALUES_AT_ONCE = 1 << 22

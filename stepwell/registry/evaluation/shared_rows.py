@@ -18,11 +18,11 @@ from stepwell.data.tables.encoding import TableEncoder, numbers_of
 from stepwell.data.tables.raw_rows import read_rows
 from stepwell.data.tables.scan import key_columns
 from stepwell.errors import InputError, StepwellError
+from stepwell.registry.evaluation.evaluator import IncomparableError
 from stepwell.registry.evaluation.rewritten_rows import look_learnt, may_be_rewritten
 from stepwell.spec import Data
 from stepwell.storage.records.dataset import Manifest
 from stepwell.storage.records.model import VersionRecord
-from stepwell.storage.records.run import Run
 from stepwell.storage.records.transform import (
     Categorical,
     Classes,
@@ -30,14 +30,11 @@ from stepwell.storage.records.transform import (
     TableInputs,
     Transform,
 )
+from stepwell.storage.run import Run
 from stepwell.text import listing
 
 _VALUES_AT_ONCE = 1 << 19
 _MOST_UNREADABLE = 0.02
-
-
-class IncomparableError(StepwellError):
-    """Its message goes on from "they cannot be compared:"."""
 
 
 @dataclass

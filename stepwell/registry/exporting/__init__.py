@@ -15,7 +15,7 @@ def wanted_graphs(spec: Spec) -> list[Graph]:
     """Unless the spec names them, all that can be made here."""
     has_onnx = all(map(find_spec, ("onnx", "onnxscript", "onnxruntime")))
     named = spec.registration.export
-    if named and spec.train.command:
+    if named and not spec.workload.is_network:
         raise InputError(
             "register.export: a command's model is in its own format, so Stepwell cannot export "
             "it. Have the script save its graph with the model."
@@ -25,8 +25,9 @@ def wanted_graphs(spec: Spec) -> list[Graph]:
             "register.export: onnx needs Stepwell's onnx extra. "
             "Run `pip install '.[onnx]'` in Stepwell's clone, or build the image with it."
         )
-    usual: list[Graph] = [] if spec.train.command else ["torch", "onnx"] if has_onnx else ["torch"]
-    return usual if named is None else named
+    if named is not None or not spec.workload.is_network:
+        return named or []
+    return ["torch", "onnx"] if has_onnx else ["torch"]
 
 
 def output_name(transform: Transform) -> str:

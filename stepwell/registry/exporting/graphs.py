@@ -24,8 +24,8 @@ from stepwell.spec.schema import Graph
 from stepwell.storage.records.base import Finding, warning
 from stepwell.storage.records.dataset import SplitContents
 from stepwell.storage.records.model import Exported
-from stepwell.storage.records.run import Run
 from stepwell.storage.records.transform import TableInputs, Transform, Values
+from stepwell.storage.run import Run
 from stepwell.training import networks
 from stepwell.training.inference import batch_rows, infer
 

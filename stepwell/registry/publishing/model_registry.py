@@ -55,7 +55,7 @@ class ModelRegistry:
             self._send("PATCH", f"registered_models/{model['id']}", {"customProperties": after})
 
     def _artifact(self, version: VersionRecord) -> Json:
-        key, kind = version.files, "custom" if version.lineage.command else "safetensors"
+        key, kind = version.files, "safetensors" if version.is_network else "custom"
         if "onnx" in version.graphs:
             key, kind = f"{version.extras}/onnx", "onnx"
         named = {"artifactType": "model-artifact", "name": version.name}

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from stepwell.reporting.summary import Progress, shown_state
 from stepwell.reporting.wording import duration, unchanged
 from stepwell.storage.records.base import now
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial, ranked
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.run import Run
+from stepwell.storage.status import RunState, shown_state
+from stepwell.storage.trial import Trial, ranked
 from stepwell.text import number, percent, settings
 
 
@@ -24,7 +25,7 @@ class Figure(NamedTuple):
     detail: str
 
 
-def verdict(run: Run, progress: Progress) -> Verdict:
+def verdict(run: Run, progress: RunState) -> Verdict:
     last = next(reversed(progress.steps), "preprocess")
     if progress.status == "stopped":
         stops = [each.message for each in progress.findings if each.level == "stop"]
@@ -45,7 +46,7 @@ def verdict(run: Run, progress: Progress) -> Verdict:
         reason = f"It was asked to end after {last}." if asked else "The best training saved none."
         return Verdict("open", "The run succeeded, and registered no model", [reason])
     reasons = [f"Why: {made.reason}."]
-    if best := progress.evaluation and run.trial(progress.evaluation.trial):
+    if best := progress.evaluation and run.trials.training(progress.evaluation.trial):
         searched = {k: v for k, v in sorted(best.record.params.items()) if k in run.spec.space}
         reasons.insert(
             0, f"It comes from {best.name}{', with ' * bool(searched)}{settings(searched)}."
@@ -55,7 +56,7 @@ def verdict(run: Run, progress: Progress) -> Verdict:
     return Verdict("kept", f"{made.name}@{made.version} is registered, but not promoted", reasons)
 
 
-def figures(run: Run, progress: Progress, trainings: Sequence[Trial]) -> Iterator[Figure]:
+def figures(run: Run, progress: RunState, trainings: Sequence[Trial]) -> Iterator[Figure]:
     if trainings and (best := ranked(trainings, run.objective)):
         yield _gain(run, best[0], trainings[0])
     if (evaluation := progress.evaluation) and evaluation.test:
@@ -70,7 +71,7 @@ def figures(run: Run, progress: Progress, trainings: Sequence[Trial]) -> Iterato
     training = sum(trial.seconds or 0 for trial in trainings if trial.finished)
     detail = f"{duration(training)} of training, added up" if training else ""
     yield Figure("Time spent", duration(sum(span.total_seconds() for span in spans)), detail)
-    if trials := [trial for trial in trainings if trial.record.stage]:
+    if trials := [trial for trial in trainings if trial.kind == TrialKind.SEARCH]:
         states = Counter(shown_state(trial, progress.status) for trial in trials)
         planned = "" if len(trials) >= run.spec.trials else f" of {run.spec.trials:,}"
         tally = ", ".join(f"{count:,} {state}" for state, count in states.most_common())

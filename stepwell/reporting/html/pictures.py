@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stepwell.runner.metrics.events import images_in
 from stepwell.storage import in_parallel
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.trial import Trial
 
 _MOST_NAMES = 4
 _SIDE = 320

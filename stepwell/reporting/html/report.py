@@ -18,14 +18,15 @@ from stepwell.reporting.html import answer
 from stepwell.reporting.html.pictures import galleries
 from stepwell.reporting.html.score_charts import confusion, score_charts
 from stepwell.reporting.html.search_charts import SearchCharts
-from stepwell.reporting.summary import Progress, shown_state
 from stepwell.reporting.wording import read_as
 from stepwell.storage import in_parallel
 from stepwell.storage.records.base import now
-from stepwell.storage.records.run import Run
 from stepwell.storage.records.step import Evaluation
 from stepwell.storage.records.transform import Classes
-from stepwell.storage.records.trial import Trial, ranked
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.run import Run
+from stepwell.storage.status import RunState, shown_state
+from stepwell.storage.trial import Trial, ranked
 
 _LAST_LINES, _LINE_LENGTH = 8, 240
 _MOST_PICTURED = 12
@@ -49,9 +50,9 @@ def write_report(run: Run) -> None:
 
 
 def render(run: Run) -> str:
-    progress, templates = Progress.of(run), _templates()
-    prepared = progress.passed("preprocess")
-    trainings = run.trainings() if prepared else []
+    progress, templates = RunState.of(run), _templates()
+    prepared = progress.preprocessed
+    trainings = run.trials.trainings() if prepared else []
     manifest = run.manifest if prepared and prepared.dataset else None
     target = manifest.transform.target if manifest else None
     script = templates.get_template("sort.js").render()
@@ -71,7 +72,7 @@ def render(run: Run) -> str:
     return page.encode(errors="replace").decode()  # a file's name may be no Unicode
 
 
-def _search(run: Run, progress: Progress, trainings: Sequence[Trial]) -> dict[str, Any]:
+def _search(run: Run, progress: RunState, trainings: Sequence[Trial]) -> dict[str, Any]:
     charts, healthy = SearchCharts(run, trainings), ranked(trainings, run.objective)
     best_first = [*healthy, *(trial for trial in trainings if trial.state != "succeeded")]
     logs = in_parallel(_last_lines, best_first)
@@ -90,13 +91,15 @@ def _search(run: Run, progress: Progress, trainings: Sequence[Trial]) -> dict[st
 
 
 def _importance(run: Run, trainings: Sequence[Trial]) -> dict[str, float]:
-    scored = [trial for trial in trainings if trial.record.stage and trial.value is not None]
+    scored = [
+        trial for trial in trainings if trial.kind == TrialKind.SEARCH and trial.value is not None
+    ]
     alike = len({trial.value for trial in scored}) < 2
     if len(scored) < _FEWEST_FOR_IMPORTANCE or len(run.spec.space) < 2 or alike:
         return {}
-    from stepwell.tuning.samplers.optuna import Search
+    from stepwell.tuning.samplers.optuna import OptunaSampler
 
-    return Search(run.spec, run.objective, []).importance(scored)
+    return OptunaSampler(run.spec, run.objective).importance(scored)
 
 
 def _test(evaluation: Evaluation | None, labels: list[Any]) -> dict[str, Any] | None:

@@ -8,8 +8,9 @@ from typing import Any
 from stepwell.reporting.html.charts import Axis, Chart
 from stepwell.spec import Objective, Range
 from stepwell.spec.space import Dimension
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial, ranked
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial, ranked
 from stepwell.text import number, parameter
 
 _MOST_CURVES, _CURVE_POINTS = 60, 120
@@ -50,9 +51,9 @@ class SearchCharts:
         if not (drawn := [(trial, points) for trial, points in drawn if len(points) > 1]):
             return None
         steps, values = zip(*(point for _, points in drawn for point in points), strict=True)
-        x = Axis.over("epoch" if self._run.spec.model else "step", steps, margin=0.01)
+        x = Axis.over(self._run.spec.workload.step_name, steps, margin=0.01)
         sample = f", {len(drawn)} of {len(self._trainings):,}" if every > 1 else ""
-        ends = [points[-1][1] for trial, points in drawn if trial.record.number is None]
+        ends = [points[-1][1] for trial, points in drawn if trial.kind == TrialKind.BASELINE]
         y = _metric_axis(self._objective, values, also=ends)
         chart = Chart(f"Learning curves{sample}", x, y)
         for trial, points in drawn:
@@ -122,11 +123,11 @@ class SearchCharts:
     def _kind(self, trial: Trial) -> str:
         if self._ranked and trial is self._ranked[0]:
             return "best"
-        return "baseline" if trial.record.number is None and not trial.cause else trial.state
+        return "baseline" if trial.kind == TrialKind.BASELINE and not trial.cause else trial.state
 
     def _in_legend(self, trial: Trial) -> str:
         kind = self._kind(trial)
-        return "baseline, the best" if kind == "best" and trial.record.number is None else kind
+        return "baseline, the best" if kind == "best" and trial.kind == TrialKind.BASELINE else kind
 
     def _tip(self, trial: Trial) -> str:
         outcome = trial.state if trial.value is None else number(trial.value)

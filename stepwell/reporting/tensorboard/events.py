@@ -11,7 +11,8 @@ from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from stepwell.storage.records.trial import Scores, Trial
+from stepwell.storage.records.trial import Scores
+from stepwell.storage.trial import Trial
 
 
 def write_events(trials: Iterable[Trial], folder: Path) -> None:

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from stepwell.errors import InputError, StepwellError
 from stepwell.reporting.tensorboard.sync import EventsCopy
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
 
 _SECONDS_BETWEEN_LOOKS = 2
 _SECONDS_TO_START = 120

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from stepwell.reporting.tensorboard.events import TrialEvents
 from stepwell.storage import in_parallel
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
 
 
 class EventsCopy:
@@ -18,9 +18,9 @@ class EventsCopy:
         self._settled: set[tuple[str, int]] = set()  # attempts that can add nothing
 
     def catch_up(self) -> None:
-        if (reopened := Run(self._run.store, self._run.record)).resumes != self._run.resumes:
+        if (reopened := Run(self._run.store, self._run.first_record)).resumes != self._run.resumes:
             self._run = reopened  # trials that had ended may run again
-        trainings = self._run.trainings()
+        trainings = self._run.trials.trainings()
         in_parallel(
             self._follow, (t for t in trainings if (t.label, t.attempts) not in self._settled)
         )

@@ -4,12 +4,14 @@ import os
 import re
 import struct
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from stepwell.runner.metrics.curve import Curve
+from stepwell.runner.metrics.source import MetricSource
+from stepwell.runner.workspace import Workspace
 
 _HEADER, _FOOTER = 12, 4  # a record's length with its checksum, and the data's checksum
 _LARGEST_EVENT = 1 << 20  # a larger one is a picture or a graph
@@ -21,11 +23,12 @@ _RANKS |= {"test": 1, "train": 3, "training": 3}
 _UNNAMED_RANK = 2
 
 
-class EventFiles:
+class EventFiles(MetricSource):
     """Each folder is a curve of its own, as it is a run of its own in TensorBoard."""
 
-    def __init__(self, roots: Sequence[Path], new_curve: Callable[[], Curve]) -> None:
-        self._roots, self._new_curve = roots, new_curve
+    def __init__(self, space: Workspace, new_curve: Callable[[], Curve]) -> None:
+        super().__init__(space, new_curve)
+        self._roots = [space.logs, space.result, space.work]
         self._curves: dict[Path, Curve] = {}
         self._offsets: dict[Path, int] = {}
         self._next_search = 0.0
@@ -34,8 +37,9 @@ class EventFiles:
     def files(self) -> list[Path]:
         return sorted(self._offsets)
 
-    def hurry(self) -> None:
+    def finish(self, log: bytes) -> None:
         self._next_search = 0
+        self.read()
 
     def read(self) -> None:
         if (began := time.monotonic()) >= self._next_search:
@@ -44,7 +48,7 @@ class EventFiles:
             self._next_search = began + max(0.5, 50 * (time.monotonic() - began))
         for path in self.files:
             if path.parent not in self._curves and len(self._curves) < _MOST_FOLDERS:
-                self._curves[path.parent] = self._new_curve()
+                self._curves[path.parent] = self.new_curve()
             if curve := self._curves.get(path.parent):
                 with suppress(OSError):
                     for record in self._new_records(path):

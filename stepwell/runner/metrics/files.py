@@ -1,23 +1,22 @@
 """Metrics in the file behind `stepwell.log`, and in val_dict_list.json."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from stepwell.runner.metrics.curve import Curve
+from stepwell.runner.metrics.source import MetricSource
 
 _LARGEST_LIST = 32 << 20
 _STEP_KEYS = ("steps", "step", "epoch")
 
 
-class LoggedLines:
-    def __init__(self, path: Path, new_curve: Callable[[], Curve]) -> None:
-        self._path, self._offset, self.curve = path, 0, new_curve()
+class LoggedLines(MetricSource):
+    _offset = 0
 
     def read(self) -> None:
-        with suppress(FileNotFoundError), self._path.open("rb") as file:
+        with suppress(FileNotFoundError), self.space.reports.open("rb") as file:
             end = file.seek(0, 2)  # a fast writer must not keep the harness here
             file.seek(self._offset)
             while self._offset < end and (line := file.readline()).endswith(b"\n"):
@@ -26,29 +25,30 @@ class LoggedLines:
                     self.curve.add(*json.loads(line))
 
 
-class DictList:
+class DictList(MetricSource):
     """Scripts rewrite the whole list, so it is read anew whenever it has changed."""
 
-    def __init__(self, path: Path, new_curve: Callable[[], Curve]) -> None:
-        self._path, self._new_curve, self.curve = path, new_curve, new_curve()
-        self._read_as: tuple[int, int] | None = None
-        self.fault: str | None = None
+    _read_as: tuple[int, int] | None = None
+
+    @property
+    def _path(self) -> Path:
+        return self.space.result / "val_dict_list.json"
 
     def read(self) -> None:
         try:
             status = self._path.stat()
             if (status.st_size, status.st_mtime_ns) != self._read_as:
                 self._read_as = status.st_size, status.st_mtime_ns
-                self.curve, self.fault = self._parse(status.st_size), None
+                self.curve, self.hint = self._parse(status.st_size), None
         except FileNotFoundError:
             pass
         except (OSError, ValueError, RecursionError) as error:  # it may be half written
-            self.fault = f"{self._path.name} cannot be read: {error}"
+            self.hint = f"{self._path.name} cannot be read: {error}"
 
     def _parse(self, size: int) -> Curve:
         if size > _LARGEST_LIST:
             raise ValueError(f"it is over {_LARGEST_LIST >> 20} MiB")
-        found, curve = json.loads(self._path.read_bytes()), self._new_curve()
+        found, curve = json.loads(self._path.read_bytes()), self.new_curve()
         for entry in found if isinstance(found, list) else [found]:
             if not isinstance(entry, dict):
                 raise ValueError('it should be a list such as [{"steps": 1, "accuracy": 0.7}]')

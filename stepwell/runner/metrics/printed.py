@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stepwell.runner.metrics.curve import Curve
+from stepwell.runner.metrics.source import MetricSource
+from stepwell.runner.workspace import Workspace
 
 _LONGEST_LINE = 1 << 13
 _SEARCHED_TAIL = 1 << 16
@@ -33,12 +35,12 @@ def _is_qualified(found: re.Match[str]) -> bool:
     return bool(_OF_ANOTHER.search(found.string, max(found.start() - 12, 0), found.start()))
 
 
-class Printed:
-    def __init__(self, pattern: str | None, new_curve: Callable[[], Curve]) -> None:
-        self.curve, self._rest = new_curve(), b""
-        self._name = self.curve.objective
+class Printed(MetricSource):
+    def __init__(self, space: Workspace, new_curve: Callable[[], Curve]) -> None:
+        super().__init__(space, new_curve)
+        self._name, self._rest, pattern = space.metric, b"", space.pattern
         self._pattern = re.compile(pattern) if pattern else None
-        self.has_pattern = bool(pattern)
+        self.hint = "its output is read by tune.pattern" if pattern else None
         # Its name may hold what others cannot, such as a space.
         self._own = re.compile(_NAME_START + re.escape(self._name) + _VALUE)
 

@@ -19,6 +19,12 @@ class Part(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="ignore")
 
+    def replace(self, **changes: object) -> Self:
+        """A copy with other values, which are validated, unlike those of `model_copy`."""
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {unknown.pop()!r}")
+        return self.model_validate(dict(self) | changes)
+
 
 class Finding(Part):
     """Something the user should know: what happened, the evidence, and what to do."""

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from stepwell.spec.builtins import Problem
 from stepwell.storage.records.base import Finding, Part, Record, now
 from stepwell.storage.records.transform import Transform
 
@@ -52,6 +53,12 @@ class Manifest(Record):
     test_rows: str | None = None  # the key of a table's test rows, as the source had them
     findings: list[Finding]
     counts: dict[str, int] = Field(default_factory=dict)  # by the findings' codes
+
+    @property
+    def problem(self) -> Problem:
+        inputs = self.transform.inputs
+        side = inputs.size if inputs.kind == "images" else 0
+        return Problem(self.splits["train"].rows, self.transform.target.task, side)
 
     @property
     def shards(self) -> list[Shard]:

@@ -98,13 +98,18 @@ class VersionRecord(Record):
         return self.test_objective or self.objective
 
     @property
+    def is_network(self) -> bool:
+        """As its workload has it."""
+        return self.lineage.command is None
+
+    @property
     def reference(self) -> str:
         return f"{self.name}@{self.version}"
 
     @property
     def seen_key(self) -> str:
         """Of the keys of the rows that it has learnt from. A command's files are all its own."""
-        prefix = self.extras if self.lineage.command else self.files
+        prefix = self.files if self.is_network else self.extras
         return f"{prefix}/{SEEN_FILE}"
 
     def manifest(self, store: Store) -> Manifest | None:

@@ -1,9 +1,15 @@
 """How a step went, and what it found."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import (
+    Field,
+    SerializeAsAny,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from stepwell.spec import Objective
 from stepwell.storage.records.base import Finding, Part, Record, now
@@ -108,8 +114,48 @@ class Registration(Part):
     champion: ChampionScore | None = None  # the last with which it was compared
 
 
+class StepResult(Part):
+    findings: list[Finding] = Field(default_factory=list)
+
+
+class PreprocessResult(StepResult):
+    objective: Objective
+    dataset: str | None = None  # None without shards
+    reused: bool | None = None
+    files: Files | None = None
+    code: str | None = None  # the key of the project's snapshot
+    commit: str | None = None
+    backbone: Backbone | None = None
+    epochs: int | None = None
+    unchanged_since: str | None = None  # a run that has done all this, so that this one ends here
+    drift: Drift | None = None
+
+
+class StageResult(StepResult):
+    stage: int | None = None  # None for the baseline's
+    trials: int | None = None
+    forecast: Forecast | None = None
+
+
+class EvaluateResult(StepResult):
+    evaluation: Evaluation | None = None  # None if evaluate.command failed
+
+
+class RegisterResult(StepResult):
+    registration: Registration | None = None  # None if the best training saved no model
+
+
+RESULTS: dict[str, type[StepResult]] = {
+    "preprocess": PreprocessResult,
+    "train": StageResult,
+    "tune": StageResult,
+    "evaluate": EvaluateResult,
+    "register": RegisterResult,
+}
+
+
 class StepRecord(Record):
-    """Written by the process that runs the step. Each step fills in the outcome that it has."""
+    """Written by the process that runs the step. The result's fields are stored beside its own."""
 
     KIND = "step"
 
@@ -118,21 +164,24 @@ class StepRecord(Record):
     state: Status = "running"
     started: datetime = Field(default_factory=now)
     ended: datetime | None = None
-    findings: list[Finding] = Field(default_factory=list)
     error: str | None = None
     waiting: str | None = None  # why its trials have not started
-    dataset: str | None = None
-    reused: bool | None = None
-    files: Files | None = None
-    code: str | None = None  # the key of the project's snapshot
-    commit: str | None = None
-    unchanged_since: str | None = None  # a run that has done all this, so that this one ends here
-    drift: Drift | None = None
-    backbone: Backbone | None = None
-    objective: Objective | None = None
-    epochs: int | None = None
-    stage: int | None = None
-    trials: int | None = None
-    forecast: Forecast | None = None
-    evaluation: Evaluation | None = None
-    registration: Registration | None = None
+    result: SerializeAsAny[StepResult] | None = None  # once it has succeeded or was stopped
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.result.findings if self.result else []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nest(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("result") or fields.get("state") not in ("succeeded", "stopped"):
+            return fields
+        result = RESULTS[fields["step"].partition("-")[0]]
+        return fields | {"result": result.model_validate(fields)}
+
+    @model_serializer(mode="wrap")
+    def _flatten(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = serialize(self)
+        result = fields.pop("result") or {"findings": []}
+        return {**fields, **result}

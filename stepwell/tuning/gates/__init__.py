@@ -1,29 +1,27 @@
-"""Gates: pure functions from the spec and the trials' records to findings.
+"""Gates: given the trials so far, which findings? `spec.plugins` names them.
 
 A finding of level "stop" ends the run. docs/gates.md has every rule.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from pkgutil import resolve_name
 
+from stepwell.spec.plugins import GATES
 from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.text import counted
 from stepwell.tuning.evidence import Evidence
-from stepwell.tuning.gates.budget import over_budget, seconds_left
-from stepwell.tuning.gates.edges import best_at_edge
+from stepwell.tuning.gates.budget import seconds_left
 from stepwell.tuning.gates.failures import failure_findings, failure_stop
 from stepwell.tuning.gates.params_ignored import params_ignored
-from stepwell.tuning.gates.results import leak, no_model, not_learning
-from stepwell.tuning.gates.usage import gpu_idle, oversized_request
+from stepwell.tuning.gates.usage import gpu_idle
 
-_CHECKS = (
-    *(no_model, not_learning, leak, oversized_request, best_at_edge),
-    *(params_ignored, gpu_idle, over_budget),
-)
+Gate = Callable[[Evidence], Finding | None]
 
 
 def gate(evidence: Evidence) -> list[Finding]:
     """At most one finding for each code, which sums up all trainings so far. Stops come last."""
-    found = [*filter(None, (check(evidence) for check in _CHECKS)), *failure_findings(evidence)]
+    gates: list[Gate] = [resolve_name(name) for name in GATES.values()]
+    found = [*filter(None, (check(evidence) for check in gates)), *failure_findings(evidence)]
     # A spent budget ends the search whatever is ignored, and that has to be said.
     heeded = set() if seconds_left(evidence) else {"over-budget"}
     findings = list(_without_ignored(found, set(evidence.spec.tune.ignore) - heeded))

@@ -2,81 +2,89 @@
 
 import re
 
+from stepwell.errors import Cause
 from stepwell.spec import Spec
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.trial import Trial
 from stepwell.text import counted, settings
 from stepwell.tuning.evidence import Evidence, is_healthy
 from stepwell.tuning.gates.regions import Region, failing_regions
 
 # What a training with this cause did, and the cure.
 _CAUSES = {
-    "crashed": ("crashed", "Check the code, and the parameters in {where}."),
-    "diverged": ("diverged", "Check {where}: the usual cause is too high a learning rate."),
-    "out-of-memory": (
+    Cause.CRASHED: ("crashed", "Check the code, and the parameters in {where}."),
+    Cause.DIVERGED: ("diverged", "Check {where}: the usual cause is too high a learning rate."),
+    Cause.OUT_OF_MEMORY: (
         "ran out of memory",
         "Ask less in {where} or, on a cluster, raise train.resources.memory.",
     ),
-    "timeout": ("timed out", "Raise train.timeout, or ask less in {where}."),
-    "evicted": (
+    Cause.TIMEOUT: ("timed out", "Raise train.timeout, or ask less in {where}."),
+    Cause.EVICTED: (
         "got evicted",
         "Raise train.restarts or, if the disk was full, train.resources.disk.",
     ),
-    "cannot-start": ("failed to start", "Check {launch}, and that all it needs is installed."),
-    "metric-missing": (
+    Cause.CANNOT_START: ("failed to start", "Check {launch}, and that all it needs is installed."),
+    Cause.METRIC_MISSING: (
         "failed to report the metric",
         "Print a line such as {metric}=0.5, or change tune.metric or tune.pattern.",
     ),
-    "storage": ("failed to use the store", "Check the store, its free space and the credentials."),
-    "queue-timeout": ("waited in vain", "Ask for less, or raise tune.queue_timeout."),
+    Cause.STORAGE: (
+        "failed to use the store",
+        "Check the store, its free space and the credentials.",
+    ),
+    Cause.QUEUE_TIMEOUT: ("waited in vain", "Ask for less, or raise tune.queue_timeout."),
 }
 # Where the error has these words, the usual cure would mislead.
 _OTHER_CURES = {
-    "out-of-memory": (
+    Cause.OUT_OF_MEMORY: (
         r"\b(CUDA|GPU|HIP|MPS)",
         "Ask for a smaller batch or model in {where}, or use a GPU with more memory.",
     ),
-    "storage": (r"\$DATA_DIR", "Have the script change a copy. The next run rebuilds the shard."),
-    "cannot-start": (r"\bstepwell_\w", "Mend the hook."),
-    "timeout": (
+    Cause.STORAGE: (
+        r"\$DATA_DIR",
+        "Have the script change a copy. The next run rebuilds the shard.",
+    ),
+    Cause.CANNOT_START: (r"\bstepwell_\w", "Mend the hook."),
+    Cause.TIMEOUT: (
         "^its job ended",
         "Raise slurm.time, or have the script save to $CHECKPOINT_DIR and go on from there.",
     ),
 }
 _INHERITED = {
-    "metric-missing": "If that training had finished, give this one more epochs.",
-    "crashed": "Check that it fits these parameters.",
+    Cause.METRIC_MISSING: "If that training had finished, give this one more epochs.",
+    Cause.CRASHED: "Check that it fits these parameters.",
 }
 
 
-def account(trial: Trial, spec: Spec) -> str:
+def describe_failure(trial: Trial, spec: Spec) -> str:
     """Of one failed training. It ends with the log, so that nothing clings to the address."""
     assert trial.cause is not None
     happened, cure = _CAUSES[trial.cause]
     error = (trial.attempt and trial.attempt.error) or "no reason was recorded"
     if (other := _OTHER_CURES.get(trial.cause)) and re.search(other[0], error):
         cure = other[1]
-    is_baseline = trial.record.number is None
+    is_baseline = trial.kind == TrialKind.BASELINE
     cure = cure.format(
         where="train.params" if is_baseline else "tune.space",
-        launch="train.command and train.setup" if spec.train.command else "train.model",
+        launch=spec.workload.launch_keys,
         metric=spec.tune.metric,
     )
     if spec.train.start_from and trial.cause in _INHERITED:
         origin = f"It began with the checkpoint of {spec.train.start_from}."
         cure = f"{origin} {_INHERITED[trial.cause]} {cure}"
     params = f" ({settings(trial.record.params)})" if trial.record.params else ""
-    which = trial.name.capitalize() + ("" if is_baseline and not spec.train.command else params)
+    which = trial.name.capitalize() + ("" if is_baseline and spec.workload.is_network else params)
     log = trial.store.uri(trial.log_key)
     said = error if error.endswith("?") else f"{error.rstrip('.')}."
     return f"{which} {happened}: {said} {cure} Its log is {log}"
 
 
-def summary(cause: str, evidence: Evidence) -> str:
+def summarize_failures(cause: Cause, evidence: Evidence) -> str:
     """Of all trials that failed with this cause."""
     ended = [trial for trial in evidence.trials if trial.finished and trial.state != "cancelled"]
     failed = [trial for trial in ended if trial.cause == cause]
     if len(failed) == 1:
-        return account(failed[0], evidence.spec)
+        return describe_failure(failed[0], evidence.spec)
     # A trial that failed in another way might have failed in this one too, so it tells nothing.
     telling = [trial for trial in ended if trial.cause == cause or is_healthy(trial)]
     regions = failing_regions(
@@ -84,16 +92,16 @@ def summary(cause: str, evidence: Evidence) -> str:
     )
     if regions:
         example = next(t for t in reversed(failed) if regions[0].holds(t.record.params))
-        return f"{_located(cause, regions, ended)} {account(example, evidence.spec)}"
+        return f"{_located(cause, regions, ended)} {describe_failure(example, evidence.spec)}"
     tally = f"{len(failed):,} of {counted(len(ended), 'trial')} {_CAUSES[cause][0]}"
     baseline = evidence.baseline
     if len(failed) == len(ended) and baseline and is_healthy(baseline):
         searched = {k: v for k, v in baseline.record.params.items() if k in evidence.spec.space}
         tally += f", though the baseline ({settings(searched)}) succeeded"
-    return f"{tally}. {account(failed[-1], evidence.spec)}"
+    return f"{tally}. {describe_failure(failed[-1], evidence.spec)}"
 
 
-def _located(cause: str, regions: list[Region], ended: list[Trial]) -> str:
+def _located(cause: Cause, regions: list[Region], ended: list[Trial]) -> str:
     inside: list[bool] = []
     outside: list[bool] = []
     for trial in ended:

@@ -21,7 +21,7 @@ def best_at_edge(evidence: Evidence) -> Finding | None:
     """Once the search has ended, and only in a space that the user chose."""
     spec = evidence.spec
     trials = [trial for trial in evidence.healthy if trial is not evidence.baseline]
-    usual = not spec.train.command and spec.space in (spec.builtin.space, spec.builtin.grid)
+    usual = spec.space == spec.workload.default_space
     if evidence.left or usual or len(trials) < _FEWEST_TRIALS:
         return None
     losses = np.array(

@@ -6,22 +6,23 @@ from typing import NamedTuple
 
 from scipy.special import bdtrc
 
+from stepwell.errors import Cause
 from stepwell.spec.schema import Tune
 from stepwell.storage.records.base import Finding, stop, warning
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.trial import Trial
 from stepwell.tuning.evidence import FIRST_TRIALS, Evidence, is_healthy
-from stepwell.tuning.gates.causes import account, summary
+from stepwell.tuning.gates.causes import describe_failure, summarize_failures
 
 # At the default max_failed, this stops a sweep once its first six trials have all failed.
-_CHANCE = 0.02
-_SOUND_STARTS = 2
+_ALPHA = 0.02
+_MIN_HEALTHY_STARTS = 2
 _OUTAGES_IN_A_ROW = 3
-_FALSE_STARTS = ("cannot-start", "metric-missing")
+_FALSE_STARTS = (Cause.CANNOT_START, Cause.METRIC_MISSING)
 _FALSE_STARTS_IN_A_ROW = 6
 
 
 class Stop(NamedTuple):
-    cause: str
+    cause: Cause
     reason: str = ""
 
 
@@ -29,7 +30,7 @@ def failure_findings(evidence: Evidence) -> Iterator[Finding]:
     """One for each cause. A stop that tune.ignore averts is among them, to be shown as such."""
     if not evidence.stage:
         if evidence.baseline and (cause := evidence.baseline.cause):
-            yield stop(cause, account(evidence.baseline, evidence.spec))
+            yield stop(cause, describe_failure(evidence.baseline, evidence.spec))
         return
     ignored = evidence.spec.tune.ignore
     averted = failure_stop(evidence, ()) if ignored else None
@@ -37,9 +38,9 @@ def failure_findings(evidence: Evidence) -> Iterator[Finding]:
     reasons = dict(filter(None, [*stops, failure_stop(evidence, ignored)]))
     for cause in sorted({trial.cause for trial in evidence.trials if trial.cause}):
         if cause in reasons:
-            yield stop(cause, f"{reasons[cause]} {summary(cause, evidence)}".lstrip())
+            yield stop(cause, f"{reasons[cause]} {summarize_failures(cause, evidence)}".lstrip())
         else:
-            yield warning(cause, summary(cause, evidence))
+            yield warning(cause, summarize_failures(cause, evidence))
 
 
 def failure_stop(evidence: Evidence, ignored: Collection[str]) -> Stop | None:
@@ -54,14 +55,16 @@ def failure_stop(evidence: Evidence, ignored: Collection[str]) -> Stop | None:
     )
 
 
-def _outage(trials: Sequence[Trial], causes: list[str | None]) -> Stop | None:
+def _outage(trials: Sequence[Trial], causes: list[Cause | None]) -> Stop | None:
     """Faults that no parameter can cause. Once a trial has succeeded, one may be a bad node."""
-    if "queue-timeout" in causes:
-        return Stop("queue-timeout")
-    if "storage" not in causes and "cannot-start" not in causes:
+    if Cause.QUEUE_TIMEOUT in causes:
+        return Stop(Cause.QUEUE_TIMEOUT)
+    if Cause.STORAGE not in causes and Cause.CANNOT_START not in causes:
         return None
     outages = [
-        cause if cause == "storage" or (cause == "cannot-start" and _never_ran(trial)) else None
+        cause
+        if cause == Cause.STORAGE or (cause == Cause.CANNOT_START and _never_ran(trial))
+        else None
         for trial, cause in zip(trials, causes, strict=True)
         if trial.finished
     ]
@@ -76,7 +79,9 @@ def _never_ran(trial: Trial) -> bool:
     return trial.attempt is None or trial.attempt.host is None
 
 
-def _too_many(trials: Sequence[Trial], causes: list[str | None], evidence: Evidence) -> Stop | None:
+def _too_many(
+    trials: Sequence[Trial], causes: list[Cause | None], evidence: Evidence
+) -> Stop | None:
     """Crashes finish first, so trials count in launch order, and a running one as healthy."""
     allowed = evidence.spec.tune.max_failed
     if allowed == 1:
@@ -94,26 +99,28 @@ def _too_many(trials: Sequence[Trial], causes: list[str | None], evidence: Evide
     return None
 
 
-def _share_allowed(tune: Tune, causes: list[str | None]) -> float:
+def _share_allowed(tune: Tune, causes: list[Cause | None]) -> float:
     """CMA-ES gathers at the optimum. If failures border on it, most of a sound sweep fails.
 
     So it gets more room, once its first trials, which are random, have shown a sound part.
     """
-    has_room = tune.algorithm == "cmaes" and causes[:FIRST_TRIALS].count(None) >= _SOUND_STARTS
+    has_room = (
+        tune.algorithm == "cmaes" and causes[:FIRST_TRIALS].count(None) >= _MIN_HEALTHY_STARTS
+    )
     return 1 - (1 - tune.max_failed) ** 2 if has_room else tune.max_failed
 
 
 def _level(count: int) -> float:
     """The test is repeated after every trial, so each look gets less, or they would add up."""
-    return _CHANCE * min(FIRST_TRIALS / count, 1) ** 3
+    return _ALPHA * min(FIRST_TRIALS / count, 1) ** 3
 
 
-def _false_starts(trials: Sequence[Trial], causes: list[str | None]) -> Stop | None:
+def _false_starts(trials: Sequence[Trial], causes: list[Cause | None]) -> Stop | None:
     """Whatever max_failed allows. One is not enough, since a parameter may choose the code."""
     first = causes[:_FALSE_STARTS_IN_A_ROW]
     alike = len(first) == _FALSE_STARTS_IN_A_ROW and all(each in _FALSE_STARTS for each in first)
     return Stop(_commonest(first)) if alike and not any(map(is_healthy, trials)) else None
 
 
-def _commonest(causes: list[str | None]) -> str:
+def _commonest(causes: list[Cause | None]) -> Cause:
     return Counter(filter(None, causes)).most_common(1)[0][0]

@@ -7,7 +7,9 @@ from stepwell.tuning.evidence import Evidence
 from stepwell.tuning.gates.budget import seconds_left
 
 
-def news(findings: list[Finding], earlier: Iterable[Finding], evidence: Evidence) -> list[Finding]:
+def new_findings(
+    findings: list[Finding], earlier: Iterable[Finding], evidence: Evidence
+) -> list[Finding]:
     """A warning is not repeated at every gate, but brought up to date by the last."""
     said = {finding.code: finding for finding in earlier}
     changed = [finding for finding in findings if finding != said.get(finding.code)]

@@ -5,11 +5,10 @@ from collections import defaultdict
 from decimal import Decimal
 from fractions import Fraction
 
-from stepwell.spec import Spec
 from stepwell.spec.objective import usual_goal
 from stepwell.spec.space import count_points
 from stepwell.storage.records.base import Finding, stop, warning
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.trial import Trial
 from stepwell.text import counted, listing, number
 from stepwell.tuning.evidence import Evidence
 
@@ -37,12 +36,12 @@ def params_ignored(evidence: Evidence) -> Finding | None:
     )
     if _is_certain(whole, varied, evidence):
         flat = "If it is used, it has no effect in the range tried."
-        found = f"{seen} {_cure(evidence.spec, varied[0])} {flat}"
+        found = f"{seen} {evidence.spec.workload.unused_param_advice(varied[0])} {flat}"
         return stop(_CODE, found) if evidence.is_early else warning(_CODE, found)
     if not evidence.is_ample:
         return None
     doubt = "The metric may be too coarse to tell them apart, or the parameters are not used."
-    return warning(_CODE, f"{seen} {doubt} {_cure(evidence.spec, varied[0])}")
+    return warning(_CODE, f"{seen} {doubt} {evidence.spec.workload.unused_param_advice(varied[0])}")
 
 
 def _is_certain(whole: list[Trial], varied: list[str], evidence: Evidence) -> bool:
@@ -73,7 +72,7 @@ def _some_ignored(whole: list[Trial], evidence: Evidence) -> Finding | None:
     if not idle:
         return None
     seen = f"Trainings that differ only in {listing(idle)} gave exactly the same curve of {metric}."
-    return warning(_CODE, f"{seen} {_cure(evidence.spec, idle[0])}")
+    return warning(_CODE, f"{seen} {evidence.spec.workload.unused_param_advice(idle[0])}")
 
 
 def _are_alike(group: list[Trial], metric: str) -> bool:
@@ -119,11 +118,3 @@ def _point(trial: Trial, names: list[str]) -> str:
 
 def _points(trials: list[Trial], names: list[str]) -> set[str]:
     return {_point(trial, names) for trial in trials}
-
-
-def _cure(spec: Spec, name: str) -> str:
-    if not spec.train.command:
-        return f"Have the model read params[{name!r}], or take it out of tune.space."
-    if f"{{{name}}}" in spec.train.command:
-        return f"The command passes {{{name}}}: check that the script uses it."
-    return f"Put {{{name}}} into train.command, or have the script read config.json."

@@ -7,7 +7,7 @@ import numpy as np
 from stepwell.spec import Objective
 from stepwell.spec.objective import words_of
 from stepwell.storage.records.base import Finding, warning
-from stepwell.storage.records.trial import Trial, ranked
+from stepwell.storage.trial import Trial, ranked
 from stepwell.text import counted, listing, number
 from stepwell.tuning.evidence import Evidence
 
@@ -42,10 +42,7 @@ def not_learning(evidence: Evidence) -> Finding | None:
     ]
     if not judged or not (seen := _flat_curves(judged, evidence) or _guessing(judged[0], evidence)):
         return None
-    cure = "Check the learning rate, tune.goal, and the inputs and targets"
-    if evidence.spec.train.command:
-        cure += ", and that the optimizer takes its steps"
-    return warning("not-learning", f"{seen} {cure}.")
+    return warning("not-learning", f"{seen} {evidence.spec.workload.learning_advice}.")
 
 
 def leak(evidence: Evidence) -> Finding | None:

@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator
 from statistics import fmean
 
+from stepwell.errors import Cause
 from stepwell.spec import Resources
 from stepwell.spec.values import kubernetes_size
 from stepwell.storage.records.base import Finding, stop, warning
-from stepwell.storage.records.trial import Trial, Usage
+from stepwell.storage.records.trial import Usage
+from stepwell.storage.trial import Trial
 from stepwell.text import counted
 from stepwell.tuning.evidence import Evidence
 
@@ -45,7 +47,7 @@ def oversized_request(evidence: Evidence) -> Finding | None:
     used = [usage for trial in evidence.healthy if (usage := _usage(trial))]
     if not used or not evidence.is_ample:
         return None
-    starved = any(trial.cause == "out-of-memory" for trial in evidence.trainings)
+    starved = any(trial.cause == Cause.OUT_OF_MEMORY for trial in evidence.trainings)
     if not (excess := list(_excess(evidence.spec.train.resources, used, starved))):
         return None
     return warning(
@@ -77,11 +79,7 @@ def _never_used(idle: list[Trial], measured: int, evidence: Evidence) -> str:
     assert usage is not None
     which = idle[-1].name.capitalize()
     tally = f"{len(idle)} of {measured} trainings left the GPU idle. " if measured > 1 else ""
-    cure = (
-        "Move the model and its batches to the GPU, check that the framework is a CUDA build"
-        if evidence.spec.train.command
-        else "Check that torch is a CUDA build"
-    )
+    cure = evidence.spec.workload.gpu_advice
     return (
         f"{tally}{which} asked for a GPU, which was busy for {usage.gpu:.1%} of the time in "
         f"{counted(usage.gpu_samples, 'sample')}. {cure}, or set train.resources.gpu to 0."

@@ -1,7 +1,7 @@
-"""Proposing parameters, through Optuna's samplers.
+"""Optuna's samplers: tpe, random, grid, cmaes and sobol.
 
-The trial records are the only state. Each stage may run in another process, so it replays them
-into a new study, and seeds the sampler anew for every trial.
+Earlier trials are replayed into a new study, and the sampler is seeded anew for every trial, so
+the points do not depend on which process asks for them.
 """
 
 import math
@@ -22,16 +22,18 @@ from optuna.trial import TrialState
 from stepwell.spec import Objective, Params, Range, Spec, grid_values
 from stepwell.spec.checks import LARGEST_GRID
 from stepwell.spec.space import Dimension
-from stepwell.storage.records.trial import Trial
-from stepwell.tuning.executor import RANDOM_START
+from stepwell.storage.trial import Trial
 from stepwell.tuning.optuna_logging import optuna_quietly
+from stepwell.tuning.samplers import Sampler
 
 _REDRAWS = 50
+_STARTUP_TRIALS = 7  # the default ramp, after which TPE has something to learn from
 
 
-class Search:
-    def __init__(self, spec: Spec, objective: Objective, earlier: Sequence[Trial]) -> None:
-        self._algorithm, self._seed, self._objective = spec.tune.algorithm, spec.seed, objective
+class OptunaSampler(Sampler):
+    def __init__(self, spec: Spec, objective: Objective) -> None:
+        super().__init__(spec, objective)
+        self._algorithm, self._seed = spec.tune.algorithm, spec.seed
         self._points = spec.points or math.inf
         self._space = {
             name: grid_values(each) if self._algorithm == "grid" else each
@@ -44,12 +46,15 @@ class Search:
         self._untold: set[int] = set()
         with optuna_quietly():
             self._study = optuna.create_study(sampler=self._sampler())
-            for trial in earlier:
-                self._replay(trial)
 
-    def ask(self) -> Params:
-        """The next trial's parameters. A point is repeated only if no other can be found."""
+    def suggest(self, trials: Sequence[Trial]) -> Params:
+        """A point is repeated only if no other can be found."""
         with optuna_quietly():
+            for number in sorted(self._running):
+                if trials[number].finished:
+                    self._tell(trials[number])
+            for trial in trials[len(self._asked) :]:
+                self._replay(trial)
             asked = self._draw()
             for redraw in range(1, _REDRAWS + 1):
                 if self._decode(asked) not in self._tried or len(self._tried) >= self._points:
@@ -64,21 +69,20 @@ class Search:
         self._tried.append(self._decode(asked))
         return self._tried[-1]
 
-    def tell(self, trial: Trial) -> None:
+    def _tell(self, trial: Trial) -> None:
         """A failure counts as the worst result, or the sampler would keep returning to it."""
-        if self._algorithm == "grid":  # it learns nothing, and would try to stop the study
-            return
         assert trial.record.number is not None
         asked = self._asked[trial.record.number]
         self._running.discard(trial.record.number)
-        with optuna_quietly():
-            if trial.value is not None:
-                self._study.tell(asked, self._objective.loss(trial.value))
-            elif trial.state == "failed":
-                self._untold.add(trial.record.number)
-            else:
-                self._study.tell(asked, state=TrialState.FAIL)
-            self._tell_failures()
+        if self._algorithm == "grid":  # it learns nothing, and would try to stop the study
+            return
+        if trial.value is not None:
+            self._study.tell(asked, self.objective.loss(trial.value))
+        elif trial.state == "failed":
+            self._untold.add(trial.record.number)
+        else:
+            self._study.tell(asked, state=TrialState.FAIL)
+        self._tell_failures()
 
     def importance(self, scored: Sequence[Trial]) -> dict[str, float]:
         """Each parameter's share in what sets the best of these trials apart, the largest first."""
@@ -88,7 +92,7 @@ class Search:
                 optuna.create_trial(
                     params=self._encode(trial.record.params),
                     distributions=self._distributions,
-                    value=self._objective.loss(trial.value or 0),
+                    value=self.objective.loss(trial.value or 0),
                 )
                 for trial in scored
             )
@@ -118,7 +122,7 @@ class Search:
         self._asked.append(asked)
         self._tried.append(trial.record.params)
         if trial.finished:
-            self.tell(trial)
+            self._tell(trial)
 
     def _draw(self) -> optuna.Trial:
         if self._algorithm != "grid":
@@ -132,14 +136,15 @@ class Search:
     def _sampler(self) -> samplers.BaseSampler:
         seed = self._next_seed()
         match self._algorithm:
-            case "random":
-                return samplers.RandomSampler(seed)
             case "tpe":
                 return samplers.TPESampler(
-                    seed=seed, n_startup_trials=RANDOM_START, multivariate=True, constant_liar=True
+                    seed=seed,
+                    n_startup_trials=_STARTUP_TRIALS,
+                    multivariate=True,
+                    constant_liar=True,
                 )
             case "cmaes":
-                return samplers.CmaEsSampler(seed=seed, n_startup_trials=RANDOM_START)
+                return samplers.CmaEsSampler(seed=seed, n_startup_trials=_STARTUP_TRIALS)
             case "sobol":
                 first = samplers.RandomSampler(seed)
                 return samplers.QMCSampler(
@@ -148,6 +153,7 @@ class Search:
             case "grid":
                 indices = {name: range(len(grid_values(d))) for name, d in self._space.items()}
                 return samplers.GridSampler(indices, seed=self._seed)
+        return samplers.RandomSampler(seed)
 
     def _distribution(self, dimension: Dimension) -> BaseDistribution:
         """Choices are searched by their index, so they may be of any type."""

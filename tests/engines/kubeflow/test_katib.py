@@ -14,7 +14,7 @@ from rig.servers import until
 from rig.tasks import Tasks, write_project
 from rig.webhooks import holds
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import find_run
 from support import ROOT, TINY, shown
 
 pytestmark = pytest.mark.filterwarnings("ignore:kubeflow.image is not set")
@@ -39,14 +39,14 @@ def test_a_real_table_becomes_a_registered_model_under_kfps_own_runner(cluster, 
     [experiment] = cluster.namespace.all("experiments")
     assert holds(experiment, "Succeeded")
     assert experiment["spec"]["algorithm"]["algorithmName"] == "multivariate-tpe"
-    run = Run.find(open_store(cluster.store), "last")
-    for trial in run.trials():
+    run = find_run(open_store(cluster.store), "last")
+    for trial in run.trials.search():
         curve = [point.metrics["rmse"] for point in trial.attempt.curve]
         assert list(map(float, cluster.katib.metrics[trial.record.job]["rmse"])) == [
             *curve,
             trial.value,
         ]
-    best = min(run.trials(), key=lambda trial: trial.value)
+    best = min(run.trials.search(), key=lambda trial: trial.value)
     assert experiment["status"]["currentOptimalTrial"]["bestTrialName"] == best.record.job
 
     for pod in (pod["spec"] for pod in cluster.node.pods.values()):
@@ -95,7 +95,7 @@ def test_a_command_on_raw_data_goes_through_one_growing_experiment_and_is_scored
     tasks = Tasks.sent_to(kfp_server)
     assert tasks.all() == 0
 
-    summary, trials = stepwell.status(store=cluster.store), tasks.run.trials()
+    summary, trials = stepwell.status(store=cluster.store), tasks.run.trials.search()
     assert [stage["trials"] for stage in summary["stages"]] == [1, 2, 5]
     assert cluster.katib.counts == [(1, 1), (3, 3), (8, 4)]
     assert cluster.katib.stale_for == [3, 8]
@@ -155,7 +155,7 @@ def test_a_task_that_is_killed_is_retried_and_reattaches(cluster):
         until(lambda: cluster.node.pods)
     cluster.node.fate = lambda *_: None
     assert tasks("tune-1") == 0
-    assert [trial.state for trial in tasks.run.trials()] == ["succeeded"] * 2
+    assert [trial.state for trial in tasks.run.trials.search()] == ["succeeded"] * 2
     assert (len(cluster.node.pods), len(cluster.namespace.all("experiments"))) == (2, 1)
 
 
@@ -219,8 +219,8 @@ def test_a_terminated_run_is_resumed_from_its_checkpoints_and_repeats_no_point(
     assert stepwell.status(store=cluster.store)["status"] == "running"
     new = Tasks.sent_to(kfp_server)
     assert new.all() == 0
-    assert [trial.attempts for trial in new.run.trials()] == [2, 2, 1, 1]
-    assert all(trial.attempt.checkpoint for trial in new.run.trials()[:2])
+    assert [trial.attempts for trial in new.run.trials.search()] == [2, 2, 1, 1]
+    assert all(trial.attempt.checkpoint for trial in new.run.trials.search()[:2])
     [experiment] = cluster.namespace.all("experiments")
     assert experiment["spec"]["maxTrialCount"] == 2
 
@@ -237,4 +237,4 @@ def test_the_form_resumes_a_run_with_its_own_spec(cluster, capsys):
     assert first("finish") == 0
     second = Tasks.of(settings, "second", resume=first.run.id, trials=1)
     assert second("preprocess", "tune-1") == 0
-    assert (second.run.id, second.run.trial(0).value) == (first.run.id, 7)
+    assert (second.run.id, second.run.trials.get(0).value) == (first.run.id, 7)

@@ -63,7 +63,7 @@ def test_trials_that_die_without_a_record_get_their_cause_from_the_pod(cluster):
     search = {"tune.ramp": [], "tune.trials": 4, "tune.parallel": 1, "tune.max_failed": 1}
     tasks = trained(cluster, **search, **{"train.restarts": 0})
     assert tasks("tune-1") == 0
-    trials = tasks.run.trials()
+    trials = tasks.run.trials.search()
     assert [trial.cause for trial in trials] == ["out-of-memory", "evicted", "evicted", "crashed"]
     assert "low on resource: memory" in trials[1].attempt.error
     assert stepwell.logs(trial=3, store=cluster.store) == "a\nb"
@@ -106,10 +106,10 @@ def test_a_registry_that_fails_after_a_trial_has_succeeded_is_waited_out(cluster
     monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
     cluster.node.fate = lambda *_: waiting("ImagePullBackOff", "toomanyrequests")
     tasks = trained(cluster, **{"tune.ramp": [], "tune.trials": 2, "tune.queue_timeout": "6s"})
-    tasks.run.add_trial(0, 1, {"x": 0.5}).begin_attempt().update(state="succeeded", value=0.5)
+    tasks.run.trials.add(0, 1, {"x": 0.5}).begin_attempt().update(state="succeeded", value=0.5)
     assert tasks("tune-1") == 3
-    assert tasks.run.trial(1).cause == "queue-timeout"
-    assert "toomanyrequests" in tasks.run.trial(1).attempt.error
+    assert tasks.run.trials.get(1).cause == "queue-timeout"
+    assert "toomanyrequests" in tasks.run.trials.get(1).attempt.error
 
 
 def test_a_busy_cluster_is_waited_for_and_the_reason_is_shown(cluster):
@@ -150,13 +150,13 @@ def test_an_evicted_baseline_is_no_verdict_until_its_restarts_are_spent(cluster)
     cluster.node.fate = lambda *_: SHUT_DOWN
     tasks = preprocessed(cluster, **{"train.restarts": 1})
     assert tasks("train") == 3
-    baseline = tasks.run.trial(None)
+    baseline = tasks.run.trials.baseline()
     assert (baseline.cause, baseline.attempts, len(cluster.node.pods)) == ("evicted", 2, 2)
 
 
 def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, monkeypatch):
     def pod_of(number):
-        trial = until(lambda: (t := tasks.run.trial(number)) and t.values("loss") and t)
+        trial = until(lambda: (t := tasks.run.trials.get(number)) and t.values("loss") and t)
         return next(name for name in cluster.node.pods if name.startswith(trial.record.job))
 
     def meddle():
@@ -170,9 +170,9 @@ def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, 
         cluster.node.unreachable.add(lost)
         cluster.node.end(lost)
         cluster.namespace.delete(f"pods/{lost}", gracePeriodSeconds=1)
-        until(lambda: tasks.run.trial(3).state == "interrupted")
+        until(lambda: tasks.run.trials.get(3).state == "interrupted")
         for number in (2, 3):
-            tasks.run.trial(number).ask_to_cancel()
+            tasks.run.trials.get(number).ask_to_cancel()
 
     held = []
     cluster.node.fate = lambda _, pod: BUSY if pod["metadata"]["name"][:-5] in held else None
@@ -185,7 +185,7 @@ def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, 
         meddling = threads.submit(meddle)
         assert tasks("tune-1") == 0
         meddling.result()
-    trials = tasks.run.trials()
+    trials = tasks.run.trials.search()
     assert [(trial.state, trial.attempts, trial.value) for trial in trials] == [
         *[("succeeded", 2, 7)] * 2,
         *[("cancelled", 1, None)] * 2,
@@ -206,7 +206,9 @@ def test_a_trial_that_katib_has_given_up_goes_on_in_a_job_of_its_own(cluster):
         tasks = preprocessed(cluster, **settings, **scoring)
     assert tasks.run.spec.evaluate.resources.gpu == 1
     assert tasks("train", "tune-1", "finish") == 0
-    assert [(trial.state, trial.attempts) for trial in tasks.run.trials()] == [("succeeded", 2)]
+    assert [(trial.state, trial.attempts) for trial in tasks.run.trials.search()] == [
+        ("succeeded", 2)
+    ]
     assert "out-of-memory" in tasks.page("train")
 
 
@@ -214,7 +216,7 @@ def test_a_budget_ends_the_search_and_the_best_training_is_still_scored(cluster)
     settings = {"evaluate.command": "cat $MODEL_DIR/m", "tune.budget.hours": 0.0003}
     search = {"train.command": "sleep 900", "tune.ramp": [], "tune.parallel": 1}
     tasks = trained(cluster, **settings, **search)
-    tasks.run.store.write(f"{tasks.run.trial(None).model_key}/m", b"loss=5")
+    tasks.run.store.write(f"{tasks.run.trials.baseline().model_key}/m", b"loss=5")
     assert tasks("tune-1", "evaluate") == 0
     summary = stepwell.status(store=cluster.store)
     assert ([t["state"] for t in summary["trials"]], summary["test"]) == (
@@ -238,14 +240,14 @@ def test_an_experiment_or_a_trial_that_someone_deletes_is_noticed(cluster):
                 pod["metadata"]["labels"]["job-name"], 1, lambda _: {"x": 0.5}
             ).begin_attempt()
             cluster.namespace.delete(f"trials/{pod['metadata']['labels']['job-name']}")
-        elif tasks.run.trial(0).finished:
+        elif tasks.run.trials.get(0).finished:
             cluster.namespace.delete("experiments")
         return BUSY
 
     tasks = trained(cluster)
     cluster.node.fate = fate
     assert tasks("tune-1") == 1
-    assert tasks.run.trial(0).cause == "evicted"
+    assert tasks.run.trials.get(0).cause == "evicted"
     assert "has been deleted" in tasks.run.step("tune-1").error
 
 
@@ -287,7 +289,7 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
     [manifest] = volume.glob("store/datasets/*/manifest.json")
     manifest.write_text(re.sub(r'"sha256": "\w+"', '"sha256": "0"', manifest.read_text()))
     assert tasks("tune-1") == 0
-    assert [trial.state for trial in tasks.run.trials()] == ["succeeded"] * 2
+    assert [trial.state for trial in tasks.run.trials.search()] == ["succeeded"] * 2
     tasks("finish")
     for pod in cluster.node.pods.values():
         assert str(volume) in [
@@ -325,7 +327,7 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
     ]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    best = min(tasks.run.trials(), key=lambda trial: trial.value)
+    best = min(tasks.run.trials.search(), key=lambda trial: trial.value)
     assert json.loads(result.stdout) == {
         "kfp": "2.13.0",
         "retry window": "31536000s",

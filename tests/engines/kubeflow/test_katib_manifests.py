@@ -21,9 +21,9 @@ from stepwell.engines.kubeflow.katib.collector import Collector, katib_names
 from stepwell.engines.kubeflow.katib.manifests import Workload
 from stepwell.spec import Objective, grid_values, load_spec
 from stepwell.storage import in_parallel
-from stepwell.storage.records.run import Run
 from stepwell.storage.records.step import StepRecord
 from stepwell.storage.records.trial import Point
+from stepwell.storage.runs import create_run, open_run
 from support import upstream
 
 ALGORITHMS = ["tpe", "random", "grid", "cmaes", "sobol"]
@@ -139,13 +139,13 @@ def test_racing_pods_repeat_no_point_and_take_no_number_beyond_the_last(algorith
     space = {"a": ["x", "y"], "b": {"min": 1, "max": 6}}
     tune = {"metric": "loss", "space": space, "trials": 12, "algorithm": algorithm}
     spec = load_spec({"train": {"command": "x"}, "tune": tune})
-    run = Run.create(spec, "kubeflow")
+    run = create_run(spec, "kubeflow")
     run.save_step(StepRecord(step="preprocess", state="succeeded", objective=spec.objective()))
     experiment = Workload(spec, run.uri, "job", run.objective, 0).experiment(1)
     values = [each["value"] for each in next(suggestions.proposals(experiment["spec"]))]
-    trials = in_parallel(lambda job: claim(Run.at(run.uri), str(job), 1, values), range(14))
+    trials = in_parallel(lambda job: claim(open_run(run.uri), str(job), 1, values), range(14))
     assert trials.count(None) == 2
-    assert len({str(sorted(trial.record.params.items())) for trial in run.trials()}) == 12
+    assert len({str(sorted(trial.record.params.items())) for trial in run.trials.search()}) == 12
 
 
 @given(st.from_regex(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", fullmatch=True))

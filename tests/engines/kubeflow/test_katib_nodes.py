@@ -64,7 +64,7 @@ def test_two_nodes_train_and_go_on_together_when_one_is_drained(cluster, tmp_pat
         draining = threads.submit(drain)
         assert tasks.all() == 0
         draining.result()
-    baseline, trial = tasks.run.trainings()
+    baseline, trial = tasks.run.trials.trainings()
     assert [(each.value, each.attempts) for each in (baseline, trial)] == [(20, 1), (20, 2)]
     assert cluster.katib.metrics[trial.record.job]["loss"][-1] == "20.0"
     assert cluster.node.falls_idle()
@@ -72,7 +72,7 @@ def test_two_nodes_train_and_go_on_together_when_one_is_drained(cluster, tmp_pat
 
 def test_a_first_node_that_is_killed_in_place_ran_out_of_memory(cluster):
     def kill():
-        until(lambda: (baseline := run.trial(None)) and baseline.attempt)
+        until(lambda: (baseline := run.trials.baseline()) and baseline.attempt)
         cluster.node.kill(next(name for name in list(cluster.node.processes) if "master" in name))
 
     cluster.controllers.append(PyTorchJobs(cluster.namespace))
@@ -85,7 +85,7 @@ def test_a_first_node_that_is_killed_in_place_ran_out_of_memory(cluster):
         killing = threads.submit(kill)
         assert tasks("train") == 3
         killing.result()
-    assert (run.trial(None).cause, run.trial(None).attempts) == ("out-of-memory", 1)
+    assert (run.trials.baseline().cause, run.trials.baseline().attempts) == ("out-of-memory", 1)
     assert cluster.node.falls_idle()
 
 
@@ -97,7 +97,7 @@ def test_nodes_that_crash_over_and_over_cannot_start(cluster):
     cluster.controllers.append(TrainJobs(cluster.namespace))
     tasks = Tasks.of(cluster.settings | {"train.resources.nodes": 2})
     assert tasks("preprocess", "train") == 3
-    assert tasks.run.trial(None).cause == "cannot-start"
+    assert tasks.run.trials.baseline().cause == "cannot-start"
 
 
 def test_no_node_is_left_when_a_run_is_terminated(cluster):

@@ -19,7 +19,7 @@ from stepwell import InputError, StepwellError
 from stepwell.engines.kubeflow import cron
 from stepwell.engines.kubeflow.engine import is_live
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import all_runs, find_run
 from support import (
     TINY,
     as_flags,
@@ -279,7 +279,7 @@ def test_a_run_that_was_deleted_in_kfp_can_be_cancelled(kfp_server, s3):
 def test_without_kfp_only_a_run_that_has_recorded_its_end_is_taken_for_dead(
     kfp_server, s3, monkeypatch
 ):
-    run = Run.find(open_store(s3.bucket), submit(s3)["run"])
+    run = find_run(open_store(s3.bucket), submit(s3)["run"])
     assert is_live(run)
     monkeypatch.setenv("KUBEFLOW_HOST", "")
     with pytest.raises(InputError, match="KUBEFLOW_HOST"):
@@ -345,7 +345,7 @@ def test_rerun_submits_a_changed_copy_and_uploads_the_code_only_if_asked(kfp_ser
     write({"project/a.py": "second"})
     for change in ({"train.params.x": 2}, {"train.code": project}):
         stepwell.rerun(first, set=change, store=s3.bucket, wait=False)
-    runs = Run.all(open_store(s3.bucket))
+    runs = all_runs(open_store(s3.bucket))
     assert [run.record.job for run in runs] == [sent["run_id"] for sent in kfp_server.runs]
     assert [run.spec.train.params["x"] for run in runs] == [1, 2, 1]
     assert len({run.spec.data.source for run in runs}) == 1

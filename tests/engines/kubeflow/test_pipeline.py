@@ -27,7 +27,7 @@ from stepwell.engines import kubeflow
 from stepwell.engines.kubeflow import outputs, pages
 from stepwell.engines.kubeflow.form import apply_form
 from stepwell.storage import open_store
-from stepwell.storage.records.run import Run
+from stepwell.storage.runs import find_run, open_run
 from support import (
     NO_DEFAULT_HOSTS,
     TINY,
@@ -185,7 +185,7 @@ def test_a_classifier_shows_its_confusion_matrix_and_roc():
     )
     summary = stepwell.run(save(table), target="price", trials=0, set=TINY, quiet=True)
     run, metrics, plots = (
-        Run.find(open_store(".stepwell"), "last"),
+        find_run(open_store(".stepwell"), "last"),
         dsl.Metrics(),
         dsl.ClassificationMetrics(),
     )
@@ -209,7 +209,7 @@ def test_tensorboard_reads_the_curves_from_kfps_store_with_what_its_pod_is_given
     stepwell.run(save(houses()), target="price", until="train", set=settings, quiet=True)
     events = SimpleNamespace(path="events", uri=f"{s3.bucket}/curves".replace("s3:", "minio:"))
     outputs.show_curves(
-        Run.find(open_store(".stepwell"), "last").uri, events, SimpleNamespace(path="ui")
+        find_run(open_store(".stepwell"), "last").uri, events, SimpleNamespace(path="ui")
     )
     open_store(s3.bucket).upload("curves", Path("events"))  # as KFP's launcher does
     [viewer] = json.loads(Path("ui").read_text())["outputs"]
@@ -248,7 +248,7 @@ def test_the_form_takes_any_kind_of_data_that_a_local_run_does(s3):
     open_store(s3.bucket).upload_files({"arrays.npz": Path("arrays.npz")})
     sources = [*map(os.path.abspath, ("photos.csv", "arrays.npz")), f"{s3.bucket}/arrays.npz"]
     for job, source in enumerate(sources):
-        run = Run.at(kubeflow.start(str(job), spec, **form | {"data_source": source}))
+        run = open_run(kubeflow.start(str(job), spec, **form | {"data_source": source}))
         assert (run.spec.model, run.step("preprocess").state) == ("cnn", "succeeded")
 
 

@@ -36,13 +36,13 @@ FOUR = [f"cuda:{index}" for index in range(4)]
 def test_trials_share_out_what_the_machine_has(monkeypatch, found, resources, parallel, expected):
     monkeypatch.setattr(devices, "_gpus", lambda: found)
     monkeypatch.setattr(devices.joblib, "cpu_count", lambda: 8)
-    assert devices.plan_slots(Resources(**resources), parallel) == expected
+    assert devices.plan_devices(Resources(**resources), parallel) == expected
 
 
 def test_a_gpu_that_is_not_there_is_refused(monkeypatch):
     monkeypatch.setattr(devices, "_gpus", list)
     with pytest.raises(stepwell.InputError, match="torch finds none"):
-        devices.plan_slots(Resources(gpu=1), None)
+        devices.plan_devices(Resources(gpu=1), None)
 
 
 def test_a_device_is_one_of_those_that_the_allocation_shows(monkeypatch):

@@ -166,8 +166,8 @@ def test_a_refusal_is_in_sbatchs_words_and_leaves_no_part_of_the_chain(slurm):
     assert "sbatch: error: Batch job submission failed: More processors requested" in result.stderr
     assert (slurm.queue(), stepwell.runs()) == ([], [])
 
-    by_hand = cli("run", project, "--on=slurm", "--dry-run").stdout
-    assert subprocess.run(["bash"], input=by_hand, capture_output=True, text=True).returncode
+    submit_script = cli("run", project, "--on=slurm", "--dry-run").stdout
+    assert subprocess.run(["bash"], input=submit_script, capture_output=True, text=True).returncode
     until(lambda: not slurm.queue(), seconds=10)
 
     checks = {each["check"]: each for each in stepwell.check(project, on="slurm")}

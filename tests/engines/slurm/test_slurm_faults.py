@@ -58,7 +58,7 @@ def test_a_search_outlasts_a_signal_a_preemption_and_its_time_limit(slurm, waiti
         ("succeeded", n) for n in (1, 4, 4, 1, 1)
     ]
     assert [round(t["value"] - t["params"]["x"]) for t in trials] == [1, 4, 4, 1, 1]
-    assert [point.step for point in last_run().trial(1).attempt.curve] == [1, 2, 3, 4]
+    assert [point.step for point in last_run().trials.get(1).attempt.curve] == [1, 2, 3, 4]
     assert (summary["jobs"][-1]["id"], summary["jobs"][-1]["requeues"]) == (job, 3)
     assert "DUE TO PREEMPTION" in Path(summary["jobs"][-1]["log"]).read_text()
 

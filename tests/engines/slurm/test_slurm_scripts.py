@@ -16,7 +16,7 @@ from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scratch import node_scratch
 from stepwell.spec import load_spec, parse_overrides
 from stepwell.spec.slurm import in_minutes, option_of
-from stepwell.storage.records.plan import plan_steps
+from stepwell.spec.steps import plan_steps
 from support import command_spec, trial_record
 
 SPEC = {"name": "lab", "data": {"source": "t.csv", "target": "y"}}

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from stepwell.engines.kubeflow.katib.axes import Axes
 from stepwell.spec import Params
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
 
 
 def claim(run: Run, job: str, stage: int, values: Sequence[str]) -> Trial | None:
@@ -20,9 +20,9 @@ def claim(run: Run, job: str, stage: int, values: Sequence[str]) -> Trial | None
             return None
         if proposed not in taken or (spec.points and len(taken) >= spec.points):
             return proposed
-        from stepwell.tuning.samplers.optuna import Search
+        from stepwell.tuning.samplers.optuna import OptunaSampler
 
-        return Search(spec, run.objective, run.trials()[: len(taken)]).ask()
+        return OptunaSampler(spec, run.objective).suggest(run.trials.search()[: len(taken)])
 
     return run.claim_trial(job, stage, choose)
 
@@ -32,5 +32,5 @@ def answer_for(run: Run, trial: Trial, values: Sequence[str]) -> Trial:
     proposed = Axes(run.spec).decode(values)
     if trial.record.params == proposed:
         return trial
-    twins = (each for each in run.trials() if each.record.params == proposed)
+    twins = (each for each in run.trials.search() if each.record.params == proposed)
     return next((twin for twin in twins if twin.value is not None), trial)

@@ -9,7 +9,8 @@ from stepwell.engines.kubeflow.katib.controllers import CONTROLLERS, INDEX_LABEL
 from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of
 from stepwell.engines.kubeflow.katib.pods import INTERRUPTED_EXIT, STORAGE_EXIT
 from stepwell.engines.kubeflow.katib.verdicts import Death
-from stepwell.runner.exits import explain_exit
+from stepwell.errors import Cause
+from stepwell.runner.diagnosis import explain_exit
 from stepwell.storage import retry
 from stepwell.storage.records.base import now
 
@@ -76,20 +77,20 @@ def death(ending: Json, pod: Json | None, began: bool) -> Death:
     log, code = exit.get("message", ""), exit.get("exitCode", 0)
     last_line = log.strip().rpartition("\n")[2].removeprefix("Error: ")[:400]
     if "DeadlineExceeded" in ending.get("reason", ""):
-        return Death("timeout" if began else "evicted", "its Job passed its deadline", log)
+        return Death(Cause.TIMEOUT if began else Cause.EVICTED, "its Job passed its deadline", log)
     if exit.get("reason") == "OOMKilled":
-        return Death("out-of-memory", "its pod was OOMKilled", log)
+        return Death(Cause.OUT_OF_MEMORY, "its pod was OOMKilled", log)
     if disruption := (status if status.get("reason") else condition(pod, "DisruptionTarget")):
-        return Death("evicted", f"its pod was ended ({_words(disruption)})", log)
+        return Death(Cause.EVICTED, f"its pod was ended ({_words(disruption)})", log)
     if pod is None or pod["metadata"].get("deletionTimestamp"):
-        return Death("evicted", "its pod was deleted, as on preemption or a node's drain", log)
+        return Death(Cause.EVICTED, "its pod was deleted, as on preemption or a node's drain", log)
     if code == INTERRUPTED_EXIT:
-        return Death("evicted", "its container was ended from outside", log)
+        return Death(Cause.EVICTED, "its container was ended from outside", log)
     if code == STORAGE_EXIT:
-        return Death("storage", last_line or "its pod could not use the store", log)
+        return Death(Cause.STORAGE, last_line or "its pod could not use the store", log)
     killed = code == 128 + 9
     how = f"its container {explain_exit(128 - code if killed else code)}"
-    cause = "crashed" if began or killed else "cannot-start"
+    cause = Cause.CRASHED if began or killed else Cause.CANNOT_START
     return Death(cause, f"{how}: {last_line}" if last_line else how, log)
 
 

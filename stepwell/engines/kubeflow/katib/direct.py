@@ -9,8 +9,8 @@ from stepwell.engines.kubeflow.katib.cluster import JOBS, Cluster, Kind
 from stepwell.engines.kubeflow.katib.manifests import Workload, anchor_name
 from stepwell.engines.kubeflow.katib.objects import Json, ending, reference_to
 from stepwell.errors import StepwellError
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
 
 DELETED = {"reason": "Deleted"}  # in the place of a last condition
 
@@ -56,7 +56,7 @@ class DirectJobs:
 def data_bytes(run: Run, scoring: Trial | None = None) -> int:
     """What a pod copies, unless it reads in place."""
     if not run.spec.has_shards:
-        files = run.finished_step("preprocess").files
+        files = run.preprocessed.files
         size = files.bytes if files else 0
     else:
         splits = (split for name, split in run.manifest.splits.items() if scoring or name != "test")

@@ -5,7 +5,7 @@ from stepwell.engines.kubeflow.katib.cluster import EXPERIMENTS, SUGGESTIONS, TR
 from stepwell.engines.kubeflow.katib.manifests import Workload, run_selector
 from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of
 from stepwell.errors import StepwellError
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.trial import Trial
 
 
 class Experiment:

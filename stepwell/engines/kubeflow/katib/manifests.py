@@ -11,8 +11,7 @@ from stepwell.engines.kubeflow.katib.controllers import Controller, Job
 from stepwell.engines.kubeflow.katib.objects import Json
 from stepwell.engines.kubeflow.katib.pods import RUN_LABEL, Pod
 from stepwell.spec import Kubeflow, Objective, Resources, Spec, in_seconds
-from stepwell.storage.records.ids import job_tag
-from stepwell.tuning.executor import RANDOM_START
+from stepwell.storage.runs import job_tag
 
 _DEFAULT_TIMEOUT = "7d"
 
@@ -148,7 +147,7 @@ class Workload:
         # With the same seed, a resumed search would begin with the same points.
         settings = {"random_state": (self.spec.seed + self.resumes) % 2**32}
         if name == "tpe":  # Katib's own tpe proposes one point for a whole stage
-            name, settings["n_startup_trials"] = "multivariate-tpe", RANDOM_START
+            name, settings["n_startup_trials"] = "multivariate-tpe", 7
         listed = [{"name": key, "value": str(value)} for key, value in settings.items()]
         return {"algorithmName": name, "algorithmSettings": listed}
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from stepwell.engines.kubeflow.katib.pods import INTERRUPTED_EXIT
 from stepwell.engines.kubeflow.katib.verdicts import has_begun
 from stepwell.errors import StepwellError, StorageError
-from stepwell.runner.messages import Job
-from stepwell.runner.worker_node import follow
+from stepwell.runner.request import TrialRequest
+from stepwell.runner.worker_node import run_worker_node
 from stepwell.storage import retry
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
 
 _POLL_SECONDS = 1
 
@@ -24,9 +24,11 @@ def is_first() -> bool:
     return os.environ.get("PET_NODE_RANK", "0") == "0"
 
 
-def serve(run: Run, job: Job, scratch: Path, on_output: Callable[[bytes], object]) -> Trial:
+def serve(
+    run: Run, job: TrialRequest, scratch: Path, on_output: Callable[[bytes], object]
+) -> Trial:
     """Returns the trial as the first node has left it, so that all pods end alike."""
-    trial = run.trial(job.trial)
+    trial = run.trials.get(job.trial)
     assert trial is not None
     # Until then, the last attempt may still be storing the checkpoint from which to go on.
     while not (trial.finished or has_begun(run, trial)):
@@ -35,7 +37,7 @@ def serve(run: Run, job: Job, scratch: Path, on_output: Callable[[bytes], object
     if trial.finished:
         return trial
     with _ended_with(trial):
-        code = follow(job, scratch, on_output)
+        code = run_worker_node(job, scratch, on_output)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     deadline = time.monotonic() + retry.seconds()
     while code != INTERRUPTED_EXIT and _goes_on(trial):

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from stepwell.engines.kubeflow.katib.objects import Json
-from stepwell.engines.local.executor import FORK_SAFE
+from stepwell.engines.local.pool import FORK_SAFE
 from stepwell.spec import Resources, Spec, in_seconds, size_in_bytes
 from stepwell.spec.values import kubernetes_size
 from stepwell.storage import retry
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER, SECRETS_VARIABLE, Access
-from stepwell.storage.records.ids import job_tag
+from stepwell.storage.runs import job_tag
 
 RUN_LABEL = "stepwell/run"
 # Katib joins a command with spaces and hands it to a shell, so a pod is told all by variables.

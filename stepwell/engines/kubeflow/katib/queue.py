@@ -7,10 +7,10 @@ from stepwell.engines.kubeflow.katib import diagnosis
 from stepwell.engines.kubeflow.katib.cluster import EVENTS, SUGGESTIONS, Cluster
 from stepwell.engines.kubeflow.katib.objects import Json, conditions
 from stepwell.engines.kubeflow.katib.verdicts import Death
-from stepwell.errors import StepwellError
+from stepwell.errors import Cause, StepwellError
 from stepwell.spec import in_seconds
 from stepwell.storage import retry
-from stepwell.storage.records.run import Run
+from stepwell.storage.run import Run
 from stepwell.workflow.callback import Callback
 
 Pods = Mapping[str, Json | None]  # by the name of their Job
@@ -19,8 +19,8 @@ _USUAL_START_SECONDS = 15  # a wait as short as this needs no explanation
 
 
 class Queue:
-    def __init__(self, run: Run, cluster: Cluster, watcher: Callback) -> None:
-        self._run, self._cluster, self._watcher = run, cluster, watcher
+    def __init__(self, run: Run, cluster: Cluster, callback: Callback) -> None:
+        self._run, self._cluster, self._callback = run, cluster, callback
         self._idle_since = time.monotonic()
         self._stuck_since: dict[str, float] = {}
         self._shown: str | None = None
@@ -51,7 +51,7 @@ class Queue:
         error = f"nothing ran for {timeout}: {reason}"
         if not unfinished:
             raise StepwellError(f"Katib has stalled, and {error}.")
-        return dict.fromkeys(unfinished, Death("queue-timeout", error))
+        return dict.fromkeys(unfinished, Death(Cause.QUEUE_TIMEOUT, error))
 
     def _dead_ends(self, pods: Pods, moment: float) -> dict[str, Death]:
         """A registry may fail for a moment, so even these get some time."""
@@ -60,7 +60,7 @@ class Queue:
         # Kept while a pull is tried again, when the pod shows no fault.
         self._stuck_since = dict.fromkeys(reasons, moment) | self._stuck_since
         return {
-            name: Death("cannot-start", reason)
+            name: Death(Cause.CANNOT_START, reason)
             for name, reason in reasons.items()
             if moment - self._stuck_since[name] > retry.seconds()
         }
@@ -86,6 +86,6 @@ class Queue:
             return
         self._shown = reason
         if reason:
-            self._watcher.waiting(reason)
+            self._callback.on_wait(reason)
         if (step := self._run.current_step()) and step.state == "running":
             self._run.save_step(step.model_copy(update={"waiting": reason}))

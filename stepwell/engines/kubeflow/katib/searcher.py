@@ -19,8 +19,9 @@ from stepwell.engines.kubeflow.katib.manifests import Workload, run_selector
 from stepwell.engines.kubeflow.katib.objects import Json, ending, reference_to, with_digest
 from stepwell.engines.kubeflow.katib.queue import Queue
 from stepwell.engines.kubeflow.katib.verdicts import Death
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.errors import Cause
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
 from stepwell.workflow.callback import Callback
 
 POD_VARIABLE = "KFP_POD_NAME"
@@ -36,10 +37,10 @@ class _Sight(NamedTuple):
 
 
 class KatibSearcher:
-    def __init__(self, run: Run, cluster: Cluster, watcher: Callback) -> None:
+    def __init__(self, run: Run, cluster: Cluster, callback: Callback) -> None:
         assert run.record.job is not None
-        self._run, self._job, self._cluster, self._watcher = run, run.record.job, cluster, watcher
-        self._queue = Queue(run, cluster, watcher)
+        self._run, self._job, self._cluster, self._callback = run, run.record.job, cluster, callback
+        self._queue = Queue(run, cluster, callback)
         self._reported: set[int | None] = set()
         self._left: set[str] = set()  # Katib's Trials that ended, and whose trial goes on
         self._lost: set[str] = set()  # pods
@@ -60,7 +61,7 @@ class KatibSearcher:
         return trial
 
     def advance(self, stage: int, wanted: int, seconds: float = math.inf) -> list[Trial]:
-        trials = self._run.trials()
+        trials = self._run.trials.search()
         for _ in _polls(seconds):
             room = self._take_up(trials)
             searching = self._experiment.grow(wanted, trials, room)
@@ -73,7 +74,7 @@ class KatibSearcher:
         for trial in ended:
             self._reported.add(trial.record.number)
             if trial.record.stage == stage:
-                self._watcher.trial_ended(self._run, trial)
+                self._callback.on_trial(self._run, trial)
         return trials
 
     def parallel(self) -> int:
@@ -82,9 +83,9 @@ class KatibSearcher:
     def cancel(self) -> None:
         wind_up(self._cluster, self._job, self._run.spec.kubeflow)
         self._direct.started.clear()
-        for trial in self._run.trials():
+        for trial in self._run.trials.search():
             if not trial.finished:
-                self._watcher.trial_ended(self._run, trial.cancel())
+                self._callback.on_trial(self._run, trial.cancel())
 
     def _take_up(self, trials: list[Trial]) -> int:
         """Start the trials that Katib has left. Returns the room that remains for its own."""
@@ -106,7 +107,7 @@ class KatibSearcher:
     def _look_after(self, proposed: dict[str, Json], stage: int) -> list[Trial]:
         """Write the record of each trial that has died, or never will start. Returns all."""
         endings = self._direct.endings() | {name: ending(each) for name, each in proposed.items()}
-        pods, trials = self._pods(), self._run.trials()
+        pods, trials = self._pods(), self._run.trials.search()
         recorded = {trial.record.job: trial for trial in trials}
         recorded |= {self._direct.name_of(trial): trial for trial in trials}
         for name in [name for name in self._direct.started if recorded[name].finished]:
@@ -126,7 +127,7 @@ class KatibSearcher:
             if trial := self._claim(name, proposed[name], stage):
                 self._record(name, trial, death, final)
         changed = unclaimed or any(sight.ending for sight in sights.values())
-        return self._run.trials() if changed else trials
+        return self._run.trials.search() if changed else trials
 
     def _fail_the_deleted(self, trials: list[Trial], present: set[str]) -> None:
         for trial in trials:
@@ -135,7 +136,7 @@ class KatibSearcher:
                 self._experiment.proposed(trial) and not trial.finished and name not in present
             )
             if missing and name not in self._left and self._experiment.has_lost(name):
-                verdicts.fail(self._run, trial, Death("evicted", "its Trial was deleted"))
+                verdicts.fail(self._run, trial, Death(Cause.EVICTED, "its Trial was deleted"))
 
     def _judge(
         self,
@@ -173,7 +174,7 @@ class KatibSearcher:
         known = trial.state == "interrupted" and not (before and before.attempts == trial.attempts)
         if final:
             verdicts.fail(self._run, trial, death)
-        elif known and death.cause == "evicted":
+        elif known and death.cause == Cause.EVICTED:
             verdicts.fail_if_spent(self._run, trial, death.error)
         else:
             verdicts.account_for(self._run, trial, death)
@@ -242,7 +243,8 @@ def _is_at_rest(proposed: dict[str, Json], trials: list[Trial]) -> bool:
         ending(proposed[job])
         for trial in trials
         if (job := trial.record.job) in proposed
-        if trial.state != "cancelled" and trial.cause not in ("cannot-start", "queue-timeout")
+        if trial.state != "cancelled"
+        and trial.cause not in (Cause.CANNOT_START, Cause.QUEUE_TIMEOUT)
     )
 
 

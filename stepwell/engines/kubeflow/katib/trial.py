@@ -11,26 +11,30 @@ from urllib.parse import unquote
 from stepwell.engines.kubeflow.katib import claims, nodes, pods, verdicts
 from stepwell.engines.kubeflow.katib.collector import Collector, katib_names
 from stepwell.engines.kubeflow.katib.verdicts import Death
-from stepwell.engines.local.devices import plan_slots
-from stepwell.errors import StepwellError, StorageError
-from stepwell.runner.harness import Harness, preload
-from stepwell.runner.messages import Job
+from stepwell.engines.local.devices import plan_devices
+from stepwell.engines.local.forkserver import preload
+from stepwell.errors import Cause, StepwellError, StorageError
+from stepwell.runner.harness import run_attempt
+from stepwell.runner.request import TrialRequest
+from stepwell.spec.steps import stage_step
 from stepwell.storage.access import mounted
-from stepwell.storage.records.ids import job_tag
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Point, Trial, stage_step
+from stepwell.storage.records.trial import Point
+from stepwell.storage.run import Run
+from stepwell.storage.runs import job_tag, open_run
+from stepwell.storage.trial import Trial
 from stepwell.text import printable
+from stepwell.tuning.pruning import Pruner
 
 _KILLED_IN_PLACE = Death(
-    "out-of-memory", "its container was killed and restarted, as happens when memory runs out"
+    Cause.OUT_OF_MEMORY, "its container was killed and restarted, as happens when memory runs out"
 )
-_VANISHED = Death("evicted", "its pod vanished, as with a node that fails")
+_VANISHED = Death(Cause.EVICTED, "its pod vanished, as with a node that fails")
 
 
 def main() -> int:
     """The exit status tells Kubernetes whether to start another pod, and Katib how it went."""
     try:
-        trial = _run(Run.at(unquote(os.environ[pods.RUN_VARIABLE])))
+        trial = _run(open_run(unquote(os.environ[pods.RUN_VARIABLE])))
     except (StepwellError, OSError) as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         return pods.STORAGE_EXIT if isinstance(error, StorageError | OSError) else 1
@@ -45,7 +49,7 @@ def _run(run: Run) -> Trial:
     for place in range(len(run.spec.kubeflow.env_secrets)):
         os.environ.update(mounted(f"env-{place}"))
     label = os.environ.get(pods.TRIAL_VARIABLE)
-    trial = run.trial(label) if label else _claim(run)
+    trial = run.trials.get(label) if label else _claim(run)
     if trial is None:
         raise StepwellError(f"The search of {run.id} is over.")
     if not nodes.is_first():
@@ -86,21 +90,25 @@ def _train(run: Run, trial: Trial, on_point: Callable[[Point], object]) -> Trial
     preload(run.spec)
     at_work.touch()
     try:
-        return _in_scratch(run, trial, lambda job, path: Harness(job, path, on_point, _echo).run())
+        return _in_scratch(
+            run, trial, lambda job, path: run_attempt(job, path, Pruner, on_point, _echo)
+        )
     finally:
         at_work.unlink()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _in_scratch(run: Run, trial: Trial, work: Callable[[Job, Path], Trial]) -> Trial:
+def _in_scratch(run: Run, trial: Trial, work: Callable[[TrialRequest, Path], Trial]) -> Trial:
     # Without a request, a GPU that the node happens to show belongs to someone else.
     resources = trial.resources(run.spec)
     own = resources.model_copy(update={"gpu": resources.whole_gpus})
-    [device] = plan_slots(own, 1, command=bool(run.spec.train.command))
+    [device] = plan_devices(own, 1, any_framework=not run.spec.workload.is_network)
     print(f"{trial.name} of {run.id}, on {device}", flush=True)
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         copies = Path(scratch, "copies") if run.spec.copies_data else None
-        return work(Job(run.uri, trial.label, device, copies, resources.nodes), Path(scratch))
+        return work(
+            TrialRequest(run.uri, trial.label, device, copies, resources.nodes), Path(scratch)
+        )
 
 
 def _echo(output: bytes) -> None:

@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
+from stepwell.errors import Cause
 from stepwell.storage.records.base import now
-from stepwell.storage.records.run import Run
-from stepwell.storage.records.trial import Trial
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Failure, Trial
 
 
 class Death(NamedTuple):
-    cause: str
+    cause: Cause
     error: str
     log: str = ""
 
@@ -26,10 +27,10 @@ def fail(run: Run, trial: Trial, death: Death) -> Trial:
 
 def account_for(run: Run, trial: Trial, death: Death) -> Trial:
     """An eviction is no verdict on the trial, as long as it has a restart left."""
-    if death.cause != "evicted":
+    if death.cause != Cause.EVICTED:
         return fail(run, trial, death)
     ended = _with_log(run, trial, death)
-    return ended.interrupted(death.cause, death.error, run.spec.train.restarts)
+    return ended.fail(Failure(death.cause, death.error, True), run.spec.train.restarts)
 
 
 def fail_if_spent(run: Run, trial: Trial, error: str) -> Trial:
@@ -37,7 +38,7 @@ def fail_if_spent(run: Run, trial: Trial, error: str) -> Trial:
     last, restarts = trial.attempt, run.spec.train.restarts
     counts = last and last.state == "interrupted" and last.resume == run.resumes
     if last and counts and last.restart >= restarts:
-        return trial.interrupted("evicted", error, restarts)
+        return trial.fail(Failure(Cause.EVICTED, error, True), restarts)
     return trial
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stepwell.spec import Objective, Spec, load_spec
-from stepwell.tuning.samplers.optuna import Search
+from stepwell.tuning.samplers.optuna import OptunaSampler
 from support import trial_record
 
 ALGORITHMS = ["random", "grid", "tpe", "cmaes", "sobol"]
@@ -22,17 +22,16 @@ def bowl(params):
 
 
 def sweep(algorithm, stages, outcome=bowl, space=None, seed=0, goal="minimize"):
-    """Each stage has a new Search, as it has when each is a task of its own."""
+    """Each stage has a new sampler, as it has when each is a task of its own."""
     space = space or (GRID if algorithm == "grid" else SPACE)
     tune = {"algorithm": algorithm, "space": space}
     spec = Spec.model_validate({"seed": seed, "data": {"source": "t"}, "tune": tune})
     trials = []
     for size in stages:
-        search = Search(spec, Objective("rmse", goal), trials)
+        sampler = OptunaSampler(spec, Objective("rmse", goal))
         for _ in range(size):
-            params = search.ask()
+            params = sampler.suggest(trials)
             trials.append(trial_record(len(trials), outcome(params), params))
-            search.tell(trials[-1])
     return [trial.record.params for trial in trials]
 
 
@@ -84,4 +83,4 @@ def test_the_last_free_point_is_found_whoever_took_the_others(algorithm):
     tune = {"metric": "loss", "algorithm": algorithm, "space": {"x": {"min": 0, "max": 299}}}
     spec = load_spec({"train": {"command": "x"}, "tune": tune})
     earlier = [trial_record(n, 1.0, {"x": n + (n >= 77)}) for n in range(299)]
-    assert Search(spec, spec.objective(), earlier).ask() == {"x": 77}
+    assert OptunaSampler(spec, spec.objective()).suggest(earlier) == {"x": 77}

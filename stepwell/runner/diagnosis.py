@@ -4,8 +4,12 @@ import re
 import signal
 from pathlib import Path
 
-from stepwell.runner.messages import Failed
+from stepwell.errors import Cause
+from stepwell.runner.metrics import Metrics
 from stepwell.runner.metrics.printed import plain
+from stepwell.runner.workspace import Workspace
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.trial import Failure
 
 _TAIL = 1 << 15
 _EXCEPTION = re.compile(r"(?:\[\w+\]: *)?((?!\S*ChildFailed)[\w.]*(?:Error|Exception)(?::.*)?)")
@@ -41,7 +45,7 @@ def signal_of(code: int, log: bytes) -> int | None:
     return -code if code < 0 else code - 128 if 128 < code <= 128 + signal.SIGSYS else None
 
 
-def last_words(log: bytes) -> str:
+def last_error(log: bytes) -> str:
     """The last exception or, without one, the last line."""
     lines = [line.strip() for line in plain(log[-_TAIL:]).splitlines() if line.strip()]
     raised = [found[1] for line in lines[-150:] if (found := _EXCEPTION.fullmatch(line))]
@@ -51,16 +55,50 @@ def last_words(log: bytes) -> str:
     return (raised if raised and recent else lines or [""])[-1][:400]
 
 
-def diagnose(code: int, log: bytes, proven: bool) -> Failed:
-    """Once the code is `proven` to start, a failing import is the fault of one's parameters."""
-    said, ended_by = last_words(log), signal_of(code, log)
+def diagnose(
+    space: Workspace,
+    metrics: Metrics,
+    code: int,
+    log: bytes,
+    said: Failure | None,
+    oom_kills_before: int,
+    restored: bool,
+) -> Failure:
+    """Why a program that ended by itself has failed. `said` is its own account, if it gave one."""
+    ended_by = signal_of(code, log)
+    if ended_by == signal.SIGKILL:  # without proof that it was the kernel, it gets another try
+        proven = oom_kills() > oom_kills_before
+        return Failure(Cause.OUT_OF_MEMORY, f"it {explain_exit(-ended_by)}", not proven)
+    if ended_by == signal.SIGTERM and not said:
+        return Failure(Cause.EVICTED, f"it {explain_exit(-ended_by)}", from_outside=True)
+    failure = said or _from_log(code, log, metrics.has_reported or _has_started(space, restored))
+    if space.request.nodes > 1 and _LOST_PEER.search(failure.error):
+        return Failure(Cause.EVICTED, f"it lost another node: {failure.error}", from_outside=True)
+    if failure.cause == Cause.CRASHED and metrics.curve.reports and metrics.curve.value is None:
+        error = f"its {metrics.name} was no longer finite, and {failure.error}"
+        return Failure(Cause.DIVERGED, error)
+    return failure
+
+
+def _from_log(code: int, log: bytes, has_started: bool) -> Failure:
+    """Once the code is known to start, a failing import is the fault of a trial's parameters."""
+    said, ended_by = last_error(log), signal_of(code, log)
     error = f"it {explain_exit(-ended_by if ended_by else code)}" + (f": {said}" if said else "")
     if _OUT_OF_MEMORY.search(said):
-        return Failed("out-of-memory", error)
-    error = with_hint(error)
-    if not proven and (code in (_NOT_EXECUTABLE, _NOT_FOUND) or _NO_START.search(said)):
-        return Failed("cannot-start", error)
-    return Failed("crashed", error)
+        return Failure(Cause.OUT_OF_MEMORY, error)
+    no_start = code in (_NOT_EXECUTABLE, _NOT_FOUND) or _NO_START.search(said)
+    return Failure(
+        Cause.CANNOT_START if no_start and not has_started else Cause.CRASHED, with_hint(error)
+    )
+
+
+def _has_started(space: Workspace, restored: bool) -> bool:
+    """Whether this code has, since the last resume, which may have brought another environment."""
+    run = space.run
+    if not run.resumes:
+        return restored or space.trial.kind == TrialKind.SEARCH
+    ended = (trial.attempt for trial in run.trials.trainings() if trial.state == "succeeded")
+    return any(attempt and attempt.resume == run.resumes for attempt in ended)
 
 
 def with_hint(error: str) -> str:
@@ -72,10 +110,6 @@ def with_hint(error: str) -> str:
         "hidden files such as .venv, secrets, links to outside, and the data's test/. Name data in "
         "data.source, or take a file in with a line !NAME in .stepwellignore"
     )
-
-
-def lost_a_peer(error: str) -> bool:
-    return bool(_LOST_PEER.search(error))
 
 
 def oom_kills() -> int:

@@ -1,0 +1,31 @@
+"""The names that a spec may use, and the code behind each, which is imported on first use.
+
+docs/contributing.md shows how to add one.
+"""
+
+# By tune.algorithm.
+SAMPLERS = {
+    "tpe": "stepwell.tuning.samplers.optuna:OptunaSampler",
+    "random": "stepwell.tuning.samplers.optuna:OptunaSampler",
+    "grid": "stepwell.tuning.samplers.optuna:OptunaSampler",
+    "cmaes": "stepwell.tuning.samplers.optuna:OptunaSampler",
+    "sobol": "stepwell.tuning.samplers.optuna:OptunaSampler",
+}
+
+# By the code of their finding, which tune.ignore may name. Findings are listed in this order.
+GATES = {
+    "no-model": "stepwell.tuning.gates.results:no_model",
+    "not-learning": "stepwell.tuning.gates.results:not_learning",
+    "leak": "stepwell.tuning.gates.results:leak",
+    "oversized-request": "stepwell.tuning.gates.usage:oversized_request",
+    "best-at-edge": "stepwell.tuning.gates.edges:best_at_edge",
+    "params-ignored": "stepwell.tuning.gates.params_ignored:params_ignored",
+    "gpu-idle": "stepwell.tuning.gates.usage:gpu_idle",
+    "over-budget": "stepwell.tuning.gates.budget:over_budget",
+}
+
+# By the scheme of a URL. A location without one is a folder.
+STORES = {
+    "s3": "stepwell.storage.s3:S3Store",
+    "gs": "stepwell.storage.gcs:GcsStore",
+}

@@ -1,0 +1,123 @@
+"""What a training runs: a user's command, or the built-in loop.
+
+Other packages ask a spec's workload and do not choose again. The two that do more than ask have
+a class for each: `runner` starts it, and `registry.evaluation` scores its model.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from stepwell.spec.builtins import Problem
+from stepwell.spec.objective import METRICS, Objective
+from stepwell.spec.space import Params, Space, middle
+
+if TYPE_CHECKING:
+    from stepwell.spec.schema import EarlyStopping, Spec
+
+
+class Workload(ABC):
+    early_stopping: ClassVar[EarlyStopping]
+    step_name: ClassVar[str]
+    # Whether its model is a torch network that Stepwell can load, export and predict with.
+    is_network: ClassVar[bool]
+    # What findings advise.
+    launch_keys: ClassVar[str]
+    gpu_advice: ClassVar[str]
+    learning_advice: ClassVar[str]
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+
+    @property
+    @abstractmethod
+    def default_space(self) -> Space: ...
+
+    @abstractmethod
+    def params(self, given: Params, problem: Problem | None) -> Params:
+        """Every parameter of a training. With none `given`, those of the baseline."""
+
+    @abstractmethod
+    def metric_names(self, objective: Objective) -> list[str]:
+        """Those that every training is known to report, the objective first."""
+
+    @abstractmethod
+    def steps(self, epochs: int) -> int | None:
+        """How often a whole training reports, if that is known beforehand."""
+
+    @abstractmethod
+    def kept_value(self, values: Sequence[float], objective: Objective) -> float:
+        """That of the model which a training with this curve keeps."""
+
+    @abstractmethod
+    def unused_param_advice(self, name: str) -> str: ...
+
+
+class Command(Workload):
+    early_stopping = "none"
+    step_name = "step"
+    is_network = False
+    launch_keys = "train.command and train.setup"
+    gpu_advice = (
+        "Move the model and its batches to the GPU, check that the framework is a CUDA build"
+    )
+    learning_advice = (
+        "Check the learning rate, tune.goal, and the inputs and targets, "
+        "and that the optimizer takes its steps"
+    )
+
+    @property
+    def default_space(self) -> Space:
+        return {}
+
+    def params(self, given: Params, problem: Problem | None) -> Params:
+        """A parameter that is only searched takes the middle of its space."""
+        middles = {name: middle(each) for name, each in self._spec.space.items()}
+        return middles | self._spec.train.params | given
+
+    def metric_names(self, objective: Objective) -> list[str]:
+        return [objective.metric]
+
+    def steps(self, epochs: int) -> None:
+        return None
+
+    def kept_value(self, values: Sequence[float], objective: Objective) -> float:
+        return values[-1]
+
+    def unused_param_advice(self, name: str) -> str:
+        if f"{{{name}}}" in (self._spec.train.command or ""):
+            return f"The command passes {{{name}}}: check that the script uses it."
+        return f"Put {{{name}}} into train.command, or have the script read config.json."
+
+
+class BuiltinLoop(Workload):
+    early_stopping = "asha"
+    step_name = "epoch"
+    is_network = True
+    launch_keys = "train.model"
+    gpu_advice = "Check that torch is a CUDA build"
+    learning_advice = "Check the learning rate, tune.goal, and the inputs and targets"
+
+    @property
+    def default_space(self) -> Space:
+        builtin = self._spec.builtin
+        return builtin.grid if self._spec.tune.algorithm == "grid" else builtin.space
+
+    def params(self, given: Params, problem: Problem | None) -> Params:
+        assert problem is not None
+        return self._spec.builtin.baseline(self._spec.train.params | given, *problem)
+
+    def metric_names(self, objective: Objective) -> list[str]:
+        of_task = next(names for names in METRICS.values() if objective.metric in names)
+        return list(dict.fromkeys([objective.metric, *of_task, "train_loss"]))
+
+    def steps(self, epochs: int) -> int:
+        return epochs
+
+    def kept_value(self, values: Sequence[float], objective: Objective) -> float:
+        return min(values, key=objective.loss)
+
+    def unused_param_advice(self, name: str) -> str:
+        return f"Have the model read params[{name!r}], or take it out of tune.space."

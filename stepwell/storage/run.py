@@ -1,0 +1,131 @@
+"""One run in the store: what it was asked to do, and the records of its steps."""
+
+from functools import cached_property
+from typing import TypeVar
+
+from stepwell.errors import StepwellError
+from stepwell.spec import Objective, Spec
+from stepwell.spec.builtins import USUAL_EPOCHS
+from stepwell.storage import Store
+from stepwell.storage.records.base import now, numbers_in
+from stepwell.storage.records.dataset import Manifest, manifest_key
+from stepwell.storage.records.run import Resume, RunRecord
+from stepwell.storage.records.step import PreprocessResult, Status, StepRecord, StepResult
+from stepwell.storage.trials import Trials
+
+Result = TypeVar("Result", bound=StepResult)
+
+
+class Run:
+    def __init__(self, store: Store, record: RunRecord) -> None:
+        self.store, self.id, self.first_record = store, record.id, record
+        self.prefix = f"runs/{record.id}"
+        self.trials = Trials(self)
+
+    @property
+    def uri(self) -> str:
+        return self.store.uri(self.prefix)
+
+    @property
+    def report_key(self) -> str:
+        return f"{self.prefix}/report.html"
+
+    @property
+    def comparisons_key(self) -> str:
+        return f"{self.prefix}/comparisons"
+
+    @property
+    def heartbeat_key(self) -> str:
+        return f"{self.prefix}/pulses/{self.resumes}.json"
+
+    def resume_key(self, number: int) -> str:
+        return f"{self.prefix}/resumes/{number}.json"
+
+    @cached_property
+    def last_resume(self) -> Resume | None:
+        """When the run was opened."""
+        number = self._count_resumes()
+        return Resume.read(self.store, self.resume_key(number)) if number else None
+
+    @property
+    def resumes(self) -> int:
+        return self.last_resume.number if self.last_resume else 0
+
+    def require_claim(self) -> None:
+        """A driver that was given up for dead may wake, as a laptop does."""
+        if self._count_resumes() != self.resumes:
+            raise StepwellError(f"Another process has resumed {self.id}, so this one ends.")
+
+    def _count_resumes(self) -> int:
+        return max(numbers_in(self.store, f"{self.prefix}/resumes"), default=0)
+
+    @cached_property
+    def record(self) -> RunRecord:
+        """As its last resume has left it."""
+        keys = ("engine", "job", "driver", "steps", "spec") if self.last_resume else ()
+        return self.first_record.replace(**{key: getattr(self.last_resume, key) for key in keys})
+
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.model_validate(self.record.spec)
+
+    def step(self, name: str) -> StepRecord | None:
+        step = StepRecord.find(self.store, f"{self.prefix}/steps/{name}.json")
+        oldest = self.last_resume.reopened.get(name, 0) if self.last_resume else 0
+        return step if step and step.resume >= oldest else None
+
+    def save_step(self, record: StepRecord) -> None:
+        self.require_claim()
+        data = record.replace(resume=self.resumes).encode()
+        self.store.write(f"{self.prefix}/steps/{record.step}.json", data)
+
+    def current_step(self) -> StepRecord | None:
+        """The first step that has not succeeded, whether or not it has begun."""
+        for name in self.record.steps:
+            step = self.step(name) or StepRecord(step=name)
+            if step.state != "succeeded":
+                return step
+            if self.ends_at(step):
+                break
+        return None
+
+    def ends_at(self, step: StepRecord) -> bool:
+        """A recurring run that has found nothing new. To resume it is to ask for the rest."""
+        unchanged = isinstance(step.result, PreprocessResult) and step.result.unchanged_since
+        return bool(unchanged) and step.resume == self.resumes
+
+    def end(self, state: Status, error: str | None = None, even_if_failed: bool = False) -> None:
+        """Record the end of a run whose step could not do so itself."""
+        step = self.current_step()
+        if step and (step.state == "running" or (even_if_failed and step.state == "failed")):
+            self.save_step(step.replace(state=state, error=error, ended=now(), waiting=None))
+
+    def finished_step(self, name: str) -> StepRecord:
+        record = self.step(name)
+        if record is None or record.state != "succeeded":
+            raise StepwellError(f"Run {self.id} has not got through its {name} step.")
+        return record
+
+    def result(self, name: str, kind: type[Result]) -> Result:
+        result = self.finished_step(name).result
+        assert isinstance(result, kind)
+        return result
+
+    @cached_property
+    def preprocessed(self) -> PreprocessResult:
+        return self.result("preprocess", PreprocessResult)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """Only if the spec `has_shards`."""
+        assert self.preprocessed.dataset is not None
+        return Manifest.read(self.store, manifest_key(self.preprocessed.dataset))
+
+    @property
+    def objective(self) -> Objective:
+        return self.preprocessed.objective
+
+    @property
+    def epochs(self) -> int:
+        """Of a whole training. Unless the spec says, they follow from the amount of data."""
+        return self.spec.train.epochs or self.preprocessed.epochs or USUAL_EPOCHS

@@ -1,0 +1,114 @@
+"""Creating a run, and finding one: by its URI, its name, or the cluster's job that drives it."""
+
+import hashlib
+import secrets
+from functools import partial
+from itertools import count
+
+from stepwell.errors import InputError
+from stepwell.spec import Spec
+from stepwell.spec.steps import plan_steps
+from stepwell.storage import Store, in_parallel, open_store
+from stepwell.storage.records.base import now
+from stepwell.storage.records.heartbeat import Process
+from stepwell.storage.records.run import RunRecord, software
+from stepwell.storage.run import Run
+from stepwell.text import listing, suggest
+
+
+def create_run(
+    spec: Spec,
+    engine: str,
+    *,
+    until: str | None = None,
+    job: str | None = None,
+    driver: Process | None = None,
+    id: str | None = None,
+) -> Run:
+    """With a `job` that already has a run, as on a retry, that run is returned."""
+    store, steps = open_store(spec.store), plan_steps(spec, until)
+    while True:
+        record = RunRecord(
+            id=id or new_id(store, spec.name, job),
+            engine=engine,
+            job=job,
+            driver=driver,
+            steps=steps,
+            spec=spec.settled(),
+            architecture=spec.builtin.architecture if spec.model else None,
+            software=software(),
+        )
+        try:
+            if store.create(_key(record.id), record.encode()) or job:
+                return _read(store, record.id)
+        except OSError as error:
+            raise InputError(
+                f"The store {store.uri()} cannot be written to: {error.strerror}. "
+                "Choose another with --store."
+            ) from error
+
+
+def open_run(uri: str) -> Run:
+    location, _, id = uri.rpartition("/runs/")
+    return _read(open_store(location), id)
+
+
+def get_run(store: Store, id: str) -> Run | None:
+    record = RunRecord.find(store, _key(id))
+    return Run(store, record) if record else None
+
+
+def all_runs(store: Store) -> list[Run]:
+    """Oldest first."""
+    found = in_parallel(partial(get_run, store), store.children("runs"))
+    return sorted(filter(None, found), key=lambda run: run.first_record.created)
+
+
+def find_run(store: Store, name: str) -> Run:
+    """The run with this id, the end of an id or a job's id, or the newest for "last"."""
+    ids = store.children("runs")
+    if name == "last" and (runs := all_runs(store)):
+        return runs[-1]
+    matches = [name] if name in ids else [id for id in ids if id.endswith(f"-{name}")]
+    if len(matches) > 1:
+        raise InputError(f"{name!r} fits several runs: {listing(matches)}.")
+    if matches:
+        return _read(store, matches[0])
+    if run := run_of_job(store, name):
+        return run
+    raise InputError(f"There is no run {name!r} in {store.uri()}. {suggest(name, ids)}")
+
+
+def run_of_job(store: Store, job: str) -> Run | None:
+    id = _id_of_job(store, job) or (store.read(resumed_by_key(job)) or b"").decode()
+    return get_run(store, id) if id else None
+
+
+def new_id(store: Store, name: str, job: str | None) -> str:
+    """A random id, or one that follows from the job, even if it is retried after midnight."""
+    if job is None:
+        drawn = (f"{name}-{now():%Y%m%d}-{secrets.token_hex(2)}" for _ in count())
+        return next(id for id in drawn if store.size(_key(id)) is None)
+    return _id_of_job(store, job) or f"{name}-{now():%Y%m%d}-{job_tag(job)}"
+
+
+def job_tag(job: str) -> str:
+    """The end of the run's id, and the label on all that it starts on a cluster."""
+    return hashlib.sha256(job.encode()).hexdigest()[:12]
+
+
+def resumed_by_key(job: str) -> str:
+    """Of an object that holds the id of the run which this job has resumed."""
+    return f"jobs/{job_tag(job)}"
+
+
+def _id_of_job(store: Store, job: str) -> str | None:
+    return next((id for id in store.children("runs") if id.endswith(f"-{job_tag(job)}")), None)
+
+
+def _key(id: str) -> str:
+    return f"runs/{id}/run.json"
+
+
+def _read(store: Store, id: str) -> Run:
+    return Run(store, RunRecord.read(store, _key(id)))

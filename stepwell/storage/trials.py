@@ -1,0 +1,91 @@
+"""A run's trials: reading them, and giving new ones their numbers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from stepwell.errors import InputError, StepwellError
+from stepwell.spec import Params
+from stepwell.storage import in_parallel
+from stepwell.storage.records.base import numbers_in
+from stepwell.storage.records.trial import TrialKind, TrialRecord
+from stepwell.storage.trial import Trial
+from stepwell.text import suggest
+
+if TYPE_CHECKING:
+    from stepwell.storage.run import Run
+
+_BASELINE = "baseline"
+
+
+class Trials:
+    def __init__(self, run: Run) -> None:
+        self._run, self._store, self._prefix = run, run.store, f"{run.prefix}/trials"
+        self._finished: dict[int, Trial] = {}  # only a resume changes them
+
+    def labels(self) -> list[str]:
+        return self._store.children(self._prefix)
+
+    def prefix_of(self, label: int | str) -> str:
+        return f"{self._prefix}/{label}"
+
+    def get(self, label: int | str) -> Trial | None:
+        record = TrialRecord.find(self._store, f"{self.prefix_of(label)}/trial.json")
+        if record and "seed" not in record.model_fields_set:  # the first release stored none
+            record = record.replace(seed=self._run.spec.seed)
+        return Trial(self._store, self.prefix_of(label), record).reread() if record else None
+
+    def training(self, number: int | None) -> Trial | None:
+        """As results name one: by its number, or None for the baseline."""
+        return self.get(_BASELINE if number is None else number)
+
+    def named(self, label: int | str) -> Trial:
+        """As a user names it."""
+        labels, label = self.labels(), str(label)
+        if label in labels and (trial := self.get(label)):
+            return trial
+        raise InputError(f"{self._run.id} has no trial {label!r}. {suggest(label, labels)}")
+
+    def baseline(self) -> Trial | None:
+        return self.get(_BASELINE)
+
+    def search(self) -> list[Trial]:
+        """The search trials, in the order of their numbers."""
+        numbers = numbers_in(self._store, self._prefix)
+        unknown = [number for number in numbers if number not in self._finished]
+        read = dict(zip(unknown, in_parallel(self.get, unknown), strict=True))
+        self._finished |= {n: trial for n, trial in read.items() if trial and trial.finished}
+        return [trial for n in numbers if (trial := self._finished.get(n) or read[n])]
+
+    def trainings(self) -> list[Trial]:
+        """The baseline, once there is one, and the search trials."""
+        return [trial for trial in (self.baseline(), *self.search()) if trial]
+
+    def scorings(self) -> list[Trial]:
+        found = (self.get(label) for label in self.labels() if not label.isdecimal())
+        return [trial for trial in found if trial and trial.kind == TrialKind.SCORING]
+
+    def add_baseline(self, params: Params) -> Trial:
+        return self._add(_BASELINE, TrialRecord(kind=TrialKind.BASELINE, params=params))
+
+    def add(self, number: int, stage: int, params: Params) -> Trial:
+        record = TrialRecord(kind=TrialKind.SEARCH, number=number, stage=stage, params=params)
+        return self._add(number, record)
+
+    def add_scoring(
+        self, whose: str, model: str, params: Params, code: str | None, data: str | None = None
+    ) -> Trial:
+        """Or find it, if this resume already has it."""
+        label = f"test-{whose}" + (f"-r{self._run.resumes}" if self._run.resumes else "")
+        record = TrialRecord(
+            kind=TrialKind.SCORING, params=params, model=model, code=code, data=data
+        )
+        return self.get(label) or self._add(label, record)
+
+    def _add(self, label: int | str, record: TrialRecord) -> Trial:
+        self._run.require_claim()
+        # Every trial has the run's seed, so that trials differ by their parameters alone.
+        record, prefix = record.replace(seed=self._run.spec.seed), self.prefix_of(label)
+        if not self._store.create(f"{prefix}/trial.json", record.encode()):
+            raise StepwellError(f"Another process is running the trials of {self._run.id}.")
+        return Trial(self._store, prefix, record)
