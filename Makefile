@@ -5,6 +5,8 @@ INSTALLED := $(VENV)/.installed
 
 DATA ?= ../shared/data
 BESIDE_KATIB := .rig/beside-katib
+MLFLOW := .rig/mlflow
+LARGE := botocore functorch h5py networkx numpy pandas pyarrow scikit_learn scipy sklearn sympy torch
 
 .PHONY: install rig demo test test-servers test-all bench lint format
 
@@ -16,15 +18,21 @@ $(INSTALLED): pyproject.toml constraints.txt
 	"$(BIN)/python" -m pip install --constraint constraints.txt --editable ".[dev]"
 	touch "$@"
 
-# What the tests of storage and Kubeflow need. Without it they skip.
-rig: $(BESIDE_KATIB)/.installed
+# What `make test-all` needs, apart from .ci/install-system-tools. Without it those tests skip.
+rig: $(BESIDE_KATIB)/.installed $(MLFLOW)/.installed
 	.ci/install-servers
-	.ci/install-mlflow
 
 # Katib's own SDK holds kfp at 2.13, and Stepwell must install beside it.
-$(BESIDE_KATIB)/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv "$(BESIDE_KATIB)"
+$(BESIDE_KATIB)/.installed: $(INSTALLED)
+	.ci/borrowing-venv "$(BESIDE_KATIB)" "$(BIN)/python" $(LARGE)
 	"$(BESIDE_KATIB)/bin/python" -m pip install --quiet --no-compile --constraint constraints.txt kubeflow-katib==0.19.0 kfp==2.13.0 --editable .
+	touch "$@"
+
+# The server has an environment of its own, since Stepwell must work with the client alone.
+$(MLFLOW)/.installed: $(INSTALLED)
+	.ci/borrowing-venv "$(MLFLOW)" "$(BIN)/python"
+	"$(MLFLOW)/bin/python" -m pip install --quiet --no-compile mlflow==3.18.2
+	mkdir -p .rig/bin && ln -sf ../mlflow/bin/mlflow .rig/bin/
 	touch "$@"
 
 demo: $(INSTALLED)
@@ -34,11 +42,11 @@ demo: $(INSTALLED)
 PYTEST := env -u PYTHONDONTWRITEBYTECODE "$(BIN)/pytest" --dist loadfile --no-loadscope-reorder
 
 test: $(INSTALLED)
-	$(PYTEST) --numprocesses 3 -m "not servers"
+	$(PYTEST) --numprocesses 3 -m "not (servers or full_size)"
 
 # These often wait for a server, so it takes more workers to keep two cores busy.
 test-servers: $(INSTALLED)
-	$(PYTEST) --numprocesses 4 -m servers
+	$(PYTEST) --numprocesses 4 -m "servers or full_size"
 
 test-all: test test-servers
 

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import nbformat
+import pytest
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
@@ -12,6 +13,7 @@ import stepwell
 from support import ROOT
 
 
+@pytest.mark.full_size
 def test_the_notebook_registers_a_model_that_predicts(monkeypatch):
     shutil.copytree(ROOT / "examples/concrete", "concrete", ignore=shutil.ignore_patterns(".*"))
     monkeypatch.setenv("IPYTHONDIR", str(Path("ipython").resolve()))

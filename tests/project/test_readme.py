@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 import yaml
 
 import stepwell
+from rig import warm
 from rig.servers import answers
 from stepwell.spec import parse_overrides
 from support import ROOT, houses, save
@@ -23,13 +25,16 @@ DEMO, TABLE, PYTHON, SCRIPT, SLURM, KUBEFLOW = BLOCKS  # a new one needs a test
 
 @pytest.fixture(autouse=True)
 def clone(monkeypatch):
-    for name in ("Makefile", "pyproject.toml", "constraints.txt", "examples"):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
         Path(name).symlink_to(ROOT / name)
+    shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns(".*"))
     Path(".venv").mkdir()
     Path(".venv/bin").symlink_to(Path(sys.executable).parent)
     Path(".venv/.installed").touch()
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("MAKEFLAGS", raising=False)
+    # `make demo` names the installed program by its path, so that still starts afresh.
+    monkeypatch.setenv("BASH_FUNC_stepwell%%", f'() {{ {warm.PYTHON} -P -m stepwell "$@"; }}')
 
 
 def typed(block):
@@ -47,6 +52,7 @@ def typed(block):
     return said
 
 
+@pytest.mark.full_size
 def test_the_demo_ends_as_shown():
     said = typed(DEMO.replace("make test", "make --dry-run test"))  # which is what runs this
     assert "concrete@1 is registered, and is the champion" in said
@@ -56,6 +62,7 @@ def test_the_demo_ends_as_shown():
     assert summary["test"]["r2"] > 0.9
 
 
+@pytest.mark.full_size
 def test_a_table_in_the_shell_and_in_python():
     save(houses(), "houses.csv")
     new = houses(20, seed=1)
@@ -71,6 +78,10 @@ def test_a_table_in_the_shell_and_in_python():
 
 
 def test_a_script():
+    spec = yaml.safe_load((file := Path("examples/painting/stepwell.yaml")).read_text())
+    command = spec["train"]["command"].replace("python", warm.PYTHON, 1)
+    spec["train"] |= {"command": command, "epochs": 3}
+    file.write_text(yaml.safe_dump(spec))
     assert "has nothing left to do" in typed(SCRIPT)
     assert len(stepwell.status()["trials"]) == 9
 

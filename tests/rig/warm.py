@@ -15,6 +15,7 @@ import pickle
 import pkgutil
 import runpy
 import select
+import shlex
 import signal
 import socket
 import subprocess
@@ -32,14 +33,20 @@ FORK_SERVER = "stepwell.engines.local.forkserver"
 _LIBRARIES = (
     *("torch._dynamo", "numpy.ma", "numpy.ctypeslib", "optuna", "cmaes", "scipy.stats", "h5py"),
     *("pandas", "pyarrow.parquet", "sklearn.ensemble", "boto3", "kfp", "jinja2", "rich.live"),
+    *("onnxscript", "torch.onnx._internal.exporter._compat", "torch.utils.tensorboard"),
 )
+_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # These are read as Python or a library starts, which a fork cannot do again.
-_READ_AT_START = ("PYTHON", "OMP_", "MKL_", "LD_", "LC_", "LANG", "TZ", "HF_")
+_READ_AT_START = (*_THREADS, "PYTHON", "LD_", "LC_", "LANG", "TZ", "HF_")
+# In a shell script, this stands for `python`.
+PYTHON = shlex.join([sys.executable, "-IS", __file__, "relay", sys.executable])
 _FreshPopen = subprocess.Popen
 
 
 def _start_up_settings(environment):
-    return {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+    given = {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+    given.pop("PYTHONUNBUFFERED", None)
+    return dict.fromkeys(_THREADS, "1") | given
 
 
 class Popen(_FreshPopen):
@@ -142,8 +149,8 @@ def server():
         listener.bind(address := f"{folder}/socket")
         listener.listen(64)
         with _FreshPopen(
-            [sys.executable, "-P", __file__, str(listener.fileno())],
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # no thread pool survives a fork
+            [sys.executable, "-P", __file__, "serve", str(listener.fileno())],
+            env=os.environ | dict.fromkeys(_THREADS, "1"),  # no thread pool survives a fork
             cwd=folder,
             stdin=subprocess.PIPE,  # it ends when this closes
             stdout=subprocess.DEVNULL,
@@ -256,7 +263,7 @@ def _become(request, files, caller):
     os.environ.clear()
     os.environ.update(request["environment"])
     tempfile.tempdir = None
-    sys.stdout.reconfigure(line_buffering=os.isatty(1))
+    sys.stdout.reconfigure(line_buffering=os.isatty(1) or "PYTHONUNBUFFERED" in os.environ)
     # Or two runs would agree by accident, where a test expects a seed to make them agree.
     sys.modules["numpy"].random.seed()
     sys.modules["torch"].default_generator.seed()
@@ -303,5 +310,20 @@ def _run_main(arguments):
         runpy.run_path(kind, run_name="__main__")
 
 
+def _relay(command):
+    """Stand in the process tree for a warm process, and pass signals on to it."""
+    passed_on, early = (signal.SIGINT, signal.SIGTERM), []
+    for number in passed_on:
+        signal.signal(number, lambda number, _: early.append(number))
+    with Popen(command) as process:
+        for number in passed_on:
+            signal.signal(number, lambda number, _: process.send_signal(number))
+        for number in early:
+            process.send_signal(number)
+    return process.returncode if process.returncode >= 0 else 128 - process.returncode
+
+
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    if sys.argv[1] == "relay":
+        sys.exit(_relay(sys.argv[2:]))
+    _serve(socket.socket(fileno=int(sys.argv[2])))
