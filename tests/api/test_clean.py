@@ -1,9 +1,9 @@
 """`stepwell clean` frees what it has shown, and nothing that is in use."""
 
-import subprocess
 from pathlib import Path
 
 import stepwell
+from rig import warm
 from rig.servers import until
 from stepwell.api.cleaning import removable, remove
 from stepwell.storage import open_store
@@ -69,7 +69,7 @@ def test_a_live_run_keeps_all_it_has_even_if_it_began_after_the_listing():
     agreed = removable(store := open_store(".stepwell"), everything=True)
     assert f"dataset {dataset}" in [each.of for each in agreed]
     waiting = project(0, f"{TRAIN}; until [ -e {flag} ]; do sleep 0.05; done")
-    with subprocess.Popen([*COMMAND, "run", waiting]) as live:
+    with warm.Popen([*COMMAND, "run", waiting]) as live:
         try:
             until(lambda: sum(key.endswith("checkpoint.json") for key in files()) == 2)
             assert [each.kind for each in remove(store, agreed, True)] == ["checkpoints"]

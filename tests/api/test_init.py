@@ -2,13 +2,13 @@
 
 import subprocess
 import sys
-import sysconfig
-import venv
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from rig import warm
+from rig.environments import environment_without_stepwell
 from stepwell import InputError
 from stepwell.api.scaffold import init, wheel
 from stepwell.spec import load_spec
@@ -124,7 +124,7 @@ def test_git_takes_the_project_but_no_data_store_or_secret():
 def test_the_projects_own_checks_pass():
     init(Path(), None, None)
     subprocess.run([sys.executable, "-m", "ruff", "check", "."], check=True)
-    tested = subprocess.run([sys.executable, "-m", "unittest"], capture_output=True, text=True)
+    tested = warm.run([sys.executable, "-m", "unittest"])
     assert tested.returncode == 0, tested.stderr
     assert "Ran 2 tests" in tested.stderr
 
@@ -136,17 +136,14 @@ def code_in(project):
 
 def test_the_vendored_wheel_installs_compiles_and_starts_projects_too():
     init(Path("first"), None, None)
-    home = Path("venv").resolve()
-    venv.create(home, symlinks=True)
-    [packages] = home.glob("lib/*/site-packages")
-    (packages / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    programs, packages = environment_without_stepwell("venv")
 
     def python(*arguments, **options):
-        return subprocess.check_output([home / "bin/python", *arguments], text=True, **options)
+        return subprocess.check_output([programs / "python", *arguments], text=True, **options)
 
-    offline = ["--no-index", "--no-deps", "--ignore-installed"]
+    offline = ["--no-index", "--no-deps", "--ignore-installed", "--no-compile"]
     python("-m", "pip", "install", *offline, "-r", "requirements.txt", cwd="first")
-    python(home / "bin/stepwell", "compile", "first", "-o", "p.yaml", "--set=kubeflow.code=/code")
+    python(programs / "stepwell", "compile", "first", "-o", "p.yaml", "--set=kubeflow.code=/code")
     assert "comp-register" in Path("p.yaml").read_text()
 
     again = "import stepwell.api.scaffold as s; s.init('second'); print(s.__file__)"

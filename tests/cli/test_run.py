@@ -14,6 +14,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import stepwell
+from rig import warm
 from stepwell.engines.local.executor import LocalExecutor
 from stepwell.reporting.wording import gain
 from stepwell.storage import open_store
@@ -161,7 +162,7 @@ def test_the_demo_on_a_terminal_shows_a_live_table():
     terminal, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100", "LINES": "40", "NO_COLOR": "1"}
     command = [*COMMAND, "run", ROOT / "examples/concrete", "--trials=2", *as_flags(TINY)]
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
+    with warm.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
         os.close(theirs)
         screen = b""
         with os.fdopen(terminal, "rb", buffering=0) as output:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rig.gitlab import TOOLS, Repository, call
-from rig.images import PASSWORD, Rig
+from rig.images import PASSWORD, Builder
 from stepwell.api.scaffold import init
 from support import NO_DEFAULT_HOSTS, ROOT, need, unavailable
 
@@ -22,7 +22,7 @@ def builder(tmp_path_factory):
     found = sorted(wheels.glob("torch-*+cpu-*.whl"))
     if not found:
         unavailable("set PIP_FIND_LINKS to a folder with the CPU wheel of the pinned torch")
-    with Rig(tmp_path_factory.mktemp("rig"), found[-1].resolve()).serving() as builder:
+    with Builder(tmp_path_factory.mktemp("rig"), found[-1].resolve()).serving() as builder:
         yield builder
 
 
@@ -179,6 +179,7 @@ def test_a_users_project_builds_on_their_own_image_and_runs_there(builder, built
     notebook = builder.buildah("from", "--quiet", built.image)
     change = "pip uninstall --yes stepwell && usermod --login jovyan stepwell"
     builder.buildah("run", "--user=0", notebook, "--", "sh", "-c", change)
+    builder.buildah("commit", "--rm", notebook, "localhost/notebook")
     project = Repository.of_a_user(tmp_path / "flats")
     for private in (".env", "keys.json", "data/private.csv", ".stepwell/runs/run.json"):
         (project.folder / private).parent.mkdir(parents=True, exist_ok=True)
@@ -186,7 +187,7 @@ def test_a_users_project_builds_on_their_own_image_and_runs_there(builder, built
     project.git("add", "--force", ".")  # or the job's checkout would lack them anyway
     project.commit()
 
-    _, image = builder.build(project, builder.publish(notebook, "notebook"))
+    _, image = builder.build(project, "localhost/notebook")
     project.ci("lint", "test", "compile", variables={"CODE": project.folder})
     assert images_of(project.folder / "pipeline.yaml") == {image}
 

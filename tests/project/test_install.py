@@ -5,13 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
-import venv
 from pathlib import Path
 
 import pytest
 
 import stepwell
+from rig.environments import environment_without_stepwell
 from support import ROOT, TINY, as_flags, houses, save
 
 
@@ -40,22 +39,25 @@ def git_url():
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("requirement", [wheel, git_url])
-def test_run_and_compile_work_once_installed(requirement):
-    home = Path("venv").resolve()
-    venv.create(home, symlinks=True)
-    # The dependencies are lent by path. Their .pth files, with the editable install, are not read.
-    [packages] = home.glob("lib/*/site-packages")
-    (packages / "lent.pth").write_text(sysconfig.get_path("purelib"))
+def install(requirement):
+    """Return the environment's programs, and what Stepwell put among them and its packages."""
+    programs, packages = environment_without_stepwell(requirement.__name__)
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
-    call(home / "bin/python", "-m", "pip", "install", *offline, requirement())
+    call(programs / "python", "-m", "pip", "install", "--no-compile", *offline, requirement())
     shutil.rmtree("source")
-
     where = "import stepwell.engines.kubeflow.components as c; print(c.__file__)"
-    assert call(home / "bin/python", "-c", where).startswith(str(packages))
+    assert call(programs / "python", "-c", where).startswith(str(packages))
+    files = filter(Path.is_file, packages.glob("stepwell/**/*"))
+    code = {f.relative_to(packages): f.read_bytes() for f in files if f.suffix != ".pyc"}
+    return programs, code | {"script": (programs / "stepwell").read_text().rpartition("/python")[2]}
+
+
+def test_a_wheel_and_git_install_the_same_files_which_run_and_compile():
+    (programs, from_wheel), (_, from_git) = install(wheel), install(git_url)
+    assert from_wheel == from_git
     spec = [save(houses()), "--target=price", "--trials=1", *as_flags(TINY)]
-    assert json.loads(call(home / "bin/stepwell", "run", *spec, "--json"))["model"]["version"] == 1
-    call(home / "bin/stepwell", "compile", *spec, "-o", "out.yaml")
+    assert json.loads(call(programs / "stepwell", "run", *spec, "--json"))["model"]["version"] == 1
+    call(programs / "stepwell", "compile", *spec, "-o", "out.yaml")
     assert "comp-register" in Path("out.yaml").read_text()
 
 
@@ -100,6 +102,7 @@ def test_the_server_of_a_tabular_model_starts_without_scikit_learn_but_could_imp
     assert call(sys.executable, "-c", script) == "True False False\n"
 
 
+@pytest.mark.fresh_processes
 def test_a_trial_finds_the_libraries_imported_that_it_needs(monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     stepwell.run(save(houses()), target="price", set=TINY, until="train", quiet=True)

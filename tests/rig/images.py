@@ -11,21 +11,24 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from rig.gitlab import call
+from rig.programs import free_port, need
 from rig.servers import answers, running
-from support import free_port, need
 
 PASSWORD = "loopback-only-password"
 LOGIN = base64.b64encode(f"ci:{PASSWORD}".encode()).decode()
 BCRYPT_OF_PASSWORD = "$2b$04$oc9.HaQO5xF9tGJaHPjIuOEDDZwFGcKlfsZC4GY8nAaKiIxxYyORe"
 
 
-class Rig:
+class Builder:
     """A registry with a password, a package index, and buildah with a storage of its own."""
 
     def __init__(self, folder, wheel):
         self.folder = folder
         self.registry = f"127.0.0.1:{free_port()}"
         self.asked = asked = []
+        self.bytecode = folder / "bytecode"
+        self.bytecode.mkdir()
+        self.bytecode.chmod(0o777)
 
         class Index(SimpleHTTPRequestHandler):
             def __init__(self, *arguments):
@@ -98,11 +101,6 @@ class Rig:
         result = call(*self.prefix, need("buildah"), *arguments, status=status)
         return result.stdout + result.stderr if status else result.stdout.strip()
 
-    def publish(self, container, name):
-        image = f"{self.registry}/{name}"
-        self.buildah("commit", "--rm", container, f"docker://{image}")
-        return image
-
     def debian_with_python(self):
         """Stands in for the default base image, which a test cannot count on reaching."""
         release = platform.freedesktop_os_release()["VERSION_CODENAME"]
@@ -111,19 +109,25 @@ class Rig:
             *Path("/etc/apt").glob("*/debian.sources"),
         ]
         archive = self.folder / "base.tar"
-        packages = "--include=python3-venv,ca-certificates,passwd"
-        call(
-            *self.prefix, need("mmdebstrap"), "--variant=apt", packages, release, archive, *sources
-        )
+        options = [
+            *("--variant=apt", "--include=python3-venv,ca-certificates,passwd"),
+            "--dpkgopt=force-unsafe-io",
+            *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")),
+        ]
+        call(*self.prefix, need("mmdebstrap"), *options, release, archive, *sources)
         container = self.buildah("from", "scratch")
         self.buildah("add", container, archive, "/")
         self.buildah("config", "--env=PATH=/usr/sbin:/usr/bin:/sbin:/bin", container)
-        return self.publish(container, "base")
+        image = f"{self.registry}/base"
+        self.buildah("commit", "--rm", container, f"docker://{image}")
+        return image
 
     def build(self, repository, base, variant="cpu"):
         """Run a build job. Returns its log, and the image by its digest."""
         name = repository.folder.name
         mirror = f"http://ci:{PASSWORD}@{self.index_address}/mirror"
+        # Compiling all of torch takes longer than installing it. `shell` compiles what it imports.
+        pip = f"[global]\nextra-index-url = {mirror}\n[install]\ncompile = false"
         variables = {
             "CI_REGISTRY": self.registry,
             "CI_REGISTRY_IMAGE": f"{self.registry}/{name}",
@@ -132,7 +136,7 @@ class Rig:
             "CI_REGISTRY_PASSWORD": PASSWORD,
             "REGISTRY_AUTH_FILE": self.write("job-auth.json", "{}"),  # the job has to log in
             "STORAGE_DRIVER": self.settings["STORAGE_DRIVER"],
-            "PIP_CONFIG_FILE": self.write("pip.conf", f"[global]\nextra-index-url = {mirror}"),
+            "PIP_CONFIG_FILE": self.write("pip.conf", pip),
             "BUILD_FLAGS": f"--build-arg BASE_IMAGE={base} "
             f"--build-arg TORCH_CPU_INDEX=http://{self.index_address}/cpu",
         }
@@ -145,5 +149,6 @@ class Rig:
         container = self.buildah("from", "--quiet", image)
         if files:
             self.buildah("copy", container, files, "/input")
-        run = [*self.prefix, need("buildah"), "run", container, "--", "sh", "-ec", script]
+        cache = [f"--volume={self.bytecode}:/bytecode", "--env=PYTHONPYCACHEPREFIX=/bytecode"]
+        run = [*self.prefix, need("buildah"), "run", *cache, container, "--", "sh", "-ec", script]
         return call("unshare", "--net", *run).stdout
