@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rig import warm
-from rig.environments import environment_without_stepwell
+from rig.venvs import environment_without_stepwell
 from stepwell import InputError
 from stepwell.api.scaffold import init, wheel
 from stepwell.spec import load_spec

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import stepwell
-from rig.environments import environment_without_stepwell
+from rig.venvs import environment_without_stepwell
 from support import ROOT, TINY, as_flags, houses, save
 
 

@@ -2,6 +2,8 @@
 
 programs    finds the installed servers and tools, or skips the test
 warm        starts Python processes as forks of one that has imported everything
+venvs       a Python environment without Stepwell, in which to install it
+images      real: buildah and a registry; `gitlab` runs the CI jobs that use them
 servers     real: MinIO, SeaweedFS, Google's storage emulator
 kubernetes  real: etcd, kube-apiserver, and the controllers for Jobs and garbage
 slurm       real: a controller, two nodes, and accounts in MariaDB

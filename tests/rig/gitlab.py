@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from rig.programs import ROOT, need
 from stepwell.api.scaffold import init
-from support import ROOT, need
 
 TOOLS = Path(sys.executable).parent
 

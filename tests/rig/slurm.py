@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+from rig.programs import need, unavailable
 from rig.servers import running, until
-from support import need, unavailable
 
 NODES = {"node1": "127.0.0.11", "node2": "127.0.0.12"}
 _CLIENTS = ("sacct", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")

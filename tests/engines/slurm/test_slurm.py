@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from slurm_support import SPACE, ended, run_on_slurm
 from training.test_pretrained import real_backbone
 
 import stepwell
@@ -32,22 +33,7 @@ from support import (
     write,
 )
 
-X = {"tune.space": {"x": {"min": 0.1, "max": 1.0}}}
 STEPS = ["preprocess", "train", "tune-1", "tune-2", "tune-3", "tune-4", "evaluate", "register"]
-
-
-def run_on_slurm(command, settings=(), until=None, wait=True, **files):
-    project = command_spec(command, settings, **files)
-    return stepwell.run(project, on="slurm", until=until, wait=wait, quiet=True)
-
-
-def ended(run="last"):
-    def summary():
-        found = stepwell.status(run)
-        is_over = all(job["state"] not in ("pending", "running") for job in found["jobs"])
-        return is_over and found["status"] != "running" and found
-
-    return until(summary, what="the run's end", pause=0.5)
 
 
 def test_a_real_table_becomes_a_registered_model_in_a_folder_with_spaces(slurm, monkeypatch):
@@ -79,7 +65,7 @@ def test_a_real_table_becomes_a_registered_model_in_a_folder_with_spaces(slurm, 
 
 def test_a_broken_script_stops_at_its_gate_and_the_later_jobs_never_start(slurm):
     command = "test $SUBID = baseline && echo loss={x} || echo accuracy=1"
-    run = run_on_slurm(command, X, wait=False)["run"]
+    run = run_on_slurm(command, SPACE, wait=False)["run"]
     until(lambda: not slurm.queue(), what="Slurm's emptying the queue by itself", pause=0.5)
     known = slurm.jobs(run, "State", "NodeList")
     assert [known[step][0] for step in STEPS[:3]] == ["COMPLETED", "COMPLETED", "FAILED"]
@@ -105,7 +91,7 @@ def test_a_stage_spreads_over_nodes_with_one_copy_of_the_data_on_each(slurm, mon
     (met := Path("met").resolve()).mkdir()
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/rig/nvml"))
     monkeypatch.setenv("FAKE_GPUS", "80,80")
-    settings = X | {"data": {"source": str(save(houses())), "target": "price"}}
+    settings = SPACE | {"data": {"source": str(save(houses())), "target": "price"}}
     settings |= {"tune.ramp": [], "tune.trials": 7, "tune.parallel": 6, "train.timeout": "90s"}
     settings |= {"train.resources.gpu": 0.5, "slurm": {"partition": "both", "gpu_type": "toy"}}
     settings["slurm.other_steps.partition"] = "one"
@@ -159,7 +145,7 @@ def test_a_dry_run_is_submitted_by_hand_with_the_code_of_that_moment(slurm):
 
 
 def test_a_refusal_is_in_sbatchs_words_and_leaves_no_part_of_the_chain(slurm):
-    project = command_spec("echo loss={x}", X | {"tune.ramp": [1], "tune.parallel": 50})
+    project = command_spec("echo loss={x}", SPACE | {"tune.ramp": [1], "tune.parallel": 50})
     result = cli("run", project, "--on=slurm")
     assert result.returncode == 2
     assert "the job for tune-2" in result.stderr
@@ -215,7 +201,7 @@ def test_inside_salloc_a_plain_run_keeps_to_the_allocation(slurm):
     command = (
         'mkdir "$BUSY"; sleep 0.3; rmdir "$BUSY"; echo loss={x} $(hostname) [$CUDA_VISIBLE_DEVICES]'
     )
-    settings = X | {"tune.ramp": [], "tune.trials": 3, "tune.parallel": 3}
+    settings = SPACE | {"tune.ramp": [], "tune.trials": 3, "tune.parallel": 3}
     project = command_spec(command, settings | {"train.env": {"BUSY": str(Path("b").resolve())}})
     gpus = ["env", f"PYTHONPATH={ROOT / 'tests/rig/nvml'}", "FAKE_GPUS=80,80"]
     for asked, visible in (([], "[]"), (["--gpus=1"], "[0]")):

@@ -5,14 +5,14 @@ import re
 from pathlib import Path
 
 import pytest
-from test_slurm import X, ended, run_on_slurm
+from slurm_support import SPACE, ended, run_on_slurm
 
 import stepwell
 from rig.servers import until
 from stepwell.engines.slurm import commands
 from support import cli, command_spec, last_run
 
-# It counts to three over as many stints, and each time waits for Slurm's signal.
+# It takes one step in each attempt, and then waits for Slurm's signal.
 COUNTING = """
     import os, pathlib, signal, sys, time
     saved = pathlib.Path(os.environ["CHECKPOINT_DIR"], "step")
@@ -37,7 +37,7 @@ def waiting():
 
 
 def test_a_search_outlasts_a_signal_a_preemption_and_its_time_limit(slurm, waiting):
-    settings = X | waiting.settings | {"tune.ramp": [], "tune.trials": 5, "tune.parallel": 2}
+    settings = SPACE | waiting.settings | {"tune.ramp": [], "tune.trials": 5, "tune.parallel": 2}
     settings["slurm.time"] = "1h"
     run = run_on_slurm("python count.py {x} 4 1 2", settings, "tune", False, count=COUNTING)["run"]
     waiting("1-1", "2-1")
