@@ -35,12 +35,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         x = rng.integers(0, 256, shape, np.uint8).astype(dtype)
         y, folder = rng.integers(0, 10, len(x)), bench.scratch / name
         folder.mkdir()
-        loaders = [
-            from_shards(x, y, folder),
-            litdata(x, y, folder),
-            numpy_gather(x, y),
-            torch_gather(x, y),
-        ]
+        loaders = [ours(x, y, folder), litdata(x, y, folder), by_numpy(x, y), by_torch(x, y)]
         own, peer, *gathers = best_rates(loaders)
         for other, rate, least in ("litdata", peer, 5), ("a gather in memory", max(gathers), 1 / 3):
             evidence = f"{own / 1000:,.0f} against {rate / 1000:,.0f} thousand rows a second"
@@ -59,7 +54,7 @@ def best_rates(loaders: list[Epoch]) -> list[float]:
     return best
 
 
-def from_shards(x: np.ndarray, y: np.ndarray, folder: Path) -> Epoch:
+def ours(x: np.ndarray, y: np.ndarray, folder: Path) -> Epoch:
     store, positions = open_store(folder / "store"), np.arange(len(x))
     rows = Rows(x, y, positions.astype(np.uint64), positions)
     size = sum(array.nbytes for array in rows.arrays.values())
@@ -70,7 +65,7 @@ def from_shards(x: np.ndarray, y: np.ndarray, folder: Path) -> Epoch:
 
     def epoch(number: int) -> int:
         batches = split.shuffled(math.ceil(len(x) / BATCH), np.random.default_rng(number))
-        return count_rows((split.inputs(rows), split.targets(rows)) for rows in batches)
+        return count((split.inputs(rows), split.targets(rows)) for rows in batches)
 
     return epoch
 
@@ -88,29 +83,29 @@ def litdata(x: np.ndarray, y: np.ndarray, folder: Path) -> Epoch:
     cache.done()
     cache.merge()
     loader = StreamingDataLoader(StreamingDataset(str(chunks), shuffle=True), batch_size=BATCH)
-    return lambda _: count_rows(iter(loader))
+    return lambda _: count(iter(loader))
 
 
-def numpy_gather(x: np.ndarray, y: np.ndarray) -> Epoch:
+def by_numpy(x: np.ndarray, y: np.ndarray) -> Epoch:
     def epoch(number: int) -> int:
         batches = np.random.default_rng(number).permutation(len(x)).reshape(-1, BATCH)
-        return count_rows((x.take(rows, axis=0), y.take(rows)) for rows in batches)
+        return count((x.take(rows, axis=0), y.take(rows)) for rows in batches)
 
     return epoch
 
 
-def torch_gather(x: np.ndarray, y: np.ndarray) -> Epoch:
+def by_torch(x: np.ndarray, y: np.ndarray) -> Epoch:
     inputs, labels = torch.from_numpy(x), torch.from_numpy(y)
 
     def epoch(_: int) -> int:
         batches = torch.randperm(len(x)).split(BATCH)
-        return count_rows(
+        return count(
             (inputs.index_select(0, rows), labels.index_select(0, rows)) for rows in batches
         )
 
     return epoch
 
 
-def count_rows(batches: Iterator[tuple]) -> int:
+def count(batches: Iterator[tuple]) -> int:
     """As in a training step, a batch is let go before the next is made."""
     return sum(map(len, map(itemgetter(0), batches)))

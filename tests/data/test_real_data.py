@@ -11,8 +11,10 @@ from stepwell.data.tables.inputs import table_batches
 from support import Prepared, as_flags, cli, cli_json, real_data, save
 
 NO_GRAPHS = {"register.export": []}  # one of these tests makes them
+trains = pytest.mark.servers  # a whole training on shared/data is left to `make test-all`
 
 
+@trains
 def test_one_training_on_housing_beats_gradient_boosting_on_unseen_rows():
     target = "median_house_value"
     table = pd.read_csv(real_data("housing/housing.csv"), dtype={"ocean_proximity": "category"})
@@ -28,6 +30,7 @@ def test_one_training_on_housing_beats_gradient_boosting_on_unseen_rows():
     assert ours < root_mean_squared_error(unseen[target], peer.predict(rows))
 
 
+@trains
 def test_telco():
     table = real_data("telco/Telco-Customer-Churn.csv")
     summary = cli_json("run", table, "--target", "Churn", "--trials", 0, *as_flags(NO_GRAPHS))
@@ -37,6 +40,7 @@ def test_telco():
     assert summary["test"]["auc"] > 0.8
 
 
+@trains
 def test_titanic_predicts_its_test_file():
     folder = real_data("titanic")
     cli_json("run", folder / "train.csv", "--target=Survived", "--trials=0", "--set=name=titanic")
@@ -73,6 +77,7 @@ def test_adults_two_files_have_two_classes():
     assert found.manifest.counts["full-stops"] == 16_281
 
 
+@trains
 def test_hymenoptera():
     folder = real_data("hymenoptera")
     summary = cli_json(
