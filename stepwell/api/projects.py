@@ -47,4 +47,6 @@ def checks(
 
     engine = get_engine(on)
     check_data = partial(fixable_mistakes, remote_too=engine.SHARES_DATA)
-    return engine.check(given_spec(spec, target, trials, settings, store, check_data))
+    checked = given_spec(spec, target, trials, settings, store, check_data)
+    engine.require_algorithm(checked)
+    return engine.check(checked)

@@ -75,6 +75,7 @@ def start_resume(
     require_waiting(on := on or run.record.engine, wait)
     codes = [ignore] if isinstance(ignore, str) else ignore
     spec = resuming.changed_spec(run, parse_overrides(settings), trials, codes)
+    get_engine(on).require_algorithm(spec)
     get_engine(run.record.engine).require_idle(run)
     resuming.wait_for_orphans(run)
     if not resuming.steps_to_redo(run, spec, until):

@@ -96,7 +96,9 @@ def spec_to_run(
 
     require_waiting(on, wait)
     check = check_data if get_engine(on).SHARES_DATA else check_data_if_here
-    return given_spec(spec, target, trials, settings, store, check)
+    checked = given_spec(spec, target, trials, settings, store, check)
+    get_engine(on).require_algorithm(checked)
+    return checked
 
 
 def require_waiting(on: str, wait: bool) -> None:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from stepwell.engines.checks import Check, check_project
+from stepwell.errors import InputError
 from stepwell.spec import Spec
+from stepwell.spec.plugins import SAMPLERS
 from stepwell.storage.run import Run
 from stepwell.storage.status import is_running
 from stepwell.workflow.callback import Callback
@@ -36,6 +38,10 @@ class Engine(ABC):
     @abstractmethod
     def cancel(self, run: Run) -> None:
         """What has ended stays as it is."""
+
+    def require_algorithm(self, spec: Spec) -> None:
+        """Refuse a search that this engine cannot run. It is asked before any work."""
+        require_own_algorithm(spec)
 
     def check(self, spec: Spec) -> Iterator[Check]:
         """Find out, without training, what would keep a run from working."""
@@ -67,3 +73,11 @@ class Engine(ABC):
 
     def relaunch_command(self) -> None:
         """If a run should not be driven from this machine, start this command again elsewhere."""
+
+
+def require_own_algorithm(spec: Spec) -> None:
+    if spec.tune.algorithm not in SAMPLERS:
+        raise InputError(
+            f"tune.algorithm: {spec.tune.algorithm} needs a cluster with Katib. Use --on kubeflow, "
+            f"or start a run with one of Stepwell's own algorithms: {', '.join(SAMPLERS)}."
+        )

@@ -97,6 +97,11 @@ def conflicts(spec: Spec) -> Iterator[Mistake]:
     yield from _command_conflicts(spec) if spec.train.command else _loop_conflicts(spec)
     if spec.tune.algorithm == "grid":
         yield from _grid_conflicts(spec)
+    if spec.tune.settings and not spec.tune.katib_algorithm:
+        yield Mistake(
+            ("tune", "settings"),
+            f"is only for Katib's own algorithms, katib/NAME. {spec.tune.algorithm} takes none.",
+        )
 
 
 def _command_conflicts(spec: Spec) -> Iterator[Mistake]:

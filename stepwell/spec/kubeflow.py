@@ -11,6 +11,7 @@ from stepwell.spec.values import Duration, Endpoint, Host, ObjectName, Size, lis
 from stepwell.version import VERSION
 
 DEFAULT_IMAGE = f"localhost/stepwell:{VERSION}"
+KATIB_PREFIX = "katib/"  # in tune.algorithm, before the name of one of Katib's own
 
 Image = Annotated[str, matching(r"\w[\w./:@-]*", "an image, such as registry.example/lab/app:1")]
 Folder = Annotated[str, matching(r"/[^\x00-\x1f$:{}]+", "an absolute path without $, : or braces")]

@@ -11,7 +11,7 @@ from stepwell.errors import Cause
 from stepwell.spec.builtins import BUILTINS, OWN, PRETRAINED, PRETRAINED_PREFIX, Builtin
 from stepwell.spec.commands import Environment, Outputs, Pattern, Script
 from stepwell.spec.data import Data
-from stepwell.spec.kubeflow import Kubeflow
+from stepwell.spec.kubeflow import KATIB_PREFIX, Kubeflow
 from stepwell.spec.objective import METRICS, Goal, Objective, Task, usual_goal
 from stepwell.spec.paths import bucket_url, is_url
 from stepwell.spec.plugins import GATES, SAMPLERS
@@ -78,8 +78,9 @@ def _code(code: str) -> str:
 
 
 def _algorithm(name: str) -> str:
-    if name not in SAMPLERS:
-        raise ValueError(f"there is no algorithm {name!r}. {suggest(name, SAMPLERS)}")
+    if name not in SAMPLERS and not re.fullmatch(rf"{KATIB_PREFIX}[a-z0-9][a-z0-9-]*", name):
+        known = [*SAMPLERS, f"{KATIB_PREFIX}NAME"]
+        raise ValueError(f"there is no algorithm {name!r}. {suggest(name, known)}")
     return name
 
 
@@ -117,6 +118,7 @@ class Tune(Section):
     goal: Goal | None = None
     pattern: Pattern | None = None
     algorithm: Annotated[str, AfterValidator(_algorithm)] = "tpe"
+    settings: Params = Field(default_factory=dict)
     trials: Annotated[StrictInt, Field(ge=0)] | None = None
     ramp: list[Count] = Field(default_factory=lambda: [1, 2, 4])
     parallel: Count | None = None
@@ -133,6 +135,11 @@ class Tune(Section):
     def stages(self) -> int:
         """The ramp's stages, and one for the rest."""
         return len(self.ramp) + 1
+
+    @property
+    def katib_algorithm(self) -> str | None:
+        """The NAME of katib/NAME."""
+        return None if self.algorithm in SAMPLERS else self.algorithm.removeprefix(KATIB_PREFIX)
 
     @property
     def parallel_on_cluster(self) -> int:

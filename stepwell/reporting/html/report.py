@@ -19,6 +19,7 @@ from stepwell.reporting.html.pictures import galleries
 from stepwell.reporting.html.score_charts import confusion, score_charts
 from stepwell.reporting.html.search_charts import SearchCharts
 from stepwell.reporting.wording import read_as
+from stepwell.spec.space import holds
 from stepwell.storage import in_parallel
 from stepwell.storage.records.base import now
 from stepwell.storage.records.step import Evaluation
@@ -94,6 +95,9 @@ def _importance(run: Run, trainings: Sequence[Trial]) -> dict[str, float]:
     scored = [
         trial for trial in trainings if trial.kind == TrialKind.SEARCH and trial.value is not None
     ]
+    # One of Katib's algorithms may have proposed a point outside the space.
+    space = run.spec.space
+    scored = [t for t in scored if all(holds(space[n], v) for n, v in t.record.params.items())]
     alike = len({trial.value for trial in scored}) < 2
     if len(scored) < _FEWEST_FOR_IMPORTANCE or len(run.spec.space) < 2 or alike:
         return {}

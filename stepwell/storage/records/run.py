@@ -16,7 +16,7 @@ class RunRecord(Record):
     """Created once, and never changed."""
 
     KIND = "run"
-    FORMAT = OLDEST_FORMAT = 5
+    FORMAT, OLDEST_FORMAT = 6, 5
 
     id: str
     created: datetime = Field(default_factory=now)
@@ -33,7 +33,7 @@ class Resume(Record):
     """A run taken up again. Its fields replace the run's, and creating it claims the run."""
 
     KIND = "resume"
-    FORMAT = OLDEST_FORMAT = 4
+    FORMAT, OLDEST_FORMAT = 5, 4
 
     number: int
     created: datetime = Field(default_factory=now)
