@@ -41,7 +41,7 @@ class ChunkScan(NamedTuple):
 
     @property
     def assignments(self) -> NDArray[Any]:
-        """A PLACE for each of the chunk's rows, usable or not."""
+        """The key and split of each of the chunk's rows, usable or not."""
         kept = self.filtered.kept
         assignments = np.full(len(kept), np.array((0, LEFT_OUT), ASSIGNMENT))
         assignments["key"][kept], assignments["split"][kept] = self.keys, self.splits

@@ -26,7 +26,7 @@ from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage.records.transform import Classes, TableInputs, Transform, Values
 
-Piece = tuple[Chunk, NDArray[Any]]  # rows, and the PLACE of each
+Piece = tuple[Chunk, NDArray[Any]]  # rows, and the ASSIGNMENT of each
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
