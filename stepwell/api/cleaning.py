@@ -76,7 +76,7 @@ def _datasets_kept(
     kept = {each.dataset for each in spared}
     if not everything:
         kept |= {*{each.run.spec.name: each.dataset for each in runs}.values()}
-    for model in Versions.of_every_model(store):
+    for model in Versions.all_models(store):
         # Drift is measured against a champion's shards.
         if (champion := model.champion_record()) and not everything:
             kept.add(champion.lineage.dataset)

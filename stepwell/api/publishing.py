@@ -31,7 +31,9 @@ def publish(
         ) from None
     publishing.require_extras(settings)
     versions = Versions(opened, version.name)
-    places = publishing.remember(versions, settings) or publishing.remembered(versions)
+    places = publishing.save_destinations(versions, settings) or publishing.saved_destinations(
+        versions
+    )
     if not places:
         raise InputError("Name a registry's address, with --kubeflow or --mlflow.")
     findings = [publishing.publish(versions, version, place) for place in places]

@@ -61,7 +61,7 @@ def _tell_registries(versions: Versions) -> None:
 
     champion = versions.champion_record()
     assert champion is not None
-    for place in publishing.remembered(versions):
+    for place in publishing.saved_destinations(versions):
         if (finding := publishing.publish(versions, champion, place)).level == "warning":
             warnings.warn(finding.message, stacklevel=3)
 

@@ -126,8 +126,8 @@ def rerun(
 
 def _wait_and_exit(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
     from stepwell.api import running
+    from stepwell.reporting.messages import closing_lines, command_line
     from stepwell.reporting.summary import summarize
-    from stepwell.reporting.wording import command_line, ending
 
     if elsewhere := get_engine(started.record.engine).location(started):
         remark(f"Submitted {started.id}. It goes on without this terminal: {elsewhere}")
@@ -145,7 +145,7 @@ def _wait_and_exit(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
             show_json(summarize(started))
     summary = summarize(started)
     if not as_json:
-        say(["", *ending(started, summary)])
+        say(["", *closing_lines(started, summary)])
     raise typer.Exit(_EXIT_STATUS.get(summary["status"], 0))
 
 

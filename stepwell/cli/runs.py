@@ -26,9 +26,9 @@ def runs(store: StoreOption = None, as_json: AsJson = False) -> None:
 def status(name: RunArgument = "last", store: StoreOption = None, as_json: AsJson = False) -> None:
     """Show a run's steps, gates and trials."""
     from stepwell.api import running
+    from stepwell.reporting.messages import closing_lines
     from stepwell.reporting.summary import summarize
     from stepwell.reporting.views import run_view
-    from stepwell.reporting.wording import ending
 
     found = running.find(name, store)
     summary = summarize(found)
@@ -36,7 +36,7 @@ def status(name: RunArgument = "last", store: StoreOption = None, as_json: AsJso
         show_json(summary)
     else:
         show(*run_view(found))
-        say(["", *ending(found, summary)])
+        say(["", *closing_lines(found, summary)])
 
 
 def logs(

@@ -22,8 +22,8 @@ def clean(
     from stepwell import api
     from stepwell.api import cleaning
     from stepwell.api.arguments import chosen_store
+    from stepwell.reporting.messages import size
     from stepwell.reporting.views import removals_view
-    from stepwell.reporting.wording import size
 
     if as_json:
         return show_json(api.clean(yes=yes, all=everything, store=store))

@@ -10,8 +10,8 @@ def with_kept_backbone(spec: Spec, store: Store, dry_run: bool = False) -> Spec:
     from stepwell.training.networks import backbone_files
 
     name = spec.backbone or ""
-    with backbone_files.found(name, store) as files:
+    with backbone_files.fetch_backbone(name, store) as files:
         if not dry_run:
-            files.keep_in(store)
+            files.upload_to(store)
     kept = f"{name.partition('@')[0]}@{files.revision}" if is_on_hub(name) else store.uri(files.key)
     return load_spec(spec.as_given(), [Override("train.model", f"hf:{kept}")])

@@ -15,7 +15,9 @@ from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 
 
-def store_files(run: Run, best: Trial, evaluation: Evaluation, image: str | None) -> VersionRecord:
+def draft_version(
+    run: Run, best: Trial, evaluation: Evaluation, image: str | None
+) -> VersionRecord:
     """A version that has yet to be given its number."""
     assert best.attempt is not None
     store, versions = run.store, Versions(run.store, run.spec.name)
@@ -44,7 +46,7 @@ def store_files(run: Run, best: Trial, evaluation: Evaluation, image: str | None
     return draft
 
 
-def as_scored(version: VersionRecord, run: Run, evaluation: Evaluation) -> VersionRecord:
+def with_test_scores(version: VersionRecord, run: Run, evaluation: Evaluation) -> VersionRecord:
     """A resumed run may have scored the same version anew."""
     scored = {"test": evaluation.test, "test_objective": _test_objective(run)}
     return version.model_copy(update=scored)

@@ -16,14 +16,14 @@ class Versions:
         self._prefix = f"models/{name}"
 
     @classmethod
-    def of_every_model(cls, store: Store) -> list[Self]:
+    def all_models(cls, store: Store) -> list[Self]:
         models = (cls(store, name) for name in store.children("models"))
         return [model for model in models if model.numbers()]
 
     @classmethod
     def named(cls, store: Store, name: str) -> Self:
         """As a user names it."""
-        names = [model.name for model in cls.of_every_model(store)]
+        names = [model.name for model in cls.all_models(store)]
         if name not in names:
             raise InputError(f"There is no model {name!r} in {store.uri()}. {suggest(name, names)}")
         return cls(store, name)

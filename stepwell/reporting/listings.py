@@ -79,7 +79,7 @@ def list_models(store: Store) -> list[Json]:
             "uri": store.uri(version.files),
             "extras": store.uri(version.extras),
         }
-        for model in Versions.of_every_model(store)
+        for model in Versions.all_models(store)
         for last in [next(reversed(model.promotions()), None)]
         for version in model.all()
     ]

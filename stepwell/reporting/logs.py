@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepwell.reporting.wording import job_state, step_outcome
+from stepwell.reporting.messages import job_state, step_outcome
 from stepwell.storage import in_parallel
 from stepwell.storage.files import end_of
 from stepwell.storage.jobs import jobs_of

@@ -9,8 +9,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from stepwell.reporting.messages import duration, job_state, size, step_outcome
 from stepwell.reporting.summary import Json
-from stepwell.reporting.wording import duration, job_state, size, step_outcome
 from stepwell.spec import Resources
 from stepwell.storage.jobs import jobs_of
 from stepwell.storage.records.base import Finding

@@ -10,8 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.table import Table
 
+from stepwell.reporting.messages import step_outcome, trial_outcome
 from stepwell.reporting.views import step_row, step_view, text, trials_view, waiting_step_view
-from stepwell.reporting.wording import step_outcome, trial_outcome
 from stepwell.storage.records.step import StepRecord
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run

@@ -8,7 +8,7 @@ from stepwell.registry import publishing, registration
 from stepwell.registry.challenges import challenge
 from stepwell.registry.evaluation import best_trial, score_champion
 from stepwell.registry.evaluation.evaluator import RunTrial
-from stepwell.registry.exporting import wanted_graphs
+from stepwell.registry.exporting import graphs_to_export
 from stepwell.registry.exporting.kserve import inference_service
 from stepwell.registry.versions import Versions
 from stepwell.spec import Spec
@@ -20,7 +20,7 @@ from stepwell.storage.run import Run
 
 def require_extras(spec: Spec) -> None:
     """So that one which is missing does not wait for the last step."""
-    wanted_graphs(spec)
+    graphs_to_export(spec)
     publishing.require_extras(spec.registration.publish)
 
 
@@ -31,7 +31,7 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
         return RegisterResult()
     versions, findings = Versions(run.store, run.spec.name), list[Finding]()
     if (version := versions.find(run.id, evaluation.trial)) is None:
-        draft, findings = _export(run, registration.store_files(run, best, evaluation, image()))
+        draft, findings = _export(run, registration.draft_version(run, best, evaluation, image()))
         version = versions.add(draft)
     _describe(run, version)
 
@@ -44,15 +44,15 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
         findings.extend(each for each in found if each not in evaluated.findings)
         return score
 
-    challenger = registration.as_scored(version, run, evaluation)
+    challenger = registration.with_test_scores(version, run, evaluation)
     outcome = challenge(versions, challenger, run.spec.registration, compare)
-    for place in publishing.remember(versions, run.spec.registration.publish):
+    for place in publishing.save_destinations(versions, run.spec.registration.publish):
         findings.append(publishing.publish(versions, version, place))
     return RegisterResult(registration=outcome, findings=findings)
 
 
 def _export(run: Run, draft: VersionRecord) -> tuple[VersionRecord, list[Finding]]:
-    if not (graphs := wanted_graphs(run.spec)):
+    if not (graphs := graphs_to_export(run.spec)):
         return draft, []
     from stepwell.registry.exporting.graphs import Exporter
 

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 import stepwell
 from rig import warm
 from stepwell.engines.local.executor import LocalExecutor
-from stepwell.reporting.wording import gain
+from stepwell.reporting.messages import result_lines
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
 from stepwell.workflow.callback import Callback
@@ -40,7 +40,7 @@ def done(tmp_path_factory):
 
 def test_a_table_is_measured_against_default_boosting(done):
     ours, boosting = done.summary["test"]["rmse"], done.summary["boosting"]
-    said = " ".join(gain(find_run(open_store(done.store), "last"), done.summary))
+    said = " ".join(result_lines(find_run(open_store(done.store), "last"), done.summary))
     assert boosting["rows"] == done.summary["data"]["rows"]["train"]
     assert boosting["test"]["r2"] > 0.9
     assert f"is {ours / boosting['test']['rmse'] - 1:.1%} worse than" in said

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import stepwell
 from loop_support import NETWORK, Project, assert_same_weights
 from stepwell.errors import InputError
-from stepwell.reporting.wording import gain
+from stepwell.reporting.messages import result_lines
 from stepwell.spec import METRICS, load_spec
 from stepwell.training.metrics import score
 from support import houses, last_run, save
@@ -96,4 +96,4 @@ def test_several_targets_count_alike_and_each_is_scored():
     assert each["rooms"]["rmse"] < 0.6 < 1000 < each["price"]["rmse"]
     assert summary["test"]["r2"] == pytest.approx((each["price"]["r2"] + each["rooms"]["r2"]) / 2)
     assert summary["boosting"]["test"]["r2"] > 0.9
-    assert "For 'rooms': test rmse" in " ".join(gain(last_run(), summary))
+    assert "For 'rooms': test rmse" in " ".join(result_lines(last_run(), summary))

@@ -3,8 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from stepwell.markdown import escape, page, table
+from stepwell.reporting.messages import (
+    describe_column,
+    duration,
+    registered_message,
+    result_lines,
+    step_outcome,
+    unchanged_message,
+)
 from stepwell.reporting.summary import summarize
-from stepwell.reporting.wording import duration, gain, read_as, registered, step_outcome, unchanged
 from stepwell.storage.records.base import Finding
 from stepwell.storage.records.step import Status
 from stepwell.storage.records.transform import Classes, TableInputs
@@ -20,7 +27,7 @@ def data_page(run: Run) -> str:
         "# Data",
         escape(f"{run.spec.data.source or 'The command is given'}: {step_outcome(run, step)}."),
         escape(f"Run {run.id}, in {run.store.uri()}."),
-        escape(unchanged(earlier)) if earlier else "",
+        escape(unchanged_message(earlier)) if earlier else "",
         _findings(step.findings),
     ]
     if not run.spec.has_shards:
@@ -31,7 +38,9 @@ def data_page(run: Run) -> str:
         counts = [split.class_counts or [] for split in manifest.splits.values()]
         parts.append(table(["class", *manifest.splits], zip(target.labels, *counts, strict=True)))
     if isinstance(inputs, TableInputs):
-        parts.append(table(["column", "read as"], ((c.name, read_as(c)) for c in inputs.columns)))
+        parts.append(
+            table(["column", "read as"], ((c.name, describe_column(c)) for c in inputs.columns))
+        )
     return page(parts)
 
 
@@ -51,8 +60,8 @@ def model_page(run: Run) -> str:
     summary = summarize(run)
     if summary["model"] is None:
         return page(["# Model", "The best training saved no model, so none is registered."])
-    lines = [registered(summary["model"]), f"Its files are in {summary['model']['uri']}."]
-    return page(["# Model", *map(escape, [*lines, *gain(run, summary)])])
+    lines = [registered_message(summary["model"]), f"Its files are in {summary['model']['uri']}."]
+    return page(["# Model", *map(escape, [*lines, *result_lines(run, summary)])])
 
 
 def ending_page(run: Run) -> str:
@@ -61,9 +70,9 @@ def ending_page(run: Run) -> str:
     titles = {"succeeded": "The run succeeded", "stopped": f"A gate stopped the run at {last}"}
     lines = [
         *([progress.error] if progress.error else []),
-        *([unchanged(progress.unchanged_since)] if progress.unchanged_since else []),
-        *([registered(summary["model"])] if summary["model"] else []),
-        *(gain(run, summary) if summary["best"] else []),
+        *([unchanged_message(progress.unchanged_since)] if progress.unchanged_since else []),
+        *([registered_message(summary["model"])] if summary["model"] else []),
+        *(result_lines(run, summary) if summary["best"] else []),
     ]
     steps = ((name, step_outcome(run, step)) for name, step in progress.steps.items())
     stops = [finding for finding in progress.findings if finding.level == "stop"]

@@ -14,7 +14,7 @@ from stepwell.engines.local.executor import LocalExecutor
 from stepwell.engines.local.heartbeat import heartbeats, require_no_driver
 from stepwell.engines.signals import SECONDS_TO_CANCEL, signals_as_interrupt
 from stepwell.errors import GateStopError, InputError, StepwellError
-from stepwell.registry.exporting import wanted_graphs
+from stepwell.registry.exporting import graphs_to_export
 from stepwell.spec import Spec
 from stepwell.spec.steps import stage_step
 from stepwell.storage.records.heartbeat import Process
@@ -88,7 +88,7 @@ def _slow_imports(run: Run) -> Iterator[str]:
     if run.spec.workload.is_network and "evaluate" in run.record.steps:
         yield from ("stepwell.training.networks", "stepwell.training.boosting")
         yield from ("stepwell.training.networks.tabular",) * (run.spec.model == "tabular")
-    if "register" in run.record.steps and (graphs := wanted_graphs(run.spec)):
+    if "register" in run.record.steps and (graphs := graphs_to_export(run.spec)):
         yield from ("stepwell.registry.exporting.graphs", "torch._dynamo")
         yield from ("onnxscript",) * ("onnx" in graphs)
 

@@ -11,7 +11,7 @@ from stepwell.storage.records.transform import Classes, Transform
 INPUT = "inputs"
 
 
-def wanted_graphs(spec: Spec) -> list[Graph]:
+def graphs_to_export(spec: Spec) -> list[Graph]:
     """Unless the spec names them, all that can be made here."""
     has_onnx = all(map(find_spec, ("onnx", "onnxscript", "onnxruntime")))
     named = spec.registration.export

@@ -22,7 +22,7 @@ def require_extras(settings: Publish) -> None:
         )
 
 
-def remember(versions: Versions, settings: Publish) -> list[Publication]:
+def save_destinations(versions: Versions, settings: Publish) -> list[Publication]:
     """Before the first try, so that a later one needs no address."""
     named = settings.model_dump(exclude_none=True).items()
     places = [Publication.model_validate({"registry": k, "address": v}) for k, v in named]
@@ -32,7 +32,7 @@ def remember(versions: Versions, settings: Publish) -> list[Publication]:
     return places
 
 
-def remembered(versions: Versions) -> list[Publication]:
+def saved_destinations(versions: Versions) -> list[Publication]:
     store, prefix = versions.store, publications_prefix(versions.name)
     return [Publication.read(store, f"{prefix}/{name}") for name in store.children(prefix)]
 

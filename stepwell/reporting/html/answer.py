@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from stepwell.reporting.wording import duration, unchanged
+from stepwell.reporting.messages import duration, unchanged_message
 from stepwell.storage.records.base import now
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
@@ -40,7 +40,7 @@ def verdict(run: Run, progress: RunState) -> Verdict:
         steps = f"It had passed {done} of its {len(run.record.steps)} steps when this was written."
         return Verdict("open", "The run is still going", [steps])
     if earlier := progress.unchanged_since:
-        return Verdict("open", "Nothing has changed", [unchanged(earlier)])
+        return Verdict("open", "Nothing has changed", [unchanged_message(earlier)])
     if (made := progress.registration) is None:
         asked = "register" not in run.record.steps
         reason = f"It was asked to end after {last}." if asked else "The best training saved none."

@@ -13,12 +13,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stepwell import text
 from stepwell.errors import StorageError
-from stepwell.reporting import wording
+from stepwell.reporting import messages
 from stepwell.reporting.html import answer
 from stepwell.reporting.html.pictures import galleries
 from stepwell.reporting.html.score_charts import confusion, score_charts
 from stepwell.reporting.html.search_charts import SearchCharts
-from stepwell.reporting.wording import read_as
+from stepwell.reporting.messages import describe_column
 from stepwell.spec.space import holds
 from stepwell.storage import in_parallel
 from stepwell.storage.records.base import now
@@ -136,11 +136,11 @@ def _templates() -> Environment:
         text.number,
         text.parameter,
         text.counted,
-        wording.duration,
-        wording.size,
-        read_as,
+        messages.duration,
+        messages.size,
+        describe_column,
     ):
         templates.filters[words.__name__] = words
     templates.filters["thousands"] = "{:,}".format
-    templates.globals["step_outcome"] = wording.step_outcome
+    templates.globals["step_outcome"] = messages.step_outcome
     return templates

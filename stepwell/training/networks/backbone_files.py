@@ -29,7 +29,7 @@ class Found(NamedTuple):
     def key(self) -> str:
         return _key(self.revision)
 
-    def keep_in(self, store: Store) -> None:
+    def upload_to(self, store: Store) -> None:
         """The config goes last, and shows that the rest is there."""
         if not _is_kept(self.revision, store):
             for path in _files_in(self.folder):
@@ -37,7 +37,7 @@ class Found(NamedTuple):
 
 
 @contextmanager
-def found(name: str, store: Store) -> Iterator[Found]:
+def fetch_backbone(name: str, store: Store) -> Iterator[Found]:
     """A commit that the store already holds needs no network."""
     repository, _, revision = name.partition("@")
     if not is_on_hub(name):

@@ -11,13 +11,18 @@ from stepwell.spec import PretrainedParams
 from stepwell.storage import Store
 from stepwell.storage.records.model import PROCESSOR_FILE, Backbone
 from stepwell.training.networks import hf
-from stepwell.training.networks.backbone_files import Found, found, refusal, require_image_model
+from stepwell.training.networks.backbone_files import (
+    Found,
+    fetch_backbone,
+    refusal,
+    require_image_model,
+)
 from stepwell.training.networks.pretrained import Pretrained
 
 
 def prepare_backbone(name: str, size: int | None, store: Store, keep: bool = True) -> Backbone:
     """Fetch it, try it on pictures of this size or its own, and keep it in the store."""
-    with found(name, store) as files:
+    with fetch_backbone(name, store) as files:
         require_image_model(name, files.folder)
         try:
             backbone = _described(name, files)
@@ -27,7 +32,7 @@ def prepare_backbone(name: str, size: int | None, store: Store, keep: bool = Tru
         except Exception as error:
             raise refusal(name, f"does not load ({hf.reason(error)})") from error
         if keep:
-            files.keep_in(store)
+            files.upload_to(store)
     return backbone
 
 

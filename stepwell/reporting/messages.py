@@ -111,7 +111,7 @@ def _data(run: Run) -> str:
     return f"{task}, {shape}, {train:,} train / {validation:,} validation / {test:,} test"
 
 
-def ending(run: Run, summary: Summary) -> Iterator[str]:
+def closing_lines(run: Run, summary: Summary) -> Iterator[str]:
     """What the run won, and what to type next."""
     if summary["report"]:
         yield f"The report is {_relative(summary['report'])}"
@@ -123,19 +123,19 @@ def _outcome(run: Run, summary: Summary) -> Iterator[str]:
         yield from _after_a_stop(run, summary)
         return
     if earlier := summary["unchanged_since"]:
-        yield f"{unchanged(earlier)} To train all the same:"
+        yield f"{unchanged_message(earlier)} To train all the same:"
         yield command_line(run, "resume", run.id)
         return
     if summary["status"] != "succeeded":
         yield f"{run.id}: {summary['status']}. {summary['error'] or ''}".rstrip()
     if summary["best"]:
-        yield from gain(run, summary)
+        yield from result_lines(run, summary)
     if summary["status"] in ("failed", "cancelled"):
         yield "To go on from here:"
         yield command_line(run, "resume", run.id)
     if model := summary["model"]:
         reference = f"{model['name']}@{model['version']}"
-        yield registered(model)
+        yield registered_message(model)
         if not run.spec.workload.is_network:
             yield f"Its files are in {_relative(model['uri'])}"
             return
@@ -159,7 +159,7 @@ def _after_a_stop(run: Run, summary: Summary) -> Iterator[str]:
         yield command_line(run, "resume", run.id, *(f"--ignore={code}" for code in stops))
 
 
-def unchanged(earlier: str) -> str:
+def unchanged_message(earlier: str) -> str:
     return f"The data, the code and the spec are unchanged since {earlier}, so nothing was trained."
 
 
@@ -170,12 +170,12 @@ def _to_try(data: Data) -> str:
     return posixpath.join(posixpath.dirname(data.source), data.image_folder)
 
 
-def registered(model: Json) -> str:
+def registered_message(model: Json) -> str:
     role = "and is the champion" if model["promoted"] else "but not promoted"
     return f"{model['name']}@{model['version']} is registered, {role}: {model['reason']}."
 
 
-def gain(run: Run, summary: Summary) -> Iterator[str]:
+def result_lines(run: Run, summary: Summary) -> Iterator[str]:
     assert summary["best"] is not None
     assert summary["baseline"] is not None
     best, before = summary["best"], summary["baseline"]["value"]
