@@ -228,7 +228,7 @@ def _relative(location: str | Path) -> str:
     return f"./{shown}" if shown.startswith("-") else shown
 
 
-def read_as(column: Column) -> str:
+def describe_column(column: Column) -> str:
     if isinstance(column, Ignored):
         return f"ignored ({column.reason})"
     levels = f", {counted(len(column.levels), 'level')}" if isinstance(column, Categorical) else ""
