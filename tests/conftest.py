@@ -46,6 +46,12 @@ pipeline_task.inspect = SimpleNamespace(
 # A test that uses one of these, itself or through another fixture, is marked `servers`.
 SERVER_FIXTURES = {"minio", "seaweedfs", "gcs_emulator", "api_server", "slurm_servers"}
 SERVER_FIXTURES |= {"browser", "mlflow", "builder"}
+# A file stays on one worker, so the slowest must start first, or the others wait for it.
+SLOWEST_FILES = (
+    *("container", "slurm", "readme", "engines", "katib", "kubeflow", "pipeline", "real_data"),
+    *("distribution", "notebook", "install", "resume", "export", "pretrained", "checkpoints"),
+    *("commands", "interrupts", "run", "init", "faulty_sweeps", "champion", "store", "publishing"),
+)
 
 
 def pytest_configure(config):
@@ -71,10 +77,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SERVER_FIXTURES.intersection(item.fixturenames):
             item.add_marker("servers")
-    # A file stays on one worker, so the slowest must start first, or the others wait for it.
-    slow = ("container", "slurm", "engines", "readme", "katib", "kubeflow", "pipeline", "real_data")
-    slow += ("champion", "faulty_sweeps", "stores")
-    starts = [f"test_{name}" for name in slow] + [""]
+    starts = [f"test_{name}" for name in SLOWEST_FILES] + [""]
     items.sort(key=lambda item: [item.path.name.startswith(each) for each in starts].index(True))
 
 

@@ -63,12 +63,15 @@ class Popen(_FreshPopen):
         return plain and command[0] == sys.executable
 
     def _execute_child(self, args, executable, preexec_fn, close_fds, pass_fds, cwd, env, *more):
-        _, _, shell, *pipes = more[:9]
+        shell, pipes, new_session = more[2], more[3:9], more[14]
+        # A user, groups, a umask or a process group of its own is left to the real thing.
+        is_special = any(each not in (None, -1) for each in (*more[10:14], more[15]))
+        is_special = is_special or shell or executable or preexec_fn
         command = (
             [] if isinstance(args, str | bytes | os.PathLike) else list(map(os.fsdecode, args))
         )
         address = os.environ.get(ADDRESS_VARIABLE)
-        if address and not (shell or executable or preexec_fn) and self._may_fork(command):
+        if address and not is_special and self._may_fork(command):
             stdin, _, _, stdout, _, stderr = pipes
             files = {at: at if fd < 0 else fd for at, fd in enumerate((stdin, stdout, stderr))}
             given = os.environ if env is None else env
@@ -77,7 +80,7 @@ class Popen(_FreshPopen):
                 "folder": Path(cwd or ".").absolute(),
                 "environment": {name: os.fsdecode(value) for name, value in given.items()},
                 "umask": _umask(),
-                "new_session": more[14],
+                "new_session": new_session,
             }
             if self._fork(address, request, files | {fd: fd for fd in pass_fds}):
                 self._close_pipe_fds(*pipes)

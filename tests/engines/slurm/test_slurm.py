@@ -223,7 +223,8 @@ def test_a_job_submitted_from_a_job_inherits_none_of_it(slurm):
 def test_modules_an_environment_and_an_apptainer_image(slurm, monkeypatch):
     """The image is a folder, into which this machine's system is bound."""
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(need('apptainer')).resolve().parent}")
-    image, lent = Path("an image").resolve(), ["/usr", "/etc", str(ROOT), sys.base_prefix]
+    image, libraries = Path("an image").resolve(), Path(pytest.__file__).parents[1]
+    lent = ["/usr", "/etc", str(ROOT), sys.base_prefix, str(libraries)]
     for name in ("bin", "lib", "lib64"):
         image.mkdir(exist_ok=True)
         (image / name).symlink_to(f"usr/{name}")
@@ -254,7 +255,7 @@ def test_pretrained_weights_are_fetched_at_submission(slurm, monkeypatch):
     settings = {"train.model": f"hf:{found.name}"}
     options = {"on": "slurm", "until": "preprocess", "quiet": True}
     assert stepwell.run(pictures("photos"), set=settings, **options)["status"] == "succeeded"
-    assert last_run().step("preprocess").backbone.revision == found.revision
+    assert last_run().preprocessed.backbone.revision == found.revision
 
 
 def test_a_recurring_run_that_finds_nothing_new_takes_its_later_jobs_along(slurm):
