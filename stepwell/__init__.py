@@ -10,34 +10,7 @@ from stepwell.errors import DataWarning, InputError, StepwellError
 from stepwell.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from stepwell.api import (
-        board,
-        board_manifest,
-        cancel,
-        check,
-        clean,
-        compile,
-        export,
-        init,
-        load,
-        logs,
-        models,
-        predict,
-        promote,
-        promotions,
-        publish,
-        report,
-        rerun,
-        resume,
-        run,
-        runs,
-        schedule,
-        schedules,
-        status,
-        trial_table,
-        unschedule,
-        upload,
-    )
+    from stepwell.api import *
     from stepwell.data.user_shards import Split, shards
     from stepwell.registry.model import Model
     from stepwell.reporting.summary import Summary

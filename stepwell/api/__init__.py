@@ -3,6 +3,7 @@
 Each imports what it needs when it is called.
 """
 
+from stepwell.api.cleaning import clean
 from stepwell.api.pipelines import compile, schedule, schedules, unschedule, upload
 from stepwell.api.projects import check, init
 from stepwell.api.publishing import publish
@@ -10,7 +11,6 @@ from stepwell.api.registry import export, load, models, predict, promote, promot
 from stepwell.api.results import board, board_manifest, report, trial_table
 from stepwell.api.resuming import rerun, resume
 from stepwell.api.running import cancel, logs, run, runs, status
-from stepwell.api.stores import clean
 from stepwell.reporting.summary import Summary
 
 __all__ = [

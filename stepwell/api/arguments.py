@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepwell.spec import Override, Spec, SpecSource, default_store, load_spec, parse_overrides
 from stepwell.spec.loading import SPEC_FILE, DataCheck
@@ -17,18 +17,20 @@ Settings = Mapping[str, Any] | Iterable[str]
 Target = str | list[str]
 
 
-def given_spec(
-    spec: SpecSource,
-    target: Target | None,
-    trials: int | None,
-    settings: Settings | None,
-    store: Location | None,
-    check_data: DataCheck | None,
-) -> Spec:
-    flags = {"data.target": target, "tune.trials": trials, "store": store}
-    named = [Override(key, value) for key, value in flags.items() if value is not None]
-    loaded = load_spec(spec, [*parse_overrides(settings), *named], check_data)
-    return loaded if loaded.has_code or loaded.train.commit else _with_commit(loaded, spec)
+class SpecArguments(NamedTuple):
+    """A spec as a verb is given it, with the flags that change it."""
+
+    spec: SpecSource
+    target: Target | None = None
+    trials: int | None = None
+    set: Settings | None = None
+    store: Location | None = None
+
+    def load(self, check_data: DataCheck) -> Spec:
+        flags = {"data.target": self.target, "tune.trials": self.trials, "store": self.store}
+        named = [Override(key, value) for key, value in flags.items() if value is not None]
+        spec = load_spec(self.spec, [*parse_overrides(self.set), *named], check_data)
+        return spec if spec.has_code or spec.train.commit else _with_commit(spec, self.spec)
 
 
 def _with_commit(spec: Spec, source: SpecSource) -> Spec:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from stepwell.api.arguments import Location, chosen_store
 from stepwell.engines import get_engine
 from stepwell.registry.versions import Versions
 from stepwell.storage import Store, in_parallel
@@ -25,6 +26,21 @@ class _RunInfo(NamedTuple):
     is_live: bool
     has_succeeded: bool
     dataset: str | None
+
+
+def clean(*, yes: bool = False, all: bool = False, store: Location | None = None) -> dict[str, Any]:
+    """List the checkpoints and shards that are not needed and, with `yes`, remove them.
+
+    `all` takes also those of runs that could be resumed, and the shards of the newest runs.
+    """
+    opened = chosen_store(store)
+    found = removable(opened, all)
+    removals = remove(opened, found, all) if yes else found
+    items = [
+        {"kind": kind, "of": of, "bytes": size, "uris": list(map(opened.uri, prefixes))}
+        for kind, of, prefixes, size in removals
+    ]
+    return {"removed": yes, "bytes": sum(each.bytes for each in removals), "items": items}
 
 
 def removable(store: Store, everything: bool) -> list[Removal]:

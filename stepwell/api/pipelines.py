@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from stepwell.api.arguments import Location, Settings, Target, given_spec, same_file
+from stepwell.api.arguments import Location, Settings, SpecArguments, Target, same_file
 from stepwell.engines import pipeline_client
 from stepwell.errors import InputError
 from stepwell.spec import Spec, SpecSource, load_spec, parse_overrides
@@ -21,7 +21,7 @@ def compile(
     store: Location | None = None,
 ) -> Path:
     """Write the spec as a Kubeflow pipeline. The data that it names may be on another machine."""
-    checked, path = _spec(spec, target, trials, set, store), Path(output)
+    checked, path = _load(SpecArguments(spec, target, trials, set, store)), Path(output)
     if path.name == SPEC_FILE or same_file(path, spec) or same_file(path, checked.data.source):
         raise InputError(
             f"Writing to {path} would replace the spec or its data. Name another file."
@@ -41,7 +41,7 @@ def upload(
     store: Location | None = None,
 ) -> dict[str, Any]:
     """Make the spec the newest version of its pipeline, with its local data and code."""
-    return pipeline_client(_spec(spec, target, trials, set, store)).upload()
+    return pipeline_client(_load(SpecArguments(spec, target, trials, set, store))).upload()
 
 
 def schedule(
@@ -59,7 +59,7 @@ def schedule(
 
     With `latest`, each run takes the pipeline's newest version rather than this spec.
     """
-    checked = _spec(spec, target, trials, set, store)
+    checked = _load(SpecArguments(spec, target, trials, set, store))
     return pipeline_client(checked).schedule(cron, name or checked.name, latest)
 
 
@@ -67,33 +67,27 @@ def schedules(
     spec: SpecSource | None = None, *, set: Settings | None = None
 ) -> list[dict[str, Any]]:
     """The recurring runs in the namespace of the spec, of ./stepwell.yaml or of the environment."""
-    return pipeline_client(_place(spec, set)).schedules()
+    return pipeline_client(_cluster_spec(spec, set)).schedules()
 
 
 def unschedule(
     spec: SpecSource | None = None, *, name: str | None = None, set: Settings | None = None
 ) -> str:
     """Remove the schedule `name`, by default the spec's own. Returns its name."""
-    place = _place(spec, set)
+    place = _cluster_spec(spec, set)
     if not (name or spec or Path(SPEC_FILE).is_file()):
         raise InputError("Say which schedule to remove, with --name or a spec.")
     pipeline_client(place).unschedule(name or place.name)
     return name or place.name
 
 
-def _spec(
-    spec: SpecSource,
-    target: Target | None,
-    trials: int | None,
-    settings: Settings | None,
-    store: Location | None,
-) -> Spec:
+def _load(given: SpecArguments) -> Spec:
     from stepwell.data.checks import check_data_if_here
 
-    return given_spec(spec, target, trials, settings, store, check_data_if_here)
+    return given.load(check_data_if_here)
 
 
-def _place(spec: SpecSource | None, settings: Settings | None) -> Spec:
+def _cluster_spec(spec: SpecSource | None, settings: Settings | None) -> Spec:
     """A spec of which only the name and the `kubeflow` section matter."""
     nothing = {"data": {"source": "."}}
     source = spec or (SPEC_FILE if Path(SPEC_FILE).is_file() else nothing)

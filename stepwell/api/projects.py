@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stepwell.api.arguments import Location, Settings, Target, given_spec
+from stepwell.api.arguments import Location, Settings, SpecArguments, Target
 from stepwell.engines import DEFAULT_ENGINE, get_engine
 from stepwell.engines.checks import Check
 from stepwell.spec import SpecSource
@@ -32,21 +32,14 @@ def check(
     store: Location | None = None,
 ) -> list[dict[str, Any]]:
     """Test the data, the store and the cluster, without training. A wrong spec raises."""
-    return [dict(each) for each in checks(spec, on, target, trials, set, store)]
+    return [dict(each) for each in checks(SpecArguments(spec, target, trials, set, store), on)]
 
 
-def checks(
-    spec: SpecSource,
-    on: str,
-    target: Target | None,
-    trials: int | None,
-    settings: Settings | None,
-    store: Location | None,
-) -> Iterator[Check]:
+def checks(given: SpecArguments, on: str) -> Iterator[Check]:
     from stepwell.data.checks import fixable_mistakes
 
     engine = get_engine(on)
     check_data = partial(fixable_mistakes, remote_too=engine.SHARES_DATA)
-    checked = given_spec(spec, target, trials, settings, store, check_data)
+    checked = given.load(check_data)
     engine.require_algorithm(checked)
     return engine.check(checked)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from stepwell.api.arguments import Location, Settings, chosen_store
+from stepwell.api.arguments import Location, Settings, SpecArguments, chosen_store
 from stepwell.api.running import require_waiting, spec_to_run, wait_for
 from stepwell.engines import get_engine
 from stepwell.errors import InputError
@@ -105,8 +105,8 @@ def start_rerun(
         kept.append(Override("train.params", spec.train.params | origin.record.params))
     elif trial is not None:
         raise InputError("--trial says whose checkpoint to start from. Add --from-checkpoint.")
-    changed = spec_to_run(run.record.spec, None, trials, dict([*kept, *changes]), None, on, wait)
-    return get_engine(on).submit(changed, until)
+    given = SpecArguments(run.record.spec, trials=trials, set=dict([*kept, *changes]))
+    return get_engine(on).submit(spec_to_run(given, on, wait), until)
 
 
 def _origin(run: Run, which: int | str | None) -> Trial:

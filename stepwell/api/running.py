@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stepwell.api.arguments import Location, Settings, Target, chosen_store, given_spec
+from stepwell.api.arguments import Location, Settings, SpecArguments, Target, chosen_store
 from stepwell.engines import DEFAULT_ENGINE, get_engine
 from stepwell.errors import InputError
 from stepwell.reporting.listings import list_runs
@@ -35,7 +35,7 @@ def run(
     `set` changes keys, as {"train.epochs": 5} or ["train.epochs=5"]. A gate's stop is a result,
     with the status "stopped". A mistake in the spec or the data raises InputError.
     """
-    checked = spec_to_run(spec, target, trials, set, store, on, wait)
+    checked = spec_to_run(SpecArguments(spec, target, trials, set, store), on, wait)
     started = get_engine(on).submit(checked, until)
     if wait:
         wait_for(started, quiet)
@@ -83,20 +83,12 @@ def _refreshed(run: Run, quick: bool) -> Run:
     return run
 
 
-def spec_to_run(
-    spec: SpecSource,
-    target: Target | None,
-    trials: int | None,
-    settings: Settings | None,
-    store: Location | None,
-    on: str,
-    wait: bool,
-) -> Spec:
+def spec_to_run(given: SpecArguments, on: str, wait: bool) -> Spec:
     from stepwell.data.checks import check_data, check_data_if_here
 
     require_waiting(on, wait)
     check = check_data if get_engine(on).SHARES_DATA else check_data_if_here
-    checked = given_spec(spec, target, trials, settings, store, check)
+    checked = given.load(check)
     get_engine(on).require_algorithm(checked)
     return checked
 

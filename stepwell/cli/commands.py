@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from stepwell.cli import models, pipelines, projects, results, running, runs, stores
+from stepwell.cli import cleaning, models, pipelines, projects, results, running, runs
 from stepwell.cli.output import plain_errors, say
 from stepwell.version import VERSION
 
@@ -22,7 +22,7 @@ for command in (
     *(results.report, results.board, results.trials),
     *(models.models, models.promote, models.predict, models.export, models.publish),
     *(pipelines.compile, pipelines.upload, pipelines.schedule),
-    stores.clean,
+    cleaning.clean,
 ):
     app.command()(plain_errors()(command))
 

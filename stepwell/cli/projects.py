@@ -35,11 +35,12 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Test the data, the store and the cluster, without training."""
+    from stepwell.api.arguments import SpecArguments
     from stepwell.api.projects import checks
     from stepwell.reporting.views import check_view
 
     found = []
-    for each in checks(spec, on, target, trials, settings, store):
+    for each in checks(SpecArguments(spec, target, trials, settings, store), on):
         found.append(each)
         if not as_json:
             show(check_view(each["check"], each["result"], each["message"]))

@@ -55,11 +55,13 @@ def run(
 ) -> None:
     """Preprocess, train, tune in stages, evaluate and register."""
     from stepwell.api import running
+    from stepwell.api.arguments import SpecArguments
 
     if not dry_run:
         get_engine(on).relaunch_command()
     settings = [*(settings or []), *["recurring=true"] * recurring]
-    checked = running.spec_to_run(spec, target, trials, settings, store, on, wait=not no_wait)
+    given = SpecArguments(spec, target, trials, settings, store)
+    checked = running.spec_to_run(given, on, wait=not no_wait)
     if dry_run:
         sys.stdout.write(get_engine(on).dry_run(checked, until))
         return

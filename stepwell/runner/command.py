@@ -9,7 +9,7 @@ from stepwell.runner.diagnosis import last_error, with_hint
 from stepwell.runner.inputs import prepare_workspace, require_unchanged
 from stepwell.runner.metrics import SOURCES, Metrics
 from stepwell.runner.program import Program, execute
-from stepwell.runner.shell import fill_in
+from stepwell.runner.shell import substitute
 from stepwell.runner.workspace import Workspace
 from stepwell.storage.trial import Failure, Success, Trial
 
@@ -28,13 +28,13 @@ class CommandProgram(Program):
         spec = space.run.spec
         command = spec.evaluate.command if space.is_scoring else spec.train.command
         params = {"epochs": space.run.epochs} | space.params
-        script, self._variables = fill_in(command or "", params)
+        script, self._variables = substitute(command or "", params)
         if self._is_distributed and not _OWN_LAUNCHER.search(script):
             self._variables |= {"STEPWELL_COMMAND": script, "STEPWELL_PYTHON": sys.executable}
             launch = " ".join([*self._torchrun, "--no-python", *_BASH])
             script = f'"$STEPWELL_PYTHON" {launch} "$STEPWELL_COMMAND"'
         if spec.train.setup:  # in the same shell, so that what it exports or activates holds
-            setup, variables = fill_in(spec.train.setup, params)
+            setup, variables = substitute(spec.train.setup, params)
             self._variables |= variables | {"STEPWELL_UNREADY": str(self._in_setup)}
             self._in_setup.touch()
             script = f'{setup}\n[ $? = 0 ]\nrm "$STEPWELL_UNREADY"\n{script}'

@@ -8,7 +8,7 @@ from typing import NamedTuple
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-class Reading(NamedTuple):
+class GpuSample(NamedTuple):
     busy: float  # from 0 to 1
     memory: int
     capacity: int
@@ -34,7 +34,7 @@ def ids_of(device: str) -> list[str]:
     return [_allowed()[int(at)] if VISIBLE in os.environ else at for at in places.split(",")]
 
 
-def read_gpus(ids: list[str]) -> list[Reading]:
+def read_gpus(ids: list[str]) -> list[GpuSample]:
     """Empty if NVML cannot tell, as for a MIG slice."""
     import pynvml
 
@@ -48,7 +48,7 @@ def read_gpus(ids: list[str]) -> list[Reading]:
                 handle = pynvml.nvmlDeviceGetHandleByUUID(id)
             memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
             busy = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
-            readings.append(Reading(busy, memory.used, memory.total))
+            readings.append(GpuSample(busy, memory.used, memory.total))
         return readings
     return []
 

@@ -20,7 +20,7 @@ from stepwell.storage import in_parallel, snapshots
 from stepwell.storage.files import files_below, sha256_of
 from stepwell.storage.records.dataset import Manifest, SplitName
 
-_MOST_FILES_LINKED = 100_000  # some seconds' work
+_MAX_FILES_LINKED = 100_000  # some seconds' work
 
 
 class SharedShard(NamedTuple):
@@ -98,7 +98,7 @@ def _link_raw_data(space: Workspace, usual_place: str | None) -> None:
     pattern = split_glob(data.source)[1]
     if is_url(data.source) or pattern or space.request.copies:
         source = raw.copy_of(data, space.request.copies or space.root / "copies", scoring)
-    link = _link_each_file if files and files.count <= _MOST_FILES_LINKED else os.symlink
+    link = _link_each_file if files and files.count <= _MAX_FILES_LINKED else os.symlink
     for path in source.iterdir() if source.is_dir() else [source]:
         if path.name == raw.TEST_FOLDER and path.is_dir():
             if scoring:

@@ -24,7 +24,7 @@ def as_text(value: JsonValue) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def fill_in(script: str, params: Params) -> tuple[str, dict[str, str]]:
+def substitute(script: str, params: Params) -> tuple[str, dict[str, str]]:
     """The script, and the variables that it needs. Braces that name no parameter stay."""
     places = {name: f"STEPWELL_PARAM_{place}" for place, name in enumerate(sorted(params))}
     contexts, variables = list(_contexts(script)), {}

@@ -19,14 +19,14 @@ _MIN_INTERVAL, _MAX_INTERVAL = 0.1, 2.0
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-class Used(NamedTuple):
+class ProcessUsage(NamedTuple):
     cpu_seconds: float  # with those of their children that have ended
     memory: int
     mapped: int
     most_shared: int
 
 
-def used_by(processes: Iterable[psutil.Process]) -> Used:
+def usage_of(processes: Iterable[psutil.Process]) -> ProcessUsage:
     cpu, memory, mapped, shared = 0.0, 0, 0, 0
     for process in processes:
         with suppress(psutil.Error):
@@ -34,7 +34,7 @@ def used_by(processes: Iterable[psutil.Process]) -> Used:
             own, of_files = _memory(process)
             memory, mapped = memory + own, mapped + of_files
             shared = max(shared, getattr(process.memory_info(), "shared", 0))
-    return Used(cpu, memory, mapped, shared)
+    return ProcessUsage(cpu, memory, mapped, shared)
 
 
 class UsageMeter:
@@ -58,7 +58,7 @@ class UsageMeter:
         self._sample_gpus()
 
     def _sample_processes(self, tree: ProcessTree) -> None:
-        used = used_by(tree.processes())
+        used = usage_of(tree.processes())
         self._cpu_of_living, self._memory = used.cpu_seconds, max(self._memory, used.memory)
         self._mapped = max(self._mapped, used.mapped)
         self._most_shared = max(self._most_shared, used.most_shared)

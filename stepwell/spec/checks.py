@@ -17,7 +17,7 @@ from stepwell.spec.section import Section
 from stepwell.spec.space import CHOICES_TAG, RANGE_TAG, Range
 from stepwell.text import listing, suggest
 
-LARGEST_GRID = 100_000
+MAX_GRID_POINTS = 100_000
 _TABLE_KEYS = (
     "target",
     "weight",
@@ -260,8 +260,8 @@ def _grid_conflicts(spec: Spec) -> Iterator[Mistake]:
     for name, dimension in spec.space.items():
         if isinstance(dimension, Range) and dimension.points is None:
             yield Mistake(("tune", "space", name), "a grid needs a list, or a range with a step.")
-    if (spec.points or 0) > LARGEST_GRID:
+    if (spec.points or 0) > MAX_GRID_POINTS:
         yield Mistake(
             ("tune", "space"),
-            f"a grid may have {LARGEST_GRID:,} points, not {spec.points:,}. Use sobol or tpe.",
+            f"a grid may have {MAX_GRID_POINTS:,} points, not {spec.points:,}. Use sobol or tpe.",
         )

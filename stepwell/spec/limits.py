@@ -7,8 +7,8 @@ from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEv
 
 from stepwell.errors import InputError
 
-LARGEST_SPEC = 1 << 20
-DEEPEST_SPEC = 50
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 50
 
 
 @dataclass
@@ -19,14 +19,14 @@ class _Extent:
 
 
 def require_size(size: int, origin: object) -> None:
-    if size > LARGEST_SPEC:
+    if size > MAX_BYTES:
         raise InputError(
-            f"{origin} is too large for a spec, which may have {LARGEST_SPEC >> 20} MiB, also with "
+            f"{origin} is too large for a spec, which may have {MAX_BYTES >> 20} MiB, also with "
             "its aliases written out."
         )
 
 
-def require_modest(text: str, origin: str) -> None:
+def require_limits(text: str, origin: str) -> None:
     """It is measured on the parser's events, so no alias is expanded and nothing recurses."""
     require_size(len(text), origin)
     inside, anchored = [_Extent()], dict[str | None, _Extent]()
@@ -46,7 +46,5 @@ def require_modest(text: str, origin: str) -> None:
         parent = inside[-1]
         parent.size, parent.depth = parent.size + node.size, max(parent.depth, node.depth)
         require_size(parent.size, origin)
-        if len(inside) - 1 + parent.depth > DEEPEST_SPEC:
-            raise InputError(
-                f"{origin} is nested too deeply: a spec may have {DEEPEST_SPEC} levels."
-            )
+        if len(inside) - 1 + parent.depth > MAX_DEPTH:
+            raise InputError(f"{origin} is nested too deeply: a spec may have {MAX_DEPTH} levels.")

@@ -46,22 +46,22 @@ def load_spec(
     """
     document = _open(source)
     for override in overrides:
-        override._replace(value=_plain(override.value)).apply(document.keys)
+        override._replace(value=_deep_copy(override.value)).apply(document.keys)
         # Its line in the file no longer says what is wrong.
         depth = len(override.path)
         document.lines = {
             path: line for path, line in document.lines.items() if path[:depth] != override.path
         }
     keys = document.keys
-    _anchor_paths(keys, Path.cwd())
-    _fill_in(keys, document.file.absolute().parent if document.file else Path.cwd())
+    _resolve_paths(keys, Path.cwd())
+    _fill_defaults(keys, document.file.absolute().parent if document.file else Path.cwd())
     spec, mistakes = _validate(keys)
     if not spec.data.source and (spec.has_shards or not spec.train.command):
         mistakes.append(Mistake(("data", "source"), "is required."))
     if spec.data.source and _UNKNOWN not in (spec.data.source, spec.data.target):
         mistakes += check_data(spec.data) if check_data else []
-    if mends := [Override(".".join(map(str, m.path)), m.mend) for m in mistakes if m.mend]:
-        return load_spec(source, [*overrides, *mends], check_data)
+    if fixes := [Override(".".join(map(str, m.path)), m.mend) for m in mistakes if m.mend]:
+        return load_spec(source, [*overrides, *fixes], check_data)
     if any(mistake.path == ("data", "target") for mistake in mistakes) and not spec.data.target:
         # A table without its target would be checked as images.
         spec = spec.model_copy(update={"data": spec.data.model_copy(update={"target": _UNKNOWN})})
@@ -74,7 +74,7 @@ def load_spec(
     return spec
 
 
-def _fill_in(keys: dict[str, Any], project: Path) -> None:
+def _fill_defaults(keys: dict[str, Any], project: Path) -> None:
     """The defaults that depend on where the spec lies, or on another section."""
     data, train = keys.get("data") or {}, keys.get("train") or {}
     keys["data"] = data
@@ -108,12 +108,12 @@ def source_named_in(project: Path) -> str | None:
 
 
 def _fallback_store() -> str:
-    return _anchored(os.environ.get("STEPWELL_STORE") or ".stepwell", Path.cwd())
+    return _absolute(os.environ.get("STEPWELL_STORE") or ".stepwell", Path.cwd())
 
 
 def _open(source: SpecSource) -> _Document:
     if isinstance(source, Mapping):
-        return _Document(_plain(source))
+        return _Document(_deep_copy(source))
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"A spec is a path or a dict, not a {type(source).__name__}. Save a table to a file."
@@ -141,25 +141,25 @@ def _open(source: SpecSource) -> _Document:
     if not isinstance(keys, dict):
         raise InputError(f"{path} should hold keys and values, at least data.source.")
     try:
-        keys = _plain(keys)
+        keys = _deep_copy(keys)
     except RecursionError:
         raise InputError(f"{path} has an alias that refers to itself.") from None
-    _anchor_paths(keys, path.absolute().parent)
+    _resolve_paths(keys, path.absolute().parent)
     return _Document(keys, path, line_numbers(text))
 
 
-def _plain(value: Any) -> Any:
+def _deep_copy(value: Any) -> Any:
     """A deep copy made of dicts, lists and text, so that the caller's objects stay untouched."""
     if isinstance(value, Mapping):
-        return {str(key): _plain(each) for key, each in value.items()}
+        return {str(key): _deep_copy(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_deep_copy(each) for each in value]
     if type(value).__module__ == "numpy":
         return value.tolist()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
+def _resolve_paths(keys: dict[str, Any], folder: Path) -> None:
     for section, key in (
         (keys, "store"),
         (keys.get("data"), "source"),
@@ -168,20 +168,20 @@ def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
         (keys.get("slurm"), "container"),
     ):
         if isinstance(section, dict) and section.get(key) and type(section[key]) in (str, int):
-            section[key] = _anchored(str(section[key]), folder)
+            section[key] = _absolute(str(section[key]), folder)
     if isinstance(train := keys.get("train"), dict) and isinstance(train.get("model"), str):
-        train["model"] = _anchored_model(train["model"], folder)
+        train["model"] = _absolute_model(train["model"], folder)
 
 
-def _anchored_model(model: str, folder: Path) -> str:
+def _absolute_model(model: str, folder: Path) -> str:
     """As in transformers, a folder that exists wins over a name on the Hub."""
     name = model.removeprefix(PRETRAINED_PREFIX)
     if name not in ("", model) and (name.startswith((".", "~")) or (folder / name).is_dir()):
-        return PRETRAINED_PREFIX + _anchored(name, folder)
+        return PRETRAINED_PREFIX + _absolute(name, folder)
     return model
 
 
-def _anchored(location: str, folder: Path) -> str:
+def _absolute(location: str, folder: Path) -> str:
     if is_url(location):
         return location
     return os.path.normpath(folder / user_path(location))

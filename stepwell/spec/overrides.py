@@ -7,7 +7,7 @@ from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from stepwell.errors import InputError
-from stepwell.spec.limits import require_modest
+from stepwell.spec.limits import require_limits
 
 KeyPath = tuple[str | int, ...]
 # YAML would make something else of a column named 1.10, a marker "-" or a delimiter "|".
@@ -66,7 +66,7 @@ def _parse(text: str) -> Override:
 def read_yaml(text: str, origin: str) -> Any:
     """Parse YAML 1.2, in which 1e-4 is a number and `no` is a word."""
     try:
-        require_modest(text, origin)
+        require_limits(text, origin)
         return YAML(typ="safe", pure=True).load(text)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""

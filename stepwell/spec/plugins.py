@@ -1,4 +1,4 @@
-"""The names that a spec may use, and the code behind each, which is imported on first use.
+"""The parts that can be added to, each with the code behind it, which is imported on first use.
 
 docs/contributing.md shows how to add one.
 """
@@ -28,4 +28,12 @@ GATES = {
 STORES = {
     "s3": "stepwell.storage.s3:S3Store",
     "gs": "stepwell.storage.gcs:GcsStore",
+}
+
+# Of a command. The first that has the objective wins.
+METRIC_SOURCES = {
+    "stepwell.log": "stepwell.runner.metrics.files:LoggedLines",
+    "val_dict_list.json": "stepwell.runner.metrics.files:DictList",
+    "tensorboard": "stepwell.runner.metrics.events:EventFiles",
+    "output": "stepwell.runner.metrics.printed:Printed",
 }

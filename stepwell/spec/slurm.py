@@ -27,7 +27,7 @@ _REFUSED = {
 }
 
 
-def on_the_clock(time: str) -> int | None:
+def parse_slurm_time(time: str) -> int | None:
     """The seconds of a time in any of the ways that Slurm writes one."""
     if not (found := _CLOCK.fullmatch(time)):
         return None
@@ -39,7 +39,7 @@ def on_the_clock(time: str) -> int | None:
 def in_minutes(time: str) -> int:
     """Of such a time, or of one as in the rest of the spec."""
     try:
-        return math.ceil((on_the_clock(time) or in_seconds(time)) / 60)
+        return math.ceil((parse_slurm_time(time) or in_seconds(time)) / 60)
     except ValueError:
         raise ValueError(f"should be a time such as 4h, 04:00:00 or 2-00, not {time!r}.") from None
 

@@ -15,14 +15,14 @@ from stepwell.storage.base import Entry, Store, in_parallel
 LARGE_OBJECT = 32 << 20  # from this size on, an object travels in parts
 _PROBE = ".probe"
 _STALE_CLAIM_SECONDS = 600
-_LONGEST_TURN_SECONDS = 2 * _STALE_CLAIM_SECONDS
+_MAX_TURN_SECONDS = 2 * _STALE_CLAIM_SECONDS
 
 Result = TypeVar("Result")
 
 
 class Fault(NamedTuple):
     reason: str
-    may_pass: bool = False
+    is_transient: bool = False
 
     @classmethod
     def of_status(cls, status: int, reason: str) -> Self:
@@ -30,8 +30,8 @@ class Fault(NamedTuple):
         return cls(reason, status == 409 or retry.status_may_pass(status))
 
     @classmethod
-    def of_silence(cls, error: BaseException) -> Self:
-        return cls(f"the service does not answer ({type(error).__name__})", may_pass=True)
+    def of_no_answer(cls, error: BaseException) -> Self:
+        return cls(f"the service does not answer ({type(error).__name__})", is_transient=True)
 
 
 class Bucket(Store):
@@ -73,26 +73,26 @@ class Bucket(Store):
     def _get_file(self, name: str, size: int, target: Path) -> None: ...
 
     @abstractmethod
-    def _judge(self, error: BaseException) -> Fault | None:
+    def _classify(self, error: BaseException) -> Fault | None:
         """None if the error is not the service's."""
 
     def uri(self, key: str = "") -> str:
         return f"{self.SCHEME}://{self._bucket}/{self._name(key)}".rstrip("/")
 
     def read(self, key: str) -> bytes | None:
-        return self._try("read", key, self._get)
+        return self._request("read", key, self._get)
 
     def size(self, key: str) -> int | None:
-        entry = self._try("read", key, self._stat)
+        entry = self._request("read", key, self._stat)
         return entry.size if entry else None
 
     def children(self, prefix: str) -> list[str]:
-        found = self._try("list", prefix, lambda name: list(self._names_in(_as_folder(name))))
+        found = self._request("list", prefix, lambda name: list(self._names_in(_as_folder(name))))
         names = {name.removeprefix(_as_folder(self._name(prefix))).rstrip("/") for name in found}
         return sorted(name for name in names if name and not name.startswith("."))
 
     def entries(self, key: str) -> list[Entry]:
-        itself = self._try("read", key, self._stat) if self._name(key) else None
+        itself = self._request("read", key, self._stat) if self._name(key) else None
         if itself and itself.size:
             return [itself._replace(key=key)]
         found = self._below(key)
@@ -102,31 +102,33 @@ class Bucket(Store):
         return sorted(files) or ([itself._replace(key=key)] if itself else [])
 
     def write(self, key: str, data: bytes) -> None:
-        self._try("write", key, lambda name: self._put(name, data))
+        self._request("write", key, lambda name: self._put(name, data))
 
     def create(self, key: str, data: bytes) -> bool:
-        create = self._create_at_once if self.honours_conditions() else self._create_in_turn
+        create = self._create_if_absent if self.honours_conditions() else self._create_with_claims
         return create(key, data)
 
     def remove(self, prefix: str) -> None:
-        in_parallel(lambda entry: self._try("delete", entry.key, self._delete), self._below(prefix))
+        in_parallel(
+            lambda entry: self._request("delete", entry.key, self._delete), self._below(prefix)
+        )
 
     def honours_conditions(self) -> bool:
         """Older services ignore the condition and overwrite, so it is tried on a spare object."""
         if self._honours_conditions is None:
-            twice = (self._create_at_once(_PROBE, b"probe") for _ in range(2))
+            twice = (self._create_if_absent(_PROBE, b"probe") for _ in range(2))
             self._honours_conditions = not all(twice)
         return self._honours_conditions
 
-    def _create_at_once(self, key: str, data: bytes) -> bool:
+    def _create_if_absent(self, key: str, data: bytes) -> bool:
         writer = secrets.token_hex(8)
-        return self._try("write", key, lambda name: self._put_new(name, data, writer))
+        return self._request("write", key, lambda name: self._put_new(name, data, writer))
 
-    def _create_in_turn(self, key: str, data: bytes) -> bool:
+    def _create_with_claims(self, key: str, data: bytes) -> bool:
         """Leave a claim and list the claims. Of two writers, at most one sees itself alone."""
         claims = f".claims/{key}"
         mine = f"{claims}/{secrets.token_hex(8)}"
-        deadline, pause = time.monotonic() + _LONGEST_TURN_SECONDS, 0.1
+        deadline, pause = time.monotonic() + _MAX_TURN_SECONDS, 0.1
         while self.size(key) is None:
             if time.monotonic() > deadline:
                 raise StorageError(f"Other writers keep claiming {self.uri(key)}.")
@@ -139,37 +141,39 @@ class Bucket(Store):
                     self.write(key, data)
                     return True
             finally:
-                self._try("delete", mine, self._delete)
+                self._request("delete", mine, self._delete)
             time.sleep(random.uniform(0, pause))
             pause = min(2 * pause, 5)
         return False
 
     def _send(self, key: str, source: Path) -> None:
-        self._try("write", key, lambda name: self._put_file(name, source))
+        self._request("write", key, lambda name: self._put_file(name, source))
 
     def _receive(self, entry: Entry, target: Path) -> None:
-        self._try("read", entry.key, lambda name: self._get_file(name, entry.size, target))
+        self._request("read", entry.key, lambda name: self._get_file(name, entry.size, target))
 
     def _below(self, prefix: str) -> list[Entry]:
-        found = self._try("list", prefix, lambda name: list(self._objects_below(_as_folder(name))))
+        found = self._request(
+            "list", prefix, lambda name: list(self._objects_below(_as_folder(name)))
+        )
         root = _as_folder(self._prefix)
         return [e._replace(key=e.key.removeprefix(root)) for e in found if e.key != root]
 
     def _name(self, key: str) -> str:
         return "/".join(filter(None, (self._prefix, key)))
 
-    def _try(self, verb: str, key: str, request: Callable[[str], Result]) -> Result:
-        def may_pass(error: BaseException) -> bool:
-            fault = self._judge(error)
-            return fault is not None and fault.may_pass
+    def _request(self, verb: str, key: str, request: Callable[[str], Result]) -> Result:
+        def is_transient(error: BaseException) -> bool:
+            fault = self._classify(error)
+            return fault is not None and fault.is_transient
 
         try:
-            return retry.persist(lambda: request(self._name(key)), may_pass)
+            return retry.persist(lambda: request(self._name(key)), is_transient)
         except Exception as error:
-            if (fault := self._judge(error)) is None:
+            if (fault := self._classify(error)) is None:
                 raise
             failure = f"Cannot {verb} {self.uri(key)}{self._service}: {fault.reason.rstrip('.')}."
-            if fault.may_pass:
+            if fault.is_transient:
                 raise StorageError(f"{failure} {retry.gave_up()}") from error
             raise RefusedError(f"{failure} {self.SIGN_IN}") from error
 

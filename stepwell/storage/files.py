@@ -55,11 +55,11 @@ def files_below(place: Path, skipped: Collection[str] = ()) -> Iterator[Path]:
 
 def write_once(path: Path, data: bytes) -> bool:
     """Write the file unless it exists. Of several racing writers, one gets True."""
-    with _draft_of(path) as draft:
-        draft.write_bytes(data)
-        _flush(draft)
+    with _temporary_file(path) as temporary:
+        temporary.write_bytes(data)
+        _flush(temporary)
         try:
-            _publish_once(draft, path)
+            _publish_once(temporary, path)
         except FileExistsError:
             return False
     return True
@@ -68,10 +68,10 @@ def write_once(path: Path, data: bytes) -> bool:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write to, which becomes `path` only if the block completes."""
-    with _draft_of(path) as draft:
-        yield draft
-        _flush(draft)
-        draft.replace(path)
+    with _temporary_file(path) as temporary:
+        yield temporary
+        _flush(temporary)
+        temporary.replace(path)
 
 
 @contextmanager
@@ -83,8 +83,8 @@ def output_file(path: Path) -> Iterator[TextIO]:
         raise InputError(f"{path} is a folder. Name a file to write.")
     try:
         with (
-            nullcontext(path) if is_stream else replacing(path.resolve()) as draft,
-            draft.open("w", encoding="utf-8", newline="") as file,
+            nullcontext(path) if is_stream else replacing(path.resolve()) as temporary,
+            temporary.open("w", encoding="utf-8", newline="") as file,
         ):
             yield file
     except (PermissionError, FileExistsError, NotADirectoryError, FileNotFoundError) as error:
@@ -92,13 +92,13 @@ def output_file(path: Path) -> Iterator[TextIO]:
 
 
 @contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
+def _temporary_file(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{secrets.token_hex(6)}.partial")
+    temporary = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
-        yield draft
+        yield temporary
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _flush(path: Path) -> None:
@@ -106,12 +106,12 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def _publish_once(draft: Path, path: Path) -> None:
+def _publish_once(temporary: Path, path: Path) -> None:
     try:
-        path.hardlink_to(draft)
+        path.hardlink_to(temporary)
     except OSError as error:
         if error.errno not in _NO_HARD_LINKS:
             raise
         # FUSE and FAT mounts: still one winner, though the object is empty for a moment.
         path.touch(exist_ok=False)
-        draft.replace(path)
+        temporary.replace(path)

@@ -21,7 +21,12 @@ from stepwell.storage.access import Access
 from stepwell.storage.base import Entry
 from stepwell.storage.bucket import LARGE_OBJECT, Bucket, Fault
 
-_PASSING = (requests.RequestException, urllib3.exceptions.HTTPError, TransportError, DataCorruption)
+_TRANSIENT = (
+    requests.RequestException,
+    urllib3.exceptions.HTTPError,
+    TransportError,
+    DataCorruption,
+)
 
 
 class GcsStore(Bucket):
@@ -91,15 +96,15 @@ class GcsStore(Bucket):
                 worker_type=transfer_manager.THREAD,
             )
 
-    def _judge(self, error: BaseException) -> Fault | None:
+    def _classify(self, error: BaseException) -> Fault | None:
         match error:
             case exceptions.GoogleAPICallError():
                 return Fault.of_status(error.code or 500, f"{type(error).__name__} ({error.code})")
             case InvalidResponse():
                 status = error.response.status_code
                 return Fault.of_status(status, f"status {status}")
-            case _ if isinstance(error, _PASSING):
-                return Fault.of_silence(error)
+            case _ if isinstance(error, _TRANSIENT):
+                return Fault.of_no_answer(error)
             case GoogleAuthError():
                 return Fault("the credentials were not accepted")
         return None

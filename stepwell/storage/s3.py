@@ -24,8 +24,8 @@ from stepwell.storage.bucket import LARGE_OBJECT, Bucket, Fault
 _PARTS = TransferConfig(
     multipart_threshold=LARGE_OBJECT, multipart_chunksize=16 << 20, max_concurrency=4
 )
-_DESCRIPTIONS = create_loader()  # reading them is most of the time that a client takes to make
-_PASSING = (
+_LOADER = create_loader()  # reading them is most of the time that a client takes to make
+_TRANSIENT = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
     exceptions.IncompleteReadError,
@@ -111,18 +111,18 @@ class S3Store(Bucket):
                 body = self._client.get_object(Bucket=self._bucket, Key=name)["Body"]
                 shutil.copyfileobj(body, file, 1 << 20)
 
-    def _judge(self, error: BaseException) -> Fault | None:
+    def _classify(self, error: BaseException) -> Fault | None:
         match error:
             case S3UploadFailedError(__context__=ClientError() as cause):
-                return self._judge(cause)
+                return self._classify(cause)
             case ClientError():
                 code, message = map(error.response["Error"].get, ("Code", "Message"))
                 status = 408 if code == "RequestTimeout" else _status(error)  # S3 says 400
                 return Fault.of_status(status, f"{message} ({code})")
             case exceptions.SSLError():
                 return Fault(f"{error}. AWS_CA_BUNDLE names a private authority")
-            case _ if isinstance(error, _PASSING):
-                return Fault.of_silence(error)
+            case _ if isinstance(error, _TRANSIENT):
+                return Fault.of_no_answer(error)
             case BotoCoreError():
                 return Fault(str(error))
         return None
@@ -134,7 +134,7 @@ class S3Store(Bucket):
 
 def _connect(access: Access) -> Any:
     core = botocore.session.get_session()
-    core.register_component("data_loader", _DESCRIPTIONS)
+    core.register_component("data_loader", _LOADER)
     if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
         # Off EC2 this address does not answer, and on a cluster it gives the node's own rights.
         core.get_component("credential_provider").remove("iam-role")

@@ -58,6 +58,6 @@ class Evidence:
         return (few or not self.in_last_stage) and self.left > 0
 
     @property
-    def is_ample(self) -> bool:
+    def has_enough_trials(self) -> bool:
         """Whether the trials so far may speak for the space, or are all that there will be."""
         return len(self.trials) >= FIRST_TRIALS or not self.left

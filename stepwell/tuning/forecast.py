@@ -10,10 +10,10 @@ from stepwell.storage.trial import Trial
 from stepwell.tuning.evidence import FIRST_TRIALS, Evidence
 
 HOUR = 3600
-_TRIALS_THAT_REPLACE_THE_BASELINE = 3
+_MIN_TRIALS_WITHOUT_BASELINE = 3
 # A pruner has few rivals to compare the first trials with, so they do not show what it will save.
-_TRIALS_THAT_SHOW_PRUNING = 20
-_USUAL_SHARE_WITH_PRUNING, _LEAST_SHARE_WITH_PRUNING = 0.6, 0.3
+_MIN_TRIALS_FOR_PRUNING = 20
+_USUAL_SHARE_WITH_PRUNING, _MIN_SHARE_WITH_PRUNING = 0.6, 0.3
 
 
 class Cost(NamedTuple):
@@ -29,10 +29,10 @@ def spent(evidence: Evidence) -> Cost:
         covered += max(end - max(start, reached), 0)
         reached = max(reached, end)
     summed = sum(end - start for start, end in spans)
-    return Cost(covered / HOUR, summed * gpus_each(evidence) / HOUR)
+    return Cost(covered / HOUR, summed * gpus_per_trial(evidence) / HOUR)
 
 
-def gpus_each(evidence: Evidence) -> float:
+def gpus_per_trial(evidence: Evidence) -> float:
     """Of one training. Without a request, it takes a GPU if the machine has one."""
     resources = evidence.spec.train.resources
     if resources.gpu is not None:
@@ -51,20 +51,20 @@ def forecast(evidence: Evidence) -> Forecast | None:
     return Forecast(
         trials=evidence.left,
         hours=hours * rounds,
-        gpu_hours=hours * evidence.left * gpus_each(evidence),
+        gpu_hours=hours * evidence.left * gpus_per_trial(evidence),
     )
 
 
-def least_cost(evidence: Evidence) -> Cost:
+def min_cost(evidence: Evidence) -> Cost:
     """What is left if all goes well. The fewer trainings there are to judge by, the lower it is."""
     if not (sample := _sample(evidence)):
         return Cost(0, 0)
     each = [_hours(trial) for trial in sample]
-    doubt = 2 * stdev(each) / math.sqrt(len(each)) if len(each) > 1 else 0
-    hours = max(fmean(each) - doubt, min(each)) / (1 + 1 / len(each))
-    hours *= _pruned_share(evidence, sample, _LEAST_SHARE_WITH_PRUNING)
+    margin = 2 * stdev(each) / math.sqrt(len(each)) if len(each) > 1 else 0
+    hours = max(fmean(each) - margin, min(each)) / (1 + 1 / len(each))
+    hours *= _pruned_share(evidence, sample, _MIN_SHARE_WITH_PRUNING)
     rounds = sum(max(size / evidence.parallel, 1) for size in _stages_left(evidence))
-    return Cost(hours * rounds, hours * evidence.left * gpus_each(evidence))
+    return Cost(hours * rounds, hours * evidence.left * gpus_per_trial(evidence))
 
 
 def _spans(trial: Trial, evidence: Evidence) -> Iterator[tuple[float, float]]:
@@ -83,7 +83,7 @@ def _sample(evidence: Evidence) -> list[Trial]:
     """Failed and pruned trials are part of it, as they will be of those to come."""
     ended = [t for t in evidence.trainings if t.finished and t.state != "cancelled"]
     trials = [trial for trial in ended if trial is not evidence.baseline]
-    return trials if len(trials) >= _TRIALS_THAT_REPLACE_THE_BASELINE else ended
+    return trials if len(trials) >= _MIN_TRIALS_WITHOUT_BASELINE else ended
 
 
 def _hours(trial: Trial) -> float:
@@ -95,7 +95,7 @@ def _pruned_share(evidence: Evidence, sample: list[Trial], share: float) -> floa
     whole = [trial for trial in sample if trial.state != "pruned"]
     has_curves = any(len(trial.values(evidence.objective.metric)) > 2 for trial in whole)
     mean = fmean(map(_hours, sample))
-    shown = len(sample) >= _TRIALS_THAT_SHOW_PRUNING
+    shown = len(sample) >= _MIN_TRIALS_FOR_PRUNING
     if evidence.spec.early_stopping == "none" or shown or not (has_curves and mean):
         return 1
     later = min(max(evidence.spec.trials - FIRST_TRIALS, 0) / max(evidence.left, 1), 1)

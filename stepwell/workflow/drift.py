@@ -20,9 +20,9 @@ from stepwell.text import number
 
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
-_LEAST_DISTANCE, _MOST_CHANCE = 0.1, 0.001
+_MIN_DISTANCE, _ALPHA = 0.1, 0.001
 _BINS = 10
-_SAMPLE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 8_000_000, 500, 20_000
+_SAMPLE_VALUES, _MIN_ROWS, _MAX_ROWS = 8_000_000, 500, 20_000
 _BLANK, _OTHER = "(blank)", "(other)"
 
 
@@ -53,7 +53,7 @@ def _sample(store: Store, shards: list[Shard], wanted: Callable[[Keys], Mask]) -
     for shard in shards:
         alone = Shards(store, SplitContents(shards=[shard]))
         size = _SAMPLE_VALUES // alone.inputs(np.arange(1)).size
-        size = min(max(size, _FEWEST_ROWS), _MOST_ROWS)
+        size = min(max(size, _MIN_ROWS), _MAX_ROWS)
         rows = np.flatnonzero(wanted(alone.keys))
         count += len(rows)
         joined = Rows.join([*sample, alone.rows(rows[_lowest(alone.keys[rows], size)])])
@@ -104,11 +104,11 @@ def _shift(name: str, before: Array, now: Array) -> Shift | None:
     counts = np.array([np.bincount(bins(each), minlength=_BINS + 2) for each in (before, now)])
     shares = counts / counts.sum(axis=1, keepdims=True)
     distance = float(np.abs(shares[0] - shares[1]).sum() / 2)
-    if distance < _LEAST_DISTANCE:
+    if distance < _MIN_DISTANCE:
         return None
     # Pearson's statistic would take one rare value in a single new row for proof.
     tested = chi2_contingency(counts[:, counts.any(axis=0)], lambda_="log-likelihood")
-    if tested.pvalue > _MOST_CHANCE:
+    if tested.pvalue > _ALPHA:
         return None
     was, has_become = (
         _levels_in_words(before, now) if _is_text(before) else map(_range, (before, now))

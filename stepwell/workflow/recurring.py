@@ -8,7 +8,7 @@ from stepwell.storage.run import Run
 from stepwell.text import counted
 from stepwell.workflow.unchanged import unchanged_since
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 def compare_with_last_run(run: Run, prepared: PreprocessResult) -> PreprocessResult:
@@ -28,10 +28,8 @@ def _finding(found: Drift, champion: str) -> Finding:
     rows = f"the {counted(found.rows, 'row')} that came after {champion}"
     if not found.shifts:
         return note("no-drift", f"No column has drifted in {rows}.")
-    named = "; ".join(
-        f"{s.column!r} from {s.before} to {s.now}" for s in found.shifts[:_MOST_NAMED]
-    )
-    rest = len(found.shifts) - _MOST_NAMED
+    named = "; ".join(f"{s.column!r} from {s.before} to {s.now}" for s in found.shifts[:_MAX_NAMED])
+    rest = len(found.shifts) - _MAX_NAMED
     more = f"; and {rest:,} more" if rest > 0 else ""
     return warning(
         "drift", f"{counted(len(found.shifts), 'column')} drifted in {rows}: {named}{more}."

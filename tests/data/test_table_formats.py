@@ -21,7 +21,7 @@ from stepwell.engines.kubeflow.staging import for_cluster
 from stepwell.spec import Data, load_spec
 from stepwell.spec.globs import key_matches, matching
 from stepwell.storage import open_store
-from stepwell.storage.snapshots.selection import for_a_network
+from stepwell.storage.snapshots.selection import files_for_network
 from support import Prepared, houses, save
 
 TABLE = houses(60)
@@ -271,6 +271,9 @@ def test_several_files_are_uploaded_for_a_cluster(s3, source, assert_same_shards
 
 def test_a_glob_is_data_and_not_code():
     source = str(in_parts(suffix="txt").resolve() / "*.txt")
-    assert {path.name for path in for_a_network(Path.cwd(), [source])} == {"README.md", "_SUCCESS"}
+    assert {path.name for path in files_for_network(Path.cwd(), [source])} == {
+        "README.md",
+        "_SUCCESS",
+    }
     copy = raw.copy_of(Data(source=source, format="raw"), Path("copies"), with_test=False)
     assert sorted(path.name for path in copy.iterdir()) == ["part-0.txt", "part-1.txt"]

@@ -13,14 +13,18 @@ from tensorboard.summary import Writer
 
 import stepwell
 from stepwell.runner.metrics import SOURCES, Metrics
-from stepwell.runner.metrics.curve import MOST_POINTS, Curve
+from stepwell.runner.metrics.curve import MAX_POINTS, Curve
 from stepwell.storage.records.trial import Point
+
+
+@pytest.fixture(autouse=True)
+def result_folder(own_folder):
+    Path("result").mkdir()
 
 
 def reader(name="loss", pattern=None, earlier=()):
     folders = {each: Path(each) for each in ("result", "logs", "work")}
     space = SimpleNamespace(metric=name, pattern=pattern, reports=Path("logged"), **folders)
-    space.result.mkdir(exist_ok=True)
     return Metrics(space, SOURCES, earlier)
 
 
@@ -147,14 +151,14 @@ def test_after_a_restart_the_curve_goes_on_from_the_checkpoint():
     assert steps(heard(b"nothing was left to do\n", earlier=earlier))[4] == 9
 
 
-@pytest.mark.parametrize("count", [1, MOST_POINTS, MOST_POINTS + 1, 20_001])
+@pytest.mark.parametrize("count", [1, MAX_POINTS, MAX_POINTS + 1, 20_001])
 def test_a_long_curve_is_thinned_evenly_and_keeps_its_last_value(count):
     curve = Curve("loss")
     for step in range(1, count + 1):
         curve.add(None, {"loss": step, f"name{step}": math.pi})
     values = curve.values()
     assert (curve.reports, values[-1]) == (count, count)
-    assert min(count, MOST_POINTS // 2) <= len(values) <= MOST_POINTS
+    assert min(count, MAX_POINTS // 2) <= len(values) <= MAX_POINTS
     assert len({after - before for before, after in pairwise(values[:-1])}) <= 1
     assert len(curve.latest) <= 100
 

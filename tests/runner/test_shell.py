@@ -8,13 +8,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stepwell.errors import CannotStartError
-from stepwell.runner.shell import fill_in
+from stepwell.runner.shell import substitute
 
 NASTY = """a  b 'c' "d" $(touch hit) `touch hit` $HOME * \\ ; {x} é"""
 
 
 def bash(script, **params):
-    filled, variables = fill_in(script, params)
+    filled, variables = substitute(script, params)
     result = subprocess.run(["bash", "-c", filled], env=variables, capture_output=True, check=True)
     assert not Path("hit").exists()
     return result.stdout.decode()

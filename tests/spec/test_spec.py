@@ -44,7 +44,7 @@ def test_every_mistake_comes_in_one_message_with_its_line():
         "line 3: data.target: table.csv has no column 'prise'. Did you mean 'price'?",
         "line 5: train.epoch: unknown key. Did you mean 'epochs'?",
         "line 6: train.params.widht: unknown key. Did you mean 'width'?",
-        "line 8: tune.algorithm: should be",
+        "line 8: tune.algorithm: there is no algorithm 'tep'. Did you mean 'tpe'?",
         "line 10: tune.space.lr: min (0.1) must be below max (0.0001). Swap them.",
     ]
     for line, part in zip(lines, expected, strict=True):

@@ -4,6 +4,7 @@ import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from rig import servers
 from rig.programs import with_servers
 from rig.proxy import as_older_s3
 from stepwell import InputError
-from stepwell.errors import RefusedError, StorageError
+from stepwell.errors import RefusedError, StepwellError, StorageError
 from stepwell.spec import load_spec
 from stepwell.storage import Access, Entry, bucket, in_parallel, open_store
 from stepwell.storage.runs import create_run, open_run
@@ -95,18 +96,16 @@ def test_of_racing_creators_exactly_one_wins(location, request):
     assert stores[0].entries(".claims") == []
 
 
-def test_racing_jobs_take_the_first_numbers_and_keep_them(location):
-    uri = create_run(
-        load_spec({"store": location, "data": {"source": "t", "target": "y"}}), "x"
-    ).uri
-    jobs = ["a", "b", "c", "a", "b"]
-    trials = in_parallel(
-        lambda job: open_run(uri).claim_trial(job, 1, lambda t: {"n": len(t)}), jobs
-    )
-    numbers = [trial.record.number for trial in trials]
-    assert [trial.record.params["n"] for trial in trials] == numbers
-    assert (sorted(numbers[:3]), numbers[3:]) == ([0, 1, 2], numbers[:2])
-    assert len(open_run(uri).trials.search()) == 3
+def test_of_several_who_add_the_same_trial_one_succeeds(location):
+    spec = load_spec({"store": location, "data": {"source": "t", "target": "y"}})
+    uri = create_run(spec, "x").uri
+
+    def add(writer):
+        with suppress(StepwellError):
+            return open_run(uri).trials.add(0, 1, {"writer": writer}).record
+
+    [won] = filter(None, in_parallel(add, range(5)))
+    assert [trial.record for trial in open_run(uri).trials.search()] == [won]
 
 
 def test_a_listing_has_every_page(service):

@@ -94,5 +94,5 @@ def test_a_simulated_sweep_that_always_crashes_is_stopped_however_many_may_run(a
 
 def test_crashes_that_end_first_do_not_draw_cmaes_into_their_region():
     wide = simulation.sweep("cmaes", simulation.LANDSCAPES["apart"], 200, seed=3)
-    assert (wide.parallel(), wide.is_stopped()) == (32, False)
+    assert (wide.parallelism, wide.is_stopped()) == (32, False)
     assert sum(trial.state == "failed" for trial in wide.trials.search()) < 200 / 3

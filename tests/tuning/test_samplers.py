@@ -63,8 +63,8 @@ def test_a_small_space_is_covered_before_any_point_repeats(algorithm):
 @pytest.mark.parametrize(("goal", "sign"), [("minimize", 1), ("maximize", -1)])
 def test_a_learning_sampler_moves_towards_the_goal(algorithm, goal, sign):
     points = sweep(algorithm, [1, 2, 4, 53], lambda params: sign * bowl(params), goal=goal)
-    chance = np.mean([bowl(params) for params in sweep("random", [100])])
-    assert np.mean([bowl(params) for params in points[-15:]]) < chance / 2
+    random_mean = np.mean([bowl(params) for params in sweep("random", [100])])
+    assert np.mean([bowl(params) for params in points[-15:]]) < random_mean / 2
 
 
 @pytest.mark.parametrize("algorithm", ["tpe", "cmaes"])

@@ -94,14 +94,14 @@ def points(summary):
 @pytest.mark.parametrize(("algorithm", "seed"), [("tpe", 0), ("grid", 1)])
 def test_after_kill_9_at_random_moments_resume_ends_with_exactly_n_trials(algorithm, seed):
     spec = searching(14, 3, "sleep 0.05", tune__algorithm=algorithm, tune__parallel=3)
-    chance, arguments, known = random.Random(seed), ["run", spec], []
+    rng, arguments, known = random.Random(seed), ["run", spec], []
 
     def records():  # unlike Path.glob, os.walk lives with folders that vanish
         names = (name for _, _, names in os.walk(".stepwell/runs") for name in names)
         return sum(name.endswith(".json") for name in names)
 
     for _ in range(5):
-        goal = records() + chance.randint(2, 16)
+        goal = records() + rng.randint(2, 16)
         with background(*arguments) as process:
             while records() < goal and process.poll() is None:
                 time.sleep(0.005)

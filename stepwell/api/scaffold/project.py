@@ -34,7 +34,7 @@ def init(
     """
     folder = user_path(folder)
     contents = _contents(Path(os.path.abspath(folder)), data, target)  # noqa: PTH100
-    _check_free(folder, list(contents))
+    _refuse_overwriting(folder, list(contents))
     for name, content in contents.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,7 @@ def _checked_source(folder: Path, data: str, target: str | list[str] | None) -> 
     return f"./{Path(source).relative_to(folder)}"
 
 
-def _check_free(folder: Path, names: list[str]) -> None:
+def _refuse_overwriting(folder: Path, names: list[str]) -> None:
     if taken := [name for name in names if os.path.lexists(folder / name)]:
         raise InputError(
             f"{folder} already has {listing(taken, len(taken))}, and init overwrites nothing. "

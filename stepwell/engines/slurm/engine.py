@@ -23,7 +23,7 @@ from stepwell.engines.slurm.submitting import (
     logs_folder,
     new_chain,
     require_software,
-    with_weights,
+    with_backbone,
 )
 from stepwell.errors import StepwellError, StorageError
 from stepwell.reporting.tensorboard import BOARD_PORT
@@ -46,7 +46,7 @@ class SlurmEngine(Engine):
     def submit(self, spec: Spec, until: str | None) -> Run:
         steps = plan_steps(spec, until)
         require_software(spec)
-        scripts = first_scripts(spec := with_weights(spec), steps)
+        scripts = first_scripts(spec := with_backbone(spec), steps)
         with held(scripts, plan(spec, steps), new_chain(scripts, steps)) as chain:
             run = create_run(spec, self.name, until=until, job=scripts.chain, id=scripts.run)
             save_chain(run, chain)
@@ -56,7 +56,7 @@ class SlurmEngine(Engine):
         planned, redo = plan_steps(spec, until), steps_to_redo(run, spec, until)
         steps = [step for step in redo if step in planned]
         require_software(spec)
-        spec = with_weights(spec) if "preprocess" in steps else spec
+        spec = with_backbone(spec) if "preprocess" in steps else spec
         # Of two resumes at once, the one that loses must be able to tell its own jobs.
         name = f"{run.id}.r{run.resumes + 1}-{secrets.token_hex(2)}"
         scripts = Scripts(spec, run.id, name, steps[-1], logs_folder(spec))

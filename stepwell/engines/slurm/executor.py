@@ -62,7 +62,7 @@ class SlurmExecutor(ProcessExecutor):
     def _launch(self, trial: Trial) -> None:
         taken = Counter(each.first for each in self._assigned.values())
         [(first, _)] = (self._slots - taken).most_common(1)
-        address = self._await_task(first).rendezvous if self._nodes > 1 else None
+        address = self._wait_for_task(first).rendezvous if self._nodes > 1 else None
         order = Order(
             number=next(self._numbers), trial=trial.label, nodes=self._nodes, rendezvous=address
         )
@@ -127,7 +127,7 @@ class SlurmExecutor(ProcessExecutor):
             raise StepwellError(task.error)
         return task
 
-    def _await_task(self, number: int) -> Task:
+    def _wait_for_task(self, number: int) -> Task:
         while (task := self._task(number)) is None:
             time.sleep(poll_interval(time.monotonic() - self._changed))
         return task

@@ -12,7 +12,7 @@ from stepwell.engines.slurm.commands import JobInfo, SlurmError
 from stepwell.engines.slurm.messages import job_attempts
 from stepwell.engines.slurm.scripts import START_MARK, job_name
 from stepwell.engines.slurm.submitting import this_user
-from stepwell.spec.slurm import on_the_clock
+from stepwell.spec.slurm import parse_slurm_time
 from stepwell.storage.files import end_of
 from stepwell.storage.records.jobs import BatchJob, Chain, JobState
 from stepwell.storage.run import Run
@@ -91,7 +91,7 @@ def _with_state(run: Run, job: BatchJob, seen: JobInfo | None) -> BatchJob:
         "reason": _explained(seen) if state == "pending" else None,
         "requeues": max(int(seen.requeues), job.requeues),
         "nodes": seen.nodes if has_run else None,
-        "seconds": on_the_clock(seen.elapsed) if has_run else None,
+        "seconds": parse_slurm_time(seen.elapsed) if has_run else None,
     }
     return job.model_copy(update=update)
 

@@ -124,7 +124,7 @@ class Scripts:
         if not slurm.container:
             return own or _words([sys.executable])
         scratch = slurm.scratch or "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"
-        binds = (f"--bind {_words([_plain(path, ',:')])}" for path in self._needed())
+        binds = (f"--bind {_words([_plain(path, ',:')])}" for path in self._bind_paths())
         words = [
             "apptainer exec",
             *["--nv"] * bool(request.each.gpu),
@@ -133,7 +133,7 @@ class Scripts:
         ]
         return " \\\n  ".join([*words, _words([slurm.container]), own or "python3"])
 
-    def _needed(self) -> list[str]:
+    def _bind_paths(self) -> list[str]:
         """The folders that a container has to see."""
         spec = self.spec
         sources = [spec.data.source and split_glob(spec.data.source)[0], spec.backbone]

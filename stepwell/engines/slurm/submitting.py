@@ -50,7 +50,7 @@ def require_software(spec: Spec) -> None:
         require_extras(spec)
 
 
-def with_weights(spec: Spec) -> Spec:
+def with_backbone(spec: Spec) -> Spec:
     """Pretrained weights are fetched here, since nodes may have no internet."""
     from_hub = spec.backbone and is_on_hub(spec.backbone)
     return with_kept_backbone(spec, open_store(spec.store)) if from_hub else spec
@@ -115,7 +115,7 @@ def _submit(scripts: Scripts, request: Request, wait: str) -> str:
 
 def _record_run(run: str, until: str, logs: str) -> None:
     """What the script of a dry run does before it calls sbatch."""
-    spec = with_weights(Spec.model_validate_json(sys.stdin.read()))
+    spec = with_backbone(Spec.model_validate_json(sys.stdin.read()))
     if run in open_store(spec.store).children("runs"):
         raise InputError(f"{run} was submitted before. Print a new script with --dry-run.")
     chain = new_chain(Scripts(spec, run, run, until, Path(logs)), plan_steps(spec, until))

@@ -13,7 +13,7 @@ from stepwell.engines.local.pool import HarnessPool
 from stepwell.engines.slurm.messages import JobAttempt, Order, Orders, Task
 from stepwell.errors import StepwellError, StorageError
 from stepwell.runner.request import TrialRequest
-from stepwell.runner.usage import used_by
+from stepwell.runner.usage import usage_of
 from stepwell.spec import Resources
 from stepwell.storage.records.jobs import Address
 from stepwell.storage.run import Run
@@ -118,7 +118,7 @@ class Worker:
 
     def _sample(self) -> None:
         began, me = time.monotonic(), psutil.Process()
-        used = used_by([me, *me.children(recursive=True)])
+        used = usage_of([me, *me.children(recursive=True)])
         update = {
             "seconds": round(time.time() - me.create_time(), 2),
             "cpu_seconds": max(round(used.cpu_seconds, 2), self._task.cpu_seconds),

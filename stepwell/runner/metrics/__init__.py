@@ -1,20 +1,18 @@
-"""The ways in which a program reports metrics."""
+"""The ways in which a program reports metrics. `spec.plugins` names them."""
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 
 from stepwell.runner.metrics.curve import Curve
-from stepwell.runner.metrics.events import EventFiles
-from stepwell.runner.metrics.files import DictList, LoggedLines
-from stepwell.runner.metrics.printed import Printed
 from stepwell.runner.metrics.source import MetricSource
 from stepwell.runner.workspace import Workspace
+from stepwell.spec.plugins import METRIC_SOURCES
 from stepwell.storage.records.trial import Point
 from stepwell.text import listing, nearest
 
-# The first that has the objective wins.
-SOURCES: list[type[MetricSource]] = [LoggedLines, DictList, EventFiles, Printed]
+SOURCES: list[type[MetricSource]] = list(map(resolve_name, METRIC_SOURCES.values()))
 
 
 class Metrics:

@@ -6,10 +6,10 @@ from typing import Self
 
 from stepwell.storage.records.trial import Point, Scores
 
-MOST_POINTS = 500
-_MOST_SERIES = 16
-_MOST_NAMES = 100
-_LONGEST_NAME = 200
+MAX_POINTS = 500
+_MAX_SERIES = 16
+_MAX_NAMES = 100
+_MAX_NAME_LENGTH = 200
 
 
 class _Series:
@@ -28,7 +28,7 @@ class _Series:
         if step != before:
             if self._last and self.count % self._stride == 0:
                 self._kept.append(self._last)
-            if len(self._kept) == MOST_POINTS:
+            if len(self._kept) == MAX_POINTS:
                 self._kept, self._stride = self._kept[1::2], 2 * self._stride
             self.count += 1
         self._last = step, value
@@ -53,23 +53,23 @@ class Curve:
 
     def add(self, step: int | None, metrics: Mapping[str, float | None]) -> None:
         for name, given in metrics.items():
-            value = self.mention(name, given)
+            value = self.set_latest(name, given)
             if name not in self._series and name in self.latest:
                 self._begin(name, step)
             if name in self._series:
                 self._series[name].add(step, value)
 
-    def mention(self, name: str, given: float | None) -> float | None:
+    def set_latest(self, name: str, given: float | None) -> float | None:
         """Note a metric's latest value, without a point on the curve."""
         value = given if given is not None and math.isfinite(given) else None
-        has_room = len(self.latest) < _MOST_NAMES and len(name) <= _LONGEST_NAME
+        has_room = len(self.latest) < _MAX_NAMES and len(name) <= _MAX_NAME_LENGTH
         if has_room or name in self.latest or name == self.objective:
             self.latest[name] = value
         return value
 
     def _begin(self, name: str, step: int | None) -> None:
         """What was reported after the checkpoint is reported anew, and so is dropped."""
-        if len(self._series) < _MOST_SERIES or name == self.objective:
+        if len(self._series) < _MAX_SERIES or name == self.objective:
             series = self._series[name] = _Series()
             for point in self._earlier:
                 if name in point.metrics and (step is None or point.step < step):

@@ -14,10 +14,10 @@ from stepwell.runner.metrics.source import MetricSource
 from stepwell.runner.workspace import Workspace
 
 _HEADER, _FOOTER = 12, 4  # a record's length with its checksum, and the data's checksum
-_LARGEST_EVENT = 1 << 20  # a larger one is a picture or a graph
-_LARGEST_PICTURE = 16 << 20
+_MAX_EVENT_BYTES = 1 << 20  # a larger one is a picture or a graph
+_MAX_IMAGE_BYTES = 16 << 20
 _FLOAT_FORMATS = {1: "<f", 2: "<d"}  # by TensorFlow's number for the type
-_MOST_FOLDERS = 64
+_MAX_FOLDERS = 64
 _RANKS = dict.fromkeys(("val", "valid", "validation", "eval", "dev"), 0)
 _RANKS |= {"test": 1, "train": 3, "training": 3}
 _UNNAMED_RANK = 2
@@ -47,7 +47,7 @@ class EventFiles(MetricSource):
             # A script may have unpacked a million files here.
             self._next_search = began + max(0.5, 50 * (time.monotonic() - began))
         for path in self.files:
-            if path.parent not in self._curves and len(self._curves) < _MOST_FOLDERS:
+            if path.parent not in self._curves and len(self._curves) < _MAX_FOLDERS:
                 self._curves[path.parent] = self.new_curve()
             if curve := self._curves.get(path.parent):
                 with suppress(OSError):
@@ -74,7 +74,7 @@ class EventFiles(MetricSource):
                 yield from (Path(folder, name) for name in names if "tfevents" in name)
 
     def _new_records(self, path: Path) -> Iterator[bytes]:
-        for record, end in _records(path, self._offsets[path], _LARGEST_EVENT):
+        for record, end in _records(path, self._offsets[path], _MAX_EVENT_BYTES):
             self._offsets[path] = end
             if record:
                 yield record
@@ -82,7 +82,7 @@ class EventFiles(MetricSource):
 
 def images_in(path: Path) -> Iterator[tuple[str, bytes]]:
     """Each tag and encoded picture, in the order in which PyTorch or TensorFlow wrote them."""
-    for record, _ in _records(path, 0, _LARGEST_PICTURE):
+    for record, _ in _records(path, 0, _MAX_IMAGE_BYTES):
         for value in event.summary.value if (event := _event(record)) else []:
             if value.HasField("image"):
                 yield value.tag, value.image.encoded_image_string

@@ -8,7 +8,7 @@ from typing import Any
 from stepwell.runner.metrics.curve import Curve
 from stepwell.runner.metrics.source import MetricSource
 
-_LARGEST_LIST = 32 << 20
+_MAX_LIST_BYTES = 32 << 20
 _STEP_KEYS = ("steps", "step", "epoch")
 
 
@@ -46,8 +46,8 @@ class DictList(MetricSource):
             self.hint = f"{self._path.name} cannot be read: {error}"
 
     def _parse(self, size: int) -> Curve:
-        if size > _LARGEST_LIST:
-            raise ValueError(f"it is over {_LARGEST_LIST >> 20} MiB")
+        if size > _MAX_LIST_BYTES:
+            raise ValueError(f"it is over {_MAX_LIST_BYTES >> 20} MiB")
         found, curve = json.loads(self._path.read_bytes()), self.new_curve()
         for entry in found if isinstance(found, list) else [found]:
             if not isinstance(entry, dict):

@@ -8,7 +8,7 @@ from stepwell.runner.metrics.curve import Curve
 from stepwell.runner.metrics.source import MetricSource
 from stepwell.runner.workspace import Workspace
 
-_LONGEST_LINE = 1 << 13
+_MAX_LINE_LENGTH = 1 << 13
 _SEARCHED_TAIL = 1 << 16
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NUMBER = (
@@ -47,19 +47,19 @@ class Printed(MetricSource):
     def feed(self, output: bytes) -> None:
         """A progress bar ends its lines with a carriage return."""
         whole, _, rest = (self._rest + output).replace(b"\r", b"\n").rpartition(b"\n")
-        self._rest = rest[-_LONGEST_LINE:]
+        self._rest = rest[-_MAX_LINE_LENGTH:]
         if self._pattern or self._name.encode() in whole:
             for line in plain(whole).split("\n"):
                 if self._pattern or self._name in line:
-                    self._read(line[-_LONGEST_LINE:])
+                    self._read(line[-_MAX_LINE_LENGTH:])
 
     def finish(self, log: bytes) -> None:
         """Other metrics may stand on lines of their own, which were passed over for speed."""
         self.feed(b"\n")
         for line in plain(log[-_SEARCHED_TAIL:]).splitlines():
-            for name, value in self._pairs(line[-_LONGEST_LINE:]).items():
+            for name, value in self._pairs(line[-_MAX_LINE_LENGTH:]).items():
                 if name != self._name:
-                    self.curve.mention(name, value)
+                    self.curve.set_latest(name, value)
 
     def _read(self, line: str) -> None:
         if self._name in (pairs := self._pairs(line)):

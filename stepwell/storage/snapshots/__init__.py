@@ -14,13 +14,13 @@ from stepwell.spec import Spec
 from stepwell.spec.loading import SPEC_FILE, source_named_in
 from stepwell.spec.paths import existing_path, is_url
 from stepwell.storage import Store, open_store
-from stepwell.storage.snapshots.selection import IGNORE_FILES, for_a_command, for_a_network
+from stepwell.storage.snapshots.selection import IGNORE_FILES, files_for_command, files_for_network
 from stepwell.text import listing
 
-MOST_BYTES = 50 << 20
+MAX_BYTES = 50 << 20
 UNPACKED_AT = 1_000_000_000  # the time of each unpacked file, which tells it from one that is new
 
-_SOURCE_PLACE = ".stepwell-source"  # a member that says where raw data lay, from the project
+_SOURCE_PATH = ".stepwell-source"  # a member that says where raw data lay, from the project
 _SECRET_BY_SHAPE = (
     rb"-----BEGIN [A-Z ]*PRIVATE KEY|(?m:^kind: *Secret\b)|client-key-data:"
     rb"|\bAKIA[0-9A-Z]{16}\b|\bglpat-[\w-]{20}|\beyJ[\w-]{10,}\.[\w-]{10,}\."
@@ -72,7 +72,7 @@ def is_same_code(store: Store, one: str | None, other: str | None) -> bool:
 
 def pack(folder: Path, excluded: Sequence[str] = ()) -> bytes:
     root = folder.resolve()
-    return _archive(root, for_a_network(root, excluded))
+    return _archive(root, files_for_network(root, excluded))
 
 
 def _pack_for_command(folder: Path, spec: Spec) -> bytes:
@@ -81,7 +81,7 @@ def _pack_for_command(folder: Path, spec: Spec) -> bytes:
     sources = [source for source in named if source and not is_url(source)]
     places = (os.path.relpath(source, folder) for source in sources if not spec.has_shards)
     near = (p for p in places if Path(p).name not in ("", "..") and not p.startswith("../.."))
-    return _archive(root, for_a_command(root, spec, sources), next(near, None))
+    return _archive(root, files_for_command(root, spec, sources), next(near, None))
 
 
 def unpack(snapshot: Path, folder: Path) -> str | None:
@@ -92,7 +92,7 @@ def unpack(snapshot: Path, folder: Path) -> str | None:
             if member.external_attr >> 16 & 0o100:
                 path.chmod(0o755)
             os.utime(path, (UNPACKED_AT, UNPACKED_AT))
-    return os.fsdecode(mark.read_bytes()) if (mark := folder / _SOURCE_PLACE).exists() else None
+    return os.fsdecode(mark.read_bytes()) if (mark := folder / _SOURCE_PATH).exists() else None
 
 
 def _archive(root: Path, paths: set[Path], source_place: str | None = None) -> bytes:
@@ -101,17 +101,17 @@ def _archive(root: Path, paths: set[Path], source_place: str | None = None) -> b
     buffer, total = io.BytesIO(), 0
     with zipfile.ZipFile(buffer, "w") as archive:
         if source_place:
-            archive.writestr(zipfile.ZipInfo(_SOURCE_PLACE), os.fsencode(source_place))
+            archive.writestr(zipfile.ZipInfo(_SOURCE_PATH), os.fsencode(source_place))
         for path in sorted(paths):
             name, status = path.relative_to(root).as_posix(), path.stat()
             if path.is_dir():
                 archive.writestr(zipfile.ZipInfo(f"{name}/"), b"")
                 continue
             sizes[name] = status.st_size
-            if (total := total + status.st_size) > MOST_BYTES:
+            if (total := total + status.st_size) > MAX_BYTES:
                 largest = listing(sorted(sizes, key=sizes.__getitem__, reverse=True)[:3])
                 raise InputError(
-                    f"The code in {root} is over the limit of {MOST_BYTES >> 20} MiB, with "
+                    f"The code in {root} is over the limit of {MAX_BYTES >> 20} MiB, with "
                     f"{largest}. Name what it can do without in .stepwellignore, and its data as "
                     "data.source."
                 )

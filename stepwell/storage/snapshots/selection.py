@@ -22,7 +22,7 @@ _DATA_SUFFIXES = (
     "pt pth ckpt safetensors onnx pkl pickle joblib bin"
 )
 # A line with ! in an ignore file takes one of these back in.
-_LITTER = GitIgnoreSpec.from_lines(
+_JUNK = GitIgnoreSpec.from_lines(
     [
         *(".*", "__pycache__/", "node_modules/", "*.egg-info/", "local_outputs/", "/pipeline.yaml"),
         *("*.ipynb", "*.log", "*.pyc", "*.tfevents.*", "*.sif", "slurm-*.out"),
@@ -41,13 +41,13 @@ _SECRET_NAME = re.compile(
 Rules = Sequence[tuple[Path, GitIgnoreSpec]]  # each with the folder that its patterns start from
 
 
-def for_a_network(root: Path, excluded: Sequence[str]) -> set[Path]:
+def files_for_network(root: Path, excluded: Sequence[str]) -> set[Path]:
     """Code alone."""
-    rules = [(root, _LITTER), (root, _DATA), *_rules_above(root)]
+    rules = [(root, _JUNK), (root, _DATA), *_rules_above(root)]
     return set(filter(Path.is_file, _kept(root, root, rules, _resolved(excluded))))
 
 
-def for_a_command(root: Path, spec: Spec, sources: Sequence[str]) -> set[Path]:
+def files_for_command(root: Path, spec: Spec, sources: Sequence[str]) -> set[Path]:
     """A script that works reads files of any kind beside it, and writes into folders that exist.
 
     What a run by hand has left of its outputs must not be taken for a trial's.
@@ -62,7 +62,7 @@ def for_a_command(root: Path, spec: Spec, sources: Sequence[str]) -> set[Path]:
         is_output = path.is_file() and outputs & {path, *path.parents}
         return bool(is_output) and _DATA.match_file(path.name) and path not in inputs
 
-    kept = _kept(root, root, [(root, _LITTER), *_rules_above(root)], left_out)
+    kept = _kept(root, root, [(root, _JUNK), *_rules_above(root)], left_out)
     expected = (p for p in outputs | folders if p.is_dir() and _may_be_named(p, root, left_out))
     return {path for path in (*kept, *named, *expected) if not is_leftover(path)}
 

@@ -23,8 +23,8 @@ def gate(evidence: Evidence) -> list[Finding]:
     gates: list[Gate] = [resolve_name(name) for name in GATES.values()]
     found = [*filter(None, (check(evidence) for check in gates)), *failure_findings(evidence)]
     # A spent budget ends the search whatever is ignored, and that has to be said.
-    heeded = set() if seconds_left(evidence) else {"over-budget"}
-    findings = list(_without_ignored(found, set(evidence.spec.tune.ignore) - heeded))
+    unignorable = set() if seconds_left(evidence) else {"over-budget"}
+    findings = list(_without_ignored(found, set(evidence.spec.tune.ignore) - unignorable))
     if all(finding.level != "stop" for finding in findings):
         findings += _nothing_succeeded(evidence)
     return sorted(findings, key=lambda finding: finding.level == "stop")

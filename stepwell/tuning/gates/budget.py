@@ -5,12 +5,12 @@ import math
 from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.text import counted, number
 from stepwell.tuning.evidence import Evidence
-from stepwell.tuning.forecast import HOUR, Cost, forecast, gpus_each, least_cost, spent
+from stepwell.tuning.forecast import HOUR, Cost, forecast, gpus_per_trial, min_cost, spent
 
 _CODE = "over-budget"
 _UNITS = {"hours": "hours", "gpu_hours": "GPU-hours"}
 _MARGIN = 0.8  # the number of trials that it suggests should fit, also if they are a little slower
-_SHORTEST_WAIT, _PRECISION = 0.1, 0.001  # seconds, and a share of the budget
+_MIN_WAIT, _PRECISION = 0.1, 0.001  # seconds, and a share of the budget
 
 
 def seconds_left(evidence: Evidence) -> float:
@@ -20,13 +20,13 @@ def seconds_left(evidence: Evidence) -> float:
     used = spent(evidence)
     if _exceeded(limits, used):
         return 0
-    pace = {"hours": 1, "gpu_hours": gpus_each(evidence) * evidence.parallel}
+    pace = {"hours": 1, "gpu_hours": gpus_per_trial(evidence) * evidence.parallel}
     waits = (
         max(limit - getattr(used, key), limit * _PRECISION) * HOUR / pace[key]
         for key, limit in limits.items()
         if pace[key]
     )
-    return max(min(waits, default=math.inf), _SHORTEST_WAIT)
+    return max(min(waits, default=math.inf), _MIN_WAIT)
 
 
 def over_budget(evidence: Evidence) -> Finding | None:
@@ -34,9 +34,9 @@ def over_budget(evidence: Evidence) -> Finding | None:
         return None
     used = spent(evidence)
     if key := _exceeded(limits, used):
-        return _spent_up(evidence, key, limits[key])
+        return _budget_spent(evidence, key, limits[key])
     ahead = forecast(evidence) if evidence.healthy and not evidence.in_last_stage else None
-    least = Cost(*map(sum, zip(used, least_cost(evidence), strict=True)))
+    least = Cost(*map(sum, zip(used, min_cost(evidence), strict=True)))
     if not ahead or not (key := _exceeded(limits, least)):
         return None
     gone, needed = getattr(used, key), getattr(ahead, key)
@@ -51,7 +51,7 @@ def over_budget(evidence: Evidence) -> Finding | None:
     )
 
 
-def _spent_up(evidence: Evidence, key: str, limit: float) -> Finding:
+def _budget_spent(evidence: Evidence, key: str, limit: float) -> Finding:
     done = sum(trial.finished and trial.state != "cancelled" for trial in evidence.trials)
     message = (
         f"The budget of {number(limit)} {_UNITS[key]} is spent, with {done:,} of "

@@ -50,7 +50,7 @@ _OTHER_CURES = {
         "Raise slurm.time, or have the script save to $CHECKPOINT_DIR and go on from there.",
     ),
 }
-_INHERITED = {
+_CURES_AFTER_START_FROM = {
     Cause.METRIC_MISSING: "If that training had finished, give this one more epochs.",
     Cause.CRASHED: "Check that it fits these parameters.",
 }
@@ -69,9 +69,9 @@ def describe_failure(trial: Trial, spec: Spec) -> str:
         launch=spec.workload.launch_keys,
         metric=spec.tune.metric,
     )
-    if spec.train.start_from and trial.cause in _INHERITED:
+    if spec.train.start_from and trial.cause in _CURES_AFTER_START_FROM:
         origin = f"It began with the checkpoint of {spec.train.start_from}."
-        cure = f"{origin} {_INHERITED[trial.cause]} {cure}"
+        cure = f"{origin} {_CURES_AFTER_START_FROM[trial.cause]} {cure}"
     params = f" ({settings(trial.record.params)})" if trial.record.params else ""
     which = trial.name.capitalize() + ("" if is_baseline and spec.workload.is_network else params)
     log = trial.store.uri(trial.log_key)
@@ -86,13 +86,16 @@ def summarize_failures(cause: Cause, evidence: Evidence) -> str:
     if len(failed) == 1:
         return describe_failure(failed[0], evidence.spec)
     # A trial that failed in another way might have failed in this one too, so it tells nothing.
-    telling = [trial for trial in ended if trial.cause == cause or is_healthy(trial)]
+    informative = [trial for trial in ended if trial.cause == cause or is_healthy(trial)]
     regions = failing_regions(
-        [trial.record.params for trial in telling], [trial.cause == cause for trial in telling]
+        [trial.record.params for trial in informative],
+        [trial.cause == cause for trial in informative],
     )
     if regions:
         example = next(t for t in reversed(failed) if regions[0].holds(t.record.params))
-        return f"{_located(cause, regions, ended)} {describe_failure(example, evidence.spec)}"
+        return (
+            f"{_describe_regions(cause, regions, ended)} {describe_failure(example, evidence.spec)}"
+        )
     tally = f"{len(failed):,} of {counted(len(ended), 'trial')} {_CAUSES[cause][0]}"
     baseline = evidence.baseline
     if len(failed) == len(ended) and baseline and is_healthy(baseline):
@@ -101,7 +104,7 @@ def summarize_failures(cause: Cause, evidence: Evidence) -> str:
     return f"{tally}. {describe_failure(failed[-1], evidence.spec)}"
 
 
-def _located(cause: Cause, regions: list[Region], ended: list[Trial]) -> str:
+def _describe_regions(cause: Cause, regions: list[Region], ended: list[Trial]) -> str:
     inside: list[bool] = []
     outside: list[bool] = []
     for trial in ended:

@@ -12,7 +12,7 @@ from stepwell.storage.records.base import Finding, warning
 from stepwell.text import number
 from stepwell.tuning.evidence import Evidence
 
-_FEWEST_TRIALS = 12
+_MIN_TRIALS = 12
 _EDGE, _NEAR_THE_EDGE = 0.05, 0.15  # shares of a range
 _CLEAR_TREND = 2.5  # standard errors of a rank correlation
 
@@ -22,7 +22,7 @@ def best_at_edge(evidence: Evidence) -> Finding | None:
     spec = evidence.spec
     trials = [trial for trial in evidence.healthy if trial is not evidence.baseline]
     usual = spec.space == spec.workload.default_space
-    if evidence.left or usual or len(trials) < _FEWEST_TRIALS:
+    if evidence.left or usual or len(trials) < _MIN_TRIALS:
         return None
     losses = np.array(
         [
@@ -52,10 +52,10 @@ def _edge(dimension: Dimension, values: list[Any], losses: NDArray[Any]) -> str 
     marks = np.linspace(0, 1, len(scale))
     places = np.interp(measure(np.array(values, float)), measure(np.array(scale, float)), marks)
     # Nothing lies below 0, a count below 1, or a share above 1.
-    if low != 0 and not (low == 1 and isinstance(low, int)) and _falls_to(places, losses):
+    if low != 0 and not (low == 1 and isinstance(low, int)) and _improves_towards(places, losses):
         return f"lower end, {number(low)}"
     is_share = high == 1 and not (isinstance(dimension, Range) and dimension.log)
-    if high != 0 and not is_share and _falls_to(1 - places, losses):
+    if high != 0 and not is_share and _improves_towards(1 - places, losses):
         return f"upper end, {number(high)}"
     return None
 
@@ -68,7 +68,7 @@ def _scale(dimension: Dimension) -> list[Any]:
     return sorted(numbers) if len(numbers) == len(dimension) > 2 else []
 
 
-def _falls_to(distances: NDArray[Any], losses: NDArray[Any]) -> bool:
+def _improves_towards(distances: NDArray[Any], losses: NDArray[Any]) -> bool:
     """Whether the best trials are all at the edge, and others are worse with their distance."""
     furthest = distances[losses == losses.min()].max()
     if furthest > _EDGE and (furthest > _NEAR_THE_EDGE or furthest > distances.min()):

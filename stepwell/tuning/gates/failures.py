@@ -17,8 +17,8 @@ from stepwell.tuning.gates.causes import describe_failure, summarize_failures
 _ALPHA = 0.02
 _MIN_HEALTHY_STARTS = 2
 _OUTAGES_IN_A_ROW = 3
-_FALSE_STARTS = (Cause.CANNOT_START, Cause.METRIC_MISSING)
-_FALSE_STARTS_IN_A_ROW = 6
+_START_FAILURES = (Cause.CANNOT_START, Cause.METRIC_MISSING)
+_START_FAILURES_IN_A_ROW = 6
 
 
 class Stop(NamedTuple):
@@ -33,8 +33,8 @@ def failure_findings(evidence: Evidence) -> Iterator[Finding]:
             yield stop(cause, describe_failure(evidence.baseline, evidence.spec))
         return
     ignored = evidence.spec.tune.ignore
-    averted = failure_stop(evidence, ()) if ignored else None
-    stops = [averted if averted and averted.cause in ignored else None]
+    overruled = failure_stop(evidence, ()) if ignored else None
+    stops = [overruled if overruled and overruled.cause in ignored else None]
     reasons = dict(filter(None, [*stops, failure_stop(evidence, ignored)]))
     for cause in sorted({trial.cause for trial in evidence.trials if trial.cause}):
         if cause in reasons:
@@ -51,7 +51,7 @@ def failure_stop(evidence: Evidence, ignored: Collection[str]) -> Stop | None:
     return (
         _outage(trials, causes)
         or _too_many(trials, causes, evidence)
-        or _false_starts(trials, causes)
+        or _all_failed_to_start(trials, causes)
     )
 
 
@@ -87,15 +87,15 @@ def _too_many(
     if allowed == 1:
         return None
     if all(causes) and not evidence.left:
-        return Stop(_commonest(causes), "Every trial failed.")
+        return Stop(_most_common(causes), "Every trial failed.")
     ended = next((place for place, trial in enumerate(trials) if not trial.finished), len(trials))
     share = _share_allowed(evidence.spec.tune, causes)
     failed = sum(map(bool, causes[: max(ended - 1, 0)]))
     for count in range(max(ended, 1), len(trials) + 1):
         failed += bool(causes[count - 1])
-        if failed and bdtrc(failed - 1, count, share) < _level(count):
+        if failed and bdtrc(failed - 1, count, share) < _alpha_at(count):
             reason = f"More trials fail than the {allowed:.0%} that tune.max_failed allows."
-            return Stop(_commonest(causes[:count]), reason)
+            return Stop(_most_common(causes[:count]), reason)
     return None
 
 
@@ -110,17 +110,19 @@ def _share_allowed(tune: Tune, causes: list[Cause | None]) -> float:
     return 1 - (1 - tune.max_failed) ** 2 if has_room else tune.max_failed
 
 
-def _level(count: int) -> float:
+def _alpha_at(count: int) -> float:
     """The test is repeated after every trial, so each look gets less, or they would add up."""
     return _ALPHA * min(FIRST_TRIALS / count, 1) ** 3
 
 
-def _false_starts(trials: Sequence[Trial], causes: list[Cause | None]) -> Stop | None:
+def _all_failed_to_start(trials: Sequence[Trial], causes: list[Cause | None]) -> Stop | None:
     """Whatever max_failed allows. One is not enough, since a parameter may choose the code."""
-    first = causes[:_FALSE_STARTS_IN_A_ROW]
-    alike = len(first) == _FALSE_STARTS_IN_A_ROW and all(each in _FALSE_STARTS for each in first)
-    return Stop(_commonest(first)) if alike and not any(map(is_healthy, trials)) else None
+    first = causes[:_START_FAILURES_IN_A_ROW]
+    alike = len(first) == _START_FAILURES_IN_A_ROW and all(
+        each in _START_FAILURES for each in first
+    )
+    return Stop(_most_common(first)) if alike and not any(map(is_healthy, trials)) else None
 
 
-def _commonest(causes: list[Cause | None]) -> Cause:
+def _most_common(causes: list[Cause | None]) -> Cause:
     return Counter(filter(None, causes)).most_common(1)[0][0]

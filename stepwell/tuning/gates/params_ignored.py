@@ -24,8 +24,8 @@ def params_ignored(evidence: Evidence) -> Finding | None:
     if len(whole) < 2:
         return None
     curves = _curves(whole[0], metric)
-    if not all(_follows(trial, curves, metric) for trial in evidence.healthy):
-        return _some_ignored(whole, evidence) if evidence.is_ample else None
+    if not all(_matches(trial, curves, metric) for trial in evidence.healthy):
+        return _some_ignored(whole, evidence) if evidence.has_enough_trials else None
     varied = [name for name in evidence.spec.space if len(_points(whole, [name])) > 1]
     if not varied:
         return None
@@ -38,14 +38,16 @@ def params_ignored(evidence: Evidence) -> Finding | None:
         flat = "If it is used, it has no effect in the range tried."
         found = f"{seen} {evidence.spec.workload.unused_param_advice(varied[0])} {flat}"
         return stop(_CODE, found) if evidence.is_early else warning(_CODE, found)
-    if not evidence.is_ample:
+    if not evidence.has_enough_trials:
         return None
-    doubt = "The metric may be too coarse to tell them apart, or the parameters are not used."
-    return warning(_CODE, f"{seen} {doubt} {evidence.spec.workload.unused_param_advice(varied[0])}")
+    caveat = "The metric may be too coarse to tell them apart, or the parameters are not used."
+    return warning(
+        _CODE, f"{seen} {caveat} {evidence.spec.workload.unused_param_advice(varied[0])}"
+    )
 
 
 def _is_certain(whole: list[Trial], varied: list[str], evidence: Evidence) -> bool:
-    """A single value needs more witnesses than a curve, and so does a space that is half tried.
+    """A single value needs more trials than a curve, and so does a space that is half tried.
 
     So does a lone parameter, such as a patience, which may matter in a part of its range only.
     """
@@ -66,8 +68,8 @@ def _some_ignored(whole: list[Trial], evidence: Evidence) -> Finding | None:
         groups = defaultdict(list)
         for trial in whole:
             groups[_point(trial, [other for other in names if other != name])].append(trial)
-        telling = [group for group in groups.values() if len(_points(group, [name])) > 1]
-        if len(telling) > 1 and all(_are_alike(group, metric) for group in telling):
+        informative = [group for group in groups.values() if len(_points(group, [name])) > 1]
+        if len(informative) > 1 and all(_are_alike(group, metric) for group in informative):
             idle.append(name)
     if not idle:
         return None
@@ -77,7 +79,7 @@ def _some_ignored(whole: list[Trial], evidence: Evidence) -> Finding | None:
 
 def _are_alike(group: list[Trial], metric: str) -> bool:
     curves = _curves(group[0], metric)
-    return _has_shape(group[0], metric) and all(_follows(each, curves, metric) for each in group)
+    return _has_shape(group[0], metric) and all(_matches(each, curves, metric) for each in group)
 
 
 def _curves(trial: Trial, metric: str) -> Curves:
@@ -93,7 +95,7 @@ def _curves(trial: Trial, metric: str) -> Curves:
     }
 
 
-def _follows(trial: Trial, curves: Curves, metric: str) -> bool:
+def _matches(trial: Trial, curves: Curves, metric: str) -> bool:
     own = _curves(trial, metric)
     return own.items() <= curves.items() if trial.state == "pruned" else own == curves
 

@@ -13,8 +13,8 @@ from stepwell.text import number
 
 Array = NDArray[Any]
 _SHUFFLES = 999
-_CHANCE, _CHANCE_OF_A_CORNER = 0.02, 0.01
-_MOST_REGIONS = 3
+_ALPHA, _CORNER_ALPHA = 0.02, 0.01
+_MAX_REGIONS = 3
 
 
 class Bound(NamedTuple):
@@ -65,13 +65,13 @@ class _Outcome(NamedTuple):
 
 class _Split(NamedTuple):
     bound: Bound
-    chance: float  # that shuffled outcomes would show as good a bound, on any parameter
+    p_value: float  # that shuffled outcomes would show as good a bound, on any parameter
 
 
 def failing_regions(points: Sequence[Params], failed: Sequence[bool]) -> list[Region]:
     outcomes = list(map(_Outcome, points, failed))
     regions: list[Region] = []
-    while len(regions) < _MOST_REGIONS and (region := _region(outcomes)):
+    while len(regions) < _MAX_REGIONS and (region := _region(outcomes)):
         regions.append(region)
         outcomes = [each for each in outcomes if not region.holds(each.params)]
     return regions
@@ -82,13 +82,13 @@ def _region(outcomes: list[_Outcome]) -> Region | None:
     if not (first := _best_split(outcomes)):
         return None
     second = _best_split(_within(first.bound, outcomes))
-    if second and second.chance <= _CHANCE_OF_A_CORNER:
+    if second and second.p_value <= _CORNER_ALPHA:
         again = _best_split(_within(second.bound, outcomes))
         if again is None:
             return Region((second.bound,))
-        if again.chance <= _CHANCE_OF_A_CORNER:
+        if again.p_value <= _CORNER_ALPHA:
             return _corner(again.bound, second.bound)
-    return Region((first.bound,)) if first.chance <= _CHANCE else None
+    return Region((first.bound,)) if first.p_value <= _ALPHA else None
 
 
 def _corner(one: Bound, other: Bound) -> Region:
@@ -109,12 +109,12 @@ def _best_split(outcomes: list[_Outcome]) -> _Split | None:
     if failed.all() or not failed.any():
         return None
     shuffled = np.random.default_rng(0).permuted(np.tile(failed, (_SHUFFLES, 1)), axis=1)
-    worlds = np.vstack([failed, shuffled])  # the first is the true one
-    best, records = None, np.zeros(len(worlds))
+    permutations = np.vstack([failed, shuffled])  # the first is the true one
+    best, records = None, np.zeros(len(permutations))
     for name in outcomes[0].params:
         values = [each.params.get(name) for each in outcomes]
-        for bounds, sizes, hits in _candidates(name, values, worlds):
-            scores = _contrast(sizes, hits, len(failed), int(failed.sum()))
+        for bounds, sizes, hits in _candidates(name, values, permutations):
+            scores = _log_likelihood_gain(sizes, hits, len(failed), int(failed.sum()))
             if scores[0].max() > records[0]:
                 best = bounds[scores[0].argmax()]
             records = np.maximum(records, scores.max(axis=1))
@@ -122,13 +122,17 @@ def _best_split(outcomes: list[_Outcome]) -> _Split | None:
 
 
 def _candidates(
-    name: str, values: list[Any], worlds: Array
+    name: str, values: list[Any], permutations: Array
 ) -> Iterator[tuple[list[Bound], Array, Array]]:
-    """Bounds on one parameter, the trials within each, and how many of them fail in each world."""
+    """Bounds on one parameter, the trials within each, and their failures by permutation."""
     if not all(map(_is_number, values)):
         choices = list({repr(value): value for value in values}.values())
         members = np.array([[value == choice for choice in choices] for value in values], float)
-        yield [Bound(name, "=", each) for each in choices], members.sum(axis=0), worlds @ members
+        yield (
+            [Bound(name, "=", each) for each in choices],
+            members.sum(axis=0),
+            permutations @ members,
+        )
         return
     rising = np.argsort(np.array(values, float))
     sides: dict[Literal["≥", "≤"], Array] = {"≤": rising, "≥": rising[::-1]}
@@ -136,10 +140,10 @@ def _candidates(
         ends = np.flatnonzero(np.diff(np.array(values, float)[order]))
         if len(ends):
             bounds = [Bound(name, relation, values[order[end]]) for end in ends]
-            yield bounds, ends + 1, worlds[:, order].cumsum(axis=1)[:, ends]
+            yield bounds, ends + 1, permutations[:, order].cumsum(axis=1)[:, ends]
 
 
-def _contrast(sizes: Array, hits: Array, trials: int, failures: int) -> Array:
+def _log_likelihood_gain(sizes: Array, hits: Array, trials: int, failures: int) -> Array:
     """The log-likelihood that a bound gains, or 0 if fewer fail within it than elsewhere."""
     counts = np.arange(trials + 1)
     table = xlogy(counts, counts)

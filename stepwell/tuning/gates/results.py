@@ -11,12 +11,12 @@ from stepwell.storage.trial import Trial, ranked
 from stepwell.text import counted, listing, number
 from stepwell.tuning.evidence import Evidence
 
-_SHORTEST_CURVE = 5
+_MIN_CURVE_LENGTH = 5
 _CLEAR_GAIN = 2.5  # standard errors
-_MOST = 2 / 3
-_AS_GOOD_AS_A_GUESS = {"r2": 0.01, "auc": 0.51}
+_FLAT_SHARE = 2 / 3
+_CHANCE_LEVEL = {"r2": 0.01, "auc": 0.51}
 _NEARLY_PERFECT = {"accuracy": 0.999, "acc": 0.999, "f1": 0.999, "auc": 0.9999, "r2": 0.9999}
-_ROWS_THAT_RULE_OUT_LUCK = 200
+_MIN_VALIDATION_ROWS = 200
 
 
 def no_model(evidence: Evidence) -> Finding | None:
@@ -38,16 +38,18 @@ def not_learning(evidence: Evidence) -> Finding | None:
     judged = [
         trial
         for trial in ranked(evidence.healthy, objective)
-        if len(trial.values(objective.metric)) >= _SHORTEST_CURVE
+        if len(trial.values(objective.metric)) >= _MIN_CURVE_LENGTH
     ]
-    if not judged or not (seen := _flat_curves(judged, evidence) or _guessing(judged[0], evidence)):
+    if not judged or not (
+        seen := _flat_curves(judged, evidence) or _at_chance_level(judged[0], evidence)
+    ):
         return None
     return warning("not-learning", f"{seen} {evidence.spec.workload.learning_advice}.")
 
 
 def leak(evidence: Evidence) -> Finding | None:
     rows, best = evidence.validation_rows, ranked(evidence.healthy, evidence.objective)[:1]
-    if not best or (rows is not None and rows < _ROWS_THAT_RULE_OUT_LUCK):
+    if not best or (rows is not None and rows < _MIN_VALIDATION_ROWS):
         return None
     metrics = best[0].attempt.metrics if best[0].attempt else {}
     scores = {evidence.objective.metric: best[0].value}
@@ -75,9 +77,9 @@ def _unwritten(whole: list[Trial]) -> Finding | None:
 
 def _flat_curves(judged: list[Trial], evidence: Evidence) -> str | None:
     """While trainings are few, only a curve that shows no gain at all counts."""
-    objective, least = evidence.objective, _CLEAR_GAIN if evidence.is_ample else 0
+    objective, least = evidence.objective, _CLEAR_GAIN if evidence.has_enough_trials else 0
     flat = [trial for trial in judged if not _improves(trial, objective, least)]
-    if len(flat) < _MOST * len(judged):
+    if len(flat) < _FLAT_SHARE * len(judged):
         return None
     values = flat[0].values(objective.metric)
     course = f"went from {number(values[0])} to {number(values[-1])}"
@@ -92,7 +94,7 @@ def _flat_curves(judged: list[Trial], evidence: Evidence) -> str | None:
 def _improves(trial: Trial, objective: Objective, errors: float) -> bool:
     """Whether a later quarter of the curve beats the first, measured in the curve's own noise."""
     values = [value for value in trial.values(objective.metric) if value is not None]
-    if len(values) < _SHORTEST_CURVE or _is_perfect(objective.metric, trial.value):
+    if len(values) < _MIN_CURVE_LENGTH or _is_perfect(objective.metric, trial.value):
         return True
     losses = np.array([objective.loss(value) for value in values])
     losses = (losses - losses[0]) / (np.abs(losses).max() or 1)
@@ -102,9 +104,9 @@ def _improves(trial: Trial, objective: Objective, errors: float) -> bool:
     return bool(first - min(later) > errors * noise * math.sqrt(8 / len(losses)))
 
 
-def _guessing(best: Trial, evidence: Evidence) -> str | None:
-    metrics = best.attempt.metrics if best.attempt and evidence.is_ample else {}
-    for name, guess in _AS_GOOD_AS_A_GUESS.items():
+def _at_chance_level(best: Trial, evidence: Evidence) -> str | None:
+    metrics = best.attempt.metrics if best.attempt and evidence.has_enough_trials else {}
+    for name, guess in _CHANCE_LEVEL.items():
         if (value := metrics.get(name)) is not None and value <= guess:
             return f"The best training is no better than a guess: its {name} is {number(value)}."
     return None

@@ -33,7 +33,7 @@ def gpu_idle(evidence: Evidence) -> Finding | None:
         message = _never_used(idle, len(measured), evidence)
         return (stop if certain and evidence.is_early else warning)("gpu-idle", message)
     busiest = max(busy for _, busy in measured)
-    if busiest >= _POORLY_USED or not evidence.is_ample:
+    if busiest >= _POORLY_USED or not evidence.has_enough_trials:
         return None
     return warning(
         "gpu-idle",
@@ -45,7 +45,7 @@ def gpu_idle(evidence: Evidence) -> Finding | None:
 
 def oversized_request(evidence: Evidence) -> Finding | None:
     used = [usage for trial in evidence.healthy if (usage := _usage(trial))]
-    if not used or not evidence.is_ample:
+    if not used or not evidence.has_enough_trials:
         return None
     starved = any(trial.cause == Cause.OUT_OF_MEMORY for trial in evidence.trainings)
     if not (excess := list(_excess(evidence.spec.train.resources, used, starved))):

@@ -20,7 +20,7 @@ from optuna.distributions import (
 from optuna.trial import TrialState
 
 from stepwell.spec import Objective, Params, Range, Spec, grid_values
-from stepwell.spec.checks import LARGEST_GRID
+from stepwell.spec.checks import MAX_GRID_POINTS
 from stepwell.spec.space import Dimension
 from stepwell.storage.trial import Trial
 from stepwell.tuning.optuna_logging import optuna_quietly
@@ -43,7 +43,7 @@ class OptunaSampler(Sampler):
         self._asked: list[optuna.Trial] = []
         self._tried: list[Params] = []
         self._running: set[int] = set()
-        self._untold: set[int] = set()
+        self._pending_failures: set[int] = set()
         with optuna_quietly():
             self._study = optuna.create_study(sampler=self._sampler())
 
@@ -61,7 +61,7 @@ class OptunaSampler(Sampler):
                     break
                 self._study.tell(asked, state=TrialState.FAIL)
                 self._study.sampler = samplers.RandomSampler(self._next_seed(redraw))
-                if redraw == _REDRAWS and self._points <= LARGEST_GRID:
+                if redraw == _REDRAWS and self._points <= MAX_GRID_POINTS:
                     self._study.enqueue_trial(self._encode(self._first_untried()))
                 asked = self._study.ask(self._distributions)
         self._running.add(len(self._asked))
@@ -79,7 +79,7 @@ class OptunaSampler(Sampler):
         if trial.value is not None:
             self._study.tell(asked, self.objective.loss(trial.value))
         elif trial.state == "failed":
-            self._untold.add(trial.record.number)
+            self._pending_failures.add(trial.record.number)
         else:
             self._study.tell(asked, state=TrialState.FAIL)
         self._tell_failures()
@@ -103,8 +103,8 @@ class OptunaSampler(Sampler):
         """Crashes end first, and a generation of them leads CMA-ES astray, so they wait in line."""
         waits_for = self._running if self._algorithm == "cmaes" else ()
         first_running = min(waits_for, default=math.inf)
-        for number in sorted(each for each in self._untold if each < first_running):
-            self._untold.remove(number)
+        for number in sorted(each for each in self._pending_failures if each < first_running):
+            self._pending_failures.remove(number)
             self._study.tell(self._asked[number], math.inf)
 
     def _first_untried(self) -> Params:

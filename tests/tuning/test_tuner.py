@@ -1,0 +1,98 @@
+"""The tuning loop, with an executor that ends each attempt at once and starts no process."""
+
+import pytest
+
+import stepwell
+from stepwell.errors import Cause
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.trial import Failure
+from stepwell.tuning.executor import Executor
+from stepwell.tuning.samplers import Sampler
+from stepwell.tuning.tuner import Tuner
+from support import command_spec, last_run
+
+
+class Instant(Executor):
+    """`outcome` gives a value or a Failure for a trial whose attempt has begun."""
+
+    parallelism = 2
+
+    def __init__(self, outcome=lambda trial: trial.record.params["x"]):
+        self.outcome, self.running, self.most_at_once, self.timeouts = outcome, [], 0, []
+
+    @property
+    def has_room(self):
+        return len(self.running) < self.parallelism
+
+    def start(self, trial):
+        self.running.append(trial.begin_attempt())
+        self.most_at_once = max(self.most_at_once, len(self.running))
+
+    def poll(self, timeout):
+        self.timeouts.append(timeout)
+        if not self.running:
+            return []
+        outcome = self.outcome(trial := self.running.pop(0))
+        if isinstance(outcome, Failure):
+            return [trial.fail(outcome, restarts=1)]
+        return [trial.update(state="succeeded", value=outcome, ended=trial.attempt.started)]
+
+    def cancel(self):
+        self.running.clear()
+
+
+@pytest.fixture
+def run():
+    settings = {"tune.space": {"x": {"min": 0.0, "max": 1.0}}, "tune.trials": 12, "seed": 7}
+    stepwell.run(command_spec("true", settings), until="preprocess", quiet=True)
+    return last_run()
+
+
+def sweep(tuner):
+    return [tuner.run_baseline(), *map(tuner.run_stage, (1, 2, 3, 4))]
+
+
+def test_stages_grow_within_the_executors_room_and_trials_have_a_kind_and_a_seed(run):
+    executor = Instant()
+    assert [result.trials for result in sweep(Tuner(run, executor))] == [None, 1, 2, 4, 5]
+    assert executor.most_at_once == 2
+    stored = [(trial.kind, trial.record.seed) for trial in last_run().trials.trainings()]
+    assert stored == [(TrialKind.BASELINE, 7), *[(TrialKind.SEARCH, 7)] * 12]
+
+
+def test_an_interrupted_trial_starts_again_and_is_reported_as_finished_once(run):
+    def outcome(trial):
+        evicted = Failure(Cause.EVICTED, "the node went", from_outside=True)
+        return evicted if (trial.label, trial.attempts) == ("1", 1) else 1 + int(trial.record.stage)
+
+    heard = []
+    sweep(Tuner(run, Instant(outcome), heard.append))
+    assert [trial.attempts for trial in run.trials.search()] == [1, 2, *[1] * 10]
+    assert [trial.state for trial in heard if trial.label == "1"].count("succeeded") == 1
+
+
+def test_a_sampler_that_cannot_say_yet_is_asked_again(run):
+    answers = iter([None, None, {"x": 0.25}])
+
+    class Slow(Sampler):
+        def suggest(self, trials):
+            return next(answers)
+
+    executor = Instant()
+    tuner = Tuner(run, executor, sampler=Slow)
+    tuner.run_baseline()
+    assert (tuner.run_stage(1).trials, run.trials.get(0).value) == (1, 0.25)
+    assert executor.timeouts[1:3] == [1, 1]
+
+
+def test_a_stop_cancels_the_trials_that_still_run(run):
+    def outcome(trial):
+        return 1 if trial.kind == TrialKind.BASELINE else Failure(Cause.CRASHED, "it broke")
+
+    tuner = Tuner(run, executor := Instant(outcome))
+    executor.parallelism = 4
+    tuner.run_baseline()
+    results = map(tuner.run_stage, (1, 2, 3, 4))
+    stop = next(each for result in results for each in result.findings if each.level == "stop")
+    assert (stop.code, executor.running) == ("crashed", [])
+    assert [trial.state for trial in run.trials.search()] == ["failed"] * 6 + ["cancelled"]
