@@ -94,7 +94,7 @@ def test_the_server_of_a_tabular_model_starts_without_scikit_learn_but_could_imp
     script = """if True:
         import sys
         from stepwell.spec import load_spec
-        from stepwell.runner.harness import preload
+        from stepwell.engines.local.forkserver import preload
         preload(load_spec({"data": {"source": "t.csv", "target": "y"}}))
         print(*(name in sys.modules for name in ("tabm", "sklearn", "pandas")))
         import sklearn

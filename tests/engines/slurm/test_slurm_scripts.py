@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import stepwell
 from stepwell import InputError
-from stepwell.engines.slurm import engine
+from stepwell.engines.slurm.engine import SlurmEngine
 from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scratch import node_scratch
 from stepwell.spec import load_spec, parse_overrides
@@ -27,7 +27,7 @@ def spec_with(settings):
 
 
 def scripts(settings):
-    printed = engine.preview(spec_with(settings), None)
+    printed = SlurmEngine().dry_run(spec_with(settings), None)
     subprocess.run(["bash", "-n"], input=printed, text=True, check=True)
     found = re.findall(r"<<'SCRIPT'\n(.*?)^SCRIPT$", printed, re.S | re.M)
     return {re.search(r"--job-name=.*\.(.*)", script)[1]: script for script in found}
