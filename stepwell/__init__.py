@@ -3,11 +3,15 @@
 The names in `__all__` are the whole public interface. Every submodule is private.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from stepwell.errors import DataWarning, InputError, StepwellError
+from stepwell.errors import STALE_CALLER, DataWarning, InputError, StepwellError
 from stepwell.version import VERSION as __version__
+
+if "stepwell.katib.trial" in sys.orig_argv:  # a pod of the first release runs this module
+    sys.exit(STALE_CALLER)
 
 if TYPE_CHECKING:
     from stepwell.api import *

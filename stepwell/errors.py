@@ -7,6 +7,12 @@ from enum import StrEnum
 
 from stepwell.text import printable
 
+STALE_CALLER = (
+    "Error: This was submitted with an earlier release of Stepwell. Finish or cancel the queued "
+    "runs with that release. Then apply deploy/rbac.yaml, upload the pipeline again, and set its "
+    "schedules again."
+)
+
 
 class Cause(StrEnum):
     """Why a trial failed. Each is also the code of the finding that reports it."""

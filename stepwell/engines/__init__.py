@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from stepwell.errors import InputError
+from stepwell.errors import STALE_CALLER, InputError
 from stepwell.text import suggest
 
 if TYPE_CHECKING:
@@ -32,3 +32,9 @@ def pipeline_client(spec: "Spec") -> "PipelineClient":
     from stepwell.engines.kubeflow.client import PipelineClient
 
     return PipelineClient(spec)
+
+
+def __getattr__(name: str) -> object:
+    if name == "outputs":  # each task of a pipeline from the first release imports it from here
+        raise SystemExit(STALE_CALLER)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
