@@ -17,12 +17,17 @@ rules:
     verbs: [create, get, list, patch, delete]
   - apiGroups: [kubeflow.org]
     resources: [trials]
-    verbs: [list]
+    verbs: [create, list]
+  # A paused Deployment keeps Katib from proposing points while Stepwell's sampler does. It goes
+  # with the Experiment, and some clusters let only those who may delete it change its owner.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [create, patch, delete]
   # Read why the algorithm failed, and free its pod at the end.
   - apiGroups: [kubeflow.org]
     resources: [suggestions]
     verbs: [get, delete]
-  # The baseline, a scoring, a resumed trial, and the timer that deletes a finished search.
+  # The baseline, a scoring, a restarted trial, and the Job that deletes a finished search in time.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, get, delete]

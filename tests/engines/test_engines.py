@@ -9,6 +9,10 @@ import stepwell
 from rig.programs import with_servers
 from rig.servers import until
 from rig.tasks import Tasks
+from stepwell.spec.plugins import SAMPLERS
+from stepwell.storage import open_store
+from stepwell.storage.runs import find_run
+from stepwell.tuning.samplers import make_sampler
 from support import COMMAND, as_flags, cli, command_spec, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:kubeflow.image is not set")
@@ -50,13 +54,13 @@ class Kubeflow(Engine):
 
     def run(self, script, settings):
         stepwell.run(self.project(script, settings), on=self.name, wait=False)
-        return self._see_through()
+        return self._wait()
 
     def resume(self, **options):
         super().resume(wait=False, **options)
-        return self._see_through()
+        return self._wait()
 
-    def _see_through(self):
+    def _wait(self):
         failed = Tasks.sent_to(self._server).all()
         self._server.runs[-1]["state"] = "FAILED" if failed else "SUCCEEDED"
         return stepwell.status(**self.where)
@@ -141,6 +145,19 @@ def test_a_cancelled_run_goes_on_from_its_checkpoint(engine):
     assert (summary["status"], summary["trials"][0]["state"]) == ("cancelled", "cancelled")
     [trial] = engine.resume(until="tune-1")["trials"]
     assert (trial["state"], trial["attempts"], trial["value"]) == ("succeeded", 2, 5)
+
+
+@pytest.mark.parametrize("algorithm", SAMPLERS)
+def test_an_algorithm_gives_the_same_points_on_every_engine(engine, algorithm):
+    """The points that its sampler gives for these results, when it is asked directly."""
+    x = [1, 2, 3, 4] if algorithm == "grid" else {"min": 0.001, "max": 1.0, "log": True}
+    search = {"tune.algorithm": algorithm, "tune.space": {"x": x, "y": ["a", "b"]}}
+    search |= {"tune.trials": 2, "tune.ramp": [], "tune.parallel": 1}
+    summary = engine.run("echo loss=$1", search)
+    run = find_run(open_store(engine.where["store"] or ".stepwell"), summary["run"])
+    sampler, trials = make_sampler(run.spec, run.objective), run.trials.search()
+    expected = [sampler.suggest(trials[:number]) for number in range(2)]
+    assert [(t.record.params, t.value) for t in trials] == [(p, p["x"]) for p in expected]
 
 
 def test_a_dry_run_starts_and_stores_nothing_and_a_wrong_spec_is_refused(engine):

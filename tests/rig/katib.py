@@ -1,20 +1,26 @@
-"""A stand-in for Katib 0.19's controllers, in one namespace. Kubernetes itself runs the Jobs."""
+"""A stand-in for Katib 0.19's controllers, in one namespace. Kubernetes itself runs the Jobs.
+
+test_katib_stand_in.py holds it to a recording of the real ones.
+"""
 
 import json
 import os
 import re
-import time
+from copy import deepcopy
 from datetime import datetime
 
 from rig import suggestions
 from rig.webhooks import holds
 
-_STALE_SECONDS = 0.5  # for which an Experiment that was grown still says Succeeded
-_ENDINGS = {
-    "Succeeded": "trialsSucceeded",
-    "Failed": "trialsFailed",
-    "MetricsUnavailable": "trialMetricsUnavailable",
+EXPERIMENT_LABEL = "katib.kubeflow.org/experiment"
+_STATES = {  # each with its count and its list in an Experiment's status
+    "Succeeded": ("trialsSucceeded", "succeededTrialList"),
+    "Failed": ("trialsFailed", "failedTrialList"),
+    "MetricsUnavailable": ("trialMetricsUnavailable", "metricsUnavailableTrialList"),
+    "Running": ("trialsRunning", "runningTrialList"),
+    "Pending": ("trialsPending", "pendingTrialList"),
 }
+_ACTIVE = ("Running", "Pending")
 
 
 def collect(text, names):
@@ -26,153 +32,264 @@ def collect(text, names):
     }
 
 
+def state(trial):
+    return next((kind for kind in _STATES if holds(trial, kind)), "Pending")
+
+
+def from_template(template, name, assignments):
+    """A Trial's job, or None if the template does not mention every parameter."""
+    values = {each["name"]: each["value"] for each in assignments} | {"${trialSpec.Name}": name}
+    if {each["reference"] for each in template["trialParameters"]} != set(values):
+        return None
+    text = json.dumps(template["trialSpec"])
+    for each in template["trialParameters"]:  # unescaped
+        text = text.replace(f"${{trialParameters.{each['name']}}}", values[each["reference"]])
+    return json.loads(text)
+
+
 class Katib:
     def __init__(self, namespace):
         self.namespace = namespace
-        self.metrics = {}  # its database, by trial
-        self.counts = []  # each (maxTrialCount, parallelTrialCount) that it has seen
-        self.stale_for = []
-        self.suggestion_fault = None
-        self._proposals, self._grown_at = {}, None
+        self.metrics = {}  # its database, by Trial
+        self.requests = []  # to its algorithms: how many points, after how many results
+        self.deleted = []  # the Trials that it has deleted, to keep to the parallelism
+        self.is_down = False
+        self.cache_is_stale = False  # it then learns of no edit to an Experiment
+        self.restart()
+
+    def restart(self):
+        """Its controller and its algorithms' pods forget what they had in memory."""
+        self._algorithms, self._cached = {}, {}
 
     def reconcile(self):
-        for trial in self.namespace.all("trials"):
+        if self.is_down:
+            return
+        trials = self.namespace.all("trials")
+        for trial in trials:
             self._reconcile_trial(trial)
         for experiment in self.namespace.all("experiments"):
-            self._reconcile_experiment(experiment)
+            # It hears of an edit later than of a new Trial, as its caches may.
+            cache, uid = self._cached, experiment["metadata"]["uid"]
+            seen = cache.setdefault(uid, experiment["spec"])
+            cache[uid] = seen if self.cache_is_stale else experiment["spec"]
+            self._reconcile_experiment(experiment | {"spec": seen}, _of(experiment, trials))
 
-    def _reconcile_experiment(self, experiment):
-        spec, name = experiment["spec"], experiment["metadata"]["name"]
-        if (counts := (spec["maxTrialCount"], spec["parallelTrialCount"])) not in self.counts:
-            self.counts.append(counts)
-        if holds(experiment, "Failed") or (
-            holds(experiment, "Succeeded") and not self._restarts(experiment)
-        ):
-            return
-        if name not in self._proposals and not self._start_suggestion(experiment):
-            return
-        trials = [
-            t
-            for t in self.namespace.all("trials")
-            if t["metadata"]["ownerReferences"][0]["name"] == name
-        ]
-        ended = {
-            field: sum(bool(holds(t, kind)) for t in trials) for kind, field in _ENDINGS.items()
-        }
-        active = len(trials) - sum(ended.values())
-        assert active <= spec["parallelTrialCount"], "Katib would delete the newest trials"
-        done = sum(ended.values()) >= spec["maxTrialCount"]
-        status = {
-            field: count or None
-            for field, count in {"trials": len(trials), "trialsRunning": active, **ended}.items()
-        }
-        ending = (
-            ("Succeeded", "ExperimentMaxTrialsReached")
-            if done
-            else ("Running", "ExperimentRunning")
+    def trial_name(self, label):
+        """That of the Trial which Stepwell's sampler has proposed last under this label."""
+        names = [trial["metadata"]["name"] for trial in self.namespace.all("trials")]
+        return next(name for name in names if name.endswith(f"-{label}"))
+
+    def table(self):
+        """The rows of the UI's table, for the only Experiment."""
+        [experiment] = self.namespace.all("experiments")
+        objective = experiment["spec"]["objective"]
+        best = min if objective["type"] == "minimize" else max
+        metrics, names = (
+            _metric_names(objective),
+            [p["name"] for p in experiment["spec"]["parameters"]],
         )
-        status["currentOptimalTrial"] = _best(trials, spec["objective"])
-        known = {field: experiment.get("status", {}).get(field) for field in status}
-        if known != status or not holds(experiment, ending[0]):
-            self._set(experiment, *ending, **status)
+        rows = [["Status", "trialName", *metrics, *names]]
+        for trial in self.namespace.all("trials"):
+            name = trial["metadata"]["name"]
+            logged = self.metrics[name] if state(trial) == "Succeeded" else {}
+            values = {each["name"]: each["value"] for each in trial["spec"]["parameterAssignments"]}
+            assert set(values) <= set(names), "the UI would put it into the objective's column"
+            cells = [best(logged.get(metric, []), key=float, default="") for metric in metrics]
+            rows.append([state(trial), name, *cells, *(values.get(each, "") for each in names)])
+        return [",".join(row) for row in rows]
+
+    def _reconcile_experiment(self, experiment, trials):
+        spec, before = experiment["spec"], deepcopy(experiment.get("status"))
+        status = experiment.setdefault("status", {"currentOptimalTrial": {"observation": {}}})
+        if holds(experiment, "Failed"):
+            return
+        if holds(experiment, "Succeeded"):
+            if spec["maxTrialCount"] <= status["trials"]:
+                return
+            status["conditions"] = [c for c in status["conditions"] if c["type"] != "Succeeded"]
+            _mark(experiment, "Restarting", "ExperimentRestarting")
+        _mark(experiment, "Created", "ExperimentCreated")
+        if trials:
+            _count(experiment, trials)
+        if not holds(experiment, "Succeeded"):
+            self._keep_to_the_counts(experiment, trials)
+        if {key: value for key, value in status.items() if value} != before:
+            self._save(experiment)
+
+    def _keep_to_the_counts(self, experiment, trials):
+        spec, states = experiment["spec"], list(map(state, trials))
+        active = sum(each in _ACTIVE for each in states)
+        newest = sorted(trials, key=lambda trial: trial["metadata"]["creationTimestamp"])[::-1]
+        for trial in newest[: max(active - spec["parallelTrialCount"], 0)]:
+            self.deleted.append(trial["metadata"]["name"])
+            self.namespace.delete(f"trials/{trial['metadata']['name']}")
         # Trials without metrics are left out of this count, and so are replaced.
-        left = spec["maxTrialCount"] - ended["trialsSucceeded"] - ended["trialsFailed"]
-        for _ in range(0 if done else min(left, spec["parallelTrialCount"]) - active):
-            self._create_trial(experiment, next(self._proposals[name]))
+        left = spec["maxTrialCount"] - states.count("Succeeded") - states.count("Failed")
+        if (more := min(left, spec["parallelTrialCount"]) - active) > 0:
+            self._request(experiment, trials, len(trials) + more)
 
-    def _restarts(self, experiment):
-        if experiment["spec"]["maxTrialCount"] <= experiment["status"]["trials"]:
-            return False
-        self._grown_at = self._grown_at or time.monotonic()
-        if time.monotonic() - self._grown_at < _STALE_SECONDS:
-            return False
-        self._grown_at = None
-        self.stale_for.append(experiment["spec"]["maxTrialCount"])
-        return True
-
-    def _start_suggestion(self, experiment):
+    def _request(self, experiment, trials, requests):
         name = experiment["metadata"]["name"]
-        suggestion = _child(experiment, "Suggestion", name, {})
-        self.namespace.api.call("POST", self.namespace.path("suggestions"), suggestion)
-        if fault := self.suggestion_fault or suggestions.fault(experiment["spec"]):
-            self._set(suggestion, "Failed", fault)
-            self._set(experiment, "Failed", "Suggestion has failed")
-            return False
-        self._proposals[name] = suggestions.proposals(experiment["spec"])
-        return True
+        if (suggestion := self._get(f"suggestions/{name}")) is None:
+            suggestion = self._create(
+                _child(experiment, "Suggestion", name, {"requests": requests})
+            )
+        elif suggestion["spec"]["requests"] != requests:
+            self.namespace.patch(f"suggestions/{name}", {"spec": {"requests": requests}})
+        if suggestion is None:
+            return
+        before = deepcopy(suggestion.get("status"))
+        self._reconcile_suggestion(suggestion, experiment, trials, requests)
+        if suggestion["status"] != before:
+            self._save(suggestion)
+        if holds(suggestion, "Failed"):
+            _mark(experiment, "Failed", "ExperimentFailed", message="Suggestion has failed")
+        made = {trial["metadata"]["name"] for trial in trials}
+        for proposal in suggestion["status"].get("suggestions", []):
+            if proposal["name"] not in made:
+                self._create_trial(experiment, proposal["name"], proposal["parameterAssignments"])
 
-    def _create_trial(self, experiment, assignments):
-        spec, name = experiment["spec"], f"{experiment['metadata']['name']}-{os.urandom(4).hex()}"
-        template = spec["trialTemplate"]
-        values = {each["name"]: each["value"] for each in assignments} | {"${trialSpec.Name}": name}
-        text = json.dumps(template["trialSpec"])
-        for each in template["trialParameters"]:  # unescaped
-            text = text.replace(f"${{trialParameters.{each['name']}}}", values[each["reference"]])
-        kept = ("primaryContainerName", "primaryPodLabels", "successCondition", "failureCondition")
-        trial = {key: template[key] for key in kept if key in template} | {
-            "objective": spec["objective"],
-            "parameterAssignments": assignments,
-            "runSpec": json.loads(text),
-            "retainRun": template.get("retain", False),
-            "metricsCollector": spec["metricsCollectorSpec"],
-        }
-        self.namespace.create("trials", _child(experiment, "Trial", name, trial))
+    def _reconcile_suggestion(self, suggestion, experiment, trials, requests):
+        spec, name = experiment["spec"], experiment["metadata"]["name"]
+        _mark(suggestion, "Created", "SuggestionCreated")
+        # Where there is none, Katib makes its own, which is ready here at once.
+        deployment = self._get(f"deployments/{name}-{spec['algorithm']['algorithmName']}")
+        if deployment and deployment["spec"].get("paused"):
+            _mark(suggestion, "DeploymentReady", "DeploymentNotReady", "False")
+            return
+        _mark(suggestion, "DeploymentReady", "DeploymentReady")
+        if not holds(suggestion, "Running") and (fault := suggestions.fault(spec)):
+            _mark(suggestion, "Failed", "SuggestionFailed", message=f"Validation failed: {fault}")
+            return
+        _mark(suggestion, "Running", "SuggestionRunning")
+        proposals = suggestion["status"].setdefault("suggestions", [])
+        if (count := requests - len(proposals)) > 0:
+            self.requests.append((count, sum(state(trial) == "Succeeded" for trial in trials)))
+            algorithm = self._algorithms.setdefault(name, suggestions.Algorithm(spec))
+            for point in algorithm.ask(*self.requests[-1]):
+                trial = f"{name}-{os.urandom(4).hex()}"
+                proposals.append({"name": trial, "parameterAssignments": point})
+
+    def _create_trial(self, experiment, name, assignments):
+        spec, template = experiment["spec"], experiment["spec"]["trialTemplate"]
+        if job := from_template(template, name, assignments):
+            kept = (
+                "primaryContainerName",
+                "primaryPodLabels",
+                "successCondition",
+                "failureCondition",
+            )
+            trial = {key: template[key] for key in kept if key in template} | {
+                "objective": spec["objective"],
+                "parameterAssignments": assignments,
+                "runSpec": job | {"metadata": {"name": name, "namespace": self.namespace.name}},
+                "retainRun": template.get("retain", False),
+                "metricsCollector": spec["metricsCollectorSpec"],
+            }
+            self._create(_child(experiment, "Trial", name, trial))
 
     def _reconcile_trial(self, trial):
         spec, name = trial["spec"], trial["metadata"]["name"]
-        jobs = f"{spec['runSpec']['kind'].lower()}s"
-        if any(holds(trial, kind) for kind in _ENDINGS):
+        jobs, before = f"{spec['runSpec']['kind'].lower()}s", deepcopy(trial.get("status"))
+        if state(trial) not in _ACTIVE:
             if not spec["retainRun"]:
                 self.namespace.delete(f"{jobs}/{name}")
             return
-        job = self.namespace.api.call("GET", self.namespace.path(f"{jobs}/{name}")).json()
-        if job["kind"] == "Status":  # also if someone has deleted it
-            metadata = _child(trial, "Job", name, {})["metadata"]
-            self.namespace.create(jobs, spec["runSpec"] | {"metadata": metadata | {"labels": {}}})
-            self._set(trial, "Running", "TrialRunning")
+        _mark(trial, "Created", "TrialCreated")
+        if (job := self._get(f"{jobs}/{name}")) is None:  # also if someone has deleted it
+            metadata = spec["runSpec"]["metadata"]
+            assert (metadata["name"], metadata["namespace"]) == (name, self.namespace.name)
+            owned = metadata | {"ownerReferences": [_reference(trial)]}
+            self.namespace.create(jobs, spec["runSpec"] | {"metadata": owned})
+            _mark(trial, "Running", "TrialRunning")
         elif failed := _meets(job, spec["failureCondition"]):
-            self._set(trial, "Failed", f"TrialFailed. Job reason: {failed['reason']}")
-        elif _meets(job, spec["successCondition"]):
-            logged = {metric: values for metric, values in self.metrics[name].items() if values}
-            metrics = [
-                {
-                    "name": metric,
-                    "min": min(v, key=float),
-                    "max": max(v, key=float),
-                    "latest": v[-1],
-                }
-                for metric, v in logged.items()
-            ]
-            kind = (
-                "Succeeded"
-                if spec["objective"]["objectiveMetricName"] in logged
-                else "MetricsUnavailable"
-            )
-            self._set(trial, kind, f"Trial{kind}", observation={"metrics": metrics})
+            _end(trial, "Failed", f"TrialFailed. Job reason: {failed['reason']}")
+        elif complete := _meets(job, spec["successCondition"]):
+            logged, names = self.metrics.get(name, {}), _metric_names(spec["objective"])
+            metrics = [_observed(metric, logged.get(metric)) for metric in names]
+            trial["status"]["observation"] = {"metrics": metrics}
+            kind = "Succeeded" if logged.get(names[0]) else "MetricsUnavailable"
+            reason = "TrialSucceeded" if kind == "Succeeded" else kind
+            _end(trial, kind, f"{reason}. Job reason: {complete['reason']}")
+        if trial["status"] != before:
+            self._save(trial)
 
-    def _set(self, thing, kind, reason, **status):
-        condition = {"type": kind, "status": "True", "reason": reason, "message": reason}
-        what = f"{thing['kind'].lower()}s/{thing['metadata']['name']}/status"
-        self.namespace.patch(what, {"status": {"conditions": [condition], **status}})
+    def _get(self, what):
+        response = self.namespace.api.call("GET", self.namespace.path(what))
+        return response.json() if response.ok else None
+
+    def _create(self, thing):
+        response = self.namespace.api.call("POST", self.namespace.path(_plural(thing)), thing)
+        return response.json() if response.ok else None
+
+    def _save(self, thing):
+        what = f"{_plural(thing)}/{thing['metadata']['name']}/status"
+        self.namespace.patch(what, {"status": thing["status"]})
+
+
+def _plural(thing):
+    return f"{thing['kind'].lower()}s"
+
+
+def _of(experiment, trials):
+    name = experiment["metadata"]["name"]
+    return [trial for trial in trials if trial["metadata"]["labels"].get(EXPERIMENT_LABEL) == name]
+
+
+def _mark(thing, kind, reason, status="True", message=None):
+    """A condition that changes moves to the end."""
+    conditions = thing.setdefault("status", {}).setdefault("conditions", [])
+    new = {"type": kind, "status": status, "reason": reason, "message": message or reason}
+    if new not in conditions:
+        conditions[:] = [*(each for each in conditions if each["type"] != kind), new]
+
+
+def _end(thing, kind, reason):
+    _mark(thing, "Running", f"{thing['kind']}Running", "False")
+    _mark(thing, kind, reason)
+
+
+def _count(experiment, trials):
+    """In a patch, None removes a field."""
+    status, spec = experiment["status"], experiment["spec"]
+    for kind, (count, names) in _STATES.items():
+        status[names] = [t["metadata"]["name"] for t in trials if state(t) == kind] or None
+        status[count] = len(status[names] or []) or None
+    status["trials"] = len(trials)
+    status["currentOptimalTrial"] = _best(trials, spec["objective"]) or {"observation": {}}
+    if sum(state(trial) not in _ACTIVE for trial in trials) >= spec["maxTrialCount"]:
+        _end(experiment, "Succeeded", "ExperimentMaxTrialsReached")
+    else:
+        _mark(experiment, "Running", "ExperimentRunning")
+
+
+def _metric_names(objective):
+    return [objective["objectiveMetricName"], *objective["additionalMetricNames"]]
+
+
+def _observed(name, values):
+    if not values:
+        return {"name": name} | dict.fromkeys(("min", "max", "latest"), "unavailable")
+    least, most = min(values, key=float), max(values, key=float)
+    return {"name": name, "min": least, "max": most, "latest": values[-1]}
 
 
 def _meets(job, expression):
-    kind = re.fullmatch(
-        r'status\.conditions\.#\(type=="(\w+)"\)#\|#\(status=="True"\)#', expression
-    )[1]
-    return holds(job, kind)
+    pattern = r'status\.conditions\.#\(type=="(\w+)"\)#\|#\(status=="True"\)#'
+    return holds(job, re.fullmatch(pattern, expression)[1])
 
 
-def _child(parent, kind, name, spec):
-    above = parent["metadata"]
-    owner = {
-        "apiVersion": parent["apiVersion"],
-        "kind": parent["kind"],
-        "name": above["name"],
-        "uid": above["uid"],
+def _reference(owner):
+    fields = owner | owner["metadata"]
+    return {key: fields[key] for key in ("apiVersion", "kind", "name", "uid")} | {
+        "controller": True
     }
-    labels = {"katib.kubeflow.org/experiment": above["name"]} | above["labels"]
-    metadata = {"name": name, "labels": labels, "ownerReferences": [owner | {"controller": True}]}
+
+
+def _child(experiment, kind, name, spec):
+    above = experiment["metadata"]
+    labels = {EXPERIMENT_LABEL: above["name"]} | above.get("labels", {})
+    metadata = {"name": name, "labels": labels, "ownerReferences": [_reference(experiment)]}
     return {"apiVersion": "kubeflow.org/v1beta1", "kind": kind, "metadata": metadata, "spec": spec}
 
 

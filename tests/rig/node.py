@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+from rig import warm, warm_python
 from rig.katib import collect
 from rig.servers import until
 from rig.webhooks import COLLECTOR, job_of
@@ -51,6 +52,8 @@ class Node:
         self.processes = {}
         self.unreachable = set()  # pods of which it says nothing more
         self._grace_ends = {}
+        self._python = warm_python.install(folder / "bin")
+        warm.run([sys.executable, "-c", ""])  # so that no pod waits for the warm server's imports
 
     def reconcile(self):
         found = {p["metadata"]["name"]: p for p in self.namespace.all("pods") if job_of(p)}
@@ -81,13 +84,17 @@ class Node:
 
     def kill(self, name):
         """All the processes of its first container."""
-        with suppress(psutil.NoSuchProcess, KeyError):
-            if self.processes[name][0].returncode is not None:
-                return
-            first = psutil.Process(self.processes[name][0].pid)
-            for process in [first, *first.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+        shell, pid_file = self.processes.get(name, [None])[0], self.folder / f"{name}.pid"
+        if shell is None or shell.returncode is not None:
+            return
+        found = []
+        for pid in [shell.pid, *(pid_file.read_text().split() if pid_file.exists() else [])]:
+            with suppress(psutil.NoSuchProcess):
+                found += [first := psutil.Process(int(pid)), *first.children(recursive=True)]
+        pid_file.unlink(missing_ok=True)
+        for process in found:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
     def end(self, name):
         self.kill(name)
@@ -121,7 +128,11 @@ class Node:
             return re.sub(rf"(?<!\S)(?={'|'.join(moved)})", str(root), text).replace("$$", "$")
 
         env = {each["name"]: inside(_value(each, pod)) for each in container["env"]}
-        env |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}", "HOME": str(root)}
+        path = [self._python.parent, Path(sys.executable).parent, os.defpath]
+        env |= {"PATH": os.pathsep.join(map(str, path)), "HOME": str(root)}
+        env[warm_python.PID_FILE_VARIABLE] = str(self.folder / f"{name}.pid")
+        for_warm = (warm.ADDRESS_VARIABLE, *warm._READ_AT_START)
+        env = {key: value for key, value in os.environ.items() if key.startswith(for_warm)} | env
         command = [inside(word) for word in (*container["command"], *container.get("args", []))]
         sidecars = [["sh", "-c", "sleep 900; true", *map(inside, each["args"])] for each in others]
         with (root / "log").open("a") as log:
@@ -190,7 +201,7 @@ def reconciling(controllers, node):
 
     def loop():
         try:
-            while not stop.wait(0.2):
+            while not stop.wait(0.1):
                 for controller in (*controllers, node):
                     controller.reconcile()
         except Exception as error:

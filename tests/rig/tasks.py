@@ -1,6 +1,5 @@
 """A stand-in for Argo. It calls a compiled pipeline's components, without a process for each."""
 
-import subprocess
 import sys
 from contextlib import contextmanager
 from importlib import import_module
@@ -10,6 +9,7 @@ import yaml
 from kfp import dsl
 
 import stepwell
+from rig import warm
 from stepwell.storage.runs import open_run
 
 LOSS = {"train.command": "echo loss={x}", "tune.metric": "loss"}
@@ -79,7 +79,7 @@ class Tasks:
     def killed_in(self, step):
         """Run the step in a process, which afterwards gets no time to clean up."""
         code = f"from stepwell.engines import kubeflow; kubeflow.advance{self.uri, step, self.job}"
-        task = subprocess.Popen([sys.executable, "-c", code])
+        task = warm.Popen([sys.executable, "-c", code])
         try:
             yield
         finally:
@@ -90,7 +90,7 @@ class Tasks:
         assert self("preprocess") == 0
         baseline = self.run.trials.add_baseline({}).begin_attempt()
         baseline.update(state="succeeded", value=100.0, ended=baseline.attempt.started)
-        self.run.save_step(self.run.current_step().model_copy(update={"state": "succeeded"}))
+        self.run.save_step(self.run.current_step().replace(state="succeeded"))
         return self
 
     def page(self, task, artifact="verdict"):

@@ -65,11 +65,13 @@ def _indexed_job(thing):
     template, nodes = pod_template(thing["spec"]), trainer["numNodes"]
     [container] = template["spec"]["containers"]
     assert (container["name"], container.get("env")) == ("node", None), "the webhook would refuse"
-    told = _MASTER | {"PET_NNODES": nodes, "PET_NPROC_PER_NODE": trainer["numProcPerNode"]}
+    variables = _MASTER | {"PET_NNODES": nodes, "PET_NPROC_PER_NODE": trainer["numProcPerNode"]}
     rank = {"name": "PET_NODE_RANK", "valueFrom": {"fieldRef": {"fieldPath": _INDEX}}}
-    assert not {*told, rank["name"]} & {each["name"] for each in trainer["env"]}, "it is reserved"
+    assert not {*variables, rank["name"]} & {each["name"] for each in trainer["env"]}, (
+        "it is reserved"
+    )
     container |= {key: trainer[key] for key in ("image", "command")}
-    container["env"] = [*trainer["env"], *_variables(told), rank]
+    container["env"] = [*trainer["env"], *_variables(variables), rank]
     container["resources"] = trainer["resourcesPerNode"]
     template["spec"]["restartPolicy"] = "OnFailure"
     template["metadata"]["labels"] |= {
@@ -87,14 +89,14 @@ def _replicas(thing):
         template = specs[role]["template"]
         [container] = template["spec"]["containers"]
         assert container["name"] == "pytorch"
-        told = _MASTER | {"PET_NNODES": len(roles), "PET_NODE_RANK": rank, "RANK": rank}
-        told["PET_NPROC_PER_NODE"] = thing["spec"]["nprocPerNode"]
+        variables = _MASTER | {"PET_NNODES": len(roles), "PET_NODE_RANK": rank, "RANK": rank}
+        variables["PET_NPROC_PER_NODE"] = thing["spec"]["nprocPerNode"]
         labels = {"training.kubeflow.org/job-name": thing["metadata"]["name"]}
         labels |= {} if rank else {"training.kubeflow.org/job-role": "master"}
         metadata = template["metadata"] | _below(thing, f"{role.lower()}-{index}")
         own = {
             "restartPolicy": specs[role]["restartPolicy"],
-            "containers": [container | {"env": [*container["env"], *_variables(told)]}],
+            "containers": [container | {"env": [*container["env"], *_variables(variables)]}],
         }
         yield {
             "metadata": metadata | {"labels": metadata["labels"] | labels},

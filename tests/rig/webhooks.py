@@ -31,7 +31,7 @@ def job_of(pod):
 def objections(new, old=None):
     spec, name = new["spec"], new["metadata"]["name"]
     most, parallel = spec["maxTrialCount"], spec.get("parallelTrialCount", 3)
-    objective, source = spec["objective"], spec["metricsCollectorSpec"]["source"]
+    objective = spec["objective"]
     rules = {
         "name": re.match("[a-z]", name) and len(name) <= 40,
         "counts": 0 < parallel <= most and 0 <= spec.get("maxFailedTrialCount", 0) <= most,
@@ -41,21 +41,30 @@ def objections(new, old=None):
         "resumePolicy": spec.get("resumePolicy", "Never") in ("Never", "LongRunning", "FromVolume"),
         "parameters": spec["parameters"] and all(map(_is_parameter, spec["parameters"])),
         "trialTemplate": _is_template(spec["trialTemplate"], spec["parameters"]),
-        "metricsCollectorSpec": source["fileSystemPath"]["path"].startswith("/")
-        and source["fileSystemPath"]["kind"] == "File"
-        and not (source["fileSystemPath"]["format"] == "JSON" and "filter" in source),
+        "metricsCollectorSpec": _is_collector(spec["metricsCollectorSpec"]),
     }
     if old and old["spec"] != spec:
         fixed = [
             {k: v for k, v in each.items() if k not in _COUNTS} for each in (spec, old["spec"])
         ]
+        too_few = (
+            f"spec.maxTrialCount: Invalid value: {most}: must be greater than status.trials count"
+        )
         restartable = holds(old, "Succeeded") and spec["resumePolicy"] != "Never"
         rules |= {
             "only the counts are editable": fixed[0] == fixed[1],
             "restart": restartable or not (holds(old, "Succeeded") or holds(old, "Failed")),
-            "maxTrialCount > status.trials": most > old.get("status", {}).get("trials", 0),
+            too_few: most > old.get("status", {}).get("trials", 0),
         }
     return [rule for rule, kept in rules.items() if not kept]
+
+
+def _is_collector(spec):
+    if spec["collector"]["kind"] == "Push":
+        return True
+    file = spec["source"]["fileSystemPath"]
+    filtered_json = file["format"] == "JSON" and "filter" in spec["source"]
+    return file["path"].startswith("/") and file["kind"] == "File" and not filtered_json
 
 
 def _is_parameter(parameter):
@@ -83,8 +92,7 @@ def _is_template(template, parameters):
         )
         and len(set(names)) == len(set(references)) == len(names)
         and used == set(names)
-        # Katib admits a parameter that nothing refers to, but then never makes a trial.
-        and set(references) - {"${trialSpec.Name}"} == {each["name"] for each in parameters}
+        and set(references) - {"${trialSpec.Name}"} <= {each["name"] for each in parameters}
         and {"apiVersion", "kind"} <= set(job)
         and not {"name", "namespace"} & set(job.get("metadata", {}))
     )
@@ -142,6 +150,12 @@ def _review(api, request):
     primary = trial.json().get("spec", {}).get("primaryPodLabels", {}).items()
     if not (trial.ok and primary <= thing["metadata"]["labels"].items()):
         return {"allowed": True}
+    if trial.json()["spec"]["metricsCollector"]["collector"]["kind"] == "Push":
+        return {"allowed": True}
+    name = trial.json()["metadata"]["labels"]["katib.kubeflow.org/experiment"]
+    for kind in ("experiments", "suggestions"):
+        if not api.call("GET", f"{KATIB}/namespaces/{namespace}/{kind}/{name}").ok:
+            return {"allowed": False, "status": {"code": 400, "message": f"{kind} not found"}}
     patch = [{"op": "replace", "path": "/spec", "value": _with_collector(thing, trial.json())}]
     encoded = base64.b64encode(json.dumps(patch).encode()).decode()
     return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}

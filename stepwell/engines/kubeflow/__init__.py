@@ -1,11 +1,19 @@
-"""The Kubeflow engine. Compiled pipelines call the names below, so their signatures can only grow.
+"""The Kubeflow engine. `engine` is the user's side of it, and `tasks` is the cluster's side.
 
-runs, versions, schedules   what a user asks of KFP, through `server`
-staging                     local data and code, put where pods can reach them
-tasks                       what a task does, with its `form` and its `outputs`
-board                       TensorBoard as a Deployment
+Compiled pipelines call the names in `__all__`, so their signatures can only grow. They are
+imported on first use, because `stepwell runs` and a training's pod need none of them.
 """
 
-from stepwell.engines.kubeflow.tasks import advance, finish, handed_on, start, tune
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stepwell.engines.kubeflow.tasks import advance, finish, handed_on, start, tune
 
 __all__ = ["advance", "finish", "handed_on", "start", "tune"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.tasks"), name)

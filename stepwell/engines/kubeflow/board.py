@@ -4,7 +4,9 @@ import hashlib
 
 import yaml
 
-from stepwell.engines.kubeflow.tasks import require_shared_store
+from stepwell.engines.kubeflow.katib.objects import Json
+from stepwell.engines.kubeflow.katib.pods import NO_ISTIO, pod_spec
+from stepwell.engines.kubeflow.staging import require_shared_store
 from stepwell.registry.exporting import service_name
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER
 from stepwell.storage.run import Run
@@ -17,55 +19,28 @@ def board_manifest(run: Run) -> str:
     settings, store = run.spec.kubeflow, run.store.uri()
     require_shared_store(run.spec.model_copy(update={"store": store}))
     name = f"board-{service_name(run.id)}-{hashlib.sha256(run.id.encode()).hexdigest()[:6]}"
-    volumes: dict[str, dict[str, object]] = {"/tmp": {"emptyDir": {}}}
-    volumes |= {
-        path: {"persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
-        for claim, path in settings.volumes.items()
-        if path == settings.mount_of(store)
-    }
+    volumes: dict[str, Json] = {"/tmp": {"emptyDir": {}}}
+    for claim, path in settings.volumes.items():
+        if path == settings.mount_of(store):
+            volumes[path] = {"persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
     if settings.secret:
         volumes[f"{SECRETS_FOLDER}/store"] = {"secret": {"secretName": settings.secret}}
-    names = {path: f"volume-{place}" for place, path in enumerate(volumes)}
-    command = [
-        "python3",
-        "-P",
-        "-m",
-        "stepwell",
-        "board",
-        run.id,
-        f"--store={store}",
-        f"--port={_PORT}",
-    ]
+    words = ["-P", "-m", "stepwell", "board", run.id, f"--store={store}", f"--port={_PORT}"]
     container = {
         "name": "board",
         "image": settings.image_for(gpus=0),
-        "command": [word.replace("$", "$$") for word in command],  # or $(NAME) would be replaced
+        "command": ["python3", *(word.replace("$", "$$") for word in words)],  # $(NAME) stays text
         "env": [{"name": ENDPOINT_VARIABLE, "value": settings.endpoint}] * bool(settings.endpoint),
         "resources": {"requests": {"cpu": "100m", "memory": "1Gi"}},
-        "volumeMounts": [{"name": names[path], "mountPath": path} for path in volumes],
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
-    pod = {
-        "serviceAccountName": settings.service_account,
-        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-        "imagePullSecrets": [{"name": secret} for secret in settings.pull_secrets],
-        "containers": [container],
-        "volumes": [{"name": names[path], **source} for path, source in volumes.items()],
-    }
-    namespace = settings.find_namespace()
+    pod = pod_spec(settings, settings.service_account, container, volumes)
+    labels, namespace = {"stepwell/board": name}, settings.find_namespace()
+    template = {"metadata": {"labels": labels | NO_ISTIO}, "spec": pod}
     deployment = {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": {"name": name} | ({"namespace": namespace} if namespace else {}),
-        "spec": {
-            "selector": {"matchLabels": {"stepwell/board": name}},
-            "template": {
-                "metadata": {
-                    "labels": {"stepwell/board": name, "sidecar.istio.io/inject": "false"}
-                },
-                "spec": {key: value for key, value in pod.items() if value},
-            },
-        },
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
     }
     kubectl = f"kubectl -n {namespace}" if namespace else "kubectl"
     return (

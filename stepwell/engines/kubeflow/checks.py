@@ -3,22 +3,13 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from stepwell.engines.checks import Check, Outcome, checked
-from stepwell.engines.kubeflow.katib.cluster import (
-    EXPERIMENTS,
-    PODS,
-    RBAC_CURE,
-    RIGHTS,
-    Cluster,
-    ClusterError,
-    Kind,
-)
+from stepwell.engines.checks import Check, Outcome, check_project, checked
+from stepwell.engines.kubeflow.client import PipelineClient
+from stepwell.engines.kubeflow.katib import cluster as kinds
+from stepwell.engines.kubeflow.katib.cluster import RBAC_CURE, RIGHTS, Cluster, ForbiddenError, Kind
 from stepwell.engines.kubeflow.katib.controllers import TrainJob, controller_for
-from stepwell.engines.kubeflow.katib.manifests import Workload
-from stepwell.engines.kubeflow.pipelines.ramp import pipeline_name
-from stepwell.engines.kubeflow.server import Server
-from stepwell.engines.kubeflow.tasks import require_shared_store
-from stepwell.engines.kubeflow.versions import find_pipeline
+from stepwell.engines.kubeflow.katib.manifests import Manifests
+from stepwell.engines.kubeflow.staging import require_shared_store
 from stepwell.errors import StepwellError
 from stepwell.spec import Spec
 from stepwell.spec.paths import is_url
@@ -33,11 +24,13 @@ _USUAL_ACCOUNTS = ("default-editor", "pipeline-runner")  # KFP's, with many user
 
 
 def check_kubeflow(spec: Spec) -> Iterator[Check]:
+    train = spec.train.model_copy(update={"code": None}) if spec.kubeflow.code else spec.train
+    yield from check_project(spec.model_copy(update={"train": train}), spec.kubeflow.mount_of)
     yield checked("pipelines", partial(_pipelines, spec))
     yield checked("image", partial(_image, spec))
     try:
         cluster = Cluster.connect(spec.kubeflow.find_namespace())
-        cluster.request("GET", PODS.api)
+        cluster.request("GET", kinds.PODS.api)
     except StepwellError as error:
         yield Check(check="cluster", result="failed", message=str(error))
         return
@@ -60,15 +53,13 @@ def _unless_forbidden(
 ) -> Outcome:
     try:
         return test(spec, cluster)
-    except ClusterError as error:
-        if not error.lacks_right:
-            raise
+    except ForbiddenError:
         return "skipped", "You lack the right to look. An administrator can run this check."
 
 
 def _pipelines(spec: Spec) -> Outcome:
-    server = Server(spec.kubeflow)
-    find_pipeline(server, pipeline_name(spec))
+    client = PipelineClient(spec)
+    server, _ = client.server, client.pipeline_id()
     if server.namespace != "kubeflow" and not server.call("get_kfp_healthz").multi_user:
         return "warning", (
             "This KFP has a single user, and runs everything in its own namespace, usually "
@@ -86,7 +77,7 @@ def _image(spec: Spec) -> Outcome:
 
 
 def _katib(spec: Spec, cluster: Cluster) -> Outcome:
-    katibs = (kind for kind in RIGHTS if kind.api == EXPERIMENTS.api)
+    katibs = (kind for kind in RIGHTS if kind.api == kinds.EXPERIMENTS.api)
     if missing := sorted(kind.plural for kind in katibs if not cluster.serves(kind)):
         return "failed", f"There are no CRDs for {', '.join(missing)}. Install Katib 0.18 or later."
     return "ok", "Katib's CRDs are installed."
@@ -100,7 +91,7 @@ def _nodes(spec: Spec, cluster: Cluster) -> Outcome:
 
 def _namespace(spec: Spec, cluster: Cluster) -> Outcome:
     name = cluster.namespace
-    found = cluster.request("GET", f"{PODS.api}/namespaces/{name}", unless=404)
+    found = cluster.request("GET", f"{kinds.PODS.api}/namespaces/{name}", unless=404)
     if found is None:
         return "failed", f"There is no namespace {name}. Name your own in kubeflow.namespace."
     if found["metadata"]["labels"].get(_LABEL) != "enabled":
@@ -110,9 +101,7 @@ def _namespace(spec: Spec, cluster: Cluster) -> Outcome:
 
 
 def _rights(spec: Spec, cluster: Cluster) -> Outcome:
-    candidates = (
-        [spec.kubeflow.service_account] if spec.kubeflow.service_account else _USUAL_ACCOUNTS
-    )
+    candidates = [named] if (named := spec.kubeflow.service_account) else _USUAL_ACCOUNTS
     account = next((name for name in candidates if cluster.get(_ACCOUNTS, name)), None)
     if account is None:
         return "failed", (
@@ -122,9 +111,7 @@ def _rights(spec: Spec, cluster: Cluster) -> Outcome:
     trainings = controller_for(spec, cluster).KIND
     try:
         missing, who = cluster.missing_rights(trainings, account), account
-    except ClusterError as error:
-        if not error.lacks_right:
-            raise
+    except ForbiddenError:
         missing, who = cluster.missing_rights(trainings), f"Your own account (not asked: {account})"
     if missing:
         return "failed", f"{who} may not {', '.join(missing)}. {RBAC_CURE}"
@@ -144,8 +131,8 @@ def _secrets(spec: Spec, cluster: Cluster) -> Outcome:
                 f"The Secret {name} needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
                 "accesskey and secretkey, or key.json."
             )
-    told = settings.endpoint or names_endpoint(found.get(settings.secret or "", set()))
-    if spec.store.startswith("s3://") and Access.to_store().endpoint and not told:
+    has_endpoint = settings.endpoint or names_endpoint(found.get(settings.secret or "", set()))
+    if spec.store.startswith("s3://") and Access.to_store().endpoint and not has_endpoint:
         return "failed", (
             "Pods would look for the store on AWS. Name its address, as they see it, in "
             "kubeflow.endpoint or as the Secret's AWS_ENDPOINT_URL."
@@ -170,11 +157,13 @@ def _admission(spec: Spec, cluster: Cluster) -> Outcome:
     """The webhooks, Pod Security and the quotas judge them, and nothing is stored."""
     objective, resources = spec.objective(spec.data.task or "regression"), spec.train.resources
     controller, run = controller_for(spec, cluster), f"{spec.store}/runs/check"
-    workload = Workload(spec, run, "check", objective, data_bytes=0, controller=controller)
+    manifests = Manifests(spec, run, "check", objective, controller=controller)
     if spec.space:
-        cluster.create(EXPERIMENTS, workload.experiment(1), dryRun="All")
-    cluster.create(controller.KIND, workload.training("baseline", resources), dryRun="All")
-    pod = workload.pod(resources, {}).template(controller.CONTAINER)
-    pod["metadata"]["name"] = workload.name
-    cluster.create(PODS, pod, dryRun="All")
+        cluster.create(kinds.EXPERIMENTS, manifests.experiment(1), dryRun="All")
+        if not spec.tune.katib_algorithm:
+            cluster.create(kinds.DEPLOYMENTS, manifests.paused_deployment(), dryRun="All")
+    cluster.create(controller.KIND, manifests.training("baseline", resources), dryRun="All")
+    pod = manifests.pod(resources, {}).template(controller.CONTAINER)
+    pod["metadata"]["name"] = manifests.name
+    cluster.create(kinds.PODS, pod, dryRun="All")
     return "ok", f"The cluster would accept the search, and a training's {controller.name} and pod."

@@ -2,6 +2,7 @@
 
 import json
 import re
+from operator import attrgetter
 from typing import Any
 
 from stepwell.errors import InputError
@@ -9,6 +10,12 @@ from stepwell.spec import Override, Spec, load_spec, parse_overrides, read_yaml
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
 from stepwell.workflow.resuming import changed_spec
+
+_BUILT_IN = (
+    *("data.secret", "kubeflow.namespace", "kubeflow.secret", "kubeflow.endpoint"),
+    *("kubeflow.volumes", "kubeflow.task_timeout", "kubeflow.keep"),
+)
+_COMPILE_AGAIN = "Compile it again to change that."
 
 
 def apply_form(
@@ -36,9 +43,8 @@ def apply_form(
     if resume.strip():
         run = find_run(open_store(store_in_form(compiled, store, overrides)), resume.strip())
         given = [change for change in _overrides(overrides) if change.key != "store"]
-        return _fitting(
-            changed_spec(run, given, None if trials == before.trials else trials), before
-        )
+        spec = changed_spec(run, given, None if trials == before.trials else trials)
+        return _fitting(spec, before)
     fields = {
         "data.source": data_source.strip() or None,
         "data.target": _targets(target) if target != target_in_form(before) else None,
@@ -55,8 +61,7 @@ def apply_form(
         if before.workload.is_network:  # the built-in loop runs a process on each
             fields["train.resources.processes"] = max(gpus, 1)
     changes = [Override(key, value) for key, value in fields.items() if value is not None]
-    spec = load_spec(keys, [*changes, *_overrides(overrides)])
-    return _fitting(spec, before)
+    return _fitting(load_spec(keys, [*changes, *_overrides(overrides)]), before)
 
 
 def _fitting(spec: Spec, before: Spec) -> Spec:
@@ -64,14 +69,11 @@ def _fitting(spec: Spec, before: Spec) -> Spec:
     if spec.tune.stages != (stages := before.tune.stages):
         raise InputError(
             f"This pipeline has {stages} tune tasks, so tune.ramp must have {stages - 1} entries. "
-            "Compile it again to change that."
+            f"{_COMPILE_AGAIN}"
         )
-    if changed := [
-        key for key, value in _built_in(spec).items() if value != _built_in(before)[key]
-    ]:
-        raise InputError(
-            f"{changed[0]} is built into this pipeline's tasks. Compile it again to change that."
-        )
+    for key in _BUILT_IN:
+        if attrgetter(key)(spec) != attrgetter(key)(before):
+            raise InputError(f"{key} is built into this pipeline's tasks. {_COMPILE_AGAIN}")
     return spec
 
 
@@ -99,10 +101,3 @@ def _overrides(text: str) -> list[Override]:
             "overrides should be a mapping, such as {tune.algorithm: random, seed: 1}."
         )
     return parse_overrides({str(key): value for key, value in (given or {}).items()})
-
-
-def _built_in(spec: Spec) -> dict[str, Any]:
-    keys = ("namespace", "secret", "endpoint", "volumes", "task_timeout", "keep")
-    return {"data.secret": spec.data.secret} | {
-        f"kubeflow.{key}": getattr(spec.kubeflow, key) for key in keys
-    }

@@ -33,11 +33,9 @@ def show_gate(uri: str, stage: int, verdict: Any, metrics: Any) -> None:
     """Stage 0 is the baseline. The metrics are those of the best training so far."""
     run = open_run(uri)
     _write(verdict, pages.gate_page(run, stage_step(stage)))
-    for best in ranked(run.trials.trainings(), run.objective)[
-        :1
-    ]:  # a failure may have been ignored
-        assert best.attempt is not None
-        _log(metrics, "validation", best.attempt.metrics)
+    healthy = ranked(run.trials.trainings(), run.objective)  # none, if a failure was ignored
+    if healthy and healthy[0].attempt:
+        _log(metrics, "validation", healthy[0].attempt.metrics)
 
 
 @exit_on_error()
@@ -64,14 +62,14 @@ def show_model(uri: str, summary: Any) -> None:
 
 @exit_on_error()
 def show_report(uri: str, report: Any) -> None:
-    """As the last step has left it."""
+    """The report as the last step has written it."""
     run = open_run(uri)
     _write(report, (run.store.read(run.report_key) or _NO_REPORT).decode())
 
 
 @exit_on_error()
 def show_last_report(run: Run | str, report: Any) -> None:
-    """A task that was killed has left the report of the step before."""
+    """It is written anew, because a task that was killed has not updated it."""
     if isinstance(run, str):
         _write(report, _NO_REPORT.decode())
     else:
@@ -82,18 +80,15 @@ def show_last_report(run: Run | str, report: Any) -> None:
 @exit_on_error()
 def show_ending(run: Run | str, verdict: Any, events: Any, ui_metadata: Any) -> None:
     """A failed task publishes nothing but its log, so this is where a stop is explained."""
-    if isinstance(run, str):
-        page, found = f"# No result\n\n{escape(run)}\n", None
-    else:
-        page, found = pages.ending_page(run), run
+    page = f"# No result\n\n{escape(run)}\n" if isinstance(run, str) else pages.ending_page(run)
     print(page)
     _write(verdict, page)
-    _tensorboard(found, events, ui_metadata)
+    _tensorboard(run, events, ui_metadata)
 
 
-def _tensorboard(run: Run | None, events: Any, ui_metadata: Any) -> None:
+def _tensorboard(run: Run | str, events: Any, ui_metadata: Any) -> None:
     viewers = []
-    if run and (trials := run.trials.trainings()):
+    if isinstance(run, Run) and (trials := run.trials.trainings()):
         write_events(trials, Path(events.path))
         viewers.append(_viewer(events.uri, run.spec.kubeflow))
     _write(ui_metadata, json.dumps({"outputs": viewers}))
@@ -107,17 +102,15 @@ def _viewer(uri: str, settings: Kubeflow) -> dict[str, Any]:
     keys = {"AWS_ACCESS_KEY_ID": "accesskey", "AWS_SECRET_ACCESS_KEY": "secretkey"}
     env: list[dict[str, Any]] = [{"name": "S3_ENDPOINT", "value": endpoint or KUBEFLOW_ENDPOINT}]
     for name, key in keys.items():
-        env.append(
-            {"name": name, "valueFrom": {"secretKeyRef": {"name": _ARTIFACT_SECRET, "key": key}}}
-        )
+        source = {"secretKeyRef": {"name": _ARTIFACT_SECRET, "key": key}}
+        env.append({"name": name, "valueFrom": source})
     pull_secrets = [{"name": name} for name in settings.pull_secrets]
+    pod = {"containers": [{"env": env}], "imagePullSecrets": pull_secrets}
     return {
         "type": "tensorboard",
         "source": uri.replace("minio://", "s3://", 1),
         "image": settings.image_for(gpus=0),
-        "pod_template_spec": {
-            "spec": {"containers": [{"env": env}], "imagePullSecrets": pull_secrets}
-        },
+        "pod_template_spec": {"spec": pod},
     }
 
 

@@ -2,60 +2,42 @@
 
 import json
 import warnings
-from typing import Any, TypedDict
-
-import kfp_server_api
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from stepwell.engines.kubeflow import cron
 from stepwell.engines.kubeflow.engine import ENDED
-from stepwell.engines.kubeflow.pipelines.ramp import pipeline_name
 from stepwell.engines.kubeflow.server import Server
-from stepwell.engines.kubeflow.staging import has_local_data
-from stepwell.engines.kubeflow.versions import find_pipeline, upload
 from stepwell.errors import InputError
-from stepwell.spec import Spec
 from stepwell.text import suggest
 
+_PARAMETERS = {"recurring": True}
 
-class Schedule(TypedDict):
-    name: str
-    id: str
+
+class Schedule(NamedTuple):
     cron: str | None
-    enabled: bool
+    pipeline_id: str | None
     version_id: str | None  # None if it follows the newest
-    url: str
+    service_account: str | None
 
 
-def set_schedule(server: Server, spec: Spec, line: str, name: str, latest: bool) -> Schedule:
-    expression = cron.to_kfp(line)
-    pipeline_id = find_pipeline(server, pipeline_name(spec)) if latest else None
-    version_id = None
-    if pipeline_id is None:
-        if has_local_data(spec):
-            warnings.warn(f"Every run will use today's copy of {spec.data.source}.", stacklevel=2)
-        version = upload(server, spec)
-        pipeline_id, version_id = version["pipeline_id"], None if latest else version["version_id"]
-    parameters = {"recurring": True}
-    account = spec.kubeflow.service_account
+def set_schedule(
+    server: Server, name: str, wanted: Schedule, experiment_id: Callable[[], str]
+) -> dict[str, Any]:
     earlier = [each for each in _recurring_runs(server) if each.display_name == name]
-    alike = (e for e in earlier if _is(e, expression, pipeline_id, version_id, account))
-    kept = next((each for each in alike if _given(each) == parameters), None)
-    if kept is None:
-        body = kfp_server_api.V2beta1RecurringRun(
-            display_name=name,
-            experiment_id=server.experiment(pipeline_name(spec)),
-            pipeline_version_reference=kfp_server_api.V2beta1PipelineVersionReference(
-                pipeline_id=pipeline_id, pipeline_version_id=version_id
-            ),
-            runtime_config=kfp_server_api.V2beta1RuntimeConfig(parameters=parameters),
-            trigger=kfp_server_api.V2beta1Trigger(
-                cron_schedule=kfp_server_api.V2beta1CronSchedule(cron=expression)
-            ),
-            mode="ENABLE",
-            max_concurrency="1",
-            no_catchup=True,
-            service_account=account,
-        )
+    if (kept := next((each for each in earlier if _is_in_force(each, wanted)), None)) is None:
+        version = {"pipeline_id": wanted.pipeline_id, "pipeline_version_id": wanted.version_id}
+        body = {
+            "display_name": name,
+            "experiment_id": experiment_id(),
+            "pipeline_version_reference": {key: id for key, id in version.items() if id},
+            "runtime_config": {"parameters": _PARAMETERS},
+            "trigger": {"cron_schedule": {"cron": wanted.cron}},
+            "mode": "ENABLE",
+            "max_concurrency": "1",
+            "no_catchup": True,
+            **({"service_account": wanted.service_account} if wanted.service_account else {}),
+        }
         # The client's own method insists on a version, before kfp 2.18.
         kept = server.call("_recurring_run_api.recurring_run_service_create_recurring_run", body)
     # Only now, so that a failure above leaves the old schedule in force.
@@ -63,7 +45,7 @@ def set_schedule(server: Server, spec: Spec, line: str, name: str, latest: bool)
     return _describe(server, kept)
 
 
-def list_schedules(server: Server) -> list[Schedule]:
+def list_schedules(server: Server) -> list[dict[str, Any]]:
     return [_describe(server, each) for each in _recurring_runs(server)]
 
 
@@ -82,60 +64,46 @@ def _recurring_runs(server: Server) -> list[Any]:
 def _retire(server: Server, recurring_runs: list[Any]) -> None:
     """Deleting one would kill its running run, without even the exit task."""
     for each in recurring_runs:
-        server.call("disable_recurring_run", each.recurring_run_id)
-        if _has_a_run_going(server, each):
+        server.call("disable_recurring_run", id := each.recurring_run_id)
+        its = {"key": "recurring_run_id", "operation": "EQUALS", "stringValue": id}
+        query = {"filter": json.dumps({"predicates": [its]}), "sort_by": "created_at desc"}
+        newest = server.call("list_runs", namespace=server.namespace, **query).runs or []
+        if all(run.state in ENDED for run in newest):
+            server.call("delete_recurring_run", id)
+        else:
             warnings.warn(
                 f"A run of {each.display_name!r} is going, so its schedule is only paused. "
                 "The next change or removal deletes it.",
                 stacklevel=2,
             )
-        else:
-            server.call("delete_recurring_run", each.recurring_run_id)
 
 
-def _has_a_run_going(server: Server, recurring_run: Any) -> bool:
-    its = {
-        "key": "recurring_run_id",
-        "operation": "EQUALS",
-        "stringValue": recurring_run.recurring_run_id,
+def _read(found: Any) -> Schedule:
+    """One that was made in the UI may lack any of these."""
+    timing, version = (
+        found.trigger and found.trigger.cron_schedule,
+        found.pipeline_version_reference,
+    )
+    ids = (version.pipeline_id, version.pipeline_version_id or None) if version else (None, None)
+    return Schedule(timing.cron if timing else None, *ids, found.service_account)
+
+
+def _is_in_force(found: Any, wanted: Schedule) -> bool:
+    account = wanted.service_account or found.service_account  # KFP fills in its default
+    return (
+        _read(found) == wanted._replace(service_account=account)
+        and (found.status, found.no_catchup, str(found.max_concurrency)) == ("ENABLED", True, "1")
+        and (found.runtime_config and found.runtime_config.parameters) == _PARAMETERS
+    )
+
+
+def _describe(server: Server, found: Any) -> dict[str, Any]:
+    schedule = _read(found)
+    return {
+        "name": found.display_name,
+        "id": found.recurring_run_id,
+        "cron": schedule.cron and cron.from_kfp(schedule.cron),
+        "enabled": found.status == "ENABLED",
+        "version_id": schedule.version_id,
+        "url": server.link(f"recurringrun/details/{found.recurring_run_id}"),
     }
-    query = {"filter": json.dumps({"predicates": [its]}), "sort_by": "created_at desc"}
-    newest = server.call("list_runs", namespace=server.namespace, **query).runs or []
-    return any(run.state not in ENDED for run in newest)
-
-
-def _is(
-    found: Any, expression: str, pipeline_id: str, version_id: str | None, account: str | None
-) -> bool:
-    reference = found.pipeline_version_reference
-    return bool(
-        reference
-        and (reference.pipeline_id, reference.pipeline_version_id or None)
-        == (pipeline_id, version_id)
-        and _expression(found) == expression
-        and found.status == "ENABLED"
-        and found.no_catchup
-        and str(found.max_concurrency) == "1"
-        and account in (None, found.service_account)
-    )
-
-
-def _given(found: Any) -> dict[str, Any]:
-    return (found.runtime_config and found.runtime_config.parameters) or {}
-
-
-def _expression(found: Any) -> str | None:
-    schedule = found.trigger and found.trigger.cron_schedule
-    return str(schedule.cron) if schedule else None
-
-
-def _describe(server: Server, found: Any) -> Schedule:
-    expression, reference = _expression(found), found.pipeline_version_reference
-    return Schedule(
-        name=found.display_name,
-        id=found.recurring_run_id,
-        cron=expression and cron.from_kfp(expression),
-        enabled=found.status == "ENABLED",
-        version_id=(reference and reference.pipeline_version_id) or None,
-        url=server.link(f"recurringrun/details/{found.recurring_run_id}"),
-    )

@@ -5,11 +5,10 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import kfp
@@ -29,10 +28,6 @@ _SIGN_IN = (
     "Set KUBEFLOW_TOKEN to a service account's token, or KUBEFLOW_COOKIE to your browser's "
     "cookie. In a notebook, allow access to Pipelines in its configuration."
 )
-
-
-class NotFoundError(StepwellError):
-    pass
 
 
 class Server:
@@ -64,6 +59,8 @@ class Server:
             with redirect_stdout(io.StringIO()):  # it prints links
                 return attrgetter(method)(self._client)(*arguments, **keywords)
         except ApiException as error:
+            if (method, error.status) == ("get_run", 404):
+                return None  # it was deleted
             raise self._refusal(error) from None
         except urllib3.exceptions.HTTPError as error:
             reason = getattr(error, "reason", None) or error
@@ -81,10 +78,6 @@ class Server:
             yield from getattr(page, field) or []
             if not (token := page.next_page_token):
                 return
-
-    def experiment(self, name: str) -> str:
-        """The id of the group in which KFP lists a model's runs."""
-        return str(self.call("create_experiment", name, namespace=self.namespace).experiment_id)
 
     def link(self, page: str) -> str:
         return f"{self.host}/#/{page}"
@@ -106,16 +99,15 @@ class Server:
             said = str(answer.get("message") or answer["error_message"])
         except (ValueError, KeyError, TypeError, AttributeError):
             said = str(error.reason)
-        message = f"Kubeflow Pipelines at {self.host} answered {error.status}: {said:.500}".rstrip(
-            "."
-        )
+        said = said[:500].rstrip(".")
+        message = f"Kubeflow Pipelines at {self.host} answered {error.status}: {said}"
         if error.status in (401, 403):
             return InputError(f"{message}. Check the namespace and the sign-in. {_SIGN_IN}")
-        return (NotFoundError if error.status == 404 else StepwellError)(f"{message}.")
+        return StepwellError(f"{message}.")
 
 
 def find_host(settings: Kubeflow) -> str | None:
-    """Never a guess, except in a pod that has been given a token for Pipelines."""
+    """It is never guessed, except in a pod that has a token for Pipelines."""
     if given := settings.host or os.environ.get("KUBEFLOW_HOST"):
         try:
             return service_url(given, with_path=True)
@@ -124,20 +116,9 @@ def find_host(settings: Kubeflow) -> str | None:
     return IN_CLUSTER_HOST if _token_file().is_file() else None
 
 
-@contextmanager
-def package(yaml: str) -> Iterator[str]:
-    """The client takes a pipeline only as a file."""
-    with TemporaryDirectory(prefix="stepwell-") as scratch:
-        path = Path(scratch, "pipeline.yaml")
-        path.write_text(yaml, encoding="utf-8")
-        yield str(path)
-
-
 def _sign_in() -> dict[str, Any]:
-    for variable, argument in (
-        ("KUBEFLOW_TOKEN", "existing_token"),
-        ("KUBEFLOW_COOKIE", "cookies"),
-    ):
+    ways = {"KUBEFLOW_TOKEN": "existing_token", "KUBEFLOW_COOKIE": "cookies"}
+    for variable, argument in ways.items():
         if secret := os.environ.get(variable, "").strip():
             if not (secret.isascii() and secret.isprintable()):  # http's own error would quote it
                 raise InputError(f"{variable} should be one line of ASCII.")

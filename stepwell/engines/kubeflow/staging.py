@@ -5,11 +5,7 @@ import os
 import warnings
 from pathlib import Path
 
-from stepwell.data import raw
-from stepwell.data.images.pixels import list_images
-from stepwell.data.images.tables import is_image_table, locate_images
-from stepwell.data.reading.files import table_files
-from stepwell.engines.kubeflow.tasks import for_pods
+from stepwell.engines.kubeflow.katib.space import require_fit
 from stepwell.engines.staging import with_kept_backbone
 from stepwell.errors import InputError
 from stepwell.spec import Data, Override, Spec, load_spec
@@ -45,9 +41,30 @@ def for_later_steps(spec: Spec) -> Spec:
     return spec if spec.has_shards else _with_portable_data(spec)
 
 
+def require_shared_store(spec: Spec) -> None:
+    if not is_url(spec.store) and not spec.kubeflow.mount_of(spec.store):
+        raise InputError(
+            f"The store {spec.store} is a folder that other pods cannot see. Name an s3:// or "
+            "gs:// store, or a folder on a volume in kubeflow.volumes."
+        )
+
+
+def for_pods(spec: Spec) -> Spec:
+    """Refuse, or round up, what a cluster cannot give."""
+    require_shared_store(spec)
+    require_fit(spec)
+    asked = {"train": spec.train.resources, "evaluate": spec.evaluate.resources}
+    shares = [f"{key}.resources.gpu" for key, each in asked.items() if each and (each.gpu or 0) % 1]
+    for key in shares:
+        warnings.warn(f"{key} is rounded up to 1: a pod cannot share a GPU.", stacklevel=2)
+    return load_spec(spec.as_given(), [Override(key, 1) for key in shares]) if shares else spec
+
+
 def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
     if not has_local_data(spec):
         return spec
+    from stepwell.data.images.tables import is_image_table
+
     folder, pattern = split_glob(spec.data.source)
     source = existing_path(folder)
     changes: dict[str, str | None] = {"data.endpoint": None, "data.secret": None}
@@ -62,6 +79,10 @@ def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
 
 
 def _files(source: Path, spec: Spec) -> list[Path]:
+    from stepwell.data import raw
+    from stepwell.data.images.pixels import list_images
+    from stepwell.data.reading.files import table_files
+
     if not source.is_dir():
         return [source]
     if not spec.has_shards:
@@ -73,7 +94,9 @@ def _files(source: Path, spec: Spec) -> list[Path]:
 
 
 def _pictures_of(table: Data) -> dict[str, Path]:
-    """Those that it names and that exist, from the folder that they share."""
+    """The pictures that the table names and that exist, by their paths from a common folder."""
+    from stepwell.data.images.tables import locate_images
+
     folder, names = locate_images(table)
     paths = sorted({os.path.normpath(folder / name) for name in names})
     found = [path for path in map(Path, paths) if path.is_file()]
@@ -83,7 +106,7 @@ def _pictures_of(table: Data) -> dict[str, Path]:
 
 
 def _with_portable_backbone(spec: Spec, dry_run: bool) -> Spec:
-    """In the store, so that no pod needs the Hub. Without the extra here, preprocess fetches it."""
+    """Put it into the store, so that no pod needs the Hub. Without `hf` here, a task does that."""
     if not (name := spec.backbone):
         return spec
     from stepwell.training.networks import hf
@@ -122,7 +145,7 @@ def reachable_store(spec: Spec) -> Store:
 
 
 def _upload_data(files: dict[str, Path], store: Store, dry_run: bool) -> str:
-    """Under a prefix that follows from the content, so nothing is sent or preprocessed twice."""
+    """The prefix follows from the content, so nothing is sent or preprocessed twice."""
     whole = hashlib.sha256()
     for name, digest in zip(files, in_parallel(sha256_of, files.values()), strict=True):
         whole.update(os.fsencode(f"{name}\0{digest}"))

@@ -1,28 +1,27 @@
-"""The Kubeflow engine's side inside a task."""
+"""What the pipeline's tasks do."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+from stepwell.engines.base import require_own_algorithm
 from stepwell.engines.kubeflow.form import apply_form, store_in_form
-from stepwell.engines.kubeflow.katib.cleanup import wind_up
-from stepwell.engines.kubeflow.katib.cluster import RBAC_CURE, Cluster
+from stepwell.engines.kubeflow.katib.cleanup import clean_up
+from stepwell.engines.kubeflow.katib.cluster import EXPERIMENTS, POD_VARIABLE, RBAC_CURE, Cluster
 from stepwell.engines.kubeflow.katib.controllers import controller_for
-from stepwell.engines.kubeflow.katib.searcher import POD_VARIABLE, KatibSearcher
+from stepwell.engines.kubeflow.staging import for_pods
 from stepwell.engines.local.executor import LocalExecutor
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.errors import InputError, StepwellError, exit_on_error
-from stepwell.spec import Override, Spec, load_spec
-from stepwell.spec.paths import is_url
+from stepwell.spec import Spec, load_spec
 from stepwell.spec.steps import stage_step
 from stepwell.storage import open_store, retry
 from stepwell.storage.claims import earlier_jobs
 from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run, find_run, open_run, run_of_job
 from stepwell.storage.status import is_running
-from stepwell.tuning.executor import Executor
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.progress import PlainProgress
 from stepwell.workflow.resuming import reopen
@@ -39,12 +38,15 @@ def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: A
     """
     with _task():
         spec = Spec.model_validate_json(compiled) if resumed else apply_form(compiled, **form)
-        spec = for_pods(spec) if _cluster(spec) else spec
-        if earlier := resumed or form.get("resume", "").strip():
-            run = _take_up(find_run(open_store(spec.store), earlier), spec, until or None, job)
+        if _cluster(spec):
+            spec = for_pods(spec)
         else:
-            run = create_run(_beside_its_data(spec), "kubeflow", until=until or None, job=job)
-        _require_turn(run, job)
+            require_own_algorithm(spec)
+        if earlier := resumed or form.get("resume", "").strip():
+            run = _resume(find_run(open_store(spec.store), earlier), spec, until or None, job)
+        else:
+            run = create_run(_completed_from_data(spec), "kubeflow", until=until or None, job=job)
+        _require_current_job(run, job)
         try:
             _prepare(run)
         except StepwellError as error:
@@ -68,9 +70,13 @@ def advance(uri: str, step: str, job: str) -> str:
     """Run one step. A signal leaves a cluster's trials running, for the retry or the exit task."""
     with _task():
         run, callback = open_run(uri), PlainProgress()
-        _require_turn(run, job)
-        with signals_as_interrupt(), _executor(run, callback) as executor:
-            run_step(run, step, executor, callback)
+        _require_current_job(run, job)
+        with signals_as_interrupt():
+            if cluster := _cluster(run.spec):
+                _run_on_cluster(run, step, cluster, callback)
+            else:
+                with LocalExecutor(run) as executor:
+                    run_step(run, step, executor, callback)
     return uri
 
 
@@ -79,10 +85,21 @@ def finish(job: str, compiled: str, store: str, overrides: str) -> Run | str:
     with _task():
         try:
             if cluster := _cluster(spec := Spec.model_validate_json(compiled)):
-                wind_up(cluster, job, spec.kubeflow)
+                clean_up(cluster, job, spec.kubeflow)
         finally:
             found = _close_record(job, compiled, store, overrides)
     return found
+
+
+def _run_on_cluster(run: Run, step: str, cluster: Cluster, callback: Callback) -> None:
+    from stepwell.engines.kubeflow.katib.executor import KatibExecutor
+    from stepwell.engines.kubeflow.katib.sampler import KatibSampler
+
+    executor = KatibExecutor(run, cluster, callback)
+    if run.spec.tune.katib_algorithm and (stage := step.partition("-")[2]):
+        run_step(run, step, executor, callback, partial(KatibSampler, executor, int(stage)))
+    else:
+        run_step(run, step, executor, callback)
 
 
 def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | str:
@@ -98,32 +115,14 @@ def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | 
     return run
 
 
-def require_shared_store(spec: Spec) -> None:
-    if not is_url(spec.store) and not spec.kubeflow.mount_of(spec.store):
-        raise InputError(
-            f"The store {spec.store} is a folder that other pods cannot see. Name an s3:// or "
-            "gs:// store, or a folder on a volume in kubeflow.volumes."
-        )
-
-
-def for_pods(spec: Spec) -> Spec:
-    """Refuse, or round up, what a cluster cannot give."""
-    require_shared_store(spec)
-    asked = {"train": spec.train.resources, "evaluate": spec.evaluate.resources}
-    shares = [f"{key}.resources.gpu" for key, each in asked.items() if each and (each.gpu or 0) % 1]
-    for key in shares:
-        warnings.warn(f"{key} is rounded up to 1: a pod cannot share a GPU.", stacklevel=2)
-    return load_spec(spec.as_given(), [Override(key, 1) for key in shares]) if shares else spec
-
-
-def _beside_its_data(spec: Spec) -> Spec:
+def _completed_from_data(spec: Spec) -> Spec:
     """Settle what only the data can say. The machine that compiled it may have seen none."""
     from stepwell.data.checks import fixable_mistakes
 
     return load_spec(spec.as_given(), check_data=fixable_mistakes)
 
 
-def _take_up(run: Run, spec: Spec, until: str | None, job: str) -> Run:
+def _resume(run: Run, spec: Spec, until: str | None, job: str) -> Run:
     if job in (run.record.job, *earlier_jobs(run)):
         return run
     if is_running(run):
@@ -131,7 +130,7 @@ def _take_up(run: Run, spec: Spec, until: str | None, job: str) -> Run:
     return reopen(run, spec, "kubeflow", until=until, job=job)
 
 
-def _require_turn(run: Run, job: str) -> None:
+def _require_current_job(run: Run, job: str) -> None:
     if run.record.job != job:
         raise StepwellError(f"{run.id} has been resumed since, so this task has nothing to do.")
 
@@ -141,12 +140,20 @@ def _prepare(run: Run) -> None:
 
     if cluster := _cluster(run.spec):
         # Above all, never start what cannot be deleted.
-        if missing := cluster.missing_rights(controller_for(run.spec, cluster).KIND):
+        controller = controller_for(run.spec, cluster)
+        if missing := cluster.missing_rights(controller.KIND):
             raise InputError(
                 f"This task may not {', '.join(missing)} in {cluster.namespace}. {RBAC_CURE}"
             )
+        if run.spec.tune.katib_algorithm and run.spec.space:  # Katib may not have it
+            from stepwell.engines.kubeflow.katib.manifests import Manifests
+
+            made = Manifests(
+                run.spec, run.uri, "check", run.spec.objective(), controller=controller
+            )
+            cluster.create(EXPERIMENTS, made.experiment(1), dryRun="All")
         for job in earlier_jobs(run):  # its exit task may never have run
-            wind_up(cluster, job, run.spec.kubeflow)
+            clean_up(cluster, job, run.spec.kubeflow)
     step = run.step("preprocess")
     if run.spec.data.source and not (step and step.state == "succeeded"):
         require_data(run.spec.data)
@@ -165,12 +172,3 @@ def _cluster(spec: Spec) -> Cluster | None:
     if POD_VARIABLE in os.environ:
         return Cluster.connect(None)
     return Cluster.connect(spec.kubeflow.namespace) if spec.kubeflow.namespace else None
-
-
-@contextmanager
-def _executor(run: Run, callback: Callback) -> Iterator[Executor]:
-    if cluster := _cluster(run.spec):
-        yield KatibSearcher(run, cluster, callback)
-    else:
-        with LocalExecutor(run) as executor:
-            yield executor

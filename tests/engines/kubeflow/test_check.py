@@ -43,6 +43,7 @@ def test_each_fault_is_named_with_its_cure(check, cluster, s3, kfp_server):
     kfp_server.multi_user = False
     namespace = cluster.namespace
     namespace.revoke("patch", "experiments")
+    namespace.revoke("create", "trials")
     namespace.api.must(
         "PATCH", f"/api/v1/namespaces/{namespace.name}", {"metadata": {"labels": {LABEL: None}}}
     )
@@ -50,7 +51,10 @@ def test_each_fault_is_named_with_its_cure(check, cluster, s3, kfp_server):
     found = check(
         **{"kubeflow.secret": "lost", "kubeflow.volumes": {"eos": "/eos"}, "kubeflow.image": None}
     )
-    assert "may not patch experiments. Bind the Role in deploy/rbac.yaml" in found.pop("rbac")
+    assert (
+        "may not patch experiments, create trials. Apply this release's deploy/rbac.yaml"
+        in found.pop("rbac")
+    )
     assert f"kubectl label namespace {namespace.name} {LABEL}=enabled" in found.pop("namespace")
     assert "failed: There is no Secret lost" in found.pop("secret")
     assert "failed: There is no claim eos" in found.pop("volumes")
@@ -59,6 +63,11 @@ def test_each_fault_is_named_with_its_cure(check, cluster, s3, kfp_server):
     assert "denied the request" in found.pop("admission")
     assert "its own namespace" in found.pop("pipelines")
     assert found == {}
+
+
+def test_katib_is_asked_whether_it_has_the_algorithm(check):
+    assert check(**{"tune.algorithm": "katib/multivariate-tpe"}) == {}
+    assert "invalid: ['algorithm']" in check(**{"tune.algorithm": "katib/magic"})["admission"]
 
 
 def test_a_secret_must_lead_pods_to_the_store(check, cluster):

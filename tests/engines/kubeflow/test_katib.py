@@ -11,7 +11,7 @@ import stepwell
 from rig import servers
 from rig.node import BUSY, terminated
 from rig.servers import until
-from rig.tasks import Tasks, write_project
+from rig.tasks import LOSS, Tasks, write_project
 from rig.webhooks import holds
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
@@ -38,16 +38,22 @@ def test_a_real_table_becomes_a_registered_model_under_kfps_own_runner(cluster, 
 
     [experiment] = cluster.namespace.all("experiments")
     assert holds(experiment, "Succeeded")
-    assert experiment["spec"]["algorithm"]["algorithmName"] == "multivariate-tpe"
+    assert experiment["spec"]["algorithm"]["algorithmName"] == "random"
+    assert experiment["spec"]["algorithm"]["algorithmSettings"] == [
+        {"name": "proposed_by", "value": "stepwell"}
+    ]
+    assert cluster.katib.requests == cluster.katib.deleted == []
     run = find_run(open_store(cluster.store), "last")
     for trial in run.trials.search():
         curve = [point.metrics["rmse"] for point in trial.attempt.curve]
-        assert list(map(float, cluster.katib.metrics[trial.record.job]["rmse"])) == [
-            *curve,
-            trial.value,
-        ]
+        reported = cluster.katib.metrics[cluster.katib.trial_name(trial.label)]["rmse"]
+        assert list(map(float, reported)) == [*curve, trial.value]
     best = min(run.trials.search(), key=lambda trial: trial.value)
-    assert experiment["status"]["currentOptimalTrial"]["bestTrialName"] == best.record.job
+    optimal = experiment["status"]["currentOptimalTrial"]
+    assert optimal["bestTrialName"] == cluster.katib.trial_name(best.label)
+    assert optimal["parameterAssignments"] == [
+        {"name": "lr", "value": repr(best.record.params["lr"])}
+    ]
 
     for pod in (pod["spec"] for pod in cluster.node.pods.values()):
         assert (pod["nodeSelector"], pod["serviceAccountName"]) == ({"pool": "a"}, "stepwell")
@@ -61,10 +67,10 @@ def test_a_real_table_becomes_a_registered_model_under_kfps_own_runner(cluster, 
 
     # The search stays for a day, without its algorithm's pod, whatever becomes of the Workflow.
     assert cluster.namespace.all("suggestions") == []
-    [timer] = (job for job in cluster.namespace.all("jobs") if job["spec"].get("completions") == 0)
-    assert timer["spec"]["ttlSecondsAfterFinished"] == 24 * 3600
+    [expiry] = (job for job in cluster.namespace.all("jobs") if job["spec"].get("completions") == 0)
+    assert expiry["spec"]["ttlSecondsAfterFinished"] == 24 * 3600
     assert [owner["uid"] for owner in experiment["metadata"]["ownerReferences"]] == [
-        timer["metadata"]["uid"]
+        expiry["metadata"]["uid"]
     ]
 
 
@@ -97,11 +103,14 @@ def test_a_command_on_raw_data_goes_through_one_growing_experiment_and_is_scored
 
     summary, trials = stepwell.status(store=cluster.store), tasks.run.trials.search()
     assert [stage["trials"] for stage in summary["stages"]] == [1, 2, 5]
-    assert cluster.katib.counts == [(1, 1), (3, 3), (8, 4)]
-    assert cluster.katib.stale_for == [3, 8]
+    [experiment] = cluster.namespace.all("experiments")
+    assert (experiment["spec"]["maxTrialCount"], experiment["status"]["trialsSucceeded"]) == (8, 8)
+    spans = [(trial.attempt.started, trial.attempt.ended) for trial in trials]
+    assert max(sum(start <= at < end for start, end in spans) for at, _ in spans) <= 4
     assert (trials[4].state, trials[4].value) == ("pruned", 9)
     for trial in trials:
-        assert float(cluster.katib.metrics[trial.record.job]["val_loss_top/1"][-1]) == trial.value
+        reported = cluster.katib.metrics[cluster.katib.trial_name(trial.label)]
+        assert float(reported["val_loss_top/1"][-1]) == trial.value
     assert (summary["test"][metric], summary["model"]["version"]) == (7, 1)
     assert tasks.shown["evaluate"]["metrics"].metadata[f"test_{metric}"] == 7
     *_, scoring = cluster.node.pods.values()
@@ -110,7 +119,7 @@ def test_a_command_on_raw_data_goes_through_one_growing_experiment_and_is_scored
     assert "hunter2" not in json.dumps(cluster.node.pods)
 
 
-def test_a_command_needs_no_space_no_model_and_an_old_role_will_do(cluster, minio):
+def test_a_command_needs_no_space_no_model_and_no_rights_for_several_nodes(cluster, minio):
     for verb in ("create", "get", "delete"):
         cluster.namespace.revoke(verb, "trainjobs")
         cluster.namespace.revoke(verb, "pytorchjobs")
@@ -173,9 +182,12 @@ def test_when_the_store_goes_away_the_run_fails_and_leaves_nothing_running(
 
 def test_a_denied_verb_is_named_before_anything_starts(cluster):
     cluster.namespace.revoke("delete", "experiments")
+    cluster.namespace.revoke("create", "trials")
+    cluster.namespace.revoke("create", "deployments")
     tasks = Tasks.of(cluster.settings)
     assert tasks.all() == 2
-    assert "may not delete experiments" in tasks.page("finish")
+    assert "may not delete experiments, create trials, create deployments" in tasks.page("finish")
+    assert "rbac" in tasks.page("finish")
     assert cluster.node.pods == {}
 
 
@@ -222,7 +234,7 @@ def test_a_terminated_run_is_resumed_from_its_checkpoints_and_repeats_no_point(
     assert [trial.attempts for trial in new.run.trials.search()] == [2, 2, 1, 1]
     assert all(trial.attempt.checkpoint for trial in new.run.trials.search()[:2])
     [experiment] = cluster.namespace.all("experiments")
-    assert experiment["spec"]["maxTrialCount"] == 2
+    assert experiment["spec"]["maxTrialCount"] == experiment["status"]["trialsSucceeded"] == 4
 
     kfp_server.runs[-1]["state"] = "SUCCEEDED"
     trials = stepwell.resume(trials=5, on="local", **options)["trials"]
@@ -238,3 +250,48 @@ def test_the_form_resumes_a_run_with_its_own_spec(cluster, capsys):
     second = Tasks.of(settings, "second", resume=first.run.id, trials=1)
     assert second("preprocess", "tune-1") == 0
     assert (second.run.id, second.run.trials.get(0).value) == (first.run.id, 7)
+
+
+def test_katibs_table_shows_the_real_names_and_values_of_any_space(cluster):
+    space = {"lr": {"min": 1e-14, "max": 0.1, "log": True}, "sizes": [[64, 32]]}
+    space['odd, "name"'] = ['say "a, b" ${trialParameters.job} $(HOME)']
+    search = {"tune.space": space, "tune.algorithm": "cmaes", "tune.ramp": [], "tune.trials": 1}
+    tasks = Tasks.of(cluster.settings | search | {"train.command": "echo loss=2"})
+    assert tasks.without_baseline()("tune-1") == 0
+    lr, name = tasks.run.trials.get(0).record.params["lr"], cluster.katib.trial_name(0)
+    assert cluster.katib.table() == [
+        'Status,trialName,loss,lr,odd; "name",sizes',
+        f'Succeeded,{name},2.0,{lr},say "a; b" ${{trialParameters.job}} $(HOME),[64 32]',
+    ]
+
+
+def test_no_restart_of_katib_no_retry_and_no_resume_changes_the_points(cluster):
+    def points(trials):
+        return [trial["params"] for trial in trials]
+
+    search = {"tune.algorithm": "sobol", "tune.ramp": [1], "tune.trials": 3, "tune.parallel": 1}
+    first = Tasks.of(cluster.settings | search).without_baseline()
+    assert first("tune-1") == 0
+    cluster.katib.restart()
+    cluster.node.fate = lambda *_: BUSY
+    with first.killed_in("tune-2"):
+        until(lambda: len(cluster.node.pods) == 2)
+    cluster.katib.restart()
+    cluster.node.fate = lambda *_: None
+    assert first("tune-2", "finish") == 0
+    second = Tasks.of(cluster.settings | search, "second", resume=first.run.id, trials=4)
+    assert second("preprocess", "tune-1", "tune-2") == 0
+
+    local = stepwell.run("project", set=LOSS | search, trials=4, until="tune", quiet=True)
+    assert points(stepwell.status(store=cluster.store)["trials"]) == points(local["trials"])
+    assert (len(cluster.node.pods), len(cluster.namespace.all("trials"))) == (4, 4)
+
+
+def test_no_trial_is_created_before_katib_has_read_the_new_counts(cluster):
+    cluster.node.fate = lambda *_: BUSY
+    cluster.katib.cache_is_stale = True
+    search = {"tune.ramp": [], "tune.trials": 2, "tune.queue_timeout": "3s"}
+    tasks = Tasks.of(cluster.settings | search).without_baseline()
+    assert tasks("tune-1") == 1
+    assert "Katib has stalled" in tasks.run.step("tune-1").error
+    assert (len(cluster.namespace.all("trials")), cluster.katib.deleted) == (1, [])

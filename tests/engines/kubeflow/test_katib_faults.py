@@ -13,6 +13,7 @@ import stepwell
 from rig.node import BUSY, terminated, waiting
 from rig.servers import until
 from rig.tasks import Tasks
+from rig.webhooks import job_of
 from support import houses, python_beside_katib, save
 
 EVICTED = {
@@ -27,7 +28,7 @@ SAVES = "echo 7 > $CHECKPOINT_DIR/state; sleep 1; echo loss=9; sleep 900;"
 
 
 # It trains until SIGTERM, and then leaves a checkpoint, from which it ends at once.
-PATIENT = """
+UNTIL_SIGTERM = """
     if [ ! -e $CHECKPOINT_DIR/state ]; then
         trap 'echo 7 > $CHECKPOINT_DIR/state; exit' TERM
         echo loss=9
@@ -44,7 +45,7 @@ def preprocessed(cluster, **settings):
 
 
 def trained(cluster, **settings):
-    """A run whose baseline is taken as read."""
+    """A run with a made-up baseline."""
     return Tasks.of(cluster.settings | settings).without_baseline()
 
 
@@ -74,7 +75,6 @@ def test_a_stage_without_a_healthy_trial_draws_again_until_its_gate_stops(cluste
     cluster.node.fate = lambda *_: KILLED
     tasks = trained(cluster, **{"tune.trials": 100, "tune.max_failed": 0.2})
     assert tasks("tune-1") == 3
-    assert cluster.katib.counts == [(1, 1), (2, 2), (3, 3)]
     assert len(cluster.namespace.all("trials")) == 3  # they stay, to be looked at
 
 
@@ -146,7 +146,7 @@ def test_a_pod_that_is_refused_is_explained_by_its_jobs_events(cluster):
     assert "violates PodSecurity" in tasks.run.step("train").findings[0].message
 
 
-def test_an_evicted_baseline_is_no_verdict_until_its_restarts_are_spent(cluster):
+def test_an_evicted_baseline_fails_only_once_its_restarts_are_used_up(cluster):
     cluster.node.fate = lambda *_: SHUT_DOWN
     tasks = preprocessed(cluster, **{"train.restarts": 1})
     assert tasks("train") == 3
@@ -157,9 +157,13 @@ def test_an_evicted_baseline_is_no_verdict_until_its_restarts_are_spent(cluster)
 def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, monkeypatch):
     def pod_of(number):
         trial = until(lambda: (t := tasks.run.trials.get(number)) and t.values("loss") and t)
-        return next(name for name in cluster.node.pods if name.startswith(trial.record.job))
+        return next(
+            name
+            for name in cluster.node.pods
+            if name.startswith(f"{cluster.katib.trial_name(trial.label)}-")
+        )
 
-    def meddle():
+    def disrupt():
         drained, killed, _, waiting, lost = map(pod_of, range(5))
         held.append(waiting[:-5])
         cluster.node.evict(drained)
@@ -177,14 +181,14 @@ def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, 
     held = []
     cluster.node.fate = lambda _, pod: BUSY if pod["metadata"]["name"][:-5] in held else None
     # Those that get no SIGTERM have saved in time.
-    command = f"[[ $SUBID != [14] || -e $CHECKPOINT_DIR/state ]] || {{ {SAVES} }}\n{PATIENT}"
+    command = f"[[ $SUBID != [14] || -e $CHECKPOINT_DIR/state ]] || {{ {SAVES} }}\n{UNTIL_SIGTERM}"
     search = {"tune.ramp": [], "tune.trials": 5, "tune.parallel": 5, "train.command": command}
     tasks = trained(cluster, **search)
     monkeypatch.setenv("STEPWELL_TIMEOUT", "5")
     with ThreadPoolExecutor() as threads:
-        meddling = threads.submit(meddle)
+        disrupting = threads.submit(disrupt)
         assert tasks("tune-1") == 0
-        meddling.result()
+        disrupting.result()
     trials = tasks.run.trials.search()
     assert [(trial.state, trial.attempts, trial.value) for trial in trials] == [
         *[("succeeded", 2, 7)] * 2,
@@ -192,7 +196,7 @@ def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, 
         ("succeeded", 2, 7),
     ]
     assert {job: metrics["loss"][-1] for job, metrics in cluster.katib.metrics.items()} == {
-        trials[number].record.job: "7.0" for number in (0, 1, 4)
+        cluster.katib.trial_name(number): "7.0" for number in (0, 1, 4)
     }
     assert len(cluster.namespace.all("trials")) == 5
 
@@ -226,28 +230,15 @@ def test_a_budget_ends_the_search_and_the_best_training_is_still_scored(cluster)
     assert cluster.node.falls_idle()
 
 
-def test_a_failed_algorithm_is_reported_in_its_own_words(cluster):
-    cluster.katib.suggestion_fault = "the service has no such setting"
-    tasks = trained(cluster)
-    assert tasks("tune-1") == 1
-    assert "the service has no such setting" in tasks.run.step("tune-1").error
-
-
 def test_an_experiment_or_a_trial_that_someone_deletes_is_noticed(cluster):
     def fate(index, pod):
-        if index == 0:
-            tasks.run.claim_trial(
-                pod["metadata"]["labels"]["job-name"], 1, lambda _: {"x": 0.5}
-            ).begin_attempt()
-            cluster.namespace.delete(f"trials/{pod['metadata']['labels']['job-name']}")
-        elif tasks.run.trials.get(0).finished:
-            cluster.namespace.delete("experiments")
+        cluster.namespace.delete("experiments" if index else f"trials/{job_of(pod)}")
         return BUSY
 
     tasks = trained(cluster)
     cluster.node.fate = fate
-    assert tasks("tune-1") == 1
-    assert tasks.run.trials.get(0).cause == "evicted"
+    assert tasks("tune-1") == tasks("tune-1") == 1  # a retry makes no new Experiment
+    assert [trial.cause for trial in tasks.run.trials.search()] == ["evicted", None]
     assert "has been deleted" in tasks.run.step("tune-1").error
 
 
@@ -259,17 +250,18 @@ def test_a_verb_that_is_denied_in_mid_run_is_named(cluster):
     assert re.search("cannot patch resource.*deploy/rbac.yaml", tasks.run.step("tune-1").error)
 
 
-@pytest.mark.parametrize("wound_up", [True, False])
-def test_a_search_goes_when_its_time_is_up_or_else_with_its_workflow(cluster, wound_up):
+@pytest.mark.parametrize("cleaned_up", [True, False])
+def test_a_search_goes_when_its_time_is_up_or_else_with_its_workflow(cluster, cleaned_up):
     def left():
-        return [kind for kind in ("experiments", "trials", "jobs") if cluster.namespace.all(kind)]
+        kinds = ("experiments", "trials", "jobs", "deployments")
+        return [kind for kind in kinds if cluster.namespace.all(kind)]
 
     cluster.node.fate = lambda *_: KILLED
     tasks = trained(cluster, **{"tune.trials": 1, "tune.max_failed": 1, "kubeflow.keep": "1s"})
     assert tasks("tune-1") == 0
     cluster.namespace.delete("pods/task")  # as when its node is drained
-    assert len(left()) == 3
-    tasks("finish") if wound_up else cluster.namespace.delete("configmaps/workflow")
+    assert len(left()) == 4
+    tasks("finish") if cleaned_up else cluster.namespace.delete("configmaps/workflow")
     until(lambda: not left())
     assert len(cluster.node.pods) == 1
 
@@ -300,6 +292,7 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
     script = """
         import json, sys
         import kfp, stepwell, yaml
+        import stepwell.engines.kubeflow.katib.manifests
         from kubeflow.katib import KatibClient
 
         name, namespace, config = sys.argv[1:]
@@ -313,6 +306,10 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
             "retry window": tasks["finish"]["retryPolicy"]["backoffMaxDuration"],
             "succeeded": client.is_experiment_succeeded(name),
             "algorithm": client.get_experiment(name).spec.algorithm.algorithm_name,
+            "points": [
+                {each.name: each.value for each in trial.spec.parameter_assignments}
+                for trial in client.list_trials(name)
+            ],
             "best": best.best_trial_name,
             "value": float(next(m.latest for m in best.observation.metrics if m.name == "loss")),
         }))
@@ -332,8 +329,9 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
         "kfp": "2.13.0",
         "retry window": "31536000s",
         "succeeded": True,
-        "algorithm": "sobol",
-        "best": best.record.job,
+        "algorithm": "random",
+        "points": [{"x": repr(t.record.params["x"])} for t in tasks.run.trials.search()],
+        "best": cluster.katib.trial_name(best.label),
         "value": best.value,
     }
     subprocess.run([python, "-m", "pip", "check"], check=True)

@@ -14,7 +14,7 @@ from rig.trainer import PyTorchJobs, TrainJobs, pod_template
 from rig.webhooks import objections, survives
 from stepwell.engines.kubeflow.katib.cluster import TRAIN_JOBS, Cluster
 from stepwell.engines.kubeflow.katib.controllers import controller_for
-from stepwell.engines.kubeflow.katib.manifests import Workload
+from stepwell.engines.kubeflow.katib.manifests import Manifests
 from stepwell.spec import load_spec
 from support import upstream
 
@@ -66,7 +66,7 @@ def test_two_nodes_train_and_go_on_together_when_one_is_drained(cluster, tmp_pat
         draining.result()
     baseline, trial = tasks.run.trials.trainings()
     assert [(each.value, each.attempts) for each in (baseline, trial)] == [(20, 1), (20, 2)]
-    assert cluster.katib.metrics[trial.record.job]["loss"][-1] == "20.0"
+    assert cluster.katib.metrics[cluster.katib.trial_name(0)]["loss"][-1] == "20.0"
     assert cluster.node.falls_idle()
 
 
@@ -125,7 +125,7 @@ def test_the_api_server_takes_whole_what_each_release_is_sent(cluster, kfp_serve
         """Both the baseline and a trial, as the task's own account finds that they should be."""
         controller = controller_for(spec, Cluster.connect(None))
         objective = spec.objective()
-        made = Workload(spec, "s3://b/runs/r", "job", objective, 0, "stepwell", None, controller)
+        made = Manifests(spec, "s3://b/runs/r", "job", objective, 0, "stepwell", None, controller)
         baseline, experiment = made.training("baseline", spec.train.resources), made.experiment(1)
         assert objections(experiment) == []
         trial = experiment["spec"]["trialTemplate"]["trialSpec"] | {"metadata": {"name": "trial"}}

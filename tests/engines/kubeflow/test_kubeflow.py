@@ -14,10 +14,11 @@ import pytest
 import yaml
 
 import stepwell
+from rig import warm, warm_python
 from rig.pipelines import COOKIE, DESCRIPTIONS, TOKEN, check_against, closed_description
 from stepwell import InputError, StepwellError
+from stepwell.engines import get_engine
 from stepwell.engines.kubeflow import cron
-from stepwell.engines.kubeflow.engine import is_live
 from stepwell.storage import open_store
 from stepwell.storage.runs import all_runs, find_run
 from support import (
@@ -179,11 +180,13 @@ def test_cron_gains_its_seconds(line, theirs):
     [
         ("0 0 2 * * *", "five fields"),
         ("", "five fields"),
-        ("0 24 * * *", "'24' is no hour"),
-        ("*/0 * * * *", "is no minute"),
-        ("0 5-2 * * *", "is no hour"),
-        ("0 0 * * someday", "is no day of the week"),
-        ("0 0 30 feb *", "never comes"),
+        ("0 24 * * *", "bad hour.*0-23"),
+        ("*/0 * * * *", "bad minute"),
+        ("0 5-2 * * *", "bad hour"),
+        ("0 0 * * someday", "bad day-of-week"),
+        ("0 0 30 feb *", "bad day-of-month"),
+        ("0 0 L * *", "KFP knows no L"),
+        ("0 0 * * 1#2", "KFP knows no L"),
     ],
 )
 def test_a_wrong_cron_line_changes_nothing(kfp_server, line, reason):
@@ -280,12 +283,14 @@ def test_without_kfp_only_a_run_that_has_recorded_its_end_is_taken_for_dead(
     kfp_server, s3, monkeypatch
 ):
     run = find_run(open_store(s3.bucket), submit(s3)["run"])
-    assert is_live(run)
+    require_idle = get_engine("kubeflow").require_idle
+    with pytest.raises(InputError, match="is running"):
+        require_idle(run)
     monkeypatch.setenv("KUBEFLOW_HOST", "")
     with pytest.raises(InputError, match="KUBEFLOW_HOST"):
-        is_live(run)
+        require_idle(run)
     run.end("cancelled")
-    assert not is_live(run)
+    require_idle(run)
 
 
 def test_status_learns_from_kfp_of_an_end_that_no_task_recorded(kfp_server, s3):
@@ -309,11 +314,12 @@ def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, 
         for name in ("model.py", "table.csv"):
             Path(name).unlink()
         script = (
+            f"import sys; sys.executable = {str(warm_python.install(elsewhere / 'bin'))!r};"
             "from kfp import components, local; local.init(local.SubprocessRunner(use_venv=False));"
             "components.load_component_from_file('p.yaml')()"
         )
         path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-        ended = subprocess.run([sys.executable, "-c", script], cwd=elsewhere, env=os.environ | path)
+        ended = warm.run([sys.executable, "-c", script], cwd=elsewhere, env=os.environ | path)
         run["state"] = "FAILED" if ended.returncode else "SUCCEEDED"
 
     kfp_server.on_run = lambda run: threading.Thread(target=execute, args=[run]).start()
@@ -331,8 +337,8 @@ def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, 
         *as_flags(settings),
     )
     assert result.returncode == 0, result.stderr
-    told = re.findall(r"^([\w -]+):", result.stderr, re.M)
-    assert told == ["Warning", "preprocess", "train", "trial 0", "tune-1", "evaluate", "register"]
+    shown = re.findall(r"^([\w -]+):", result.stderr, re.M)
+    assert shown == ["Warning", "preprocess", "train", "trial 0", "tune-1", "evaluate", "register"]
     assert f"#/runs/details/{kfp_server.runs[0]['run_id']}" in result.stderr
     assert len(stepwell.load("table", store=s3.bucket).predict(houses())) == 300
 

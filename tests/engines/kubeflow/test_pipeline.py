@@ -4,6 +4,7 @@ import html
 import json
 import os
 import re
+import subprocess
 import sys
 from graphlib import TopologicalSorter
 from itertools import pairwise
@@ -231,13 +232,21 @@ def test_users_text_stays_text_in_markdown(text):
     assert rendered == html.escape(" ".join(text.split()), quote=False)
 
 
-def test_a_pipeline_compiled_by_the_first_release_still_runs():
-    """Its components make just these calls."""
-    form, spec = compiled_form(**TINY | {"tune.ramp": [], "tune.trials": 0})
-    del form["gpus"], form["resume"]
-    run = kubeflow.tune(kubeflow.advance(kubeflow.start("job", spec, **form), "train"), 1)
-    kubeflow.advance(kubeflow.advance(run, "evaluate"), "register")
-    assert stepwell.status()["model"]["version"] == 1
+@pytest.mark.parametrize(
+    "arguments",
+    [["-c", "from stepwell.engines import kubeflow, outputs"], ["-m", "stepwell.katib.trial"]],
+)
+def test_a_task_or_a_pod_of_the_first_release_is_told_how_to_upgrade(arguments):
+    result = subprocess.run([sys.executable, "-P", *arguments], capture_output=True, text=True)
+    [line] = result.stderr.splitlines()
+    assert (result.returncode, "deploy/rbac.yaml, upload the pipeline" in line) == (1, True)
+
+
+def test_the_engine_and_a_trainings_pod_import_nothing_slow():
+    slow = {"kfp", "kubernetes", "kubeflow_katib_api", "pandas", "torch", "optuna", "scipy"}
+    modules = "stepwell.engines.kubeflow.engine, stepwell.engines.kubeflow.katib.trial"
+    code = f"import sys, {modules}; print(*{slow} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
 
 
 def test_the_form_takes_any_kind_of_data_that_a_local_run_does(s3):

@@ -1,43 +1,61 @@
-"""Winding up a search. It needs no store, so that it works when the store is gone."""
+"""Ending what a run has on the cluster. It needs no store, so it works when the store is gone."""
 
 import time
 
-from stepwell.engines.kubeflow.katib.cluster import (
-    EXPERIMENTS,
-    JOBS,
-    PODS,
-    SUGGESTIONS,
-    TRIALS,
-    Cluster,
+from stepwell.engines.kubeflow.katib.cluster import EXPERIMENTS, JOBS, SUGGESTIONS, TRIALS, Cluster
+from stepwell.engines.kubeflow.katib.diagnosis import is_training, pods_of
+from stepwell.engines.kubeflow.katib.objects import (
+    Json,
+    ending,
+    metadata,
+    name_of,
+    reference_to,
+    run_selector,
 )
-from stepwell.engines.kubeflow.katib.diagnosis import is_training
-from stepwell.engines.kubeflow.katib.manifests import anchor_name, run_selector, timer, timer_name
-from stepwell.engines.kubeflow.katib.objects import Json, all_ended, name_of, reference_to
-from stepwell.spec import Kubeflow
+from stepwell.spec import Kubeflow, in_seconds
 from stepwell.storage import retry
+from stepwell.storage.runs import job_tag
 
 
-def wind_up(cluster: Cluster, job: str, settings: Kubeflow) -> None:
-    """Leave no trial running or about to run. An Experiment at rest stays, for Katib's UI."""
-    ours = run_selector(job)
-    for experiment in cluster.find(EXPERIMENTS, labelSelector=ours):
-        name, wanted = name_of(experiment), experiment["spec"]["maxTrialCount"]
-        if all_ended(cluster.find(TRIALS, labelSelector=ours), wanted):
+def clean_up(cluster: Cluster, job: str, settings: Kubeflow) -> None:
+    """Leave no trial running or about to run. A finished Experiment stays, for Katib's UI."""
+    for experiment in cluster.find(EXPERIMENTS, labelSelector=run_selector(job)):
+        name, trials = name_of(experiment), cluster.find(TRIALS, labelSelector=run_selector(job))
+        # The Trials are asked, because an Experiment that has just grown still says Succeeded.
+        if len(trials) >= experiment["spec"]["maxTrialCount"] and all(map(ending, trials)):
             cluster.delete(SUGGESTIONS, name)  # with its pod, which LongRunning would keep
-            cluster.create(JOBS, timer(job, settings))
-            if owner := cluster.get(JOBS, timer_name(job)):
-                owned = {"metadata": {"ownerReferences": [reference_to(owner)]}}
-                cluster.patch(EXPERIMENTS, name, owned)
+            # This Job is complete at once. After `keep`, Kubernetes deletes it and all it owns.
+            expiry = {"completions": 0, "ttlSecondsAfterFinished": in_seconds(settings.keep)}
+            owner = _empty_job(cluster, settings, metadata(_name(job, "expiry"), job), expiry)
+            cluster.set_owner(EXPERIMENTS, name, owner)
         else:
             cluster.delete(EXPERIMENTS, name)  # Katib cannot stop one in any other way
-    cluster.delete(JOBS, anchor_name(job))
+    cluster.delete(JOBS, _name(job, "owner"))
     deadline = time.monotonic() + retry.seconds()
-    while time.monotonic() < deadline:
-        if not any(map(is_training, cluster.find(PODS, labelSelector=ours))):
-            break
-        time.sleep(0.5)
+    while any(map(is_training, pods_of(cluster, job))) and time.monotonic() < deadline:
+        time.sleep(0.2)
 
 
-def is_wound_up(experiment: Json, job: str) -> bool:
+def owner_until_cleanup(cluster: Cluster, job: str, settings: Kubeflow, above: Json | None) -> Json:
+    """A reference to a Job without pods. Whatever it owns is deleted by `clean_up`.
+
+    It never completes, or a cluster that clears finished Jobs away would delete it too early.
+    """
+    named = metadata(_name(job, "owner"), job, above)
+    return _empty_job(cluster, settings, named, {"parallelism": 0})
+
+
+def is_cleaned_up(experiment: Json, job: str) -> bool:
     owners = experiment["metadata"].get("ownerReferences", [])
-    return any(owner["name"] == timer_name(job) for owner in owners)
+    return any(owner["name"] == _name(job, "expiry") for owner in owners)
+
+
+def _empty_job(cluster: Cluster, settings: Kubeflow, named: Json, fields: Json) -> Json:
+    container = {"name": "none", "image": settings.image_for(gpus=0)}
+    template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
+    job = {"metadata": named, "spec": {"template": template, **fields}}
+    return reference_to(cluster.create(JOBS, job) or cluster.get(JOBS, named["name"]) or {})
+
+
+def _name(job: str, role: str) -> str:
+    return f"stepwell-{job_tag(job)}-{role}"

@@ -13,6 +13,7 @@ from stepwell.errors import InputError, StepwellError
 from stepwell.spec.paths import user_path
 from stepwell.storage import retry
 
+POD_VARIABLE = "KFP_POD_NAME"
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _AUTHORIZATION = "/apis/authorization.k8s.io/v1"
 
@@ -31,6 +32,7 @@ EXPERIMENTS = Kind("kubeflow.org", "v1beta1", "experiments")
 TRIALS = Kind("kubeflow.org", "v1beta1", "trials")
 SUGGESTIONS = Kind("kubeflow.org", "v1beta1", "suggestions")
 JOBS = Kind("batch", "v1", "jobs")
+DEPLOYMENTS = Kind("apps", "v1", "deployments")
 TRAIN_JOBS = Kind("trainer.kubeflow.org", "v1alpha1", "trainjobs")
 PYTORCH_JOBS = Kind("kubeflow.org", "v1", "pytorchjobs")
 PODS = Kind("", "v1", "pods")
@@ -39,7 +41,8 @@ EVENTS = Kind("", "v1", "events")
 # All that a run's tasks may need. deploy/rbac.yaml grants this and no more.
 RIGHTS = {
     EXPERIMENTS: ("create", "get", "list", "patch", "delete"),
-    TRIALS: ("list",),
+    TRIALS: ("create", "list"),
+    DEPLOYMENTS: ("create", "patch", "delete"),
     SUGGESTIONS: ("get", "delete"),
     JOBS: ("create", "get", "delete"),
     TRAIN_JOBS: ("create", "get", "delete"),
@@ -47,13 +50,11 @@ RIGHTS = {
     PODS: ("list",),
     EVENTS: ("list",),
 }
-RBAC_CURE = "Bind the Role in deploy/rbac.yaml to the pipeline's service account."
+RBAC_CURE = "Apply this release's deploy/rbac.yaml, and run the pipeline as its service account."
 
 
-class ClusterError(StepwellError):
-    @property
-    def lacks_right(self) -> bool:
-        return RBAC_CURE in str(self)
+class ForbiddenError(StepwellError):
+    """The account lacks a right."""
 
 
 class Cluster:
@@ -75,7 +76,7 @@ class Cluster:
                 config.load_incluster_config(client_configuration=settings)
                 usual = own_namespace()
         except config.ConfigException as error:
-            raise ClusterError(
+            raise StepwellError(
                 f"There is no way into a cluster, through {files} or as a pod: {error} "
                 "Set KUBECONFIG, or work in one of Kubeflow's notebooks."
             ) from None
@@ -90,12 +91,15 @@ class Cluster:
         found = self.request("GET", self._path(kind), query=selectors)
         return list(found["items"]) if found else []
 
-    def create(self, kind: Kind, body: Json, **query: str) -> None:
-        """One that exists is left as it is."""
-        self.request("POST", self._path(kind), body, query, unless=409)
+    def create(self, kind: Kind, body: Json, **query: str) -> Json | None:
+        """Returns None if it exists already, and leaves it as it is."""
+        return self.request("POST", self._path(kind), body, query, unless=409)
 
     def patch(self, kind: Kind, name: str, changes: Json) -> None:
         self.request("PATCH", self._path(kind, name), changes)
+
+    def set_owner(self, kind: Kind, name: str, owner: Json) -> None:
+        self.patch(kind, name, {"metadata": {"ownerReferences": [owner]}})
 
     def delete(self, kind: Kind, name: str) -> None:
         # Without the policy, a Job's pods would be left running.
@@ -167,10 +171,10 @@ class Cluster:
         except client.ApiException as error:
             if error.status == unless:
                 return None
-            raise ClusterError(_refusal(method, path, error)) from error
+            raise _refusal(method, path, error) from error
         except urllib3.exceptions.HTTPError as error:
             host, reason = self._client.configuration.host, getattr(error, "reason", error)
-            raise ClusterError(
+            raise StepwellError(
                 f"Kubernetes at {host} does not answer ({type(reason).__name__}). {retry.gave_up()}"
             ) from error
 
@@ -186,14 +190,13 @@ def _may_pass(error: BaseException) -> bool:
     return isinstance(error, urllib3.exceptions.HTTPError)
 
 
-def _refusal(method: str, path: str, error: Any) -> str:
+def _refusal(method: str, path: str, error: Any) -> StepwellError:
     try:
         said = str(json.loads(error.body)["message"])
     except (ValueError, KeyError, TypeError):
         said = str(error.reason)
-    cure = ""
+    message = f"Kubernetes refused {method} {path}: {said.rstrip('.')}."
     if error.status == 403 and " cannot " in said:
-        cure = RBAC_CURE
-    elif error.status == 404 and path.startswith(EXPERIMENTS.api):
-        cure = "Is Katib installed?"
-    return f"Kubernetes refused {method} {path}: {said.rstrip('.')}. {cure}".rstrip()
+        return ForbiddenError(f"{message} {RBAC_CURE}")
+    no_katib = error.status == 404 and path.startswith(EXPERIMENTS.api)
+    return StepwellError(f"{message} Is Katib installed?" if no_katib else message)

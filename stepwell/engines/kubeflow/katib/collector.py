@@ -1,4 +1,4 @@
-"""Telling Katib's metrics collector, which runs beside a trial and reads a file."""
+"""Reporting to Katib's metrics collector, which runs beside a trial and reads a file."""
 
 import json
 import re
@@ -7,24 +7,23 @@ from pathlib import Path
 
 import psutil
 
-from stepwell.spec import METRICS, Objective, Spec
+from stepwell.spec import Objective, Spec
 from stepwell.storage import retry
 from stepwell.storage.records.base import now
 from stepwell.storage.records.trial import Point, Scores
 
 METRICS_FILE = "/var/log/katib/metrics.log"
-_MOST_POINTS = 2000  # all go into Katib's database in one statement
+_MAX_POINTS = 2000  # all go into Katib's database in one statement
 
 
 def katib_names(spec: Spec, objective: Objective) -> dict[str, str]:
-    """The metrics that Katib is told, the objective first, each with its name there."""
-    metric = objective.metric
-    if spec.train.command:
-        # The collector gets its names in an argument, which it splits at semicolons.
+    """The metrics that Katib gets, the objective first, each with its name there."""
+    names = {}
+    for metric in spec.workload.metric_names(objective):
+        # The collector gets the names in an argument, which it splits at semicolons.
         name = re.sub(r"[^\w./+-]+", "_", metric, flags=re.ASCII).strip("_")[:100]
-        return {metric: "objective" if name in ("", "timestamp") else name}
-    of_task = next(names for names in METRICS.values() if metric in names)
-    return {name: name for name in (metric, *of_task, "train_loss")}
+        names[metric] = "objective" if name in ("", "timestamp") else name
+    return names
 
 
 class Collector:
@@ -32,11 +31,11 @@ class Collector:
         self._file, self._job, self._names = file, job, names
         self._points = 0
 
-    def tell(self, point: Point) -> None:
-        if self._points < _MOST_POINTS:
+    def report(self, point: Point) -> None:
+        if self._points < _MAX_POINTS:
             self._points += self._write(point.metrics)
 
-    def conclude(self, metrics: Scores) -> None:
+    def finish(self, metrics: Scores) -> None:
         """The collector starts after this container, and crashes if it finds that one gone."""
         self._write(metrics)
         deadline = time.monotonic() + retry.seconds()

@@ -39,10 +39,10 @@ class Job(Controller):
         template = pod.template(self.CONTAINER)
         template["spec"]["restartPolicy"] = "Never"
         disrupted = {"type": "DisruptionTarget", "status": "True"}
-        verdict = {"containerName": self.CONTAINER, "operator": "NotIn"}
+        by_itself = {"containerName": self.CONTAINER, "operator": "NotIn"}
         rules = [
             {"action": "Count", "onPodConditions": [disrupted]},
-            {"action": "FailJob", "onExitCodes": verdict | {"values": [INTERRUPTED_EXIT]}},
+            {"action": "FailJob", "onExitCodes": by_itself | {"values": [INTERRUPTED_EXIT]}},
         ]
         return {
             "backoffLimit": pod.spec.train.restarts,

@@ -5,14 +5,16 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from stepwell.engines.kubeflow.katib.cluster import PODS, Cluster
 from stepwell.engines.kubeflow.katib.controllers import CONTROLLERS, INDEX_LABEL, Controller
-from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of
+from stepwell.engines.kubeflow.katib.failures import eviction
+from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of, run_selector
 from stepwell.engines.kubeflow.katib.pods import INTERRUPTED_EXIT, STORAGE_EXIT
-from stepwell.engines.kubeflow.katib.verdicts import Death
 from stepwell.errors import Cause
 from stepwell.runner.diagnosis import explain_exit
 from stepwell.storage import retry
 from stepwell.storage.records.base import now
+from stepwell.storage.trial import Failure
 
 _OURS = {controller.CONTAINER for controller in CONTROLLERS}
 _IMAGE_CURE = "Check kubeflow.image and kubeflow.pull_secrets"
@@ -31,8 +33,12 @@ class Obstacle(NamedTuple):
     dead_end: bool = False  # unlike a queue, it will not clear by itself
 
 
+def pods_of(cluster: Cluster, job: str) -> list[Json]:
+    return cluster.find(PODS, labelSelector=run_selector(job))
+
+
 def by_job(pods: Iterable[Json]) -> dict[str, Json]:
-    """For each job, the pod that says the most: of a node in trouble, or else of the first."""
+    """For each job, the newest pod of a node in trouble, or else that of its first node."""
     nodes: dict[str, dict[str, Json]] = defaultdict(dict)
     for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"]):
         if controller := _controller(pod):
@@ -40,7 +46,7 @@ def by_job(pods: Iterable[Json]) -> dict[str, Json]:
             # A Job's next pod has a new name, a TrainJob's the same index, a PyTorchJob's the name.
             node = labels.get(INDEX_LABEL, name_of(pod)) if controller.FIRST_NODE else ""
             nodes[labels[controller.JOB_LABEL]][node] = pod
-    return {job: max(pods.values(), key=_interest) for job, pods in nodes.items()}
+    return {job: max(pods.values(), key=_trouble) for job, pods in nodes.items()}
 
 
 def is_training(pod: Json | None) -> bool:
@@ -48,7 +54,7 @@ def is_training(pod: Json | None) -> bool:
 
 
 def is_lost(pod: Json | None) -> bool:
-    """Its time to end is long past, so its node is gone. Kubernetes would wait for that node."""
+    """Whether it should have ended long ago. Its node is then gone, but Kubernetes would wait."""
     due = (pod or {}).get("metadata", {}).get("deletionTimestamp")
     limit = now() - timedelta(seconds=retry.seconds())
     running = "running" in _container(pod).get("state", {})
@@ -56,7 +62,7 @@ def is_lost(pod: Json | None) -> bool:
 
 
 def is_crashing(pod: Json | None) -> bool:
-    """Whether its container, which is restarted in place, has ended with a verdict."""
+    """Whether its container, which is restarted in place, has failed by itself."""
     waits = "waiting" in _container(pod).get("state", {})
     return waits and _exit(pod).get("exitCode", 0) not in (0, INTERRUPTED_EXIT)
 
@@ -66,32 +72,33 @@ def obstacle(pod: Json | None) -> Obstacle | None:
         waiting = container["state"].get("waiting", {})
         if cure := _DEAD_ENDS.get(waiting.get("reason")):
             cure = cure if container["name"] in _OURS else "That is Katib's own container"
-            return Obstacle(f"{_words(waiting)}. {cure}", dead_end=True)
+            return Obstacle(f"{_reason(waiting)}. {cure}", dead_end=True)
     unscheduled = condition(pod, "PodScheduled", status="False")
-    return Obstacle(_words(unscheduled)) if unscheduled else None
+    return Obstacle(_reason(unscheduled)) if unscheduled else None
 
 
-def death(ending: Json, pod: Json | None, began: bool) -> Death:
-    """`ending` is its job's or Trial's last condition. `began` is whether its harness did."""
+def explain(ending: Json, pod: Json | None, began: bool) -> tuple[Failure, str]:
+    """The failure and the end of its log. `ending` is its job's or Trial's last condition."""
     status, exit = (pod or {}).get("status", {}), _exit(pod)
     log, code = exit.get("message", ""), exit.get("exitCode", 0)
     last_line = log.strip().rpartition("\n")[2].removeprefix("Error: ")[:400]
     if "DeadlineExceeded" in ending.get("reason", ""):
-        return Death(Cause.TIMEOUT if began else Cause.EVICTED, "its Job passed its deadline", log)
+        error = "its Job passed its deadline"
+        return Failure(Cause.TIMEOUT, error) if began else eviction(error), log
     if exit.get("reason") == "OOMKilled":
-        return Death(Cause.OUT_OF_MEMORY, "its pod was OOMKilled", log)
+        return Failure(Cause.OUT_OF_MEMORY, "its pod was OOMKilled"), log
     if disruption := (status if status.get("reason") else condition(pod, "DisruptionTarget")):
-        return Death(Cause.EVICTED, f"its pod was ended ({_words(disruption)})", log)
+        return eviction(f"its pod was ended ({_reason(disruption)})"), log
     if pod is None or pod["metadata"].get("deletionTimestamp"):
-        return Death(Cause.EVICTED, "its pod was deleted, as on preemption or a node's drain", log)
+        return eviction("its pod was deleted, as on preemption or a node's drain"), log
     if code == INTERRUPTED_EXIT:
-        return Death(Cause.EVICTED, "its container was ended from outside", log)
+        return eviction("its container was ended from outside"), log
     if code == STORAGE_EXIT:
-        return Death(Cause.STORAGE, last_line or "its pod could not use the store", log)
+        return Failure(Cause.STORAGE, last_line or "its pod could not use the store"), log
     killed = code == 128 + 9
     how = f"its container {explain_exit(128 - code if killed else code)}"
     cause = Cause.CRASHED if began or killed else Cause.CANNOT_START
-    return Death(cause, f"{how}: {last_line}" if last_line else how, log)
+    return Failure(cause, f"{how}: {last_line}" if last_line else how), log
 
 
 def _controller(pod: Json) -> type[Controller] | None:
@@ -100,7 +107,7 @@ def _controller(pod: Json) -> type[Controller] | None:
     return next((each for each in reversed(CONTROLLERS) if each.JOB_LABEL in labels), None)
 
 
-def _interest(pod: Json) -> tuple[bool, ...]:
+def _trouble(pod: Json) -> tuple[bool, ...]:
     controller = _controller(pod)
     assert controller is not None
     first = controller.FIRST_NODE.items() <= pod["metadata"]["labels"].items()
@@ -118,5 +125,5 @@ def _exit(pod: Json | None) -> Json:
     return next(filter(None, states), {})
 
 
-def _words(status: Json) -> str:
+def _reason(status: Json) -> str:
     return ": ".join(filter(None, map(status.get, ("reason", "message")))).strip().rstrip(".")

@@ -1,70 +1,110 @@
-"""A job's Experiment, which grows stage by stage."""
+"""A run's Experiment in Katib. It has room for exactly the Trials that were asked for."""
 
-from stepwell.engines.kubeflow.katib.cleanup import is_wound_up
-from stepwell.engines.kubeflow.katib.cluster import EXPERIMENTS, SUGGESTIONS, TRIALS, Cluster
-from stepwell.engines.kubeflow.katib.manifests import Workload, run_selector
-from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of
+import time
+
+from stepwell.engines.kubeflow.katib.assignments import read_assignments, write_assignments
+from stepwell.engines.kubeflow.katib.cleanup import is_cleaned_up, owner_until_cleanup
+from stepwell.engines.kubeflow.katib.cluster import (
+    DEPLOYMENTS,
+    EXPERIMENTS,
+    SUGGESTIONS,
+    TRIALS,
+    Cluster,
+)
+from stepwell.engines.kubeflow.katib.manifests import Manifests
+from stepwell.engines.kubeflow.katib.objects import (
+    Json,
+    condition,
+    name_of,
+    reference_to,
+    run_selector,
+)
+from stepwell.engines.kubeflow.katib.queue import Queue
 from stepwell.errors import StepwellError
+from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 
 
 class Experiment:
-    def __init__(self, workload: Workload, cluster: Cluster) -> None:
-        self._workload, self._cluster, self.name = workload, cluster, workload.name
-        self._seen = False
-
-    def proposed(self, trial: Trial) -> bool:
-        """Rather than a search before the run was resumed."""
-        return (trial.record.job or "").startswith(f"{self.name}-")
+    def __init__(self, run: Run, manifests: Manifests, cluster: Cluster, queue: Queue) -> None:
+        self._run, self._manifests, self._cluster, self._queue = run, manifests, cluster, queue
+        self.name, self.assignments = manifests.name, read_assignments(run)
+        self._created = bool(self.assignments)
 
     def trials(self) -> dict[str, Json]:
-        found = self._cluster.find(TRIALS, labelSelector=run_selector(self._workload.job))
+        """By name. It raises if the Experiment has failed or was deleted."""
+        found = self._cluster.find(TRIALS, labelSelector=run_selector(self._manifests.job))
+        if self._created:
+            self._read()
         return {name_of(each): each for each in found}
 
-    def has_lost(self, name: str) -> bool:
-        """Someone deleted the Trial, rather than Katib having made it since they were listed."""
-        return not self._cluster.find(TRIALS, fieldSelector=f"metadata.name={name}")
+    def start(self, trial: Trial) -> str | None:
+        """The name of its Trial. None if Katib proposed it in an Experiment before a resume."""
+        if self._run.spec.tune.katib_algorithm:
+            return next((n for n, label in self.assignments.items() if label == trial.label), None)
+        name = f"{self.name}-{trial.label}"
+        if name not in self.assignments or name not in self.trials():
+            count = len({*self.assignments, name})
+            experiment = self.grow(count)
+            self.assign(name, trial.label)
+            while not self._has_seen(count):
+                self._queue.wait_for_katib({self.name: None}, "Katib's controller does not react")
+                time.sleep(0.1)
+            manifest = self._manifests.trial(name, trial.label, trial.record.params, experiment)
+            self._cluster.create(TRIALS, manifest)
+        return name
 
-    def grow(self, wanted: int, trials: list[Trial], room: int) -> bool:
-        """Ask for as many as the run lacks of `wanted`. Returns whether there is an Experiment."""
-        own = sum(map(self.proposed, trials))
-        most = wanted - len(trials) + own
-        parallel = min(room, most)
-        if not (self._seen or own):
-            if parallel < 1:
-                return False
-            if not self._cluster.get(EXPERIMENTS, self.name):
-                self._cluster.create(EXPERIMENTS, self._workload.experiment(most, parallel))
-        found, self._seen = self._read(), True
-        # Neither falls: with less parallelism, Katib would delete trials.
-        counts = {"maxTrialCount": most, "parallelTrialCount": parallel}
-        counts = {key: max(count, found["spec"][key]) for key, count in counts.items()}
-        changed = not counts.items() <= found["spec"].items()
-        # Katib accepts an edit only if it leaves room for another trial.
-        if changed and most > found.get("status", {}).get("trials", 0):
-            if is_wound_up(found, self._workload.job):
-                raise self._lost("has been wound up")
-            self._patch(counts)
-        return True
+    def assign(self, name: str, label: str) -> None:
+        self.assignments[name] = label
+        write_assignments(self._run, self.assignments)
 
-    def _patch(self, counts: dict[str, int]) -> None:
-        try:
+    def grow(self, count: int) -> Json:
+        """Make room for this many Trials in all. They may all run: the executor limits that."""
+        if not self._created:
+            self._create(count)
+        found = self._read()
+        # Katib refuses an edit that leaves no room for another Trial.
+        if count > max(found["spec"]["maxTrialCount"], found.get("status", {}).get("trials", 0)):
+            if is_cleaned_up(found, self._manifests.job):
+                raise self._lost("has been cleaned up")
+            counts = {"maxTrialCount": count, "parallelTrialCount": count}
             self._cluster.patch(EXPERIMENTS, self.name, {"spec": counts})
-        except StepwellError:
-            # It may have made its last trial in the meantime.
-            if counts["maxTrialCount"] > self._read().get("status", {}).get("trials", 0):
-                raise
+        return found
+
+    def suggestion(self) -> Json:
+        return self._cluster.get(SUGGESTIONS, self.name) or {}
+
+    def _create(self, count: int) -> None:
+        cluster, manifests, paused = self._cluster, self._manifests, None
+        if not manifests.spec.tune.katib_algorithm:
+            settings = manifests.spec.kubeflow
+            owner = owner_until_cleanup(cluster, manifests.job, settings, manifests.owner)
+            cluster.create(DEPLOYMENTS, paused := manifests.paused_deployment(owner))
+        cluster.create(EXPERIMENTS, manifests.experiment(count))
+        if paused:
+            cluster.set_owner(DEPLOYMENTS, name_of(paused), reference_to(self._read()))
+        self._created = True
+
+    def _has_seen(self, count: int) -> bool:
+        """Until its controller has read the new counts, it would delete a new Trial.
+
+        It then requests that many points, and one more for each Trial that had no metrics.
+        """
+        requests: int = self.suggestion().get("spec", {}).get("requests", 0)
+        more = sum(bool(condition(t, "MetricsUnavailable")) for t in self.trials().values())
+        return requests >= count + more
 
     def _read(self) -> Json:
         found = self._cluster.get(EXPERIMENTS, self.name)
         if found is None or found["metadata"].get("deletionTimestamp"):
             raise self._lost("has been deleted")
         if failed := condition(found, "Failed"):
-            detail = condition(self._cluster.get(SUGGESTIONS, self.name), "Failed") or failed
+            detail = condition(self.suggestion(), "Failed") or failed
             raise self._lost(f"has failed ({detail.get('message')})")
         return found
 
     def _lost(self, how: str) -> StepwellError:
         return StepwellError(
-            f"Katib's Experiment {self.name} {how}. stepwell resume goes on in a new one."
+            f"Katib's Experiment {self.name} {how}. stepwell resume goes on in a new one, "
+            "and stepwell rerun starts again with other settings."
         )

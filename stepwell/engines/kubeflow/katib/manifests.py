@@ -1,65 +1,50 @@
-"""All that a run creates on the cluster: its Experiment, its own trainings, and two empty Jobs."""
+"""What a run creates on the cluster: its trainings, its Experiment and the Experiment's Trials."""
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass, field
 
+from kubeflow_katib_api import models as katib
+
 from stepwell.engines.kubeflow.katib import pods
-from stepwell.engines.kubeflow.katib.axes import Axes
 from stepwell.engines.kubeflow.katib.collector import METRICS_FILE, katib_names
 from stepwell.engines.kubeflow.katib.controllers import Controller, Job
-from stepwell.engines.kubeflow.katib.objects import Json
-from stepwell.engines.kubeflow.katib.pods import RUN_LABEL, Pod
-from stepwell.spec import Kubeflow, Objective, Resources, Spec, in_seconds
+from stepwell.engines.kubeflow.katib.objects import Json, metadata, reference_to
+from stepwell.engines.kubeflow.katib.space import as_text, feasible_space
+from stepwell.spec import Objective, Params, Resources, Spec, in_seconds
 from stepwell.storage.runs import job_tag
 
+_API_VERSION = "kubeflow.org/v1beta1"
 _DEFAULT_TIMEOUT = "7d"
-
-
-def run_selector(job: str) -> str:
-    return f"{RUN_LABEL}={job_tag(job)}"
-
-
-def anchor_name(job: str) -> str:
-    return f"stepwell-{job_tag(job)}-anchor"
-
-
-def timer_name(job: str) -> str:
-    return f"stepwell-{job_tag(job)}-timer"
-
-
-def timer(job: str, settings: Kubeflow) -> Json:
-    """Kubernetes deletes it after `keep`, along with all that it owns."""
-    made = _empty_job(settings, completions=0, ttlSecondsAfterFinished=in_seconds(settings.keep))
-    return made | {"metadata": _metadata(timer_name(job), job, None)}
+_CONDITION = 'status.conditions.#(type=="{}")#|#(status=="True")#'
+_FILE = katib.V1beta1FileSystemPath(kind="File", path=METRICS_FILE, format="JSON")
+_COLLECTOR = katib.V1beta1MetricsCollectorSpec(
+    collector=katib.V1beta1CollectorSpec(kind="File"),
+    source=katib.V1beta1SourceSpec(file_system_path=_FILE),
+)
 
 
 @dataclass(frozen=True)
-class Workload:
+class Manifests:
     spec: Spec
     run: str  # its URI
     job: str  # its id in KFP
     objective: Objective
-    data_bytes: int
+    data_bytes: int = 0
     service_account: str | None = None
     owner: Json | None = None
     controller: Controller = field(default_factory=Job)
-    resumes: int = 0
 
     @property
     def name(self) -> str:
-        """At most 40 characters, the first a letter, and unique in the cluster."""
+        """The Experiment's: at most 40 characters, the first a letter, unique in the cluster."""
         words = re.sub(r"[^a-z0-9]+", "-", self.spec.name.lower())
         words = words if words[0].isalpha() else f"run-{words}"
         room = 27 if isinstance(self.controller, Job) else 20  # a node's host name adds to it
         return f"{words[:room].rstrip('-')}-{job_tag(self.job)}"
 
-    @property
-    def parallel(self) -> int:
-        return self.spec.tune.parallel_on_cluster
-
-    def name_of(self, label: str) -> str:
-        """That of a training which Katib does not start."""
+    def training_name(self, label: str) -> str:
         plain = re.fullmatch(r"[a-z0-9][a-z0-9-]{0,14}[a-z0-9]|\d", label)
         ending = label if plain else hashlib.sha256(label.encode()).hexdigest()[:12]
         return f"stepwell-{job_tag(self.job)}-{ending}"
@@ -67,101 +52,114 @@ class Workload:
     def controller_of(self, resources: Resources) -> Controller:
         return self.controller if resources.nodes > 1 else Job()
 
-    def anchor(self) -> Json:
-        """It owns those trainings, so that they can be deleted without knowing their names.
-
-        It never ends, or a cluster that clears finished Jobs away would take them along.
-        """
-        metadata = _metadata(anchor_name(self.job), self.job, self.owner)
-        return _empty_job(self.spec.kubeflow, parallelism=0) | {"metadata": metadata}
+    def pod(self, resources: Resources, variables: dict[str, str]) -> pods.Pod:
+        account, size = self.service_account, self.data_bytes
+        return pods.Pod(self.spec, self.run, self.job, resources, size, variables, account)
 
     def training(self, label: str, resources: Resources, owner: Json | None = None) -> Json:
-        made = self._training(resources, {pods.TRIAL_VARIABLE: label})
-        return made | {"metadata": _metadata(self.name_of(label), self.job, owner)}
+        """One that Katib does not show, such as the baseline."""
+        named = metadata(self.training_name(label), self.job, owner)
+        return self._training(resources, {pods.TRIAL_VARIABLE: label}) | {"metadata": named}
 
-    def experiment(self, trials: int, parallel: int = 1) -> Json:
-        """No goal and no limit on failures: either would end it for good. The gates decide."""
-        axes, controller = Axes(self.spec), self.controller
-        references = {f"p{place}": label for place, label in enumerate(axes.labels)}
-        told = {
-            pods.JOB_VARIABLE: "${trialParameters.job}",
-            pods.POINT_VARIABLE: " ".join(f"${{trialParameters.{name}}}" for name in references),
-            pods.METRICS_VARIABLE: METRICS_FILE,
-        }
+    def paused_deployment(self, owner: Json | None = None) -> Json:
+        """Katib takes it for its algorithm's, and proposes nothing while it is not ready."""
+        labels = {"stepwell/idle": self.name}
+        container = {"name": "none", "image": self.spec.kubeflow.image_for(gpus=0)}
+        template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
+        spec = {"paused": True, "selector": {"matchLabels": labels}, "template": template}
+        return {"metadata": metadata(f"{self.name}-random", self.job, owner), "spec": spec}
+
+    def experiment(self, trials: int) -> Json:
+        """It has no goal and no limit on failures. Either would end it for good."""
+        tune, parameters = self.spec.tune, []
+        for name, dimension in sorted(self.spec.space.items()):
+            kind, feasible = feasible_space(dimension, tune.katib_algorithm)
+            parameters.append(
+                katib.V1beta1ParameterSpec(
+                    name=as_text(name), parameter_type=kind, feasible_space=feasible
+                )
+            )
+        settings = tune.settings if tune.katib_algorithm else {"proposed_by": "stepwell"}
+        algorithm = katib.V1beta1AlgorithmSpec(
+            algorithm_name=tune.katib_algorithm or "random",
+            algorithm_settings=[
+                {"name": name, "value": value if isinstance(value, str) else json.dumps(value)}
+                for name, value in settings.items()
+            ],
+        )
+        spec = katib.V1beta1ExperimentSpec(
+            max_trial_count=trials,
+            parallel_trial_count=trials,
+            resume_policy="LongRunning",  # it may grow, and its algorithm keeps its history
+            objective=self._objective(),
+            algorithm=algorithm,
+            parameters=parameters,
+            metrics_collector_spec=_COLLECTOR,
+            trial_template=self._template([p.name for p in parameters if tune.katib_algorithm]),
+        )
+        return _katib_object("Experiment", metadata(self.name, self.job, self.owner), spec)
+
+    def trial(self, name: str, label: str, params: Params, experiment: Json) -> Json:
+        named = metadata(name, self.job, reference_to(experiment) | {"controller": True})
+        named["labels"]["katib.kubeflow.org/experiment"] = self.name
+        place = {"name": name, "namespace": experiment["metadata"]["namespace"]}
+        spec = katib.V1beta1TrialSpec(
+            objective=self._objective(),
+            parameter_assignments=[
+                {"name": as_text(key), "value": as_text(value)} for key, value in params.items()
+            ],
+            run_spec=self._trial_job(name, {pods.TRIAL_VARIABLE: label}) | {"metadata": place},
+            retain_run=True,
+            metrics_collector=_COLLECTOR,
+            **self._supervision(),
+        )
+        return _katib_object("Trial", named, spec)
+
+    def _template(self, proposed: list[str]) -> katib.V1beta1TrialTemplate:
+        """Katib makes a Trial from it only if it mentions every parameter."""
+        references = {f"p{place}": name for place, name in enumerate(proposed)}
+        point = " ".join(f"${{trialParameters.{name}}}" for name in references)
+        variables = {pods.POINT_VARIABLE: point} if point else {}
         references["job"] = "${trialSpec.Name}"
-        primary = {"primaryPodLabels": controller.FIRST_NODE} if controller.FIRST_NODE else {}
+        return katib.V1beta1TrialTemplate(
+            trial_parameters=[{"name": n, "reference": r} for n, r in references.items()],
+            trial_spec=self._trial_job("${trialParameters.job}", variables),
+            retain=True,  # or a failed trial's pod would be gone before it is asked why
+            **self._supervision(),
+        )
+
+    def _supervision(self) -> Json:
         return {
-            "apiVersion": "kubeflow.org/v1beta1",
-            "kind": "Experiment",
-            "metadata": _metadata(self.name, self.job, self.owner),
-            "spec": {
-                "maxTrialCount": trials,
-                "parallelTrialCount": parallel,
-                "resumePolicy": "LongRunning",  # the only one that keeps the sampler's history
-                "objective": self._objective(),
-                "algorithm": self._algorithm(),
-                "parameters": axes.parameters(),
-                "metricsCollectorSpec": {
-                    "collector": {"kind": "File"},
-                    "source": {
-                        "fileSystemPath": {"kind": "File", "path": METRICS_FILE, "format": "JSON"}
-                    },
-                },
-                "trialTemplate": {
-                    **primary,
-                    "primaryContainerName": controller.CONTAINER,
-                    "successCondition": _condition(controller.SUCCESS),
-                    "failureCondition": _condition("Failed"),
-                    "retain": True,  # or a dead trial's pod would be gone before it is asked why
-                    "trialParameters": [{"name": n, "reference": r} for n, r in references.items()],
-                    "trialSpec": self._training(self.spec.train.resources, told),
-                },
-            },
+            "primary_container_name": self.controller.CONTAINER,
+            "primary_pod_labels": self.controller.FIRST_NODE or None,
+            "success_condition": _CONDITION.format(self.controller.SUCCESS),
+            "failure_condition": _CONDITION.format("Failed"),
         }
 
-    def pod(self, resources: Resources, told: dict[str, str]) -> Pod:
-        account = self.service_account
-        return Pod(self.spec, self.run, self.job, resources, self.data_bytes, told, account)
-
-    def _training(self, resources: Resources, told: dict[str, str]) -> Json:
-        # The last resort: the step and the harness watch these times, and say more. It includes
-        # the time in the queue, where a trial may stand behind all its siblings.
-        train = self.spec.train
-        turns = self.parallel + train.restarts
-        deadline = in_seconds(self.spec.tune.queue_timeout) * (1 + train.restarts)
-        deadline += turns * (in_seconds(train.timeout or _DEFAULT_TIMEOUT) + 3600)
-        return self.controller_of(resources).manifest(self.pod(resources, told), deadline)
-
-    def _objective(self) -> Json:
+    def _objective(self) -> katib.V1beta1ObjectiveSpec:
         names = list(katib_names(self.spec, self.objective).values())
-        return {
-            "type": self.objective.goal,
-            "objectiveMetricName": names[0],
-            "additionalMetricNames": names[1:],
+        return katib.V1beta1ObjectiveSpec(
+            type=self.objective.goal,
+            objective_metric_name=names[0],
+            additional_metric_names=names[1:],
             # A trial's last report describes the model that it saved.
-            "metricStrategies": [{"name": name, "value": "latest"} for name in names],
-        }
+            metric_strategies=[{"name": name, "value": "latest"} for name in names],
+        )
 
-    def _algorithm(self) -> Json:
-        name: str = self.spec.tune.algorithm
-        # With the same seed, a resumed search would begin with the same points.
-        settings = {"random_state": (self.spec.seed + self.resumes) % 2**32}
-        if name == "tpe":  # Katib's own tpe proposes one point for a whole stage
-            name, settings["n_startup_trials"] = "multivariate-tpe", 7
-        listed = [{"name": key, "value": str(value)} for key, value in settings.items()]
-        return {"algorithmName": name, "algorithmSettings": listed}
+    def _trial_job(self, name: str, variables: dict[str, str]) -> Json:
+        for_katib = {pods.JOB_VARIABLE: name, pods.METRICS_VARIABLE: METRICS_FILE}
+        return self._training(self.spec.train.resources, variables | for_katib)
 
-
-def _metadata(name: str, job: str, owner: Json | None) -> Json:
-    owners = {"ownerReferences": [owner]} if owner else {}
-    return {"name": name, "labels": {RUN_LABEL: job_tag(job)}, **owners}
-
-
-def _empty_job(settings: Kubeflow, **more: int) -> Json:
-    container = {"name": "none", "image": settings.image_for(gpus=0)}
-    template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
-    return {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": template, **more}}
+    def _training(self, resources: Resources, variables: dict[str, str]) -> Json:
+        # This deadline is the last resort: the task and the harness watch these times too. It
+        # includes the time in the queue, where a trial may stand behind all the others.
+        train, tune = self.spec.train, self.spec.tune
+        turns = tune.parallel_on_cluster + train.restarts
+        deadline = in_seconds(tune.queue_timeout) * (1 + train.restarts)
+        deadline += turns * (in_seconds(train.timeout or _DEFAULT_TIMEOUT) + 3600)
+        return self.controller_of(resources).manifest(self.pod(resources, variables), deadline)
 
 
-def _condition(kind: str) -> str:
-    return f'status.conditions.#(type=="{kind}")#|#(status=="True")#'
+def _katib_object(kind: str, named: Json, spec: object) -> Json:
+    model = getattr(katib, f"V1beta1{kind}")
+    return dict(model(api_version=_API_VERSION, kind=kind, metadata=named, spec=spec).to_dict())

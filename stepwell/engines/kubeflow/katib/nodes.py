@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from stepwell.engines.kubeflow.katib.failures import has_begun
 from stepwell.engines.kubeflow.katib.pods import INTERRUPTED_EXIT
-from stepwell.engines.kubeflow.katib.verdicts import has_begun
 from stepwell.errors import StepwellError, StorageError
 from stepwell.runner.request import TrialRequest
 from stepwell.runner.worker_node import run_worker_node
@@ -25,11 +25,10 @@ def is_first() -> bool:
 
 
 def serve(
-    run: Run, job: TrialRequest, scratch: Path, on_output: Callable[[bytes], object]
+    run: Run, request: TrialRequest, scratch: Path, on_output: Callable[[bytes], object]
 ) -> Trial:
     """Returns the trial as the first node has left it, so that all pods end alike."""
-    trial = run.trials.get(job.trial)
-    assert trial is not None
+    trial = run.trials.named(request.trial)
     # Until then, the last attempt may still be storing the checkpoint from which to go on.
     while not (trial.finished or has_begun(run, trial)):
         time.sleep(_POLL_SECONDS)
@@ -37,7 +36,7 @@ def serve(
     if trial.finished:
         return trial
     with _ended_with(trial):
-        code = run_worker_node(job, scratch, on_output)
+        code = run_worker_node(request, scratch, on_output)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     deadline = time.monotonic() + retry.seconds()
     while code != INTERRUPTED_EXIT and _goes_on(trial):

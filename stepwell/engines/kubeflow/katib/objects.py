@@ -1,10 +1,23 @@
-"""Reading Kubernetes's objects, which leave out whatever is empty."""
+"""Kubernetes's objects as JSON, in which whatever is empty is left out."""
 
 from typing import Any
 
+from stepwell.storage.runs import job_tag
+
 Json = dict[str, Any]
 
+RUN_LABEL = "stepwell/run"
 _ENDINGS = ("Complete", "Succeeded", "Failed", "Killed", "EarlyStopped", "MetricsUnavailable")
+
+
+def metadata(name: str, job: str, owner: Json | None = None) -> Json:
+    """For an object of the run whose id in KFP is `job`."""
+    owners = {"ownerReferences": [owner]} if owner else {}
+    return {"name": name, "labels": {RUN_LABEL: job_tag(job)}, **owners}
+
+
+def run_selector(job: str) -> str:
+    return f"{RUN_LABEL}={job_tag(job)}"
 
 
 def name_of(thing: Json) -> str:
@@ -28,11 +41,6 @@ def condition(thing: Json | None, *kinds: str, status: str = "True") -> Json | N
 
 def ending(job_or_trial: Json) -> Json | None:
     return condition(job_or_trial, *_ENDINGS)
-
-
-def all_ended(trials: list[Json], wanted: int) -> bool:
-    """By the Trials themselves: an Experiment that was just grown still says Succeeded."""
-    return len(trials) >= wanted and all(map(ending, trials))
 
 
 def with_digest(image: str, pods: list[Json]) -> str:
