@@ -107,7 +107,9 @@ def test_every_key_of_the_summary_is_described():
     ],
 )
 def test_every_stored_field_is_described(record):
-    [row] = re.findall(rf"^\| `{record.KIND}` \|(.*)", page("formats.md"), re.M)
+    [row] = re.findall(
+        rf"^\| `{record.KIND}` \|(.*)", page("formats.md").partition("## Records")[2], re.M
+    )
     fields = {*record.model_fields} - {"result"}
     if record is step.StepRecord:
         fields |= {field for result in step.RESULTS.values() for field in result.model_fields}

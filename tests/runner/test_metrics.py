@@ -15,17 +15,17 @@ import stepwell
 from stepwell.runner.metrics import SOURCES, Metrics
 from stepwell.runner.metrics.curve import MAX_POINTS, Curve
 from stepwell.storage.records.trial import Point
-
-
-@pytest.fixture(autouse=True)
-def result_folder(own_folder):
-    Path("result").mkdir()
+from support import write
 
 
 def reader(name="loss", pattern=None, earlier=()):
-    folders = {each: Path(each) for each in ("result", "logs", "work")}
+    folders = {"result": Path("result"), "logs": Path("logs"), "work": Path("work")}
     space = SimpleNamespace(metric=name, pattern=pattern, reports=Path("logged"), **folders)
     return Metrics(space, SOURCES, earlier)
+
+
+def write_list(text):
+    write({"result/val_dict_list.json": text})
 
 
 def heard(output, **options):
@@ -113,15 +113,13 @@ def test_the_first_way_that_has_the_metric_wins(monkeypatch):
 
     monkeypatch.setenv("STEPWELL_REPORTS", "logged")
     stepwell.log(1, other=9)
-    Path("result/val_dict_list.json").write_text('[{"steps": 1, "other": 9}]')
+    write_list('[{"steps": 1, "other": 9}]')
     found = [value()]
     board("train/today", [4.0])
     found.append(value())
     board("val/today", [9.0, 3.0])
     found.append(value())
-    Path("result/val_dict_list.json").write_text(
-        json.dumps([{"steps": 7, "loss": "2", "note": "x"}])
-    )
+    write_list(json.dumps([{"steps": 7, "loss": "2", "note": "x"}]))
     found.append(value())
     stepwell.log(1, loss=1)
     assert [*found, value()] == [5, 4, 3, 2, 1]
@@ -139,9 +137,9 @@ def test_files_are_followed_as_they_grow():
 
 
 def test_a_missing_metric_is_explained_by_those_that_were_seen():
-    Path("result/val_dict_list.json").write_text('[{"steps": 1, "loss": ')
+    write_list('[{"steps": 1, "loss": ')
     explanation = heard(b"val_loss=1\naccuracy: 0.5\n").explain_absence()
-    assert "only 'val_loss', 'accuracy' (list.json cannot be read" in explanation
+    assert "only 'val_loss', 'accuracy' (val_dict_list.json cannot be read" in explanation
     assert explanation.endswith("Did you mean 'val_loss'?")
 
 

@@ -90,9 +90,7 @@ def test_a_stop_cancels_the_trials_that_still_run(run):
         return 1 if trial.kind == TrialKind.BASELINE else Failure(Cause.CRASHED, "it broke")
 
     tuner = Tuner(run, executor := Instant(outcome))
-    executor.parallelism = 4
     tuner.run_baseline()
-    results = map(tuner.run_stage, (1, 2, 3, 4))
-    stop = next(each for result in results for each in result.findings if each.level == "stop")
+    [stop] = (each for each in tuner.run_stage(4).findings if each.level == "stop")
     assert (stop.code, executor.running) == ("crashed", [])
     assert [trial.state for trial in run.trials.search()] == ["failed"] * 6 + ["cancelled"]

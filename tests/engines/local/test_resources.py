@@ -71,16 +71,16 @@ def test_trials_are_packed_onto_the_allocations_gpus_and_status_shows_their_use(
 def test_a_slow_look_at_the_processes_costs_the_gpus_no_samples(monkeypatch):
     clock, looks = [0.0], []
 
-    def members():
+    def processes():
         looks.append(clock[0])
         clock[0] += 0.5
         return []
 
     monkeypatch.setattr(usage, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    monkeypatch.setattr(usage, "read_gpus", lambda _: [gpus.Reading(0, 1, 2)])
-    meter = usage.Meter(["0"])
+    monkeypatch.setattr(usage, "read_gpus", lambda _: [gpus.GpuSample(0, 1, 2)])
+    meter = usage.UsageMeter(["0"])
     for _ in range(5):
-        meter.sample(SimpleNamespace(members=members))
+        meter.sample(SimpleNamespace(processes=processes))
         clock[0] += 1
     assert (len(looks), meter.usage.gpu_samples) == (1, 5)
 
