@@ -56,6 +56,7 @@ class PipelineClient:
 
     def upload(self) -> dict[str, Any]:
         """Afterwards the newest version is this one. If it already was, nothing is sent."""
+        require_fit(self._spec)
         server, name, pipeline = self.server, self._name, self.pipeline_id()
         yaml, about = (
             pipeline_yaml(staging.for_cluster(self._spec)),
