@@ -27,7 +27,7 @@ def spec_with(settings):
 
 
 def scripts(settings):
-    printed = SlurmEngine().dry_run(spec_with(settings), None)
+    printed = SlurmEngine("slurm").dry_run(spec_with(settings), None)
     subprocess.run(["bash", "-n"], input=printed, text=True, check=True)
     found = re.findall(r"<<'SCRIPT'\n(.*?)^SCRIPT$", printed, re.S | re.M)
     return {re.search(r"--job-name=.*\.(.*)", script)[1]: script for script in found}
