@@ -128,7 +128,7 @@ def gs(gcs_emulator, monkeypatch):
         f"{gcs_emulator}/storage/v1/b", json={"name": name}, timeout=10
     ).raise_for_status()
     with proxied(gcs_emulator) as proxy:
-        proxy.bucket, proxy.meddle = f"gs://{name}", as_google(proxy)
+        proxy.bucket, proxy.intercept = f"gs://{name}", as_google(proxy)
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", proxy.url)
         yield proxy
 

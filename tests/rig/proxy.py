@@ -9,15 +9,15 @@ from rig.servers import serving
 
 
 class Proxy:
-    """Passes requests on unchanged, signatures and all, unless `meddle` answers for the store."""
+    """Passes requests on unchanged, signatures and all, unless `intercept` answers them."""
 
     def __init__(self, upstream):
-        self.upstream, self.seen, self.meddle = upstream, [], None
+        self.upstream, self.seen, self.intercept = upstream, [], None
 
     def __call__(self, request, body):
         self.seen.append((request.command, request.path))
-        if self.meddle:
-            return self.meddle(request, body)
+        if self.intercept:
+            return self.intercept(request, body)
         return self.forward(request, body)
 
     def forward(self, request, body, method=None, path=None):
@@ -28,8 +28,8 @@ class Proxy:
             kept = {k: v for k, v in response.getheaders() if k.lower() != "transfer-encoding"}
             return response.status, kept, response.read()
 
-    def go_away(self):
-        self.meddle = lambda *_: None
+    def disconnect(self):
+        self.intercept = lambda *_: None
 
 
 @contextmanager
@@ -42,21 +42,21 @@ def proxied(upstream):
 def as_older_s3(proxy):
     """Overwrites whatever the condition, as the MinIO in Kubeflow up to 1.10 does."""
 
-    def meddle(request, body):
+    def intercept(request, body):
         if "If-None-Match" in request.headers:
             bucket, key = request.path[1:].split("/", 1)
             proxy.client.put_object(Bucket=bucket, Key=key, Body=body)
             return 200, {"ETag": '"0"'}, b""
         return proxy.forward(request, body)
 
-    return meddle
+    return intercept
 
 
 def as_google(proxy, page_size=7):
     """Adds what the emulator lacks: the condition on a write, and pages."""
     one_at_a_time = threading.Lock()
 
-    def meddle(request, body):
+    def intercept(request, body):
         url = urlsplit(request.path)
         query = {name: value for name, [value] in parse_qs(url.query).items()}
         with one_at_a_time:
@@ -76,4 +76,4 @@ def as_google(proxy, page_size=7):
             return 200, {}, json.dumps(page).encode()
         return status, headers, answer
 
-    return meddle
+    return intercept

@@ -40,7 +40,7 @@ def location(request, monkeypatch):
         return f"s3://{name}/{os.urandom(4).hex()}"
     proxy = request.getfixturevalue("gs" if kind.startswith("gcs") else "s3")
     if "without" in kind:
-        proxy.meddle = None if kind.startswith("gcs") else as_older_s3(proxy)
+        proxy.intercept = None if kind.startswith("gcs") else as_older_s3(proxy)
     return f"{proxy.bucket}/a store/"
 
 
@@ -48,7 +48,7 @@ def location(request, monkeypatch):
 def service(request, monkeypatch):
     monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
     proxy = request.getfixturevalue(request.param)
-    proxy.usual = proxy.meddle or proxy.forward
+    proxy.usual = proxy.intercept or proxy.forward
     return proxy
 
 
@@ -128,7 +128,7 @@ def test_a_passing_fault_is_retried(service, monkeypatch):
         return status, headers, answer[:3]
 
     faults = [lambda *_: None, lambda *_: (503, {}, b""), cut_short]
-    service.meddle = lambda *request: (faults.pop() if faults else service.usual)(*request)
+    service.intercept = lambda *request: (faults.pop() if faults else service.usual)(*request)
     assert (store.read("a"), faults) == (b"whole answer", [])
 
 
@@ -138,14 +138,14 @@ def test_a_creator_whose_answer_was_lost_knows_that_it_won(service):
 
     def lose_the_answer(request, body):
         service.usual(request, body)
-        service.meddle = service.usual
+        service.intercept = service.usual
 
-    service.meddle = lose_the_answer
+    service.intercept = lose_the_answer
     assert store.create("a", b"mine")
 
 
 def test_retries_end(service):
-    service.go_away()
+    service.disconnect()
     began = time.monotonic()
     with pytest.raises(StorageError, match=r"Cannot read .*/a.*does not answer.*STEPWELL_TIMEOUT"):
         open_store(service.bucket).read("a")
@@ -195,7 +195,7 @@ def test_an_objects_name_cannot_lead_out_of_the_folder(monkeypatch):
 
 def test_a_dead_writers_claim_runs_out(s3, monkeypatch):
     monkeypatch.setattr(bucket, "_STALE_CLAIM_SECONDS", 2)
-    s3.meddle = as_older_s3(s3)
+    s3.intercept = as_older_s3(s3)
     store = open_store(s3.bucket)
     store.write(".claims/a/dead", b"claim")
     assert store.create("a", b"mine")

@@ -47,7 +47,7 @@ def test_each_fault_is_named_with_its_cure(check, cluster, s3, kfp_server):
     namespace.api.must(
         "PATCH", f"/api/v1/namespaces/{namespace.name}", {"metadata": {"labels": {LABEL: None}}}
     )
-    s3.meddle = as_older_s3(s3)
+    s3.intercept = as_older_s3(s3)
     found = check(
         **{"kubeflow.secret": "lost", "kubeflow.volumes": {"eos": "/eos"}, "kubeflow.image": None}
     )

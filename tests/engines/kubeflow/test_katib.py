@@ -171,7 +171,7 @@ def test_a_task_that_is_killed_is_retried_and_reattaches(cluster):
 def test_when_the_store_goes_away_the_run_fails_and_leaves_nothing_running(
     cluster, s3, monkeypatch
 ):
-    cluster.node.fate = lambda *_: s3.go_away() or BUSY
+    cluster.node.fate = lambda *_: s3.disconnect() or BUSY
     tasks = Tasks.of(cluster.settings).without_baseline()
     monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
     assert (tasks("tune-1"), tasks("finish")) == (1, 0)
