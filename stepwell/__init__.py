@@ -60,7 +60,7 @@ __all__ = [
     "upload",
 ]
 _HOMES = {
-    "Board": "boards.server",
+    "Board": "reporting.tensorboard.server",
     "Model": "registry.model",
     "Split": "data.user_shards",
     "shards": "data.user_shards",
