@@ -95,6 +95,10 @@ class Namespace:
     def all(self, what):
         return self.api.must("GET", self.path(what))["items"]
 
+    def revision(self):
+        """It changes with every write to the cluster."""
+        return self.api.must("GET", self.path("limitranges"))["metadata"]["resourceVersion"]
+
     def patch(self, what, changes):
         return self.api.call("PATCH", self.path(what), changes)
 

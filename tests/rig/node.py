@@ -51,12 +51,12 @@ class Node:
         self.pods = {}  # every pod that it has seen, by name
         self.processes = {}
         self.unreachable = set()  # pods of which it says nothing more
-        self._grace_ends = {}
+        self._grace_ends, self._statuses = {}, {}
         self._python = warm_python.install(folder / "bin")
         warm.run([sys.executable, "-c", ""])  # so that no pod waits for the warm server's imports
 
-    def reconcile(self):
-        found = {p["metadata"]["name"]: p for p in self.namespace.all("pods") if job_of(p)}
+    def reconcile(self, pods):
+        found = {pod["metadata"]["name"]: pod for pod in pods if job_of(pod)}
         for name in self.processes.keys() - found.keys():
             self.end(name)
         for name, pod in found.items():
@@ -75,7 +75,7 @@ class Node:
             phases = {pod["status"]["phase"] for pod in self.namespace.all("pods") if job_of(pod)}
             return not (self.processes or phases & {"Pending", "Running"})
 
-        return until(is_idle)
+        return until(is_idle, pause=0.2)
 
     def evict(self, name):
         """As a drain does, and as the scheduler does for a more important pod."""
@@ -183,7 +183,9 @@ class Node:
         named = {"name": pod["spec"]["containers"][0]["name"]}
         if containers := status.get("containerStatuses"):
             status = status | {"containerStatuses": [containers[0] | named]}
-        self.namespace.patch(f"pods/{pod['metadata']['name']}/status", {"status": status})
+        if self._statuses.get(uid := pod["metadata"]["uid"]) != status:
+            self._statuses[uid] = status
+            self.namespace.patch(f"pods/{pod['metadata']['name']}/status", {"status": status})
 
 
 def _value(variable, pod):
@@ -200,10 +202,16 @@ def reconciling(controllers, node):
     stop, errors = threading.Event(), []
 
     def loop():
+        revisions = [None] * 2
         try:
             while not stop.wait(0.1):
-                for controller in (*controllers, node):
-                    controller.reconcile()
+                # To spare the CPU, they look only after a change, and once more for Katib's cache.
+                if (revision := node.namespace.revision()) != revisions.pop(0):
+                    for controller in controllers:
+                        controller.reconcile()
+                    pods = node.namespace.all("pods")
+                revisions.append(revision)
+                node.reconcile(pods)
         except Exception as error:
             errors.append(error)
             node.namespace.delete("experiments")  # so that the test does not wait for ever

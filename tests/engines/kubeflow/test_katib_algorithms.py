@@ -162,7 +162,7 @@ def test_after_a_resume_it_starts_afresh_and_an_interrupted_trial_keeps_its_poin
     first = Tasks.of(cluster.settings | search).without_baseline()
     cluster.node.fate = lambda *_: BUSY
     with first.killed_in("tune-1"):
-        until(lambda: len(first.run.trials.search()) == len(cluster.node.pods) == 2)
+        until(lambda: len(cluster.node.pods) == 2 == len(first.run.trials.search()), pause=0.2)
     assert (first("finish"), cluster.node.falls_idle()) == (0, True)
     cluster.node.fate = lambda *_: None
     second = Tasks.of(cluster.settings | search, "second", resume=first.run.id, trials=3)

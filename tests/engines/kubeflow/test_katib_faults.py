@@ -129,7 +129,7 @@ def test_a_busy_cluster_is_waited_for_and_the_reason_is_shown(cluster):
 @pytest.mark.parametrize("step", ["train", "tune-1"])
 def test_no_wait_lacks_a_deadline(cluster, step):
     cluster.node.fate = lambda *_: BUSY
-    tasks = (preprocessed if step == "train" else trained)(cluster, **{"tune.queue_timeout": "5s"})
+    tasks = (preprocessed if step == "train" else trained)(cluster, **{"tune.queue_timeout": "3s"})
     assert tasks(step) == 3
     assert re.search("Insufficient.*tune.queue_timeout", tasks.run.step(step).findings[0].message)
     assert cluster.node.falls_idle()
@@ -141,7 +141,7 @@ def test_a_pod_that_is_refused_is_explained_by_its_jobs_events(cluster):
     cluster.namespace.api.must(
         "PATCH", f"/api/v1/namespaces/{cluster.namespace.name}", {"metadata": {"labels": labels}}
     )
-    tasks = preprocessed(cluster, **{"tune.queue_timeout": "5s"})
+    tasks = preprocessed(cluster, **{"tune.queue_timeout": "3s"})
     assert tasks("train") == 3
     assert "violates PodSecurity" in tasks.run.step("train").findings[0].message
 
@@ -156,7 +156,7 @@ def test_an_evicted_baseline_fails_only_once_its_restarts_are_used_up(cluster):
 
 def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, monkeypatch):
     def pod_of(number):
-        trial = until(lambda: (t := tasks.run.trials.get(number)) and t.values("loss") and t)
+        trial = until(lambda: (t := trials.get(number)) and t.values("loss") and t, pause=0.3)
         return next(
             name
             for name in cluster.node.pods
@@ -174,9 +174,9 @@ def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, 
         cluster.node.unreachable.add(lost)
         cluster.node.end(lost)
         cluster.namespace.delete(f"pods/{lost}", gracePeriodSeconds=1)
-        until(lambda: tasks.run.trials.get(3).state == "interrupted")
+        until(lambda: trials.get(3).state == "interrupted", pause=0.3)
         for number in (2, 3):
-            tasks.run.trials.get(number).ask_to_cancel()
+            trials.get(number).ask_to_cancel()
 
     held = []
     cluster.node.fate = lambda _, pod: BUSY if pod["metadata"]["name"][:-5] in held else None
@@ -184,13 +184,13 @@ def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, 
     command = f"[[ $SUBID != [14] || -e $CHECKPOINT_DIR/state ]] || {{ {SAVES} }}\n{UNTIL_SIGTERM}"
     search = {"tune.ramp": [], "tune.trials": 5, "tune.parallel": 5, "train.command": command}
     tasks = trained(cluster, **search)
+    trials = tasks.run.trials
     monkeypatch.setenv("STEPWELL_TIMEOUT", "5")
     with ThreadPoolExecutor() as threads:
         disrupting = threads.submit(disrupt)
         assert tasks("tune-1") == 0
         disrupting.result()
-    trials = tasks.run.trials.search()
-    assert [(trial.state, trial.attempts, trial.value) for trial in trials] == [
+    assert [(trial.state, trial.attempts, trial.value) for trial in trials.search()] == [
         *[("succeeded", 2, 7)] * 2,
         *[("cancelled", 1, None)] * 2,
         ("succeeded", 2, 7),
