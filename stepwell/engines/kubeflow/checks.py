@@ -10,7 +10,7 @@ from stepwell.engines.kubeflow.katib.cluster import RBAC_CURE, RIGHTS, Cluster, 
 from stepwell.engines.kubeflow.katib.controllers import TrainJob, controller_for
 from stepwell.engines.kubeflow.katib.manifests import Manifests
 from stepwell.engines.kubeflow.staging import require_shared_store
-from stepwell.errors import StepwellError
+from stepwell.errors import InputError, StepwellError
 from stepwell.spec import Spec
 from stepwell.spec.paths import is_url
 from stepwell.storage import Access
@@ -108,14 +108,16 @@ def _rights(spec: Spec, cluster: Cluster) -> Outcome:
             f"There is no service account {' or '.join(candidates)}. Apply deploy/rbac.yaml, and "
             "name its account in kubeflow.service_account."
         )
-    trainings = controller_for(spec, cluster).KIND
     try:
-        missing, who = cluster.missing_rights(trainings, account), account
+        require_rights(spec, cluster, who := account, account)
     except ForbiddenError:
-        missing, who = cluster.missing_rights(trainings), f"Your own account (not asked: {account})"
-    if missing:
-        return "failed", f"{who} may not {', '.join(missing)}. {RBAC_CURE}"
+        require_rights(spec, cluster, who := f"Your own account (not asked: {account})")
     return "ok", f"{who} has the rights that a run needs."
+
+
+def require_rights(spec: Spec, cluster: Cluster, who: str, account: str | None = None) -> None:
+    if missing := ", ".join(cluster.missing_rights(controller_for(spec, cluster).KIND, account)):
+        raise InputError(f"{who} may not {missing} in {cluster.namespace}. {RBAC_CURE}")
 
 
 def _secrets(spec: Spec, cluster: Cluster) -> Outcome:
@@ -154,16 +156,21 @@ def _volumes(spec: Spec, cluster: Cluster) -> Outcome:
 
 
 def _admission(spec: Spec, cluster: Cluster) -> Outcome:
-    """The webhooks, Pod Security and the quotas judge them, and nothing is stored."""
-    objective, resources = spec.objective(spec.data.task or "regression"), spec.train.resources
-    controller, run = controller_for(spec, cluster), f"{spec.store}/runs/check"
-    manifests = Manifests(spec, run, "check", objective, controller=controller)
-    if spec.space:
-        cluster.create(kinds.EXPERIMENTS, manifests.experiment(1), dryRun="All")
-        if not spec.tune.katib_algorithm:
-            cluster.create(kinds.DEPLOYMENTS, manifests.paused_deployment(), dryRun="All")
+    manifests, resources = require_admission(spec, cluster), spec.train.resources
+    controller = manifests.controller
     cluster.create(controller.KIND, manifests.training("baseline", resources), dryRun="All")
     pod = manifests.pod(resources, {}).template(controller.CONTAINER)
     pod["metadata"]["name"] = manifests.name
     cluster.create(kinds.PODS, pod, dryRun="All")
     return "ok", f"The cluster would accept the search, and a training's {controller.name} and pod."
+
+
+def require_admission(spec: Spec, cluster: Cluster) -> Manifests:
+    """Let the cluster's webhooks and quotas judge the search, in a dry run."""
+    run, objective = f"{spec.store}/runs/check", spec.objective(spec.data.task or "regression")
+    manifests = Manifests(spec, run, "check", objective, controller=controller_for(spec, cluster))
+    if spec.space:
+        cluster.create(kinds.EXPERIMENTS, manifests.experiment(1), dryRun="All")
+        if not spec.tune.katib_algorithm:
+            cluster.create(kinds.DEPLOYMENTS, manifests.paused_deployment(), dryRun="All")
+    return manifests

@@ -12,11 +12,7 @@ from typing import Any
 from stepwell.engines.kubeflow import cron, schedules, staging
 from stepwell.engines.kubeflow.board import board_manifest
 from stepwell.engines.kubeflow.katib.space import require_fit
-from stepwell.engines.kubeflow.pipelines.ramp import (
-    pipeline_description,
-    pipeline_name,
-    pipeline_yaml,
-)
+from stepwell.engines.kubeflow.pipelines import ramp
 from stepwell.engines.kubeflow.server import Server
 from stepwell.spec import Spec
 
@@ -25,7 +21,7 @@ class PipelineClient:
     board_manifest = staticmethod(board_manifest)
 
     def __init__(self, spec: Spec) -> None:
-        self._spec, self._name = spec, pipeline_name(spec)
+        self._spec, self._name = spec, ramp.pipeline_name(spec)
 
     @cached_property
     def server(self) -> Server:
@@ -33,7 +29,7 @@ class PipelineClient:
 
     def compile(self) -> str:
         require_fit(self._spec)
-        return pipeline_yaml(staging.with_portable_code(self._spec))
+        return ramp.pipeline_yaml(staging.with_portable_code(self._spec))
 
     def experiment_id(self) -> str:
         """Of the group in which KFP lists this model's runs. It is created if it is missing."""
@@ -48,20 +44,17 @@ class PipelineClient:
     def run(self, experiment: str, staged: Spec, until: str | None, resumed: str = "") -> str:
         """Returns the run's id in KFP. The pipeline is sent along, and becomes no version."""
         staging.reachable_store(staged).honours_conditions()  # a write, to fail before a run starts
-        with _as_file(pipeline_yaml(staged, until, resumed)) as file:
+        with _as_file(ramp.pipeline_yaml(staged, until, resumed)) as file:
             account = {"service_account": staged.kubeflow.service_account}
-            return str(
-                self.server.call("run_pipeline", experiment, staged.name, file, **account).run_id
-            )
+            job = self.server.call("run_pipeline", experiment, staged.name, file, **account)
+        return str(job.run_id)
 
     def upload(self) -> dict[str, Any]:
         """Afterwards the newest version is this one. If it already was, nothing is sent."""
         require_fit(self._spec)
         server, name, pipeline = self.server, self._name, self.pipeline_id()
-        yaml, about = (
-            pipeline_yaml(staging.for_cluster(self._spec)),
-            pipeline_description(self._spec),
-        )
+        yaml = ramp.pipeline_yaml(staging.for_cluster(self._spec))
+        about = ramp.pipeline_description(self._spec)
         label = f"{name}-{hashlib.sha256(yaml.encode()).hexdigest()[:12]}"
         with _as_file(yaml) as file:
             if pipeline is None:
@@ -75,18 +68,16 @@ class PipelineClient:
             if new := not same or same[0] is not versions[0]:
                 # Going back to an earlier spec takes a new name, since names cannot repeat.
                 label += f"-{len(versions)}" if same else ""
-                same = [
-                    server.call("upload_pipeline_version", file, label, pipeline, description=about)
-                ]
+                sent = file, label, pipeline
+                same = [server.call("upload_pipeline_version", *sent, description=about)]
+        version = same[0].pipeline_version_id
         return {
             "pipeline": name,
             "pipeline_id": pipeline,
             "version": same[0].display_name,
-            "version_id": same[0].pipeline_version_id,
+            "version_id": version,
             "new": new,
-            "url": server.link(
-                f"pipelines/details/{pipeline}/version/{same[0].pipeline_version_id}"
-            ),
+            "url": server.link(f"pipelines/details/{pipeline}/version/{version}"),
         }
 
     def schedule(self, line: str, name: str, latest: bool) -> dict[str, Any]:

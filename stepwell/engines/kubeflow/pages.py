@@ -38,9 +38,8 @@ def data_page(run: Run) -> str:
         counts = [split.class_counts or [] for split in manifest.splits.values()]
         parts.append(table(["class", *manifest.splits], zip(target.labels, *counts, strict=True)))
     if isinstance(inputs, TableInputs):
-        parts.append(
-            table(["column", "read as"], ((c.name, describe_column(c)) for c in inputs.columns))
-        )
+        rows = ((column.name, describe_column(column)) for column in inputs.columns)
+        parts.append(table(["column", "read as"], rows))
     return page(parts)
 
 

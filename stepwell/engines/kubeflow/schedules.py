@@ -80,12 +80,10 @@ def _retire(server: Server, recurring_runs: list[Any]) -> None:
 
 def _read(found: Any) -> Schedule:
     """One that was made in the UI may lack any of these."""
-    timing, version = (
-        found.trigger and found.trigger.cron_schedule,
-        found.pipeline_version_reference,
-    )
-    ids = (version.pipeline_id, version.pipeline_version_id or None) if version else (None, None)
-    return Schedule(timing.cron if timing else None, *ids, found.service_account)
+    timing = found.trigger and found.trigger.cron_schedule
+    version = found.pipeline_version_reference
+    ids = version and version.pipeline_id, (version and version.pipeline_version_id) or None
+    return Schedule(timing and timing.cron, *ids, found.service_account)
 
 
 def _is_in_force(found: Any, wanted: Schedule) -> bool:

@@ -9,8 +9,7 @@ from typing import Any
 from stepwell.engines.base import require_own_algorithm
 from stepwell.engines.kubeflow.form import apply_form, store_in_form
 from stepwell.engines.kubeflow.katib.cleanup import clean_up
-from stepwell.engines.kubeflow.katib.cluster import EXPERIMENTS, POD_VARIABLE, RBAC_CURE, Cluster
-from stepwell.engines.kubeflow.katib.controllers import controller_for
+from stepwell.engines.kubeflow.katib.cluster import POD_VARIABLE, Cluster
 from stepwell.engines.kubeflow.staging import for_pods
 from stepwell.engines.local.executor import LocalExecutor
 from stepwell.engines.signals import signals_as_interrupt
@@ -139,19 +138,11 @@ def _prepare(run: Run) -> None:
     from stepwell.data.checks import require_data
 
     if cluster := _cluster(run.spec):
-        # Above all, never start what cannot be deleted.
-        controller = controller_for(run.spec, cluster)
-        if missing := cluster.missing_rights(controller.KIND):
-            raise InputError(
-                f"This task may not {', '.join(missing)} in {cluster.namespace}. {RBAC_CURE}"
-            )
-        if run.spec.tune.katib_algorithm and run.spec.space:  # Katib may not have it
-            from stepwell.engines.kubeflow.katib.manifests import Manifests
+        from stepwell.engines.kubeflow.checks import require_admission, require_rights
 
-            made = Manifests(
-                run.spec, run.uri, "check", run.spec.objective(), controller=controller
-            )
-            cluster.create(EXPERIMENTS, made.experiment(1), dryRun="All")
+        require_rights(run.spec, cluster, "This task")  # never start what cannot be deleted
+        if run.spec.tune.katib_algorithm:  # the cluster may not have it
+            require_admission(run.spec, cluster)
         for job in earlier_jobs(run):  # its exit task may never have run
             clean_up(cluster, job, run.spec.kubeflow)
     step = run.step("preprocess")

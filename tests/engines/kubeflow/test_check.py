@@ -52,7 +52,7 @@ def test_each_fault_is_named_with_its_cure(check, cluster, s3, kfp_server):
         **{"kubeflow.secret": "lost", "kubeflow.volumes": {"eos": "/eos"}, "kubeflow.image": None}
     )
     assert (
-        "may not patch experiments, create trials. Apply this release's deploy/rbac.yaml"
+        f"patch experiments, create trials in {namespace.name}. Apply this release's deploy/"
         in found.pop("rbac")
     )
     assert f"kubectl label namespace {namespace.name} {LABEL}=enabled" in found.pop("namespace")

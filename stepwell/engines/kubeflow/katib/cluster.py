@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Self
 import urllib3
 from kubernetes import client, config
 
-from stepwell.engines.kubeflow.katib.objects import Json
+from stepwell.engines.kubeflow.katib.objects import RUN_LABEL, Json
 from stepwell.errors import InputError, StepwellError
 from stepwell.spec.paths import user_path
 from stepwell.storage import retry
+from stepwell.storage.runs import job_tag
 
 POD_VARIABLE = "KFP_POD_NAME"
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -90,6 +91,10 @@ class Cluster:
     def find(self, kind: Kind, **selectors: str) -> list[Json]:
         found = self.request("GET", self._path(kind), query=selectors)
         return list(found["items"]) if found else []
+
+    def of_run(self, kind: Kind, job: str) -> list[Json]:
+        """Those of the run whose id in KFP is `job`."""
+        return self.find(kind, labelSelector=f"{RUN_LABEL}={job_tag(job)}")
 
     def create(self, kind: Kind, body: Json, **query: str) -> Json | None:
         """Returns None if it exists already, and leaves it as it is."""

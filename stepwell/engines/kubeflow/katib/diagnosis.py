@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from stepwell.engines.kubeflow.katib.cluster import PODS, Cluster
 from stepwell.engines.kubeflow.katib.controllers import CONTROLLERS, INDEX_LABEL, Controller
 from stepwell.engines.kubeflow.katib.failures import eviction
-from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of, run_selector
+from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of
 from stepwell.engines.kubeflow.katib.pods import INTERRUPTED_EXIT, STORAGE_EXIT
 from stepwell.errors import Cause
 from stepwell.runner.diagnosis import explain_exit
@@ -31,10 +30,6 @@ _DEAD_ENDS = {
 class Obstacle(NamedTuple):
     reason: str
     dead_end: bool = False  # unlike a queue, it will not clear by itself
-
-
-def pods_of(cluster: Cluster, job: str) -> list[Json]:
-    return cluster.find(PODS, labelSelector=run_selector(job))
 
 
 def by_job(pods: Iterable[Json]) -> dict[str, Json]:

@@ -16,13 +16,7 @@ from stepwell.engines.kubeflow.katib.cluster import POD_VARIABLE, PODS, Cluster,
 from stepwell.engines.kubeflow.katib.controllers import controller_for
 from stepwell.engines.kubeflow.katib.experiment import Experiment
 from stepwell.engines.kubeflow.katib.manifests import Manifests
-from stepwell.engines.kubeflow.katib.objects import (
-    Json,
-    conditions,
-    ending,
-    reference_to,
-    with_digest,
-)
+from stepwell.engines.kubeflow.katib.objects import Json, ending, reference_to, with_digest
 from stepwell.engines.kubeflow.katib.pods import data_bytes
 from stepwell.engines.kubeflow.katib.queue import Pods, Queue
 from stepwell.errors import Cause
@@ -34,6 +28,7 @@ from stepwell.workflow.callback import Callback
 
 _MAX_PAUSE_SECONDS = 10
 _DELETED = {"reason": "Deleted"}  # in the place of a last condition
+_TRIAL_DELETED = Failure(Cause.EVICTED, "its Trial was deleted")
 
 
 class _Job(NamedTuple):
@@ -67,19 +62,14 @@ class KatibExecutor(Executor):
     def start(self, trial: Trial) -> None:
         manifests, resources = self._manifests, trial.resources(self._run.spec)
         name, kind = manifests.training_name(trial.label), manifests.controller_of(resources).KIND
-        for_katib = trial.kind == TrialKind.SEARCH and trial.label not in self._started
+        is_search = trial.kind == TrialKind.SEARCH
+        restarted = trial.label in self._started or self._cluster.get(kind, name)
         self._started.add(trial.label)
-        if (
-            for_katib
-            and not self._cluster.get(kind, name)
-            and (own := self.experiment.start(trial))
-        ):
+        if is_search and not restarted and (own := self.experiment.start(trial)):
             self._jobs[own] = _Job(own, kind, trial, in_katib=True)
             return
         manifests = replace(manifests, data_bytes=data_bytes(self._run, trial.record.model))
-        owner = owner_until_cleanup(
-            self._cluster, self._id, self._run.spec.kubeflow, manifests.owner
-        )
+        owner = owner_until_cleanup(self._cluster, manifests)
         self._cluster.create(kind, manifests.training(trial.label, resources, owner))
         self._jobs[name] = _Job(name, kind, trial, in_katib=False)
 
@@ -96,16 +86,14 @@ class KatibExecutor(Executor):
 
     def image(self) -> str | None:
         name = self._run.spec.kubeflow.image_for(self._run.spec.train.resources.gpu)
-        return with_digest(name, [*diagnosis.pods_of(self._cluster, self._id), *self._own_pod()])
+        return with_digest(name, [*self._cluster.of_run(PODS, self._id), *self._own_pod()])
 
     def _collect(self) -> list[Trial]:
         """The jobs are read before the records, so the record of a job that has ended is final."""
-        jobs = list(self._jobs.values())
+        cluster, jobs = self._cluster, list(self._jobs.values())
         listed = self.experiment.trials() if any(job.in_katib for job in jobs) else {}
-        found = [
-            listed.get(j.name) if j.in_katib else self._cluster.get(j.kind, j.name) for j in jobs
-        ]
-        pods = diagnosis.by_job(diagnosis.pods_of(self._cluster, self._id))
+        found = [listed.get(j.name) if j.in_katib else cluster.get(j.kind, j.name) for j in jobs]
+        pods = diagnosis.by_job(cluster.of_run(PODS, self._id))
         trials, ended = {}, []
         for job, thing in zip(jobs, found, strict=True):
             last, pod = ending(thing) if thing else _DELETED, pods.get(job.name)
@@ -128,18 +116,14 @@ class KatibExecutor(Executor):
             return trial.cancel()
         run, began = self._run, failures.has_begun(self._run, trial)
         if job.in_katib and last is _DELETED:
-            return failures.record_failure(
-                run, trial, Failure(Cause.EVICTED, "its Trial was deleted")
-            )
+            return failures.record_failure(run, trial, _TRIAL_DELETED)
         if not last and (began or not diagnosis.is_crashing(pod)):
             return trial
         failure, log = diagnosis.explain(last or {}, None if last is _DELETED else pod, began)
-        recorded = trial.state == "interrupted" and (
-            job.in_katib or trial.attempts > job.trial.attempts
-        )
+        is_its_attempt = job.in_katib or trial.attempts > job.trial.attempts
         if not last:  # its container would be restarted in vain
             failure = failure._replace(from_outside=False)
-        elif recorded and failure.from_outside:
+        elif failure.from_outside and is_its_attempt and trial.state == "interrupted":
             return failures.fail_if_out_of_restarts(run, trial, failure)
         return failures.record_failure(run, trial, failure, log)
 
@@ -162,12 +146,12 @@ class KatibExecutor(Executor):
 
     def _wait(self, trials: dict[str, Trial], pods: Pods) -> None:
         """Show what is waited for, and fail the trials that have waited too long."""
-        run, queue, reason = self._run, self._queue, "Katib has not collected a trial's metrics"
-        if not trials:
-            said = [each.get("message") for each in conditions(self.experiment.suggestion())]
-            reason = f"Katib has proposed no trial ({said[-1] if said else 'it has no Suggestion'})"
+        run, queue = self._run, self._queue
         if not (waiting := {name: pod for name, pod in pods.items() if not trials[name].finished}):
-            queue.wait_for_katib(pods or {self.experiment.name: None}, reason)
+            if pods:
+                queue.wait_for_katib(pods, "Katib has not collected a trial's metrics")
+            else:
+                self.experiment.wait("Katib has proposed no trial")
             return
         timed_out = queue.timed_out(waiting, f"{next(iter(waiting))} has not started yet")
         for name, pod in waiting.items():
@@ -191,14 +175,10 @@ class KatibExecutor(Executor):
         for pod in self._own_pod():
             account = pod["spec"].get("serviceAccountName")
             # The run's Workflow, if it has one: the pod may be deleted and the task retried.
-            owners = pod["metadata"].get("ownerReferences")
-            owner = reference_to(
-                owners[0] if owners else {"apiVersion": "v1", "kind": "Pod", **pod}
-            )
-        size, controller = data_bytes(run), controller_for(run.spec, self._cluster)
-        return Manifests(
-            run.spec, run.uri, self._id, run.objective, size, account, owner, controller
-        )
+            itself = {"apiVersion": "v1", "kind": "Pod", **pod}
+            owner = reference_to(pod["metadata"].get("ownerReferences", [itself])[0])
+        spec, size, controller = run.spec, data_bytes(run), controller_for(run.spec, self._cluster)
+        return Manifests(spec, run.uri, self._id, run.objective, size, account, owner, controller)
 
     def _own_pod(self) -> list[Json]:
         name = os.environ.get(POD_VARIABLE)

@@ -2,23 +2,13 @@
 
 import time
 
+from stepwell.engines.kubeflow.katib import cluster as kinds
+from stepwell.engines.kubeflow.katib import objects
 from stepwell.engines.kubeflow.katib.assignments import read_assignments, write_assignments
 from stepwell.engines.kubeflow.katib.cleanup import is_cleaned_up, owner_until_cleanup
-from stepwell.engines.kubeflow.katib.cluster import (
-    DEPLOYMENTS,
-    EXPERIMENTS,
-    SUGGESTIONS,
-    TRIALS,
-    Cluster,
-)
+from stepwell.engines.kubeflow.katib.cluster import Cluster
 from stepwell.engines.kubeflow.katib.manifests import Manifests
-from stepwell.engines.kubeflow.katib.objects import (
-    Json,
-    condition,
-    name_of,
-    reference_to,
-    run_selector,
-)
+from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of
 from stepwell.engines.kubeflow.katib.queue import Queue
 from stepwell.errors import StepwellError
 from stepwell.storage.run import Run
@@ -33,7 +23,7 @@ class Experiment:
 
     def trials(self) -> dict[str, Json]:
         """By name. It raises if the Experiment has failed or was deleted."""
-        found = self._cluster.find(TRIALS, labelSelector=run_selector(self._manifests.job))
+        found = self._cluster.of_run(kinds.TRIALS, self._manifests.job)
         if self._created:
             self._read()
         return {name_of(each): each for each in found}
@@ -48,10 +38,10 @@ class Experiment:
             experiment = self.grow(count)
             self.assign(name, trial.label)
             while not self._has_seen(count):
-                self._queue.wait_for_katib({self.name: None}, "Katib's controller does not react")
+                self.wait("Katib has not read the Experiment's new size")
                 time.sleep(0.1)
             manifest = self._manifests.trial(name, trial.label, trial.record.params, experiment)
-            self._cluster.create(TRIALS, manifest)
+            self._cluster.create(kinds.TRIALS, manifest)
         return name
 
     def assign(self, name: str, label: str) -> None:
@@ -68,21 +58,28 @@ class Experiment:
             if is_cleaned_up(found, self._manifests.job):
                 raise self._lost("has been cleaned up")
             counts = {"maxTrialCount": count, "parallelTrialCount": count}
-            self._cluster.patch(EXPERIMENTS, self.name, {"spec": counts})
+            self._cluster.patch(kinds.EXPERIMENTS, self.name, {"spec": counts})
         return found
 
-    def suggestion(self) -> Json:
-        return self._cluster.get(SUGGESTIONS, self.name) or {}
+    def wait(self, reason: str) -> None:
+        """Show that nothing runs because of Katib. It raises once that has lasted too long."""
+        said = [each.get("message") for each in objects.conditions(self._suggestion())]
+        last = said[-1] if said else "it has no Suggestion"
+        self._queue.wait_for_katib({self.name: None}, f"{reason} ({last})")
+
+    def _suggestion(self) -> Json:
+        return self._cluster.get(kinds.SUGGESTIONS, self.name) or {}
 
     def _create(self, count: int) -> None:
         cluster, manifests, paused = self._cluster, self._manifests, None
         if not manifests.spec.tune.katib_algorithm:
-            settings = manifests.spec.kubeflow
-            owner = owner_until_cleanup(cluster, manifests.job, settings, manifests.owner)
-            cluster.create(DEPLOYMENTS, paused := manifests.paused_deployment(owner))
-        cluster.create(EXPERIMENTS, manifests.experiment(count))
+            paused = manifests.paused_deployment(owner_until_cleanup(cluster, manifests))
+            cluster.create(kinds.DEPLOYMENTS, paused)
+        cluster.create(kinds.EXPERIMENTS, manifests.experiment(count))
         if paused:
-            cluster.set_owner(DEPLOYMENTS, name_of(paused), reference_to(self._read()))
+            cluster.set_owner(
+                kinds.DEPLOYMENTS, name_of(paused), objects.reference_to(self._read())
+            )
         self._created = True
 
     def _has_seen(self, count: int) -> bool:
@@ -90,16 +87,16 @@ class Experiment:
 
         It then requests that many points, and one more for each Trial that had no metrics.
         """
-        requests: int = self.suggestion().get("spec", {}).get("requests", 0)
+        requests: int = self._suggestion().get("spec", {}).get("requests", 0)
         more = sum(bool(condition(t, "MetricsUnavailable")) for t in self.trials().values())
         return requests >= count + more
 
     def _read(self) -> Json:
-        found = self._cluster.get(EXPERIMENTS, self.name)
+        found = self._cluster.get(kinds.EXPERIMENTS, self.name)
         if found is None or found["metadata"].get("deletionTimestamp"):
             raise self._lost("has been deleted")
         if failed := condition(found, "Failed"):
-            detail = condition(self.suggestion(), "Failed") or failed
+            detail = condition(self._suggestion(), "Failed") or failed
             raise self._lost(f"has failed ({detail.get('message')})")
         return found
 

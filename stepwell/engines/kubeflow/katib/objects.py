@@ -16,10 +16,6 @@ def metadata(name: str, job: str, owner: Json | None = None) -> Json:
     return {"name": name, "labels": {RUN_LABEL: job_tag(job)}, **owners}
 
 
-def run_selector(job: str) -> str:
-    return f"{RUN_LABEL}={job_tag(job)}"
-
-
 def name_of(thing: Json) -> str:
     return str(thing["metadata"]["name"])
 
