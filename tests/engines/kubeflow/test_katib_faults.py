@@ -242,6 +242,20 @@ def test_an_experiment_or_a_trial_that_someone_deletes_is_noticed(cluster):
     assert "has been deleted" in tasks.run.step("tune-1").error
 
 
+@pytest.mark.parametrize("algorithm", ["random", "katib/random"])
+def test_a_search_goes_on_when_katib_loses_the_metrics(cluster, algorithm):
+    class Forgetful(dict):
+        def __setitem__(self, *_):
+            pass
+
+    cluster.katib.metrics = Forgetful()
+    search = {"tune.algorithm": algorithm, "tune.ramp": [], "tune.trials": 2, "tune.parallel": 1}
+    tasks = trained(cluster, **search)
+    assert tasks("tune-1", "finish") == 0
+    assert [(t.state, t.attempts) for t in tasks.run.trials.search()] == [("succeeded", 1)] * 2
+    assert (cluster.katib.deleted, cluster.node.falls_idle()) == ([], True)
+
+
 def test_a_verb_that_is_denied_in_mid_run_is_named(cluster):
     cluster.node.fate = lambda *_: KILLED
     tasks = trained(cluster)
