@@ -14,7 +14,13 @@ if "stepwell.katib.trial" in sys.orig_argv:  # a pod of the first release runs t
     sys.exit(STALE_CALLER)
 
 if TYPE_CHECKING:
-    from stepwell.api import *
+    from stepwell.api.cleaning import clean
+    from stepwell.api.pipelines import compile, schedule, schedules, unschedule, upload
+    from stepwell.api.projects import check, init
+    from stepwell.api.registry import export, load, models, predict, promote, promotions, publish
+    from stepwell.api.results import board, board_manifest, report, trial_table
+    from stepwell.api.resuming import rerun, resume
+    from stepwell.api.running import cancel, logs, run, runs, status
     from stepwell.data.user_shards import Split, shards
     from stepwell.registry.model import Model
     from stepwell.reporting.summary import Summary
@@ -59,20 +65,28 @@ __all__ = [
     "unschedule",
     "upload",
 ]
-_HOMES = {
-    "Board": "reporting.tensorboard.server",
-    "Model": "registry.model",
-    "Split": "data.user_shards",
-    "shards": "data.user_shards",
-    "log": "script",
+_MODULES = {
+    "api.cleaning": ["clean"],
+    "api.pipelines": ["compile", "schedule", "schedules", "unschedule", "upload"],
+    "api.projects": ["check", "init"],
+    "api.registry": ["export", "load", "models", "predict", "promote", "promotions", "publish"],
+    "api.results": ["board", "board_manifest", "report", "trial_table"],
+    "api.resuming": ["rerun", "resume"],
+    "api.running": ["cancel", "logs", "run", "runs", "status"],
+    "data.user_shards": ["Split", "shards"],
+    "registry.model": ["Model"],
+    "reporting.summary": ["Summary"],
+    "reporting.tensorboard.server": ["Board"],
+    "script": ["log"],
 }
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that `import stepwell` costs nothing."""
-    if name not in __all__:
-        raise AttributeError(f"module 'stepwell' has no attribute {name!r}")
-    return getattr(import_module(f"stepwell.{_HOMES.get(name, 'api')}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"stepwell.{module}"), name)
+    raise AttributeError(f"module 'stepwell' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

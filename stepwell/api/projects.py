@@ -17,9 +17,9 @@ def init(
     folder: Location = ".", *, data: Location | None = None, target: Target | None = None
 ) -> list[Path]:
     """Start a project with a spec, a model, a Dockerfile and GitLab's CI. Returns its files."""
-    from stepwell.api import scaffold
+    from stepwell.api.scaffold import project
 
-    return scaffold.init(user_path(folder), None if data is None else str(data), target)
+    return project.init(user_path(folder), None if data is None else str(data), target)
 
 
 def check(

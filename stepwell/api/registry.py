@@ -7,14 +7,17 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import ValidationError
+
 from stepwell.api.arguments import Location, chosen_store, same_file
-from stepwell.errors import InputError
+from stepwell.errors import InputError, StepwellError
 from stepwell.registry import promotions as by_hand
 from stepwell.registry.versions import Versions, resolve
 from stepwell.reporting.listings import list_models, list_promotions
 from stepwell.reporting.spreadsheets import write_csv
 from stepwell.spec.globs import matching
 from stepwell.spec.paths import user_path
+from stepwell.spec.schema import Publish
 from stepwell.storage.files import output_file
 
 if TYPE_CHECKING:
@@ -122,3 +125,37 @@ def check_output(output: Path, inputs: Any) -> None:
         raise InputError(f"Writing to {output} would replace the input. Name another file.")
     if output.suffix.lower() in (".parquet", ".xlsx", ".json", ".jsonl", ".gz"):
         raise InputError(f"Predictions are written as CSV, not as {output.suffix}.")
+
+
+def publish(
+    model: str,
+    *,
+    kubeflow: str | None = None,
+    mlflow: str | None = None,
+    store: Location | None = None,
+) -> list[str]:
+    """List a version in the registries at these addresses, by default in those it was meant for.
+
+    Returns a sentence for each. One that fails raises StepwellError, once all have been tried.
+    """
+    from stepwell.registry import publishing
+
+    version = resolve(opened := chosen_store(store), model)
+    try:
+        settings = Publish(kubeflow=kubeflow, mlflow=mlflow)
+    except ValidationError as error:
+        mistake = error.errors()[0]
+        raise InputError(
+            f"--{mistake['loc'][0]} {mistake['msg'].removeprefix('Value error, ')}"
+        ) from None
+    publishing.require_extras(settings)
+    versions = Versions(opened, version.name)
+    places = publishing.save_destinations(versions, settings) or publishing.saved_destinations(
+        versions
+    )
+    if not places:
+        raise InputError("Name a registry's address, with --kubeflow or --mlflow.")
+    findings = [publishing.publish(versions, version, place) for place in places]
+    if any(each.level == "warning" for each in findings):
+        raise StepwellError("\n".join(each.message for each in findings))
+    return [each.message for each in findings]

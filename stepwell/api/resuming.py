@@ -7,7 +7,8 @@ from stepwell.api.running import require_waiting, spec_to_run, wait_for
 from stepwell.engines import get_engine
 from stepwell.errors import InputError
 from stepwell.reporting.summary import Summary, summarize
-from stepwell.spec import Override, parse_overrides
+from stepwell.runner.checkpoints import Checkpoints
+from stepwell.spec import Override, Spec, parse_overrides
 from stepwell.storage.run import Run
 from stepwell.storage.runs import find_run
 from stepwell.storage.trial import Trial, ranked
@@ -31,10 +32,13 @@ def resume(
     `trials` is the new N, with those that have run. `ignore` names findings to overrule. `set`
     may change limits and resources, but nothing that would change a trial's result.
     """
-    resumed, has_work = start_resume(run, trials, ignore, set, store, until, on, wait)
-    if has_work and wait:
+    found = find_run(chosen_store(store), run)
+    codes = [ignore] if isinstance(ignore, str) else ignore
+    spec = resuming.changed_spec(found, parse_overrides(set), trials, codes)
+    resumed = start_resume(found, spec, until, on or found.record.engine, wait)
+    if resumed and wait:
         wait_for(resumed, quiet)
-    return summarize(resumed)
+    return summarize(resumed or found)
 
 
 def rerun(
@@ -54,49 +58,35 @@ def rerun(
 
     With `from_checkpoint`, its trainings start from the earlier run's best, or from `trial`.
     """
-    started = start_rerun(run, trials, set, from_checkpoint, trial, store, until, on, wait)
+    found = find_run(chosen_store(store), run)
+    given, on = (
+        rerun_arguments(found, trials, set, from_checkpoint, trial),
+        on or found.record.engine,
+    )
+    started = get_engine(on).submit(spec_to_run(given, on, wait), until)
     if wait:
         wait_for(started, quiet)
     return summarize(started)
 
 
-def start_resume(
-    name: str,
-    trials: int | None,
-    ignore: Iterable[str],
-    settings: Settings | None,
-    store: Location | None,
-    until: str | None,
-    on: str | None,
-    wait: bool,
-) -> tuple[Run, bool]:
-    """The run, and whether it had anything left to do."""
-    run = find_run(chosen_store(store), name)
-    require_waiting(on := on or run.record.engine, wait)
-    codes = [ignore] if isinstance(ignore, str) else ignore
-    spec = resuming.changed_spec(run, parse_overrides(settings), trials, codes)
+def start_resume(run: Run, spec: Spec, until: str | None, on: str, wait: bool) -> Run | None:
+    """None if it has nothing left to do."""
+    require_waiting(on, wait)
     get_engine(on).require_algorithm(spec)
     get_engine(run.record.engine).require_idle(run)
     resuming.wait_for_orphans(run)
-    if not resuming.steps_to_redo(run, spec, until):
-        return run, False
-    return get_engine(on).resume(run, spec, until), True
+    has_work = resuming.steps_to_redo(run, spec, until)
+    return get_engine(on).resume(run, spec, until) if has_work else None
 
 
-def start_rerun(
-    name: str,
+def rerun_arguments(
+    run: Run,
     trials: int | None,
-    settings: Settings | None,
+    set: Settings | None,
     from_checkpoint: bool,
     trial: int | str | None,
-    store: Location | None,
-    until: str | None,
-    on: str | None,
-    wait: bool,
-) -> Run:
-    run, changes = find_run(chosen_store(store), name), parse_overrides(settings)
-    spec, on = run.spec, on or run.record.engine
-    kept = [Override("store", run.store.uri())]
+) -> SpecArguments:
+    spec, kept = run.spec, [Override("store", run.store.uri())]
     if spec.tune.algorithm == "grid" and spec.trials == spec.points:
         kept.append(Override("tune.trials", None))  # a changed grid is searched whole too
     if from_checkpoint:
@@ -105,23 +95,18 @@ def start_rerun(
         kept.append(Override("train.params", spec.train.params | origin.record.params))
     elif trial is not None:
         raise InputError("--trial says whose checkpoint to start from. Add --from-checkpoint.")
-    given = SpecArguments(run.record.spec, trials=trials, set=dict([*kept, *changes]))
-    return get_engine(on).submit(spec_to_run(given, on, wait), until)
+    return SpecArguments(run.record.spec, trials=trials, set=dict([*kept, *parse_overrides(set)]))
 
 
-def _origin(run: Run, which: int | str | None) -> Trial:
-    from stepwell.runner.checkpoints import Checkpoints
-
-    if which is not None:
-        candidates = [run.trials.named(which)]
+def _origin(run: Run, label: int | str | None) -> Trial:
+    is_network, trainings = run.spec.workload.is_network, run.trials.trainings()
+    if label is not None:
+        candidates = [run.trials.named(label)]
     else:
-        trainings = run.trials.trainings()
         candidates = (trainings and ranked(trainings, run.objective)[:1]) or trainings[::-1]
     for trial in candidates:
-        if (run.spec.workload.is_network and trial.state == "succeeded") or Checkpoints(
-            trial
-        ).numbers():
+        if (is_network and trial.state == "succeeded") or Checkpoints(trial).numbers():
             return trial
     who = candidates[0].name.capitalize() if len(candidates) == 1 else "Every training"
-    cure = "" if run.spec.workload.is_network else " A command has to save one in $CHECKPOINT_DIR."
+    cure = "" if is_network else " A command has to save one in $CHECKPOINT_DIR."
     raise InputError(f"{who} of {run.id} has left no checkpoint.{cure}")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import stepwell
 from stepwell.cli.options import AsJson, StoreOption
 from stepwell.cli.output import say, show, show_json
 
@@ -19,14 +20,13 @@ def clean(
     as_json: AsJson = False,
 ) -> None:
     """Free checkpoints and unused shards. It shows them first."""
-    from stepwell import api
     from stepwell.api import cleaning
     from stepwell.api.arguments import chosen_store
     from stepwell.reporting.messages import size
     from stepwell.reporting.views import removals_view
 
     if as_json:
-        return show_json(api.clean(yes=yes, all=everything, store=store))
+        return show_json(stepwell.clean(yes=yes, all=everything, store=store))
     opened = chosen_store(store)
     if not (found := cleaning.removable(opened, everything)):
         more = "" if everything else " With --all, there may be."

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+import stepwell
 from stepwell.cli.options import AsJson, StoreOption
 from stepwell.cli.output import remark, say, show, show_json
 from stepwell.errors import InputError
@@ -19,11 +20,10 @@ ModelArgument = Annotated[
 
 def models(store: StoreOption = None, as_json: AsJson = False) -> None:
     """List the registered models and their versions."""
-    from stepwell import api
     from stepwell.api.arguments import chosen_store
     from stepwell.reporting.views import models_view
 
-    found = api.models(store=store)
+    found = stepwell.models(store=store)
     if as_json:
         show_json(found)
     elif found:
@@ -49,15 +49,14 @@ def promote(
     as_json: AsJson = False,
 ) -> None:
     """Make a version the champion, roll the champion back, or pin it."""
-    from stepwell import api
     from stepwell.reporting.views import promotions_view
 
     if history and (rollback or reason or pin is not None):
         raise InputError("--history only lists the moves. Leave it out to make one.")
     if history:
-        moves = api.promotions(model, store=store)
+        moves = stepwell.promotions(model, store=store)
         return show_json(moves) if as_json else show(promotions_view(moves))
-    move = api.promote(model, rollback=rollback, pin=pin, reason=reason, store=store)
+    move = stepwell.promote(model, rollback=rollback, pin=pin, reason=reason, store=store)
     pinned = " It is pinned, so no run will replace it." if move["pinned"] else ""
     told = f"{move['name']}@{move['version']} is the champion.{pinned}"
     return show_json(move) if as_json else say([told])
@@ -72,9 +71,7 @@ def export(
     store: StoreOption = None,
 ) -> None:
     """Copy a version's card, graphs, InferenceService and weights to a folder."""
-    from stepwell import api
-
-    folder = api.export(model, output, store=store)
+    folder = stepwell.export(model, output, store=store)
     say(sorted(str(path) for path in folder.rglob("*") if path.is_file()))
 
 
@@ -93,7 +90,6 @@ def predict(
     store: StoreOption = None,
 ) -> None:
     """Predict from raw rows or images."""
-    from stepwell import api
     from stepwell.api.registry import check_output
     from stepwell.reporting.spreadsheets import write_csv
     from stepwell.storage.files import output_file
@@ -101,7 +97,7 @@ def predict(
     output = None if output == Path("-") else output
     if output:
         check_output(output, inputs)
-    loaded = api.load(model, store=store)
+    loaded = stepwell.load(model, store=store)
     with output_file(output) if output else nullcontext(sys.stdout) as file:
         rows = write_csv(loaded.predict_frames(inputs), file)
     if output:
@@ -119,6 +115,4 @@ def publish(
     store: StoreOption = None,
 ) -> None:
     """List a version in other registries, by default in those that its spec named."""
-    from stepwell import api
-
-    say(api.publish(model, kubeflow=kubeflow, mlflow=mlflow, store=store))
+    say(stepwell.publish(model, kubeflow=kubeflow, mlflow=mlflow, store=store))

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import stepwell
 from stepwell.cli.options import AsJson, Settings, SpecArgument, StoreOption, Target, Trials
 from stepwell.cli.output import remark, say, show, show_json
 from stepwell.errors import InputError
@@ -22,9 +23,7 @@ def compile(
     store: StoreOption = None,
 ) -> None:
     """Write a spec as a Kubeflow pipeline."""
-    from stepwell import api
-
-    api.compile(spec, output, target=target, trials=trials, set=settings, store=store)
+    stepwell.compile(spec, output, target=target, trials=trials, set=settings, store=store)
     remark(f"Wrote {output}.")
 
 
@@ -37,9 +36,7 @@ def upload(
     as_json: AsJson = False,
 ) -> None:
     """Make a spec the newest version of its Kubeflow pipeline."""
-    from stepwell import api
-
-    version = api.upload(spec, target=target, trials=trials, set=settings, store=store)
+    version = stepwell.upload(spec, target=target, trials=trials, set=settings, store=store)
     if as_json:
         show_json(version)
     else:
@@ -70,7 +67,6 @@ def schedule(
     as_json: AsJson = False,
 ) -> None:
     """Run a spec on Kubeflow at fixed times. Repeating this replaces the schedule."""
-    from stepwell import api
     from stepwell.reporting.views import schedules_view
 
     if (cron is not None) + list_all + remove != 1:
@@ -78,12 +74,12 @@ def schedule(
     if target and cron is None:
         settings = [*(settings or []), f"data.target={json.dumps(target, ensure_ascii=False)}"]
     if remove:
-        remark(f"Removed the schedule {api.unschedule(spec, name=name, set=settings)}.")
+        remark(f"Removed the schedule {stepwell.unschedule(spec, name=name, set=settings)}.")
         return
     if cron is None:
-        found = api.schedules(spec, set=settings)
+        found = stepwell.schedules(spec, set=settings)
     else:
-        made = api.schedule(
+        made = stepwell.schedule(
             spec or "stepwell.yaml",
             cron=cron,
             name=name,

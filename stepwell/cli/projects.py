@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import stepwell
 from stepwell.cli.options import AsJson, Engine, Settings, SpecArgument, StoreOption, Target, Trials
 from stepwell.cli.output import say, show, show_json
 from stepwell.engines import DEFAULT_ENGINE
@@ -19,9 +20,7 @@ def init(
     target: Target = None,
 ) -> None:
     """Start a project: a spec, a model, a Dockerfile and GitLab's CI."""
-    from stepwell import api
-
-    say(f"Wrote {path}" for path in api.init(folder, data=data, target=target))
+    say(f"Wrote {path}" for path in stepwell.init(folder, data=data, target=target))
     say(["Next:", f"  {shlex.join(['stepwell', 'run', folder])}"])
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+import stepwell
 from stepwell.cli.options import RunArgument, StoreOption
 from stepwell.cli.output import remark, say
 from stepwell.engines import get_engine
@@ -21,9 +22,7 @@ def report(
     store: StoreOption = None,
 ) -> None:
     """Write a run's report, as one HTML file."""
-    from stepwell import api
-
-    say([str(api.report(name, output, store=store))])
+    say([str(stepwell.report(name, output, store=store))])
 
 
 def trials(
@@ -34,11 +33,10 @@ def trials(
     store: StoreOption = None,
 ) -> None:
     """Write a run's trials as CSV."""
-    from stepwell import api
     from stepwell.reporting.spreadsheets import write_csv
 
     output = None if output == Path("-") else output
-    table = api.trial_table(name, output, store=store)
+    table = stepwell.trial_table(name, output, store=store)
     if output:
         remark(f"Wrote {counted(len(table), 'training')} to {output}.")
     else:
@@ -59,13 +57,12 @@ def board(
     store: StoreOption = None,
 ) -> None:
     """Serve one live TensorBoard over all of a run's trials."""
-    from stepwell import api
     from stepwell.api.running import find
     from stepwell.engines.signals import signals_as_interrupt
     from stepwell.reporting.tensorboard import BOARD_PORT
 
     if manifest:
-        sys.stdout.write(api.board_manifest(name, store=store))
+        sys.stdout.write(stepwell.board_manifest(name, store=store))
         return
     run = find(name, store, quick=True)
     engine = get_engine(run.record.engine)
@@ -77,7 +74,7 @@ def board(
     with (
         suppress(KeyboardInterrupt),
         signals_as_interrupt(),
-        api.board(name, port=port, host=host, store=store) as serving,
+        stepwell.board(name, port=port, host=host, store=store) as serving,
     ):
         print(serving.url, flush=True)
         if tunnel := engine.board_tunnel(run, serving.port):

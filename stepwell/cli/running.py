@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+import stepwell
 from stepwell.cli.options import (
     ENGINE_NAMES,
     AsJson,
@@ -83,20 +84,20 @@ def resume(
 ) -> None:
     """Go on with a run that was killed, stopped or finished."""
     from stepwell.api.resuming import start_resume
-    from stepwell.reporting.summary import summarize
+    from stepwell.spec import parse_overrides
+    from stepwell.workflow.resuming import changed_spec
 
-    _relaunch(on, name, store)
-    found, has_work = start_resume(
-        name, trials, ignore or (), settings, store, until, on, not no_wait
-    )
-    if has_work:
-        _wait_and_exit(found, no_wait, as_json)
+    found = _find(name, store)
+    get_engine(on := on or found.record.engine).relaunch_command()
+    spec = changed_spec(found, parse_overrides(settings), trials, ignore or ())
+    if resumed := start_resume(found, spec, until, on, not no_wait):
+        _wait_and_exit(resumed, no_wait, as_json)
     hint = "--trials N sets its number of trials in all."
     if found.spec.tune.algorithm == "grid" and found.spec.trials == found.spec.points:
         hint = "It has tried its whole grid. stepwell rerun searches another."
     remark(f"{found.id} has nothing left to do. {hint}")
     if as_json:
-        show_json(summarize(found))
+        show_json(stepwell.status(found.id, store=store))
 
 
 def rerun(
@@ -117,13 +118,21 @@ def rerun(
     as_json: AsJson = False,
 ) -> None:
     """Start a changed copy of a run."""
-    from stepwell.api.resuming import start_rerun
+    from stepwell.api.resuming import rerun_arguments
+    from stepwell.api.running import spec_to_run
 
-    _relaunch(on, name, store)
-    copy = start_rerun(
-        name, trials, settings, from_checkpoint, trial, store, until, on, not no_wait
-    )
-    _wait_and_exit(copy, no_wait, as_json)
+    found = _find(name, store)
+    get_engine(on := on or found.record.engine).relaunch_command()
+    given = rerun_arguments(found, trials, settings, from_checkpoint, trial)
+    spec = spec_to_run(given, on, not no_wait)
+    _wait_and_exit(get_engine(on).submit(spec, until), no_wait, as_json)
+
+
+def _find(name: str, store: str | None) -> "Run":
+    from stepwell.api.arguments import chosen_store
+    from stepwell.storage.runs import find_run
+
+    return find_run(chosen_store(store), name)
 
 
 def _wait_and_exit(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
@@ -149,10 +158,3 @@ def _wait_and_exit(started: "Run", no_wait: bool, as_json: bool) -> NoReturn:
     if not as_json:
         say(["", *closing_lines(started, summary)])
     raise typer.Exit(_EXIT_STATUS.get(summary["status"], 0))
-
-
-def _relaunch(on: str | None, name: str, store: str | None) -> None:
-    from stepwell.api.arguments import chosen_store
-    from stepwell.storage.runs import find_run
-
-    get_engine(on or find_run(chosen_store(store), name).record.engine).relaunch_command()

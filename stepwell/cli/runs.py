@@ -4,17 +4,17 @@ from typing import Annotated
 
 import typer
 
+import stepwell
 from stepwell.cli.options import AsJson, RunArgument, StoreOption
 from stepwell.cli.output import remark, say, show, show_json
 
 
 def runs(store: StoreOption = None, as_json: AsJson = False) -> None:
     """List the runs in the store."""
-    from stepwell import api
     from stepwell.api.arguments import chosen_store
     from stepwell.reporting.views import runs_view
 
-    found = api.runs(store=store)
+    found = stepwell.runs(store=store)
     if as_json:
         show_json(found)
     elif found:
@@ -47,9 +47,7 @@ def logs(
     store: StoreOption = None,
 ) -> None:
     """Show what a run's trainings printed."""
-    from stepwell import api
-
-    say(api.logs(name, trial=trial, store=store).expandtabs().splitlines())
+    say(stepwell.logs(name, trial=trial, store=store).expandtabs().splitlines())
 
 
 def cancel(
@@ -61,9 +59,7 @@ def cancel(
     as_json: AsJson = False,
 ) -> None:
     """End a run and its trials, or one trial."""
-    from stepwell import api
-
-    summary = api.cancel(name, trial=trial, store=store)
+    summary = stepwell.cancel(name, trial=trial, store=store)
     if as_json:
         show_json(summary)
     elif trial is None:

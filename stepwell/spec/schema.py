@@ -15,12 +15,21 @@ from stepwell.spec.kubeflow import KATIB_PREFIX, Kubeflow
 from stepwell.spec.objective import METRICS, Goal, Objective, Task, usual_goal
 from stepwell.spec.paths import bucket_url, is_url
 from stepwell.spec.plugins import GATES, SAMPLERS
-from stepwell.spec.publish import Publish
 from stepwell.spec.resources import Resources
 from stepwell.spec.section import Section
 from stepwell.spec.slurm import Slurm
 from stepwell.spec.space import Params, Space, count_points
-from stepwell.spec.values import Count, Duration, Location, Seed, Text, listed, matching, parsed_by
+from stepwell.spec.values import (
+    Count,
+    Duration,
+    Host,
+    Location,
+    Seed,
+    Text,
+    listed,
+    matching,
+    parsed_by,
+)
 from stepwell.spec.workloads import BuiltinLoop, Command, Workload
 from stepwell.text import suggest
 
@@ -155,6 +164,11 @@ class Evaluate(Section):
         if self.metric is None or self.metric == tuned.metric:
             return tuned
         return Objective(self.metric, usual_goal(self.metric) or tuned.goal)
+
+
+class Publish(Section):
+    kubeflow: Host | None = None
+    mlflow: Host | None = None
 
 
 class Register(Section):

@@ -1,18 +1,23 @@
 """What a recurring run learns from the runs and the champion before it."""
 
+from typing import Any
+
 from stepwell.registry.versions import Versions
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import Manifest, manifest_key
 from stepwell.storage.records.step import Drift, PreprocessResult
 from stepwell.storage.run import Run
+from stepwell.storage.runs import all_runs
+from stepwell.storage.snapshots import is_same_code
 from stepwell.text import counted
-from stepwell.workflow.unchanged import unchanged_since
 
 _MAX_NAMED = 5
+# Where things lie, and labels. What they hold is compared by its content.
+_NOT_COMPARED = {"data": ("source", "image_folder"), "train": ("code", "commit")}
 
 
 def compare_with_last_run(run: Run, prepared: PreprocessResult) -> PreprocessResult:
-    if earlier := unchanged_since(run, prepared):
+    if earlier := _unchanged_since(run, prepared):
         return prepared.replace(unchanged_since=earlier, findings=[])
     champion = Versions(run.store, run.spec.name).champion_record()
     if not (champion and prepared.dataset):
@@ -34,3 +39,28 @@ def _finding(found: Drift, champion: str) -> Finding:
     return warning(
         "drift", f"{counted(len(found.shifts), 'column')} drifted in {rows}: {named}{more}."
     )
+
+
+def _unchanged_since(run: Run, prepared: PreprocessResult) -> str | None:
+    """The id of the run that has done this one's work. `prepared` is not stored yet."""
+    if not run.spec.data.source:
+        return None  # the command fetches its own data, which may be new
+    earlier = (each for each in reversed(all_runs(run.store)) if each.id != run.id)
+    named = (each for each in earlier if each.record.spec["name"] == run.spec.name)
+    last = next((each for each in named if each.current_step() is None), None)
+    if last is None:
+        return None
+    theirs = last.preprocessed
+    if _identity(last, theirs) != _identity(run, prepared):
+        return None
+    if not is_same_code(run.store, theirs.code, prepared.code):
+        return None
+    return theirs.unchanged_since if last.ends_at(last.finished_step("preprocess")) else last.id
+
+
+def _identity(run: Run, prepared: PreprocessResult) -> tuple[Any, ...]:
+    spec: dict[str, Any] = run.spec.settled() | {"recurring": None, "store": None}
+    for section, keys in _NOT_COMPARED.items():
+        spec[section] |= dict.fromkeys(keys)
+    data = (prepared.dataset, prepared.files, prepared.backbone)
+    return spec, data, run.record.steps, run.record.software["stepwell"]

@@ -10,7 +10,8 @@ import pytest
 from rig import warm
 from rig.venvs import environment_without_stepwell
 from stepwell import InputError
-from stepwell.api.scaffold import init, wheel
+from stepwell.api.scaffold import wheel
+from stepwell.api.scaffold.project import init
 from stepwell.spec import load_spec
 from support import cli, cli_json, houses, pictures, save
 
@@ -146,6 +147,6 @@ def test_the_vendored_wheel_installs_compiles_and_starts_projects_too():
     python(programs / "stepwell", "compile", "first", "-o", "p.yaml", "--set=kubeflow.code=/code")
     assert "comp-register" in Path("p.yaml").read_text()
 
-    again = "import stepwell.api.scaffold as s; s.init('second'); print(s.__file__)"
+    again = "import stepwell.api.scaffold.project as s; s.init('second'); print(s.__file__)"
     assert python("-c", again).startswith(str(packages))
     assert code_in("second") == code_in("first")

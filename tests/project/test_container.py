@@ -8,7 +8,7 @@ import pytest
 
 from rig.gitlab import TOOLS, Repository, call
 from rig.images import PASSWORD, Builder
-from stepwell.api.scaffold import init
+from stepwell.api.scaffold.project import init
 from support import NO_DEFAULT_HOSTS, ROOT, need, unavailable
 
 

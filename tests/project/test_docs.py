@@ -8,7 +8,7 @@ import yaml
 from pydantic import BaseModel
 
 import stepwell
-from stepwell import Summary, api
+from stepwell import Summary
 from stepwell.engines import get_engine
 from stepwell.engines.kubeflow.katib.cluster import RIGHTS
 from stepwell.engines.slurm import messages
@@ -81,9 +81,10 @@ def test_the_role_grants_what_a_run_checks_for_and_only_kfps_needs_besides():
 
 
 def test_every_verb_is_described():
-    assert [
-        name for name in api.__all__[1:] if f"`stepwell.{name}(" not in page("commands.md")
-    ] == []
+    homes = {name: getattr(getattr(stepwell, name), "__module__", "") for name in stepwell.__all__}
+    verbs = [name for name, home in homes.items() if home.startswith("stepwell.api")]
+    assert len(verbs) > 20
+    assert [name for name in verbs if f"`stepwell.{name}(" not in page("commands.md")] == []
 
 
 def test_every_key_of_the_summary_is_described():

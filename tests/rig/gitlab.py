@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from rig.programs import ROOT, need
-from stepwell.api.scaffold import init
+from stepwell.api.scaffold.project import init
 
 TOOLS = Path(sys.executable).parent
 

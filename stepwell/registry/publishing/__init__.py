@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from stepwell.errors import InputError, StepwellError
 from stepwell.registry.publishing.entries import Registry, RegistryError
 from stepwell.registry.versions import Versions
-from stepwell.spec.publish import Publish
+from stepwell.spec.schema import Publish
 from stepwell.storage import retry
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.model import VersionRecord
