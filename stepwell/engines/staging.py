@@ -7,10 +7,10 @@ from stepwell.storage import Store
 
 def with_kept_backbone(spec: Spec, store: Store, dry_run: bool = False) -> Spec:
     """The spec with its pretrained model in the store, so that no node needs the Hub."""
-    from stepwell.training.networks import backbone_files
+    from stepwell.training.networks import backbones
 
     name = spec.backbone or ""
-    with backbone_files.fetch_backbone(name, store) as files:
+    with backbones.fetch_backbone(name, store) as files:
         if not dry_run:
             files.upload_to(store)
     kept = f"{name.partition('@')[0]}@{files.revision}" if is_on_hub(name) else store.uri(files.key)

@@ -1,7 +1,7 @@
-"""A version's model card, in Markdown. All that users wrote is escaped."""
+"""A version's model card, in Markdown. Users' text is escaped."""
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 
 from stepwell.data.tables.plain import Slot, slots
 from stepwell.markdown import escape, page, table
@@ -26,14 +26,14 @@ def model_card(version: VersionRecord, manifest: Manifest | None) -> str:
             *_scores(version),
             *_data(version, manifest),
             "## Parameters",
-            _whole(["parameter", "value"], [(k, parameter(v)) for k, v in version.params.items()]),
-            *_origin(version),
+            _table(["parameter", "value"], [(k, parameter(v)) for k, v in version.params.items()]),
+            *_lineage(version),
             *(_graphs(version, manifest.transform) if manifest and version.graphs else []),
         ]
     )
 
 
-def _whole(headings: list[str], rows: list[tuple[object, ...]]) -> str:
+def _table(headings: list[str], rows: Sequence[Sequence[object]]) -> str:
     return table(headings, rows, most=len(rows)) if rows else "None."
 
 
@@ -48,7 +48,7 @@ def _scores(version: VersionRecord) -> Iterator[str]:
 
     yield "## Scores"
     metrics = version.test | version.validation
-    yield _whole(["metric", "test", "95% interval", "validation"], list(map(row, metrics)))
+    yield _table(["metric", "test", "95% interval", "validation"], list(map(row, metrics)))
     yield (
         f"It was chosen by its validation {escape(version.objective.metric)}, which flatters that "
         "score." + (" The intervals are a bootstrap of the test rows." if version.intervals else "")
@@ -75,12 +75,12 @@ def _data(version: VersionRecord, manifest: Manifest | None) -> Iterator[str]:
                 ("images", f"{inputs.size}x{inputs.size}, {counted(inputs.channels, 'channel')}")
             )
     yield "## Data"
-    yield _whole(["", ""], rows)
+    yield _table(["", ""], rows)
     warnings = [each for each in manifest.findings if each.level == "warning"] if manifest else []
     yield "\n".join(f"- {escape(each.message)}" for each in warnings)
 
 
-def _origin(version: VersionRecord) -> Iterator[str]:
+def _lineage(version: VersionRecord) -> Iterator[str]:
     lineage = version.lineage
     training = "the baseline" if lineage.trial is None else f"trial {lineage.trial}"
     facts = {
@@ -93,21 +93,21 @@ def _origin(version: VersionRecord) -> Iterator[str]:
         "software": ", ".join(f"{name} {each}" for name, each in lineage.software.items()),
     }
     yield "## Origin"
-    yield _whole(["", ""], [fact for fact in facts.items() if fact[1]])
+    yield _table(["", ""], [fact for fact in facts.items() if fact[1]])
 
 
 def _graphs(version: VersionRecord, transform: Transform) -> Iterator[str]:
     yield "## Graphs"
     yield "Each runs without Stepwell or the project's code, and was checked on test rows."
     checks = [(g.file, g.rows, f"{g.difference:.1e}") for g in version.graphs.values()]
-    yield _whole(["file", "rows checked", "largest difference from the model"], [*checks])
+    yield _table(["file", "rows checked", "largest difference from the model"], checks)
     yield "### Input"
     shape, datatype = yield from _input(transform)
     yield "### Output"
     target = transform.target
     meanings = target.labels if isinstance(target, Classes) else target.columns
     yield f"`{output_name(transform)}` has the shape [rows, {transform.outputs}]."
-    yield _whole(
+    yield _table(
         ["place", "class" if isinstance(target, Classes) else "target"], [*enumerate(meanings)]
     )
     if "onnx" in version.graphs:
@@ -123,14 +123,14 @@ def _input(transform: Transform) -> Generator[str, None, tuple[list[int], str]]:
     inputs = transform.inputs
     made_by = "`stepwell.load(MODEL).encode(...)` makes it from whatever `predict` takes."
     if isinstance(inputs, TableInputs):
-        places = slots(inputs)
+        cells = slots(inputs)
         yield (
-            f"`{INPUT}` is float64 with the shape [rows, {len(places)}], in the columns' own "
+            f"`{INPUT}` is float64 with the shape [rows, {len(cells)}], in the columns' own "
             f"units. A blank is NaN. {made_by}"
         )
-        rows = [(at, slot.column.name, _meaning(slot)) for at, slot in enumerate(places)]
-        yield _whole(["place", "column", "holds"], [*rows])
-        return [len(places)], "FP64"
+        rows = [(i, slot.column.name, _describe_slot(slot)) for i, slot in enumerate(cells)]
+        yield _table(["place", "column", "holds"], rows)
+        return [len(cells)], "FP64"
     shape = [inputs.channels, inputs.size, inputs.size]
     levels = ", with {:g} as 0 and {:g} as 255".format(*inputs.levels) if inputs.levels else ""
     yield (
@@ -141,8 +141,8 @@ def _input(transform: Transform) -> Generator[str, None, tuple[list[int], str]]:
     return shape, "UINT8"
 
 
-def _meaning(slot: Slot) -> str:
+def _describe_slot(slot: Slot) -> str:
     if isinstance(slot.column, Categorical):
-        levels = (f"{at} for {level!r}" for at, level in enumerate(slot.column.levels))
+        levels = (f"{i} for {level!r}" for i, level in enumerate(slot.column.levels))
         return f"{', '.join(levels)}, and -1 for any other"
     return _DATE_PARTS[slot.part] if slot.part else "the number"

@@ -9,11 +9,11 @@ from stepwell.storage.records.model import VersionRecord
 from stepwell.storage.records.step import ChampionScore, Registration
 from stepwell.text import listing, number
 
-# It scores a champion beside the challenger. None leaves them to their stored scores.
+# Scores the champion on the challenger's test rows. After None, the stored scores are compared.
 Compare = Callable[[VersionRecord], ChampionScore | None]
-Verdict = tuple[bool, str]
+Decision = tuple[bool, str]
 
-_MOST_BEHIND = 0.05  # few rows show nothing to be worse
+_MAX_SHORTFALL = 0.05  # relative. On few rows, even a much worse model is not significantly worse
 
 
 def challenge(
@@ -23,12 +23,12 @@ def challenge(
     compare: Compare = lambda champion: None,
 ) -> Registration:
     """Promote the challenger if it deserves it. If the champion moves meanwhile, compare again."""
-    rival = None
+    score = None
 
     def outcome(promoted: bool, reason: str) -> Registration:
         name, version = challenger.name, challenger.version
         return Registration(
-            name=name, version=version, promoted=promoted, reason=reason, champion=rival
+            name=name, version=version, promoted=promoted, reason=reason, champion=score
         )
 
     while True:
@@ -37,74 +37,74 @@ def challenge(
             if promotion.version == challenger.version:
                 return outcome(True, promotion.reason)
         last = promotions[-1] if promotions else None
-        if refusal := _refusal(challenger, rules):
+        if refusal := _why_ineligible(challenger, rules):
             return outcome(False, refusal)
         wins, reason = True, "there was no champion"
         if last:
             champion = versions.get(last.version)
-            rival = compare(champion)
-            wins, reason = _judge(challenger, champion, rival, rules.promote == "not-worse")
+            score = compare(champion)
+            wins, reason = _decide(challenger, champion, score, rules.promote == "not-worse")
             if wins and last.pinned:
                 wins, reason = False, f"{champion.reference} is pinned, although {reason}"
         if not wins or versions.promote(challenger.version, reason, after=last):
             return outcome(wins, reason)
 
 
-def _split(challenger: VersionRecord) -> str:
-    """Without test scores, it is judged by those of validation."""
+def _split_name(challenger: VersionRecord) -> str:
+    """A version without test scores is judged by its validation scores."""
     return "test" if challenger.test else "validation"
 
 
-def _refusal(challenger: VersionRecord, rules: Register) -> str | None:
+def _why_ineligible(challenger: VersionRecord, rules: Register) -> str | None:
     scores = challenger.test or challenger.validation
     if unmet := rules.unmet(scores):
         missed = ", ".join(f"{metric} {condition}" for metric, condition in unmet.items())
         absent = [metric for metric in unmet if metric not in scores]
         hint = f" (it reported no {listing(absent)}, only {listing(scores)})" if absent else ""
-        return f"its {_split(challenger)} scores miss register.require: {missed}{hint}"
+        return f"its {_split_name(challenger)} scores miss register.require: {missed}{hint}"
     return "register.promote is never" if rules.promote == "never" else None
 
 
-def _judge(
-    challenger: VersionRecord, champion: VersionRecord, rival: ChampionScore | None, ties_win: bool
-) -> Verdict:
-    if rival is None:
+def _decide(
+    challenger: VersionRecord, champion: VersionRecord, score: ChampionScore | None, ties_win: bool
+) -> Decision:
+    if score is None:
         if champion.lineage.dataset != challenger.lineage.dataset:
             return False, (
                 f"{champion.reference} had other data, or another target or split, so their scores "
                 "cannot be compared. Ask for this version by its number, or promote it by hand"
             )
         stored = champion.test if challenger.test else champion.validation
-        rival = ChampionScore(version=champion.version, test=stored)
-    if rival.obstacle:
-        return False, f"it cannot be compared with {champion.reference}: {rival.obstacle}"
-    objective, split = challenger.judged_by, _split(challenger)
+        score = ChampionScore(version=champion.version, test=stored)
+    if score.obstacle:
+        return False, f"it cannot be compared with {champion.reference}: {score.obstacle}"
+    objective, split = challenger.judged_by, _split_name(challenger)
     metric = objective.metric
-    ours = (rival.ours or challenger.test or challenger.validation).get(metric)
-    if metric not in rival.test:
+    ours = (score.ours or challenger.test or challenger.validation).get(metric)
+    if metric not in score.test:
         return False, f"{champion.reference} has no {split} {metric} to compare it with"
-    if ours is None or (theirs := rival.test[metric]) is None:
+    if ours is None or (theirs := score.test[metric]) is None:
         return False, f"{metric} is undefined on the {split} split"
-    wins, verb, luck = _weigh(ours, theirs, objective, rival, ties_win)
-    value = f" of {number(ours, 5)}" if rival.ours else ""
+    wins, verb, qualifier = _compare_scores(ours, theirs, objective, score, ties_win)
+    value = f" of {number(ours, 5)}" if score.ours else ""
     to_beat = f"the {number(theirs, 5)} of {champion.reference}"
-    reason = f"its {split} {metric}{value} {verb} {to_beat}{luck}"
-    if by_row := rival.by_row:
+    reason = f"its {split} {metric}{value} {verb} {to_beat}{qualifier}"
+    if by_row := score.by_row:
         reason += f": it is better on {by_row.better:,} and worse on {by_row.worse:,}"
-        reason += f" of {by_row.rows:,} rows" + (" that are new to both" if rival.left_out else "")
+        reason += f" of {by_row.rows:,} rows" + (" that are new to both" if score.left_out else "")
     return wins, reason
 
 
-def _weigh(
-    ours: float, theirs: float, objective: Objective, rival: ChampionScore, ties_win: bool
+def _compare_scores(
+    ours: float, theirs: float, objective: Objective, score: ChampionScore, ties_win: bool
 ) -> tuple[bool, str, str]:
     """Whether it wins, and the words before and after the champion's score."""
-    lead, by_row = objective.loss(theirs) - objective.loss(ours), rival.by_row
+    lead, by_row = objective.loss(theirs) - objective.loss(ours), score.by_row
     if lead > 0 and by_row is None:
         return True, "beats", ""
     if lead > 0 and by_row and by_row.is_clear:
         return True, "beats", ", by more than luck"
-    near = by_row and not by_row.is_behind and -lead <= _MOST_BEHIND * abs(theirs)
-    if ties_win and (lead >= 0 or near):
+    within_noise = by_row and not by_row.is_behind and -lead <= _MAX_SHORTFALL * abs(theirs)
+    if ties_win and (lead >= 0 or within_noise):
         return True, "is no worse than", "" if lead >= 0 else ", but for luck"
     return (False, "beats", ", but that may be luck") if lead > 0 else (False, "does not beat", "")

@@ -20,7 +20,7 @@ from stepwell.storage import Store
 from stepwell.storage.records.model import VersionRecord
 from stepwell.storage.records.transform import Classes, ImageInputs, Label
 from stepwell.training import networks
-from stepwell.training.inference import Outputs, batch_rows, infer
+from stepwell.training.inference import Outputs, in_batches, infer, inference_batch_size
 
 
 class Model:
@@ -64,7 +64,7 @@ class Model:
             outputs = self._outputs(batch)
             results = {"prediction": self._predictions(outputs)}
             if len(self.targets) > 1:
-                results = {f"prediction_{t}": outputs[:, at] for at, t in enumerate(self.targets)}
+                results = {f"prediction_{t}": outputs[:, i] for i, t in enumerate(self.targets)}
             for index, label in enumerate(self.classes or []):
                 results[f"probability_{label}"] = outputs[:, index]
             yield pd.DataFrame(batch.names | results)
@@ -76,13 +76,11 @@ class Model:
         raise InputError("The input has no rows to encode.")
 
     def _all_outputs(self, inputs: Any) -> Outputs:
-        nothing = np.empty((0, self._transform.outputs))
-        return np.concatenate([nothing, *map(self._outputs, self._batches(inputs))])
+        empty = np.empty((0, self._transform.outputs))
+        return np.concatenate([empty, *map(self._outputs, self._batches(inputs))])
 
     def _outputs(self, batch: Batch) -> Outputs:
-        step = batch_rows(self._transform)
-        parts = (batch.x[start : start + step] for start in range(0, len(batch.x), step))
-        return infer(self._network, self._transform, parts)
+        return infer(self._network, self._transform, in_batches(batch.x, self._transform))
 
     def _predictions(self, outputs: Outputs) -> NDArray[Any]:
         if self.classes is None:
@@ -95,7 +93,7 @@ class Model:
         remote = isinstance(given, str) and is_url(given)
         if isinstance(inputs, ImageInputs):
             batches = remote_image_batches if remote else image_batches
-            yield from batches(given, inputs, batch_rows(self._transform))
+            yield from batches(given, inputs, inference_batch_size(self._transform))
             return
         if remote:
             with RemoteFiles(given).fetched() as copy:

@@ -18,7 +18,7 @@ from stepwell.storage.trial import Trial
 def draft_version(
     run: Run, best: Trial, evaluation: Evaluation, image: str | None
 ) -> VersionRecord:
-    """A version that has yet to be given its number."""
+    """Store the model's files, and return a version that has no number yet."""
     assert best.attempt is not None
     store, versions = run.store, Versions(run.store, run.spec.name)
     # A copy, so that the run's folder and the shards can be deleted.
@@ -47,9 +47,8 @@ def draft_version(
 
 
 def with_test_scores(version: VersionRecord, run: Run, evaluation: Evaluation) -> VersionRecord:
-    """A resumed run may have scored the same version anew."""
-    scored = {"test": evaluation.test, "test_objective": _test_objective(run)}
-    return version.model_copy(update=scored)
+    """With the latest scores, since a resumed run may have evaluated the same version again."""
+    return version.replace(test=evaluation.test, test_objective=_test_objective(run))
 
 
 def _test_objective(run: Run) -> Objective | None:
@@ -58,14 +57,14 @@ def _test_objective(run: Run) -> Objective | None:
 
 def _lineage(run: Run, best: Trial, image: str | None) -> Lineage:
     step = run.preprocessed
-    of_files = step.files.fingerprint if step.files else None
+    files_fingerprint = step.files.fingerprint if step.files else None
     return Lineage(
         run=run.id,
         trial=best.record.number,
         attempt=best.attempts,
-        dataset=step.dataset or (of_files and of_files[:16]),
+        dataset=step.dataset or (files_fingerprint and files_fingerprint[:16]),
         source=run.spec.data.source,
-        fingerprint=run.manifest.fingerprint if step.dataset else of_files,
+        fingerprint=run.manifest.fingerprint if step.dataset else files_fingerprint,
         seed=best.record.seed,
         epochs=run.epochs,
         software=software(),  # not the run's, which may be that of whoever submitted it
@@ -77,7 +76,7 @@ def _lineage(run: Run, best: Trial, image: str | None) -> Lineage:
 
 
 def _store_data_description(run: Run, draft: VersionRecord) -> None:
-    """What a later run needs to score it fairly."""
+    """The manifest and the keys of the training rows, which later comparisons need."""
     from stepwell.data.keys import learnt_keys, write_keys
 
     write_keys(run.store, draft.seen_key, learnt_keys(run))

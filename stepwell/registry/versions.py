@@ -22,7 +22,7 @@ class Versions:
 
     @classmethod
     def named(cls, store: Store, name: str) -> Self:
-        """As a user names it."""
+        """Look up a name that a user typed. An unknown one raises InputError."""
         names = [model.name for model in cls.all_models(store)]
         if name not in names:
             raise InputError(f"There is no model {name!r} in {store.uri()}. {suggest(name, names)}")
@@ -44,16 +44,16 @@ class Versions:
         return f"{self._prefix}/extras/{run}" + (f"-r{resumes}" if resumes else "")
 
     def find(self, run: str, trial: int | None) -> VersionRecord | None:
-        return _of_training(self.all(), run, trial)
+        return _find(self.all(), run, trial)
 
     def add(self, draft: VersionRecord) -> VersionRecord:
-        """Give it the next free number, unless its training already has one."""
+        """Store the draft under the next free number, unless its trial already has a version."""
         while True:
             versions = self.all()
-            if stored := _of_training(versions, draft.lineage.run, draft.lineage.trial):
+            if stored := _find(versions, draft.lineage.run, draft.lineage.trial):
                 return stored
             number = versions[-1].version + 1 if versions else 1
-            version = draft.model_copy(update={"version": number})
+            version = draft.replace(version=number)
             if self.store.create(f"{self._prefix}/versions/{number}.json", version.encode()):
                 return version
 
@@ -62,36 +62,36 @@ class Versions:
         keys = (f"{prefix}/{number}.json" for number in numbers_in(self.store, prefix))
         return [Promotion.read(self.store, key) for key in keys]
 
+    def last_promotion(self) -> Promotion | None:
+        return next(reversed(self.promotions()), None)
+
     def champion(self) -> int | None:
-        promotions = self.promotions()
-        return promotions[-1].version if promotions else None
+        return last.version if (last := self.last_promotion()) else None
 
     def champion_record(self) -> VersionRecord | None:
         return self.get(number) if (number := self.champion()) else None
 
-    def promote(self, version: int, reason: str, after: Promotion | None, **how: Any) -> bool:
+    def promote(self, version: int, reason: str, after: Promotion | None, **fields: Any) -> bool:
         """Move the champion, unless someone else has moved it since `after`."""
         number = after.number + 1 if after else 1
-        move = Promotion(number=number, version=version, reason=reason, **how)
-        return self.store.create(f"{self._prefix}/champion/{move.number}.json", move.encode())
+        record = Promotion(number=number, version=version, reason=reason, **fields)
+        return self.store.create(f"{self._prefix}/champion/{number}.json", record.encode())
 
 
-def _of_training(
-    versions: list[VersionRecord], run: str, trial: int | None
-) -> VersionRecord | None:
+def _find(versions: list[VersionRecord], run: str, trial: int | None) -> VersionRecord | None:
     return next((v for v in versions if (v.lineage.run, v.lineage.trial) == (run, trial)), None)
 
 
 def resolve(store: Store, reference: str) -> VersionRecord:
     """The version meant by NAME, NAME@champion or NAME@3."""
-    name, _, which = reference.partition("@")
+    name, _, tag = reference.partition("@")
     versions = Versions.named(store, name)
     known = {str(number): number for number in versions.numbers()}
     choices = f"Choose from {listing(f'{name}@{number}' for number in reversed(known))}."
-    if which in ("", "champion"):
+    if tag in ("", "champion"):
         if (champion := versions.champion()) is None:
             raise InputError(f"No version of {name!r} has been promoted to champion. {choices}")
         return versions.get(champion)
-    if which not in known:
-        raise InputError(f"{name!r} has no version {which!r}. {choices}")
-    return versions.get(known[which])
+    if tag not in known:
+        raise InputError(f"{name!r} has no version {tag!r}. {choices}")
+    return versions.get(known[tag])

@@ -1,1 +1,1 @@
-"""Telling people and programs what the records say."""
+"""Presenting a run's records: as JSON, in the terminal, as an HTML report and in TensorBoard."""

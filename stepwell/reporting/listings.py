@@ -13,23 +13,23 @@ def list_runs(runs: list[Run]) -> list[Json]:
     return in_parallel(lambda run: _run(run, RunState.of(run)), runs)
 
 
-def _run(run: Run, progress: RunState) -> Json:
-    prepared, registration = progress.preprocessed, progress.registration
+def _run(run: Run, state: RunState) -> Json:
+    prepared, registration = state.preprocessed, state.registration
     return {
         "run": run.id,
-        "status": progress.status,
+        "status": state.status,
         "created": run.record.created.isoformat(),
         "engine": run.record.engine,
-        "step": next(reversed(progress.steps), None),
+        "step": next(reversed(state.steps), None),
         "metric": run.spec.evaluate.objective(run.objective).metric if prepared else None,
-        "test": progress.test,
+        "test": state.test,
         "model": f"{registration.name}@{registration.version}" if registration else None,
-        "unchanged_since": progress.unchanged_since,
+        "unchanged_since": state.unchanged_since,
     }
 
 
 def list_trials(run: Run) -> list[Json]:
-    """Prefixes keep a user's names apart from ours, and every row has every key."""
+    """Users' names get a prefix, so that they cannot clash with ours. Every row has every key."""
     status, trainings = RunState.of(run).status, run.trials.trainings()
     rows = [_trial(trial, shown_state(trial, status)) for trial in trainings]
     blanks = dict.fromkeys(sorted({key for row in rows for key in row if "." in key}))
@@ -51,13 +51,13 @@ def _trial(trial: Trial, state: str) -> Json:
         "value": trial.value,
         "seconds": trial.seconds if trial.finished or state == "running" else None,
         "attempts": trial.attempts,
-    } | {f"{group}.{key}": value for group, own in groups.items() for key, value in own.items()}
+    } | {f"{group}.{key}": value for group in groups for key, value in groups[group].items()}
 
 
 def list_promotions(versions: Versions) -> list[Json]:
     return [
-        {"name": versions.name, **move.model_dump(), "created": move.created.isoformat()}
-        for move in versions.promotions()
+        {"name": versions.name, **promotion.model_dump(), "created": promotion.created.isoformat()}
+        for promotion in versions.promotions()
     ]
 
 
@@ -80,6 +80,6 @@ def list_models(store: Store) -> list[Json]:
             "extras": store.uri(version.extras),
         }
         for model in Versions.all_models(store)
-        for last in [next(reversed(model.promotions()), None)]
+        for last in [model.last_promotion()]
         for version in model.all()
     ]

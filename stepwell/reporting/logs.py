@@ -20,18 +20,18 @@ def run_log(run: Run) -> str:
 
 
 def trial_log(run: Run, which: str) -> str:
-    """Of every attempt."""
+    """The logs of all of a trial's attempts."""
     logs = (run.store.read(key) or b"" for key in run.trials.named(which).log_keys)
     return b"".join(logs).decode(errors="replace")
 
 
 def _lines(run: Run) -> Iterator[str]:
-    progress, trials = RunState.of(run), [*run.trials.trainings(), *run.trials.scorings()]
+    state, trials = RunState.of(run), [*run.trials.trainings(), *run.trials.scorings()]
     outputs = in_parallel(_output, trials)
-    for name, step in progress.steps.items():
+    for name, step in state.steps.items():
         for trial, output in zip(trials, outputs, strict=True):
             if trial.step == name:
-                yield f"{trial.name}: {trial.cause or shown_state(trial, progress.status)}"
+                yield f"{trial.name}: {trial.cause or shown_state(trial, state.status)}"
                 yield from (f"  {line}" for line in output.splitlines()[-_LAST_LINES:])
         yield f"{name}: {step.error or step_outcome(run, step)}"
         yield from (f"{each.level} ({each.code}): {each.message}" for each in step.findings)

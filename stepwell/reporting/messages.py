@@ -1,4 +1,4 @@
-"""The sentences in which a run is reported, the same on a terminal, in a pipe and in `status`."""
+"""The messages that describe a run. The terminal, the report and Kubeflow's pages share them."""
 
 import posixpath
 import shlex
@@ -60,7 +60,7 @@ def job_state(job: BatchJob) -> str:
 def step_outcome(run: Run, step: StepRecord, forecast: bool = True) -> str:
     match result := step.result:
         case PreprocessResult(dataset=str()):
-            return _data(run) + (", shards reused" if result.reused else "")
+            return _describe_data(run) + (", shards reused" if result.reused else "")
         case PreprocessResult(files=files):
             return (
                 f"raw data, {counted(files.count, 'file')}, {size(files.bytes)}"
@@ -70,16 +70,17 @@ def step_outcome(run: Run, step: StepRecord, forecast: bool = True) -> str:
         case StageResult(trials=0):
             return "no trials left"
         case StageResult():
-            passed = f"pass{_left(result.forecast if forecast else None)}"
-            return f"{_stage(run, result)}; gate: {'stop' if step.state == 'stopped' else passed}"
+            passed = f"pass{_time_left(result.forecast if forecast else None)}"
+            gate = "stop" if step.state == "stopped" else passed
+            return f"{_describe_stage(run, result)}; gate: {gate}"
         case EvaluateResult(evaluation=scored):
             return f"test {scores(scored.test)}" if scored and scored.test else "no test score"
-        case RegisterResult(registration=made):
-            return f"{made.name}@{made.version}" if made else "no model"
+        case RegisterResult(registration=registration):
+            return f"{registration.name}@{registration.version}" if registration else "no model"
     return f"waiting: {step.waiting}" if step.waiting else step.state
 
 
-def _stage(run: Run, step: StageResult) -> str:
+def _describe_stage(run: Run, step: StageResult) -> str:
     trials = [t for t in run.trials.search() if t.record.stage == step.stage] if step.stage else []
     parts = [counted(len(trials), "trial") if step.stage else "baseline"]
     for state in ("pruned", "failed", "cancelled"):
@@ -91,14 +92,14 @@ def _stage(run: Run, step: StageResult) -> str:
     return ", ".join(parts)
 
 
-def _left(forecast: Forecast | None) -> str:
+def _time_left(forecast: Forecast | None) -> str:
     if not forecast or not forecast.trials:
         return ""
     gpus = f" and {number(forecast.gpu_hours, 2)} GPU-hours" if forecast.gpu_hours else ""
     return f"; about {duration(3600 * forecast.hours)}{gpus} left"
 
 
-def _data(run: Run) -> str:
+def _describe_data(run: Run) -> str:
     inputs, target = run.manifest.transform.inputs, run.manifest.transform.target
     train, validation, test = (split.rows for split in run.manifest.splits.values())
     task = "regression"
@@ -112,7 +113,7 @@ def _data(run: Run) -> str:
 
 
 def closing_lines(run: Run, summary: Summary) -> Iterator[str]:
-    """What the run won, and what to type next."""
+    """The run's result, and the command to type next."""
     if summary["report"]:
         yield f"The report is {_relative(summary['report'])}"
     yield from _outcome(run, summary)
@@ -120,7 +121,7 @@ def closing_lines(run: Run, summary: Summary) -> Iterator[str]:
 
 def _outcome(run: Run, summary: Summary) -> Iterator[str]:
     if summary["status"] == "stopped":
-        yield from _after_a_stop(run, summary)
+        yield from _after_gate_stop(run, summary)
         return
     if earlier := summary["unchanged_since"]:
         yield f"{unchanged_message(earlier)} To train all the same:"
@@ -139,7 +140,7 @@ def _outcome(run: Run, summary: Summary) -> Iterator[str]:
         if not run.spec.workload.is_network:
             yield f"Its files are in {_relative(model['uri'])}"
             return
-        source = _relative(_to_try(run.spec.data))
+        source = _relative(_example_input(run.spec.data))
         yield "Next, try it on this data or on new data:"
         yield command_line(run, "predict", reference, source, "-o", "predictions.csv")
     elif summary["status"] == "succeeded" and "register" in run.record.steps:
@@ -149,7 +150,7 @@ def _outcome(run: Run, summary: Summary) -> Iterator[str]:
         yield command_line(run, "resume", run.id)
 
 
-def _after_a_stop(run: Run, summary: Summary) -> Iterator[str]:
+def _after_gate_stop(run: Run, summary: Summary) -> Iterator[str]:
     yield f"A gate stopped {run.id}, and nothing was registered. Mend the cause and run again."
     yield "To go on from here, give any change to the spec as --set KEY=VALUE:"
     yield command_line(run, "resume", run.id)
@@ -163,8 +164,8 @@ def unchanged_message(earlier: str) -> str:
     return f"The data, the code and the spec are unchanged since {earlier}, so nothing was trained."
 
 
-def _to_try(data: Data) -> str:
-    """`predict` takes no data.image_folder, so it is shown that folder instead of the table."""
+def _example_input(data: Data) -> str:
+    """`predict` has no data.image_folder option, so suggest the folder instead of the table."""
     if not data.image_folder:
         return data.source
     return posixpath.join(posixpath.dirname(data.source), data.image_folder)
@@ -198,26 +199,26 @@ def result_lines(run: Run, summary: Summary) -> Iterator[str]:
 def _against_boosting(run: Run, test: Scores, boosting: Json) -> str:
     whole = boosting["rows"] == run.manifest.splits["train"].rows
     data = "the same split" if whole else f"{boosting['rows']:,} of the training rows"
-    rival = f"default gradient boosting, trained in {duration(boosting['seconds'])} on {data}"
+    model = f"default gradient boosting, trained in {duration(boosting['seconds'])} on {data}"
     objective = run.spec.evaluate.objective(run.objective)
     ours, theirs = test.get(objective.metric), boosting["test"].get(objective.metric)
     if ours is None or theirs is None:  # a command may name its metrics in another way
-        return f"For comparison, {rival}, has test {scores(boosting['test'])}."
+        return f"For comparison, {model}, has test {scores(boosting['test'])}."
     side = "better" if objective.loss(ours) < objective.loss(theirs) else "worse"
     lead = f"{percent(abs(ours / theirs - 1))} {side} than" if theirs > 0 else f"{side} than"
     lead = "equal to" if ours == theirs else lead
-    return f"Its test {objective.metric} {number(ours)} is {lead} the {number(theirs)} of {rival}."
+    return f"Its test {objective.metric} {number(ours)} is {lead} the {number(theirs)} of {model}."
 
 
 def command_line(run: Run, *arguments: str) -> str:
     """A line that works when it is pasted into the shell that started this process."""
     script = Path(sys.executable).with_name("stepwell")
     on_path = shutil.which("stepwell") == str(script) or not script.exists()
-    store = run.store.uri()
-    usual = default_store()
+    program = "stepwell" if on_path else _relative(script)
+    store, usual = run.store.uri(), default_store()
     same = usual.rstrip("/") == store if is_url(usual) else Path(usual).resolve() == Path(store)
-    elsewhere = [] if same else ["--store", _relative(store)]
-    return "  " + shlex.join(["stepwell" if on_path else _relative(script), *arguments, *elsewhere])
+    store_flag = [] if same else ["--store", _relative(store)]
+    return "  " + shlex.join([program, *arguments, *store_flag])
 
 
 def _relative(location: str | Path) -> str:

@@ -47,42 +47,42 @@ class Summary(TypedDict):
 
 
 def summarize(run: Run) -> Summary:
-    progress = RunState.of(run)
-    prepared, evaluation = progress.preprocessed, progress.evaluation
+    state = RunState.of(run)
+    prepared, evaluation = state.preprocessed, state.evaluation
     baseline, trials = run.trials.baseline(), run.trials.search()
     jobs = jobs_of(run)
-    reasons = [*(step.waiting for step in progress.steps.values()), *(job.reason for job in jobs)]
+    reasons = [*(step.waiting for step in state.steps.values()), *(job.reason for job in jobs)]
     best = ranked([baseline, *trials], run.objective) if prepared else []
     return Summary(
         run=run.id,
-        status=progress.status,
-        error=progress.error,
+        status=state.status,
+        error=state.error,
         waiting=next(filter(None, reasons), None),
-        forecast=progress.forecast.model_dump() if progress.forecast else None,
+        forecast=state.forecast.model_dump() if state.forecast else None,
         data=_data(run, prepared) if prepared and run.spec.data.source else None,
         objective={"metric": run.objective.metric, "goal": run.objective.goal}
         if prepared
         else None,
-        baseline=_trial(baseline, progress) if baseline else None,
+        baseline=_trial(baseline, state) if baseline else None,
         stages=[
             {
                 "trials": step.result.trials,
                 "verdict": "pass" if step.state == "succeeded" else "stop",
             }
-            for step in progress.steps.values()
+            for step in state.steps.values()
             if isinstance(step.result, StageResult) and step.result.trials
         ],
-        findings=[finding.model_dump() for finding in progress.findings],
-        trials=[_trial(trial, progress) for trial in trials],
+        findings=[finding.model_dump() for finding in state.findings],
+        trials=[_trial(trial, state) for trial in trials],
         best=_best(best[0]) if best else None,
-        test=progress.test,
+        test=state.test,
         test_by_target=evaluation.by_target if evaluation else None,
         test_intervals=evaluation.model_dump(mode="json")["intervals"] if evaluation else None,
-        comparison=progress.champion_score.model_dump() if progress.champion_score else None,
-        unchanged_since=progress.unchanged_since,
+        comparison=state.champion_score.model_dump() if state.champion_score else None,
+        unchanged_since=state.unchanged_since,
         drift=prepared.drift.model_dump() if prepared and prepared.drift else None,
         boosting=evaluation.boosting.model_dump() if evaluation and evaluation.boosting else None,
-        model=_model(run, progress.registration) if progress.registration else None,
+        model=_model(run, state.registration) if state.registration else None,
         report=run.store.uri(run.report_key) if run.store.size(run.report_key) else None,
         jobs=[job.model_dump() for job in jobs],
     )
@@ -90,9 +90,9 @@ def summarize(run: Run) -> Summary:
 
 def _data(run: Run, step: PreprocessResult) -> Json:
     if step.files:
-        nothing: Json = {"task": None, "rows": {}, "columns": {}, "classes": None, "reused": None}
+        empty: Json = {"task": None, "rows": {}, "columns": {}, "classes": None, "reused": None}
         files = {"dataset": step.files.fingerprint[:16], "files": step.files.count}
-        return nothing | {"counts": {}} | files
+        return empty | {"counts": {}} | files
     inputs, target = run.manifest.transform.inputs, run.manifest.transform.target
     columns = inputs.columns if isinstance(inputs, TableInputs) else []
     return {
@@ -107,16 +107,16 @@ def _data(run: Run, step: PreprocessResult) -> Json:
     }
 
 
-def _trial(trial: Trial, progress: RunState) -> Json:
+def _trial(trial: Trial, state: RunState) -> Json:
     return {
         "id": trial.record.number,
         "stage": trial.record.stage,
         "params": trial.record.params,
-        "state": shown_state(trial, progress.status),
+        "state": shown_state(trial, state.status),
         "cause": trial.cause and trial.cause.value,
         "value": trial.value,
         "attempts": trial.attempts,
-        "seconds": trial.seconds if trial.finished or progress.status == "running" else None,
+        "seconds": trial.seconds if trial.finished or state.status == "running" else None,
         "usage": usage.model_dump() if trial.attempt and (usage := trial.attempt.usage) else None,
     }
 

@@ -76,7 +76,7 @@ def _finding_view(finding: Finding) -> RenderableType:
 
 
 def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
-    """The best of them is in bold."""
+    """The best trial is in bold."""
     best = ranked(trials, run.objective)[:1]
     names = sorted(run.spec.space)
     table = _table("trial", "stage", "state", run.objective.metric, "time", *names)
@@ -103,14 +103,14 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
 
 
 def run_view(run: Run) -> Iterable[RenderableType]:
-    progress = RunState.of(run)
+    state = RunState.of(run)
     yield text(run.id, "bold")
-    for name in progress.steps if progress.unchanged_since else run.record.steps:
-        step = progress.steps.get(name)
+    for name in state.steps if state.unchanged_since else run.record.steps:
+        step = state.steps.get(name)
         yield from step_view(run, step) if step else [waiting_step_view(name)]
     if trials := run.trials.trainings():
         yield ""
-        yield trials_view(run, trials, progress.status)
+        yield trials_view(run, trials, state.status)
     if usages := [trial.attempt.usage for trial in trials if trial.attempt and trial.attempt.usage]:
         yield ""
         yield usage_view(run.spec.train.resources, usages)
@@ -137,24 +137,24 @@ def jobs_view(jobs: Sequence[BatchJob]) -> Table:
     return table
 
 
-def usage_view(asked: Resources, usages: Sequence[Usage]) -> Table:
-    """What the trainings used of each request: the median of them, and the most."""
+def usage_view(requested: Resources, usages: Sequence[Usage]) -> Table:
+    """The median and the maximum use of each requested resource."""
     table = _table("each training", "asked", "usually used", "at most", align="left")
 
     def row(
-        name: str, request: float | None, values: list[float], spell: Callable[[float], str]
+        name: str, request: float | None, values: list[float], format_value: Callable[[float], str]
     ) -> None:
         shares = [
-            spell(value) + (f" ({value / request:.0%})" if request else "")
+            format_value(value) + (f" ({value / request:.0%})" if request else "")
             for value in (median(values), max(values))
         ]
-        table.add_row(*map(text, (name, spell(request) if request else "", *shares)))
+        table.add_row(*map(text, (name, format_value(request) if request else "", *shares)))
 
-    row("CPUs", asked.cpu, [usage.cpu for usage in usages], lambda count: f"{count:.2g}")
-    if sampled := [usage.memory for usage in usages if usage.memory]:  # some end too soon
-        row("memory", asked.memory_bytes, [*sampled], size)
+    row("CPUs", requested.cpu, [usage.cpu for usage in usages], lambda count: f"{count:.2g}")
+    if sampled := [usage.memory for usage in usages if usage.memory]:  # short trials have none
+        row("memory", requested.memory_bytes, [*sampled], size)
     if on_gpus := [usage for usage in usages if usage.gpu_samples]:
-        gpus = asked.whole_gpus or 1
+        gpus = requested.whole_gpus or 1
         busy = [(usage.gpu or 0) * gpus for usage in on_gpus]
         row("GPUs", gpus, busy, lambda count: f"{count:.2g}")
         row("GPU memory", on_gpus[0].gpu_capacity, [u.gpu_memory or 0 for u in on_gpus], size)
@@ -189,11 +189,11 @@ def models_view(versions: Iterable[Json]) -> Table:
     return table
 
 
-def promotions_view(moves: Iterable[Json]) -> Table:
+def promotions_view(promotions: Iterable[Json]) -> Table:
     table = _table("when", "champion", "", "by", "reason", align="left")
-    for move in moves:
-        cells = (f"{move['name']}@{move['version']}", "pinned" * move["pinned"], move["by"])
-        table.add_row(*map(text, (_local_time(move["created"]), *cells, move["reason"])))
+    for each in promotions:
+        cells = (f"{each['name']}@{each['version']}", "pinned" * each["pinned"], each["by"])
+        table.add_row(*map(text, (_local_time(each["created"]), *cells, each["reason"])))
     return table
 
 

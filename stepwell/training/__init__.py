@@ -1,1 +1,1 @@
-"""The one training loop, and scoring what it trained."""
+"""The built-in training loop, its networks and its metrics."""

@@ -1,4 +1,4 @@
-"""glibc gives a step's tensors back to the kernel, and the next step pays to get them again."""
+"""Tuning glibc's malloc, which otherwise returns each step's tensors to the kernel."""
 
 import ctypes
 import platform
@@ -7,7 +7,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def keep_freed_memory() -> None:
-    """Up to 256 MB of it, in blocks of up to 32 MB, which is the most that glibc allows."""
+    """Keep up to 256 MB for reuse, in blocks of up to 32 MB, the largest that glibc allows."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 32 << 20)

@@ -1,4 +1,4 @@
-"""Default gradient boosting, as the yardstick that a network must beat to earn its cost."""
+"""Default gradient boosting: the baseline that a network must beat to be worth its cost."""
 
 import math
 from typing import Any
@@ -15,11 +15,11 @@ from stepwell.storage.records.transform import Classes
 from stepwell.training.inference import Outputs
 from stepwell.training.weighting import Weights, row_weights
 
-MOST_OUTPUTS = 100  # it grows a hundred trees for each
-_MOST_CELLS = 25_000_000  # it holds them in memory as float64, and more than once
-_MOST_SHARDS = 32
-_CELLS_FOR_THREADS = 1_000_000  # below this, threads mostly wait for each other
-_CELLS_AT_ONCE = 1 << 22
+MAX_OUTPUTS = 100  # scikit-learn grows a hundred trees for each output
+_MAX_CELLS = 25_000_000  # scikit-learn keeps several float64 copies in memory
+_MAX_SHARDS = 32
+_MIN_CELLS_FOR_THREADS = 1_000_000  # below this, threads mostly wait for each other
+_CELLS_PER_BATCH = 1 << 22
 
 
 class Boosting:
@@ -28,9 +28,9 @@ class Boosting:
     def __init__(self, store: Store, manifest: Manifest, balance: bool, seed: int) -> None:
         transform = self._transform = manifest.transform
         self._width = len(manifest.input_names or [])
-        x, y, given = _sample(store, manifest.splits["train"], _MOST_CELLS // self._width, seed)
-        self.rows, weights = len(x), row_weights(y, given, balance)
-        self._threads = 1 if x.size < _CELLS_FOR_THREADS else None
+        x, y, weights = _sample(store, manifest.splits["train"], _MAX_CELLS // self._width, seed)
+        self.rows, weights = len(x), row_weights(y, weights, balance)
+        self._threads = 1 if x.size < _MIN_CELLS_FOR_THREADS else None
         with threadpool_limits(self._threads, "openmp"):
             if isinstance(transform.target, Classes):
                 self._models = [_classifier(y, seed).fit(x, y, weights)]
@@ -41,7 +41,7 @@ class Boosting:
                 ]
 
     def infer(self, split: Shards) -> Outputs:
-        parts = min(len(split) * self._width // _CELLS_AT_ONCE + 1, len(split))
+        parts = min(len(split) * self._width // _CELLS_PER_BATCH + 1, len(split))
         batches = map(split.inputs, np.array_split(np.arange(len(split)), parts))
         with threadpool_limits(self._threads, "openmp"):
             return np.concatenate([self._outputs(x) for x in batches])
@@ -56,15 +56,15 @@ class Boosting:
 
 
 def _sample(
-    store: Store, split: SplitContents, most: int, seed: int
+    store: Store, split: SplitContents, max_rows: int, seed: int
 ) -> tuple[NDArray[Any], NDArray[Any], Weights]:
-    """From shards all through the split, one at a time, so that it takes little disk."""
-    chosen = split.shards[:: math.ceil(len(split.shards) / _MOST_SHARDS)]
-    share = min(most / sum(shard.rows for shard in chosen), 1)
-    random, x, y, weights = np.random.default_rng(seed), [], [], []
+    """Sample evenly across the split. Shards are fetched one at a time, to save disk space."""
+    chosen = split.shards[:: math.ceil(len(split.shards) / _MAX_SHARDS)]
+    fraction = min(max_rows / sum(shard.rows for shard in chosen), 1)
+    rng, x, y, weights = np.random.default_rng(seed), [], [], []
     for shard in chosen:
         part = Shards(store, SplitContents(shards=[shard]))
-        rows = np.sort(random.choice(len(part), math.ceil(share * len(part)), replace=False))
+        rows = np.sort(rng.choice(len(part), math.ceil(fraction * len(part)), replace=False))
         x.append(part.inputs(rows))
         y.append(part.y[rows])
         weights += [] if part.weights is None else [part.weights[rows]]
@@ -72,6 +72,6 @@ def _sample(
 
 
 def _classifier(y: NDArray[Any], seed: int) -> Any:
-    """On a large table it holds back a share of each class, and refuses a class of one row."""
+    """Early stopping makes a stratified split, which fails if a class has only one row."""
     early_stopping = "auto" if np.unique(y, return_counts=True)[1].min() > 1 else False
     return HistGradientBoostingClassifier(early_stopping=early_stopping, random_state=seed)

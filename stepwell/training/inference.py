@@ -15,20 +15,19 @@ Outputs = NDArray[np.float64]
 
 
 def forward(network: nn.Module, x: NDArray[Any]) -> Tensor:
-    """(rows, members, outputs), also for a network that is no ensemble."""
+    """The outputs as (rows, members, outputs). A network that is no ensemble has one member."""
     device = next(network.parameters()).device
     outputs: Tensor = network(torch.from_numpy(x).to(device).float())
     return outputs if outputs.ndim == 3 else outputs[:, None]
 
 
-def batch_rows(transform: Transform) -> int:
-    """How many rows to infer at once."""
+def inference_batch_size(transform: Transform) -> int:
     inputs = transform.inputs
     return max(2**19 // inputs.size**2, 1) if isinstance(inputs, ImageInputs) else 1024
 
 
-def in_batches(rows: NDArray[np.int64], transform: Transform) -> Iterator[NDArray[np.int64]]:
-    step = batch_rows(transform)
+def in_batches(rows: NDArray[Any], transform: Transform) -> Iterator[NDArray[Any]]:
+    step = inference_batch_size(transform)
     return (rows[start : start + step] for start in range(0, len(rows), step))
 
 

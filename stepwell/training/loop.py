@@ -1,4 +1,4 @@
-"""The training loop, for regression and classification, on any device and in any team."""
+"""The training loop, for regression and classification, on any device and any number of ranks."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -17,19 +17,19 @@ from stepwell.data.shards import Shards
 from stepwell.spec import METRICS, LoopParams, Objective
 from stepwell.storage.records.transform import Classes, Transform
 from stepwell.storage.records.trial import Point, Scores
-from stepwell.training import networks
-from stepwell.training.checkpoints import Checkpoints, earlier_weights
-from stepwell.training.distributed import ALONE, ProcessGroup
-from stepwell.training.inference import Outputs, batch_rows, in_batches, infer
-from stepwell.training.learner import Learner
+from stepwell.training.checkpoints import Checkpoints, load_start_weights
+from stepwell.training.ddp import broadcast_buffers
+from stepwell.training.distributed import SINGLE_PROCESS, ProcessGroup
+from stepwell.training.image_logging import ImageLogger
+from stepwell.training.inference import Outputs, in_batches, infer, inference_batch_size
 from stepwell.training.metrics import score
-from stepwell.training.packing import State, pack, unpack
-from stepwell.training.pictures import Gallery
-from stepwell.training.replicas import copy_buffers
-from stepwell.training.rng import random_state, seed_all, set_random_state
+from stepwell.training.networks import load_matching_weights
+from stepwell.training.optimization import Optimization
+from stepwell.training.rng import get_rng_state, seed_all, set_rng_state
+from stepwell.training.serialization import StateDict, deserialize, serialize
 from stepwell.training.weighting import row_weights
 
-_PICTURED_ROWS = 256
+_MAX_IMAGE_ROWS = 256
 
 
 class DivergedError(Exception):
@@ -40,13 +40,15 @@ class StoppedError(Exception):
     """The training was asked to stop, and has left a checkpoint."""
 
 
-class Best(NamedTuple):
+class BestEpoch(NamedTuple):
     epoch: int
     metrics: Scores
 
 
-@dataclass(frozen=True)
+@dataclass
 class Training:
+    """One training. Its checkpoints fall between two steps, or before a validation."""
+
     network: nn.Module
     transform: Transform
     train: Shards
@@ -55,172 +57,161 @@ class Training:
     objective: Objective
     epochs: int
     seed: int
-    patience: int = 0  # epochs without a better score that end it. 0 never does
+    patience: int = 0  # stop after this many epochs without improvement. 0 turns that off
     balance: bool = False
-    team: ProcessGroup = ALONE
+    group: ProcessGroup = SINGLE_PROCESS
     precision: torch.dtype | None = None
     checkpoints: Checkpoints | None = None
-    start: Path | None = None  # holds the weights to begin with, if there is no checkpoint
-    pictures: Path | None = None
-    stopping: Callable[[], bool] = lambda: False
+    start_from: Path | None = None  # a folder of initial weights, used if there is no checkpoint
+    image_folder: Path | None = None
+    should_stop: Callable[[], bool] = lambda: False
 
-    def run(self, on_epoch: Callable[[Point], None]) -> Best:
-        """Train, and leave the network as it was after its best epoch on the validation split."""
-        own = self.checkpoints.newest() if self.checkpoints and self.team.leads else b""
-        # Another node's folder may be empty, or behind.
-        checkpoint = self.team.broadcast(own)
-        if self.start or self.team.size > 1:
-            self._shape_lazy_layers()
-        if self.start and not checkpoint and self.team.leads:
-            fitted, wanted = networks.take_weights(self.network, earlier_weights(self.start))
-            print(f"Starting from earlier weights: {fitted} of {wanted} tensors fit.")
-        if not self.team.leads:  # or all would drop the same units
-            seed_all(self.seed + self.team.rank)
-        loop = _Loop(self)
-        if checkpoint:
-            loop.restore(unpack(checkpoint))
-        del own, checkpoint
-        return loop.run(on_epoch)
+    def __post_init__(self) -> None:
+        """Prepare the network and the optimizer, and restore the newest checkpoint if any."""
+        group, train = self.group, self.train
+        # Only rank 0 reads, since another node's folder may be empty or out of date.
+        checkpoint = self.checkpoints.newest() if self.checkpoints and group.is_main else b""
+        checkpoint = group.broadcast(checkpoint)
+        if self.start_from or group.size > 1:
+            self._initialize_lazy_layers()
+        if self.start_from and not checkpoint and group.is_main:
+            loaded, total = load_matching_weights(self.network, load_start_weights(self.start_from))
+            print(f"Starting from earlier weights: {loaded} of {total} tensors fit.")
+        if not group.is_main:  # otherwise all ranks would get the same dropout masks
+            seed_all(self.seed + group.rank)
 
-    def _shape_lazy_layers(self) -> None:
-        if any(map(nn.parameter.is_lazy, self.network.state_dict().values())):
-            with torch.no_grad():
-                x = torch.from_numpy(self.train.inputs(np.arange(min(len(self.train), 2))))
-                self.network.eval()(x.to(self.team.device).float())
-
-
-class _Loop:
-    """A training under way. A checkpoint is taken between two steps, or before a validation."""
-
-    def __init__(self, training: Training) -> None:
-        self._training, self._team, self._network = training, training.team, training.network
-        self._batches = math.ceil(len(training.train) / training.params.batch_size)
-        steps = training.epochs * self._batches
-        self._learner = Learner(
-            self._network, training.params, steps, self._team, training.precision
-        )
-        self._device = self._learner.device
-        train, balance = training.train, training.balance
-        weighted = balance or train.weights is not None  # else `y` need not fit in memory
-        self._weights = row_weights(train.y, train.weights, balance) if weighted else None
+        self._batches = math.ceil(len(train) / self.params.batch_size)
+        steps = self.epochs * self._batches
+        self._optimization = Optimization(self.network, self.params, steps, group, self.precision)
+        self._device = self._optimization.device
+        weighted = self.balance or train.weights is not None  # else `y` need not fit in memory
+        self._weights = row_weights(train.y, train.weights, self.balance) if weighted else None
         self._epoch, self._batches_done = 1, 0
-        self._loss = torch.zeros((), device=self._device)  # summed there, so that no step waits
-        self._best_epoch, self._least = 0, math.inf
-        self._best_weights: State = {}
-        self._best_result: Outputs | Scores = {}  # scoring is slow, and waits until it is needed
+        self._loss = torch.zeros((), device=self._device)  # summed on the device, to avoid a sync
+        self._best_epoch, self._best_loss = 0, math.inf
+        self._best_weights: StateDict = {}
+        self._best_result: Outputs | Scores = {}  # outputs are scored lazily, which saves time
+        if checkpoint:
+            self._restore(deserialize(checkpoint))
 
-    def run(self, on_epoch: Callable[[Point], None]) -> Best:
-        training, hooks, gallery = self._training, self._learner.hooks, None
-        if training.checkpoints:
-            training.checkpoints.start_clock()
+    def run(self, on_epoch: Callable[[Point], None]) -> BestEpoch:
+        """Train, and leave the network as it was after its best epoch on the validation split."""
+        hooks, image_logger = self._optimization.hooks, None
+        if self.checkpoints:
+            self.checkpoints.start_clock()
         with ExitStack() as stack:
-            if training.pictures and "pictures" in hooks and self._team.leads:
-                gallery = Gallery(hooks, training.pictures, self._epoch)
-                stack.enter_context(closing(gallery))
-            while self._epoch <= training.epochs and not self._on_plateau():
+            if self.image_folder and "pictures" in hooks and self.group.is_main:
+                image_logger = ImageLogger(hooks, self.image_folder, self._epoch)
+                stack.enter_context(closing(image_logger))
+            while self._epoch <= self.epochs and not self._on_plateau():
                 self._train_epoch()
                 point = self._validate()
-                if gallery:
-                    self._draw(gallery)
+                if image_logger:
+                    self._log_images(image_logger)
                 on_epoch(point)
                 self._epoch, self._batches_done = self._epoch + 1, 0
                 self._loss.zero_()
-        self._network.load_state_dict(self._best_weights)
-        return Best(self._best_epoch, self._best_scores())
+        self.network.load_state_dict(self._best_weights)
+        return BestEpoch(self._best_epoch, self._best_scores())
+
+    def _initialize_lazy_layers(self) -> None:
+        if any(map(nn.parameter.is_lazy, self.network.state_dict().values())):
+            with torch.no_grad():
+                x = torch.from_numpy(self.train.inputs(np.arange(min(len(self.train), 2))))
+                self.network.eval()(x.to(self.group.device).float())
 
     def _on_plateau(self) -> bool:
-        idle = self._epoch - 1 - self._best_epoch
-        if (flat := 0 < self._training.patience <= idle) and self._team.leads:
+        stale_epochs = self._epoch - 1 - self._best_epoch
+        if (plateaued := 0 < self.patience <= stale_epochs) and self.group.is_main:
             print(f"Stopped on a plateau: nothing has beaten epoch {self._best_epoch} since.")
-        return flat
+        return plateaued
 
     def _train_epoch(self) -> None:
-        train, team = self._training.train, self._team
-        self._network.train()
-        order = np.random.default_rng([self._training.seed, self._epoch])
-        for batch in train.shuffled(self._batches, order, self._batches_done):
+        self.network.train()
+        rng = np.random.default_rng([self.seed, self._epoch])
+        for batch in self.train.shuffled(self._batches, rng, self._batches_done):
             self._checkpoint_if_due()
-            # No process may sit a step out, so a batch too small to split goes to each whole.
-            whole = len(batch) < team.size
-            rows = batch if whole else team.part(batch)
-            share = 1 / team.size if whole else len(rows) / len(batch)
-            self._loss += self._step(rows, share)
+            # Every rank must take part in a step, so each gets all of a batch too small to split.
+            too_small = len(batch) < self.group.size
+            rows = batch if too_small else self.group.shard(batch)
+            fraction = 1 / self.group.size if too_small else len(rows) / len(batch)
+            self._loss += self._step(rows, fraction)
             self._batches_done += 1
 
-    def _step(self, rows: NDArray[np.int64], share: float) -> Tensor:
-        train, weights = self._training.train, None
+    def _step(self, rows: NDArray[np.int64], fraction: float) -> Tensor:
+        weights = None
         if self._weights is not None:
             weights = torch.from_numpy(self._weights[rows]).to(self._device)
-        return self._learner.step(train.inputs(rows), self._targets(train, rows), weights, share)
+        inputs, targets = self.train.inputs(rows), self._targets(self.train, rows)
+        return self._optimization.step(inputs, targets, weights, fraction)
 
     def _targets(self, split: Shards, rows: NDArray[np.int64]) -> Tensor:
-        target, y = self._training.transform.target, split.targets(rows)
+        target, y = self.transform.target, split.targets(rows)
         if isinstance(target, Classes):
             return torch.from_numpy(y).to(self._device)
         return torch.from_numpy((y - target.mean) / target.std).float().to(self._device)
 
     def _validate(self) -> Point:
-        objective, epoch = self._training.objective, self._epoch
+        objective, epoch = self.objective, self._epoch
         outputs = self._predict()
-        loss = self._team.sum(self._loss).item() / self._batches
-        if self._learner.ran_away(loss):
+        loss = self.group.sum(self._loss).item() / self._batches
+        if self._optimization.has_diverged(loss):
             raise DivergedError(f"the training loss reached {loss:.3g} in epoch {epoch}")
         if not np.isfinite(outputs).all():
             raise DivergedError(f"predictions were no longer finite in epoch {epoch}")
         value = self._score(outputs, [objective.metric])[objective.metric]
         assert value is not None, "preprocess checks that the objective is defined"
-        self._learner.end_epoch(value)
-        if objective.loss(value) < self._least:
-            self._best_epoch, self._least, self._best_result = epoch, objective.loss(value), outputs
-            self._best_weights = deepcopy(self._network.state_dict())
+        self._optimization.end_epoch(value)
+        if objective.loss(value) < self._best_loss:
+            self._best_epoch, self._best_loss = epoch, objective.loss(value)
+            self._best_result = outputs
+            self._best_weights = deepcopy(self.network.state_dict())
         return Point(step=epoch, metrics={"train_loss": loss, objective.metric: value})
 
     def _predict(self) -> Outputs:
-        """Each validation row, by one process. A stop does not wait for the last."""
-        split, transform = self._training.validation, self._training.transform
-        if self._team.size > 1:
-            copy_buffers(self._network)
-        before, outputs = random_state(self._device), np.zeros((len(split), transform.outputs))
-        for rows in in_batches(self._team.part(np.arange(len(split))), transform):
-            if self._training.stopping():
+        """The ranks share out the validation rows. A stop request is heeded between batches."""
+        split, transform = self.validation, self.transform
+        if self.group.size > 1:
+            broadcast_buffers(self.network)
+        rng_state, outputs = get_rng_state(self._device), np.zeros((len(split), transform.outputs))
+        for rows in in_batches(self.group.shard(np.arange(len(split))), transform):
+            if self.should_stop():
                 break
-            outputs[rows] = infer(self._network, transform, [split.inputs(rows)])
-        if self._team.any(self._training.stopping())[0]:
-            set_random_state(before, self._device)  # the next attempt validates again
+            outputs[rows] = infer(self.network, transform, [split.inputs(rows)])
+        if self.group.any(self.should_stop())[0]:
+            set_rng_state(rng_state, self._device)  # the next attempt validates again
             self._stop()
-        return self._team.sum(torch.from_numpy(outputs)).numpy()
+        return self.group.sum(torch.from_numpy(outputs)).numpy()
 
-    def _draw(self, gallery: Gallery) -> None:
-        split = self._training.validation
-        count = min(len(split), _PICTURED_ROWS, batch_rows(self._training.transform))
+    def _log_images(self, image_logger: ImageLogger) -> None:
+        split = self.validation
+        count = min(len(split), _MAX_IMAGE_ROWS, inference_batch_size(self.transform))
         rows = np.arange(count) * len(split) // count
         inputs = torch.from_numpy(split.inputs(rows)).to(self._device).float()
-        before = random_state(self._device)
-        gallery.draw(self._epoch, inputs, self._targets(split, rows))
-        set_random_state(before, self._device)  # looking must not change the result
+        rng_state = get_rng_state(self._device)
+        image_logger.log(self._epoch, inputs, self._targets(split, rows))
+        set_rng_state(rng_state, self._device)  # the hook must not change the training's result
 
     def _best_scores(self) -> Scores:
         if not isinstance(self._best_result, dict):
-            names = METRICS[self._training.transform.target.task]
+            names = METRICS[self.transform.target.task]
             self._best_result = self._score(self._best_result, names)
         return self._best_result
 
     def _score(self, outputs: Outputs, names: Iterable[str]) -> Scores:
-        validation = self._training.validation
-        return score(validation.y, outputs, names, validation.weights)
+        return score(self.validation.y, outputs, names, self.validation.weights)
 
     def _checkpoint_if_due(self) -> None:
-        checkpoints = self._training.checkpoints
-        due = bool(checkpoints and self._team.leads and checkpoints.due)
-        stopping, due = self._team.any(self._training.stopping(), due)
-        if stopping:
+        due = bool(self.checkpoints and self.group.is_main and self.checkpoints.due)
+        stop, due = self.group.any(self.should_stop(), due)
+        if stop:
             self._stop()
         if due:
             self._checkpoint()
 
     def _stop(self) -> None:
         self._checkpoint()
-        self._team.wait()  # when one process ends, torchrun ends the others
+        self.group.barrier()  # when one process ends, torchrun ends the others
         raise StoppedError(self._position)
 
     @property
@@ -228,32 +219,32 @@ class _Loop:
         return f"epoch {self._epoch}, after {self._batches_done} of {self._batches} batches"
 
     def _checkpoint(self) -> None:
-        team, checkpoints = self._team, self._training.checkpoints
-        own = pack(random_state(self._device))
-        chance = [unpack(team.broadcast(own, rank)) for rank in range(team.size)]
-        loss = team.sum(self._loss)
-        if checkpoints and team.leads:
+        group, checkpoints = self.group, self.checkpoints
+        local = serialize(get_rng_state(self._device))
+        rng_states = [deserialize(group.broadcast(local, rank)) for rank in range(group.size)]
+        loss = group.sum(self._loss)
+        if checkpoints and group.is_main:
             state = {
                 "epoch": self._epoch,
                 "batches_done": self._batches_done,
                 "loss": loss,
-                "network": self._network.state_dict(),
+                "network": self.network.state_dict(),
                 "best_epoch": self._best_epoch,
-                "best_value": self._least,
+                "best_value": self._best_loss,
                 "best_scores": self._best_scores(),
                 "best_network": self._best_weights,
-                "random": chance,
+                "random": rng_states,
             }
-            checkpoints.write(pack(state | self._learner.state()))
+            checkpoints.write(serialize(state | self._optimization.state_dict()))
 
-    def restore(self, state: State) -> None:
+    def _restore(self, state: StateDict) -> None:
         self._epoch, self._batches_done = state["epoch"], state["batches_done"]
-        self._network.load_state_dict(state["network"])
-        self._learner.restore(state)
-        self._best_epoch, self._least = state["best_epoch"], state["best_value"]
+        self.network.load_state_dict(state["network"])
+        self._optimization.load_state_dict(state)
+        self._best_epoch, self._best_loss = state["best_epoch"], state["best_value"]
         self._best_result, self._best_weights = state["best_scores"], state["best_network"]
-        if self._team.rank < len(state["random"]):
-            set_random_state(state["random"][self._team.rank], self._device)
-        if self._team.leads:
+        if self.group.rank < len(state["random"]):
+            set_rng_state(state["random"][self.group.rank], self._device)
+        if self.group.is_main:
             self._loss.copy_(state["loss"])
             print(f"Going on from the checkpoint in {self._position}.")

@@ -13,7 +13,7 @@ _VARIABLE = "STEPWELL_TRAINING"
 
 
 class TrainingRequest(NamedTuple):
-    """It travels in a variable, to survive torchrun."""
+    """Passed in an environment variable, so that it reaches the processes of torchrun."""
 
     run: str
     trial: str
@@ -30,7 +30,7 @@ class TrainingRequest(NamedTuple):
         return cls(*json.loads(os.environ[_VARIABLE]))
 
     def reply(self, outcome: Success | Failure) -> None:
-        """Of several processes, the first to reply is heard."""
+        """If several ranks reply, the first reply counts."""
         fields = [isinstance(outcome, Success), *outcome]
         write_once(Path(self.reply_file), json.dumps(fields).encode())
 

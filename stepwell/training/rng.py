@@ -5,7 +5,7 @@ import random
 import numpy as np
 import torch
 
-from stepwell.training.packing import State
+from stepwell.training.serialization import StateDict
 
 
 def seed_all(seed: int) -> None:
@@ -14,7 +14,7 @@ def seed_all(seed: int) -> None:
     random.seed(seed)
 
 
-def random_state(device: torch.device) -> State:
+def get_rng_state(device: torch.device) -> StateDict:
     state = {
         "python": random.getstate(),
         "numpy": np.random.get_state(),
@@ -25,7 +25,7 @@ def random_state(device: torch.device) -> State:
     return state
 
 
-def set_random_state(state: State, device: torch.device) -> None:
+def set_rng_state(state: StateDict, device: torch.device) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["cpu"])

@@ -1,4 +1,4 @@
-"""One training in the built-in loop, in processes whose death costs one trial."""
+"""The entry point of a trial that uses the built-in loop. Each rank is a process of its own."""
 
 import faulthandler
 import io
@@ -28,15 +28,15 @@ from stepwell.storage.trial import Failure, Success, Trial
 from stepwell.training import networks
 from stepwell.training.allocator import keep_freed_memory
 from stepwell.training.checkpoints import Checkpoints
-from stepwell.training.distributed import ALONE, ProcessGroup
-from stepwell.training.learner import mixed_precision
+from stepwell.training.distributed import SINGLE_PROCESS, ProcessGroup
 from stepwell.training.loop import DivergedError, StoppedError, Training
+from stepwell.training.optimization import mixed_precision
 from stepwell.training.request import TrainingRequest
 from stepwell.training.rng import seed_all
 
 
 def preload(spec: Spec) -> None:
-    """Import what a training would on first use, once, in the process from which it is forked."""
+    """Do a training's lazy imports once, in the process from which trials are forked."""
     for module in ("torch._dynamo", "numpy.ma", "numpy.ctypeslib"):
         import_module(module)
     if spec.model == "tabular":
@@ -58,29 +58,29 @@ def main() -> int:
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    request, team, status = TrainingRequest.from_variables(), ALONE, 0
+    request, group, status = TrainingRequest.from_variables(), SINGLE_PROCESS, 0
     try:
-        team = ProcessGroup.join(request.device)
-        trained = _train(request, team)
-        if team.leads:
+        group = ProcessGroup.join(request.device)
+        trained = _train(request, group)
+        if group.is_main:
             request.reply(trained)
     except StoppedError as position:
         status = 128 + signal.SIGTERM
-        if team.leads:
+        if group.is_main:
             print(f"Stopped in {position}.")
     except Exception as error:
-        return _fail(request, team, error)
-    team.leave()
+        return _fail(request, group, error)
+    group.leave()
     return status
 
 
-def _fail(request: TrainingRequest, team: ProcessGroup, error: Exception) -> int:
-    """Reply before the connections close, and never with their closing as the cause."""
+def _fail(request: TrainingRequest, group: ProcessGroup, error: Exception) -> int:
+    """Report the root cause before the connections close. A lost peer is never the cause."""
     if not isinstance(error, DivergedError):
         traceback.print_exc()
-    elif team.leads:
+    elif group.is_main:
         print(f"Diverged: {error}.")
-    first = team.first_failure("" if team.lost_peer(error) else json.dumps(_failure(error)))
+    first = group.first_failure("" if group.is_peer_lost(error) else json.dumps(_failure(error)))
     if first:
         cause, message, _ = json.loads(first)
         request.reply(Failure(Cause(cause), message))
@@ -102,52 +102,53 @@ def _failure(error: Exception) -> Failure:
 
 def _is_out_of_memory(error: Exception) -> bool:
     # The allocators of the CPU and of MPS raise a plain RuntimeError.
-    said = any(words in str(error) for words in ("can't allocate memory", "out of memory"))
-    return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
+    in_message = any(phrase in str(error) for phrase in ("can't allocate memory", "out of memory"))
+    return in_message or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
-def _train(request: TrainingRequest, team: ProcessGroup) -> Success:
+def _train(request: TrainingRequest, group: ProcessGroup) -> Success:
     run = open_run(request.run)
     trial = run.trials.named(request.trial)
-    spec, manifest, model, seed = run.spec, run.manifest, _model(run, trial), trial.record.seed
+    spec, manifest, seed = run.spec, run.manifest, trial.record.seed
+    model = _model_record(run, trial)
     folder = Path(os.environ["RESULT_DIR"], "model")
     copies = Path(request.copies) if request.copies else None
     torch.set_num_threads(spec.train.resources.threads)
-    with _makings(run, model, folder if team.leads else None) as makings:
+    with _model_sources(run, model, folder if group.is_main else None) as sources:
         seed_all(seed)
-        network = networks.build(model, makings).to(team.device)
-    chance = random.getstate()  # a download that is retried draws its pause from it
-    with team.one_of_each_node_first():  # the others find its copies
+        network = networks.build(model, sources).to(group.device)
+    rng_state = random.getstate()  # a download's retry jitter must not affect the training
+    with group.local_main_first():  # the other ranks reuse its downloads
         train = Shards(run.store, manifest.splits["train"], copies)
         validation = Shards(run.store, manifest.splits["validation"], copies)
-    random.setstate(chance)
-    every, patience = in_seconds(spec.train.checkpoint_every), spec.train.patience
+    random.setstate(rng_state)
+    interval, patience = in_seconds(spec.train.checkpoint_every), spec.train.patience
     best = Training(
         network=network,
         transform=manifest.transform,
         train=train,
         validation=validation,
-        params=run.spec.builtin.params.model_validate(model.params),
+        params=spec.builtin.params.model_validate(model.params),
         objective=run.objective,
         epochs=run.epochs,
         seed=seed,
         patience=spec.builtin.patience(run.epochs) if patience is None else patience,
         balance=spec.train.balance,
-        team=team,
-        precision=mixed_precision(team),
-        checkpoints=Checkpoints(Path(os.environ["CHECKPOINT_DIR"]), every),
-        start=Path(request.start) if request.start else None,
-        pictures=Path(os.environ["LOG_DIR"], "logs", "tb"),
-        stopping=_catch_sigterm(),
-    ).run(_report)
-    if team.leads:
+        group=group,
+        precision=mixed_precision(group),
+        checkpoints=Checkpoints(Path(os.environ["CHECKPOINT_DIR"]), interval),
+        start_from=Path(request.start) if request.start else None,
+        image_folder=Path(os.environ["LOG_DIR"], "logs", "tb"),
+        should_stop=_catch_sigterm(),
+    ).run(_report_epoch)
+    if group.is_main:
         networks.save_model(folder, model, network)
     return Success(best.metrics[run.objective.metric], best.metrics, best.epoch)
 
 
 @contextmanager
-def _makings(run: Run, model: ModelRecord, result: Path | None) -> Iterator[Path]:
-    """A folder with the backbone's files, or with the project's code, which the result keeps."""
+def _model_sources(run: Run, model: ModelRecord, result: Path | None) -> Iterator[Path]:
+    """The folder that `build` needs: the backbone, or the project's code, which `result` keeps."""
     if model.backbone:
         with run.store.fetched(model.backbone.files) as folder:
             yield folder
@@ -159,12 +160,12 @@ def _makings(run: Run, model: ModelRecord, result: Path | None) -> Iterator[Path
         yield folder
 
 
-def _model(run: Run, trial: Trial) -> ModelRecord:
+def _model_record(run: Run, trial: Trial) -> ModelRecord:
     spec, baseline = run.spec, run.trials.baseline()
     # The baseline holds the defaults of the release that began the run.
     given = (baseline.record.params if baseline else {}) | trial.record.params
     return ModelRecord(
-        architecture=run.spec.builtin.architecture,
+        architecture=spec.builtin.architecture,
         entry=spec.entry,
         backbone=run.preprocessed.backbone,
         params=spec.workload.params(given, run.manifest.problem),
@@ -173,13 +174,13 @@ def _model(run: Run, trial: Trial) -> ModelRecord:
 
 
 def _catch_sigterm() -> Callable[[], bool]:
-    """Gives a function that says whether one has come. Before this, there is nothing to save."""
+    """Return a function that says whether SIGTERM has arrived. Until now it may simply kill."""
     caught: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: caught.append(number))
     return lambda: bool(caught)
 
 
-def _report(point: Point) -> None:
+def _report_epoch(point: Point) -> None:
     known = {name: value for name, value in point.metrics.items() if value is not None}
     script.report("epoch", point.step, known)
 

@@ -1,4 +1,4 @@
-"""How much each training row counts in the loss."""
+"""Sample weights for the training loss."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ Weights = NDArray[np.float32] | None
 
 
 def row_weights(y: NDArray[Any], given: Weights, balance: bool) -> Weights:
-    """Their mean is 1, so that a learning rate means the same with and without them.
+    """Weights with a mean of 1, so that they do not change the effective learning rate.
 
     With `balance`, every class has the same total.
     """

@@ -14,7 +14,7 @@ from stepwell.storage.records.step import BoostingBaseline, ChampionScore, Evalu
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial, ranked
 
-# By name, since the second imports torch.
+# Named as strings, so that a command's run does not import torch.
 _EVALUATORS = {
     Command: f"{__name__}.commands:CommandEvaluator",
     BuiltinLoop: f"{__name__}.networks:NetworkEvaluator",
@@ -36,7 +36,7 @@ def evaluate(run: Run, run_trial: RunTrial) -> EvaluateResult:
 def score_champion(
     run: Run, champion: VersionRecord, run_trial: RunTrial
 ) -> tuple[ChampionScore | None, list[Finding]]:
-    """None if the two are not scored in one way, as a command and a built-in network are not."""
+    """The score is None if one of the two is a command's model and the other a network."""
     if champion.is_network != run.spec.workload.is_network:
         return None, []
     evaluator = _evaluator(run, run_trial)
@@ -53,8 +53,8 @@ def score_champion(
 
 
 def best_trial(run: Run) -> Trial:
-    if healthy := ranked(run.trials.trainings(), run.objective):
-        return healthy[0]
+    if succeeded := ranked(run.trials.trainings(), run.objective):
+        return succeeded[0]
     raise StepwellError(f"No training of {run.id} has succeeded, so there is nothing to evaluate.")
 
 
@@ -65,11 +65,11 @@ def _evaluator(run: Run, run_trial: RunTrial) -> Evaluator:
 
 def _boosting(run: Run) -> BoostingBaseline | None:
     from stepwell.data.shards import Shards
-    from stepwell.training.boosting import MOST_OUTPUTS, Boosting
+    from stepwell.training.boosting import MAX_OUTPUTS, Boosting
     from stepwell.training.metrics import score
 
     transform = run.manifest.transform
-    if transform.outputs > MOST_OUTPUTS:
+    if transform.outputs > MAX_OUTPUTS:
         return None
     started = time.monotonic()
     boosting = Boosting(run.store, run.manifest, run.spec.train.balance, run.spec.seed)

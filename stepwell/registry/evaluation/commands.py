@@ -27,7 +27,7 @@ _PREDICTIONS = "predictions.csv"
 
 class CommandEvaluator(Evaluator):
     def evaluate(self) -> Evaluation | None:
-        """None if the script fails."""
+        """Returns None if the script fails."""
         run, best = self._run, self._best
         assert best.attempt is not None
         unscored = Evaluation(trial=best.record.number, test={})
@@ -36,33 +36,33 @@ class CommandEvaluator(Evaluator):
             self.findings.append(note("validation-only", f"{reason} {_VALIDATION_ONLY}"))
             return unscored
         if not run.spec.evaluate.command:
-            cure = "Name an evaluate.command to score it on data that the search has not seen."
-            self.findings.append(note("validation-only", f"{_VALIDATION_ONLY} {cure}"))
+            remedy = "Name an evaluate.command to score it on data that the search has not seen."
+            self.findings.append(note("validation-only", f"{_VALIDATION_ONLY} {remedy}"))
             return unscored
         ours = self._score_ours()
         if ours.attempt and ours.state == "succeeded":
             return unscored.replace(test=ours.attempt.metrics)
-        cure = (
+        remedy = (
             f"Mend the script, and stepwell resume {run.id} goes on without training again. "
             "To change the command, add --set evaluate.command=COMMAND."
         )
         if not Path(run.spec.train.code or "").is_dir():  # the run has a copy, for a cluster
-            cure += " To upload the mended script, add --set train.code=FOLDER."
-        message = f"evaluate.command failed. {cure} The error: {_evidence(ours)}"
+            remedy += " To upload the mended script, add --set train.code=FOLDER."
+        message = f"evaluate.command failed. {remedy} The error: {_describe_failure(ours)}"
         self.findings.append(stop(ours.cause or Cause.CRASHED, message))
         return None
 
     def compare(self, champion: VersionRecord) -> ChampionScore | None:
-        """None if the script cannot score it."""
-        whose, left_out = f"v{champion.version}", 0
+        """Returns None if the script cannot score the champion."""
+        label, left_out = f"v{champion.version}", 0
         our_data = their_data = None
         if self._run.spec.has_shards:
-            our_data, their_data, left_out = self._share_rows(champion)
-        ours = self._score_ours(f"-{whose}", our_data) if our_data else self._score_ours()
-        theirs = self._score(whose, champion.files, champion.params, their_data)
+            our_data, their_data, left_out = self._store_shared_rows(champion)
+        ours = self._score_ours(f"-{label}", our_data) if our_data else self._score_ours()
+        theirs = self._score(label, champion.files, champion.params, their_data)
         if failed := [each for each in (theirs, ours) if each.state != "succeeded"]:
-            evidence = _evidence(failed[0])
-            message = f"evaluate.command could not score {champion.reference}: {evidence}"
+            failure = _describe_failure(failed[0])
+            message = f"evaluate.command could not score {champion.reference}: {failure}"
             self.findings.append(warning("champion-unscored", message))
             return None
         assert ours.attempt is not None
@@ -79,14 +79,12 @@ class CommandEvaluator(Evaluator):
         best = self._best
         return self._score(best.label + suffix, best.model_key, best.record.params, data)
 
-    def _score(self, whose: str, model: str, params: Params, data: str | None) -> Trial:
-        scoring = self._run.trials.add_scoring(
-            whose, model, params, _code_to_score_with(self._run), data
-        )
+    def _score(self, label: str, model: str, params: Params, data: str | None) -> Trial:
+        scoring = self._run.trials.add_scoring(label, model, params, _scoring_code(self._run), data)
         return scoring if scoring.finished else self._run_trial(scoring)
 
-    def _share_rows(self, champion: VersionRecord) -> tuple[str | None, str | None, int]:
-        """A manifest for each of the two, unless the run's own test shards will do for it."""
+    def _store_shared_rows(self, champion: VersionRecord) -> tuple[str | None, str | None, int]:
+        """Each model's manifest key, or None where the run's shards fit; and the rows left out."""
         from stepwell.registry.evaluation.shared_rows import shared_rows
 
         run, shared = self._run, shared_rows(self._run, champion)
@@ -103,20 +101,21 @@ class CommandEvaluator(Evaluator):
         by_value = f"The model and {champion} are compared by their values, so luck may decide."
         keys = [f"{scoring.result_key}/{_PREDICTIONS}" for scoring in (ours, theirs)]
         if any(run.store.size(key) is None for key in keys):
-            cure = f"have evaluate.command write $RESULT_DIR/{_PREDICTIONS}"
-            message = f"{by_value} To compare them row by row, {cure}"
+            remedy = f"have evaluate.command write $RESULT_DIR/{_PREDICTIONS}"
+            message = f"{by_value} To compare them row by row, {remedy}"
             self.findings.append(note("compared-by-value", message))
             return None
         from stepwell.registry.evaluation.bootstrap import compare
         from stepwell.registry.evaluation.predictions import Predictions, paired_losses
 
+        objective = run.spec.evaluate.objective(run.objective)
         with ExitStack() as stack:
-            mine, other = (
+            first, second = (
                 Predictions(stack.enter_context(run.store.fetched(key)), scoring.value or 0.0)
                 for key, scoring in zip(keys, (ours, theirs), strict=True)
             )
             try:
-                losses = paired_losses(mine, other, run.spec.evaluate.objective(run.objective))
+                losses = paired_losses(first, second, objective)
             except InputError as error:
                 message = f"{by_value} {_PREDICTIONS} is of no use: {error}"
                 self.findings.append(warning("compared-by-value", message))
@@ -124,12 +123,12 @@ class CommandEvaluator(Evaluator):
         return compare(*losses, run.spec.seed)
 
 
-def _store_test_rows(run: Run, prefix: str, like: Manifest, batches: "Iterable[Rows]") -> str:
-    """The key of a manifest that is `like` this one, but for its test split."""
+def _store_test_rows(run: Run, prefix: str, base: Manifest, batches: "Iterable[Rows]") -> str:
+    """Store a copy of the manifest with these rows as its test split, and return its key."""
     from stepwell.data.datasets import are_stored
     from stepwell.data.shard_writer import ShardWriter
 
-    classes = like.transform.outputs if like.transform.target.task == "classification" else None
+    classes = base.transform.outputs if base.transform.target.task == "classification" else None
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         writer = ShardWriter(run.store, f"{prefix}/test", Path(scratch, "test"), classes)
         for rows in batches:
@@ -137,15 +136,15 @@ def _store_test_rows(run: Run, prefix: str, like: Manifest, batches: "Iterable[R
         test = writer.finish()
     splits = {
         name: split if are_stored(split.shards, run.store) else SplitContents(shards=[])
-        for name, split in like.splits.items()
+        for name, split in base.splits.items()
     }
     key = f"{prefix}/manifest.json"
-    run.store.write(key, like.model_copy(update={"splits": splits | {"test": test}}).encode())
+    run.store.write(key, base.model_copy(update={"splits": splits | {"test": test}}).encode())
     return key
 
 
-def _code_to_score_with(run: Run) -> str | None:
-    """The run's own, unless the test script had to be mended or came with a resume."""
+def _scoring_code(run: Run) -> str | None:
+    """The run's snapshot, or a new one if the last scoring failed or the command has changed."""
     ours = (
         each for each in run.trials.scorings() if (each.record.model or "").startswith(run.prefix)
     )
@@ -157,6 +156,6 @@ def _code_to_score_with(run: Run) -> str | None:
     return last.record.code if last else run.preprocessed.code
 
 
-def _evidence(scoring: Trial) -> str:
+def _describe_failure(scoring: Trial) -> str:
     error = (scoring.attempt and scoring.attempt.error) or f"it was {scoring.state}"
     return f"{error.rstrip('.')}. Its log is {scoring.store.uri(scoring.log_key)}"

@@ -10,11 +10,11 @@ from stepwell.storage.records.step import ChampionScore, Evaluation
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 
-RunTrial = Callable[[Trial], Trial]  # takes a scoring to its end, on the run's engine
+RunTrial = Callable[[Trial], Trial]  # runs a scoring trial to its end, on the run's engine
 
 
 class IncomparableError(StepwellError):
-    """Its message goes on from "they cannot be compared:"."""
+    """Its message completes the sentence "They cannot be compared: ..."."""
 
 
 class Evaluator(ABC):
@@ -24,8 +24,8 @@ class Evaluator(ABC):
 
     @abstractmethod
     def evaluate(self) -> Evaluation | None:
-        """On the test split. None if that fails, and then `findings` say why."""
+        """Score the model on the test split. If that fails, return None and add a finding."""
 
     @abstractmethod
     def compare(self, champion: VersionRecord) -> ChampionScore | None:
-        """On the test rows that are new to both. May raise IncomparableError."""
+        """Score both on the test rows that neither has trained on. May raise IncomparableError."""

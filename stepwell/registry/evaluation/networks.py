@@ -17,6 +17,8 @@ from stepwell.training import networks
 from stepwell.training.inference import Outputs, infer, infer_split
 from stepwell.training.metrics import score
 
+_MAX_FITS = 6  # targets that get charts
+
 
 class NetworkEvaluator(Evaluator):
     def evaluate(self) -> Evaluation:
@@ -31,17 +33,15 @@ class NetworkEvaluator(Evaluator):
             intervals=intervals(truth, outputs, names, weights, run.spec.seed),
         )
         if isinstance(target, Classes):
-            drawn = (curves.confusion, curves.roc, curves.calibration)
-            return scored.model_copy(update={each.__name__: each(truth, outputs) for each in drawn})
+            return scored.replace(
+                confusion=curves.confusion(truth, outputs),
+                roc=curves.roc(truth, outputs),
+                calibration=curves.calibration(truth, outputs),
+            )
         columns = list(zip(target.columns, truth.T, outputs.T, strict=True))
         by_target = {name: score(true, values, names, weights) for name, true, values in columns}
-        shown = (
-            each for each in columns[: curves.MOST_TARGETS_SHOWN] if np.isfinite(each[2]).all()
-        )
-        fits = [curves.fit(*column) for column in shown]
-        return scored.model_copy(
-            update={"by_target": by_target if len(columns) > 1 else None, "fits": fits}
-        )
+        fits = [curves.fit(*each) for each in columns[:_MAX_FITS] if np.isfinite(each[2]).all()]
+        return scored.replace(by_target=by_target if len(columns) > 1 else None, fits=fits)
 
     def compare(self, champion: VersionRecord) -> ChampionScore:
         run, best = self._run, self._best
@@ -49,7 +49,7 @@ class NetworkEvaluator(Evaluator):
         ours = infer(*_load(run, best.model_key), (rows.x for rows in shared.ours()))
         try:
             theirs = infer(*_load(run, champion.files), (rows.x for rows in shared.theirs()))
-        except Exception as error:  # its code may be a project's own, and need what is not here
+        except Exception as error:  # a project's own network may need a missing library
             raise IncomparableError(f"the champion fails to run: {error}") from error
         truth, weights = shared.test.y[shared.positions], shared.test.weights
         weights = None if weights is None else weights[shared.positions]

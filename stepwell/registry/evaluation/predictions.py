@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from stepwell.data.reading.parts import Hints
 from stepwell.data.reading.table import Chunk, Table
@@ -17,9 +16,9 @@ from stepwell.errors import InputError
 from stepwell.spec import Objective
 from stepwell.spec.objective import words_of
 from stepwell.text import counted, number
+from stepwell.training.metrics import Array
 
-Array = NDArray[Any]
-_DOUBT = 0.05  # a script may take the mean of its batches' means
+_TOLERANCE = 0.05  # a script may take the mean of its batches' means
 
 
 class Predictions(NamedTuple):
@@ -34,16 +33,16 @@ class _Formula(NamedTuple):
 
 def paired_losses(ours: Predictions, theirs: Predictions, by: Objective) -> tuple[Array, Array]:
     """Raises InputError where the two cannot be compared. Its message quotes no cell."""
-    mine, other = _read(ours.file), _read(theirs.file)
-    if len(mine) != len(other):
-        raise InputError(f"it has {counted(len(mine), 'row')}, and the champion's {len(other):,}.")
+    rows, others = _read(ours.file), _read(theirs.file)
+    if len(rows) != len(others):
+        raise InputError(f"it has {counted(len(rows), 'row')}, and the champion's {len(others):,}.")
     for name in ("id", "target"):
-        if _has(mine, name) and not (_has(other, name) and mine[name].text == other[name].text):
+        if _has(rows, name) and not (_has(others, name) and rows[name].text == others[name].text):
             raise InputError(
                 f"its {name!r} column is not that of the champion. Score the same rows, and "
                 "keep their order or give each an 'id'."
             )
-    return _losses(mine, ours.reported, by), _losses(other, theirs.reported, by)
+    return _losses(rows, ours.reported, by), _losses(others, theirs.reported, by)
 
 
 def _read(file: Path) -> Chunk:
@@ -59,12 +58,12 @@ def _read(file: Path) -> Chunk:
 def _losses(rows: Chunk, reported: float, objective: Objective) -> Array:
     formula = _formula(rows, objective)
     losses = formula.losses(rows)
-    if unread := int((~np.isfinite(losses)).sum()):
-        raise InputError(f"it has a blank, or no finite number, in {counted(unread, 'row')}.")
-    found = formula.metric(float(losses.mean()), rows)
-    if not any(_rounds_to(found * scale, reported) for scale in (1, 100)):  # or in percent
+    if invalid := int((~np.isfinite(losses)).sum()):
+        raise InputError(f"it has a blank, or no finite number, in {counted(invalid, 'row')}.")
+    computed = formula.metric(float(losses.mean()), rows)
+    if not any(_rounds_to(computed * scale, reported) for scale in (1, 100)):  # or in percent
         raise InputError(
-            f"its rows give {objective.metric} = {number(found)}, but the script reported "
+            f"its rows give {objective.metric} = {number(computed)}, but the script reported "
             f"{number(reported)}."
         )
     return losses
@@ -91,7 +90,7 @@ def _has(rows: Chunk, column: str) -> bool:
 
 def _rounds_to(value: float, reported: float) -> bool:
     last_digit = 10.0 ** int(Decimal(repr(reported)).as_tuple().exponent)
-    return math.isclose(value, reported, rel_tol=_DOUBT, abs_tol=last_digit / 2)
+    return math.isclose(value, reported, rel_tol=_TOLERANCE, abs_tol=last_digit / 2)
 
 
 def _errors(rows: Chunk) -> Array:
@@ -104,8 +103,8 @@ def _squares(rows: Chunk) -> Array:
 
 def _misses(rows: Chunk) -> Array:
     """A class may be called NA, so a blank prediction misses every target but a blank one."""
-    given, true = (pc.fill_null(rows[name].text, "") for name in ("prediction", "target"))
-    return np.array(pc.not_equal(given, true).cast(pa.float64()))
+    predicted, true = (pc.fill_null(rows[name].text, "") for name in ("prediction", "target"))
+    return np.array(pc.not_equal(predicted, true).cast(pa.float64()))
 
 
 def _r2(mean_square: float, rows: Chunk) -> float:

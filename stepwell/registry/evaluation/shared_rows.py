@@ -1,4 +1,4 @@
-"""The test rows that are new to both a run's model and the champion, as each of them reads them."""
+"""The test rows that neither the run's model nor the champion has seen, encoded for each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from stepwell.data.tables.raw_rows import read_rows
 from stepwell.data.tables.scan import key_columns
 from stepwell.errors import InputError, StepwellError
 from stepwell.registry.evaluation.evaluator import IncomparableError
-from stepwell.registry.evaluation.rewritten_rows import look_learnt, may_be_rewritten
+from stepwell.registry.evaluation.rewritten_rows import may_be_rewritten, seen_inputs
 from stepwell.spec import Data
 from stepwell.storage.records.dataset import Manifest
 from stepwell.storage.records.model import VersionRecord
@@ -33,8 +33,8 @@ from stepwell.storage.records.transform import (
 from stepwell.storage.run import Run
 from stepwell.text import listing
 
-_VALUES_AT_ONCE = 1 << 19
-_MOST_UNREADABLE = 0.02
+_VALUES_PER_BATCH = 1 << 19
+_MAX_UNREADABLE_SHARE = 0.02
 
 
 @dataclass
@@ -53,11 +53,12 @@ class SharedRows:
         return map(self.test.rows, self._batches())
 
     def theirs(self) -> Iterator[Rows]:
-        return (self.test.rows(at)._replace(x=self.reader.inputs(at)) for at in self._batches())
+        for batch in self._batches():
+            yield self.test.rows(batch)._replace(x=self.reader.inputs(batch))
 
     def _batches(self) -> list[Positions]:
         values = max(self.test.inputs(self.positions[:1]).size, self.reader.width)
-        step = min(max(_VALUES_AT_ONCE // values, 4), 1024)
+        step = min(max(_VALUES_PER_BATCH // values, 4), 1024)
         return np.split(self.positions, range(step, len(self.positions), step))
 
 
@@ -68,51 +69,51 @@ def shared_rows(run: Run, champion: VersionRecord) -> SharedRows:
     _require_same_target(run.manifest.transform, theirs.transform)
     test = Shards(run.store, run.manifest.splits["test"])
     reader = _reader(run, theirs, test)
-    known = among(reader.keys, read_keys(run.store, champion.seen_key))
-    known |= among(test.keys[reader.positions], learnt_keys(run))
-    if isinstance(reader, _Encoded):
+    seen = among(reader.keys, read_keys(run.store, champion.seen_key))
+    seen |= among(test.keys[reader.positions], learnt_keys(run))
+    if isinstance(reader, _RawRowReader):
         reader.require_readable(run.manifest.transform)
         if may_be_rewritten(run, theirs):
-            known |= look_learnt(reader.all_inputs(), run.store, theirs)
-    if known.all():
+            seen |= seen_inputs(reader.all_inputs(), run.store, theirs)
+    if seen.all():
         raise IncomparableError("one or the other has learnt from every test row")
-    return SharedRows(test, reader.positions[~known], int(known.sum()), theirs, reader)
+    return SharedRows(test, reader.positions[~seen], int(seen.sum()), theirs, reader)
 
 
 def _require_same_target(ours: Transform, theirs: Transform) -> None:
     if ours.inputs.kind != theirs.inputs.kind:
         raise IncomparableError("one reads a table, and the other images")
-    mine, other = ours.target, theirs.target
-    if mine.task != other.task:
+    new, old = ours.target, theirs.target
+    if new.task != old.task:
         raise IncomparableError("one predicts classes, and the other values")
     if ours.target_names != theirs.target_names:
         raise IncomparableError(
             f"the champion predicts {listing(theirs.target_names) or 'folders'}"
         )
-    if isinstance(mine, Classes) and isinstance(other, Classes) and mine.labels != other.labels:
-        apart = sorted({*mine.labels} ^ {*other.labels}, key=str)
-        raise IncomparableError(f"their classes differ, in {listing(apart) or 'their order'}")
+    if isinstance(new, Classes) and isinstance(old, Classes) and new.labels != old.labels:
+        different = sorted({*new.labels} ^ {*old.labels}, key=str)
+        raise IncomparableError(f"their classes differ, in {listing(different) or 'their order'}")
 
 
-class _AsStored:
-    """Inputs that need no encoding: pictures, or rows of the champion's own dataset."""
+class _ShardReader:
+    """Reads inputs that need no encoding: images, or rows of the champion's own dataset."""
 
-    def __init__(self, shards: Shards, shades: NDArray[np.uint8] | None = None) -> None:
-        self._shards, self._shades = shards, shades
+    def __init__(self, shards: Shards, lookup: NDArray[np.uint8] | None = None) -> None:
+        self._shards, self._lookup = shards, lookup
         self.positions, self.keys = np.arange(len(shards)), shards.keys
         self.width = shards.inputs(self.positions[:1]).size
 
-    def inputs(self, at: Positions) -> NDArray[Any]:
-        x = self._shards.inputs(at)
-        return x if self._shades is None else self._shades[x]
+    def inputs(self, positions: Positions) -> NDArray[Any]:
+        x = self._shards.inputs(positions)
+        return x if self._lookup is None else self._lookup[x]
 
 
-class _Encoded:
-    """Raw rows, with the keys and the inputs that the champion's settings give them."""
+class _RawRowReader:
+    """Gives raw rows the keys and the encoding of the champion's dataset."""
 
     def __init__(self, rows: Chunk, test: Shards, theirs: Manifest, inputs: TableInputs) -> None:
-        apart = {*theirs.transform.target_names, SPLIT_COLUMN}
-        columns = [column.name for column in inputs.columns if column.name not in apart]
+        excluded = {*theirs.transform.target_names, SPLIT_COLUMN}
+        columns = [column.name for column in inputs.columns if column.name not in excluded]
         identifying = key_columns(Data.model_validate(theirs.settings), columns)
         needed = dict.fromkeys([*(column.name for column in inputs.features), *identifying])
         if absent := [name for name in needed if name not in rows.table.column_names]:
@@ -125,21 +126,21 @@ class _Encoded:
         self.positions = test.source_rows.searchsorted(rows.rows)
         self.keys, self.width = row_keys(rows, identifying), self._encoder.width
 
-    def inputs(self, at: Positions) -> NDArray[Any]:
-        return self._encoder.encode(self._rows.take(self.positions.searchsorted(at)))
+    def inputs(self, positions: Positions) -> NDArray[Any]:
+        return self._encoder.encode(self._rows.take(self.positions.searchsorted(positions)))
 
     def all_inputs(self) -> Iterator[NDArray[Any]]:
         return map(self._encoder.encode, self._encoder.pieces(self._rows))
 
     def require_readable(self, ours: Transform) -> None:
-        """A column that has become text is blank to the champion, which a worse model may beat."""
+        """The champion reads a column that became text as blank, so a worse model might win."""
         assert isinstance(ours.inputs, TableInputs)
         kinds, lost = {column.name: column.kind for column in ours.inputs.columns}, []
         for column in self._encoder.features:
             if not isinstance(column, Categorical) and kinds.get(column.name) != column.kind:
                 cells = self._rows[column.name]
                 _, absent = numbers_of(column, cells)
-                if (absent & ~cells.blank).mean() > _MOST_UNREADABLE:
+                if (absent & ~cells.blank).mean() > _MAX_UNREADABLE_SHARE:
                     lost.append(column.name)
         if lost:
             raise IncomparableError(
@@ -147,41 +148,41 @@ class _Encoded:
             )
 
 
-_Reader = _AsStored | _Encoded
+_Reader = _ShardReader | _RawRowReader
 
 
 def _reader(run: Run, theirs: Manifest, test: Shards) -> _Reader:
     ours, inputs = run.manifest, theirs.transform.inputs
     if theirs.id == ours.id:
-        return _AsStored(test)
+        return _ShardReader(test)
     if isinstance(inputs, ImageInputs):
         if theirs.settings.get("id") != ours.settings.get("id"):
             raise IncomparableError("their data.id differs, so their rows cannot be matched")
-        return _pictures(run, inputs, test)
+        return _image_reader(run, inputs, test)
     assert ours.test_rows is not None
     with run.store.fetched(ours.test_rows) as file:
-        return _Encoded(read_rows(file, inputs.missing), test, theirs, inputs)
+        return _RawRowReader(read_rows(file, inputs.missing), test, theirs, inputs)
 
 
-def _pictures(run: Run, wanted: ImageInputs, test: Shards) -> _AsStored:
-    """For another size the source is read again: to resize the shards would blur them."""
-    have = run.manifest.transform.inputs
-    assert isinstance(have, ImageInputs)
-    if have.channels != wanted.channels:
+def _image_reader(run: Run, wanted: ImageInputs, test: Shards) -> _ShardReader:
+    """For another image size the source is read again, since resizing shards would blur them."""
+    current = run.manifest.transform.inputs
+    assert isinstance(current, ImageInputs)
+    if current.channels != wanted.channels:
         raise IncomparableError("one reads grey pictures, and the other colour")
-    if have.size != wanted.size:
+    if current.size != wanted.size:
         resized = run.spec.data.model_copy(update={"image_size": wanted.size})
         try:
-            twin, _ = prepare(resized, run.store, lambda activity, share: None)
+            manifest, _ = prepare(resized, run.store, lambda activity, share: None)
         except (StepwellError, OSError) as error:
             raise IncomparableError(
                 f"the champion's image size needs the source: {error}"
             ) from error
-        if twin.fingerprint != run.manifest.fingerprint:
+        if manifest.fingerprint != run.manifest.fingerprint:
             raise IncomparableError("the champion's image size needs the source, which has changed")
-        test = Shards(run.store, twin.splits["test"])
-    if have.levels == wanted.levels:
-        return _AsStored(test)
-    black, white = have.levels or (0, 255)
-    shades = np.interp(np.linspace(black, white, 256), wanted.levels or (0, 255), (0, 255))
-    return _AsStored(test, shades.round().astype(np.uint8))
+        test = Shards(run.store, manifest.splits["test"])
+    if current.levels == wanted.levels:
+        return _ShardReader(test)
+    black, white = current.levels or (0, 255)
+    lookup = np.interp(np.linspace(black, white, 256), wanted.levels or (0, 255), (0, 255))
+    return _ShardReader(test, lookup.round().astype(np.uint8))

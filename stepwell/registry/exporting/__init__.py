@@ -12,7 +12,7 @@ INPUT = "inputs"
 
 
 def graphs_to_export(spec: Spec) -> list[Graph]:
-    """Unless the spec names them, all that can be made here."""
+    """Those that the spec names or, by default, all that the installed packages can make."""
     has_onnx = all(map(find_spec, ("onnx", "onnxscript", "onnxruntime")))
     named = spec.registration.export
     if named and not spec.workload.is_network:
@@ -41,5 +41,5 @@ def service_name(model: str) -> str:
 
 
 def graph_file(graph: Graph, model: str) -> str:
-    """The ONNX file lies as Triton expects it in a repository."""
+    """The ONNX file has the path that Triton expects in a model repository."""
     return "model.pt2" if graph == "torch" else f"onnx/{service_name(model)}/1/model.onnx"

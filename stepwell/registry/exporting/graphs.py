@@ -1,4 +1,4 @@
-"""Making a trained network's graphs, and checking that each gives the network's outputs."""
+"""Exporting a network with torch.export and ONNX, and checking each graph's outputs."""
 
 import contextlib
 import io
@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.export import Dim, ExportedProgram
 
 from stepwell.data.shards import Shards
@@ -27,9 +26,9 @@ from stepwell.storage.records.model import Exported
 from stepwell.storage.records.transform import TableInputs, Transform, Values
 from stepwell.storage.run import Run
 from stepwell.training import networks
-from stepwell.training.inference import batch_rows, infer
+from stepwell.training.inference import infer, inference_batch_size
+from stepwell.training.metrics import Array
 
-Array = NDArray[Any]
 Runner = Callable[[Array], Array]
 _CHECKED_ROWS = 256
 _TOLERANCE = 1e-3  # of a probability, or of the target's standard deviation
@@ -46,8 +45,8 @@ class Exporter:
         self.findings: list[Finding] = []
 
     def export(self, graphs: list[Graph], folder: Path) -> dict[Graph, Exported]:
-        """One that cannot be made, or that differs from the network, is left out."""
-        made = {}
+        """A graph that cannot be exported, or whose outputs differ, is left out with a warning."""
+        exported = {}
         for graph in graphs:
             file = graph_file(graph, self._run.spec.name)
             (path := folder / file).parent.mkdir(parents=True, exist_ok=True)
@@ -60,15 +59,15 @@ class Exporter:
                 path.unlink(missing_ok=True)
                 self.findings.append(_not_exported(graph, error))
             else:
-                made[graph] = Exported(file=file, rows=rows, difference=difference)
-        return made
+                exported[graph] = Exported(file=file, rows=rows, difference=difference)
+        return exported
 
     def _write_and_check(self, graph: Graph, path: Path) -> tuple[int, float]:
         transform, (plain, encoded) = self._transform, _test_inputs(self._run, self._transform)
         if self._program is None:
-            example = torch.from_numpy(np.concatenate([plain[:1]] * 3))  # 1 would be fixed
+            example = torch.from_numpy(np.concatenate([plain[:1]] * 3))  # 1 would become static
             standalone = Standalone(self._network, transform).eval().requires_grad_(False)
-            self._program = _traced(standalone, example)
+            self._program = _trace(standalone, example)
         if graph == "torch":
             runner = _write_torch(self._program, path)
         else:
@@ -84,22 +83,22 @@ class Exporter:
 def _test_inputs(run: Run, transform: Transform) -> tuple[Array, Array]:
     """The same rows as a graph takes them, and as the network does."""
     manifest, inputs = run.manifest, transform.inputs
-    most = min(_CHECKED_ROWS, batch_rows(transform))
+    max_rows = min(_CHECKED_ROWS, inference_batch_size(transform))
     if not isinstance(inputs, TableInputs):
         shards = Shards(run.store, SplitContents(shards=manifest.splits["test"].shards[:1]))
-        pixels = shards.inputs(np.arange(min(most, len(shards))))
+        pixels = shards.inputs(np.arange(min(max_rows, len(shards))))
         return pixels, pixels
     assert manifest.test_rows is not None
     with run.store.fetched(manifest.test_rows) as file:
         rows = read_rows(file, inputs.missing)
-    rows = rows.take(np.arange(min(most, len(rows))))
+    rows = rows.take(np.arange(min(max_rows, len(rows))))
     return PlainEncoder(inputs).encode(rows), TableEncoder(inputs).encode(rows)
 
 
-def _traced(network: torch.nn.Module, example: torch.Tensor) -> ExportedProgram:
+def _trace(network: torch.nn.Module, example: torch.Tensor) -> ExportedProgram:
     program = torch.export.export(network, (example,), dynamic_shapes=({0: Dim.DYNAMIC},))
     for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)  # with the project's source, and this machine's paths
+        node.meta.pop("stack_trace", None)  # it holds the project's source and local paths
     return program
 
 
@@ -145,7 +144,7 @@ def _not_exported(graph: Graph, error: Exception) -> Finding:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters talk of their own affairs, and print a whole graph when they fail."""
+    """The exporters log their internals, and print the whole graph when they fail."""
     logging.disable(logging.ERROR)
     try:
         with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):

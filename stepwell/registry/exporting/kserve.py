@@ -14,7 +14,7 @@ SERVING_ACCOUNT = "stepwell-serving"
 
 
 def inference_service(store: Store, version: VersionRecord, settings: Kubeflow) -> str:
-    """Each version's has the model's name, so that applying it replaces the one before."""
+    """It is named after the model, so applying a new version's replaces the old one."""
     uri = storage_uri(store.uri(f"{version.extras}/onnx"), settings)
     model = {"modelFormat": {"name": "onnx"}, "protocolVersion": "v2", "storageUri": uri}
     account = {"serviceAccountName": SERVING_ACCOUNT} if uri.startswith(("s3:", "gs:")) else {}
@@ -27,16 +27,16 @@ def inference_service(store: Store, version: VersionRecord, settings: Kubeflow) 
         },
         "spec": {"predictor": {**account, "model": model}},
     }
-    remarks = [f"{CARD_FILE}, beside this file, says what input it takes."]
+    notes = [f"{CARD_FILE}, beside this file, says what input it takes."]
     if account:
-        remarks.append(f"The ServiceAccount {SERVING_ACCOUNT} must be able to read storageUri.")
+        notes.append(f"The ServiceAccount {SERVING_ACCOUNT} must be able to read storageUri.")
     if uri.startswith("file:"):
-        remarks.append("No pod sees this folder. Copy it to a bucket, and name that as storageUri.")
-    return "".join([*(f"# {each}\n" for each in remarks), yaml.safe_dump(service, sort_keys=False)])
+        notes.append("No pod sees this folder. Copy it to a bucket, and name that as storageUri.")
+    return "".join([*(f"# {each}\n" for each in notes), yaml.safe_dump(service, sort_keys=False)])
 
 
 def storage_uri(location: str, settings: Kubeflow) -> str:
-    """As KServe spells it."""
+    """The location as a URI that KServe understands."""
     for claim, mount in settings.volumes.items():
         if PurePosixPath(location).is_relative_to(mount):
             return f"pvc://{claim}/{PurePosixPath(location).relative_to(mount)}"

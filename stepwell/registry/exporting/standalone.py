@@ -1,4 +1,4 @@
-"""A trained network between its scaling and its outputs, so that a graph needs nothing else."""
+"""A trained network with its pre- and postprocessing, so that a graph needs nothing else."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from stepwell.data.tables.plain import slots
 from stepwell.storage.records.transform import Categorical, TableInputs, Transform, Values
 
-_LARGEST = 1e30  # within 32 bits
+_MAX_VALUE = 1e30  # fits float32
 
 
 class Standalone(nn.Module):
@@ -43,11 +43,11 @@ class _Encoding(nn.Module):
 
     def __init__(self, inputs: TableInputs) -> None:
         super().__init__()
-        places = {(slot.column.name, slot.part): at for at, slot in enumerate(slots(inputs))}
-        firsts = {name: at for (name, _), at in reversed(places.items())}
+        indexes = {(slot.column.name, slot.part): index for index, slot in enumerate(slots(inputs))}
+        first_indexes = {name: index for (name, _), index in reversed(indexes.items())}
         # Each flag is set where its column has this level. NaN stands for a blank.
         flags = [
-            (firsts[column.name], level)
+            (first_indexes[column.name], level)
             for column in inputs.features
             for level in (
                 *range(len(column.levels) if isinstance(column, Categorical) else 0),
@@ -56,20 +56,20 @@ class _Encoding(nn.Module):
         ]
         scales = inputs.scales
         buffers = {
-            "numbers": ([places[key] for key in scales], torch.long),
+            "numbers": ([indexes[key] for key in scales], torch.long),
             "medians": ([scale.median for scale in scales.values()], torch.float64),
             "spreads": ([scale.spread for scale in scales.values()], torch.float64),
-            "flagged": ([place for place, _ in flags], torch.long),
+            "flagged": ([index for index, _ in flags], torch.long),
             "levels": ([level for _, level in flags], torch.float32),
         }
-        for name, (values, kind) in buffers.items():
-            self.register_buffer(name, torch.tensor(values, dtype=kind))
+        for name, (values, dtype) in buffers.items():
+            self.register_buffer(name, torch.tensor(values, dtype=dtype))
 
     def forward(self, rows: Tensor) -> Tensor:
         parts = []
         if len(self.numbers):
             distances = ((rows[:, self.numbers] - self.medians) / self.spreads).float()
-            parts.append(distances.nan_to_num(0, _LARGEST, -_LARGEST).asinh())
+            parts.append(distances.nan_to_num(0, _MAX_VALUE, -_MAX_VALUE).asinh())
         if len(self.flagged):
             cells = rows[:, self.flagged].float()
             parts.append(((cells == self.levels) | (cells.isnan() & self.levels.isnan())).float())

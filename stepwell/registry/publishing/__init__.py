@@ -1,4 +1,4 @@
-"""Listing versions in other registries. The store stays the truth, so all here can be repeated."""
+"""Publishing versions to other registries. The store is the source of truth, so retry freely."""
 
 from importlib.util import find_spec
 
@@ -23,13 +23,13 @@ def require_extras(settings: Publish) -> None:
 
 
 def save_destinations(versions: Versions, settings: Publish) -> list[Publication]:
-    """Before the first try, so that a later one needs no address."""
+    """Save the addresses before the first attempt, so that a retry does not need them again."""
     named = settings.model_dump(exclude_none=True).items()
-    places = [Publication.model_validate({"registry": k, "address": v}) for k, v in named]
-    for place in places:
-        key = f"{publications_prefix(versions.name)}/{place.registry}.json"
-        versions.store.write(key, place.encode())
-    return places
+    destinations = [Publication.model_validate({"registry": k, "address": v}) for k, v in named]
+    for destination in destinations:
+        key = f"{publications_prefix(versions.name)}/{destination.registry}.json"
+        versions.store.write(key, destination.encode())
+    return destinations
 
 
 def saved_destinations(versions: Versions) -> list[Publication]:
@@ -37,14 +37,14 @@ def saved_destinations(versions: Versions) -> list[Publication]:
     return [Publication.read(store, f"{prefix}/{name}") for name in store.children(prefix)]
 
 
-def publish(versions: Versions, version: VersionRecord, place: Publication) -> Finding:
+def publish(versions: Versions, version: VersionRecord, destination: Publication) -> Finding:
     """List the version there, and mark the champion. A failure is a warning."""
-    where = f"{_TITLES[place.registry]} at {place.address}"
+    where = f"{_TITLES[destination.registry]} at {destination.address}"
     try:
-        registry = _open(versions, place)
+        registry = _open(versions, destination)
         retry.persist(
-            lambda: _bring_up_to_date(registry, versions, version),
-            lambda error: isinstance(error, RegistryError) and error.may_pass,
+            lambda: _sync(registry, versions, version),
+            lambda error: isinstance(error, RegistryError) and error.retryable,
         )
     except StepwellError as error:
         return warning(
@@ -55,19 +55,19 @@ def publish(versions: Versions, version: VersionRecord, place: Publication) -> F
     return note("published", f"{version.reference} is listed in {where}.")
 
 
-def _open(versions: Versions, place: Publication) -> Registry:
-    if place.registry == "kubeflow":
+def _open(versions: Versions, destination: Publication) -> Registry:
+    if destination.registry == "kubeflow":
         from stepwell.registry.publishing.model_registry import ModelRegistry
 
-        return ModelRegistry(place.address, versions.store)
-    require_extras(Publish(mlflow=place.address))
+        return ModelRegistry(destination.address, versions.store)
+    require_extras(Publish(mlflow=destination.address))
     from stepwell.registry.publishing.mlflow_registry import MlflowRegistry
 
-    return MlflowRegistry(place.address, versions.store)
+    return MlflowRegistry(destination.address, versions.store)
 
 
-def _bring_up_to_date(registry: Registry, versions: Versions, version: VersionRecord) -> None:
-    """Whoever marks a champion last has seen the last promotion."""
+def _sync(registry: Registry, versions: Versions, version: VersionRecord) -> None:
+    """Check again after marking, in case another process has promoted a version meanwhile."""
     registry.add(version)
     marked = None
     while (champion := versions.champion()) != marked and champion:

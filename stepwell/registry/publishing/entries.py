@@ -1,4 +1,4 @@
-"""What every registry is told of a version, and what is asked of each."""
+"""The interface of an external registry, and the metadata that each one gets."""
 
 import hashlib
 import json
@@ -10,31 +10,31 @@ from stepwell.errors import StepwellError
 from stepwell.storage.access import mounted
 from stepwell.storage.records.model import VersionRecord
 
-IDENTITY = "stepwell_id"
+ID_TAG = "stepwell_id"
 
 
 class RegistryError(StepwellError):
-    def __init__(self, message: str, may_pass: bool = False) -> None:
+    def __init__(self, message: str, retryable: bool = False) -> None:
         super().__init__(message)
-        self.may_pass = may_pass
+        self.retryable = retryable
 
 
 class Registry(Protocol):
     def add(self, version: VersionRecord) -> object:
-        """Make whatever its entry still lacks."""
+        """Create whatever is missing of the version's entry."""
 
     def mark_champion(self, version: VersionRecord) -> None:
-        """It is added first, if it is not there."""
+        """Mark the version as the champion, adding it first if necessary."""
 
 
-def identity(version: VersionRecord) -> str:
-    """It tells a version from a namesake in another store, and survives a store's move."""
+def unique_id(version: VersionRecord) -> str:
+    """Differs from that of a same-named version in another store, and survives a store's move."""
     return hashlib.sha256(f"{version.files} {version.created}".encode()).hexdigest()[:32]
 
 
-def origin(version: VersionRecord) -> dict[str, str]:
+def tags(version: VersionRecord) -> dict[str, str]:
     lineage = version.lineage.model_dump(include={"run", "dataset", "commit", "image"})
-    facts = {"id": identity(version), "version": version.version, **lineage}
+    facts = {"id": unique_id(version), "version": version.version, **lineage}
     return {f"stepwell_{name}": str(value) for name, value in facts.items() if value}
 
 
@@ -52,7 +52,7 @@ def params(version: VersionRecord) -> dict[str, str]:
     return {k: v if isinstance(v, str) else json.dumps(v) for k, v in version.params.items()}
 
 
-def variables() -> dict[str, str]:
+def environment() -> dict[str, str]:
     """The environment and, in a pod, the keys of kubeflow.env_secrets."""
-    secrets = takewhile(bool, (mounted(f"env-{place}") for place in count()))
+    secrets = takewhile(bool, (mounted(f"env-{index}") for index in count()))
     return {name: value.strip() for each in secrets for name, value in each.items()} | os.environ

@@ -1,4 +1,4 @@
-"""Kubeflow's Model Registry, over HTTP. Its own client speaks only one version of the API."""
+"""Kubeflow's Model Registry, over HTTP. Each release of its client speaks only one API version."""
 
 import json
 from functools import cached_property
@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from stepwell.registry.publishing import entries
-from stepwell.registry.publishing.entries import IDENTITY, RegistryError
+from stepwell.registry.publishing.entries import ID_TAG, RegistryError
 from stepwell.storage import Store, retry
 from stepwell.storage.records.model import VersionRecord
 
@@ -21,7 +21,7 @@ class ModelRegistry:
     def __init__(self, address: str, store: Store) -> None:
         self._address, self._store = address, store
         headers = {"Content-Type": "application/json"}
-        if token := entries.variables().get(TOKEN_VARIABLE):
+        if token := entries.environment().get(TOKEN_VARIABLE):
             if not (token.isascii() and token.isprintable()):
                 raise RegistryError(f"{TOKEN_VARIABLE} holds more than a token")
             headers["Authorization"] = f"Bearer {token}"
@@ -36,11 +36,11 @@ class ModelRegistry:
         entry = self._find("model_version", name=name, parentResourceId=model["id"])
         if entry is None:
             params = {f"param_{key}": value for key, value in entries.params(version).items()}
-            facts = entries.origin(version) | params | entries.metrics(version)
-            fields = {"registeredModelId": model["id"], "customProperties": _properties(facts)}
+            properties = entries.tags(version) | params | entries.metrics(version)
+            fields = {"registeredModelId": model["id"], "customProperties": _properties(properties)}
             entry = self._send("POST", "model_versions", {"name": name, **fields})
-        theirs = entry.get("customProperties", {}).get(IDENTITY, {}).get("string_value")
-        if theirs != entries.identity(version):
+        stored_id = entry.get("customProperties", {}).get(ID_TAG, {}).get("string_value")
+        if stored_id != entries.unique_id(version):
             raise RegistryError(f"it has another model's {version.reference}. Use another name")
         artifacts = f"model_versions/{entry['id']}/artifacts"
         if not (self._find(artifacts) or {}).get("items"):
@@ -48,7 +48,7 @@ class ModelRegistry:
         return model
 
     def mark_champion(self, version: VersionRecord) -> None:
-        """It has no aliases. A patch replaces all properties, so the others are sent along."""
+        """A property stands in for an alias. PATCH replaces all properties, so all are sent."""
         model = self.add(version)
         before = model.get("customProperties") or {}
         if (after := before | _properties({"champion": str(version.version)})) != before:
@@ -77,38 +77,38 @@ class ModelRegistry:
         return self._request("GET", f"{self._root}/{path}?{urlencode(query)}".rstrip("?"))
 
     def _send(self, method: str, path: str, body: Json) -> Json:
-        if (answer := self._request(method, f"{self._root}/{path}", json.dumps(body))) is None:
+        if (payload := self._request(method, f"{self._root}/{path}", json.dumps(body))) is None:
             raise RegistryError(f"it has no {path}")
-        return answer
+        return payload
 
     def _request(self, method: str, url: str, body: str | None = None) -> Json | None:
-        """None if there is no such thing."""
+        """Returns None for a 404."""
         try:
             response = self._http.request(method, url, body=body)
         except urllib3.exceptions.HTTPError as error:
             untrusted = isinstance(error, urllib3.exceptions.SSLError)
-            fault = "is not trusted: see SSL_CERT_FILE" if untrusted else "does not answer"
-            raise RegistryError(f"it {fault} ({type(error).__name__})", not untrusted) from None
+            problem = "is not trusted: see SSL_CERT_FILE" if untrusted else "does not answer"
+            raise RegistryError(f"it {problem} ({type(error).__name__})", not untrusted) from None
         if (status := response.status) == 404:
             return None
         if status in (401, 403) or 300 <= status < 400:  # a redirect leads to a sign-in page
             raise RegistryError(f"it wants a sign-in ({status}). Set {TOKEN_VARIABLE}")
         try:
-            answer = dict(json.loads(response.data))
+            payload = dict(json.loads(response.data))
         except (ValueError, TypeError):
-            answer = None
-        if status >= 400 or answer is None:
-            said = str(answer.get("message", ""))[:200] if answer else "no JSON"
+            payload = None
+        if status >= 400 or payload is None:
+            message = str(payload.get("message", ""))[:200] if payload else "no JSON"
             # After a conflict, the next try finds what the other writer has made.
-            may_pass = status == 409 or retry.status_may_pass(status)
-            raise RegistryError(f"it answered {status}, with {said!r}", may_pass)
-        return answer
+            retryable = status == 409 or retry.status_may_pass(status)
+            raise RegistryError(f"it answered {status}, with {message!r}", retryable)
+        return payload
 
 
-def _properties(facts: dict[str, Any]) -> Json:
+def _properties(properties: dict[str, Any]) -> Json:
     return {
         name: {"metadataType": "MetadataStringValue", "string_value": value}
         if isinstance(value, str)
         else {"metadataType": "MetadataDoubleValue", "double_value": value}
-        for name, value in facts.items()
+        for name, value in properties.items()
     }

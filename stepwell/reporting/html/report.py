@@ -1,4 +1,4 @@
-"""A run's report: one HTML file that needs nothing else."""
+"""Rendering the report from a run's records."""
 
 import base64
 import hashlib
@@ -11,14 +11,12 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from stepwell import text
 from stepwell.errors import StorageError
-from stepwell.reporting import messages
-from stepwell.reporting.html import answer
-from stepwell.reporting.html.pictures import galleries
+from stepwell.reporting.html import header
+from stepwell.reporting.html.images import galleries
 from stepwell.reporting.html.score_charts import confusion, score_charts
 from stepwell.reporting.html.search_charts import SearchCharts
-from stepwell.reporting.messages import describe_column
+from stepwell.reporting.messages import describe_column, duration, step_outcome
 from stepwell.spec.space import holds
 from stepwell.storage import in_parallel
 from stepwell.storage.records.base import now
@@ -28,10 +26,11 @@ from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState, shown_state
 from stepwell.storage.trial import Trial, ranked
+from stepwell.text import counted, number, parameter, printable
 
 _LAST_LINES, _LINE_LENGTH = 8, 240
-_MOST_PICTURED = 12
-_FEWEST_FOR_IMPORTANCE = 9
+_MAX_GALLERY_TRIALS = 12
+_MIN_TRIALS_FOR_IMPORTANCE = 9
 _ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -42,7 +41,7 @@ class Row(NamedTuple):
 
 
 def write_report(run: Run) -> None:
-    """Whatever goes wrong here, the run goes on, or ends with its own error."""
+    """Never raises: a report that cannot be written must not fail the run."""
     try:
         with suppress(StorageError):  # the next step will say so
             run.store.write(run.report_key, render(run).encode())
@@ -51,43 +50,43 @@ def write_report(run: Run) -> None:
 
 
 def render(run: Run) -> str:
-    progress, templates = RunState.of(run), _templates()
-    prepared = progress.preprocessed
+    state, templates = RunState.of(run), _templates()
+    prepared = state.preprocessed
     trainings = run.trials.trainings() if prepared else []
     manifest = run.manifest if prepared and prepared.dataset else None
     target = manifest.transform.target if manifest else None
     script = templates.get_template("sort.js").render()
     page = templates.get_template("report.html").render(
         run=run,
-        progress=progress,
+        state=state,
         prepared=prepared,
         manifest=manifest,
         written=now(),
-        verdict=answer.verdict(run, progress),
-        figures=list(answer.figures(run, progress, trainings)),
-        search=_search(run, progress, trainings) if trainings else None,
-        test=_test(progress.evaluation, target.labels if isinstance(target, Classes) else []),
+        verdict=header.verdict(run, state),
+        figures=list(header.key_figures(run, state, trainings)),
+        search=_search(run, state, trainings) if trainings else None,
+        test=_test(state.evaluation, target.labels if isinstance(target, Classes) else []),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return page.encode(errors="replace").decode()  # a file's name may be no Unicode
+    return page.encode(errors="replace").decode()  # a file name may be invalid Unicode
 
 
-def _search(run: Run, progress: RunState, trainings: Sequence[Trial]) -> dict[str, Any]:
-    charts, healthy = SearchCharts(run, trainings), ranked(trainings, run.objective)
-    best_first = [*healthy, *(trial for trial in trainings if trial.state != "succeeded")]
+def _search(run: Run, state: RunState, trainings: Sequence[Trial]) -> dict[str, Any]:
+    charts, succeeded = SearchCharts(run, trainings), ranked(trainings, run.objective)
+    best_first = [*succeeded, *(trial for trial in trainings if trial.state != "succeeded")]
     logs = in_parallel(_last_lines, best_first)
     return {
-        "overview": list(filter(None, (charts.progress(), charts.curves()))),
+        "overview": list(filter(None, (charts.best_over_time(), charts.curves()))),
         "parameters": list(charts.parameters()),
         "usage": list(charts.usage()),
         "importance": _importance(run, trainings),
-        "best": healthy[0] if healthy else None,
+        "best": succeeded[0] if succeeded else None,
         "rows": [
-            Row(trial, shown_state(trial, progress.status), log)
+            Row(trial, shown_state(trial, state.status), log)
             for trial, log in zip(best_first, logs, strict=True)
         ],
-        "galleries": galleries(best_first[:_MOST_PICTURED]),
+        "galleries": galleries(best_first[:_MAX_GALLERY_TRIALS]),
     }
 
 
@@ -98,8 +97,8 @@ def _importance(run: Run, trainings: Sequence[Trial]) -> dict[str, float]:
     # One of Katib's algorithms may have proposed a point outside the space.
     space = run.spec.space
     scored = [t for t in scored if all(holds(space[n], v) for n, v in t.record.params.items())]
-    alike = len({trial.value for trial in scored}) < 2
-    if len(scored) < _FEWEST_FOR_IMPORTANCE or len(run.spec.space) < 2 or alike:
+    all_equal = len({trial.value for trial in scored}) < 2
+    if len(scored) < _MIN_TRIALS_FOR_IMPORTANCE or len(run.spec.space) < 2 or all_equal:
         return {}
     from stepwell.tuning.samplers.optuna import OptunaSampler
 
@@ -116,7 +115,7 @@ def _test(evaluation: Evaluation | None, labels: list[Any]) -> dict[str, Any] | 
 
 
 def _last_lines(trial: Trial) -> list[str]:
-    """As a terminal would have left them."""
+    """The end of the log as a terminal would show it, without colours or overwritten lines."""
     log = (trial.store.read(trial.log_key) or b"")[-(1 << 15) :].decode(errors="replace")
     lines = (line.rstrip().rpartition("\r")[2] for line in _ESCAPE_CODE.sub("", log).split("\n"))
     return [line.expandtabs()[:_LINE_LENGTH] for line in lines if line][-_LAST_LINES:]
@@ -130,17 +129,10 @@ def _templates() -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: text.printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    for words in (
-        text.number,
-        text.parameter,
-        text.counted,
-        messages.duration,
-        messages.size,
-        describe_column,
-    ):
-        templates.filters[words.__name__] = words
+    filters = (number, parameter, counted, duration, describe_column)
+    templates.filters |= {function.__name__: function for function in filters}
     templates.filters["thousands"] = "{:,}".format
-    templates.globals["step_outcome"] = messages.step_outcome
+    templates.globals["step_outcome"] = step_outcome
     return templates

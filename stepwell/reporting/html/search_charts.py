@@ -13,31 +13,29 @@ from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial, ranked
 from stepwell.text import number, parameter
 
-_MOST_CURVES, _CURVE_POINTS = 60, 120
-_LAYERS = ("pruned", "succeeded", "baseline", "best")  # the last lies on top
+_MAX_CURVES, _MAX_CURVE_POINTS = 60, 120
+_Z_ORDER = {"pruned": 1, "succeeded": 2, "baseline": 3, "best": 4}
 
 
 class SearchCharts:
     def __init__(self, run: Run, trainings: Sequence[Trial]) -> None:
         self._run, self._trainings, self._objective = run, trainings, run.objective
         self._ranked = ranked(trainings, run.objective)
-        self._scored = {t.prefix: t.value for t in trainings if t.value is not None}
-        self._values = _metric_axis(self._objective, list(self._scored.values()))
-        self._layered = sorted(
-            trainings, key=lambda t: _LAYERS.index(k) if (k := self._kind(t)) in _LAYERS else -1
-        )
+        self._values = {t.prefix: t.value for t in trainings if t.value is not None}
+        self._y_axis = _metric_axis(self._objective, list(self._values.values()))
+        self._in_draw_order = sorted(trainings, key=lambda t: _Z_ORDER.get(self._style(t), 0))
 
-    def progress(self) -> Chart | None:
-        ends = _busy_seconds(self._trainings)
-        if len(ends) < 2 or not self._scored:
+    def best_over_time(self) -> Chart | None:
+        ends = _end_times(self._trainings)
+        if len(ends) < 2 or not self._values:
             return None
         unit, name = _time_unit(max(ends.values()))
         times = {prefix: seconds / unit for prefix, seconds in ends.items()}
-        x = Axis.over(f"{name}, without pauses", [0.0, *times.values()], margin=0.02)
-        chart = Chart("Best value over time", x, self._values)
+        x = Axis.for_values(f"{name}, without pauses", [0.0, *times.values()], margin=0.02)
+        chart = Chart("Best value over time", x, self._y_axis)
         steps: list[tuple[float, float]] = []
         for trial in sorted(self._ranked, key=lambda trial: times.get(trial.prefix, 0)):
-            at, value = times.get(trial.prefix, 0), self._scored[trial.prefix]
+            at, value = times.get(trial.prefix, 0), self._values[trial.prefix]
             if not steps or self._objective.loss(value) < self._objective.loss(steps[-1][1]):
                 steps += [(at, steps[-1][1]), (at, value)] if steps else [(at, value)]
         chart.line([*steps, *((x.high, value) for _, value in steps[-1:])], "best")
@@ -45,20 +43,20 @@ class SearchCharts:
 
     def curves(self) -> Chart | None:
         """The best ten, the baseline, and an even sample of the rest."""
-        every = math.ceil(len(self._trainings) / _MOST_CURVES) or 1
-        chosen = {t.prefix for t in (*self._ranked[:10], *self._trainings[::every])}
-        drawn = [(t, self._curve(t)) for t in self._layered if t.prefix in chosen]
-        if not (drawn := [(trial, points) for trial, points in drawn if len(points) > 1]):
+        stride = math.ceil(len(self._trainings) / _MAX_CURVES) or 1
+        chosen = {t.prefix for t in (*self._ranked[:10], *self._trainings[::stride])}
+        curves = [(t, self._curve(t)) for t in self._in_draw_order if t.prefix in chosen]
+        if not (curves := [(trial, points) for trial, points in curves if len(points) > 1]):
             return None
-        steps, values = zip(*(point for _, points in drawn for point in points), strict=True)
-        x = Axis.over(self._run.spec.workload.step_name, steps, margin=0.01)
-        sample = f", {len(drawn)} of {len(self._trainings):,}" if every > 1 else ""
-        ends = [points[-1][1] for trial, points in drawn if trial.kind == TrialKind.BASELINE]
-        y = _metric_axis(self._objective, values, also=ends)
+        steps, values = zip(*(point for _, points in curves for point in points), strict=True)
+        x = Axis.for_values(self._run.spec.workload.step_name, steps, margin=0.01)
+        sample = f", {len(curves)} of {len(self._trainings):,}" if stride > 1 else ""
+        ends = [points[-1][1] for trial, points in curves if trial.kind == TrialKind.BASELINE]
+        y = _metric_axis(self._objective, values, keep=ends)
         chart = Chart(f"Learning curves{sample}", x, y)
-        for trial, points in drawn:
-            chart.line(points, kind := self._kind(trial), self._tip(trial))
-            chart.legend[kind] = self._in_legend(trial)
+        for trial, points in curves:
+            chart.line(points, kind := self._style(trial), self._tooltip(trial))
+            chart.legend[kind] = self._legend_label(trial)
         return chart
 
     def parameters(self) -> Iterator[Chart]:
@@ -66,8 +64,8 @@ class SearchCharts:
             return
         for name, dimension in sorted(self._run.spec.space.items()):
             given = {t.prefix: t.record.params.get(name) for t in self._trainings}
-            x, places = _parameter_axis(dimension, given)
-            yield self._scatter(Chart(name, x, self._values, width=356, height=240), places)
+            x, positions = _parameter_axis(dimension, given)
+            yield self._scatter(Chart(name, x, self._y_axis, width=356, height=240), positions)
 
     def usage(self) -> Iterator[Chart]:
         used = [(t, t.attempt.usage) for t in self._trainings if t.attempt and t.attempt.usage]
@@ -92,50 +90,50 @@ class SearchCharts:
     def _usage_chart(
         self, title: str, unit: str, points: list[tuple[Trial, float]], request: float
     ) -> Chart:
-        places = [-1 if t.record.number is None else t.record.number for t, _ in points]
-        x = Axis.over("trial", [-1, 1, *places])
+        positions = [-1 if t.record.number is None else t.record.number for t, _ in points]
+        x = Axis.for_values("trial", [-1, 1, *positions])
         x.ticks.pop(-1, None)
-        y = Axis.over(unit, [0.0, request, *(value for _, value in points)])
+        y = Axis.for_values(unit, [0.0, request, *(value for _, value in points)])
         chart = Chart(title, x, y, width=356, height=190)
         if request:
             chart.line([(x.low, request), (x.high, request)], "guide", "asked for")
-        for place, (trial, value) in zip(places, points, strict=True):
-            chart.dot(place, value, self._kind(trial), f"{trial.name}: {number(value, 3)}", 2.5)
+        for x_value, (trial, value) in zip(positions, points, strict=True):
+            chart.dot(x_value, value, self._style(trial), f"{trial.name}: {number(value, 3)}", 2.5)
         return chart
 
-    def _scatter(self, chart: Chart, places: dict[str, float]) -> Chart:
-        radius = 3.5 if len(places) < 200 else 2.2
-        for trial in (each for each in self._layered if each.prefix in places):
-            kind, x = self._kind(trial), places[trial.prefix]
+    def _scatter(self, chart: Chart, positions: dict[str, float]) -> Chart:
+        radius = 3.5 if len(positions) < 200 else 2.2
+        for trial in (each for each in self._in_draw_order if each.prefix in positions):
+            kind, x = self._style(trial), positions[trial.prefix]
             if trial.state == "failed":
-                chart.failure(x, self._tip(trial))
+                chart.failure(x, self._tooltip(trial))
             elif trial.value is not None:
                 large = kind in ("best", "baseline")
-                chart.dot(x, trial.value, kind, self._tip(trial), 5 if large else radius)
-                chart.legend[kind] = self._in_legend(trial)
+                chart.dot(x, trial.value, kind, self._tooltip(trial), 5 if large else radius)
+                chart.legend[kind] = self._legend_label(trial)
         return chart
 
     def _curve(self, trial: Trial) -> list[tuple[int, float]]:
         curve, metric = trial.attempt.curve if trial.attempt else [], self._objective.metric
         points = [(p.step, value) for p in curve if (value := p.metrics.get(metric)) is not None]
-        return [*points[:-1][:: math.ceil(len(points) / _CURVE_POINTS) or 1], *points[-1:]]
+        return [*points[:-1][:: math.ceil(len(points) / _MAX_CURVE_POINTS) or 1], *points[-1:]]
 
-    def _kind(self, trial: Trial) -> str:
+    def _style(self, trial: Trial) -> str:
         if self._ranked and trial is self._ranked[0]:
             return "best"
         return "baseline" if trial.kind == TrialKind.BASELINE and not trial.cause else trial.state
 
-    def _in_legend(self, trial: Trial) -> str:
-        kind = self._kind(trial)
+    def _legend_label(self, trial: Trial) -> str:
+        kind = self._style(trial)
         return "baseline, the best" if kind == "best" and trial.kind == TrialKind.BASELINE else kind
 
-    def _tip(self, trial: Trial) -> str:
+    def _tooltip(self, trial: Trial) -> str:
         outcome = trial.state if trial.value is None else number(trial.value)
         return f"{trial.name}: {trial.cause or outcome}"
 
 
-def _metric_axis(objective: Objective, values: Sequence[float], also: Sequence[float] = ()) -> Axis:
-    """A few very bad values must not flatten the good ones."""
+def _metric_axis(objective: Objective, values: Sequence[float], keep: Sequence[float] = ()) -> Axis:
+    """Outliers on the bad side are left out, so that they do not flatten the good values."""
     better = "lower" if objective.goal == "minimize" else "higher"
     label = f"{objective.metric} ({better} is better)"
     losses = [objective.loss(value) for value in values]
@@ -143,8 +141,8 @@ def _metric_axis(objective: Objective, values: Sequence[float], also: Sequence[f
         lower, _, upper = quantiles(losses, n=4)
         if upper > lower:
             losses = [loss for loss in losses if loss <= upper + 6 * (upper - lower)]
-    kept = [*map(objective.loss, losses), *also]
-    return Axis.over(label, kept, log=bool(kept) and max(kept) > 20 * min(kept) > 0)
+    kept = [*map(objective.loss, losses), *keep]
+    return Axis.for_values(label, kept, log=bool(kept) and max(kept) > 20 * min(kept) > 0)
 
 
 def _parameter_axis(
@@ -152,22 +150,22 @@ def _parameter_axis(
 ) -> tuple[Axis, dict[str, float]]:
     """The baseline's value may lie outside the space."""
     if isinstance(dimension, Range):
-        places = {key: value for key, value in given.items() if isinstance(value, int | float)}
+        positions = {key: value for key, value in given.items() if isinstance(value, int | float)}
         ends = (dimension.min, dimension.max)
-        return Axis.over("", [*ends, *places.values()], dimension.log), places
+        return Axis.for_values("", [*ends, *positions.values()], dimension.log), positions
     choices: list[Any] = [*dimension]
     for value in given.values():
         choices += [] if value in choices else [value]
     if all(isinstance(each, int | float) for each in choices):
         choices.sort()
-    # Side by side within a choice, or the trials would hide each other.
-    spread = (0.4 * (at * 0.618 % 1 - 0.5) for at in range(len(given)))
-    places = {key: choices.index(value) + next(spread) for key, value in given.items()}
-    return Axis.of_names("", list(map(parameter, choices))), places
+    # Jitter the trials of one choice, so that they do not hide each other.
+    jitter = (0.4 * (at * 0.618 % 1 - 0.5) for at in range(len(given)))
+    positions = {key: choices.index(value) + next(jitter) for key, value in given.items()}
+    return Axis.for_categories("", list(map(parameter, choices))), positions
 
 
-def _busy_seconds(trainings: Sequence[Trial]) -> dict[str, float]:
-    """When each ended, on a clock that stands still while none runs, as before a resume."""
+def _end_times(trainings: Sequence[Trial]) -> dict[str, float]:
+    """When each trial ended, in seconds. Time in which none ran, as before a resume, is skipped."""
     spans = [
         (attempt.started.timestamp(), attempt.ended.timestamp(), trial.prefix)
         for trial in trainings

@@ -1,4 +1,4 @@
-"""Trials' curves and parameters as TensorBoard's event files."""
+"""A run's curves and parameters as TensorBoard's event files, in a local folder."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -11,41 +11,43 @@ from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from stepwell.storage import in_parallel
 from stepwell.storage.records.trial import Scores
+from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 
 
 def write_events(trials: Iterable[Trial], folder: Path) -> None:
     """A folder for each trial, which TensorBoard shows as a run."""
     for trial in trials:
-        TrialEvents(folder / trial.label).catch_up(trial)
+        TrialEvents(folder / trial.label).sync(trial)
 
 
 class TrialEvents:
-    """A file that only grows, as TensorBoard needs it to."""
+    """One trial's event file. It is only appended to, as TensorBoard requires."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "events.out.tfevents.stepwell"
         self._attempt, self._step, self._ended = 0, -1, False
 
-    def catch_up(self, trial: Trial) -> None:
+    def sync(self, trial: Trial) -> None:
         mode = "ab" if self._attempt else "wb"
-        if events := list(self._news(trial)):
+        if events := list(self._new_events(trial)):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open(mode) as file:
                 for event in events:
                     RecordWriter(file).write(event.SerializeToString())
 
-    def _news(self, trial: Trial) -> Iterator[Event]:
+    def _new_events(self, trial: Trial) -> Iterator[Event]:
         if (attempt := trial.attempt) is None:
             return
         time = (attempt.updated or attempt.started).timestamp()
         if not self._attempt:
             yield Event(wall_time=time, file_version="brain.Event:2")
         if attempt.number != self._attempt:
-            # From the second such mark on, TensorBoard forgets what came before.
+            # Every START after the first makes TensorBoard drop the earlier attempt's points.
             yield Event(wall_time=time, session_log=SessionLog(status=SessionLog.START))
-            yield Event(wall_time=time, summary=_parameters(trial, attempt.started.timestamp()))
+            yield Event(wall_time=time, summary=_hparams(trial, attempt.started.timestamp()))
             self._attempt, self._step, self._ended = attempt.number, -1, False
         for point in attempt.curve:
             if point.step > self._step:
@@ -56,7 +58,7 @@ class TrialEvents:
             # HParams shows a curve's last value, which need not be that of the saved model.
             final = {f"final/{name}": value for name, value in attempt.metrics.items()}
             yield Event(wall_time=time, step=step, summary=_scalars(final))
-            yield Event(wall_time=time, step=step, summary=_ending(trial, time))
+            yield Event(wall_time=time, step=step, summary=_session_end(trial, time))
 
 
 def _scalars(scores: Scores) -> Summary:
@@ -64,7 +66,7 @@ def _scalars(scores: Scores) -> Summary:
     return Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in known])
 
 
-def _parameters(trial: Trial, started: float) -> Any:
+def _hparams(trial: Trial, started: float) -> Any:
     plain = {
         name: value if isinstance(value, int | float | str) else json.dumps(value)
         for name, value in trial.record.params.items()
@@ -72,13 +74,41 @@ def _parameters(trial: Trial, started: float) -> Any:
     return hparams_pb(plain, trial.label, started)
 
 
-def _ending(trial: Trial, time: float) -> Summary:
+def _session_end(trial: Trial, time: float) -> Summary:
     failed = trial.state in ("failed", "cancelled")
     status = api_pb2.STATUS_FAILURE if failed else api_pb2.STATUS_SUCCESS
     end = plugin_data_pb2.SessionEndInfo(status=status, end_time_secs=time)
-    about = metadata.create_summary_metadata(
+    summary_metadata = metadata.create_summary_metadata(
         plugin_data_pb2.HParamsPluginData(session_end_info=end)
     )
-    value = Summary.Value(tag=metadata.SESSION_END_INFO_TAG, metadata=about)
+    value = Summary.Value(tag=metadata.SESSION_END_INFO_TAG, metadata=summary_metadata)
     value.tensor.CopyFrom(metadata.NULL_TENSOR)
     return Summary(value=[value])
+
+
+class RunEvents:
+    """A folder for each training, with its curve, its parameters and its own event files."""
+
+    def __init__(self, run: Run, folder: Path) -> None:
+        self._run, self._folder = run, folder
+        self._events: dict[str, TrialEvents] = {}
+        self._copied: dict[str, str] = {}  # each object's tag
+        self._finished: set[tuple[str, int]] = set()  # attempts that are fully copied
+
+    def sync(self) -> None:
+        if (reopened := Run(self._run.store, self._run.first_record)).resumes != self._run.resumes:
+            self._run = reopened  # trials that had ended may run again
+        trainings = self._run.trials.trainings()
+        in_parallel(
+            self._sync_trial, (t for t in trainings if (t.label, t.attempts) not in self._finished)
+        )
+
+    def _sync_trial(self, trial: Trial) -> None:
+        folder = self._folder / trial.label
+        self._events.setdefault(trial.label, TrialEvents(folder)).sync(trial)
+        logged = trial.store.entries(trial.logs_key)
+        new = [e for e in logged if "tfevents" in e.key and self._copied.get(e.key) != e.tag]
+        trial.store.download(trial.logs_key, folder / "logs", only=new)
+        self._copied |= {entry.key: entry.tag for entry in new}
+        if trial.finished:
+            self._finished.add((trial.label, trial.attempts))

@@ -1,4 +1,4 @@
-"""One TensorBoard, in a process of its own, over a copy that a thread keeps up to date."""
+"""Running TensorBoard in a subprocess, on event files that a thread keeps up to date."""
 
 import re
 import subprocess
@@ -12,12 +12,12 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from stepwell.errors import InputError, StepwellError
-from stepwell.reporting.tensorboard.sync import EventsCopy
+from stepwell.reporting.tensorboard.events import RunEvents
 from stepwell.storage.run import Run
 
-_SECONDS_BETWEEN_LOOKS = 2
-_SECONDS_TO_START = 120
-# It ends with its input, and so with this process, however that ends.
+_RELOAD_SECONDS = 2
+_START_TIMEOUT_SECONDS = 120
+# TensorBoard exits when its stdin closes, so it never outlives this process.
 _MAIN = (
     "import os, sys, threading; from tensorboard.main import run_main; "
     "threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start(); run_main()"
@@ -31,11 +31,11 @@ class Board:
         self._scratch = TemporaryDirectory(prefix="stepwell-")
         events, self._log = Path(self._scratch.name, "events"), Path(self._scratch.name, "log")
         events.mkdir()
-        self._copy, self._closed = EventsCopy(run, events), threading.Event()
-        self._follower = threading.Thread(target=self._follow, daemon=True)
-        self._copy.catch_up()
+        self._events, self._closed = RunEvents(run, events), threading.Event()
+        self._sync_thread = threading.Thread(target=self._keep_syncing, daemon=True)
+        self._events.sync()
         options = {"logdir": events, "host": host, "port": "default" if port is None else port}
-        options |= {"reload_interval": _SECONDS_BETWEEN_LOOKS, "window_title": run.id}
+        options |= {"reload_interval": _RELOAD_SECONDS, "window_title": run.id}
         options |= {"load_fast": "false", "reload_multifile": "true"}
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
@@ -46,11 +46,11 @@ class Board:
                 start_new_session=True,
             )
         try:
-            self.url: str = self._await_address(host, port)
+            self.url: str = self._wait_for_url(host, port)
         except BaseException:
             self.close()
             raise
-        self._follower.start()
+        self._sync_thread.start()
 
     @property
     def port(self) -> int:
@@ -66,21 +66,21 @@ class Board:
         self.close()
 
     def wait(self) -> None:
-        """Until it is closed or interrupted."""
+        """Block until the board is closed or interrupted."""
         self._process.wait()
         if not self._closed.is_set():
-            raise StepwellError(f"TensorBoard has ended: {self._last_words()}")
+            raise StepwellError(f"TensorBoard has ended: {self._last_log_line()}")
 
     def close(self) -> None:
         self._closed.set()
         with self._process:
             self._process.kill()
-        if self._follower.is_alive():
-            self._follower.join()
+        if self._sync_thread.is_alive():
+            self._sync_thread.join()
         self._scratch.cleanup()
 
-    def _await_address(self, host: str, port: int | None) -> str:
-        deadline = time.monotonic() + _SECONDS_TO_START
+    def _wait_for_url(self, host: str, port: int | None) -> str:
+        deadline = time.monotonic() + _START_TIMEOUT_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
             if found := re.search(
                 r"TensorBoard \S+ at (\S+)", self._log.read_text(errors="replace")
@@ -88,17 +88,17 @@ class Board:
                 return found[1]
             time.sleep(0.05)
         where = host if port is None else f"{host}, port {port}"
-        raise InputError(f"TensorBoard did not start on {where}: {self._last_words()}")
+        raise InputError(f"TensorBoard did not start on {where}: {self._last_log_line()}")
 
-    def _last_words(self) -> str:
+    def _last_log_line(self) -> str:
         return self._log.read_text(errors="replace").strip().rpartition("\n")[2]
 
-    def _follow(self) -> None:
-        pause = float(_SECONDS_BETWEEN_LOOKS)
+    def _keep_syncing(self) -> None:
+        pause = float(_RELOAD_SECONDS)
         while not self._closed.wait(pause):
-            began = time.monotonic()
+            started = time.monotonic()
             try:
-                self._copy.catch_up()
+                self._events.sync()
             except (StepwellError, OSError) as error:
                 warnings.warn(f"The board is behind, and tries again: {error}", stacklevel=1)
-            pause = max(_SECONDS_BETWEEN_LOOKS, 4 * (time.monotonic() - began))
+            pause = max(_RELOAD_SECONDS, 4 * (time.monotonic() - started))

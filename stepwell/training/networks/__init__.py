@@ -17,7 +17,7 @@ from stepwell.spec.builtins import OWN, PRETRAINED
 from stepwell.storage.records.model import CODE_FILE, MODEL_FILE, WEIGHTS_FILE, ModelRecord
 from stepwell.storage.records.transform import Transform
 from stepwell.training.networks.cnn import Cnn
-from stepwell.training.networks.own import Own
+from stepwell.training.networks.custom import CustomNetwork
 from stepwell.training.networks.pretrained import Pretrained
 
 
@@ -40,9 +40,9 @@ def build(model: ModelRecord, folder: Path = Path()) -> nn.Module:
     A project's own network comes from the code in `folder`, and a backbone from its files there.
     """
     if model.architecture == PRETRAINED.architecture:
-        return Pretrained.to_tune(model, folder)
+        return Pretrained.for_fine_tuning(model, folder)
     if model.architecture == OWN.architecture and model.entry:
-        return Own(folder / CODE_FILE, model.entry, model.params, model.transform)
+        return CustomNetwork(folder / CODE_FILE, model.entry, model.params, model.transform)
     if model.architecture not in _ARCHITECTURES:
         raise StepwellError(
             f"This Stepwell cannot build {model.architecture!r}. "
@@ -51,21 +51,21 @@ def build(model: ModelRecord, folder: Path = Path()) -> nn.Module:
     return _ARCHITECTURES[model.architecture](model.params, model.transform)
 
 
-def take_weights(network: nn.Module, weights: dict[str, Tensor]) -> tuple[int, int]:
-    """Load those that fit by name and shape. Gives their number, and how many were wanted."""
-    has_own_buffers = getattr(network, "BUFFERS_DESCRIBE_THE_DATA", False)
-    wanted = dict(network.named_parameters()) if has_own_buffers else network.state_dict()
-    fitting = {
+def load_matching_weights(network: nn.Module, weights: dict[str, Tensor]) -> tuple[int, int]:
+    """Load the weights that match by name and shape. Return their count, and the network's."""
+    skip_buffers = getattr(network, "BUFFERS_DEPEND_ON_DATA", False)
+    wanted = dict(network.named_parameters()) if skip_buffers else network.state_dict()
+    matching = {
         name: weights[name]
-        for name, own in wanted.items()
-        if name in weights and weights[name].shape == own.shape
+        for name, tensor in wanted.items()
+        if name in weights and weights[name].shape == tensor.shape
     }
-    network.load_state_dict(fitting, strict=False)
-    return len(fitting), len(wanted)
+    network.load_state_dict(matching, strict=False)
+    return len(matching), len(wanted)
 
 
-def storable(tensor: Tensor) -> Tensor:
-    """A copy, because safetensors refuses tied weights."""
+def storable_copy(tensor: Tensor) -> Tensor:
+    """A contiguous copy on the CPU, because safetensors refuses tied weights."""
     return tensor.detach().cpu().contiguous().clone()
 
 
@@ -74,7 +74,7 @@ def save_model(folder: Path, model: ModelRecord, network: nn.Module) -> None:
     if isinstance(network, Pretrained):
         network.save(folder)
     else:
-        weights = {name: storable(each) for name, each in network.state_dict().items()}
+        weights = {name: storable_copy(each) for name, each in network.state_dict().items()}
         (folder / WEIGHTS_FILE).write_bytes(save(weights))
     (folder / MODEL_FILE).write_bytes(model.encode())
 
@@ -84,7 +84,7 @@ def load_model(folder: Path) -> tuple[ModelRecord, nn.Module]:
     try:
         model = ModelRecord.decode((folder / MODEL_FILE).read_bytes(), str(folder / MODEL_FILE))
         if model.architecture == PRETRAINED.architecture:
-            return model, Pretrained.tuned(model, folder).eval()
+            return model, Pretrained.load(model, folder).eval()
         weights = load_file(folder / WEIGHTS_FILE)
     except (OSError, SafetensorError) as error:
         raise StepwellError(f"The model in {folder} is damaged: {error}") from error

@@ -1,4 +1,4 @@
-"""transformers, which is an extra, slow to import, and loud."""
+"""Access to transformers, which is optional, slow to import and verbose."""
 
 import os
 import sys
@@ -11,8 +11,8 @@ from typing import Any
 
 from stepwell.errors import InputError
 
-# Only the files that are there, and never their code.
-SAFELY = {"local_files_only": True, "trust_remote_code": False}
+# Never download, and never run a model's own code.
+LOAD_OPTIONS = {"local_files_only": True, "trust_remote_code": False}
 
 
 def is_installed() -> bool:
@@ -20,7 +20,7 @@ def is_installed() -> bool:
 
 
 @cache
-def imported() -> Any:
+def import_transformers() -> Any:
     if not is_installed():
         raise InputError(
             "A model of the kind hf:NAME needs transformers. "
@@ -31,7 +31,7 @@ def imported() -> Any:
         if find_spec("torchvision"):
             import_module("torchvision")
     except (ImportError, RuntimeError):
-        # One made for another torch would take transformers with it, which can do without.
+        # A torchvision built for another torch would break transformers, which can do without it.
         sys.modules["torchvision"] = None  # type: ignore[assignment]
     import_module("transformers.modeling_utils")
     import_module("transformers.models.auto.modeling_auto")
@@ -39,15 +39,15 @@ def imported() -> Any:
 
 
 def preload() -> None:
-    """If it is missing, the training says so."""
+    """A missing transformers is reported later, by the training."""
     if is_installed():
-        imported()
+        import_transformers()
 
 
 @contextmanager
-def quietly() -> Iterator[Any]:
+def quiet_transformers() -> Iterator[Any]:
     """The library, without its progress bars and its warnings about a new head."""
-    transformers = imported()
+    transformers = import_transformers()
     logging = transformers.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -64,7 +64,7 @@ def versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in ("transformers", "timm") if find_spec(name)}
 
 
-def reason(error: BaseException) -> str:
-    """transformers raises errors of every type, and follows their first line with advice."""
+def describe_error(error: BaseException) -> str:
+    """The error's type and first line. transformers puts long advice in the other lines."""
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line:.300}"

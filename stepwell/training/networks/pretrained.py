@@ -11,57 +11,56 @@ from stepwell.spec import PretrainedParams
 from stepwell.storage.records.model import PROCESSOR_FILE, Backbone, ModelRecord
 from stepwell.storage.records.transform import Classes
 from stepwell.training.networks import hf
-from stepwell.training.networks.augmentation import Augmentation
-from stepwell.training.networks.pixels import PixelScale
+from stepwell.training.networks.transforms import Augmentation, Normalize
 
 
 class Pretrained(nn.Module):
-    """Takes pixels from 0 to 255, in grey or in colour, whichever the backbone has seen."""
+    """Takes pixels from 0 to 255, grey or colour, and converts them for the backbone."""
 
     def __init__(
         self, folder: Path, backbone: Backbone, settings: PretrainedParams, names: list[str]
     ) -> None:
         super().__init__()
-        self.augment, self.scale = Augmentation(settings), PixelScale(backbone.mean, backbone.std)
-        self.body, self.untrained = _classifier(folder, names)
+        self.augment, self.scale = Augmentation(settings), Normalize(backbone.mean, backbone.std)
+        self.body, self.missing_weights = _load_classifier(folder, names)
         self._backbone, self._head_lr = backbone, settings.head_lr
         processor = folder / PROCESSOR_FILE
         self._processor = processor.read_bytes() if processor.exists() else None
-        resizes = "interpolate_pos_encoding"
-        takes = inspect.signature(self.body.base_model.forward).parameters
-        self._options = {resizes: True} if resizes in takes else {}
-        layers = [own for each in self.body.modules() if (own := list(each.parameters(False)))]
-        self._head = next(own for own in reversed(layers) if own[0].shape[:1] == (len(names),))
-        layers = [own for own in layers if own is not self._head]
+        interpolate = "interpolate_pos_encoding"
+        arguments = inspect.signature(self.body.base_model.forward).parameters
+        self._options = {interpolate: True} if interpolate in arguments else {}
+        layers = list(filter(None, (list(each.parameters(False)) for each in self.body.modules())))
+        self._head = next(each for each in reversed(layers) if each[0].shape[:1] == (len(names),))
+        layers = [each for each in layers if each is not self._head]
         for layer in layers[: round(settings.frozen * len(layers))]:
             for weight in layer:
                 weight.requires_grad_(False)
 
     @classmethod
-    def to_tune(cls, model: ModelRecord, folder: Path) -> Self:
-        """A head of zeros sends no noise into the backbone while it finds its feet."""
-        network = cls._of(model, folder)
+    def for_fine_tuning(cls, model: ModelRecord, folder: Path) -> Self:
+        """The head starts at zero, so that it sends no random gradients into the backbone."""
+        network = cls._from_record(model, folder)
         for weight in network._head:
             nn.init.zeros_(weight)
         return network
 
     @classmethod
-    def tuned(cls, model: ModelRecord, folder: Path) -> Self:
+    def load(cls, model: ModelRecord, folder: Path) -> Self:
         assert model.backbone is not None
-        then = " and ".join(map(" ".join, model.backbone.software.items()))
-        advice = f"The model does not open here. It was trained with {then}"
+        versions = " and ".join(map(" ".join, model.backbone.software.items()))
+        advice = f"The model does not open here. It was trained with {versions}"
         try:
-            network = cls._of(model, folder)
+            network = cls._from_record(model, folder)
         except StepwellError:
             raise
         except Exception as error:
-            raise StepwellError(f"{advice}. {hf.reason(error)}") from error
-        if network.untrained:
-            raise StepwellError(f"{advice}, and has no {min(network.untrained)}.")
+            raise StepwellError(f"{advice}. {hf.describe_error(error)}") from error
+        if network.missing_weights:
+            raise StepwellError(f"{advice}, and has no {min(network.missing_weights)}.")
         return network
 
     @classmethod
-    def _of(cls, model: ModelRecord, folder: Path) -> Self:
+    def _from_record(cls, model: ModelRecord, folder: Path) -> Self:
         assert model.backbone is not None
         target = model.transform.target
         names = list(map(str, target.labels if isinstance(target, Classes) else target.columns))
@@ -79,8 +78,8 @@ class Pretrained(nn.Module):
         """A frozen batch norm keeps its statistics too."""
         super().train(mode)
         for layer in self.body.modules():
-            learns = any(weight.requires_grad for weight in layer.parameters(False))
-            if hasattr(layer, "running_mean") and not learns:
+            trainable = any(weight.requires_grad for weight in layer.parameters(False))
+            if hasattr(layer, "running_mean") and not trainable:
                 layer.eval()
         return self
 
@@ -90,19 +89,19 @@ class Pretrained(nn.Module):
         return [{"params": rest}, {"params": self._head, "lr": self._head_lr}]
 
     def save(self, folder: Path) -> None:
-        """In the Hub's format, which outlasts the names that one release gives to its layers."""
-        with hf.quietly():
+        """Save in the Hub's format, which stays loadable when transformers renames its layers."""
+        with hf.quiet_transformers():
             self.body.save_pretrained(folder)
         if self._processor:
             (folder / PROCESSOR_FILE).write_bytes(self._processor)
 
 
-def _classifier(folder: Path, names: list[str]) -> tuple[Any, set[str]]:
-    """With an output for each name. Also gives the weights that the folder does not hold."""
-    with hf.quietly() as transformers:
-        config = transformers.AutoConfig.from_pretrained(folder, **hf.SAFELY)
+def _load_classifier(folder: Path, names: list[str]) -> tuple[Any, set[str]]:
+    """A classifier with an output for each name, and the weights that the folder lacks."""
+    with hf.quiet_transformers() as transformers:
+        config = transformers.AutoConfig.from_pretrained(folder, **hf.LOAD_OPTIONS)
         config.id2label, config.problem_type = dict(enumerate(names)), None
-        config.label2id = {name: at for at, name in enumerate(names)}
+        config.label2id = {name: index for index, name in enumerate(names)}
         body, report = transformers.AutoModelForImageClassification.from_pretrained(
             folder,
             config=config,
@@ -110,6 +109,6 @@ def _classifier(folder: Path, names: list[str]) -> tuple[Any, set[str]]:
             use_safetensors=True,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
-            **hf.SAFELY,
+            **hf.LOAD_OPTIONS,
         )
     return body, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}

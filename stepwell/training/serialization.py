@@ -1,4 +1,4 @@
-"""Nested state as one safetensors file, with all but its tensors as JSON in the header."""
+"""A nested state dict as one safetensors file. All but the tensors is JSON in its header."""
 
 import json
 import math
@@ -11,20 +11,20 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from stepwell.errors import CannotStartError
-from stepwell.training.networks import storable
+from stepwell.training.networks import storable_copy
 
 FORMAT = 1
-State = dict[str, Any]
+StateDict = dict[str, Any]
 
 
-def pack(state: State) -> bytes:
-    """A value that only pickle could hold raises TypeError."""
+def serialize(state: StateDict) -> bytes:
+    """Raises TypeError for a value that would need pickle."""
     tensors: dict[str, Tensor] = {}
     tree = {name: _encode(value, name, tensors) for name, value in state.items()}
     return save(tensors, {"format": str(FORMAT), "state": json.dumps(tree, allow_nan=False)})
 
 
-def unpack(data: bytes) -> State:
+def deserialize(data: bytes) -> StateDict:
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
     if int(header["format"]) > FORMAT:
         raise CannotStartError(
@@ -36,10 +36,10 @@ def unpack(data: bytes) -> State:
 
 
 def _encode(value: object, path: str, tensors: dict[str, Tensor]) -> object:
-    """What JSON lacks becomes an object whose one key names the type."""
+    """A type that JSON lacks becomes an object with one key, which names the type."""
     match value:
         case Tensor():
-            tensors[path] = storable(value)
+            tensors[path] = storable_copy(value)
             return {"tensor": path}
         case np.ndarray() | np.generic():
             tensors[path] = torch.from_numpy(np.array(value, order="C"))

@@ -1,4 +1,4 @@
-"""The last pictures that trainings logged, small enough to lie inside a page."""
+"""Thumbnails of the last images that each training logged, to embed in the report."""
 
 import base64
 import io
@@ -12,55 +12,55 @@ from stepwell.runner.metrics.events import images_in
 from stepwell.storage import in_parallel
 from stepwell.storage.trial import Trial
 
-_MOST_NAMES = 4
-_SIDE = 320
-_LARGEST_FILE = 256 << 20
+_MAX_NAMES = 4
+_THUMBNAIL_SIZE = 320
+_MAX_FILE_BYTES = 256 << 20
 
 
-class Picture(NamedTuple):
+class Thumbnail(NamedTuple):
     trial: Trial
     source: str  # a data: URL
     is_tiny: bool
 
 
-def galleries(trainings: Sequence[Trial]) -> dict[str, list[Picture]]:
-    """For each name, every training's picture of that name."""
-    found: dict[str, list[Picture]] = {}
-    for own in in_parallel(_pictures, trainings):
-        for name, picture in own.items():
-            found.setdefault(name, []).append(picture)
-    return dict(sorted(found.items())[:_MOST_NAMES])
+def galleries(trainings: Sequence[Trial]) -> dict[str, list[Thumbnail]]:
+    """For each image name, every training's thumbnail."""
+    by_name: dict[str, list[Thumbnail]] = {}
+    for thumbnails in in_parallel(_thumbnails, trainings):
+        for name, thumbnail in thumbnails.items():
+            by_name.setdefault(name, []).append(thumbnail)
+    return dict(sorted(by_name.items())[:_MAX_NAMES])
 
 
-def _pictures(trial: Trial) -> dict[str, Picture]:
-    latest = sorted(dict(_logged(trial)).items())[:_MOST_NAMES]
+def _thumbnails(trial: Trial) -> dict[str, Thumbnail]:
+    latest = sorted(dict(_logged_images(trial)).items())[:_MAX_NAMES]
     return {name: small for name, encoded in latest if (small := _thumbnail(trial, encoded))}
 
 
-def _logged(trial: Trial) -> Iterator[tuple[str, bytes]]:
-    """From TensorBoard's events, and the last of each series of picture files."""
+def _logged_images(trial: Trial) -> Iterator[tuple[str, bytes]]:
+    """The images in TensorBoard's event files, and the last file of each numbered series."""
     files: dict[str, list[str]] = {}
     for entry in trial.store.entries(trial.logs_key):
         path = Path(entry.key.removeprefix(f"{trial.logs_key}/"))
-        if "tfevents" in path.name and entry.size < _LARGEST_FILE:
+        if "tfevents" in path.name and entry.size < _MAX_FILE_BYTES:
             with trial.store.fetched(entry.key) as file:
                 yield from images_in(file)
         elif path.suffix.lower() in (".png", ".jpg", ".jpeg"):
-            # epoch-9.png and epoch-10.png are one picture, at two times.
+            # epoch-9.png and epoch-10.png belong to one series.
             series = re.sub(r"\d+", "#", path.as_posix())
             files.setdefault(series, []).append(entry.key)
-    for series, keys in sorted(files.items())[:_MOST_NAMES]:
+    for series, keys in sorted(files.items())[:_MAX_NAMES]:
         yield series, trial.store.read(max(keys, key=lambda key: (len(key), key))) or b""
 
 
-def _thumbnail(trial: Trial, encoded: bytes) -> Picture | None:
+def _thumbnail(trial: Trial, encoded: bytes) -> Thumbnail | None:
     from PIL import Image
 
     with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         image = Image.open(io.BytesIO(encoded), formats=("PNG", "JPEG", "GIF")).convert("RGBA")
-        image.thumbnail((_SIDE, _SIDE))
+        image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
         is_tiny = max(image.size) <= 64
         image.save(file := io.BytesIO(), "WEBP", quality=90, lossless=max(image.size) <= 128)
         source = f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
-        return Picture(trial, source, is_tiny)
+        return Thumbnail(trial, source, is_tiny)
     return None
