@@ -22,7 +22,7 @@ from stepwell.storage.runs import find_run
 class Table(NamedTuple):
     file: str
     target: str
-    reading: dict[str, Any] = {}  # noqa: RUF012 - what pandas must be told
+    read_options: dict[str, Any] = {}  # noqa: RUF012 - what pandas must be told
     leaks: tuple[str, ...] = ()
     unusable: tuple[str, ...] = ()  # to boosting, which takes no text of many values
 
@@ -43,7 +43,7 @@ TABLES = {
 
 def measure(bench: Bench) -> Iterator[Figure]:
     """Classes have two usual errors, so there are two means. Values count by RMSE in both."""
-    by_mistakes, by_loss = [], []
+    by_error_rate, by_loss = [], []
     for name, table in TABLES.items():
         settings = {"data.target": table.target, "data.drop": list(table.leaks), "tune.trials": 12}
         seeds = {"seed": bench.seed, "data.split.seed": bench.seed, "train.resources.gpu": 0}
@@ -51,14 +51,14 @@ def measure(bench: Bench) -> Iterator[Figure]:
         run = find_run(open_store(bench.scratch / "store"), summary["run"])
         ours, theirs = errors(summary["test"]), errors(boosting(bench, table, run))
         ratios = [ours[metric] / theirs[metric] for metric in ours]
-        by_mistakes.append(ratios[0])
+        by_error_rate.append(ratios[0])
         by_loss.append(ratios[-1])
         for metric, ratio in zip(ours, ratios, strict=True):
             evidence = f"{ours[metric]:.5g} against {theirs[metric]:.5g}, in {seconds:.0f} s"
             yield Figure(f"{name}, {metric} / boosting's", ratio, evidence)
         if name == "housing":
             yield Figure("housing, whole command, s", seconds, at_most=300)
-    yield Figure("geometric mean, classes by error rate", geometric_mean(by_mistakes), at_most=1)
+    yield Figure("geometric mean, classes by error rate", geometric_mean(by_error_rate), at_most=1)
     yield Figure("geometric mean, classes by log loss", geometric_mean(by_loss), at_most=1)
 
 
@@ -73,7 +73,7 @@ def boosting(bench: Bench, table: Table, run: Run) -> dict[str, float]:
     if path.suffix == ".xlsx":
         rows = pd.read_excel(path, engine="calamine")
     else:
-        rows = pd.read_csv(path, **table.reading)
+        rows = pd.read_csv(path, **table.read_options)
     y, x = rows.pop(table.target), rows.drop(columns=[*table.leaks, *table.unusable])
     x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
     train, test = positions(run, "train"), positions(run, "test")

@@ -12,21 +12,21 @@ SPACE = {name: {"min": 0.0, "max": 1.0} for name in "abcde"}
 _LOG = b"a line of the usual length, with loss=0.123456\n" * 50
 
 
-class Drawn(NamedTuple):
+class FakeTrial(NamedTuple):
     params: dict[str, float]
     curve: dict[int, float]
     value: float
 
 
-def drawn(count: int, seed: int) -> Iterator[Drawn]:
-    draw = random.Random(seed)
+def fake_trials(count: int, seed: int) -> Iterator[FakeTrial]:
+    rng = random.Random(seed)
     for _ in range(count):
-        params = {name: draw.random() for name in SPACE}
+        params = {name: rng.random() for name in SPACE}
         value = (params["c"] - 0.3) ** 2 + params["a"] / 50
-        yield Drawn(params, {step: value + 1 / step for step in range(1, 21)}, value)
+        yield FakeTrial(params, {step: value + 1 / step for step in range(1, 21)}, value)
 
 
-def record(run: Run, trials: Iterable[Drawn]) -> None:
+def record(run: Run, trials: Iterable[FakeTrial]) -> None:
     for number, each in enumerate(trials):
         curve = [Point(step=step, metrics={"loss": loss}) for step, loss in each.curve.items()]
         usage = Usage(cpu=1, memory=1 << 30, gpu=0.5, gpu_memory=1 << 30, gpu_samples=3)

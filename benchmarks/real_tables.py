@@ -36,8 +36,8 @@ _EPOCHS = 3
 def measure(bench: Bench) -> Iterator[Figure]:
     for case in CASES:
         bench.real(case.source.partition("/")[0])
-    faults = {case.source: _fault(bench, case, f"table-{n}") for n, case in enumerate(CASES)}
-    failed = [f"{source}: {fault}" for source, fault in faults.items() if fault]
+    errors = {case.source: _error(bench, case, f"table-{n}") for n, case in enumerate(CASES)}
+    failed = [f"{source}: {error}" for source, error in errors.items() if error]
     yield Figure(
         "real tables that run and predict, given only the target",
         1 - len(failed) / len(CASES),
@@ -46,7 +46,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     )
 
 
-def _fault(bench: Bench, case: Case, name: str) -> str | None:
+def _error(bench: Bench, case: Case, name: str) -> str | None:
     settings = {"name": name, "data.target": case.target, "train.epochs": _EPOCHS}
     try:
         bench.run(bench.data / case.source, settings, "--trials", 0)

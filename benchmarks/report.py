@@ -7,7 +7,7 @@ from pathlib import Path
 
 import optuna
 from figures import Bench, Figure, UnavailableError
-from made_up_trials import SPACE, Drawn, drawn, record
+from made_up_trials import SPACE, FakeTrial, fake_trials, record
 from optuna import visualization
 from playwright.sync_api import Browser, sync_playwright
 
@@ -23,18 +23,18 @@ PAINTED = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame
 def measure(bench: Bench) -> Iterator[Figure]:
     if not (chromium := shutil.which("chromium")):
         raise UnavailableError("chromium is not installed")
-    trials = list(drawn(1000, bench.seed))
+    trials = list(fake_trials(1000, bench.seed))
     pages = our_page(bench, trials), optunas_page(bench, trials)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
-        turns = [[seconds_to_open(browser, page) for page in pages] for _ in range(5)]
-    ours, peer = map(min, zip(*turns, strict=True))
+        rounds = [[seconds_to_open(browser, page) for page in pages] for _ in range(5)]
+    ours, peer = map(min, zip(*rounds, strict=True))
     sizes = " against ".join(f"{page.stat().st_size / 1e6:.1f}" for page in pages)
     evidence = f"{ours:.2f} against {peer:.2f} s; {sizes} MB"
     yield Figure("time to open 1,000 trials / Optuna's plots", ours / peer, evidence, at_most=1)
 
 
-def our_page(bench: Bench, trials: list[Drawn]) -> Path:
+def our_page(bench: Bench, trials: list[FakeTrial]) -> Path:
     spec = bench.scratch / "project" / "stepwell.yaml"
     spec.parent.mkdir()
     spec.write_text("train: {command: echo loss=1}\ntune: {metric: loss}\n")
@@ -44,7 +44,7 @@ def our_page(bench: Bench, trials: list[Drawn]) -> Path:
     return stepwell.report(store=store, output=bench.scratch / "ours.html")
 
 
-def optunas_page(bench: Bench, trials: list[Drawn]) -> Path:
+def optunas_page(bench: Bench, trials: list[FakeTrial]) -> Path:
     """The four plots that our page has too, with plotly inside so that it needs no network."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study()

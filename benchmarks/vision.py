@@ -35,14 +35,14 @@ GARMENTS = [
 
 
 def fashion(part: str) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """The pictures and labels of the official `train` or `test` set."""
+    """The images and labels of the official `train` or `test` set."""
     if not FASHION.exists():
         raise UnavailableError("install Debian's dataset-fashion-mnist")
     prefix = {"train": "train", "test": "t10k"}[part]
     pixels = gzip.decompress((FASHION / f"{prefix}-images-idx3-ubyte.gz").read_bytes())
     labels = gzip.decompress((FASHION / f"{prefix}-labels-idx1-ubyte.gz").read_bytes())
-    pictures = np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 28, 28)
-    return pictures, np.frombuffer(labels, np.uint8, offset=8)
+    images = np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 28, 28)
+    return images, np.frombuffer(labels, np.uint8, offset=8)
 
 
 def write_fashion(folder: Path) -> Path:
@@ -50,8 +50,8 @@ def write_fashion(folder: Path) -> Path:
     for part in ("train", "test"):
         for garment in GARMENTS:
             (folder / part / garment).mkdir(parents=True)
-        for at, (picture, label) in enumerate(zip(*fashion(part), strict=True)):
-            Image.fromarray(picture).save(folder / part / GARMENTS[label] / f"{at:05}.png")
+        for index, (image, label) in enumerate(zip(*fashion(part), strict=True)):
+            Image.fromarray(image).save(folder / part / GARMENTS[label] / f"{index:05}.png")
     return folder
 
 

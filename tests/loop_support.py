@@ -1,4 +1,4 @@
-"""The built-in loop without a harness: in this process, or in several that stand for torchrun's."""
+"""The built-in loop without the runner: in this process, or in several as under torchrun."""
 
 import json
 import multiprocessing
@@ -9,17 +9,26 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
 import stepwell
+from stepwell.errors import InputError
 from stepwell.script import REPORTS_VARIABLE
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run, open_run
 from stepwell.training import trainer
+from stepwell.training.loop import Training
+from stepwell.training.networks.backbones import prepare_backbone
 from stepwell.training.request import TrainingRequest
-from support import as_flags, houses, save
+from support import as_flags, houses, save, unavailable
 
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")),
+    pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="no MPS")),
+]
 # $SIGTERM_AT counts the calls of `forward`, those of validation too, in the process $SIGTERM_RANK.
 NETWORK = """
 import os, random, signal
@@ -67,7 +76,7 @@ class Project:
         with mock.patch.dict(
             os.environ, attempt.variables | {k: str(v) for k, v in variables.items()}
         ):
-            attempt.statuses = [_in_this_process()] if processes == 1 else _in_several(processes)
+            attempt.statuses = [_in_this_process()] if processes == 1 else _in_processes(processes)
         return attempt
 
 
@@ -75,14 +84,14 @@ class Attempt:
     def __init__(self, folder, run, start, device):
         self.checkpoints, self.logs = folder / "checkpoints", folder / "logs"
         self.model, self._reports = folder / "result/model", folder / "reports"
-        self._order = TrainingRequest(
-            run.uri, "baseline", device, None, start and str(start), str(folder / "answer")
+        self._request = TrainingRequest(
+            run.uri, "baseline", device, None, start and str(start), str(folder / "reply")
         )
-        for stale in (self._reports, folder / "answer"):
+        for stale in (self._reports, folder / "reply"):
             stale.unlink(missing_ok=True)
         self.checkpoints.mkdir(parents=True, exist_ok=True)
         self._reports.touch()
-        self.variables = self._order.as_variables() | {
+        self.variables = self._request.as_variables() | {
             "RESULT_DIR": str(self.model.parent),
             "CHECKPOINT_DIR": str(self.checkpoints),
             "LOG_DIR": str(self.logs),
@@ -91,7 +100,7 @@ class Attempt:
 
     @property
     def outcome(self):
-        return self._order.outcome()
+        return self._request.outcome()
 
     @property
     def curve(self):
@@ -113,6 +122,29 @@ def assert_same_weights(one, other, tolerance=0):
     torch.testing.assert_close(one.weights, other.weights, rtol=0, atol=tolerance)
 
 
+def resumed_and_uninterrupted(project):
+    """Two trainings, of which the first was stopped in its second epoch. Any network will do."""
+    uninterrupted, checkpoint_if_due = project.train("whole"), Training._checkpoint_if_due
+
+    def stop_in_second_epoch(training):
+        if (training._epoch, training._batches_done) == (2, 1):
+            training._stop()
+        checkpoint_if_due(training)
+
+    with mock.patch.object(Training, "_checkpoint_if_due", stop_in_second_epoch):
+        assert project.train().statuses == [143]
+    return project.train(), uninterrupted
+
+
+def real_backbone():
+    try:
+        return prepare_backbone("facebook/dinov2-small", None, open_store("store"))
+    except InputError as error:
+        if "cannot be fetched" not in str(error):
+            raise
+        unavailable(f"the Hub is out of reach: {error}")
+
+
 def _in_this_process():
     handler = signal.getsignal(signal.SIGTERM)
     try:
@@ -122,14 +154,14 @@ def _in_this_process():
         signal.signal(signal.SIGTERM, handler)
 
 
-def _in_several(processes):
+def _in_processes(processes):
     """torchrun's store would listen on every interface. This one is on loopback."""
     can_fork = sys.platform == "linux" and not torch.cuda.is_available()
     context = multiprocessing.get_context("fork" if can_fork else "spawn")
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     ranks = [
-        context.Process(target=_be_rank, args=(rank, processes, port, dict(os.environ)))
+        context.Process(target=_run_rank, args=(rank, processes, port, dict(os.environ)))
         for rank in range(processes)
     ]
     for rank in ranks:
@@ -147,7 +179,7 @@ def _in_several(processes):
             rank.kill()
 
 
-def _be_rank(rank, processes, port, variables):
+def _run_rank(rank, processes, port, variables):
     loopback = "lo" if sys.platform == "linux" else "lo0"
     os.environ.update(
         variables,

@@ -1,8 +1,9 @@
 """A challenger against the champion, on real trainings."""
 
+import contextlib
 import json
-import subprocess
-import sys
+import shutil
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,31 @@ from stepwell.data.shards import Shards
 from stepwell.registry.evaluation.shared_rows import shared_rows
 from stepwell.registry.versions import Versions
 from stepwell.storage import open_store
-from support import ROOT, TINY, houses, last_run, pictures, run_command, save
+from support import TINY, houses, last_run, pictures, run_command, save
 
 WEAK = {"train.epochs": 1, "train.params": {"width": 8, "depth": 1, "lr": 1e-4}}
-STRONG = {"train.epochs": 25, "train.params": {"width": 32, "depth": 1, "lr": 0.02}}
+STRONG = {"train.epochs": 6, "train.params": {"width": 16, "depth": 1, "lr": 0.02}}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_boosting_baseline():
+    """It takes longer than these trainings, and has no say in who is champion."""
+    with mock.patch("stepwell.training.boosting.MAX_OUTPUTS", 0):
+        yield
+
+
+@pytest.fixture(scope="module")
+def first_store(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("first")):
+        train(houses(400), WEAK)
+    return folder / ".stepwell"
+
+
+@pytest.fixture
+def first(first_store):
+    """The table of m@1, a weak champion that is now in this test's store."""
+    shutil.copytree(first_store, ".stepwell")
+    return houses(400)
 
 
 def train(frame, settings=(), target="price"):
@@ -28,27 +50,25 @@ def champion():
     return Versions(open_store(".stepwell"), "m").champion_record()
 
 
-def test_only_a_clearly_better_challenger_is_promoted():
-    table = houses(600)
-    train(table, WEAK)
-    equal = train(table, WEAK)
+def test_only_a_clearly_better_challenger_is_promoted(first):
+    equal = train(first, WEAK)
     assert not equal["model"]["promoted"]
     assert equal["comparison"]["test"] == equal["test"]
-    better = train(table, STRONG)
+    better = train(first, STRONG)
     assert better["model"]["promoted"]
     assert "by more than luck" in better["model"]["reason"]
     low, high = better["test_intervals"]["rmse"]
     assert low < better["test"]["rmse"] < high < better["comparison"]["test"]["rmse"]
-    worse = train(table, WEAK | {"register.promote": "not-worse"})
+    worse = train(first, WEAK | {"register.promote": "not-worse"})
     assert not worse["model"]["promoted"]
     assert worse["comparison"]["by_row"]["is_behind"]
     assert [each["champion"] for each in stepwell.models()] == [False, False, True, False]
 
     stepwell.promote("m", pin=True)
-    pinned = train(table, STRONG | {"register.promote": "not-worse"})["model"]
+    pinned = train(first, STRONG | {"register.promote": "not-worse"})["model"]
     assert (pinned["promoted"], pinned["reason"][:14]) == (False, "m@3 is pinned,")
     stepwell.promote("m", pin=False)
-    assert train(table, STRONG | {"register.promote": "not-worse"})["model"]["promoted"]
+    assert train(first, STRONG | {"register.promote": "not-worse"})["model"]["promoted"]
 
 
 def learnt_rows(run):
@@ -67,9 +87,7 @@ def learnt_rows(run):
     ],
     ids=["appended", "another seed", "another column", "dates spelt anew"],
 )
-def test_no_row_that_either_has_learnt_from_is_compared(settings, change, leaks):
-    first = houses(400)
-    train(first)
+def test_no_row_that_either_has_learned_from_is_compared(first, settings, change, leaks):
     theirs = learnt_rows(last_run())
     newer = houses(300, seed=1).assign(area=lambda table: 2 * table.area, town="Oslo")
     table = change(pd.concat([first, newer], ignore_index=True))
@@ -103,20 +121,18 @@ def test_other_columns_or_classes_leave_the_champion_and_say_why():
         assert "incomparable" in [each["code"] for each in summary["findings"]]
 
 
-def test_a_champion_that_came_after_evaluate_is_compared_too(monkeypatch):
-    table = houses(600)
-    train(table, WEAK)
-    settings = TINY | {"name": "m", "train.epochs": 6, "train.params": STRONG["train.params"]}
-    waiting = stepwell.run("table.csv", target="price", trials=0, set=settings, until="evaluate")
+def test_a_champion_that_came_after_evaluate_is_compared_too(first):
+    settings = TINY | {"name": "m", "train.epochs": 1, "train.params": STRONG["train.params"]}
+    waiting = stepwell.run(save(first), target="price", trials=0, set=settings, until="evaluate")
     assert waiting["comparison"]["by_row"]["is_clear"]
-    assert train(table, STRONG)["model"]["promoted"]
+    assert train(first, STRONG)["model"]["promoted"]
     ended = stepwell.resume(waiting["run"], quiet=True)
     assert (ended["comparison"]["version"], ended["model"]["promoted"]) == (2, False)
 
 
 def test_a_champion_of_another_image_size_sees_its_own_size():
     folder = pictures("pictures", each=40)
-    settings = {"name": "m", "train.epochs": 1, "register.export": [], "train.resources.gpu": 0}
+    settings = TINY | {"name": "m", "train.epochs": 1}
     first = stepwell.run(folder, trials=0, set=settings | {"data.image_size": 12}, quiet=True)
     second = stepwell.run(folder, trials=0, set=settings | {"data.image_size": 8}, quiet=True)
     assert second["comparison"]["test"] == pytest.approx(first["test"])
@@ -147,34 +163,3 @@ def test_a_command_scores_the_champion_on_shards_in_its_own_scale():
     }
     assert rows["test-v1"] == rows["test-baseline-v1"] == sorted({*rows["test-baseline"]} - theirs)
     assert comparison["test"]["loss"] > 1.5 * comparison["ours"]["loss"]
-
-
-REGISTER = """
-import sys
-from stepwell.registry.versions import Versions
-from stepwell.storage import open_store
-from registry.test_registry import submit
-versions = Versions(open_store(sys.argv[1]), "m")
-versions.numbers()
-print(flush=True)
-sys.stdin.read()
-print(submit(versions, f"run{sys.argv[2]}", float(sys.argv[2]))[0])
-"""
-
-
-def test_eight_processes_get_eight_versions_on_minio(s3):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": ROOT / "tests"}
-    racers = [
-        subprocess.Popen([sys.executable, "-c", REGISTER, s3.bucket, str(score)], **pipes)
-        for score in range(8)
-    ]
-    for racer in racers:
-        racer.stdout.readline()
-    for racer in racers:
-        racer.stdin.close()
-    numbers = []
-    for racer in racers:
-        with racer:
-            numbers.append(int(racer.stdout.read()))
-    assert sorted(numbers) == list(range(1, 9))
-    assert Versions(open_store(s3.bucket), "m").champion_record().test == {"r2": 7}

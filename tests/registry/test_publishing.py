@@ -91,20 +91,20 @@ def test_the_model_registry_gets_each_version_once_though_answers_are_lost(api, 
 
 
 def test_every_request_agrees_with_the_registrys_own_description():
-    described = yaml.load(
+    openapi = yaml.load(
         upstream("model-registry/openapi-v0.3.4.yaml").read_text(), yaml.CSafeLoader
     )
 
     def resolved(node):
         for part in node["$ref"].split("/")[1:] if "$ref" in node else []:
-            node = (described if part == "components" else node)[part]
+            node = (openapi if part == "components" else node)[part]
         return node
 
     def check(body, schema):
         """jsonschema knows no discriminator, and lets unknown fields pass."""
         if choice := resolved(schema).get("discriminator"):
             schema = {"$ref": choice["mapping"][body[choice["propertyName"]]]}
-        whole = schema | {"components": described["components"], "unevaluatedProperties": False}
+        whole = schema | {"components": openapi["components"], "unevaluatedProperties": False}
         jsonschema.Draft202012Validator(whole).validate(body)
 
     with model_registry() as registry:
@@ -113,7 +113,7 @@ def test_every_request_agrees_with_the_registrys_own_description():
     for method, path, query, body in registry.requests:
         [item] = (
             item
-            for template, item in described["paths"].items()
+            for template, item in openapi["paths"].items()
             if re.fullmatch(re.sub(r"\{\w+\}", r"\\d+", template), registry.root + path)
         )
         operation = item[method.lower()]
@@ -128,8 +128,8 @@ def test_a_registry_that_is_down_loses_no_model(monkeypatch):
     nobody = f"http://127.0.0.1:{free_port()}"
     summary = train(1, kubeflow=nobody, mlflow=nobody)
     assert (summary["status"], summary["model"]["promoted"]) == ("succeeded", True)
-    told = [each["message"] for each in summary["findings"] if each["code"] == "not-published"]
-    assert ["does not answer" in each for each in told] == [True, True]
+    messages = [each["message"] for each in summary["findings"] if each["code"] == "not-published"]
+    assert ["does not answer" in each for each in messages] == [True, True]
     with model_registry() as registry:
         stepwell.publish("own", kubeflow=registry.url)
         assert champion_in(registry) == "1"

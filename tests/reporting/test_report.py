@@ -40,12 +40,12 @@ def browser():
 @pytest.fixture
 def opened(browser):
     """It opens a report with no network. The page may log nothing, and ask for nothing."""
-    trouble = []
+    problems = []
     with browser.new_context(offline=True, viewport={"width": 1280, "height": 800}) as context:
         page = context.new_page()
         for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.on("request", lambda r: r.url.startswith(("file:", "data:")) or trouble.append(r))
+            page.on(event, lambda what: problems.append(what))
+        page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r))
 
         def open_report(path):
             page.goto(Path(path).resolve().as_uri())
@@ -54,7 +54,7 @@ def opened(browser):
             return page
 
         yield open_report
-    assert trouble == []
+    assert problems == []
 
 
 def column(page, place):
@@ -140,7 +140,7 @@ def test_a_thousand_trials_stay_small_and_show_which_parameter_matters(opened):
     made_up = from_benchmarks("made_up_trials")
     spec = command_spec("echo loss=1", {"tune.space": made_up.SPACE})
     stepwell.run(spec, until="train", quiet=True)
-    made_up.record(last_run(), made_up.drawn(1000, seed=0))
+    made_up.record(last_run(), made_up.fake_trials(1000, seed=0))
     path = stepwell.report(output="report.html")
     assert path.stat().st_size < 2_500_000
     page = opened(path)
@@ -166,7 +166,7 @@ def test_another_kind_of_file_is_not_replaced(verb):
     st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.integers(-9, 9)), st.booleans()
 )
 def test_any_values_fit_an_axis_with_a_few_distinct_ticks(values, log):
-    axis = Axis.over("", values, log)
-    assert all(0 <= axis.share(value) <= 1 for value in values)
+    axis = Axis.for_values("", values, log)
+    assert all(0 <= axis.fraction(value) <= 1 for value in values)
     assert 1 <= len(set(axis.ticks.values())) == len(axis.ticks) <= 8
     assert all(map(math.isfinite, axis.ticks))

@@ -14,7 +14,7 @@ class Registry:
         self.requests, self.tokens = [], set()
         self.fails = lambda method, path: None  # a status, given after the work has been done
 
-    def answer(self, method, path, query, body):
+    def respond(self, method, path, query, body):
         match method, *path.split("/"):
             case "GET", "registered_models":
                 return 200, {"items": self.models}
@@ -52,7 +52,7 @@ def model_registry(api="v1alpha3"):
 
     class Handler(BaseHTTPRequestHandler):
         def serve(self):
-            url, status, answer = urlsplit(self.path), 404, {}
+            url, status, payload = urlsplit(self.path), 404, {}
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
             if url.path.startswith(registry.root):
                 path = url.path.removeprefix(registry.root)
@@ -60,11 +60,11 @@ def model_registry(api="v1alpha3"):
                     request := (self.command, path, dict(parse_qsl(url.query)), body)
                 )
                 registry.tokens.add(self.headers["Authorization"])
-                status, answer = registry.answer(*request)
+                status, payload = registry.respond(*request)
                 status = registry.fails(self.command, path) or status
             self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
+            self.wfile.write(json.dumps(payload).encode())
 
         do_GET = do_POST = do_PATCH = serve
 

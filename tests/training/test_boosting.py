@@ -1,4 +1,4 @@
-"""The yardstick that evaluate puts beside a table's network."""
+"""The gradient boosting baseline that evaluate shows beside a table's network."""
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ def test_it_is_scikit_learns_default_on_the_training_rows_with_their_weights():
 
 def test_a_large_table_sorted_by_class_is_sampled_all_through(monkeypatch):
     monkeypatch.setattr(shard_writer, "SHARD_BYTES", 1000)
-    monkeypatch.setattr(boosting, "_MOST_CELLS", 400)
+    monkeypatch.setattr(boosting, "_MAX_CELLS", 400)
     x = np.linspace(0, 3, 4000, endpoint=False)
     data = Prepared(save(pd.DataFrame({"x": x, "y": x.astype(int)})), "y")
     model, test = fitted(data), data.shards("test")

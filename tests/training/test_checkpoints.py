@@ -1,4 +1,4 @@
-"""The built-in loop stops, and goes on as if it had not."""
+"""An interrupted training resumes to exactly the result of an uninterrupted one."""
 
 import errno
 import json
@@ -15,7 +15,7 @@ from safetensors import safe_open
 
 from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
 from stepwell.data.shards import Shards
-from stepwell.training import packing, trainer
+from stepwell.training import serialization, trainer
 from stepwell.training.checkpoints import Checkpoints
 from support import cli, pictures
 
@@ -42,14 +42,14 @@ def test_a_stop_at_any_step_changes_neither_weights_nor_curve():
         assert_resumes(project, stop, whole=whole)
 
 
-def test_nor_do_many_stops_at_random_steps():
+def test_many_stops_at_random_steps_change_nothing():
     project = Project(epochs=8)
     for seed in range(3):
         last = assert_resumes(project, *random.Random(seed).choices(range(1, 9), k=6))
         assert len(list(last.checkpoints.iterdir())) == 2
 
 
-def test_nor_does_a_download_that_is_retried(monkeypatch):
+def test_a_retried_download_changes_nothing(monkeypatch):
     def after_a_random_pause(*arguments):
         random.random()
         return Shards(*arguments)
@@ -60,7 +60,7 @@ def test_nor_does_a_download_that_is_retried(monkeypatch):
     assert project.train().curve == whole.curve
 
 
-def test_nor_do_two_evictions_under_the_harness():
+def test_two_evictions_in_a_real_run_change_nothing():
     project = Project()
     result = cli("run", *project.flags, env=os.environ | {"SIGTERM_AT": "8"})
     assert result.returncode == 0, result.stderr
@@ -83,7 +83,7 @@ def test_a_killed_training_goes_on_from_its_last_timed_checkpoint(model, monkeyp
     assert list(whole.checkpoints.iterdir()) == []
     with monkeypatch.context() as patch:
         patch.setattr(Checkpoints, "due", True)
-        patch.setattr(trainer, "_report", lambda point: 1 / (2 - point.step))
+        patch.setattr(trainer, "_report_epoch", lambda point: 1 / (2 - point.step))
         assert project.train().outcome.cause == "crashed"
     resumed = project.train()
     assert_same_weights(resumed, whole)
@@ -113,9 +113,9 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage, capfd):
     newest.write_bytes(damage(newest.read_bytes()))
     capfd.readouterr()
     kept = sorted(project.train(SIGTERM_AT=1).checkpoints.iterdir())
-    said = capfd.readouterr().out
-    assert f"{newest.name} is unreadable" in said
-    assert "checkpoint in epoch 2, after 2 of 5 batches" in said
+    output = capfd.readouterr().out
+    assert f"{newest.name} is unreadable" in output
+    assert "checkpoint in epoch 2, after 2 of 5 batches" in output
     assert (kept[0], newest in kept) == (before, False)
     for path in kept:
         path.write_bytes(damage(path.read_bytes()))
@@ -138,7 +138,7 @@ def test_a_full_disk_costs_only_the_checkpoint(monkeypatch, capfd):
 def test_a_checkpoint_is_plain_safetensors_with_a_format(monkeypatch):
     project = Project()
     with monkeypatch.context() as patch:
-        patch.setattr(packing, "FORMAT", 2)
+        patch.setattr(serialization, "FORMAT", 2)
         [path] = project.train(SIGTERM_AT=8).checkpoints.iterdir()
     with safe_open(path, "pt") as file:
         assert file.get_tensor("network/network.0.weight").shape[0] == 12
@@ -149,7 +149,9 @@ def test_a_checkpoint_is_plain_safetensors_with_a_format(monkeypatch):
 
 def test_state_keeps_its_types():
     plain = {0: (1, [2.5, None]), "tensor": -np.inf, "c": Counter([3, 3]), "n": np.float32(1.5)}
-    again = packing.unpack(packing.pack({"plain": plain, "half": torch.ones(2).bfloat16()}))
+    again = serialization.deserialize(
+        serialization.serialize({"plain": plain, "half": torch.ones(2).bfloat16()})
+    )
     assert (repr(again["plain"]), again["half"].dtype) == (repr(plain), torch.bfloat16)
 
 
@@ -209,7 +211,7 @@ def test_mixed_precision_learns_resumes_and_scores_in_full_precision(precision, 
         "False torch.float32",
     }
     assert mixed.outcome.metrics["r2"] == pytest.approx(full.outcome.metrics["r2"], abs=0.1)
-    scaler = packing.unpack(Checkpoints(mixed.checkpoints).newest())["scaler"]
+    scaler = serialization.deserialize(Checkpoints(mixed.checkpoints).newest())["scaler"]
     assert bool(scaler) == (precision == torch.float16)
     if scaler:  # the first steps overflowed, and were left out
         assert scaler["scale"] < 2**16

@@ -11,7 +11,7 @@ from loop_support import NETWORK, Project, assert_same_weights
 from stepwell.spec import load_spec
 from support import ROOT, pictures
 
-PICTURES = """
+IMAGES_HOOK = """
 from PIL import Image
 
 class Figure:
@@ -32,7 +32,7 @@ def stepwell_pictures(network, inputs, targets, params):
 """
 
 
-def drawn(attempt):
+def logged_images(attempt):
     """What TensorBoard shows: for each name, the epochs and their pictures."""
     events = EventAccumulator(str(attempt.logs / "logs/tb"), size_guidance={"tensors": 0})
     events.Reload()
@@ -45,7 +45,7 @@ def drawn(attempt):
     }
 
 
-def test_a_loss_of_its_own_is_what_is_learnt_on_any_scale():
+def test_a_loss_of_its_own_is_what_is_learned_on_any_scale():
     hook = "stepwell_loss = lambda out, y, params: 1e6 * (out - y - params['bias']).square().mean()"
     project = Project(NETWORK + hook, epochs=8, bias=0)
     plain, biased = project.train("plain"), Project(NETWORK + hook, epochs=8, bias=3).train()
@@ -82,10 +82,10 @@ def test_functions_with_likely_names_are_no_hooks():
     assert Project(NETWORK + others, epochs=1).train().statuses == [0]
 
 
-def test_pictures_reach_tensorboard_and_change_nothing():
-    attempt = Project(NETWORK + PICTURES).train("drawing")
+def test_images_reach_tensorboard_and_change_nothing():
+    attempt = Project(NETWORK + IMAGES_HOOK).train("drawing")
     assert_same_weights(attempt, Project().train())
-    shown = drawn(attempt)
+    shown = logged_images(attempt)
     assert [(step, each.size) for step, each in shown.pop("grey")] == [
         (s, (1, 45)) for s in (1, 2, 3)
     ]
@@ -100,14 +100,14 @@ def test_the_example_learns_and_draws():
     target = {"data.target": spec.data.target}
     attempt = Project(code, source, 5, target, **spec.train.params).train()
     assert attempt.outcome.metrics["r2"] > 0.7
-    assert len(drawn(attempt)["predicted over measured"]) == 5
+    assert len(logged_images(attempt)["predicted over measured"]) == 5
 
 
-def test_a_restart_hides_the_pictures_that_came_after_its_checkpoint():
-    project = Project(NETWORK + PICTURES)
+def test_a_restart_hides_the_images_that_came_after_its_checkpoint():
+    project = Project(NETWORK + IMAGES_HOOK)
     project.train(SIGTERM_AT=9)
     project.train()  # as if it had been killed at its very end
-    assert [step for step, _ in drawn(project.train())["pil"]] == [1, 2, 3]
+    assert [step for step, _ in logged_images(project.train())["pil"]] == [1, 2, 3]
 
 
 SGD = "torch.optim.SGD(n.parameters())"

@@ -1,22 +1,22 @@
 """hf:NAME, with tiny untrained models in folders, and a stand-in for the Hub's refusals."""
 
 import json
+import os
 import shutil
 import threading
 import tomllib
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from training.test_augmentation import interrupted_and_whole
-from training.test_training import DEVICES
 
 import stepwell
-from loop_support import Project
+from loop_support import DEVICES, Project, real_backbone, resumed_and_uninterrupted
 from stepwell.engines.kubeflow.staging import for_cluster
 from stepwell.errors import InputError, StepwellError
 from stepwell.spec import load_spec
@@ -26,7 +26,7 @@ from stepwell.storage.records.transform import ImageInputs, Transform, Values
 from stepwell.training import networks
 from stepwell.training.networks import hf
 from stepwell.training.networks.backbones import prepare_backbone
-from support import ROOT, pictures, unavailable
+from support import ROOT, pictures
 
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.25, 0.3]
 SMALL = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1, "image_size": 16}
@@ -39,7 +39,7 @@ CONFIGS = {
 
 def backbone(kind="resnet", folder="tiny"):
     torch.manual_seed(0)
-    with hf.quietly() as transformers:
+    with hf.quiet_transformers() as transformers:
         config = transformers.AutoConfig.for_model(kind, **CONFIGS[kind])
         transformers.AutoModel.from_config(config).save_pretrained(folder)
     processor = {"image_processor_type": "ViTImageProcessor", "size": 16}
@@ -58,6 +58,13 @@ def prepared(name, size=None):
     return prepare_backbone(str(name), size, open_store("store"))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def restored_environment():
+    """Importing transformers sets an HF_ variable, after which no process could start warm."""
+    with mock.patch.dict(os.environ):
+        yield
+
+
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     """Answers every request with the error that the repository is named after."""
@@ -68,7 +75,7 @@ def hub(monkeypatch, tmp_path):
             self.send_header("X-Error-Code", self.path.split("/")[4])
             self.end_headers()
 
-    hf.imported()
+    hf.import_transformers()
     server = HTTPServer(("127.0.0.1", 0), Refusing)
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
@@ -83,8 +90,8 @@ def hub(monkeypatch, tmp_path):
 def test_a_whole_run_gives_a_model_that_needs_neither_its_backbone_nor_the_run():
     backbone(folder="project/tiny")
     photos = pictures("project/photos")
-    train = {"model": "hf:tiny", "params": {"head_lr": 0.05}, "resources": {"gpu": 0}}
-    spec = {"data": {"source": "photos"}, "train": train}
+    train = {"model": "hf:tiny", "epochs": 4, "params": {"head_lr": 0.05}, "resources": {"gpu": 0}}
+    spec = {"data": {"source": "photos"}, "train": train, "register": {"export": []}}
     Path("project/stepwell.yaml").write_text(json.dumps(spec))
     assert stepwell.run("project", trials=0, quiet=True)["test"]["accuracy"] == 1
     for folder in ("project/tiny", ".stepwell/backbones", ".stepwell/runs"):
@@ -96,12 +103,12 @@ def test_a_whole_run_gives_a_model_that_needs_neither_its_backbone_nor_the_run()
 @pytest.mark.parametrize("device", DEVICES[:2])
 @pytest.mark.parametrize(("kind", "size"), [("resnet", None), ("vit", 24)])
 def test_transformers_itself_gets_the_same_from_the_saved_model(kind, size, device):
-    made = project(kind, {"data.image_size": size})
-    assert made.run.manifest.transform.inputs.size == (size or 16)
-    folder = made.train(device=device).model
+    tuned = project(kind, {"data.image_size": size})
+    assert tuned.run.manifest.transform.inputs.size == (size or 16)
+    folder = tuned.train(device=device).model
     picture = Image.open("photos/red/0.png").resize((16, 16))
     ours = networks.load_model(folder)[1](torch.tensor(np.array(picture)).permute(2, 0, 1)[None])
-    with hf.quietly() as transformers:
+    with hf.quiet_transformers() as transformers:
         processor = transformers.AutoImageProcessor.from_pretrained(folder)
         theirs = transformers.AutoModelForImageClassification.from_pretrained(folder)
     torch.testing.assert_close(ours, theirs(**processor(picture, return_tensors="pt")).logits)
@@ -118,7 +125,7 @@ def test_frozen_layers_keep_their_weights_and_statistics(frozen, kept):
         assert same == {part in kept}
 
 
-def test_grey_pictures_give_values():
+def test_grey_images_give_values():
     inputs = ImageInputs(size=16, mean=[0.5], std=[0.1])
     target = Values(columns=["age"], mean=[0], std=[1])
     model = ModelRecord(
@@ -136,11 +143,11 @@ def test_grey_pictures_give_values():
     )
 
 
-def test_a_training_resumes_exactly_and_another_starts_from_it(monkeypatch, capsys):
-    made = project(mirror=True)
-    resumed, whole = interrupted_and_whole(made, monkeypatch)
+def test_a_training_resumes_exactly_and_another_starts_from_it(capsys):
+    tuned = project(mirror=True)
+    resumed, whole = resumed_and_uninterrupted(tuned)
     assert resumed.curve == whole.curve[1:]
-    made.train("next", start=whole.model)
+    tuned.train("next", start=whole.model)
     count = len(networks.load_model(whole.model)[1].state_dict())
     assert f"{count} of {count} tensors fit" in capsys.readouterr().out
 
@@ -208,7 +215,7 @@ def test_check_and_run_name_a_missing_extra(monkeypatch):
 
     assert "pictures of 16 pixels" in checked()["message"]
     monkeypatch.setattr(hf, "is_installed", lambda: False)
-    hf.imported.cache_clear()
+    hf.import_transformers.cache_clear()
     assert checked()["result"] == "failed"
     with pytest.raises(InputError, match=r"pip install '\.\[hf\]'"):
         stepwell.run(photos, set=settings, quiet=True)
@@ -222,15 +229,6 @@ def test_a_local_folder_reaches_a_cluster_through_the_store():
     shutil.rmtree("tiny")
     kept = prepare_backbone(staged.backbone, None, open_store(staged.store))
     assert staged.backbone == open_store(staged.store).uri(kept.files)
-
-
-def real_backbone():
-    try:
-        return prepared("facebook/dinov2-small")
-    except InputError as error:
-        if "cannot be fetched" not in str(error):
-            raise
-        unavailable(f"the Hub is out of reach: {error}")
 
 
 @pytest.mark.servers

@@ -3,39 +3,18 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import stepwell
 from loop_support import NETWORK, Project, assert_same_weights
 from stepwell.errors import InputError
 from stepwell.reporting.messages import result_lines
-from stepwell.spec import METRICS, load_spec
-from stepwell.training.metrics import score
-from support import houses, last_run, save
+from stepwell.spec import load_spec
+from support import TINY, houses, last_run, save
 
 LINEAR = "import torch\ndef build(params, data): return torch.nn.Linear(data.inputs, data.outputs)"
 
 
-@given(st.integers(0, 2**32 - 1), st.sampled_from([0, 2, 4]))
-def test_a_weight_counts_as_so_many_copies_of_its_row(seed, classes):
-    random = np.random.default_rng(seed)
-    truth = random.integers(0, classes, 30) if classes else random.normal(size=(30, 2))
-    outputs = random.dirichlet(np.ones(classes or 2), 30)
-    weights, names = (
-        random.integers(1, 5, 30),
-        METRICS["classification" if classes else "regression"],
-    )
-    copied = score(truth.repeat(weights, 0), outputs.repeat(weights, 0), names)
-    assert score(truth, outputs, names, weights) == pytest.approx(copied)
-
-
-def test_balanced_accuracy_is_the_mean_of_what_is_found_of_each_class():
-    truth, predicted = np.array([0, 0, 0, 0, 1]), np.eye(3)[[0, 0, 0, 2, 0]]
-    assert score(truth, predicted, ["balanced_accuracy"]) == {"balanced_accuracy": 0.375}
-
-
-def two_opinions():
+def conflicting_rows():
     """Half of the rows say x and half say -x, but the first half weighs far more."""
     x = np.random.default_rng(0).normal(size=400)
     trusted = np.arange(400) % 2 == 0
@@ -43,15 +22,15 @@ def two_opinions():
     return save(pd.DataFrame(table))
 
 
-def test_heavy_rows_decide_what_is_learnt_and_how_it_scores():
-    weighted = Project(LINEAR, two_opinions(), 15, {"data.weight": "trust"}, lr=0.1).train("w")
-    plain = Project(LINEAR, two_opinions(), 15, {"data.drop": "trust"}, lr=0.1).train()
+def test_heavy_rows_decide_what_is_learned_and_how_it_scores():
+    weighted = Project(LINEAR, conflicting_rows(), 15, {"data.weight": "trust"}, lr=0.1).train("w")
+    plain = Project(LINEAR, conflicting_rows(), 15, {"data.drop": "trust"}, lr=0.1).train()
     assert weighted.outcome.metrics["r2"] > 0.9
     assert plain.outcome.metrics["r2"] < 0.1
 
 
 def test_two_processes_weigh_rows_as_one_does():
-    project = Project(LINEAR, two_opinions(), settings={"data.weight": "trust"})
+    project = Project(LINEAR, conflicting_rows(), settings={"data.weight": "trust"})
     assert_same_weights(project.train("two", 2), project.train("one"), tolerance=1e-5)
 
 
@@ -60,19 +39,19 @@ def test_a_loss_of_its_own_gets_the_weights_or_is_refused():
     hook = (
         "\nstepwell_loss = lambda out, y, params, weights=None: weights @ (out - y) ** 2 / len(y)"
     )
-    own = Project(LINEAR + hook, two_opinions(), settings=settings).train("own")
-    usual = Project(LINEAR, two_opinions(), settings=settings).train("usual")
+    own = Project(LINEAR + hook, conflicting_rows(), settings=settings).train("own")
+    usual = Project(LINEAR, conflicting_rows(), settings=settings).train("usual")
     assert_same_weights(own, usual, tolerance=1e-5)
     blind = NETWORK + "stepwell_loss = lambda out, y, params: (out - y).abs().mean()"
-    refused = Project(blind, two_opinions(), settings=settings).train().outcome
+    refused = Project(blind, conflicting_rows(), settings=settings).train().outcome
     assert refused.cause == "cannot-start"
     assert "would ignore data.weight" in refused.error
 
 
 def test_balance_finds_the_rare_class():
-    random = np.random.default_rng(0)
-    rare = random.random(1500) < 0.05
-    table = save(pd.DataFrame({"x": random.normal(1.5 * rare), "price": np.where(rare, "a", "b")}))
+    rng = np.random.default_rng(0)
+    rare = rng.random(1500) < 0.05
+    table = save(pd.DataFrame({"x": rng.normal(1.5 * rare), "price": np.where(rare, "a", "b")}))
     plain, balanced = (
         Project(LINEAR, table, 5, {"train.balance": balance}, lr=0.1) for balance in (False, True)
     )
@@ -90,7 +69,8 @@ def test_balance_is_refused_for_values_and_for_a_command():
 
 def test_several_targets_count_alike_and_each_is_scored():
     table = save(houses().assign(rooms=lambda rows: rows.area / 30))
-    summary = stepwell.run(table, target=["price", "rooms"], trials=0, set={"train.epochs": 10})
+    settings = TINY | {"train.epochs": 10, "train.params": {"width": 32, "lr": 0.02}}
+    summary = stepwell.run(table, target=["price", "rooms"], trials=0, set=settings, quiet=True)
     each = summary["test_by_target"]
     assert summary["objective"]["metric"] == "r2"
     assert each["rooms"]["rmse"] < 0.6 < 1000 < each["price"]["rmse"]

@@ -12,9 +12,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from slurm_support import SPACE, ended, run_on_slurm
-from training.test_pretrained import real_backbone
 
 import stepwell
+from loop_support import real_backbone
 from rig.servers import until
 from rig.slurm import NODES
 from support import (

@@ -44,7 +44,7 @@ def build(params, data):
 """
 
 
-def assert_alike(several, one):
+def assert_close(several, one):
     assert set(several.statuses) == {0}
     assert_same_weights(several, one, TOLERANCE)
     assert several.curve == [[at, pytest.approx(each, rel=TOLERANCE)] for at, each in one.curve]
@@ -59,7 +59,7 @@ def test_two_processes_match_one_and_score_each_row_once():
     """With batch norm, and with odd numbers of rows in the batches and the validation split."""
     note = "self.training or np.save(f'seen-{os.environ.get(\"RANK\")}-{self.calls}', x.numpy())"
     project = Project(in_forward(note), dropout=0, noise=0, batch_size=53)
-    assert_alike(project.train("two", processes=2), project.train("one"))
+    assert_close(project.train("two", processes=2), project.train("one"))
     validation = Shards(project.run.store, project.run.manifest.splits["validation"])
     parts = [np.load(f"seen-{rank}-5.npy") for rank in (0, 1)]
     assert [len(part) for part in parts] == [22, 23]
@@ -69,9 +69,9 @@ def test_two_processes_match_one_and_score_each_row_once():
 @pytest.mark.parametrize("model", ["tabular", "cnn"])
 def test_the_built_in_networks_match_too(model):
     source = pictures("pets", each=15) if model == "cnn" else None
-    no_chance = {"dropout": 0} | ({"shift": 0, "jitter": 0} if source else {})
-    project = Project(None, source, epochs=2, width=4, batch_size=15, lr=0.002, **no_chance)
-    assert_alike(project.train("two", processes=2), project.train("one"))
+    deterministic = {"dropout": 0} | ({"shift": 0, "jitter": 0} if source else {})
+    project = Project(None, source, epochs=2, width=4, batch_size=15, lr=0.002, **deterministic)
+    assert_close(project.train("two", processes=2), project.train("one"))
 
 
 def test_more_processes_than_rows_and_layers_that_are_lazy_or_unused():
@@ -80,7 +80,7 @@ def test_more_processes_than_rows_and_layers_that_are_lazy_or_unused():
     rows = {name: each.rows for name, each in project.run.manifest.splits.items()}
     assert rows["validation"] < 3
     assert rows["train"] % 3
-    assert_alike(project.train("three", processes=3), project.train("one"))
+    assert_close(project.train("three", processes=3), project.train("one"))
 
 
 def test_a_sigterm_to_one_process_stops_all_and_changes_nothing():
@@ -112,7 +112,7 @@ def test_a_stop_that_torchrun_calls_a_failure_is_still_a_sigterm():
     assert [diagnosis.signal_of(1, report % code) for code in (143, 1)] == [signal.SIGTERM, None]
 
 
-def test_only_the_first_process_draws():
+def test_only_the_main_rank_logs_images():
     hook = "stepwell_pictures = lambda network, inputs, *_: {'seen': network(inputs)}"
     attempt = Project(NETWORK + hook, epochs=1).train(processes=2)
     assert (attempt.statuses, len(list(Path(attempt.logs, "logs/tb").iterdir()))) == ([0, 0], 1)
@@ -120,13 +120,13 @@ def test_only_the_first_process_draws():
 
 def on_loopback(*command, **options):
     """torchrun listens on every interface, so it gets a network that has only loopback."""
-    alone = [need("unshare"), "-rn", sys.executable, "-c", WITH_LOOPBACK]
-    if subprocess.run([*alone, "true"]).returncode:
+    unshare = [need("unshare"), "-rn", sys.executable, "-c", WITH_LOOPBACK]
+    if subprocess.run([*unshare, "true"]).returncode:
         unavailable("this user may not make a network namespace")
-    subprocess.run([*alone, *command], check=True, timeout=600, **options)
+    subprocess.run([*unshare, *command], check=True, timeout=600, **options)
 
 
-def run_alone(*arguments):
+def run_on_loopback(*arguments):
     on_loopback(*COMMAND, "run", *arguments)
 
 
@@ -140,16 +140,16 @@ def test_a_command_runs_once_for_each_process_with_or_without_its_own_torchrun(l
         stepwell.log(1, loss=int(os.environ["WORLD_SIZE"]) + int(os.environ["RANK"]))
     """
     settings = {"train.resources.processes": 2, "train.params.text": "it's $(a) b"}
-    run_alone(command_spec(f"{launcher}python ranks.py {{text}}", settings, ranks=ranks))
+    run_on_loopback(command_spec(f"{launcher}python ranks.py {{text}}", settings, ranks=ranks))
     summary = stepwell.status()
     files = {path.name: path.read_text() for path in Path(summary["model"]["uri"]).iterdir()}
     assert (summary["best"]["value"], files) == (2, dict.fromkeys("01", "it's $(a) b"))
 
 
 @pytest.mark.servers
-def test_the_harness_runs_two_processes_under_torchrun():
+def test_the_runner_runs_two_processes_under_torchrun():
     project = Project(dropout=0, noise=0)
-    run_alone(*project.flags, "--set=train.resources.processes=2")
+    run_on_loopback(*project.flags, "--set=train.resources.processes=2")
     _, weights = stored_baseline()
     torch.testing.assert_close(weights, project.train().weights, rtol=0, atol=TOLERANCE)
 
@@ -158,7 +158,7 @@ def test_the_harness_runs_two_processes_under_torchrun():
 @pytest.mark.filterwarnings("ignore:train.resources.nodes needs a cluster")
 def test_two_pods_meet_through_torchrun_and_go_on_after_one_was_told_to_end():
     project = Project(dropout=0, noise=0, settings={"train.resources.nodes": 2})
-    told = {
+    variables = {
         pods.RUN_VARIABLE: project.run.uri,
         pods.TAG_VARIABLE: job_tag(""),
         pods.TRIAL_VARIABLE: "baseline",
@@ -167,7 +167,7 @@ def test_two_pods_meet_through_torchrun_and_go_on_after_one_was_told_to_end():
     }
 
     def train(**more):
-        on_loopback("bash", "-c", TWO_PODS, sys.executable, env=os.environ | told | more)
+        on_loopback("bash", "-c", TWO_PODS, sys.executable, env=os.environ | variables | more)
         statuses = [int(Path(f"status-{node}").read_text()) for node in (0, 1)]
         return statuses, project.run.trials.baseline()
 

@@ -1,37 +1,25 @@
+"""Numbering versions, and moving the champion by score and by hand."""
+
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from registry.versions_support import submit
 
 import stepwell
+from rig import warm
 from stepwell import InputError
 from stepwell.registry.challenges import challenge
 from stepwell.registry.versions import Versions, resolve
-from stepwell.spec import Objective
 from stepwell.spec.schema import Register
 from stepwell.storage import open_store
-from stepwell.storage.records.model import Lineage, VersionRecord
-from support import cli
+from support import ROOT, cli
 
 
 @pytest.fixture
 def versions():
     return Versions(open_store("store"), "m")
-
-
-def submit(versions, run, r2, dataset="d", require=None):
-    origin = {"source": "s", "fingerprint": "f", "seed": 0, "epochs": 1, "software": {}}
-    fields = {
-        "name": "m",
-        "files": "",
-        "params": {},
-        "objective": Objective("r2", "maximize"),
-        "validation": {},
-        "test": {"r2": r2},
-        "lineage": Lineage(run=run, trial=0, attempt=1, dataset=dataset, **origin),
-    }
-    version = versions.add(VersionRecord(version=0, **fields))
-    outcome = challenge(versions, version, Register(require=require or {}))
-    return version.version, outcome.promoted, outcome.reason
 
 
 def test_only_a_better_version_replaces_the_champion(versions):
@@ -81,9 +69,9 @@ def test_an_unknown_reference_says_what_there_is(versions, name, reason):
         resolve(versions.store, name)
 
 
-def moves(name="m"):
+def history(name="m"):
     listed = stepwell.promotions(name, store="store")
-    return [(move["version"], move["by"], move["pinned"]) for move in listed]
+    return [(promotion["version"], promotion["by"], promotion["pinned"]) for promotion in listed]
 
 
 def test_each_rollback_goes_one_champion_further_back(versions):
@@ -93,7 +81,7 @@ def test_each_rollback_goes_one_champion_further_back(versions):
     stepwell.promote("m@3", pin=True, store="store")
     back = [stepwell.promote("m", rollback=True, store="store")["version"] for _ in range(2)]
     assert back == [2, 1]
-    assert moves()[2:] == [
+    assert history()[2:] == [
         *[(3, "hand", False), (3, "hand", True)],
         *[(2, "rollback", True), (1, "rollback", True)],
     ]
@@ -111,8 +99,8 @@ def test_a_pin_holds_against_runs_but_not_against_a_person(versions):
     for _ in range(2):
         stepwell.promote("m@2", pin=False, store="store")
     assert submit(versions, "c", 0.95)[1]
-    history = cli("promote", "m", "--history", "--store=store").stdout
-    assert len(history.splitlines()) == 1 + len(moves()) == 5
+    shown = cli("promote", "m", "--history", "--store=store").stdout
+    assert len(shown.splitlines()) == 1 + len(history()) == 5
 
 
 @pytest.mark.parametrize(
@@ -128,17 +116,48 @@ def test_a_promotion_that_is_unclear_moves_nothing(versions, model, options, rea
     submit(versions, "a", 0.1)
     with pytest.raises(InputError, match=reason):
         stepwell.promote(model, **options, store="store")
-    assert moves() == [(1, "run", False)]
+    assert history() == [(1, "run", False)]
 
 
 def test_a_champion_that_moves_during_the_comparison_is_compared_again(versions):
     for run, r2 in enumerate([0.1, 0.9, 0.5]):
         submit(versions, f"run{run}", r2, require={"r2": "< 0.2"})
-    met = []
+    compared = []
 
     def compare(champion):
-        met.append(champion.version)
+        compared.append(champion.version)
         stepwell.promote("m@2", store="store")
 
     assert not challenge(versions, versions.get(3), Register(), compare).promoted
-    assert met == [1, 2]
+    assert compared == [1, 2]
+
+
+REGISTER = """
+import sys
+from stepwell.registry.versions import Versions
+from stepwell.storage import open_store
+from registry.versions_support import submit
+versions = Versions(open_store(sys.argv[1]), "m")
+versions.numbers()
+print(flush=True)
+sys.stdin.read()
+print(submit(versions, f"run{sys.argv[2]}", float(sys.argv[2]))[0])
+"""
+
+
+def test_eight_processes_get_eight_versions_on_minio(s3):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": ROOT / "tests"}
+    racers = [
+        warm.Popen([sys.executable, "-c", REGISTER, s3.bucket, str(score)], **pipes)
+        for score in range(8)
+    ]
+    for racer in racers:
+        racer.stdout.readline()
+    for racer in racers:
+        racer.stdin.close()
+    numbers = []
+    for racer in racers:
+        with racer:
+            numbers.append(int(racer.stdout.read()))
+    assert sorted(numbers) == list(range(1, 9))
+    assert Versions(open_store(s3.bucket), "m").champion_record().test == {"r2": 7}

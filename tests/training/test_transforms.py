@@ -1,12 +1,10 @@
 import pytest
 import torch
-from training.test_training import DEVICES
 
-from loop_support import Project, assert_same_weights
+from loop_support import DEVICES, Project, assert_same_weights, resumed_and_uninterrupted
 from stepwell.spec import AugmentedParams
 from stepwell.spec.builtins import BUILTINS, PRETRAINED
-from stepwell.training.loop import _Loop
-from stepwell.training.networks.augmentation import Augmentation
+from stepwell.training.networks.transforms import Augmentation
 from support import pictures
 
 ALL = {"shift": 0.2, "jitter": 0.3, "mirror": True}
@@ -22,7 +20,7 @@ def augmentation(**settings):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_each_picture_has_its_own_draw_and_the_batch_is_left_alone(device):
+def test_each_image_has_its_own_draw_and_the_batch_is_left_alone(device):
     x = copies(device=device)
     changed = augmentation(**ALL)(x)
     assert len(changed.cpu().unique(dim=0)) == len(x)
@@ -52,7 +50,7 @@ def test_a_shift_reaches_its_share_of_the_side():
 
 
 @pytest.mark.parametrize("builtin", [BUILTINS["cnn"], PRETRAINED])
-def test_defaults_never_mirror_and_leave_the_pictures_of_a_regression_alone(builtin):
+def test_defaults_never_mirror_and_leave_the_images_of_a_regression_alone(builtin):
     def defaults(rows, task):
         return [builtin.baseline({}, rows, task)[name] for name in ALL]
 
@@ -67,18 +65,8 @@ def test_only_for_classes_of_a_few_photos_the_cnn_forgets_where_things_are():
     assert [BUILTINS["cnn"].baseline({}, *each)["cells"] for each in problems] == [1, 8, 8, 8]
 
 
-def interrupted_and_whole(project, monkeypatch):
-    """Two trainings, of which the first was stopped in its second epoch."""
-    whole, check = project.train("whole"), _Loop._checkpoint_if_due
-    with monkeypatch.context() as patch:
-        stop = lambda loop: (loop._epoch, loop._batches_done) == (2, 1) and loop._stop()  # noqa: E731
-        patch.setattr(_Loop, "_checkpoint_if_due", lambda loop: stop(loop) or check(loop))
-        assert project.train().statuses == [143]
-    return project.train(), whole
-
-
-def test_a_resumed_training_draws_the_same_changes(monkeypatch):
+def test_a_resumed_training_draws_the_same_changes():
     project = Project(None, pictures("photos"), batch_size=16, width=4, **ALL)
-    resumed, whole = interrupted_and_whole(project, monkeypatch)
+    resumed, whole = resumed_and_uninterrupted(project)
     assert resumed.curve == whole.curve[1:]
     assert_same_weights(resumed, whole)

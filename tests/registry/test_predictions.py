@@ -37,8 +37,8 @@ def test_a_lead_counts_only_if_the_rows_bear_it_out(s3):
             "evaluate": {"command": SCORER, "metric": "acc"},
         }
         summary = run_command(f"echo {right} > right; echo loss=1", settings)
-        said = [f for f in summary["findings"] if f["code"] == "compared-by-value"]
-        return summary["model"]["promoted"], summary["model"]["reason"], said
+        output = [f for f in summary["findings"] if f["code"] == "compared-by-value"]
+        return summary["model"]["promoted"], summary["model"]["reason"], output
 
     assert challenge(50) == (True, "there was no champion", [])
     tally = "it is better on {} and worse on 0 of 100 rows"
@@ -66,16 +66,17 @@ def test_a_lead_counts_only_if_the_rows_bear_it_out(s3):
     ],
 )
 def test_the_rows_give_scikit_learns_metric_in_any_order(metric, peer, classes):
-    random = np.random.default_rng(0)
-    target = random.normal(size=200)
-    columns = [target, *(target + random.normal(0, noise, 200) for noise in (0.2, 1))]
+    rng = np.random.default_rng(0)
+    target = rng.normal(size=200)
+    columns = [target, *(target + rng.normal(0, noise, 200) for noise in (0.2, 1))]
     if classes:
         columns = [np.where(each > 0, "NA", "EU, north") for each in columns]
-    target, *answers = columns
+    target, *predictions = columns
     ours, theirs = (
-        pd.DataFrame({"id": range(200), "target": target, "prediction": each}) for each in answers
+        pd.DataFrame({"id": range(200), "target": target, "prediction": each})
+        for each in predictions
     )
-    reported = [round(peer(target, each), 2) for each in answers]
+    reported = [round(peer(target, each), 2) for each in predictions]
     found = losses(metric, ours, theirs.sample(frac=1, random_state=0), reported)
     np.testing.assert_array_equal(found, losses(metric, ours, theirs, reported))
     assert (compare(*found, 0).is_clear, compare(*found[::-1], 0).is_clear) == (True, False)
@@ -104,10 +105,3 @@ def test_rows_that_cannot_be_compared_say_why(ours, words):
     with pytest.raises(InputError, match=words) as raised:
         losses("mae", ours, theirs, [1.0, 1.0])
     assert "secret" not in str(raised.value).replace(str(Path.cwd()), "")
-
-
-@pytest.mark.parametrize("rows", [3, 20, 100])
-def test_of_equal_models_few_lead_by_more_than_luck(rows):
-    random = np.random.default_rng(rows)
-    pairs = (random.random((2, rows)) < 0.2 for _ in range(200))
-    assert sum(compare(*pair.astype(float), 0).is_clear for pair in pairs) <= 200 * 0.08

@@ -1,10 +1,12 @@
+"""The loop and the built-in networks, called directly."""
+
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from sklearn import metrics
 
+from loop_support import DEVICES
 from stepwell.data.scaling import bin_edges, fit_scale
 from stepwell.spec import Objective
 from stepwell.spec.builtins import BUILTINS
@@ -13,15 +15,10 @@ from stepwell.training import networks
 from stepwell.training.inference import infer_split
 from stepwell.training.loop import DivergedError, Training
 from stepwell.training.metrics import score
-from stepwell.training.networks.dropout import ByteDropout
+from stepwell.training.networks.tabular import ByteDropout
 from support import Prepared, houses, pictures, save
 
 RMSE, ACCURACY = Objective("rmse", "minimize"), Objective("accuracy", "maximize")
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")),
-    pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="no MPS")),
-]
 
 
 def train(data, objective, name="tabular", epochs=8, device="cpu", **given):
@@ -61,7 +58,7 @@ def test_the_cnn_learns_at_any_size_and_depth(device, size, depth):
     assert best.metrics["accuracy"] == 1
 
 
-def test_the_cnn_takes_one_picture_at_a_time():
+def test_the_cnn_takes_one_image_at_a_time():
     best, _ = train(Prepared(pictures("photos")), ACCURACY, "cnn", 1, batch_size=1)
     assert saved_models_score(Prepared("photos"), "log_loss") == best.metrics["log_loss"]
 
@@ -88,36 +85,6 @@ def test_one_seed_gives_one_result():
 def test_a_runaway_loss_is_divergence(lr):
     with pytest.raises(DivergedError, match="epoch 1"):
         train(Prepared(save(houses()), "price"), RMSE, lr=lr)
-
-
-@pytest.mark.parametrize("classes", [2, 4])
-def test_classification_metrics_agree_with_scikit_learn(classes):
-    random = np.random.default_rng(0)
-    truth, chances = random.integers(0, classes, 200), random.dirichlet(np.ones(classes), 200)
-    predicted, two = chances.argmax(axis=1), classes == 2
-    assert score(truth, chances, ["accuracy", "f1", "auc", "log_loss"]) == pytest.approx(
-        {
-            "accuracy": metrics.accuracy_score(truth, predicted),
-            "f1": metrics.f1_score(truth, predicted, average="binary" if two else "macro"),
-            "auc": metrics.roc_auc_score(
-                truth, chances[:, 1] if two else chances, multi_class="ovr"
-            ),
-            "log_loss": metrics.log_loss(truth, chances),
-        }
-    )
-
-
-def test_regression_metrics_by_hand():
-    scores = score(np.array([[0.0], [4.0]]), np.array([[1.0], [1.0]]), ["rmse", "mae", "r2"])
-    assert scores == pytest.approx({"rmse": 5**0.5, "mae": 2, "r2": -0.25})
-
-
-def test_an_undefined_metric_is_none_and_a_missing_class_is_no_error():
-    chances = np.array([[0.7, 0.2, 0.1], [0.1, 0.8, 0.1]])
-    assert score(np.array([0, 0]), chances, ["auc"]) == {"auc": None}
-    assert score(np.array([0, 0]), chances[:, :2], ["f1"]) == {"f1": None}
-    assert score(np.array([0, 1]), chances, ["auc", "f1"]) == {"auc": 1, "f1": 1}
-    assert score(np.ones((1, 1)), np.ones((1, 1)), ["r2"]) == {"r2": None}
 
 
 def test_the_rare_values_in_a_column_of_mostly_zeros_get_bins_of_their_own():

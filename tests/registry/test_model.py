@@ -1,3 +1,5 @@
+"""Predicting with a registered model, from every form of input."""
+
 import io
 import shutil
 from pathlib import Path

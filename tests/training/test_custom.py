@@ -32,6 +32,7 @@ def build(params, data):
 OWN = {
     "train.model": "model.py:build",
     "train.epochs": 8,
+    "register.export": [],
     "train.params": {"activation": "ReLU", "lr": 0.01},
 }
 
@@ -167,7 +168,7 @@ def test_the_same_code_gives_the_same_snapshot():
 
 def test_a_snapshot_has_a_limit():
     write({"project/model.py": "", "project/huge.txt": ""})
-    os.truncate("project/huge.txt", snapshots.MOST_BYTES + 1)
+    os.truncate("project/huge.txt", snapshots.MAX_BYTES + 1)
     with pytest.raises(InputError, match=r"limit of 50 MiB, with 'huge.txt'.*\.stepwellignore"):
         packed()
 
