@@ -49,7 +49,7 @@ SERVER_FIXTURES |= {"browser", "mlflow", "builder"}
 # A file stays on one worker, so the slowest must start first, or the others wait for it.
 SLOWEST_FILES = (
     *("container", "slurm", "readme", "engines", "katib", "kubeflow", "pipeline", "real_data"),
-    *("distribution", "notebook", "install", "resume", "export", "pretrained", "checkpoints"),
+    *("distributed", "notebook", "install", "resume", "export", "pretrained", "checkpoints"),
     *("commands", "interrupts", "run", "init", "faulty_sweeps", "champion", "store", "publishing"),
 )
 
