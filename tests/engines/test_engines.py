@@ -30,8 +30,8 @@ class Engine:
         write({"project/train.sh": script})
         return command_spec("bash train.sh {x}", GRID | settings | self.settings)
 
-    def run(self, script, settings):
-        return stepwell.run(self.project(script, settings), on=self.name, quiet=True)
+    def run(self, script, settings, **options):
+        return stepwell.run(self.project(script, settings), on=self.name, quiet=True, **options)
 
     def resume(self, **options):
         return stepwell.resume(quiet=True, **self.where, **options)
@@ -52,8 +52,8 @@ class Kubeflow(Engine):
         super().__init__("kubeflow", cluster.settings)
         self._cluster, self._server = cluster, server
 
-    def run(self, script, settings):
-        stepwell.run(self.project(script, settings), on=self.name, wait=False)
+    def run(self, script, settings, **options):
+        stepwell.run(self.project(script, settings), on=self.name, wait=False, **options)
         return self._wait()
 
     def resume(self, **options):
@@ -153,7 +153,7 @@ def test_an_algorithm_gives_the_same_points_on_every_engine(engine, algorithm):
     x = [1, 2, 3, 4] if algorithm == "grid" else {"min": 0.001, "max": 1.0, "log": True}
     search = {"tune.algorithm": algorithm, "tune.space": {"x": x, "y": ["a", "b"]}}
     search |= {"tune.trials": 2, "tune.ramp": [], "tune.parallel": 1}
-    summary = engine.run("echo loss=$1", search)
+    summary = engine.run("echo loss=$1", search, until="tune")
     run = find_run(open_store(engine.where["store"] or ".stepwell"), summary["run"])
     sampler, trials = make_sampler(run.spec, run.objective), run.trials.search()
     expected = [sampler.suggest(trials[:number]) for number in range(2)]

@@ -82,10 +82,11 @@ def test_upload_is_safe_to_repeat_and_leaves_its_spec_the_newest(kfp_server):
     ]
 
 
+@pytest.mark.fresh_processes
 def test_the_same_spec_gives_the_same_version_in_another_process(kfp_server):
     placed = {"kubeflow": {"node_selector": dict.fromkeys("abcdef", "x"), "secret": "s"}}
     Path("stepwell.yaml").write_text(json.dumps(SPEC | placed))
-    assert [cli_json("upload")["new"] for _ in range(2)] == [True, False]
+    assert [stepwell.upload()["new"], cli_json("upload")["new"]] == [True, False]
 
 
 @pytest.mark.parametrize(
