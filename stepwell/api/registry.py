@@ -150,9 +150,8 @@ def publish(
         ) from None
     publishing.require_extras(settings)
     versions = Versions(opened, version.name)
-    places = publishing.save_destinations(versions, settings) or publishing.saved_destinations(
-        versions
-    )
+    named = publishing.save_destinations(versions, settings)
+    places = named or publishing.saved_destinations(versions)
     if not places:
         raise InputError("Name a registry's address, with --kubeflow or --mlflow.")
     findings = [publishing.publish(versions, version, place) for place in places]

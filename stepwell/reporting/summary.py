@@ -1,15 +1,11 @@
 """A run's summary: what `--json` prints and the Python verbs return. Its keys are public."""
 
+from dataclasses import asdict
 from typing import Any, TypedDict
 
 from stepwell.registry.versions import Versions
 from stepwell.storage.jobs import jobs_of
-from stepwell.storage.records.step import (
-    PreprocessResult,
-    Registration,
-    StageResult,
-    Status,
-)
+from stepwell.storage.records.step import PreprocessResult, Registration, StageResult, Status
 from stepwell.storage.records.transform import Classes, TableInputs
 from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
@@ -60,15 +56,10 @@ def summarize(run: Run) -> Summary:
         waiting=next(filter(None, reasons), None),
         forecast=state.forecast.model_dump() if state.forecast else None,
         data=_data(run, prepared) if prepared and run.spec.data.source else None,
-        objective={"metric": run.objective.metric, "goal": run.objective.goal}
-        if prepared
-        else None,
+        objective=asdict(run.objective) if prepared else None,
         baseline=_trial(baseline, state) if baseline else None,
         stages=[
-            {
-                "trials": step.result.trials,
-                "verdict": "pass" if step.state == "succeeded" else "stop",
-            }
+            {"trials": step.result.trials, "verdict": "stop" if step.state == "stopped" else "pass"}
             for step in state.steps.values()
             if isinstance(step.result, StageResult) and step.result.trials
         ],

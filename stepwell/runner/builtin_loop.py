@@ -16,7 +16,7 @@ _TRAINER = "stepwell.training.trainer"
 
 
 class LoopProgram(Program):
-    METRIC_SOURCES = (LoggedLines,)
+    SOURCES = (LoggedLines,)
     CHECKS_CHECKPOINTS = True
 
     def __init__(self, space: Workspace, say: Callable[[str], object]) -> None:

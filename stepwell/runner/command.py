@@ -7,7 +7,7 @@ from collections.abc import Callable
 from stepwell.errors import Cause
 from stepwell.runner.diagnosis import last_error, with_hint
 from stepwell.runner.inputs import prepare_workspace, require_unchanged
-from stepwell.runner.metrics import SOURCES, Metrics
+from stepwell.runner.metrics import ALL_SOURCES, Metrics
 from stepwell.runner.program import Program, execute
 from stepwell.runner.shell import substitute
 from stepwell.runner.workspace import Workspace
@@ -18,7 +18,7 @@ _BASH = ["bash", "-e", "-o", "pipefail", "-c"]  # a failure anywhere in it is th
 
 
 class CommandProgram(Program):
-    METRIC_SOURCES = SOURCES
+    SOURCES = ALL_SOURCES
     CHECKS_CHECKPOINTS = False
 
     def __init__(self, space: Workspace, say: Callable[[str], object]) -> None:

@@ -87,9 +87,8 @@ def _from_log(code: int, log: bytes, has_started: bool) -> Failure:
     if _OUT_OF_MEMORY.search(said):
         return Failure(Cause.OUT_OF_MEMORY, error)
     no_start = code in (_NOT_EXECUTABLE, _NOT_FOUND) or _NO_START.search(said)
-    return Failure(
-        Cause.CANNOT_START if no_start and not has_started else Cause.CRASHED, with_hint(error)
-    )
+    cause = Cause.CANNOT_START if no_start and not has_started else Cause.CRASHED
+    return Failure(cause, with_hint(error))
 
 
 def _has_started(space: Workspace, restored: bool) -> bool:

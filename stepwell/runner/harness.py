@@ -91,9 +91,7 @@ class Harness:
         self._space, self._spec, self._recorder = space, space.run.spec, recorder
         self._program, self._restored = prepare(space, recorder.say)
         self._sync = CheckpointSync(space, self._restored, recorder.interval)
-        self._metrics = Metrics(
-            space, self._program.METRIC_SOURCES, earlier if self._restored else []
-        )
+        self._metrics = Metrics(space, self._program.SOURCES, earlier if self._restored else [])
         if self._restored:
             recorder.save(checkpoint=self._restored.number, curve=self._metrics.curve.points())
         self._should_prune = pruner(space.run, recorder.trial)

@@ -83,9 +83,7 @@ def _link_shards(space: Workspace) -> list[SharedShard]:
                 path.chmod(path.stat().st_mode & ~0o222)
             (folder / f"{place:05}.h5").symlink_to(path)
             shared.append(SharedShard(path, shards[place].sha256, path.stat().st_mtime_ns))
-    listed = manifest.model_copy(
-        update={"splits": {name: manifest.splits[name] for name in places}}
-    )
+    listed = manifest.replace(splits={name: manifest.splits[name] for name in places})
     (space.data / MANIFEST_FILE).write_bytes(listed.encode())
     return shared
 

@@ -77,9 +77,7 @@ class EventSync:
         files |= {p.relative_to(space.work): p for p in elsewhere if p.is_relative_to(space.work)}
         for name, path in files.items():
             with suppress(OSError), TemporaryDirectory(dir=space.root) as scratch:
-                copy = shutil.copyfile(
-                    path, Path(scratch, "events")
-                )  # which does not grow meanwhile
+                copy = shutil.copyfile(path, Path(scratch, "events"))  # the original may grow
                 space.trial.store.upload(f"{space.trial.logs_key}/{name.as_posix()}", copy)
         # Whole files are sent each time, so the intervals grow with the training.
         self._due = 1.1 * seconds + _SECONDS_BETWEEN_EVENTS

@@ -20,7 +20,7 @@ from stepwell.storage.trial import Failure, Success, Trial
 
 
 class Program(ABC):
-    METRIC_SOURCES: ClassVar[Sequence[type[MetricSource]]]
+    SOURCES: ClassVar[Sequence[type[MetricSource]]]
     CHECKS_CHECKPOINTS: ClassVar[bool]  # whether it passes over a damaged one by itself
 
     def __init__(self, space: Workspace, say: Callable[[str], object]) -> None:

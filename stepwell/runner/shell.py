@@ -40,9 +40,8 @@ def substitute(script: str, params: Params) -> tuple[str, dict[str, str]]:
         return _REFERENCES.get(context, '"${%s}"') % places[found[1]]
 
     names = "|".join(map(re.escape, params))
-    return (
-        re.sub(rf"(?<![$\\])\{{({names})\}}", reference, script) if params else script
-    ), variables
+    placeholder = re.compile(rf"(?<![$\\])\{{({names})\}}")
+    return placeholder.sub(reference, script) if params else script, variables
 
 
 def _contexts(script: str) -> Iterator[tuple[int, str]]:

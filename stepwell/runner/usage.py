@@ -41,7 +41,7 @@ class UsageMeter:
     def __init__(self, gpus: list[str]) -> None:
         self._gpus = gpus
         self._began = self._next = self._next_of_processes = time.monotonic()
-        self._cpu_before = _reaped_children().ru_utime + _reaped_children().ru_stime
+        self._cpu_before = _reaped().ru_utime + _reaped().ru_stime
         self._cpu_of_living = self._busy = 0.0
         self._memory = self._gpu_memory = self._gpu_capacity = self._gpu_samples = 0
         self._mapped = self._most_shared = 0
@@ -75,19 +75,12 @@ class UsageMeter:
         """The kernel's own count has the peak that fell between two samples."""
         self._cpu_of_living = 0
         # But it counts the pages of this process too, which a child has until it executes.
-        if _reaped_children().ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-            self._memory = max(
-                self._memory, _reaped_children().ru_maxrss * _MAXRSS_UNIT - self._most_shared
-            )
+        if _reaped().ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            self._memory = max(self._memory, _reaped().ru_maxrss * _MAXRSS_UNIT - self._most_shared)
 
     @property
     def usage(self) -> Usage:
-        seconds = (
-            _reaped_children().ru_utime
-            + _reaped_children().ru_stime
-            - self._cpu_before
-            + self._cpu_of_living
-        )
+        seconds = _reaped().ru_utime + _reaped().ru_stime - self._cpu_before + self._cpu_of_living
         cores = round(seconds / (time.monotonic() - self._began), 3)
         usage = Usage(cpu=cores, memory=self._memory, mapped=self._mapped)
         gpu = {
@@ -99,7 +92,7 @@ class UsageMeter:
         return usage.replace(**gpu) if self._gpu_samples else usage
 
 
-def _reaped_children() -> resource.struct_rusage:
+def _reaped() -> resource.struct_rusage:
     return resource.getrusage(resource.RUSAGE_CHILDREN)
 
 

@@ -109,9 +109,7 @@ class Bucket(Store):
         return create(key, data)
 
     def remove(self, prefix: str) -> None:
-        in_parallel(
-            lambda entry: self._request("delete", entry.key, self._delete), self._below(prefix)
-        )
+        in_parallel(lambda e: self._request("delete", e.key, self._delete), self._below(prefix))
 
     def honours_conditions(self) -> bool:
         """Older services ignore the condition and overwrite, so it is tried on a spare object."""

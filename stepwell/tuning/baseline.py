@@ -36,6 +36,5 @@ def _champions_params(run: Run) -> tuple[str, Params]:
         if (theirs.architecture, theirs.entry) != (spec.builtin.architecture, spec.entry):
             return "", {}
     shared = ((name, value) for name, value in champion.params.items() if name in spec.space)
-    return champion.reference, {
-        name: value for name, value in shared if holds(spec.space[name], value)
-    }
+    params = {name: value for name, value in shared if holds(spec.space[name], value)}
+    return champion.reference, params

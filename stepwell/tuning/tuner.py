@@ -44,9 +44,8 @@ class Tuner:
 
     def run_baseline(self) -> StageResult:
         run = self._run
-        baseline = self.run_alone(
-            run.trials.baseline() or run.trials.add_baseline(baseline_params(run))
-        )
+        baseline = run.trials.baseline() or run.trials.add_baseline(baseline_params(run))
+        baseline = self.run_alone(baseline)
         evidence = self._evidence(0, baseline, [])
         return StageResult(
             findings=[*baseline_notes(run, baseline), *gate(evidence)],

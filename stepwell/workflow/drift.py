@@ -38,9 +38,7 @@ def drift(store: Store, manifest: Manifest, champion: VersionRecord) -> Drift | 
     # All its splits, because a split by time has put its newest rows aside.
     old, _ = _sample(store, theirs.shards, lambda keys: np.ones(len(keys), np.bool_))
     before, now = dict(_columns(old, theirs.transform)), dict(_columns(new, manifest.transform))
-    both = (
-        name for name in before if name in now and _is_text(before[name]) == _is_text(now[name])
-    )
+    both = (n for n in before if n in now and _is_text(before[n]) == _is_text(now[n]))
     shifts = filter(None, (_shift(name, before[name], now[name]) for name in both))
     largest_first = sorted(shifts, key=lambda shift: -shift.distance)
     return Drift(version=champion.version, rows=count, shifts=largest_first)

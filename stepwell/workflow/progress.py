@@ -24,9 +24,8 @@ _SECONDS_BETWEEN_LINES = 10
 
 def progress_on_stderr() -> Callback:
     console = Console(stderr=True, force_jupyter=False)
-    return (
-        LiveProgress(console) if sys.stderr.isatty() and console.is_interactive else PlainProgress()
-    )
+    is_terminal = sys.stderr.isatty() and console.is_interactive
+    return LiveProgress(console) if is_terminal else PlainProgress()
 
 
 class PlainProgress(Callback):
@@ -72,9 +71,7 @@ class LiveProgress(Callback):
 
     def on_run_start(self, run: Run) -> None:
         self._run, self._steps_left = run, list(run.record.steps)
-        self._trials = (
-            {trial.prefix: trial for trial in run.trials.trainings()} if run.resumes else {}
-        )
+        self._trials = {trial.prefix: trial for trial in run.trials.trainings()}
         self._live.start()
 
     def on_preprocess(self, activity: str, fraction: float) -> None:

@@ -54,9 +54,8 @@ def still_running(run: Run) -> InputError:
 def wait_for_orphans(run: Run) -> None:
     """Those that a driver which has died left on this machine."""
     deadline = time.monotonic() + _MAX_ORPHAN_SECONDS
-    for attempt in (
-        t.attempt for t in (*run.trials.trainings(), *run.trials.scorings()) if not t.finished
-    ):
+    trials = [*run.trials.trainings(), *run.trials.scorings()]
+    for attempt in (trial.attempt for trial in trials if not trial.finished):
         if attempt and attempt.harness and attempt.harness.is_here:
             while not attempt.harness.is_gone() and time.monotonic() < deadline:
                 time.sleep(0.1)  # it is storing its checkpoint

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tensorboard.summary import Writer
 
 import stepwell
-from stepwell.runner.metrics import SOURCES, Metrics
+from stepwell.runner.metrics import ALL_SOURCES, Metrics
 from stepwell.runner.metrics.curve import MAX_POINTS, Curve
 from stepwell.storage.records.trial import Point
 from support import write
@@ -21,7 +21,7 @@ from support import write
 def reader(name="loss", pattern=None, earlier=()):
     folders = {"result": Path("result"), "logs": Path("logs"), "work": Path("work")}
     space = SimpleNamespace(metric=name, pattern=pattern, reports=Path("logged"), **folders)
-    return Metrics(space, SOURCES, earlier)
+    return Metrics(space, ALL_SOURCES, earlier)
 
 
 def write_list(text):

@@ -95,9 +95,7 @@ class ForkServer:
 
     def _start(self, request: TrialRequest) -> None:
         scratch = Path(tempfile.mkdtemp(prefix="stepwell-"))
-        process = multiprocessing.get_context("fork").Process(
-            target=self._run_child, args=(request, scratch)
-        )
+        process = ForkProcess(target=self._run_child, args=(request, scratch))
         process.start()
         self._children[request.trial] = _Child(process, scratch)
 

@@ -65,9 +65,8 @@ def _is_driven(run: Run) -> bool:
         return False
     if run.record.driver.is_here:
         return True
-    deadline = time.monotonic() + (
-        0 if heartbeat and heartbeat.is_lost else _MISSED_BEATS * _INTERVAL
-    )
+    is_lost = heartbeat and heartbeat.is_lost
+    deadline = time.monotonic() + (0 if is_lost else _MISSED_BEATS * _INTERVAL)
     while time.monotonic() < deadline:
         time.sleep(_INTERVAL / 10)
         if (latest := Heartbeat.find(run.store, run.heartbeat_key)) and latest != heartbeat:

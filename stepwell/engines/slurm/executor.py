@@ -66,16 +66,14 @@ class SlurmExecutor(ProcessExecutor):
         order = Order(
             number=next(self._numbers), trial=trial.label, nodes=self._nodes, rendezvous=address
         )
-        orders = {first + n: order.model_copy(update={"rank": n}) for n in range(self._nodes)}
+        orders = {first + n: order.replace(rank=n) for n in range(self._nodes)}
         self._assigned[trial.label] = _Assignment(orders, first)
         self._write_orders(list(orders))
 
     def _interrupt(self, label: str) -> None:
         orders = self._assigned[label].orders
         if running := [task for task, order in orders.items() if not order.interrupted]:
-            orders |= {
-                task: orders[task].model_copy(update={"interrupted": True}) for task in running
-            }
+            orders |= {task: orders[task].replace(interrupted=True) for task in running}
             self._write_orders(running)
 
     def _next_exit(self, timeout: float) -> Exited | None:

@@ -64,7 +64,7 @@ def query_jobs(run: Run, chain: Chain) -> Chain:
     found = {
         job.step: _with_usage(run, _with_state(run, job, seen.get(n))) for n, job in names.items()
     }
-    return chain.model_copy(update={"jobs": [found.get(job.step, job) for job in chain.jobs]})
+    return chain.replace(jobs=[found.get(job.step, job) for job in chain.jobs])
 
 
 def _is_settled(job: BatchJob) -> bool:
@@ -79,21 +79,20 @@ def _require_same_cluster(chain: Chain) -> None:
 
 def _with_state(run: Run, job: BatchJob, seen: JobInfo | None) -> BatchJob:
     if seen is None or int(seen.id) < int(job.id or 0):  # an earlier job of the same name
-        return job.model_copy(update={"state": _state_from_store(run, job), "reason": None})
+        return job.replace(state=_state_from_store(run, job), reason=None)
     waiting: JobState = "pending" if seen.state.startswith(_WAITING) else "running"
     state = _ENDED.get(seen.state.split()[0], waiting)
     if state in ("failed", "cancelled") and not _has_verdict(run, job):
         state = state_in_log(job) or state  # the script may outlive a task that Slurm has killed
     has_run = state != "pending" and seen.nodes not in ("", "None assigned")
-    update = {
-        "id": seen.id,
-        "state": state,
-        "reason": _explained(seen) if state == "pending" else None,
-        "requeues": max(int(seen.requeues), job.requeues),
-        "nodes": seen.nodes if has_run else None,
-        "seconds": parse_slurm_time(seen.elapsed) if has_run else None,
-    }
-    return job.model_copy(update=update)
+    return job.replace(
+        id=seen.id,
+        state=state,
+        reason=_explained(seen) if state == "pending" else None,
+        requeues=max(int(seen.requeues), job.requeues),
+        nodes=seen.nodes if has_run else None,
+        seconds=parse_slurm_time(seen.elapsed) if has_run else None,
+    )
 
 
 def _state_from_store(run: Run, job: BatchJob) -> JobState:
@@ -135,17 +134,15 @@ def _with_usage(run: Run, job: BatchJob) -> BatchJob:
         return job
     every, last = [task for tasks in tries for task in tasks], tries[-1]
     offered = sum(task.cpus * task.seconds for task in every)
+    busy = sum(task.cpu_seconds for task in every)
     memory = sum(task.memory or 0 for task in last) or None
     used = max(sum(task.memory_used for task in tasks) for tasks in tries)
-    update = {
-        "requeues": max(len(tries) - 1, job.requeues),
-        "cpus": sum(task.cpus for task in last),
-        "cpu_efficiency": round(sum(t.cpu_seconds for t in every) / offered, 4)
-        if offered
-        else None,
-        "memory": memory,
-        "memory_used": used,
-        "memory_efficiency": round(used / memory, 4) if memory else None,
-        "board": last[0].board if job.state == "running" and last[0].state == "running" else None,
-    }
-    return job.model_copy(update=update)
+    return job.replace(
+        requeues=max(len(tries) - 1, job.requeues),
+        cpus=sum(task.cpus for task in last),
+        cpu_efficiency=round(busy / offered, 4) if offered else None,
+        memory=memory,
+        memory_used=used,
+        memory_efficiency=round(used / memory, 4) if memory else None,
+        board=last[0].board if job.state == "running" and last[0].state == "running" else None,
+    )

@@ -92,7 +92,7 @@ def held(scripts: Scripts, requests: Sequence[Request], chain: Chain) -> Iterato
                 for job in chain.jobs
                 if job.step in ids
             }
-            yield chain.model_copy(update={"jobs": [fresh.get(j.step, j) for j in chain.jobs]})
+            yield chain.replace(jobs=[fresh.get(job.step, job) for job in chain.jobs])
             commands.release(ids[requests[0].step])
     except BaseException:
         with suppress(StepwellError):

@@ -119,16 +119,15 @@ class Worker:
     def _sample(self) -> None:
         began, me = time.monotonic(), psutil.Process()
         used = usage_of([me, *me.children(recursive=True)])
-        update = {
-            "seconds": round(time.time() - me.create_time(), 2),
-            "cpu_seconds": max(round(used.cpu_seconds, 2), self._task.cpu_seconds),
-            "memory_used": max(used.memory + used.mapped, self._task.memory_used),
-        }
-        self._task = self._task.model_copy(update=update)
+        self._task = self._task.replace(
+            seconds=round(time.time() - me.create_time(), 2),
+            cpu_seconds=max(round(used.cpu_seconds, 2), self._task.cpu_seconds),
+            memory_used=max(used.memory + used.mapped, self._task.memory_used),
+        )
         self._next_sample = began + max(50 * (time.monotonic() - began), 0.5)
 
     def _report(self, **changes: object) -> None:
-        self._task = self._task.model_copy(update=changes)
+        self._task = self._task.replace(**changes)
         self._run.store.write(self._attempt.task_key(self._number), self._task.encode())
         pause = min(max(self._task.seconds / 4, 2), _SECONDS_BETWEEN_REPORTS)
         self._next_report = time.monotonic() + pause

@@ -139,15 +139,13 @@ def _store_test_rows(run: Run, prefix: str, base: Manifest, batches: "Iterable[R
         for name, split in base.splits.items()
     }
     key = f"{prefix}/manifest.json"
-    run.store.write(key, base.model_copy(update={"splits": splits | {"test": test}}).encode())
+    run.store.write(key, base.replace(splits=splits | {"test": test}).encode())
     return key
 
 
 def _scoring_code(run: Run) -> str | None:
     """The run's snapshot, or a new one if the last scoring failed or the command has changed."""
-    ours = (
-        each for each in run.trials.scorings() if (each.record.model or "").startswith(run.prefix)
-    )
+    ours = (t for t in run.trials.scorings() if (t.record.model or "").startswith(run.prefix))
     last = max(ours, key=lambda scoring: scoring.record.created, default=None)
     is_new = run.spec.evaluate.command != run.first_record.spec["evaluate"]["command"]
     if is_new or (last and last.state == "failed"):

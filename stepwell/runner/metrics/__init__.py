@@ -12,7 +12,7 @@ from stepwell.spec.plugins import METRIC_SOURCES
 from stepwell.storage.records.trial import Point
 from stepwell.text import listing, nearest
 
-SOURCES: list[type[MetricSource]] = list(map(resolve_name, METRIC_SOURCES.values()))
+ALL_SOURCES: list[type[MetricSource]] = list(map(resolve_name, METRIC_SOURCES.values()))
 
 
 class Metrics:

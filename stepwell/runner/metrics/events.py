@@ -129,7 +129,6 @@ def _scalar(value: Any) -> float | None:
         return None
     with suppress(struct.error):
         numbers = tensor.float_val or tensor.double_val
-        return float(
-            (numbers or struct.unpack(_FLOAT_FORMATS[tensor.dtype], tensor.tensor_content))[0]
-        )
+        numbers = numbers or struct.unpack(_FLOAT_FORMATS[tensor.dtype], tensor.tensor_content)
+        return float(numbers[0])
     return None

@@ -1,15 +1,10 @@
 """How a step went, and what it found."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import (
-    Field,
-    SerializeAsAny,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
+from pydantic import Field, SerializeAsAny, model_serializer, model_validator
 
 from stepwell.spec import Objective
 from stepwell.storage.records.base import Finding, Part, Record, now
@@ -181,7 +176,7 @@ class StepRecord(Record):
         return fields | {"result": result.model_validate(fields)}
 
     @model_serializer(mode="wrap")
-    def _flatten(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _flatten(self, serialize: Callable[..., dict[str, Any]]) -> dict[str, Any]:
         fields = serialize(self)
         result = fields.pop("result") or {"findings": []}
         return {**fields, **result}

@@ -104,9 +104,8 @@ def _share_allowed(tune: Tune, causes: list[Cause | None]) -> float:
 
     So it gets more room, once its first trials, which are random, have shown a sound part.
     """
-    has_room = (
-        tune.algorithm == "cmaes" and causes[:FIRST_TRIALS].count(None) >= _MIN_HEALTHY_STARTS
-    )
+    healthy = causes[:FIRST_TRIALS].count(None)
+    has_room = tune.algorithm == "cmaes" and healthy >= _MIN_HEALTHY_STARTS
     return 1 - (1 - tune.max_failed) ** 2 if has_room else tune.max_failed
 
 
@@ -118,9 +117,7 @@ def _alpha_at(count: int) -> float:
 def _all_failed_to_start(trials: Sequence[Trial], causes: list[Cause | None]) -> Stop | None:
     """Whatever max_failed allows. One is not enough, since a parameter may choose the code."""
     first = causes[:_START_FAILURES_IN_A_ROW]
-    alike = len(first) == _START_FAILURES_IN_A_ROW and all(
-        each in _START_FAILURES for each in first
-    )
+    alike = sum(cause in _START_FAILURES for cause in first) == _START_FAILURES_IN_A_ROW
     return Stop(_most_common(first)) if alike and not any(map(is_healthy, trials)) else None
 
 

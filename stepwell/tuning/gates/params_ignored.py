@@ -34,16 +34,14 @@ def params_ignored(evidence: Evidence) -> Finding | None:
         f"{counted(len(whole), 'training')} with different {listing(varied)} gave exactly the "
         f"same {same} of {metric}, ending at {number(whole[0].value)}."
     )
+    advice = evidence.spec.workload.unused_param_advice(varied[0])
     if _is_certain(whole, varied, evidence):
-        flat = "If it is used, it has no effect in the range tried."
-        found = f"{seen} {evidence.spec.workload.unused_param_advice(varied[0])} {flat}"
+        found = f"{seen} {advice} If it is used, it has no effect in the range tried."
         return stop(_CODE, found) if evidence.is_early else warning(_CODE, found)
     if not evidence.has_enough_trials:
         return None
     caveat = "The metric may be too coarse to tell them apart, or the parameters are not used."
-    return warning(
-        _CODE, f"{seen} {caveat} {evidence.spec.workload.unused_param_advice(varied[0])}"
-    )
+    return warning(_CODE, f"{seen} {caveat} {advice}")
 
 
 def _is_certain(whole: list[Trial], varied: list[str], evidence: Evidence) -> bool:

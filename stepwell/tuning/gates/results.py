@@ -40,9 +40,8 @@ def not_learning(evidence: Evidence) -> Finding | None:
         for trial in ranked(evidence.healthy, objective)
         if len(trial.values(objective.metric)) >= _MIN_CURVE_LENGTH
     ]
-    if not judged or not (
-        seen := _flat_curves(judged, evidence) or _at_chance_level(judged[0], evidence)
-    ):
+    seen = judged and (_flat_curves(judged, evidence) or _at_chance_level(judged[0], evidence))
+    if not seen:
         return None
     return warning("not-learning", f"{seen} {evidence.spec.workload.learning_advice}.")
 
@@ -117,6 +116,5 @@ def _is_perfect(metric: str, value: float | None) -> bool:
     words = _NEARLY_PERFECT.keys() & words_of(metric)
     if value is None or not words:
         return False
-    return (
-        max(_NEARLY_PERFECT[word] for word in words) <= (value / 100 if value > 1 else value) <= 1
-    )
+    share = value / 100 if value > 1 else value
+    return max(_NEARLY_PERFECT[word] for word in words) <= share <= 1
