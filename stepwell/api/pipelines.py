@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.api.arguments import Location, Settings, SpecArguments, Target, same_file
+from stepwell.data.checks import check_data_if_here
 from stepwell.engines import pipeline_client
 from stepwell.errors import InputError
 from stepwell.spec import Spec, SpecSource, load_spec, parse_overrides
@@ -21,7 +22,10 @@ def compile(
     store: Location | None = None,
 ) -> Path:
     """Write the spec as a Kubeflow pipeline. The data that it names may be on another machine."""
-    checked, path = _load(SpecArguments(spec, target, trials, set, store)), Path(output)
+    checked, path = (
+        SpecArguments(spec, target, trials, set, store).load(check_data_if_here),
+        Path(output),
+    )
     if path.name == SPEC_FILE or same_file(path, spec) or same_file(path, checked.data.source):
         raise InputError(
             f"Writing to {path} would replace the spec or its data. Name another file."
@@ -41,7 +45,9 @@ def upload(
     store: Location | None = None,
 ) -> dict[str, Any]:
     """Make the spec the newest version of its pipeline, with its local data and code."""
-    return pipeline_client(_load(SpecArguments(spec, target, trials, set, store))).upload()
+    return pipeline_client(
+        SpecArguments(spec, target, trials, set, store).load(check_data_if_here)
+    ).upload()
 
 
 def schedule(
@@ -59,7 +65,7 @@ def schedule(
 
     With `latest`, each run takes the pipeline's newest version rather than this spec.
     """
-    checked = _load(SpecArguments(spec, target, trials, set, store))
+    checked = SpecArguments(spec, target, trials, set, store).load(check_data_if_here)
     return pipeline_client(checked).schedule(cron, name or checked.name, latest)
 
 
@@ -79,12 +85,6 @@ def unschedule(
         raise InputError("Say which schedule to remove, with --name or a spec.")
     pipeline_client(place).unschedule(name or place.name)
     return name or place.name
-
-
-def _load(given: SpecArguments) -> Spec:
-    from stepwell.data.checks import check_data_if_here
-
-    return given.load(check_data_if_here)
 
 
 def _cluster_spec(spec: SpecSource | None, settings: Settings | None) -> Spec:

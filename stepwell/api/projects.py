@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.api.arguments import Location, Settings, SpecArguments, Target
+from stepwell.api.scaffold import project
+from stepwell.data.checks import fixable_mistakes
 from stepwell.engines import DEFAULT_ENGINE, get_engine
 from stepwell.engines.checks import Check
 from stepwell.spec import SpecSource
@@ -17,8 +19,6 @@ def init(
     folder: Location = ".", *, data: Location | None = None, target: Target | None = None
 ) -> list[Path]:
     """Start a project with a spec, a model, a Dockerfile and GitLab's CI. Returns its files."""
-    from stepwell.api.scaffold import project
-
     return project.init(user_path(folder), None if data is None else str(data), target)
 
 
@@ -36,8 +36,6 @@ def check(
 
 
 def checks(given: SpecArguments, on: str) -> Iterator[Check]:
-    from stepwell.data.checks import fixable_mistakes
-
     engine = get_engine(on)
     check_data = partial(fixable_mistakes, remote_too=engine.SHARES_DATA)
     checked = given.load(check_data)

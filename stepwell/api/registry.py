@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from stepwell.api.arguments import Location, chosen_store, same_file
 from stepwell.errors import InputError, StepwellError
 from stepwell.registry import promotions as by_hand
+from stepwell.registry import publishing
 from stepwell.registry.versions import Versions, resolve
 from stepwell.reporting.listings import list_models, list_promotions
 from stepwell.reporting.spreadsheets import write_csv
@@ -60,8 +61,6 @@ def promote(
 
 
 def _tell_registries(versions: Versions) -> None:
-    from stepwell.registry import publishing
-
     champion = versions.champion_record()
     assert champion is not None
     for place in publishing.saved_destinations(versions):
@@ -138,8 +137,6 @@ def publish(
 
     Returns a sentence for each. One that fails raises StepwellError, once all have been tried.
     """
-    from stepwell.registry import publishing
-
     version = resolve(opened := chosen_store(store), model)
     try:
         settings = Publish(kubeflow=kubeflow, mlflow=mlflow)

@@ -9,6 +9,7 @@ from stepwell.api.arguments import Location, chosen_store
 from stepwell.api.running import find
 from stepwell.engines import pipeline_client
 from stepwell.errors import InputError
+from stepwell.reporting.html.report import render
 from stepwell.reporting.listings import list_trials
 from stepwell.reporting.spreadsheets import write_csv
 from stepwell.spec.paths import user_path
@@ -25,8 +26,6 @@ def report(
     run: str = "last", output: Location | None = None, *, store: Location | None = None
 ) -> Path:
     """Write a run's report as it stands now, by default to RUN.html."""
-    from stepwell.reporting.html.report import render
-
     found = find(run, store)
     path = _named(output or f"{found.id}.html", "A report", ".html", ".htm")
     page = render(found)

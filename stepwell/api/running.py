@@ -3,7 +3,9 @@
 from typing import Any
 
 from stepwell.api.arguments import Location, Settings, SpecArguments, Target, chosen_store
+from stepwell.data.checks import check_data, check_data_if_here
 from stepwell.engines import DEFAULT_ENGINE, get_engine
+from stepwell.engines.signals import cancel_trial
 from stepwell.errors import InputError
 from stepwell.reporting.listings import list_runs
 from stepwell.reporting.logs import run_log, trial_log
@@ -64,8 +66,6 @@ def cancel(run: str, *, trial: int | None = None, store: Location | None = None)
     """End a run and its trials, or one trial alone. What has ended stays as it is."""
     found = find_run(chosen_store(store), run)
     if trial is not None:
-        from stepwell.engines.signals import cancel_trial
-
         cancel_trial(found, found.trials.named(trial))
     else:
         get_engine(found.record.engine).cancel(found)
@@ -84,8 +84,6 @@ def _refreshed(run: Run, quick: bool) -> Run:
 
 
 def spec_to_run(given: SpecArguments, on: str, wait: bool) -> Spec:
-    from stepwell.data.checks import check_data, check_data_if_here
-
     require_waiting(on, wait)
     check = check_data if get_engine(on).SHARES_DATA else check_data_if_here
     checked = given.load(check)

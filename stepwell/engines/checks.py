@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, TypedDict
 
+from stepwell.data.checks import require_data
 from stepwell.errors import StepwellError
 from stepwell.spec import Spec
 from stepwell.storage import open_store
@@ -51,8 +52,6 @@ def check_project(
 
 
 def _data(spec: Spec) -> Outcome:
-    from stepwell.data.checks import require_data
-
     require_data(spec.data)
     return "ok", f"{spec.data.source} can be read."
 

@@ -1,12 +1,5 @@
 """The spec: what a run should do, checked before any work starts."""
 
-from stepwell.spec.builtins import (
-    AugmentedParams,
-    CnnParams,
-    LoopParams,
-    PretrainedParams,
-    TabularParams,
-)
 from stepwell.spec.checks import Mistake, metric_conflicts
 from stepwell.spec.data import Data, Split
 from stepwell.spec.kubeflow import Kubeflow
@@ -15,28 +8,22 @@ from stepwell.spec.objective import METRICS, Objective, Task
 from stepwell.spec.overrides import Override, parse_overrides, read_yaml
 from stepwell.spec.resources import Resources
 from stepwell.spec.schema import Spec
-from stepwell.spec.space import Params, Range, Space, grid_values
+from stepwell.spec.space import Params, Range, grid_values
 from stepwell.spec.values import in_seconds, size_in_bytes
 
 __all__ = [
     "METRICS",
-    "AugmentedParams",
-    "CnnParams",
     "Data",
     "Kubeflow",
-    "LoopParams",
     "Mistake",
     "Objective",
     "Override",
     "Params",
-    "PretrainedParams",
     "Range",
     "Resources",
-    "Space",
     "Spec",
     "SpecSource",
     "Split",
-    "TabularParams",
     "Task",
     "default_store",
     "grid_values",

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from stepwell.data.shards import Shards
-from stepwell.spec import METRICS, LoopParams, Objective
+from stepwell.spec import METRICS, Objective
+from stepwell.spec.builtins import LoopParams
 from stepwell.storage.records.transform import Classes, Transform
 from stepwell.storage.records.trial import Point, Scores
 from stepwell.training.checkpoints import Checkpoints, load_start_weights

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
-from stepwell.spec import LoopParams
+from stepwell.spec.builtins import LoopParams
 from stepwell.training.ddp import wrap_in_ddp
 from stepwell.training.distributed import ProcessGroup
 from stepwell.training.inference import forward

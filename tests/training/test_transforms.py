@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from loop_support import DEVICES, Project, assert_same_weights, resumed_and_uninterrupted
-from stepwell.spec import AugmentedParams
-from stepwell.spec.builtins import BUILTINS, PRETRAINED
+from stepwell.spec.builtins import BUILTINS, PRETRAINED, AugmentedParams
 from stepwell.training.networks.transforms import Augmentation
 from support import pictures
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 
 from stepwell.api.scaffold import example, wheel
+from stepwell.data.checks import check_data
 from stepwell.errors import InputError
 from stepwell.spec import Data, load_spec
 from stepwell.spec.paths import user_path
@@ -66,8 +67,6 @@ def _contents(folder: Path, data: str | None, target: str | list[str] | None) ->
 
 def _checked_source(folder: Path, data: str, target: str | list[str] | None) -> str:
     """The source as the spec names it: relative if it is in the project, so that both can move."""
-    from stepwell.data.checks import check_data
-
     # A bucket is left for the first run to read: its keys may not be on this machine yet.
     remote = "://" in data
     keys = {"data": {"source": data, "target": target}}

@@ -5,6 +5,8 @@ import os
 import warnings
 from pathlib import Path
 
+from stepwell.data import raw
+from stepwell.data.reading.files import table_files
 from stepwell.engines.kubeflow.katib.space import require_fit
 from stepwell.engines.staging import with_kept_backbone
 from stepwell.errors import InputError
@@ -79,9 +81,7 @@ def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
 
 
 def _files(source: Path, spec: Spec) -> list[Path]:
-    from stepwell.data import raw
     from stepwell.data.images.pixels import list_images
-    from stepwell.data.reading.files import table_files
 
     if not source.is_dir():
         return [source]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from stepwell.data.checks import fixable_mistakes, require_data
 from stepwell.engines.base import require_own_algorithm
 from stepwell.engines.kubeflow.form import apply_form, store_in_form
 from stepwell.engines.kubeflow.katib.cleanup import clean_up
@@ -116,8 +117,6 @@ def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | 
 
 def _completed_from_data(spec: Spec) -> Spec:
     """Settle what only the data can say. The machine that compiled it may have seen none."""
-    from stepwell.data.checks import fixable_mistakes
-
     return load_spec(spec.as_given(), check_data=fixable_mistakes)
 
 
@@ -135,8 +134,6 @@ def _require_current_job(run: Run, job: str) -> None:
 
 
 def _prepare(run: Run) -> None:
-    from stepwell.data.checks import require_data
-
     if cluster := _cluster(run.spec):
         from stepwell.engines.kubeflow.checks import require_admission, require_rights
 

@@ -13,8 +13,7 @@ import torch
 from PIL import Image
 
 from stepwell.errors import InputError
-from stepwell.spec import PretrainedParams
-from stepwell.spec.builtins import is_on_hub
+from stepwell.spec.builtins import PretrainedParams, is_on_hub
 from stepwell.spec.paths import existing_path, is_url
 from stepwell.storage import Store, open_store
 from stepwell.storage.files import sha256_of

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from stepwell.spec import CnnParams, Params
+from stepwell.spec import Params
+from stepwell.spec.builtins import CnnParams
 from stepwell.storage.records.transform import ImageInputs, Transform
 from stepwell.training.networks.transforms import Augmentation, Normalize
 

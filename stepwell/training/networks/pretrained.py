@@ -7,7 +7,7 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from stepwell.errors import StepwellError
-from stepwell.spec import PretrainedParams
+from stepwell.spec.builtins import PretrainedParams
 from stepwell.storage.records.model import PROCESSOR_FILE, Backbone, ModelRecord
 from stepwell.storage.records.transform import Classes
 from stepwell.training.networks import hf

@@ -6,7 +6,8 @@ from rtdl_num_embeddings import PiecewiseLinearEmbeddings
 from torch import Tensor, nn
 
 from stepwell.data.scaling import bin_edges
-from stepwell.spec import Params, TabularParams
+from stepwell.spec import Params
+from stepwell.spec.builtins import TabularParams
 from stepwell.storage.records.transform import TableInputs, Transform
 
 _EMBED_DIM = 12

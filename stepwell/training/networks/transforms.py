@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stepwell.spec import AugmentedParams
+from stepwell.spec.builtins import AugmentedParams
 
 
 class Augmentation(nn.Module):
