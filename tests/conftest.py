@@ -35,6 +35,8 @@ for name in list(os.environ):
     if name.startswith(("STEPWELL_", "AWS_", "GOOGLE_", "KUBE", "KFP_", "KF_", "SLURM", "SBATCH")):
         del os.environ[name]
 os.environ.update(NO_DEFAULT_HOSTS)
+# Importing transformers would set it later, and processes could then no longer start warm.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Test workers share the cores, and idle threads that spin would slow each other down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # For its caller's name, kfp inspects the whole stack and every module, which is slow under pytest.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepwell.spec import Override, Spec, SpecSource, default_store, load_spec, parse_overrides
-from stepwell.spec.loading import SPEC_FILE, DataCheck
+from stepwell.spec.loading import SPEC_FILE, DataCheck, with_changes
 from stepwell.spec.paths import user_path
 from stepwell.storage import Store, open_store
 from stepwell.storage.snapshots.commit import commit_in
@@ -38,7 +38,7 @@ def _with_commit(spec: Spec, source: SpecSource) -> Spec:
     path = user_path(source) if isinstance(source, str | os.PathLike) else Path("?")
     file = path / SPEC_FILE if path.is_dir() else path
     commit = file.suffix in (".yaml", ".yml") and file.is_file() and commit_in(file.parent)
-    return load_spec(spec.as_given(), [Override("train.commit", commit)]) if commit else spec
+    return with_changes(spec, {"train.commit": commit}) if commit else spec
 
 
 def chosen_store(location: Location | None) -> Store:

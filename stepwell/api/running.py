@@ -1,5 +1,6 @@
 """The verbs for runs, on any engine."""
 
+from contextlib import closing
 from typing import Any
 
 from stepwell.api.arguments import Location, Settings, SpecArguments, Target, chosen_store
@@ -99,5 +100,6 @@ def require_waiting(on: str, wait: bool) -> None:
 def wait_for(run: Run, quiet: bool = False) -> None:
     from stepwell.workflow.progress import progress_on_stderr
 
-    callback = Callback() if quiet else progress_on_stderr()
-    get_engine(run.record.engine).wait(run, callback)
+    with closing(Callback() if quiet else progress_on_stderr()) as callback:
+        callback.on_run_start(run)
+        get_engine(run.record.engine).wait(run, callback)

@@ -12,7 +12,7 @@ from stepwell.spec import Data
 from stepwell.spec.globs import matching, split_glob
 from stepwell.spec.paths import is_url
 from stepwell.storage import Entry, Store, in_parallel
-from stepwell.storage.files import alone_at, files_below
+from stepwell.storage.files import file_lock, files_below
 from stepwell.storage.records.step import Files
 
 TEST_FOLDER = "test"
@@ -44,7 +44,7 @@ def copy_of(data: Data, copies: Path, with_test: bool) -> Path:
     remote = RemoteFiles(data.source, data.endpoint) if is_url(data.source) else None
     source = remote.folder if remote else split_glob(data.source)[0]
     whole, name = copies / ("whole" if with_test else "training"), PurePosixPath(source).name
-    with alone_at(whole):
+    with file_lock(whole):
         if whole.exists():
             return whole / name
         draft = copies / f".{secrets.token_hex(6)}"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stepwell.errors import StorageError
 from stepwell.storage import Store
-from stepwell.storage.files import alone_at, replacing, sha256_of
+from stepwell.storage.files import file_lock, replacing, sha256_of
 from stepwell.storage.records.dataset import Shard
 
 
@@ -15,7 +15,7 @@ def local_path(store: Store, copies: Path | None, shard: Shard) -> Path:
         in_place = store.path(shard.key)
         assert in_place is not None
         return in_place
-    with alone_at(path := copies / f"{shard.sha256}.h5"):
+    with file_lock(path := copies / f"{shard.sha256}.h5"):
         if not path.exists():
             _require_whole(store, shard)
             _copy(store, shard, path)

@@ -18,6 +18,8 @@ ENGINES = {
     "slurm": "stepwell.engines.slurm.engine:SlurmEngine",
 }
 DEFAULT_ENGINE = "local"
+# In a clone, these lie outside the folder stepwell/.
+PACKAGES_AT_ROOT = ("stepwell.engines.kubeflow.components", "stepwell.engines.kubeflow.pipelines")
 
 
 def get_engine(name: str) -> "Engine":

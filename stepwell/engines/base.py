@@ -49,7 +49,7 @@ class Engine(ABC):
 
     def dry_run(self, spec: Spec, until: str | None) -> str:
         """What `submit` would send."""
-        return json.dumps(spec.settled(), indent=2) + "\n"
+        return json.dumps(spec.with_defaults(), indent=2) + "\n"
 
     def location(self, run: Run) -> str | None:
         """Where a user finds a run that has detached."""

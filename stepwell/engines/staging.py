@@ -1,7 +1,8 @@
 """What a cluster's engine puts into the store at submission."""
 
-from stepwell.spec import Override, Spec, load_spec
+from stepwell.spec import Spec
 from stepwell.spec.builtins import is_on_hub
+from stepwell.spec.loading import with_changes
 from stepwell.storage import Store
 
 
@@ -14,4 +15,4 @@ def with_kept_backbone(spec: Spec, store: Store, dry_run: bool = False) -> Spec:
         if not dry_run:
             files.upload_to(store)
     kept = f"{name.partition('@')[0]}@{files.revision}" if is_on_hub(name) else store.uri(files.key)
-    return load_spec(spec.as_given(), [Override("train.model", f"hf:{kept}")])
+    return with_changes(spec, {"train.model": f"hf:{kept}"})

@@ -78,7 +78,7 @@ def _decide(
         score = ChampionScore(version=champion.version, test=stored)
     if score.obstacle:
         return False, f"it cannot be compared with {champion.reference}: {score.obstacle}"
-    objective, split = challenger.judged_by, _split_name(challenger)
+    objective, split = challenger.evaluation_objective, _split_name(challenger)
     metric = objective.metric
     ours = (score.ours or challenger.test or challenger.validation).get(metric)
     if metric not in score.test:

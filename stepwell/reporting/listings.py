@@ -70,7 +70,7 @@ def list_models(store: Store) -> list[Json]:
             "champion": bool(last and last.version == version.version),
             "pinned": bool(last and last.version == version.version and last.pinned),
             "created": version.created.isoformat(),
-            "metric": version.judged_by.metric,
+            "metric": version.evaluation_objective.metric,
             "validation": version.validation,
             "test": version.test,
             "intervals": version.model_dump(mode="json")["intervals"],

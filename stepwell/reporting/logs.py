@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stepwell.reporting.messages import job_state, step_outcome
 from stepwell.storage import in_parallel
-from stepwell.storage.files import end_of
+from stepwell.storage.files import read_tail
 from stepwell.storage.jobs import jobs_of
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState, shown_state
@@ -36,7 +36,7 @@ def _lines(run: Run) -> Iterator[str]:
         yield f"{name}: {step.error or step_outcome(run, step)}"
         yield from (f"{each.level} ({each.code}): {each.message}" for each in step.findings)
     for job in jobs_of(run):
-        output = end_of(Path(job.log))
+        output = read_tail(Path(job.log))
         yield f"job {job.id or '?'}, for {job.step}: {job_state(job)}" + (
             output and f", in {job.log}"
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from statistics import median
+from typing import Literal
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -79,7 +80,7 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
     """The best trial is in bold."""
     best = ranked(trials, run.objective)[:1]
     names = sorted(run.spec.space)
-    table = _table("trial", "stage", "state", run.objective.metric, "time", *names)
+    table = _table("trial", "stage", "state", run.objective.metric, "time", *names, align="right")
     for trial in trials:
         state, value = shown_state(trial, status), trial.value
         label = trial.cause or state
@@ -120,9 +121,7 @@ def run_view(run: Run) -> Iterable[RenderableType]:
 
 
 def jobs_view(jobs: Sequence[BatchJob]) -> Table:
-    table = _table(
-        "job", "step", "state", "nodes", "time", "CPU efficiency", "memory", align="left"
-    )
+    table = _table("job", "step", "state", "nodes", "time", "CPU efficiency", "memory")
     for job in jobs:
         cpu = f"{job.cpu_efficiency:.0%} of {job.cpus}" if job.cpu_efficiency is not None else ""
         memory = size(job.memory_used) if job.memory_used else ""
@@ -139,7 +138,7 @@ def jobs_view(jobs: Sequence[BatchJob]) -> Table:
 
 def usage_view(requested: Resources, usages: Sequence[Usage]) -> Table:
     """The median and the maximum use of each requested resource."""
-    table = _table("each training", "asked", "usually used", "at most", align="left")
+    table = _table("each training", "asked", "usually used", "at most")
 
     def row(
         name: str, request: float | None, values: list[float], format_value: Callable[[float], str]
@@ -162,7 +161,7 @@ def usage_view(requested: Resources, usages: Sequence[Usage]) -> Table:
 
 
 def runs_view(runs: Iterable[Json]) -> Table:
-    table = _table("run", "started", "status", "test", "model", align="left")
+    table = _table("run", "started", "status", "test", "model")
     for run in runs:
         status = run["status"]
         where = f" at {run['step']}" if run["step"] and not run["model"] else ""
@@ -177,7 +176,7 @@ def runs_view(runs: Iterable[Json]) -> Table:
 
 
 def models_view(versions: Iterable[Json]) -> Table:
-    table = _table("model", "", "created", "test", "run", align="left")
+    table = _table("model", "", "created", "test", "run")
     for version in versions:
         table.add_row(
             text(f"{version['name']}@{version['version']}"),
@@ -190,7 +189,7 @@ def models_view(versions: Iterable[Json]) -> Table:
 
 
 def promotions_view(promotions: Iterable[Json]) -> Table:
-    table = _table("when", "champion", "", "by", "reason", align="left")
+    table = _table("when", "champion", "", "by", "reason")
     for each in promotions:
         cells = (f"{each['name']}@{each['version']}", "pinned" * each["pinned"], each["by"])
         table.add_row(*map(text, (_local_time(each["created"]), *cells, each["reason"])))
@@ -198,14 +197,14 @@ def promotions_view(promotions: Iterable[Json]) -> Table:
 
 
 def removals_view(removals: Iterable[tuple[str, str, int]]) -> Table:
-    table = _table("what", "of", "size", align="left")
+    table = _table("what", "of", "size")
     for kind, of, count in removals:
         table.add_row(*map(text, (kind, of, size(count))))
     return table
 
 
 def schedules_view(schedules: Iterable[Json]) -> Table:
-    table = _table("schedule", "cron", "", "version", "", align="left")
+    table = _table("schedule", "cron", "", "version", "")
     for each in schedules:
         cells = (each["name"], each["cron"] or "", "" if each["enabled"] else "paused")
         table.add_row(*map(text, (*cells, each["version_id"] or "the newest", each["url"])))
@@ -217,10 +216,10 @@ def check_view(name: str, result: str, message: str) -> RenderableType:
     return step_row(text(mark, style), name, text(message))
 
 
-def _table(*headings: str, align: str = "right") -> Table:
+def _table(*headings: str, align: Literal["left", "right"] = "left") -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in headings:
-        table.add_column(text(heading), justify="left" if align == "left" else "right")
+        table.add_column(text(heading), justify=align)
     return table
 
 

@@ -6,10 +6,10 @@ from importlib import import_module
 
 from stepwell.runner.metrics import Metrics
 from stepwell.runner.metrics.files import LoggedLines
-from stepwell.runner.program import Program, execute
+from stepwell.runner.program import Outcome, Program, execute
 from stepwell.runner.workspace import Workspace
 from stepwell.spec import Spec
-from stepwell.storage.trial import Failure, Success, Trial
+from stepwell.storage.trial import Trial
 from stepwell.training.request import TrainingRequest
 
 _TRAINER = "stepwell.training.trainer"
@@ -47,5 +47,5 @@ class LoopProgram(Program):
             execute([sys.executable, "-m", _TRAINER])
         return int(import_module(_TRAINER).main())
 
-    def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Success | Failure | None:
+    def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Outcome:
         return self._request.outcome()

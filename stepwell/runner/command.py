@@ -8,7 +8,7 @@ from stepwell.errors import Cause
 from stepwell.runner.diagnosis import last_error, with_hint
 from stepwell.runner.inputs import prepare_workspace, require_unchanged
 from stepwell.runner.metrics import ALL_SOURCES, Metrics
-from stepwell.runner.program import Program, execute
+from stepwell.runner.program import Outcome, Program, execute
 from stepwell.runner.shell import substitute
 from stepwell.runner.workspace import Workspace
 from stepwell.storage.trial import Failure, Success, Trial
@@ -50,7 +50,7 @@ class CommandProgram(Program):
     def require_intact_data(self) -> None:
         require_unchanged(self._shards)
 
-    def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Success | Failure | None:
+    def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Outcome:
         curve = metrics.curve
         if code is not None and code >= 0 and self._in_setup.exists():
             return Failure(Cause.CANNOT_START, with_hint(f"train.setup failed: {last_error(log)}"))

@@ -14,7 +14,7 @@ from stepwell.runner.gpus import ids_of
 from stepwell.runner.metrics import Metrics
 from stepwell.runner.metrics.curve import Curve
 from stepwell.runner.process_tree import ProcessTree
-from stepwell.runner.program import Program
+from stepwell.runner.program import Outcome, Program
 from stepwell.runner.recorder import Recorder
 from stepwell.runner.request import TrialRequest
 from stepwell.runner.supervisor import Exit, Stop, Supervisor
@@ -136,7 +136,7 @@ class Harness:
                     return "cancelled"
         return None
 
-    def _outcome(self, exit: Exit) -> Success | Failure | None:
+    def _outcome(self, exit: Exit) -> Outcome:
         """None if it was stopped before it had one."""
         log = self._recorder.log
         said = self._program.outcome(None if exit.stop else exit.code, log, self._metrics)
@@ -164,9 +164,7 @@ class Harness:
         recorder.save(given_up=sorted({*recorder.trial.given_up, *with_later}))
         return recorder.end("interrupted", cause=failure.cause, error=failure.error)
 
-    def _store_files(
-        self, outcome: Success | Failure | None, stop: Stop | None
-    ) -> dict[str, object]:
+    def _store_files(self, outcome: Outcome, stop: Stop | None) -> dict[str, object]:
         """Returns the attempt's fields that describe its model."""
         succeeded = isinstance(outcome, Success)
         restarts = isinstance(outcome, Failure) and outcome.from_outside
@@ -176,9 +174,7 @@ class Harness:
         outputs.upload(self._space, self._metrics.files)
         return model
 
-    def _end(
-        self, outcome: Success | Failure | None, stop: Stop | None, model: dict[str, object]
-    ) -> Trial:
+    def _end(self, outcome: Outcome, stop: Stop | None, model: dict[str, object]) -> Trial:
         recorder, checkpoints = self._recorder, self._space.checkpoints
         if isinstance(outcome, Success):
             checkpoints.discard(checkpoints.numbers()[:-1])

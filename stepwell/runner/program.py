@@ -18,6 +18,10 @@ from stepwell.spec import Spec
 from stepwell.storage.records.checkpoint import STATE
 from stepwell.storage.trial import Failure, Success, Trial
 
+Outcome = Success | Failure | None
+
+_LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+
 
 class Program(ABC):
     SOURCES: ClassVar[Sequence[type[MetricSource]]]
@@ -42,7 +46,7 @@ class Program(ABC):
         """Once it has ended."""
 
     @abstractmethod
-    def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Success | Failure | None:
+    def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Outcome:
         """What it says of itself. `code` is None if it was stopped."""
 
     @property
@@ -51,29 +55,19 @@ class Program(ABC):
 
     @property
     def _torchrun(self) -> list[str]:
-        alone = self._space.request.nodes == 1
-        return [
-            "-P",
-            "-m",
-            "torch.distributed.run",
-            *["--standalone", "--local-addr=127.0.0.1"] * alone,
-        ]
+        alone = ["--standalone", "--local-addr=127.0.0.1"] if self._space.request.nodes == 1 else []
+        return ["-P", "-m", "torch.distributed.run", *alone]
 
     def _restore_checkpoint_of(self, origin: Trial, root: Path) -> None:
         if not Checkpoints(origin).restore(root, self._say, only=STATE):
-            raise CannotStartError(
-                f"{self._space.run.spec.train.start_from} has left no checkpoint"
-            )
+            name = self._space.run.spec.train.start_from
+            raise CannotStartError(f"{name} has left no checkpoint")
 
     def _enter_workspace(self, variables: dict[str, str]) -> None:
         """torchrun takes its settings from PET_ variables, also where a command calls it itself."""
         space, request = self._space, self._space.request
         os.chdir(space.work)
-        for name in (
-            "RANK",
-            "WORLD_SIZE",
-            "LOCAL_RANK",
-        ):  # a PyTorchJob's count pods, not processes
+        for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"):  # a PyTorchJob's count pods
             os.environ.pop(name, None)
         if self._is_distributed:
             os.environ["PET_NPROC_PER_NODE"] = str(space.resources.processes)
@@ -82,9 +76,7 @@ class Program(ABC):
                 os.environ["PET_NODE_RANK"] = str(request.rank)
                 os.environ["PET_MASTER_ADDR"], os.environ["PET_MASTER_PORT"] = map(str, rendezvous)
             if request.nodes == 1:
-                os.environ.setdefault(
-                    "GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0"
-                )
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", _LOOPBACK)
         os.environ.update(space.variables() | variables)
         tempfile.tempdir = None
 

@@ -85,13 +85,11 @@ class Builtin:
     patience: Callable[[int], int] = lambda epochs: 0
     fitted: Callable[[Problem], Params] = lambda problem: {}
 
-    def baseline(
-        self, given: Params, training_rows: int, task: Task = "classification", side: int = 0
-    ) -> Params:
+    def baseline(self, given: Params, problem: Problem) -> Params:
         """Every parameter's value. Small data gets small batches, or an epoch has too few steps."""
-        rows_per_step = 2 ** round(math.log2(max(training_rows / 32, 16)))
+        rows_per_step = 2 ** round(math.log2(max(problem.rows / 32, 16)))
         fitted: Params = {"batch_size": min(rows_per_step, self.largest_batch)}
-        fitted |= self.fitted(Problem(training_rows, task, side))
+        fitted |= self.fitted(problem)
         return self.params.model_validate(fitted | given).model_dump()
 
 

@@ -17,7 +17,7 @@ from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conf
 from stepwell.spec.data import Data
 from stepwell.spec.globs import matching, split_glob
 from stepwell.spec.limits import require_size
-from stepwell.spec.overrides import KeyPath, Override, line_numbers, read_yaml
+from stepwell.spec.overrides import KeyPath, Override, line_numbers, parse_overrides, read_yaml
 from stepwell.spec.paths import existing_path, is_url, user_path
 from stepwell.spec.schema import Spec
 from stepwell.spec.space import Dimension, Range
@@ -72,6 +72,11 @@ def load_spec(
     if mistakes:
         raise InputError(_report(mistakes, document))
     return spec
+
+
+def with_changes(spec: Spec, changes: Mapping[str, Any]) -> Spec:
+    """With other values for these dotted keys, checked anew."""
+    return load_spec(spec.as_given(), parse_overrides(changes))
 
 
 def _fill_defaults(keys: dict[str, Any], project: Path) -> None:

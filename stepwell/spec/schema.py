@@ -277,7 +277,7 @@ class Spec(Section):
         """The keys that were set, so that defaults still follow later overrides."""
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
-    def settled(self) -> dict[str, Any]:
+    def with_defaults(self) -> dict[str, Any]:
         """Every key with its value, so that a release with other defaults reads the same run."""
         train = self.train.model_copy(update={"model": self.model})
         trials = self.trials if self.tune.trials is None else self.tune.trials

@@ -107,7 +107,7 @@ class BuiltinLoop(Workload):
 
     def params(self, given: Params, problem: Problem | None) -> Params:
         assert problem is not None
-        return self._spec.builtin.baseline(self._spec.train.params | given, *problem)
+        return self._spec.builtin.baseline(self._spec.train.params | given, problem)
 
     def metric_names(self, objective: Objective) -> list[str]:
         of_task = next(names for names in METRICS.values() if objective.metric in names)

@@ -27,7 +27,7 @@ class Fault(NamedTuple):
     @classmethod
     def of_status(cls, status: int, reason: str) -> Self:
         """409 is a conditional write that met another in flight."""
-        return cls(reason, status == 409 or retry.status_may_pass(status))
+        return cls(reason, status == 409 or retry.is_transient_status(status))
 
     @classmethod
     def of_no_answer(cls, error: BaseException) -> Self:
@@ -166,13 +166,13 @@ class Bucket(Store):
             return fault is not None and fault.is_transient
 
         try:
-            return retry.persist(lambda: request(self._name(key)), is_transient)
+            return retry.with_retries(lambda: request(self._name(key)), is_transient)
         except Exception as error:
             if (fault := self._classify(error)) is None:
                 raise
             failure = f"Cannot {verb} {self.uri(key)}{self._service}: {fault.reason.rstrip('.')}."
             if fault.is_transient:
-                raise StorageError(f"{failure} {retry.gave_up()}") from error
+                raise StorageError(f"{failure} {retry.timeout_message()}") from error
             raise RefusedError(f"{failure} {self.SIGN_IN}") from error
 
     @property

@@ -1,38 +1,18 @@
 """One driver at a time has the claim to a run. A resume takes it over by adding a record."""
 
 from stepwell.errors import InputError
-from stepwell.spec import Spec
-from stepwell.storage.records.heartbeat import Process
 from stepwell.storage.records.run import Resume
 from stepwell.storage.run import Run
 from stepwell.storage.runs import resumed_by_key
 
 
-def claim_run(
-    run: Run,
-    spec: Spec,
-    steps: list[str],
-    reopened: list[str],
-    engine: str,
-    job: str | None = None,
-    driver: Process | None = None,
-) -> Run:
+def claim_run(run: Run, resume: Resume) -> Run:
     """Of several who try at once, one succeeds, and so do others with the same `job`."""
-    number, earlier = run.resumes + 1, run.last_resume.reopened if run.last_resume else {}
-    resume = Resume(
-        number=number,
-        engine=engine,
-        job=job,
-        driver=driver,
-        steps=steps,
-        spec=spec.settled(),
-        reopened=earlier | dict.fromkeys(reopened, number),
-    )
-    if job:
+    if job := resume.job:
         run.store.write(resumed_by_key(job), run.id.encode())
-    won = run.store.create(run.resume_key(number), resume.encode())
+    won = run.store.create(run.resume_key(resume.number), resume.encode())
     resumed = Run(run.store, run.first_record)
-    if resumed.resumes != number or not (won or (job and resumed.record.job == job)):
+    if resumed.resumes != resume.number or not (won or (job and resumed.record.job == job)):
         raise InputError(f"Another process has just resumed {run.id}.")
     return resumed
 

@@ -21,7 +21,7 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def end_of(path: Path, count: int = 1 << 16) -> str:
+def read_tail(path: Path, count: int = 1 << 16) -> str:
     """The last bytes of a log, or nothing if it cannot be read."""
     with suppress(OSError), path.open("rb") as file:
         file.seek(max(path.stat().st_size - count, 0))
@@ -30,7 +30,7 @@ def end_of(path: Path, count: int = 1 << 16) -> str:
 
 
 @contextmanager
-def alone_at(path: Path) -> Iterator[None]:
+def file_lock(path: Path) -> Iterator[None]:
     """One process at a time, so that what several need is made once. Without locks, all go on."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(f".{path.name}.lock").open("a") as lock:

@@ -43,7 +43,7 @@ class GcsStore(Bucket):
         except (GoogleAuthError, ValueError) as error:
             reason = f"there are no usable credentials ({type(error).__name__})"
             raise RefusedError(f"Cannot open {self.uri()}: {reason}. {self.SIGN_IN}") from None
-        self._once: dict[str, Any] = {"timeout": retry.seconds(), "retry": None}
+        self._once: dict[str, Any] = {"timeout": retry.timeout(), "retry": None}
 
     def _get(self, name: str) -> bytes | None:
         with suppress(exceptions.NotFound):

@@ -20,19 +20,10 @@ class Run:
     def __init__(self, store: Store, record: RunRecord) -> None:
         self.store, self.id, self.first_record = store, record.id, record
         self.prefix = f"runs/{record.id}"
+        self.uri = store.uri(self.prefix)
+        self.report_key = f"{self.prefix}/report.html"
+        self.comparisons_key = f"{self.prefix}/comparisons"
         self.trials = Trials(self)
-
-    @property
-    def uri(self) -> str:
-        return self.store.uri(self.prefix)
-
-    @property
-    def report_key(self) -> str:
-        return f"{self.prefix}/report.html"
-
-    @property
-    def comparisons_key(self) -> str:
-        return f"{self.prefix}/comparisons"
 
     @property
     def heartbeat_key(self) -> str:

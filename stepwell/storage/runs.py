@@ -34,7 +34,7 @@ def create_run(
             job=job,
             driver=driver,
             steps=steps,
-            spec=spec.settled(),
+            spec=spec.with_defaults(),
             architecture=spec.builtin.architecture if spec.model else None,
             software=software(),
         )

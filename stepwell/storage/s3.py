@@ -144,8 +144,8 @@ def _connect(access: Access) -> Any:
     public = access.url and core.get_credentials() is None
     config = Config(
         signature_version=UNSIGNED if public else "s3v4",
-        connect_timeout=min(retry.seconds(), 10),
-        read_timeout=retry.seconds(),
+        connect_timeout=min(retry.timeout(), 10),
+        read_timeout=retry.timeout(),
         retries={"mode": "standard", "total_max_attempts": 2},
         max_pool_connections=THREADS * _PARTS.max_concurrency,
         # Most services other than AWS's reject its newer checksum headers.

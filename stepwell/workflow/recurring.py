@@ -59,7 +59,7 @@ def _unchanged_since(run: Run, prepared: PreprocessResult) -> str | None:
 
 
 def _identity(run: Run, prepared: PreprocessResult) -> tuple[Any, ...]:
-    spec: dict[str, Any] = run.spec.settled() | {"recurring": None, "store": None}
+    spec: dict[str, Any] = run.spec.with_defaults() | {"recurring": None, "store": None}
     for section, keys in _NOT_COMPARED.items():
         spec[section] |= dict.fromkeys(keys)
     data = (prepared.dataset, prepared.files, prepared.backbone)

@@ -1,6 +1,5 @@
 """Taking a run up again, on any engine: what may change, and what has to be done anew."""
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 
 from stepwell.errors import Cause, InputError
@@ -9,7 +8,9 @@ from stepwell.spec import Override, Spec, load_spec
 from stepwell.spec.steps import plan_steps, stage_step
 from stepwell.storage.claims import claim_run
 from stepwell.storage.records.heartbeat import Process
+from stepwell.storage.records.run import Resume
 from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.retry import wait_until
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 from stepwell.text import counted
@@ -53,12 +54,10 @@ def still_running(run: Run) -> InputError:
 
 def wait_for_orphans(run: Run) -> None:
     """Those that a driver which has died left on this machine."""
-    deadline = time.monotonic() + _MAX_ORPHAN_SECONDS
     trials = [*run.trials.trainings(), *run.trials.scorings()]
     for attempt in (trial.attempt for trial in trials if not trial.finished):
         if attempt and attempt.harness and attempt.harness.is_here:
-            while not attempt.harness.is_gone() and time.monotonic() < deadline:
-                time.sleep(0.1)  # it is storing its checkpoint
+            wait_until(attempt.harness.is_gone, _MAX_ORPHAN_SECONDS)  # it stores its checkpoint
             clean_up_after(attempt)
 
 
@@ -80,7 +79,7 @@ def steps_to_redo(run: Run, spec: Spec, until: str | None = None) -> list[str]:
     return [] if first is None else plan_steps(spec)[first:]
 
 
-def settled_trials(run: Run, spec: Spec) -> list[Trial]:
+def final_trials(run: Run, spec: Spec) -> list[Trial]:
     """Those that a resume will not run again."""
     again = _runs_again(run, spec)
     return [trial for trial in run.trials.search() if trial.finished and not again(trial)]
@@ -103,7 +102,13 @@ def reopen(
     # Before the claim, so that a resume that is killed here leaves nothing half done.
     for trial in filter(_runs_again(run, spec), trials):
         trial.update(state="interrupted")
-    return claim_run(run, spec, steps, redo, engine, job, driver)
+    number, earlier = run.resumes + 1, run.last_resume.reopened if run.last_resume else {}
+    plan = {
+        "steps": steps,
+        "spec": spec.with_defaults(),
+        "reopened": earlier | dict.fromkeys(redo, number),
+    }
+    return claim_run(run, Resume(number=number, engine=engine, job=job, driver=driver, **plan))
 
 
 def _runs_again(run: Run, spec: Spec) -> Callable[[Trial], bool]:

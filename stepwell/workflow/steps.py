@@ -18,11 +18,7 @@ from stepwell.workflow.register import register
 
 
 def run_step(
-    run: Run,
-    name: str,
-    executor: Executor,
-    callback: Callback,
-    sampler: MakeSampler = make_sampler,
+    run: Run, name: str, executor: Executor, callback: Callback, sampler: MakeSampler = make_sampler
 ) -> None:
     """Run the step unless it has its verdict. Raises GateStopError if that is a stop."""
     if position := run.record.steps.index(name):

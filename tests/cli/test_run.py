@@ -6,6 +6,7 @@ import pty
 import shlex
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -129,7 +130,7 @@ def test_running_every_step_again_changes_nothing(done):
         return {path: path.read_bytes() for path in done.store.rglob("*") if path.is_file()}
 
     before, run = contents(), find_run(open_store(done.store), "last")
-    with LocalExecutor(run) as executor:
+    with closing(LocalExecutor(run)) as executor:
         for step in STEPS:
             run_step(run, step, executor, Callback())
     assert contents() == before

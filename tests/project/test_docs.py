@@ -19,7 +19,6 @@ from stepwell.storage.records import (
     heartbeat,
     jobs,
     model,
-    publication,
     run,
     step,
     trial,
@@ -104,7 +103,7 @@ def test_every_key_of_the_summary_is_described():
             trial.Attempt,
         ),
         *(model.ModelRecord, model.VersionRecord, model.Promotion, checkpoint.Checkpoint),
-        *(publication.Publication, jobs.Chain, messages.Task, messages.Orders),
+        *(model.Publication, jobs.Chain, messages.Task, messages.Orders),
     ],
 )
 def test_every_stored_field_is_described(record):

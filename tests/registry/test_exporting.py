@@ -14,7 +14,6 @@ import yaml
 
 import stepwell
 from stepwell import InputError
-from stepwell.engines.kubeflow.katib.objects import with_digest
 from stepwell.registry.exporting import service_name
 from stepwell.registry.exporting.kserve import storage_uri
 from stepwell.spec import Kubeflow
@@ -131,13 +130,3 @@ def test_names_and_places_are_spelt_as_kserve_wants_them():
     settings = Kubeflow(volumes={"lab": "/data"})
     places = [storage_uri(place, settings) for place in ("/data/m/onnx", "gs://b/m", "/my m")]
     assert places == ["pvc://lab/m/onnx", "gs://b/m", "file:///my%20m"]
-
-
-def test_an_images_digest_is_that_of_the_container_which_ran_it():
-    containers = [{"name": "side", "image": "proxy"}, {"name": "main", "image": "lab/app:1"}]
-    statuses = [{"name": "side", "imageID": "proxy@sha256:0"}]
-    statuses.append({"name": "main", "imageID": "docker-pullable://lab/app@sha256:1"})
-    waiting = {"spec": {"containers": containers}, "status": {}}
-    pods = [waiting, waiting | {"status": {"containerStatuses": statuses}}]
-    found = [with_digest(image, pods) for image in ("lab/app:1", "lab/app:2")]
-    assert found == ["lab/app:1@sha256:1", "lab/app:2"]

@@ -142,7 +142,7 @@ def test_a_grid_runs_each_point_once():
 
 def test_a_stored_spec_reads_back_the_same():
     spec = load("tune.space.lr={min: 1e-4, max: 1e-1, log: true}", "register.require.mae=< 3")
-    assert Spec.model_validate(spec.settled()).settled() == spec.settled()
+    assert Spec.model_validate(spec.with_defaults()).with_defaults() == spec.with_defaults()
 
 
 def test_the_callers_mapping_is_left_alone():

@@ -9,7 +9,7 @@ import torch
 from loop_support import DEVICES
 from stepwell.data.scaling import bin_edges, fit_scale
 from stepwell.spec import Objective
-from stepwell.spec.builtins import BUILTINS
+from stepwell.spec.builtins import BUILTINS, Problem
 from stepwell.storage.records.model import ModelRecord
 from stepwell.training import networks
 from stepwell.training.inference import infer_split
@@ -22,7 +22,8 @@ RMSE, ACCURACY = Objective("rmse", "minimize"), Objective("accuracy", "maximize"
 
 
 def train(data, objective, name="tabular", epochs=8, device="cpu", **given):
-    params = BUILTINS[name].baseline({"width": 16, "lr": 0.02} | given, 200)
+    problem = Problem(200, "classification", 0)
+    params = BUILTINS[name].baseline({"width": 16, "lr": 0.02} | given, problem)
     transform = data.manifest.transform
     model = ModelRecord(
         architecture=BUILTINS[name].architecture, params=params, transform=transform
@@ -108,4 +109,5 @@ def test_dropout_drops_its_share_of_units_and_keeps_their_mean(rate):
 def test_more_rows_get_larger_batches_and_fewer_epochs():
     tabular, sizes = BUILTINS["tabular"], (200, 14_000, 700_000, 10**9)
     assert [tabular.epochs(rows) for rows in sizes] == [60, 46, 7, 4]
-    assert [tabular.baseline({}, rows)["batch_size"] for rows in sizes] == [16, 256, 256, 256]
+    problems = [Problem(rows, "classification", 0) for rows in sizes]
+    assert [tabular.baseline({}, each)["batch_size"] for each in problems] == [16, 256, 256, 256]

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from loop_support import DEVICES, Project, assert_same_weights, resumed_and_uninterrupted
-from stepwell.spec.builtins import BUILTINS, PRETRAINED, AugmentedParams
+from stepwell.spec.builtins import BUILTINS, PRETRAINED, AugmentedParams, Problem
 from stepwell.training.networks.transforms import Augmentation
 from support import pictures
 
@@ -51,7 +51,7 @@ def test_a_shift_reaches_its_share_of_the_side():
 @pytest.mark.parametrize("builtin", [BUILTINS["cnn"], PRETRAINED])
 def test_defaults_never_mirror_and_leave_the_images_of_a_regression_alone(builtin):
     def defaults(rows, task):
-        return [builtin.baseline({}, rows, task)[name] for name in ALL]
+        return [builtin.baseline({}, Problem(rows, task, 0))[name] for name in ALL]
 
     assert defaults(300, "classification") == [0.12, 0.2, False]
     assert defaults(300, "regression") == defaults(10**6, "classification") == [0, 0, False]
@@ -61,7 +61,8 @@ def test_defaults_never_mirror_and_leave_the_images_of_a_regression_alone(builti
 def test_only_for_classes_of_a_few_photos_the_cnn_forgets_where_things_are():
     problems = [(300, "classification", 64), (300, "classification", 28), (300, "regression", 64)]
     problems.append((5000, "classification", 64))
-    assert [BUILTINS["cnn"].baseline({}, *each)["cells"] for each in problems] == [1, 8, 8, 8]
+    cells = [BUILTINS["cnn"].baseline({}, Problem(*each))["cells"] for each in problems]
+    assert cells == [1, 8, 8, 8]
 
 
 def test_a_resumed_training_draws_the_same_changes():

@@ -13,18 +13,13 @@ from importlib.metadata import PackageNotFoundError, distribution
 from importlib.util import find_spec
 from pathlib import Path
 
+from stepwell.engines import PACKAGES_AT_ROOT
 from stepwell.errors import InputError
 from stepwell.version import VERSION
 
 NAME = f"stepwell-{VERSION}-py3-none-any.whl"
 _INFO = f"stepwell-{VERSION}.dist-info"
 _WHEEL = "Wheel-Version: 1.0\nGenerator: stepwell\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-# In an editable install, the last two lie outside the first one's folder.
-_PACKAGES = (
-    "stepwell",
-    "stepwell.engines.kubeflow.components",
-    "stepwell.engines.kubeflow.pipelines",
-)
 
 
 def pack() -> bytes:
@@ -43,7 +38,7 @@ def pack() -> bytes:
 
 
 def _code() -> Iterator[tuple[str, bytes]]:
-    for package in _PACKAGES:
+    for package in ("stepwell", *PACKAGES_AT_ROOT):
         # Found without importing it, which would load kfp.
         folder = Path(find_spec(package).origin).parent  # type: ignore[union-attr, arg-type]
         for path in folder.rglob("*"):

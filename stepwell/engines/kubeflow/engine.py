@@ -6,7 +6,6 @@
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -61,23 +60,21 @@ class KubeflowEngine(Engine):
         """Show what the tasks record, until KFP has ended the run."""
         server, relay = _server(run), Relay(run, callback)
         timeout, active = run.spec.tune.queue_timeout, time.monotonic()
-        with closing(callback):
-            callback.on_run_start(run)
-            while _record_end(server, run):
-                if relay.catch_up():
-                    active = time.monotonic()
-                if (idle := time.monotonic() - active) > _USUAL_START_SECONDS:
-                    relay.waiting(
-                        "no task has started for some minutes. The cluster is busy, or the image, "
-                        "a Secret or a volume is missing: see the run's page, or stepwell check"
-                    )
-                if idle > in_seconds(timeout):
-                    raise StepwellError(
-                        f"No task of {run.id} has run for {timeout}, which is tune.queue_timeout. "
-                        f"It is still queued: see why at {self.location(run)}, or cancel it."
-                    )
-                time.sleep(_POLL_SECONDS)
-            relay.catch_up()
+        while _record_end(server, run):
+            if relay.catch_up():
+                active = time.monotonic()
+            if (idle := time.monotonic() - active) > _USUAL_START_SECONDS:
+                relay.waiting(
+                    "no task has started for some minutes. The cluster is busy, or the image, "
+                    "a Secret or a volume is missing: see the run's page, or stepwell check"
+                )
+            if idle > in_seconds(timeout):
+                raise StepwellError(
+                    f"No task of {run.id} has run for {timeout}, which is tune.queue_timeout. "
+                    f"It is still queued: see why at {self.location(run)}, or cancel it."
+                )
+            time.sleep(_POLL_SECONDS)
+        relay.catch_up()
 
     def cancel(self, run: Run) -> None:
         """The pipeline's exit task then ends the trials. A task that failed may yet be retried."""

@@ -83,9 +83,11 @@ class Server:
         return f"{self.host}/#/{page}"
 
     def _request(self, send: Callable[..., Any], method: str, url: str, **options: Any) -> Any:
-        request = partial(send, method, url, **options | {"_request_timeout": retry.seconds()})
+        request = partial(send, method, url, **options | {"_request_timeout": retry.timeout()})
         # Only reading is repeated: a second POST could start a second run.
-        response = retry.persist(request, lambda error: method == "GET" and _may_pass(error))
+        response = retry.with_retries(
+            request, lambda error: method == "GET" and _is_transient(error)
+        )
         if response.data.lstrip()[:1] in (b"<", "<"):
             raise InputError(
                 f"{self.host} answers with a web page, as it does when it wants a login or the "
@@ -132,8 +134,8 @@ def _token_file() -> Path:
     return Path(os.environ.get(KF_PIPELINES_SA_TOKEN_ENV) or KF_PIPELINES_SA_TOKEN_PATH)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, ApiException):
-        return retry.status_may_pass(error.status)
+        return retry.is_transient_status(error.status)
     untrusted = isinstance(getattr(error, "reason", None), urllib3.exceptions.SSLError)
     return isinstance(error, urllib3.exceptions.HTTPError) and not untrusted

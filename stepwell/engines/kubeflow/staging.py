@@ -10,9 +10,10 @@ from stepwell.data.reading.files import table_files
 from stepwell.engines.kubeflow.katib.space import require_fit
 from stepwell.engines.staging import with_kept_backbone
 from stepwell.errors import InputError
-from stepwell.spec import Data, Override, Spec, load_spec
+from stepwell.spec import Data, Spec
 from stepwell.spec.builtins import is_on_hub
 from stepwell.spec.globs import split_glob
+from stepwell.spec.loading import with_changes
 from stepwell.spec.paths import existing_path, is_url
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.storage.files import sha256_of
@@ -59,7 +60,7 @@ def for_pods(spec: Spec) -> Spec:
     shares = [f"{key}.resources.gpu" for key, each in asked.items() if each and (each.gpu or 0) % 1]
     for key in shares:
         warnings.warn(f"{key} is rounded up to 1: a pod cannot share a GPU.", stacklevel=2)
-    return load_spec(spec.as_given(), [Override(key, 1) for key in shares]) if shares else spec
+    return with_changes(spec, dict.fromkeys(shares, 1)) if shares else spec
 
 
 def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
@@ -77,7 +78,7 @@ def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
     store = reachable_store(spec)
     uploaded = store.uri(f"{_upload_data(files, store, dry_run)}/{source.name}")
     uploaded += f"/{pattern}" if pattern else ""
-    return _changed(spec, changes | {"data.source": uploaded})
+    return with_changes(spec, changes | {"data.source": uploaded})
 
 
 def _files(source: Path, spec: Spec) -> list[Path]:
@@ -121,7 +122,7 @@ def with_portable_code(spec: Spec, dry_run: bool = False) -> Spec:
     if not spec.has_code:
         return spec
     code = spec.kubeflow.code or reachable_store(spec).uri(store_code(spec, dry_run) or "")
-    return _changed(spec, {"train.code": code, "train.commit": commit_of(spec)})
+    return with_changes(spec, {"train.code": code, "train.commit": commit_of(spec)})
 
 
 def has_local_data(spec: Spec) -> bool:
@@ -155,7 +156,3 @@ def _upload_data(files: dict[str, Path], store: Store, dry_run: bool) -> str:
         keyed = {f"{prefix}/{name}": path for name, path in files.items()}
         store.upload_files({key: path for key, path in keyed.items() if key not in present})
     return prefix
-
-
-def _changed(spec: Spec, changes: dict[str, str | None]) -> Spec:
-    return load_spec(spec.as_given(), [Override(*change) for change in changes.items()])

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -75,7 +75,7 @@ def advance(uri: str, step: str, job: str) -> str:
             if cluster := _cluster(run.spec):
                 _run_on_cluster(run, step, cluster, callback)
             else:
-                with LocalExecutor(run) as executor:
+                with closing(LocalExecutor(run)) as executor:
                     run_step(run, step, executor, callback)
     return uri
 

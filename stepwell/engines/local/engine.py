@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -18,6 +17,7 @@ from stepwell.registry.exporting import graphs_to_export
 from stepwell.spec import Spec
 from stepwell.spec.steps import stage_step
 from stepwell.storage.records.heartbeat import Process
+from stepwell.storage.retry import wait_until
 from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run
 from stepwell.storage.snapshots import store_code
@@ -47,10 +47,8 @@ class LocalEngine(Engine):
             suppress(GateStopError),
             signals_as_interrupt(),
             heartbeats(run),
-            closing(callback),
-            LocalExecutor(run, _slow_imports(run)) as executor,
+            closing(LocalExecutor(run, _slow_imports(run))) as executor,
         ):
-            callback.on_run_start(run)
             if "train" in run.record.steps:
                 executor.pool.warm_up()
             for name in run.record.steps:
@@ -66,13 +64,8 @@ class LocalEngine(Engine):
         if driver is None or not driver.is_here:
             raise InputError(f"{run.id} runs on {driver and driver.host}. Cancel it there.")
         os.kill(driver.pid, signal.SIGTERM)
-        deadline = time.monotonic() + SECONDS_TO_CANCEL
-        while is_running(run):
-            if time.monotonic() > deadline:
-                raise StepwellError(
-                    f"Process {driver.pid}, which runs {run.id}, has not ended it yet."
-                )
-            time.sleep(0.1)
+        if not wait_until(lambda: not is_running(run), SECONDS_TO_CANCEL):
+            raise StepwellError(f"Process {driver.pid}, which runs {run.id}, has not ended it yet.")
 
     def require_idle(self, run: Run) -> None:
         require_no_driver(run)

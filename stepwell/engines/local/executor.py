@@ -7,7 +7,6 @@ from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
 
 from stepwell.engines.local.devices import plan_devices
 from stepwell.engines.local.pool import HarnessPool
@@ -20,8 +19,6 @@ from stepwell.storage.trial import Trial
 
 
 class LocalExecutor(ProcessExecutor):
-    """Leaving its `with` block ends every process that it started."""
-
     def __init__(self, run: Run, import_meanwhile: Iterable[str] = ()) -> None:
         """The modules are imported while the first trial runs, when this process has no work."""
         super().__init__(run)
@@ -29,12 +26,9 @@ class LocalExecutor(ProcessExecutor):
         self._devices: dict[str, str] = {}  # of the trials that run
         self.pool = HarnessPool(run)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._cleanup, self.pool:
-            pass
+    def close(self) -> None:
+        with self._cleanup:
+            self.pool.close()
 
     @property
     def parallelism(self) -> int:

@@ -2,12 +2,13 @@
 
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from stepwell.errors import InputError, StepwellError, StorageError
 from stepwell.storage.records.heartbeat import Heartbeat
+from stepwell.storage.retry import wait_until
 from stepwell.storage.run import Run
 
 _INTERVAL = 5.0
@@ -60,15 +61,12 @@ def _beat(run: Run, ended: bool = False) -> None:
 def _is_driven(run: Run) -> bool:
     """From afar, by watching the heartbeat for a change, since clocks may differ."""
     assert run.record.driver is not None
-    heartbeat = Heartbeat.find(run.store, run.heartbeat_key)
-    if run.record.driver.is_gone() or (heartbeat and heartbeat.ended):
+    read = partial(Heartbeat.find, run.store, run.heartbeat_key)
+    first = read()
+    if run.record.driver.is_gone() or (first and first.ended):
         return False
     if run.record.driver.is_here:
         return True
-    is_lost = heartbeat and heartbeat.is_lost
-    deadline = time.monotonic() + (0 if is_lost else _MISSED_BEATS * _INTERVAL)
-    while time.monotonic() < deadline:
-        time.sleep(_INTERVAL / 10)
-        if (latest := Heartbeat.find(run.store, run.heartbeat_key)) and latest != heartbeat:
-            return not latest.ended
-    return False
+    seconds = 0 if first and first.is_lost else _MISSED_BEATS * _INTERVAL
+    has_beaten = wait_until(lambda: read() != first, seconds, _INTERVAL / 10)
+    return has_beaten and not ((latest := read()) and latest.ended)

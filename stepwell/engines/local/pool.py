@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing import Pipe
-from typing import Self
 
 from stepwell.engines.local.allocation import signal_delay
 from stepwell.engines.local.processes import Exited
@@ -26,17 +25,12 @@ FORK_SAFE = {
 
 
 class HarnessPool:
-    """Leaving its `with` block ends every process that it started."""
-
     def __init__(self, run: Run) -> None:
         self._run = run
         self._server: subprocess.Popen[bytes] | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """Trials that still run are recorded as interrupted."""
+    def close(self) -> None:
+        """End every process that it started. Trials that still run are interrupted."""
         if self._server:
             self._connection.close()
             self._server.terminate()  # it may still be importing, and not listening

@@ -6,25 +6,18 @@ import socket
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from stepwell.engines.base import Engine
 from stepwell.engines.checks import Check
 from stepwell.engines.relay import Relay
-from stepwell.engines.slurm import commands
+from stepwell.engines.slurm import commands, submitting
 from stepwell.engines.slurm.checks import check_slurm
 from stepwell.engines.slurm.commands import SlurmError
 from stepwell.engines.slurm.reconcile import reconcile
 from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scripts import Scripts
-from stepwell.engines.slurm.submitting import (
-    first_scripts,
-    held,
-    logs_folder,
-    new_chain,
-    require_software,
-    with_backbone,
-)
+from stepwell.engines.slurm.submitting import first_scripts, held, new_chain, with_backbone
 from stepwell.errors import StepwellError, StorageError
 from stepwell.reporting.tensorboard import BOARD_PORT
 from stepwell.spec import Spec, in_seconds
@@ -35,7 +28,7 @@ from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run
 from stepwell.storage.status import is_running
 from stepwell.workflow.callback import Callback
-from stepwell.workflow.resuming import reopen, settled_trials, steps_to_redo, still_running
+from stepwell.workflow.resuming import final_trials, reopen, steps_to_redo, still_running
 
 _MIN_INTERVAL, _MAX_INTERVAL = 1, 30  # the queue's server is shared by the whole cluster
 _STORE_INTERVAL = 5
@@ -45,7 +38,7 @@ _SECONDS_TO_LEAVE = 120
 class SlurmEngine(Engine):
     def submit(self, spec: Spec, until: str | None) -> Run:
         steps = plan_steps(spec, until)
-        require_software(spec)
+        submitting.require_software(spec)
         scripts = first_scripts(spec := with_backbone(spec), steps)
         with held(scripts, plan(spec, steps), new_chain(scripts, steps)) as chain:
             run = create_run(spec, self.name, until=until, job=scripts.chain, id=scripts.run)
@@ -55,12 +48,12 @@ class SlurmEngine(Engine):
     def resume(self, run: Run, spec: Spec, until: str | None) -> Run:
         planned, redo = plan_steps(spec, until), steps_to_redo(run, spec, until)
         steps = [step for step in redo if step in planned]
-        require_software(spec)
+        submitting.require_software(spec)
         spec = with_backbone(spec) if "preprocess" in steps else spec
         # Of two resumes at once, the one that loses must be able to tell its own jobs.
         name = f"{run.id}.r{run.resumes + 1}-{secrets.token_hex(2)}"
-        scripts = Scripts(spec, run.id, name, steps[-1], logs_folder(spec))
-        requests = plan(spec, steps, settled_trials(run, spec))
+        scripts = Scripts(spec, run.id, name, steps[-1], submitting.logs_folder(spec))
+        requests = plan(spec, steps, final_trials(run, spec))
         with held(scripts, requests, new_chain(scripts, steps)) as chain:
             resumed = reopen(run, spec, self.name, until=until, job=name)
             save_chain(resumed, chain)
@@ -68,10 +61,8 @@ class SlurmEngine(Engine):
 
     def wait(self, run: Run, callback: Callback) -> None:
         relay = Relay(run, callback)
-        with closing(callback):
-            callback.on_run_start(run)
-            _follow(run, relay)
-            relay.catch_up()
+        _follow(run, relay)
+        relay.catch_up()
         with suppress(StepwellError):  # the run has its outcome, however long a job takes to leave
             _wait_for_jobs(run, cancelling=False)
 

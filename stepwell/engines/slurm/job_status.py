@@ -13,7 +13,7 @@ from stepwell.engines.slurm.messages import job_attempts
 from stepwell.engines.slurm.scripts import START_MARK, job_name
 from stepwell.engines.slurm.submitting import this_user
 from stepwell.spec.slurm import parse_slurm_time
-from stepwell.storage.files import end_of
+from stepwell.storage.files import read_tail
 from stepwell.storage.records.jobs import BatchJob, Chain, JobState
 from stepwell.storage.run import Run
 
@@ -110,7 +110,7 @@ def _has_verdict(run: Run, job: BatchJob) -> bool:
 
 
 def log_of_last_attempt(job: BatchJob) -> str:
-    return end_of(Path(job.log)).rpartition(START_MARK)[2]
+    return read_tail(Path(job.log)).rpartition(START_MARK)[2]
 
 
 def state_in_log(job: BatchJob) -> JobState | None:

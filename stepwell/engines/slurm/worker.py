@@ -2,7 +2,7 @@
 
 import socket
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -58,7 +58,7 @@ class Worker:
         try:
             # So that it is never found missing, which a network's disk would remember.
             self._run.store.create(self._attempt.orders_key(self._number), Orders().encode())
-            with HarnessPool(self._run) as pool:
+            with closing(HarnessPool(self._run)) as pool:
                 self._take_orders(pool)
         except Exception as failure:
             time.sleep(1)  # a signal to the whole task may have reached the server first

@@ -22,7 +22,7 @@ from stepwell.registry.exporting.standalone import Standalone
 from stepwell.spec.schema import Graph
 from stepwell.storage.records.base import Finding, warning
 from stepwell.storage.records.dataset import SplitContents
-from stepwell.storage.records.model import Exported
+from stepwell.storage.records.model import ExportedGraph
 from stepwell.storage.records.transform import TableInputs, Transform, Values
 from stepwell.storage.run import Run
 from stepwell.training import networks
@@ -44,7 +44,7 @@ class Exporter:
         self._transform = model.transform
         self.findings: list[Finding] = []
 
-    def export(self, graphs: list[Graph], folder: Path) -> dict[Graph, Exported]:
+    def export(self, graphs: list[Graph], folder: Path) -> dict[Graph, ExportedGraph]:
         """A graph that cannot be exported, or whose outputs differ, is left out with a warning."""
         exported = {}
         for graph in graphs:
@@ -59,7 +59,7 @@ class Exporter:
                 path.unlink(missing_ok=True)
                 self.findings.append(_not_exported(graph, error))
             else:
-                exported[graph] = Exported(file=file, rows=rows, difference=difference)
+                exported[graph] = ExportedGraph(file=file, rows=rows, difference=difference)
         return exported
 
     def _write_and_check(self, graph: Graph, path: Path) -> tuple[int, float]:

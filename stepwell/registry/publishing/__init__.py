@@ -8,8 +8,7 @@ from stepwell.registry.versions import Versions
 from stepwell.spec.schema import Publish
 from stepwell.storage import retry
 from stepwell.storage.records.base import Finding, note, warning
-from stepwell.storage.records.model import VersionRecord
-from stepwell.storage.records.publication import Publication, publications_prefix
+from stepwell.storage.records.model import Publication, VersionRecord, publications_prefix
 
 _TITLES = {"kubeflow": "the Model Registry", "mlflow": "MLflow"}
 
@@ -42,7 +41,7 @@ def publish(versions: Versions, version: VersionRecord, destination: Publication
     where = f"{_TITLES[destination.registry]} at {destination.address}"
     try:
         registry = _open(versions, destination)
-        retry.persist(
+        retry.with_retries(
             lambda: _sync(registry, versions, version),
             lambda error: isinstance(error, RegistryError) and error.retryable,
         )

@@ -63,7 +63,7 @@ class MlflowRegistry:
         settings = {
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # `publish` does the retrying
-            "MLFLOW_HTTP_REQUEST_TIMEOUT": str(retry.seconds()),
+            "MLFLOW_HTTP_REQUEST_TIMEOUT": str(retry.timeout()),
             "MLFLOW_LOGGING_LEVEL": "ERROR",
         } | {k: v for k, v in entries.environment().items() if k.startswith("MLFLOW_")}
         with patch.dict(os.environ, settings), redirect_stdout(io.StringIO()):

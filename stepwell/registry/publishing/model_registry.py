@@ -25,7 +25,7 @@ class ModelRegistry:
             if not (token.isascii() and token.isprintable()):
                 raise RegistryError(f"{TOKEN_VARIABLE} holds more than a token")
             headers["Authorization"] = f"Bearer {token}"
-        self._http = urllib3.PoolManager(headers=headers, retries=False, timeout=retry.seconds())
+        self._http = urllib3.PoolManager(headers=headers, retries=False, timeout=retry.timeout())
 
     def add(self, version: VersionRecord) -> Json:
         """Returns the registered model."""
@@ -100,7 +100,7 @@ class ModelRegistry:
         if status >= 400 or payload is None:
             message = str(payload.get("message", ""))[:200] if payload else "no JSON"
             # After a conflict, the next try finds what the other writer has made.
-            retryable = status == 409 or retry.status_may_pass(status)
+            retryable = status == 409 or retry.is_transient_status(status)
             raise RegistryError(f"it answered {status}, with {message!r}", retryable)
         return payload
 

@@ -23,6 +23,9 @@ CODE_FILE = "code.zip"
 PROCESSOR_FILE = "preprocessor_config.json"
 
 
+RegistryName = Literal["kubeflow", "mlflow"]
+
+
 class Backbone(Part):
     """A pretrained model, and the pictures that it expects. Mean and std are from 0 to 1."""
 
@@ -65,7 +68,7 @@ class Lineage(Part):
     image: str | None = None  # with its digest, where that is known
 
 
-class Exported(Part):
+class ExportedGraph(Part):
     """A graph that runs without Stepwell."""
 
     file: str  # below the version's extras
@@ -84,7 +87,7 @@ class VersionRecord(Record):
     created: datetime = Field(default_factory=now)
     files: str  # a prefix, from the root of the store
     extras: str  # another, for its card, its graphs and its data's manifest
-    graphs: dict[Graph, Exported] = Field(default_factory=dict)
+    graphs: dict[Graph, ExportedGraph] = Field(default_factory=dict)
     params: Params
     objective: Objective
     test_objective: Objective | None = None  # if evaluate.metric names another
@@ -94,7 +97,7 @@ class VersionRecord(Record):
     lineage: Lineage
 
     @property
-    def judged_by(self) -> Objective:
+    def evaluation_objective(self) -> Objective:
         return self.test_objective or self.objective
 
     @property
@@ -129,3 +132,16 @@ class Promotion(Record):
     reason: str
     by: Literal["run", "hand", "rollback"] = "run"
     pinned: bool = False  # no run may then move it
+
+
+class Publication(Record):
+    """Another registry that lists the model, so that a promotion by hand can tell it too."""
+
+    KIND = "publication"
+
+    registry: RegistryName
+    address: str
+
+
+def publications_prefix(model: str) -> str:
+    return f"models/{model}/published"

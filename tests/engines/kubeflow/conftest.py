@@ -12,7 +12,7 @@ def cluster(cluster, monkeypatch):
     """Tasks that run in this process share their S3 clients, which are slow to make."""
     connect = s3._connect
     shared = cache(lambda access, timeout: connect(access))
-    monkeypatch.setattr(s3, "_connect", lambda access: shared(access, retry.seconds()))
+    monkeypatch.setattr(s3, "_connect", lambda access: shared(access, retry.timeout()))
     return cluster
 
 

@@ -54,15 +54,15 @@ class Background:
             start_new_session=True,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
-        self.family = []
+        self.descendants = []
 
     def until_the_server_starts(self):
-        self.family = until(lambda: list(filter(is_server, self.process.children())))
+        self.descendants = until(lambda: list(filter(is_server, self.process.children())))
 
     def until_two_trials_train(self):
         until(lambda: len(list(Path().glob(".stepwell/runs/*/trials/[01]/attempts/1"))) == 2)
         until(lambda: len(self.process.children(recursive=True)) == 5)
-        self.family = self.process.children(recursive=True)
+        self.descendants = self.process.children(recursive=True)
 
     def generation(self, depth):
         """1 is the server, 2 a harness, 3 its command."""
@@ -76,7 +76,7 @@ class Background:
         return self.process.returncode
 
     def assert_left_nothing(self):
-        assert not any(map(alive, self.family))
+        assert not any(map(alive, self.descendants))
         assert not list(Path("tmp").glob("stepwell-*"))
         assert not list(Path(".stepwell").rglob("*.partial"))
         records = [json.loads(path.read_text()) for path in Path(".stepwell").rglob("*.json")]
@@ -87,7 +87,7 @@ class Background:
 def run():
     background = Background()
     yield background
-    for process in (background.process, *background.family):
+    for process in (background.process, *background.descendants):
         with suppress(psutil.NoSuchProcess):
             process.kill()
 
@@ -124,7 +124,7 @@ def test_after_kill_9_the_rest_ends_and_the_steps_go_on_from_the_records(run):
     run.until_two_trials_train()
     run.process.kill()
     run.finish()
-    until(lambda: not any(map(alive, run.family)), seconds=30)
+    until(lambda: not any(map(alive, run.descendants)), seconds=30)
     run.assert_left_nothing()
     killed = stepwell.status()
     assert (killed["status"], killed["error"][-7:]) == ("failed", "killed.")
@@ -153,7 +153,7 @@ def test_a_killed_server_fails_the_run_with_a_message(run):
     run.generation(1).kill()
     assert run.finish() == 1
     assert "Error: The process that starts the trials was killed" in run.stderr
-    until(lambda: not any(map(alive, run.family)), seconds=30)
+    until(lambda: not any(map(alive, run.descendants)), seconds=30)
     run.assert_left_nothing()
 
 

@@ -1,6 +1,6 @@
 """Ending what a run has on the cluster. It needs no store, so it works when the store is gone."""
 
-import time
+from functools import partial
 from typing import TYPE_CHECKING
 
 from stepwell.engines.kubeflow.katib import cluster as kinds
@@ -29,9 +29,8 @@ def clean_up(cluster: Cluster, job: str, settings: Kubeflow) -> None:
         else:
             cluster.delete(kinds.EXPERIMENTS, name)  # Katib cannot stop one in any other way
     cluster.delete(kinds.JOBS, _name(job, "owner"))
-    deadline = time.monotonic() + retry.seconds()
-    while any(map(is_training, cluster.of_run(kinds.PODS, job))) and time.monotonic() < deadline:
-        time.sleep(0.2)
+    pods = partial(cluster.of_run, kinds.PODS, job)
+    retry.wait_until(lambda: not any(map(is_training, pods())), retry.timeout(), interval=0.2)
 
 
 def owner_until_cleanup(cluster: Cluster, manifests: "Manifests") -> Json:

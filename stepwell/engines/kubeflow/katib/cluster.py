@@ -167,12 +167,12 @@ class Cluster:
                 auth_settings=["BearerToken"],
                 _preload_content=False,
                 _return_http_data_only=True,
-                _request_timeout=retry.seconds(),
+                _request_timeout=retry.timeout(),
             )
             return dict(json.loads(response.data))
 
         try:
-            return retry.persist(send, _may_pass)
+            return retry.with_retries(send, _is_transient)
         except client.ApiException as error:
             if error.status == unless:
                 return None
@@ -180,7 +180,8 @@ class Cluster:
         except urllib3.exceptions.HTTPError as error:
             host, reason = self._client.configuration.host, getattr(error, "reason", error)
             raise StepwellError(
-                f"Kubernetes at {host} does not answer ({type(reason).__name__}). {retry.gave_up()}"
+                f"Kubernetes at {host} does not answer ({type(reason).__name__}). "
+                f"{retry.timeout_message()}"
             ) from error
 
 
@@ -189,9 +190,9 @@ def own_namespace() -> str | None:
     return _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.is_file() else None
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, client.ApiException):
-        return retry.status_may_pass(error.status)
+        return retry.is_transient_status(error.status)
     return isinstance(error, urllib3.exceptions.HTTPError)
 
 

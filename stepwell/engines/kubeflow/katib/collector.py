@@ -38,9 +38,7 @@ class Collector:
     def finish(self, metrics: Scores) -> None:
         """The collector starts after this container, and crashes if it finds that one gone."""
         self._write(metrics)
-        deadline = time.monotonic() + retry.seconds()
-        while not self._is_listening() and time.monotonic() < deadline:
-            time.sleep(0.2)
+        retry.wait_until(self._is_listening, retry.timeout(), interval=0.2)
 
     def _write(self, metrics: Scores) -> bool:
         """It reads only values that are strings, and orders them by their time."""

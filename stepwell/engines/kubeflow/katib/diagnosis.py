@@ -51,7 +51,7 @@ def is_training(pod: Json | None) -> bool:
 def is_lost(pod: Json | None) -> bool:
     """Whether it should have ended long ago. Its node is then gone, but Kubernetes would wait."""
     due = (pod or {}).get("metadata", {}).get("deletionTimestamp")
-    limit = now() - timedelta(seconds=retry.seconds())
+    limit = now() - timedelta(seconds=retry.timeout())
     running = "running" in _container(pod).get("state", {})
     return running and bool(due) and datetime.fromisoformat(due) < limit
 

@@ -38,7 +38,7 @@ def serve(
     with _ended_with(trial):
         code = run_worker_node(request, scratch, on_output)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    deadline = time.monotonic() + retry.seconds()
+    deadline = time.monotonic() + retry.timeout()
     while code != INTERRUPTED_EXIT and _goes_on(trial):
         if code and time.monotonic() > deadline:
             raise StepwellError(f"This node's program exited with status {code}.")

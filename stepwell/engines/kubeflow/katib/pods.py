@@ -85,7 +85,7 @@ class Pod:
             SECRETS_VARIABLE: SECRETS_FOLDER,
             ENDPOINT_VARIABLE: self.spec.kubeflow.endpoint or access.url,
             "AWS_REGION": access.region,
-            retry.VARIABLE: str(retry.seconds()),
+            retry.VARIABLE: str(retry.timeout()),
             "TMPDIR": _SCRATCH,
             **FORK_SAFE,
         }

@@ -49,7 +49,7 @@ class Queue:
         """Why this pod will never start. A registry may fail for a moment, so it gets some time."""
         if (found := diagnosis.obstacle(pod)) and found.dead_end:
             since = self._stuck_since.setdefault(name, time.monotonic())
-            return found.reason if time.monotonic() - since > retry.seconds() else None
+            return found.reason if time.monotonic() - since > retry.timeout() else None
         return None
 
     def _last_warning(self, name: str) -> str:

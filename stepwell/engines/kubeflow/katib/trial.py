@@ -56,7 +56,7 @@ def _find_trial(run: Run) -> Trial | None:
     """If Katib has proposed it, the pod may start before the task has recorded it."""
     if label := os.environ.get(pods.TRIAL_VARIABLE):
         return run.trials.named(label)
-    deadline = time.monotonic() + retry.seconds()
+    deadline = time.monotonic() + retry.timeout()
     while time.monotonic() < deadline:
         label = read_assignments(run).get(os.environ[pods.JOB_VARIABLE])
         if label and (trial := run.trials.get(label)):
