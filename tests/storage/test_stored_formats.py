@@ -13,12 +13,13 @@ from stepwell.engines.slurm.messages import job_attempts
 from stepwell.registry.evaluation import evaluate
 from stepwell.storage import open_store
 from stepwell.storage.jobs import jobs_of
-from stepwell.storage.records.publication import Publication
+from stepwell.storage.records.model import Publication
 from stepwell.storage.run import Run
 from stepwell.storage.runs import find_run
 from support import ROOT, TINY, cli, houses, save
 
 LOCAL, SLURM = (ROOT / "tests/stores/format-5" / name for name in ("local", "slurm"))
+FORMAT_6 = ROOT / "tests/stores/format-6"
 
 
 def expected(release=LOCAL):
@@ -54,7 +55,7 @@ def test_an_image_model_predicts_what_it_did(name):
     np.testing.assert_allclose(found, expected()[name], atol=1e-4)
 
 
-@pytest.mark.parametrize("release", [LOCAL, SLURM], ids=lambda path: path.name)
+@pytest.mark.parametrize("release", [LOCAL, SLURM, FORMAT_6], ids=lambda path: path.name)
 def test_runs_read_as_they_did(release):
     store, runs = release / "store", expected(release)["runs"]
     assert [run["run"] for run in stepwell.runs(store=store)] == list(runs)
@@ -92,6 +93,13 @@ def test_an_interrupted_run_goes_on_from_its_checkpoint(store, name, trial):
     assert values == pytest.approx(expected()["resumed"][run], rel=0.05, abs=1e-4)
     _, _, log = stepwell.logs(run, trial=trial, store=store).partition("from checkpoint")
     assert int(re.findall(r"^(?:epoch|step) (\d+)", log, re.M)[0]) > 1
+
+
+def test_a_run_of_format_6_goes_on_after_its_resume():
+    store, runs = shutil.copytree(FORMAT_6 / "store", "store"), expected(FORMAT_6)["runs"]
+    summary = stepwell.resume(*runs, store=store, quiet=True)
+    assert summary["status"] == "succeeded"
+    assert [trial["value"] for trial in summary["trials"]] == expected(FORMAT_6)["resumed"]
 
 
 def test_a_commands_model_keeps_its_files_and_its_scorings():
