@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -22,7 +24,10 @@ def builder(tmp_path_factory):
     found = sorted(wheels.glob("torch-*+cpu-*.whl"))
     if not found:
         unavailable("set PIP_FIND_LINKS to a folder with the CPU wheel of the pinned torch")
-    with Builder(tmp_path_factory.mktemp("rig"), found[-1].resolve()).serving() as builder:
+    # The builds write about 8 GB, and would hold up every other test that uses the disk.
+    fits_in_memory = shutil.disk_usage("/dev/shm").free > 16 << 30
+    folder = tempfile.mkdtemp(dir="/dev/shm" if fits_in_memory else tmp_path_factory.getbasetemp())
+    with Builder(Path(folder), found[-1].resolve()).serving() as builder:
         yield builder
 
 

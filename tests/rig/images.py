@@ -110,7 +110,7 @@ class Builder:
         ]
         archive = self.folder / "base.tar"
         options = [
-            *("--variant=apt", "--include=python3-venv,ca-certificates,passwd"),
+            *("--variant=essential", "--include=python3-venv,ca-certificates,passwd"),
             "--dpkgopt=force-unsafe-io",
             *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")),
         ]

@@ -128,7 +128,7 @@ def kubernetes(folder):
     )
     (folder / "tokens.csv").write_text("admin,admin,1,system:masters\n")
     store = [
-        *(need("etcd"), "--data-dir=etcd", f"--listen-peer-urls=http{peer}"),
+        *(need("etcd"), "--data-dir=etcd", "--unsafe-no-fsync", f"--listen-peer-urls=http{peer}"),
         *(f"--listen-client-urls=http{etcd}", f"--advertise-client-urls=http{etcd}"),
     ]
     server = [

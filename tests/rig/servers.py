@@ -14,10 +14,11 @@ KEY, SECRET = "rigkey", "rigsecret123"
 
 
 def until(condition, seconds=120, what="the condition", pause=0.03):
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"{what} did not come about in {seconds} s"
-        time.sleep(pause)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"{what} did not come about in {seconds} s"
+        time.sleep(max(pause, min(waited / 30, 0.25)))
     return result
 
 
@@ -34,7 +35,8 @@ def running(command, folder, ready=lambda: True, env=None):
     with log.open("w") as output:
         process = subprocess.Popen(
             list(map(str, command)),
-            env=os.environ | (env or {}),
+            # Most servers are written in Go, whose collector would take much of their time.
+            env=os.environ | {"GOGC": "400"} | (env or {}),
             cwd=folder,
             stdout=output,
             stderr=subprocess.STDOUT,

@@ -1,10 +1,12 @@
 """The stand-in for Katib does what the real controllers were recorded doing."""
 
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import yaml
 
+from rig.katib import state
 from rig.node import BUSY, terminated
 from rig.servers import until
 from rig.webhooks import job_of
@@ -49,7 +51,10 @@ class Replay:
 
     def end_trial(self, number, code, **pushed):
         self.katib.metrics[f"houses-{number}"] = pushed
-        self._exits[f"houses-{number}"] = terminated(code)
+        self._exits[name := f"houses-{number}"] = terminated(code)
+        # Katib's requests depend on the order in which Trials end.
+        trial = partial(self.namespace.api.must, "GET", self.namespace.path(f"trials/{name}"))
+        until(lambda: state(trial()) not in ("Pending", "Running"))
 
     def set_counts(self, most, parallel):
         counts = {"maxTrialCount": most, "parallelTrialCount": parallel}
