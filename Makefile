@@ -46,7 +46,7 @@ test: $(INSTALLED)
 
 # These often wait for a server, so it takes more workers to keep two cores busy.
 test-servers: $(INSTALLED)
-	$(PYTEST) --numprocesses 6 -m "servers or full_size"
+	$(PYTEST) --numprocesses 5 -m "servers or full_size"
 
 test-all: test test-servers
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rig.gitlab import TOOLS, Repository, call
-from rig.images import PASSWORD, Builder
+from rig.images import BASE_ARCHIVE, PASSWORD, Builder
 from stepwell.api.scaffold.project import init
 from support import NO_DEFAULT_HOSTS, ROOT, need, unavailable
 
@@ -18,8 +18,10 @@ from support import NO_DEFAULT_HOSTS, ROOT, need, unavailable
 def builder(tmp_path_factory):
     if os.geteuid() != 0:
         unavailable("building an image here needs root")
-    for program in ("buildah", "docker-registry", "gitlab-ci-local", "mmdebstrap", "unshare"):
+    for program in ("buildah", "docker-registry", "gitlab-ci-local", "unshare"):
         need(program)
+    if not BASE_ARCHIVE.exists():
+        unavailable("there is no base image: run .ci/install-system-tools")
     wheels = Path(os.environ.get("PIP_FIND_LINKS") or "/opt/wheels")
     found = sorted(wheels.glob("torch-*+cpu-*.whl"))
     if not found:

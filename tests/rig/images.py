@@ -2,7 +2,6 @@
 
 import base64
 import json
-import platform
 import shutil
 import threading
 import urllib.request
@@ -11,9 +10,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from rig.gitlab import call
-from rig.programs import free_port, need
+from rig.programs import ROOT, free_port, need
 from rig.servers import answers, running
 
+BASE_ARCHIVE = ROOT / ".rig/debian-with-python.tar"  # .ci/install-system-tools makes it
 PASSWORD = "loopback-only-password"
 LOGIN = base64.b64encode(f"ci:{PASSWORD}".encode()).decode()
 BCRYPT_OF_PASSWORD = "$2b$04$oc9.HaQO5xF9tGJaHPjIuOEDDZwFGcKlfsZC4GY8nAaKiIxxYyORe"
@@ -58,8 +58,11 @@ class Builder:
             ),
             "HOME": folder,  # buildah 1.28 heeds CONTAINERS_REGISTRIES_CONF in some commands only
         }
+        # The builds follow each other, so the other tests must not hold them up.
+        self.prefix = ["nice", "--adjustment=-7"]
         # In a mount namespace of its own, whatever buildah mounts ends with it.
-        self.prefix = ["unshare", "--mount", "env", *(f"{k}={v}" for k, v in self.settings.items())]
+        self.prefix += ["unshare", "--mount", "env"]
+        self.prefix += [f"{name}={value}" for name, value in self.settings.items()]
 
     def write(self, name, text):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -103,20 +106,8 @@ class Builder:
 
     def debian_with_python(self):
         """Stands in for the default base image, which a test cannot count on reaching."""
-        release = platform.freedesktop_os_release()["VERSION_CODENAME"]
-        sources = [
-            *Path("/etc/apt").glob("sources.list"),
-            *Path("/etc/apt").glob("*/debian.sources"),
-        ]
-        archive = self.folder / "base.tar"
-        options = [
-            *("--variant=essential", "--include=python3-venv,ca-certificates,passwd"),
-            "--dpkgopt=force-unsafe-io",
-            *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")),
-        ]
-        call(*self.prefix, need("mmdebstrap"), *options, release, archive, *sources)
         container = self.buildah("from", "scratch")
-        self.buildah("add", container, archive, "/")
+        self.buildah("add", container, BASE_ARCHIVE, "/")
         self.buildah("config", "--env=PATH=/usr/sbin:/usr/bin:/sbin:/bin", container)
         image = f"{self.registry}/base"
         self.buildah("commit", "--rm", container, f"docker://{image}")
