@@ -59,10 +59,8 @@ def rerun(
     With `from_checkpoint`, its trainings start from the earlier run's best, or from `trial`.
     """
     found = find_run(chosen_store(store), run)
-    given, on = (
-        rerun_arguments(found, trials, set, from_checkpoint, trial),
-        on or found.record.engine,
-    )
+    given = rerun_arguments(found, trials, set, from_checkpoint, trial)
+    on = on or found.record.engine
     started = get_engine(on).submit(spec_to_run(given, on, wait), until)
     if wait:
         wait_for(started, quiet)
