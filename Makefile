@@ -6,6 +6,7 @@ INSTALLED := $(VENV)/.installed
 DATA ?= ../shared/data
 BESIDE_KATIB := .rig/beside-katib
 MLFLOW := .rig/mlflow
+UV := .rig/bin/uv
 LARGE := botocore functorch h5py networkx numpy pandas pyarrow scikit_learn scipy sklearn sympy torch
 
 .PHONY: install rig demo test test-servers test-all bench lint format
@@ -20,18 +21,20 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 # What `make test-all` needs, apart from .ci/install-system-tools. Without it those tests skip.
 rig: $(BESIDE_KATIB)/.installed $(MLFLOW)/.installed
-	.ci/install-servers
+
+$(UV):
+	.ci/install-conda-tools
 
 # Katib's own SDK holds kfp at 2.13, and Stepwell must install beside it.
-$(BESIDE_KATIB)/.installed: $(INSTALLED)
+$(BESIDE_KATIB)/.installed: $(INSTALLED) | $(UV)
 	.ci/borrowing-venv "$(BESIDE_KATIB)" "$(BIN)/python" $(LARGE)
-	"$(BESIDE_KATIB)/bin/python" -m pip install --quiet --no-compile --constraint constraints.txt kubeflow-katib==0.19.0 kfp==2.13.0 --editable .
+	$(UV) pip install --quiet --python "$(BESIDE_KATIB)" --constraints constraints.txt kubeflow-katib==0.19.0 kfp==2.13.0 --editable .
 	touch "$@"
 
 # The server has an environment of its own, since Stepwell must work with the client alone.
-$(MLFLOW)/.installed: $(INSTALLED)
-	.ci/borrowing-venv "$(MLFLOW)" "$(BIN)/python"
-	"$(MLFLOW)/bin/python" -m pip install --quiet --no-compile mlflow==3.18.2
+$(MLFLOW)/.installed: $(INSTALLED) | $(UV)
+	.ci/borrowing-venv "$(MLFLOW)" "$(BIN)/python" $(LARGE) mlflow
+	$(UV) pip install --quiet --python "$(MLFLOW)" mlflow==3.18.2
 	mkdir -p .rig/bin && ln -sf ../mlflow/bin/mlflow .rig/bin/
 	touch "$@"
 
