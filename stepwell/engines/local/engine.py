@@ -4,7 +4,7 @@ import os
 import signal
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 from stepwell.engines.base import Engine
 from stepwell.engines.local.allocation import limit_to_allocation, relaunch_in_allocation
@@ -46,6 +46,7 @@ class LocalEngine(Engine):
         with (
             suppress(GateStopError),
             signals_as_interrupt(),
+            _cancelled_on_interrupt(run),
             heartbeats(run),
             closing(LocalExecutor(run, _slow_imports(run))) as executor,
         ):
@@ -72,6 +73,15 @@ class LocalEngine(Engine):
 
     def relaunch_command(self) -> None:
         relaunch_in_allocation()
+
+
+@contextmanager
+def _cancelled_on_interrupt(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        run.end("cancelled")  # between two steps, neither of them records it
+        raise
 
 
 def _slow_imports(run: Run) -> Iterator[str]:

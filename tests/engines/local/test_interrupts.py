@@ -13,7 +13,7 @@ import pytest
 import stepwell
 from rig.servers import until
 from stepwell.engines.signals import signals_as_interrupt
-from support import COMMAND, alive, as_flags, cli_json, command_spec
+from support import COMMAND, alive, as_flags, cli_json, command_spec, last_run
 
 WAITER = """
     import os, sys, time
@@ -118,6 +118,22 @@ def test_ctrl_c_leaves_no_process_and_nothing_half_written(run, moment, sent):
     summary = stepwell.status()
     assert summary["status"] == json.loads(run.stdout)["status"] == "cancelled"
     assert {trial["state"] for trial in summary["trials"]} <= {"cancelled"}
+
+
+@pytest.mark.parametrize(
+    ("where", "stopped_at"),
+    [
+        ("stepwell.engines.local.pool.HarnessPool.warm_up", "preprocess"),
+        ("stepwell.workflow.callback.Callback.on_step_end", "train"),
+    ],
+)
+def test_ctrl_c_outside_a_step_cancels_the_run_too(monkeypatch, where, stopped_at):
+    with monkeypatch.context() as patched, suppress(KeyboardInterrupt):
+        patched.setattr(where, lambda *_: signal.default_int_handler(signal.SIGINT, None))
+        stepwell.run(command_spec("echo loss=1"), quiet=True)
+    assert stepwell.status()["status"] == "cancelled"
+    assert last_run().step(stopped_at).state == "cancelled"
+    assert stepwell.resume(quiet=True)["status"] == "succeeded"
 
 
 def test_after_kill_9_the_rest_ends_and_the_steps_go_on_from_the_records(run):
