@@ -243,7 +243,7 @@ def test_a_task_or_a_pod_of_the_first_release_is_told_how_to_upgrade(arguments):
 
 
 def test_the_engine_and_a_trainings_pod_import_nothing_slow():
-    slow = {"kfp", "kubernetes", "kubeflow_katib_api", "pandas", "torch", "optuna", "scipy"}
+    slow = {"kfp", "kubernetes", "kubeflow_katib_api", "pandas", "torch", "optuna", "numpy"}
     modules = "stepwell.engines.kubeflow.engine, stepwell.engines.kubeflow.katib.trial"
     code = f"import sys, {modules}; print(*{slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

@@ -35,7 +35,7 @@ FOUR = [f"cuda:{index}" for index in range(4)]
 )
 def test_trials_share_out_what_the_machine_has(monkeypatch, found, resources, parallel, expected):
     monkeypatch.setattr(devices, "_gpus", lambda: found)
-    monkeypatch.setattr(devices.joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
     assert devices.plan_devices(Resources(**resources), parallel) == expected
 
 
