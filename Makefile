@@ -7,7 +7,7 @@ DATA ?= ../shared/data
 BESIDE_KATIB := .rig/beside-katib
 MLFLOW := .rig/mlflow
 UV := .rig/bin/uv
-LARGE := botocore functorch h5py networkx numpy pandas pyarrow scikit_learn scipy sklearn sympy torch
+LARGE := botocore functorch h5py networkx numpy pandas pip pyarrow scikit_learn scipy sklearn sympy torch
 
 .PHONY: install rig demo test test-servers test-all bench lint format
 

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +20,8 @@ from rig.pipelines import TOKEN, pipelines
 from rig.proxy import as_google, proxied
 from rig.slurm import slurm as slurm_cluster
 from rig.webhooks import webhooks
+from stepwell.storage import retry
+from stepwell.storage import s3 as s3_store
 from support import NO_DEFAULT_HOSTS
 
 settings.register_profile(
@@ -107,12 +110,19 @@ def minio(tmp_path_factory):
 
 
 @pytest.fixture
-def s3(minio, monkeypatch):
-    """A proxy to MinIO, which the environment names. `s3.bucket` is a new bucket's URL."""
+def bucket(minio, monkeypatch):
+    """The URL of a new bucket in MinIO, which the environment names."""
+    for name, value in servers.s3_variables(minio).items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{servers.new_bucket(minio)}"
+
+
+@pytest.fixture
+def s3(minio, bucket, monkeypatch):
+    """A proxy in front of MinIO, with which a test sees requests or changes their answers."""
     with proxied(minio) as proxy:
-        proxy.client, proxy.bucket = servers.s3_client(minio), f"s3://{servers.new_bucket(minio)}"
-        for name, value in servers.s3_variables(proxy.url).items():
-            monkeypatch.setenv(name, value)
+        proxy.client, proxy.bucket = servers.s3_client(minio), bucket
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         yield proxy
 
 
@@ -142,7 +152,7 @@ def api_server(tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(api_server, s3, tmp_path, monkeypatch):
+def cluster(api_server, minio, bucket, request, tmp_path, monkeypatch):
     """This process, and those it starts, are a task's pod under the Role from deploy/."""
     namespace = Namespace(api_server)
     namespace.add_secret("store", {"accesskey": servers.KEY, "secretkey": servers.SECRET})
@@ -156,12 +166,15 @@ def cluster(api_server, s3, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", namespace.as_task)
     monkeypatch.setenv("KFP_POD_NAME", "task")
     monkeypatch.setenv("STEPWELL_TIMEOUT", "30")
-    katib = Katib(namespace)
+    # Tasks that run in this process share their S3 clients, which are slow to make.
+    shared = cache(lambda access, timeout, connect=s3_store._connect: connect(access))
+    monkeypatch.setattr(s3_store, "_connect", lambda access: shared(access, retry.timeout()))
+    katib, has_proxy = Katib(namespace), "s3" in request.fixturenames
     node = Node(namespace, katib, tmp_path / "node")
     settings = {
-        "store": f"{s3.bucket}/stepwell",
+        "store": f"{bucket}/stepwell",
         "kubeflow.secret": "store",
-        "kubeflow.endpoint": s3.url,
+        "kubeflow.endpoint": request.getfixturevalue("s3").url if has_proxy else minio,
     }
     parts = {"namespace": namespace, "katib": katib, "node": node, "controllers": [katib]}
     with reconciling(parts["controllers"], node):

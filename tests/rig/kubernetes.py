@@ -5,6 +5,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 import requests
+import urllib3
 import yaml
 
 from rig.servers import answers, running, until
@@ -27,10 +28,11 @@ _GROUPS = {
 class Kubernetes:
     """The administrator's view. It shares no code with the product's client."""
 
-    def __init__(self, url, folder):
+    def __init__(self, url, etcd, folder):
         self.url, self.folder, self.authority = url, folder, folder / "apiserver.crt"
         self._session = requests.Session()
         self._session.trust_env = False
+        self._etcd = urllib3.connection_from_url(etcd)
 
     def call(self, method, path, body=None, **query):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -42,6 +44,11 @@ class Kubernetes:
         response = self.call(*arguments, **query)
         assert response.ok, response.text
         return response.json()
+
+    def revision(self):
+        """It changes with every write. etcd tells it in a fraction of the API server's time."""
+        answer = self._etcd.request("POST", "/v3/maintenance/status", body="{}")
+        return json.loads(answer.data)["header"]["revision"]
 
     def install(self, crd):
         """Or change it to this."""
@@ -95,10 +102,6 @@ class Namespace:
     def all(self, what):
         return self.api.must("GET", self.path(what))["items"]
 
-    def revision(self):
-        """It changes with every write to the cluster."""
-        return self.api.must("GET", self.path("limitranges"))["metadata"]["resourceVersion"]
-
     def patch(self, what, changes):
         return self.api.call("PATCH", self.path(what), changes)
 
@@ -120,7 +123,7 @@ class Namespace:
 @contextmanager
 def kubernetes(folder):
     etcd, peer, url = (f"://127.0.0.1:{free_port()}" for _ in range(3))
-    api = Kubernetes(f"https{url}", folder)
+    api = Kubernetes(f"https{url}", f"http{etcd}", folder)
     subprocess.run(
         [need("openssl"), "genrsa", "-out", folder / "sa.key", "2048"],
         check=True,
@@ -139,6 +142,7 @@ def kubernetes(folder):
         *("--service-cluster-ip-range=10.0.0.0/24", "--service-account-issuer=rig"),
         *("--service-account-key-file=sa.key", "--service-account-signing-key-file=sa.key"),
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+        "--enable-priority-and-fairness=false",
     ]
     controllers = [
         *(need("kube-controller-manager"), f"--kubeconfig={api.kubeconfig('admin', 'admin')}"),

@@ -206,7 +206,7 @@ def reconciling(controllers, node):
         try:
             while not stop.wait(0.1):
                 # To spare the CPU, they look only after a change, and once more for Katib's cache.
-                if (revision := node.namespace.revision()) != revisions.pop(0):
+                if (revision := node.namespace.api.revision()) != revisions.pop(0):
                     for controller in controllers:
                         controller.reconcile()
                     pods = node.namespace.all("pods")

@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
@@ -90,6 +91,7 @@ def gcs_emulator(folder):
         yield url
 
 
+@cache
 def s3_client(url, key=KEY, secret=SECRET):
     import boto3
 

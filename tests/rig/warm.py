@@ -34,6 +34,7 @@ _LIBRARIES = (
     *("torch._dynamo", "numpy.ma", "numpy.ctypeslib", "optuna", "cmaes", "scipy.stats", "h5py"),
     *("pandas", "pyarrow.parquet", "sklearn.ensemble", "boto3", "kfp", "jinja2", "rich.live"),
     *("onnxscript", "torch.onnx._internal.exporter._compat", "torch.utils.tensorboard"),
+    *("tabulate", "typer._click", "optuna.importance", "torch.profiler._cupti_monitor"),
 )
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # These are read as Python or a library starts, which a fork cannot do again.
@@ -196,8 +197,20 @@ def _import_everything():
             if not name.endswith(("__main__", ".sheet_to_csv")) and ".templates" not in name:
                 with suppress(Exception):  # the process that needs the module will say what failed
                     importlib.import_module(name)
+    _fill_caches()
     gc.freeze()
     gc.enable()
+
+
+def _fill_caches():
+    """Do once what is slow the first time: read S3's description, and compile the templates."""
+    from stepwell.reporting.html.report import _templates
+    from stepwell.storage.access import Access
+    from stepwell.storage.s3 import _connect
+
+    _connect(Access("http://127.0.0.1:1", keys=("no", "keys", None))).get_paginator("list_objects")
+    for name in _templates().list_templates(extensions=["html"]):
+        _templates().get_template(name)
 
 
 def _serve(listener):

@@ -1,19 +1,7 @@
-from functools import cache
-
 import pytest
 from kfp.local import subprocess_task_handler
 
 from rig import warm_python
-from stepwell.storage import retry, s3
-
-
-@pytest.fixture
-def cluster(cluster, monkeypatch):
-    """Tasks that run in this process share their S3 clients, which are slow to make."""
-    connect = s3._connect
-    shared = cache(lambda access, timeout: connect(access))
-    monkeypatch.setattr(s3, "_connect", lambda access: shared(access, retry.timeout()))
-    return cluster
 
 
 @pytest.fixture

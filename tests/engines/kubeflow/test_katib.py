@@ -20,11 +20,13 @@ from support import ROOT, TINY, shown
 pytestmark = pytest.mark.filterwarnings("ignore:kubeflow.image is not set")
 
 
-def test_a_real_table_becomes_a_registered_model_under_kfps_own_runner(cluster, s3, run_locally):
+def test_a_real_table_becomes_a_registered_model_under_kfps_own_runner(
+    cluster, bucket, run_locally
+):
     placed = {"shm": "1Gi", "node_selector": {"pool": "a"}, "pull_secrets": ["registry"]}
     placed["tolerations"] = [{"key": "gpu", "operator": "Exists"}]
-    open_store(s3.bucket).upload("tables/concrete.csv", ROOT / "examples/concrete/concrete.csv")
-    settings = {"kubeflow": placed, "data.source": f"{s3.bucket}/tables/concrete.csv"}
+    open_store(bucket).upload("tables/concrete.csv", ROOT / "examples/concrete/concrete.csv")
+    settings = {"kubeflow": placed, "data.source": f"{bucket}/tables/concrete.csv"}
     search = {"tune.ramp": [], "tune.space": {"lr": {"min": 0.01, "max": 0.02}}, "train.epochs": 6}
     stepwell.compile(ROOT / "examples/concrete", set=TINY | settings | search | cluster.settings)
     run_locally(trials=2, model_name="9_Strength")

@@ -99,7 +99,7 @@ def test_status_tells_the_ends_of_jobs_apart_with_or_without_accounts(slurm, mon
     runs["out-of-memory"] = submit("out-of-memory", "python hog.py")
     runs["node-failure"] = submit("node-failure", "sleep 900", "node2")
     for state, command in {
-        "timeout": "scontrol update job={} EndTime=now",
+        "timeout": "scontrol update job={} EndTime=now+2",
         "cancelled": "scancel {}",
         "node-failure": "scontrol update node=node2 state=down reason=test",
     }.items():
