@@ -1,6 +1,5 @@
 """How many trials this machine runs at once, and on which devices."""
 
-from collections.abc import Iterator
 from itertools import cycle, islice
 
 import psutil
@@ -18,21 +17,19 @@ def plan_devices(
     """The device of each trial that may run side by side. GPUs that are asked for are its own."""
     devices = [] if resources.gpu == 0 else _devices(resources, any_framework)
     allocated = allocated_cpus()
-    slots = parallel or max(min(_limits(resources, devices, allocated)), 1)
+    if not (slots := parallel):
+        import joblib  # unlike os.cpu_count, it knows a container's or a job's share of the cores
+
+        limits = [joblib.cpu_count() // resources.cores]
+        if devices:
+            limits.append(len(devices))
+        if resources.memory_bytes:
+            memory = (allocated and memory_of(allocated)) or psutil.virtual_memory().available
+            limits.append(memory // resources.memory_bytes)
+        slots = max(min(limits), 1)
     if allocated:  # the rest of the machine is other people's
         slots = max(min(slots, allocated // resources.cores), 1)
     return list(islice(devices if resources.gpu else cycle(devices or ["cpu"]), slots))
-
-
-def _limits(resources: Resources, devices: list[str], allocated: int | None) -> Iterator[int]:
-    import joblib  # unlike os.cpu_count, it knows a container's or a batch job's share of the cores
-
-    yield joblib.cpu_count() // resources.cores
-    if devices:
-        yield len(devices)
-    if resources.memory_bytes:
-        memory = (allocated and memory_of(allocated)) or psutil.virtual_memory().available
-        yield memory // resources.memory_bytes
 
 
 def _devices(resources: Resources, any_framework: bool) -> list[str]:

@@ -4,7 +4,7 @@ import os
 import signal
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 
 from stepwell.engines.base import Engine
 from stepwell.engines.local.allocation import limit_to_allocation, relaunch_in_allocation
@@ -46,16 +46,19 @@ class LocalEngine(Engine):
         with (
             suppress(GateStopError),
             signals_as_interrupt(),
-            _cancelled_on_interrupt(run),
             heartbeats(run),
             closing(LocalExecutor(run, _slow_imports(run))) as executor,
         ):
-            if "train" in run.record.steps:
-                executor.pool.warm_up()
-            for name in run.record.steps:
-                run_step(run, name, executor, callback)
-                if run.ends_at(run.finished_step(name)):
-                    break
+            try:
+                if "train" in run.record.steps:
+                    executor.pool.warm_up()
+                for name in run.record.steps:
+                    run_step(run, name, executor, callback)
+                    if run.ends_at(run.finished_step(name)):
+                        break
+            except KeyboardInterrupt:
+                run.end("cancelled")  # between two steps, neither of them records it
+                raise
 
     def cancel(self, run: Run) -> None:
         """Ask the run's process to end it, and wait until it has."""
@@ -73,15 +76,6 @@ class LocalEngine(Engine):
 
     def relaunch_command(self) -> None:
         relaunch_in_allocation()
-
-
-@contextmanager
-def _cancelled_on_interrupt(run: Run) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        run.end("cancelled")  # between two steps, neither of them records it
-        raise
 
 
 def _slow_imports(run: Run) -> Iterator[str]:
