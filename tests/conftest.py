@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import pytest
 import requests
 from hypothesis import HealthCheck, settings
-from kfp.dsl import pipeline_task
 
 from rig import programs, servers, warm
 from rig.katib import Katib
@@ -42,10 +41,7 @@ os.environ.update(NO_DEFAULT_HOSTS)
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Test workers share the cores, and idle threads that spin would slow each other down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# For its caller's name, kfp inspects the whole stack and every module, which is slow under pytest.
-pipeline_task.inspect = SimpleNamespace(
-    stack=lambda: [None, (None, None, None, sys._getframe(2).f_code.co_name)]
-)
+warm.speed_up_kfp()
 
 
 # A test that uses one of these, itself or through another fixture, is marked `servers`.
@@ -64,6 +60,12 @@ def pytest_configure(config):
         stack = ExitStack()
         os.environ[warm.ADDRESS_VARIABLE] = stack.enter_context(warm.server())
         config.add_cleanup(stack.close)
+
+
+def pytest_xdist_setupnodes(specs):
+    """The workers start warm too, or each would import the libraries for itself."""
+    for spec in specs:
+        spec.python = warm.PYTHON
 
 
 @pytest.hookimpl(wrapper=True)

@@ -26,7 +26,9 @@ import traceback
 import warnings
 from contextlib import contextmanager, suppress
 from fcntl import F_DUPFD, fcntl
+from itertools import takewhile
 from pathlib import Path
+from types import SimpleNamespace
 
 ADDRESS_VARIABLE = "RIG_WARM_SERVER"
 FORK_SERVER = "stepwell.engines.local.forkserver"
@@ -35,6 +37,7 @@ _LIBRARIES = (
     *("pandas", "pyarrow.parquet", "sklearn.ensemble", "boto3", "kfp", "jinja2", "rich.live"),
     *("onnxscript", "torch.onnx._internal.exporter._compat", "torch.utils.tensorboard"),
     *("tabulate", "typer._click", "optuna.importance", "torch.profiler._cupti_monitor"),
+    *("torch.export._trace", "onnxscript.function_libs.torch_lib.ops"),
 )
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # These are read as Python or a library starts, which a fork cannot do again.
@@ -50,8 +53,13 @@ def _start_up_settings(environment):
     return dict.fromkeys(_THREADS, "1") | given
 
 
+def _split_flags(arguments):
+    flags = list(takewhile(("-P", "-u").__contains__, arguments))
+    return flags, arguments[len(flags) :]
+
+
 class Popen(_FreshPopen):
-    """As `subprocess.Popen`. It forks for `python [-P] -m MODULE`, `-c CODE` and `SCRIPT`.
+    """As `subprocess.Popen`. It forks for `python [-P] [-u] -m MODULE`, `-c CODE` or `SCRIPT`.
 
     Any other command, or one whose start-up variables are not the server's, starts afresh.
     """
@@ -59,7 +67,7 @@ class Popen(_FreshPopen):
     _server = None
 
     def _may_fork(self, command):
-        rest = [word for word in command[1:] if word != "-P"]
+        _, rest = _split_flags(command[1:])
         plain = rest and (rest[0] in ("-m", "-c") or not rest[0].startswith("-"))
         return plain and command[0] == sys.executable
 
@@ -166,6 +174,15 @@ def server():
             process.kill()
 
 
+def speed_up_kfp():
+    """For its caller's name, kfp inspects the whole stack and every module."""
+    from kfp.dsl import pipeline_task
+
+    pipeline_task.inspect = SimpleNamespace(
+        stack=lambda: [None, (None, None, None, sys._getframe(2).f_code.co_name)]
+    )
+
+
 def _umask():
     return int(Path("/proc/self/status").read_text().partition("Umask:")[2].split()[0], 8)
 
@@ -198,6 +215,7 @@ def _import_everything():
                 with suppress(Exception):  # the process that needs the module will say what failed
                     importlib.import_module(name)
     _fill_caches()
+    speed_up_kfp()
     gc.freeze()
     gc.enable()
 
@@ -308,9 +326,10 @@ def _run_python(arguments):
 
 
 def _run_main(arguments):
-    safe_path = arguments[0] == "-P"
-    kind, *rest = arguments[safe_path:]
-    if not safe_path:
+    flags, (kind, *rest) = _split_flags(arguments)
+    if "-u" in flags:
+        sys.stdout.reconfigure(line_buffering=True)
+    if "-P" not in flags:
         sys.path.insert(0, str(Path.cwd() if kind in ("-m", "-c") else Path(kind).resolve().parent))
     if kind == "-m":
         sys.argv = rest

@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 import stepwell
+from rig import warm
 from rig.servers import until
 from stepwell import InputError, StepwellError
 from stepwell.engines import get_engine
@@ -64,7 +65,10 @@ def searching(trials, steps=1, hook="", **settings):
 
 @contextmanager
 def background(*arguments):
-    process = psutil.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    """It starts warm, but what it starts does not, and so is found among its descendants."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    environment = os.environ | {warm.ADDRESS_VARIABLE: ""}
+    process = warm.Popen([*COMMAND, *arguments], env=environment, **pipes)
     try:
         yield process
     finally:
@@ -73,9 +77,13 @@ def background(*arguments):
 
 def kill_everything(process, but=None):
     """Stopped first, so that none starts another while they are listed."""
+    if process.poll() is not None:  # its id may be another's by now
+        process.communicate()
+        return
     stopped = set()
     with suppress(psutil.NoSuchProcess):
-        while more := {process, *process.children(recursive=True)} - stopped - {but}:
+        root = psutil.Process(process.pid)
+        while more := {root, *root.children(recursive=True)} - stopped - {but}:
             stopped |= more
             for each in more:
                 with suppress(psutil.NoSuchProcess):
