@@ -45,11 +45,11 @@ demo: $(INSTALLED)
 PYTEST := env -u PYTHONDONTWRITEBYTECODE "$(BIN)/pytest" --dist loadfile --no-loadscope-reorder
 
 test: $(INSTALLED)
-	$(PYTEST) --numprocesses 3 -m "not (servers or full_size)"
+	$(PYTEST) --numprocesses 3 -m "not (servers or slow)"
 
 # These often wait for a server, so it takes more workers to keep two cores busy.
 test-servers: $(INSTALLED)
-	$(PYTEST) --numprocesses 5 -m "servers or full_size"
+	$(PYTEST) --numprocesses 5 -m "servers or slow"
 
 test-all: test test-servers
 

@@ -22,6 +22,7 @@ def everything_in(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_new_project_runs_as_it_is():
     written = init(Path("My Flats"))
     assert sorted(written) == sorted(everything_in("My Flats"))

@@ -118,6 +118,7 @@ def test_a_version_holds_its_files_and_lineage(done):
     assert len(seen["train"]) == done.summary["data"]["rows"]["train"]
 
 
+@pytest.mark.slow
 def test_the_command_that_the_ending_suggests_works(done):
     ending = cli("status", "--store", done.store).stdout
     assert "better than the baseline's" in ending
@@ -147,6 +148,7 @@ def test_until_ends_early_and_a_later_run_reuses_the_shards():
     assert (len(second["trials"]), second["test"], stepwell.models()) == (3, None, [])
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_runs_once_beside_a_file_that_shadows_a_module():
     Path("project").mkdir()
     Path("random.py").write_text("raise SystemExit('shadowed')")

@@ -52,6 +52,7 @@ def install(requirement):
     return programs, code | {"script": (programs / "stepwell").read_text().rpartition("/python")[2]}
 
 
+@pytest.mark.slow
 def test_a_wheel_and_git_install_the_same_files_which_run_and_compile():
     (programs, from_wheel), (_, from_git) = install(wheel), install(git_url)
     assert from_wheel == from_git
@@ -90,6 +91,7 @@ def test_the_public_names_are_these():
     assert all(callable(getattr(stepwell, name)) for name in verbs | others - {"__version__"})
 
 
+@pytest.mark.slow
 def test_the_server_of_a_tabular_model_starts_without_scikit_learn_but_could_import_it():
     script = """if True:
         import sys
@@ -103,6 +105,7 @@ def test_the_server_of_a_tabular_model_starts_without_scikit_learn_but_could_imp
 
 
 @pytest.mark.fresh_processes
+@pytest.mark.slow
 def test_a_trial_finds_the_libraries_imported_that_it_needs(monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     stepwell.run(save(houses()), target="price", set=TINY, until="train", quiet=True)

@@ -13,7 +13,7 @@ import stepwell
 from support import ROOT
 
 
-@pytest.mark.full_size
+@pytest.mark.slow
 def test_the_notebook_registers_a_model_that_predicts(monkeypatch):
     shutil.copytree(ROOT / "examples/concrete", "concrete", ignore=shutil.ignore_patterns(".*"))
     monkeypatch.setenv("IPYTHONDIR", str(Path("ipython").resolve()))

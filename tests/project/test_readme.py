@@ -52,7 +52,7 @@ def typed(block):
     return said
 
 
-@pytest.mark.full_size
+@pytest.mark.slow
 def test_the_demo_ends_as_shown():
     said = typed(DEMO.replace("make test", "make --dry-run test"))  # which is what runs this
     assert "concrete@1 is registered, and is the champion" in said
@@ -62,7 +62,7 @@ def test_the_demo_ends_as_shown():
     assert summary["test"]["r2"] > 0.9
 
 
-@pytest.mark.full_size
+@pytest.mark.slow
 def test_a_table_in_the_shell_and_in_python():
     save(houses(), "houses.csv")
     new = houses(20, seed=1)

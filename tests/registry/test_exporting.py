@@ -90,6 +90,7 @@ def own_run(line):
     return stepwell.run("project", trials=0, set=settings, quiet=True)
 
 
+@pytest.mark.slow
 def test_a_projects_own_network_runs_without_its_source():
     own_run("x = x.tanh()")
     model, folder = stepwell.load("m"), stepwell.export("m")

@@ -305,6 +305,7 @@ def test_a_mistake_in_a_commands_spec_is_named(settings, words):
     assert "xxxx" not in str(raised.value)
 
 
+@pytest.mark.slow
 def test_the_painting_example_runs_unchanged_and_its_pictures_are_kept():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
