@@ -33,24 +33,24 @@ def with_shards(store=".stepwell"):
     return {key.split("/")[1] for key in files(store) if key.endswith(".h5")}
 
 
-def test_it_shows_first_and_then_frees_what_it_has_shown(s3):
-    champion, unused, newest = (train(seed, store=s3.bucket) for seed in range(3))
-    before = files(s3.bucket)
-    shown = cli("clean", "--store", s3.bucket).stdout
+def test_it_shows_first_and_then_frees_what_it_has_shown(bucket):
+    champion, unused, newest = (train(seed, store=bucket) for seed in range(3))
+    before = files(bucket)
+    shown = cli("clean", "--store", bucket).stdout
     assert unused["data"]["dataset"] in shown
     assert "Nothing was removed" in shown
-    planned = stepwell.clean(store=s3.bucket)
-    assert files(s3.bucket) == before
+    planned = stepwell.clean(store=bucket)
+    assert files(bucket) == before
 
-    assert stepwell.clean(yes=True, store=s3.bucket) == planned | {"removed": True}
-    gone = before.keys() - files(s3.bucket).keys()
+    assert stepwell.clean(yes=True, store=bucket) == planned | {"removed": True}
+    gone = before.keys() - files(bucket).keys()
     assert sum(before[key] for key in gone) == planned["bytes"]
     assert {key.split("/")[0] for key in gone} == {"runs", "datasets"}
-    assert not [key for key in files(s3.bucket) if "/checkpoints/" in key]
-    assert with_shards(s3.bucket) == {each["data"]["dataset"] for each in (champion, newest)}
-    assert stepwell.status(unused["run"], store=s3.bucket) == unused
-    assert stepwell.report(unused["run"], store=s3.bucket).exists()
-    assert train(1, store=s3.bucket)["data"]["reused"] is False
+    assert not [key for key in files(bucket) if "/checkpoints/" in key]
+    assert with_shards(bucket) == {each["data"]["dataset"] for each in (champion, newest)}
+    assert stepwell.status(unused["run"], store=bucket) == unused
+    assert stepwell.report(unused["run"], store=bucket).exists()
+    assert train(1, store=bucket)["data"]["reused"] is False
 
 
 def test_a_run_that_could_be_resumed_is_spared_unless_all_is_asked():

@@ -134,20 +134,18 @@ def test_source_and_store_may_be_on_different_services(s3, tmp_path, monkeypatch
         ("*.csv", "prise", "*.csv has no column"),
     ],
 )
-def test_a_mistake_names_the_url(s3, name, target, reason):
-    put(s3.bucket, save(houses()))
-    open_store(s3.bucket).write("empty.csv", b"")
+def test_a_mistake_names_the_url(bucket, name, target, reason):
+    put(bucket, save(houses()))
+    open_store(bucket).write("empty.csv", b"")
     with pytest.raises(InputError) as raised:
-        stepwell.run(f"{s3.bucket}/{name}", target=target, until="preprocess", quiet=True)
-    assert reason.format(s3.bucket) in str(raised.value)
+        stepwell.run(f"{bucket}/{name}", target=target, until="preprocess", quiet=True)
+    assert reason.format(bucket) in str(raised.value)
 
 
-def test_a_damaged_shard_fails_its_checksum_and_is_rebuilt_once_deleted(s3):
+def test_a_damaged_shard_fails_its_checksum_and_is_rebuilt_once_deleted(bucket):
     def preprocess():
-        stepwell.run(
-            save(houses()), target="price", store=s3.bucket, until="preprocess", quiet=True
-        )
-        return find_run(open_store(s3.bucket), "last")
+        stepwell.run(save(houses()), target="price", store=bucket, until="preprocess", quiet=True)
+        return find_run(open_store(bucket), "last")
 
     run = preprocess()
     [shard] = run.manifest.splits["train"].shards

@@ -27,16 +27,16 @@ def run_onnx(folder, inputs):
     return session.run(None, {"inputs": inputs})[0]
 
 
-def test_onnxruntime_predicts_what_stepwell_predicts_for_a_table(s3):
+def test_onnxruntime_predicts_what_stepwell_predicts_for_a_table(bucket):
     table = houses(400).rename(columns={"age": "<script>alert(1)</script>"})
-    settings = BOTH | {"train.epochs": 10, "store": s3.bucket}
+    settings = BOTH | {"train.epochs": 10, "store": bucket}
     stepwell.run(save(table), target="price", trials=0, set=settings, quiet=True)
     odd = table.head(3).assign(town=["Oslo", None, "Zürich"], area=[1e9, None, -5], sold=None)
     new = save(pd.concat([table, odd]), "new.csv")
-    folder = stepwell.export("m", store=s3.bucket)
+    folder = stepwell.export("m", store=bucket)
 
-    predicted = pd.read_csv(io.StringIO(cli("predict", "m", new, "--store", s3.bucket).stdout))
-    inputs = stepwell.load("m", store=s3.bucket).encode(new)
+    predicted = pd.read_csv(io.StringIO(cli("predict", "m", new, "--store", bucket).stdout))
+    inputs = stepwell.load("m", store=bucket).encode(new)
     np.testing.assert_allclose(run_onnx(folder, inputs)[:, 0], predicted.prediction, rtol=1e-4)
     assert inputs[0, 0] == table.area[0]
     graph = onnx.load(folder / "onnx/m/1/model.onnx")
@@ -46,13 +46,13 @@ def test_onnxruntime_predicts_what_stepwell_predicts_for_a_table(s3):
     card = (folder / "README.md").read_text()
     assert f"float64 with the shape [rows, {inputs.shape[1]}]" in card
     assert "<script" not in card.replace("\\<script", "")
-    [version] = stepwell.models(store=s3.bucket)
+    [version] = stepwell.models(store=bucket)
     assert " to ".join(f"{end:,.0f}" for end in version["intervals"]["rmse"]) in card
     predictor = yaml.safe_load((folder / "inferenceservice.yaml").read_text())["spec"]["predictor"]
     assert predictor["model"]["storageUri"] == f"{version['extras']}/onnx"
     assert (folder / "model/weights.safetensors").is_file()
     with pytest.raises(InputError, match="already there"):
-        stepwell.export("m", store=s3.bucket)
+        stepwell.export("m", store=bucket)
 
 
 def test_onnxruntime_gives_the_probabilities_of_an_image_model():

@@ -29,10 +29,10 @@ def losses(metric, ours, theirs, reported):
     return paired_losses(*map(Predictions, files, reported), Objective(metric, usual_goal(metric)))
 
 
-def test_a_lead_counts_only_if_the_rows_bear_it_out(s3):
+def test_a_lead_counts_only_if_the_rows_bear_it_out(bucket):
     def challenge(right):
         settings = {
-            "store": s3.bucket,
+            "store": bucket,
             "train.outputs": "right",
             "evaluate": {"command": SCORER, "metric": "acc"},
         }

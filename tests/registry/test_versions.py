@@ -145,10 +145,10 @@ print(submit(versions, f"run{sys.argv[2]}", float(sys.argv[2]))[0])
 """
 
 
-def test_eight_processes_get_eight_versions_on_minio(s3):
+def test_eight_processes_get_eight_versions_on_minio(bucket):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": ROOT / "tests"}
     racers = [
-        warm.Popen([sys.executable, "-c", REGISTER, s3.bucket, str(score)], **pipes)
+        warm.Popen([sys.executable, "-c", REGISTER, bucket, str(score)], **pipes)
         for score in range(8)
     ]
     for racer in racers:
@@ -160,4 +160,4 @@ def test_eight_processes_get_eight_versions_on_minio(s3):
         with racer:
             numbers.append(int(racer.stdout.read()))
     assert sorted(numbers) == list(range(1, 9))
-    assert Versions(open_store(s3.bucket), "m").champion_record().test == {"r2": 7}
+    assert Versions(open_store(bucket), "m").champion_record().test == {"r2": 7}

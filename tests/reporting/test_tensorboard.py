@@ -30,17 +30,17 @@ TRAIN = """
 """
 
 
-def test_one_live_board_has_every_trial_and_its_parameters(s3):
+def test_one_live_board_has_every_trial_and_its_parameters(bucket):
     flag = Path("flag").resolve()
-    settings = {"store": s3.bucket, "tune.space.x": [1, 3], "train.params": {"x": 2, "kind": [1]}}
+    settings = {"store": bucket, "tune.space.x": [1, 3], "train.params": {"x": 2, "kind": [1]}}
     project = command_spec(
         f"python train.py {{x}} {flag}", settings | {"tune.trials": 2}, train=TRAIN
     )
     stepwell.run(project, until="train", quiet=True)
-    command = [*COMMAND, "board", "--port=0", "--store", s3.bucket]
+    command = [*COMMAND, "board", "--port=0", "--store", bucket]
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as board,
-        subprocess.Popen([*COMMAND, "resume", "--store", s3.bucket]),
+        subprocess.Popen([*COMMAND, "resume", "--store", bucket]),
     ):
         try:
             url = board.stdout.readline().strip()

@@ -95,14 +95,14 @@ def test_a_command_is_given_all_that_the_contract_says():
     assert (result.returncode, str(files) in result.stderr) == (2, True)
 
 
-def test_evaluate_command_scores_the_best_model_and_the_champion_on_unseen_data(s3):
+def test_evaluate_command_scores_the_best_model_and_the_champion_on_unseen_data(bucket):
     for name in ("train/a.txt", "test/answer.txt"):
-        open_store(s3.bucket).write(f"raw/{name}", b"5")
+        open_store(bucket).write(f"raw/{name}", b"5")
     train = 'test ! -e "$DATA_DIR/test"; echo {x} > "$RESULT_DIR/model/x"; echo loss={x}'
     scorer = 'echo "miss=$(( $(cat "$TEST_DIR/answer.txt") - $(cat "$MODEL_DIR/x") ))"; echo x={x}'
     settings = {
-        "store": f"{s3.bucket}/store",
-        "data.source": f"{s3.bucket}/raw",
+        "store": f"{bucket}/store",
+        "data.source": f"{bucket}/raw",
         "evaluate": {"command": scorer, "metric": "miss"},
         "register.require": {"miss": "< 5"},
     }
@@ -112,7 +112,7 @@ def test_evaluate_command_scores_the_best_model_and_the_champion_on_unseen_data(
 
     first = run(2)
     assert (first["test"], first["model"]["promoted"]) == ({"miss": 3, "x": 2}, True)
-    open_store(s3.bucket).write("raw/test/answer.txt", b"7")
+    open_store(bucket).write("raw/test/answer.txt", b"7")
     second = run(3)["model"]
     assert (second["promoted"], second["reason"]) == (True, "its test miss beats the 5 of own@1")
     assert "miss 4" in cli("models", "--store", settings["store"]).stdout

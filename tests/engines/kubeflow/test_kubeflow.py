@@ -147,10 +147,10 @@ def test_a_schedule_whose_run_is_going_is_paused_and_deleted_later(kfp_server):
     assert stepwell.schedules() == [second]
 
 
-def test_the_verbs_work_with_the_oldest_kfp(kfp_server, s3):
+def test_the_verbs_work_with_the_oldest_kfp(kfp_server, bucket):
     script = f"""if True:
         import stepwell
-        spec = {SPEC | {"store": s3.bucket}}
+        spec = {SPEC | {"store": bucket}}
         assert [stepwell.upload(spec)["new"] for _ in range(2)] == [True, False]
         stepwell.schedule(spec, cron="@daily")
         stepwell.schedule(spec, cron="@daily", latest=True)
@@ -302,7 +302,7 @@ def test_status_learns_from_kfp_of_an_end_that_no_task_recorded(kfp_server, s3):
     assert "no such image" in summary["error"]
 
 
-def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, s3):
+def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, bucket):
     """The stand-in hands what it was sent to kfp.local, without the code or the data."""
 
     def execute(run):
@@ -334,25 +334,25 @@ def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, 
         "--target=price",
         "--on=kubeflow",
         "--store",
-        s3.bucket,
+        bucket,
         *as_flags(settings),
     )
     assert result.returncode == 0, result.stderr
     shown = re.findall(r"^([\w -]+):", result.stderr, re.M)
     assert shown == ["Warning", "preprocess", "train", "trial 0", "tune-1", "evaluate", "register"]
     assert f"#/runs/details/{kfp_server.runs[0]['run_id']}" in result.stderr
-    assert len(stepwell.load("table", store=s3.bucket).predict(houses())) == 300
+    assert len(stepwell.load("table", store=bucket).predict(houses())) == 300
 
 
-def test_rerun_submits_a_changed_copy_and_uploads_the_code_only_if_asked(kfp_server, s3):
+def test_rerun_submits_a_changed_copy_and_uploads_the_code_only_if_asked(kfp_server, bucket):
     write({"project/data/a.txt": "a", "project/data/test/b.txt": "b"})
-    settings = {"store": s3.bucket, "data.source": "data", "train.params.x": 1}
+    settings = {"store": bucket, "data.source": "data", "train.params.x": 1}
     project = command_spec("python a.py {x}", settings, a="first")
     first = stepwell.run(project, on="kubeflow", wait=False)["run"]
     write({"project/a.py": "second"})
     for change in ({"train.params.x": 2}, {"train.code": project}):
-        stepwell.rerun(first, set=change, store=s3.bucket, wait=False)
-    runs = all_runs(open_store(s3.bucket))
+        stepwell.rerun(first, set=change, store=bucket, wait=False)
+    runs = all_runs(open_store(bucket))
     assert [run.record.job for run in runs] == [sent["run_id"] for sent in kfp_server.runs]
     assert [run.spec.train.params["x"] for run in runs] == [1, 2, 1]
     assert len({run.spec.data.source for run in runs}) == 1

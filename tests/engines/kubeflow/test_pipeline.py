@@ -249,13 +249,13 @@ def test_the_engine_and_a_trainings_pod_import_nothing_slow():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
 
 
-def test_the_form_takes_any_kind_of_data_that_a_local_run_does(s3):
+def test_the_form_takes_any_kind_of_data_that_a_local_run_does(bucket):
     form, spec = compiled_form()
     files = sorted(pictures("photos").glob("*/*"))
     save(pd.DataFrame({"file": files, "price": range(len(files))}), "photos.csv")
     np.savez("arrays.npz", x=np.random.default_rng(0).random((60, 8, 8)), price=np.arange(60) / 2)
-    open_store(s3.bucket).upload_files({"arrays.npz": Path("arrays.npz")})
-    sources = [*map(os.path.abspath, ("photos.csv", "arrays.npz")), f"{s3.bucket}/arrays.npz"]
+    open_store(bucket).upload_files({"arrays.npz": Path("arrays.npz")})
+    sources = [*map(os.path.abspath, ("photos.csv", "arrays.npz")), f"{bucket}/arrays.npz"]
     for job, source in enumerate(sources):
         run = open_run(kubeflow.start(str(job), spec, **form | {"data_source": source}))
         assert (run.spec.model, run.step("preprocess").state) == ("cnn", "succeeded")
