@@ -53,6 +53,7 @@ class Builder:
                 "auth.json", json.dumps({"auths": {self.registry: {"auth": LOGIN}}})
             ),
             "TMPDIR": folder,
+            "GOGC": "400",  # or buildah collects garbage all the while it packs a layer
             "CONTAINERS_STORAGE_CONF": self.write(
                 "storage.conf", f'[storage]\ngraphroot="{folder}/graph"\nrunroot="{folder}/run"'
             ),
