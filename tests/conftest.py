@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,8 +18,6 @@ from rig.pipelines import TOKEN, pipelines
 from rig.proxy import as_google, proxied
 from rig.slurm import slurm as slurm_cluster
 from rig.webhooks import webhooks
-from stepwell.storage import retry
-from stepwell.storage import s3 as s3_store
 from support import NO_DEFAULT_HOSTS
 
 settings.register_profile(
@@ -168,9 +165,6 @@ def cluster(api_server, minio, bucket, request, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", namespace.as_task)
     monkeypatch.setenv("KFP_POD_NAME", "task")
     monkeypatch.setenv("STEPWELL_TIMEOUT", "30")
-    # Tasks that run in this process share their S3 clients, which are slow to make.
-    shared = cache(lambda access, timeout, connect=s3_store._connect: connect(access))
-    monkeypatch.setattr(s3_store, "_connect", lambda access: shared(access, retry.timeout()))
     katib, has_proxy = Katib(namespace), "s3" in request.fixturenames
     node = Node(namespace, katib, tmp_path / "node")
     settings = {

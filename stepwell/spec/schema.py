@@ -101,6 +101,7 @@ Graph = Literal["torch", "onnx"]
 class Train(Section):
     model: Annotated[str, AfterValidator(_model)] | None = None
     command: Script | None = None
+    image: Text | None = None
     setup: Script | None = None
     env: Environment = Field(default_factory=dict)
     outputs: Outputs = Field(default_factory=list)
