@@ -1,4 +1,4 @@
-"""Early stopping: Optuna's pruners, fed with the curves that a trial's siblings have stored.
+"""Early stopping: the median rule and ASHA, on the curves that a trial's siblings have stored.
 
 Trials are compared after the same number of reports, since their steps may mean other things.
 """
@@ -6,7 +6,7 @@ Trials are compared after the same number of reports, since their steps may mean
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from statistics import median_low
+from statistics import median, median_low
 from typing import NamedTuple
 
 from stepwell.runner.metrics.curve import Curve
@@ -15,7 +15,6 @@ from stepwell.storage import in_parallel
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
-from stepwell.tuning.optuna_logging import optuna_quietly
 
 _MIN_SIBLINGS = 3
 _MAX_SIBLINGS = 64  # so that a trial costs no more in a long search
@@ -49,28 +48,16 @@ def rungs(method: str, length: int) -> list[int]:
 def should_prune(
     method: str, own: History, siblings: Sequence[History], check: int, objective: Objective
 ) -> bool:
-    import optuna
-
-    others = [each for each in siblings if each.best_after(check, objective) is not None]
+    losses = [each.best_after(check, objective) for each in siblings]
+    others = [loss for loss in losses if loss is not None]
     if len(others) < _MIN_SIBLINGS:
         return False
-    if own.best_after(check, objective) is None:
+    if (loss := own.best_after(check, objective)) is None:
         return own.reports >= check  # and none was finite
-    pruner: optuna.pruners.BasePruner = optuna.pruners.MedianPruner(n_startup_trials=0)
-    if method == "asha":
-        others = others[-_MAX_IN_RUNG:]
-        # One rung at a time: the earlier ones have had their say.
-        pruner = optuna.pruners.SuccessiveHalvingPruner(check, reduction_factor=_REDUCTION)
-    with optuna_quietly():
-        study = optuna.create_study(pruner=pruner, sampler=optuna.samplers.RandomSampler())
-        for history in (*others, own):
-            trial, loss = study.ask(), history.best_after(check, objective)
-            assert loss is not None
-            trial.report(loss, check)
-            # ASHA enters a trial in its rung when it is asked about it.
-            verdict = (method == "asha" or history is own) and trial.should_prune()
-            study.tell(trial, loss)
-    return verdict
+    if method == "median":
+        return loss > median(others)
+    rung = sorted([*others[-_MAX_IN_RUNG:], loss])
+    return loss > rung[len(rung) // _REDUCTION - 1]
 
 
 class Pruner:

@@ -1,4 +1,9 @@
+import random
+import subprocess
+import sys
+
 import numpy as np
+import optuna
 import pytest
 
 import stepwell
@@ -28,6 +33,46 @@ def test_asha_keeps_the_best_third_and_median_the_better_half(method, kept, goal
     owns = [flat(sign * (level + 0.5), 3) for level in range(10)]
     verdicts = [should_prune(method, own, siblings, 3, objective) for own in owns]
     assert verdicts == [False] * kept + [True] * (10 - kept)
+
+
+def optuna_prunes(pruner, goal, curves, check):
+    """Its verdict on the last of the curves."""
+    study = optuna.create_study(direction=goal, pruner=pruner)
+    for curve in curves:
+        trial, best = study.ask(), (min if goal == "minimize" else max)(curve[:check])
+        trial.report(best, check)
+        verdict = trial.should_prune()  # which also enters it in ASHA's rung
+        study.tell(trial, best)
+    return verdict
+
+
+@pytest.mark.parametrize("goal", ["minimize", "maximize"])
+@pytest.mark.parametrize("method", ["asha", "median"])
+def test_the_rules_agree_with_optunas_pruners(method, goal):
+    draw, verdicts = random.Random(0), set()
+    for _ in range(60):
+        check, levels = draw.randint(2, 6), draw.choice([4, 1000])  # few levels make ties
+        curves = [draw.choices(range(levels), k=6) for _ in range(draw.randint(4, 13))]
+        *siblings, own = (History(curve, 6) for curve in curves)
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=0)
+        if method == "asha":
+            pruner = optuna.pruners.SuccessiveHalvingPruner(check, reduction_factor=3)
+        verdict = should_prune(method, own, siblings, check, Objective("m", goal))
+        assert verdict == optuna_prunes(pruner, goal, curves, check), curves
+        verdicts.add(verdict)
+    assert verdicts == {False, True}
+
+
+def test_a_verdict_needs_neither_optuna_nor_numpy():
+    code = """
+import sys
+sys.modules["optuna"] = sys.modules["numpy"] = None
+from stepwell.spec import Objective
+from stepwell.tuning.pruning import History, should_prune
+poor, good, loss = History([2], 1), History([1], 1), Objective("loss", "minimize")
+assert all(should_prune(method, poor, [good] * 3, 1, loss) for method in ("asha", "median"))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_asha_grows_stricter_as_the_search_improves():

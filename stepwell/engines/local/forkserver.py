@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 from functools import partial
-from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkProcess
 from pathlib import Path
@@ -43,8 +42,6 @@ class _Child(NamedTuple):
 def preload(spec: Spec) -> None:
     """Import all that a training needs, once, in the process from which it is forked."""
     gc.disable()  # it would walk torch's objects over and over as they come
-    if spec.early_stopping != "none":
-        import_module("optuna")
     PROGRAMS[type(spec.workload)].preload(spec)
     gc.freeze()  # or each child's collector would copy the pages that it shares
     gc.enable()
