@@ -12,6 +12,7 @@ from stepwell.registry.exporting import graphs_to_export
 from stepwell.registry.exporting.kserve import inference_service
 from stepwell.registry.versions import Versions
 from stepwell.spec import Spec
+from stepwell.storage import retry
 from stepwell.storage.records.base import Finding
 from stepwell.storage.records.model import CARD_FILE, SERVICE_FILE, VersionRecord
 from stepwell.storage.records.step import ChampionScore, EvaluateResult, RegisterResult
@@ -47,7 +48,8 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
     challenger = registration.with_test_scores(version, run, evaluation)
     outcome = challenge(versions, challenger, run.spec.registration, compare)
     for place in publishing.save_destinations(versions, run.spec.registration.publish):
-        findings.append(publishing.publish(versions, version, place))
+        with retry.briefly():  # nothing is lost without that registry
+            findings.append(publishing.publish(versions, version, place))
     return RegisterResult(registration=outcome, findings=findings)
 
 
