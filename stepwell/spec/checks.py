@@ -108,6 +108,11 @@ def _command_conflicts(spec: Spec) -> Iterator[Mistake]:
     tune = spec.tune
     if spec.train.model:
         yield Mistake(("train", "model"), "cannot stand beside train.command. Keep one of them.")
+    if spec.train.image and spec.slurm.container:
+        yield Mistake(
+            ("slurm", "container"),
+            "cannot stand beside train.image: one container cannot start another. Keep one.",
+        )
     for key in ("patience", "balance"):
         if getattr(spec.train, key):
             yield Mistake(("train", key), "is for the built-in loop. A command has its own.")
@@ -124,6 +129,7 @@ def _command_conflicts(spec: Spec) -> Iterator[Mistake]:
 def _loop_conflicts(spec: Spec) -> Iterator[Mistake]:
     train, resources = spec.train, spec.train.resources
     for_commands: dict[KeyPath, object] = {
+        ("train", "image"): train.image,
         ("train", "setup"): train.setup,
         ("train", "outputs"): train.outputs,
         ("train", "env"): train.env,

@@ -16,6 +16,7 @@ from stepwell.spec.builtins import PRETRAINED_PREFIX
 from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conflicts
 from stepwell.spec.data import Data
 from stepwell.spec.globs import matching, split_glob
+from stepwell.spec.images import is_path
 from stepwell.spec.limits import require_size
 from stepwell.spec.overrides import KeyPath, Override, line_numbers, parse_overrides, read_yaml
 from stepwell.spec.paths import existing_path, is_url, user_path
@@ -174,8 +175,11 @@ def _resolve_paths(keys: dict[str, Any], folder: Path) -> None:
     ):
         if isinstance(section, dict) and section.get(key) and type(section[key]) in (str, int):
             section[key] = _absolute(str(section[key]), folder)
-    if isinstance(train := keys.get("train"), dict) and isinstance(train.get("model"), str):
-        train["model"] = _absolute_model(train["model"], folder)
+    if isinstance(train := keys.get("train"), dict):
+        if isinstance(model := train.get("model"), str):
+            train["model"] = _absolute_model(model, folder)
+        if isinstance(image := train.get("image"), str) and is_path(image):
+            train["image"] = _absolute(image, folder)
 
 
 def _absolute_model(model: str, folder: Path) -> str:

@@ -11,6 +11,7 @@ from stepwell.errors import Cause
 from stepwell.spec.builtins import BUILTINS, OWN, PRETRAINED, PRETRAINED_PREFIX, Builtin
 from stepwell.spec.commands import Environment, Outputs, Pattern, Script
 from stepwell.spec.data import Data
+from stepwell.spec.images import Image
 from stepwell.spec.kubeflow import KATIB_PREFIX, Kubeflow
 from stepwell.spec.objective import METRICS, Goal, Objective, Task, usual_goal
 from stepwell.spec.paths import bucket_url, is_url
@@ -101,7 +102,7 @@ Graph = Literal["torch", "onnx"]
 class Train(Section):
     model: Annotated[str, AfterValidator(_model)] | None = None
     command: Script | None = None
-    image: Text | None = None
+    image: Image | None = None
     setup: Script | None = None
     env: Environment = Field(default_factory=dict)
     outputs: Outputs = Field(default_factory=list)
