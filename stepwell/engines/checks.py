@@ -81,8 +81,9 @@ def _store(spec: Spec) -> Outcome:
         return "failed", f"{store.uri()} does not show what was just written. Choose another."
     if not store.honours_conditions():
         return "warning", (
-            f"{store.uri()} ignores conditional writes. Writers take turns instead, which is "
-            "slower, and safe only while its listings are up to date. To mend it, upgrade the "
-            "service: MinIO from 2025 and SeaweedFS 4 honour them."
+            f"{store.uri()} can be written, but its service may be one that ignores conditional "
+            "writes when writers race. They take turns instead, which is slower, and safe while "
+            "listings are up to date. AWS, Google, MinIO from 2025 and SeaweedFS from 4.18 need "
+            "no turns, unless a proxy replaces their Server header."
         )
     return "ok", f"{store.uri()} can be written, and honours conditional writes."

@@ -5,6 +5,7 @@ import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import ClassVar, NamedTuple, Self, TypeVar
 
@@ -55,7 +56,14 @@ class Bucket(Store):
 
     @abstractmethod
     def _put_new(self, name: str, data: bytes, writer: str) -> bool:
-        """Whether the object is now this writer's, even if an earlier try's answer was lost."""
+        """Write on the condition that there is no such object. False if it was refused."""
+
+    @abstractmethod
+    def _writer_of(self, name: str) -> str | None: ...
+
+    @abstractmethod
+    def _is_known_to_be_atomic(self) -> bool:
+        """Whether the service that has just answered tests a condition and writes in one step."""
 
     @abstractmethod
     def _delete(self, name: str) -> None: ...
@@ -112,37 +120,46 @@ class Bucket(Store):
         in_parallel(lambda e: self._request("delete", e.key, self._delete), self._below(prefix))
 
     def honours_conditions(self) -> bool:
-        """Older services ignore the condition and overwrite, so it is tried on a spare object."""
+        """A probe shows only that the condition is tested, so the service must also be known."""
         if self._honours_conditions is None:
-            twice = (self._create_if_absent(_PROBE, b"probe") for _ in range(2))
-            self._honours_conditions = not all(twice)
+            refused = self._probe_is_refused()  # as it is, unless the store is new
+            known = self._is_known_to_be_atomic()
+            self._honours_conditions = known and (refused or self._probe_is_refused())
         return self._honours_conditions
 
+    def _probe_is_refused(self) -> bool:
+        return not self._request("write", _PROBE, lambda name: self._put_new(name, b"probe", "any"))
+
     def _create_if_absent(self, key: str, data: bytes) -> bool:
-        writer = secrets.token_hex(8)
-        return self._request("write", key, lambda name: self._put_new(name, data, writer))
+        writer, tries = secrets.token_hex(8), count()
+
+        def put(name: str) -> bool:
+            is_repeat = next(tries) > 0  # the object may be ours, from a try whose answer was lost
+            created = self._put_new(name, data, writer)
+            return created or (is_repeat and self._writer_of(name) == writer)
+
+        return self._request("write", key, put)
 
     def _create_with_claims(self, key: str, data: bytes) -> bool:
         """Leave a claim and list the claims. Of two writers, at most one sees itself alone."""
         claims = f".claims/{key}"
         mine = f"{claims}/{secrets.token_hex(8)}"
         deadline, pause = time.monotonic() + _MAX_TURN_SECONDS, 0.1
-        while self.size(key) is None:
-            if time.monotonic() > deadline:
-                raise StorageError(f"Other writers keep claiming {self.uri(key)}.")
+        while time.monotonic() < deadline:
             self.write(mine, b"claim")
             try:
                 found = self._below(claims)
+                if self.size(key) is not None:
+                    return False
                 stale = max((claim.modified for claim in found), default=0) - _STALE_CLAIM_SECONDS
-                alone = [claim.key for claim in found if claim.modified > stale] == [mine]
-                if alone and self.size(key) is None:
-                    self.write(key, data)
-                    return True
+                if [claim.key for claim in found if claim.modified > stale] == [mine]:
+                    # With the condition, for a rival who knows the service and leaves no claim.
+                    return self._create_if_absent(key, data)
             finally:
                 self._request("delete", mine, self._delete)
             time.sleep(random.uniform(0, pause))
             pause = min(2 * pause, 5)
-        return False
+        raise StorageError(f"Other writers keep claiming {self.uri(key)}.")
 
     def _send(self, key: str, source: Path) -> None:
         self._request("write", key, lambda name: self._put_file(name, source))

@@ -63,8 +63,14 @@ class GcsStore(Bucket):
         try:
             blob.upload_from_string(data, if_generation_match=0, **self._once)
         except exceptions.PreconditionFailed:
-            found = self._objects.get_blob(name, **self._once)
-            return bool(found) and found.metadata == {"writer": writer}
+            return False
+        return True
+
+    def _writer_of(self, name: str) -> str | None:
+        blob = self._objects.get_blob(name, **self._once)
+        return (blob.metadata or {}).get("writer") if blob else None
+
+    def _is_known_to_be_atomic(self) -> bool:
         return True
 
     def _delete(self, name: str) -> None:

@@ -1,36 +1,34 @@
 """S3 and the services that speak it. Only rights on objects and on listing them are needed."""
 
+import base64
+import hashlib
+import io
 import os
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from urllib.parse import urlsplit
+from xml.etree.ElementTree import ParseError
 
-import boto3
-import botocore.session
-from boto3.exceptions import RetriesExceededError, S3UploadFailedError
-from boto3.s3.transfer import TransferConfig
-from botocore import UNSIGNED, exceptions
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
-from botocore.loaders import create_loader
+from minio import Minio
+from minio.credentials.providers import Provider, StaticProvider
 
 from stepwell.errors import RefusedError
 from stepwell.storage import retry
 from stepwell.storage.access import Access
-from stepwell.storage.base import THREADS, Entry
-from stepwell.storage.bucket import LARGE_OBJECT, Bucket, Fault
+from stepwell.storage.aws_keys import KeyFinder, Renewed, aws_domain
+from stepwell.storage.aws_profile import Profile
+from stepwell.storage.base import Entry
+from stepwell.storage.bucket import LARGE_OBJECT, Bucket, Fault, Result
+from stepwell.storage.s3_http import Http, RequestError, fault_of, is_transient
 
-_PARTS = TransferConfig(
-    multipart_threshold=LARGE_OBJECT, multipart_chunksize=16 << 20, max_concurrency=4
-)
-_LOADER = create_loader()  # reading them is most of the time that a client takes to make
-_TRANSIENT = (
-    exceptions.ConnectionError,
-    exceptions.HTTPClientError,
-    exceptions.IncompleteReadError,
-    RetriesExceededError,
-)
+_PART = 8 << 20
+_MAX_PARTS = 10_000
+_PARTS_AT_ONCE = 4
 
 
 class S3Store(Bucket):
@@ -42,125 +40,154 @@ class S3Store(Bucket):
 
     def __init__(self, bucket: str, prefix: str, access: Access) -> None:
         super().__init__(bucket, prefix)
+        self._profile = profile = Profile.current()
+        region = access.region or profile.get("region") or "us-east-1"
+        endpoint = access.url or Access(profile.endpoint("s3")).url
+        self._url = endpoint or f"https://s3.{aws_domain(region)}"
+        self._http = Http(profile.setting("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE"))
+        self._keys: Provider | None = None
+        if access.keys:
+            self._keys = StaticProvider(*access.keys)
+        elif source := KeyFinder(self._http, region).find(profile):
+            self._keys = Renewed(source)
+        # A public bucket needs no keys. Without an endpoint either, something has been forgotten.
+        self._lacks_keys = not (self._keys or endpoint)
+        self._connect(region)
+
+    def _connect(self, region: str) -> None:
+        """Without a region, minio would ask the bucket for it."""
+        scheme, host = urlsplit(self._url)[:2]
+        options: dict[str, Any] = {"http_client": self._http, "credentials": self._keys}
         try:
-            self._client = _connect(access)
-        except BotoCoreError as error:
+            client = Minio(host, secure=scheme == "https", region=region, **options)
+        except ValueError as error:
             raise RefusedError(f"Cannot open {self.uri()}: {error}. {self.SIGN_IN}") from error
+        if self._profile.get("s3.addressing_style") == "virtual":
+            client.enable_virtual_style_endpoint()  # type: ignore[no-untyped-call]
+        self._client, self._region = client, region
+
+    def _request(self, verb: str, key: str, request: Callable[[str], Result]) -> Result:
+        def in_its_region(name: str) -> Result:
+            if self._lacks_keys:
+                raise RequestError(Fault("no keys were found"))
+            region = self._region
+            try:
+                return request(name)
+            except RequestError as error:
+                if error.status not in (301, 307, 400) or error.region in ("", region):
+                    raise
+                self._connect(error.region)
+            return request(name)
+
+        return super()._request(verb, key, in_its_region)
 
     def _get(self, name: str) -> bytes | None:
         try:
-            return bytes(self._client.get_object(Bucket=self._bucket, Key=name)["Body"].read())
-        except self._client.exceptions.NoSuchKey:
-            return None
+            return bytes(self._client.get_object(self._bucket, name).data)
+        except RequestError as error:
+            if error.code == "NoSuchKey":
+                return None
+            raise
 
     def _head(self, name: str) -> Any:
         try:
-            return self._client.head_object(Bucket=self._bucket, Key=name)
-        except ClientError as error:
-            if _status(error) == 404:
+            return self._client.stat_object(self._bucket, name)
+        except RequestError as error:
+            if error.status == 404:
                 return None
             raise
 
     def _stat(self, name: str) -> Entry | None:
         head = self._head(name)
-        return _entry(name, head["ContentLength"], head) if head else None
+        return _entry(head) if head else None
+
+    def _writer_of(self, name: str) -> str | None:
+        head = self._head(name)
+        return head.metadata.get("x-amz-meta-writer") if head else None
 
     def _put(self, name: str, data: bytes) -> None:
-        self._client.put_object(Bucket=self._bucket, Key=name, Body=data)
+        self._put_stream(name, io.BytesIO(data), len(data))
 
     def _put_new(self, name: str, data: bytes, writer: str) -> bool:
+        """minio's own put has no condition."""
+        mark: Any = {"x-amz-meta-writer": writer}
+        url = self._client.get_presigned_url(
+            "PUT", self._bucket, name, timedelta(minutes=15), extra_query_params=mark
+        )
+        digest = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+        headers = {"If-None-Match": "*", "Content-MD5": digest}
         try:
-            self._client.put_object(
-                Bucket=self._bucket,
-                Key=name,
-                Body=data,
-                IfNoneMatch="*",
-                Metadata={"writer": writer},
-            )
-        except ClientError as error:
-            if _status(error) == 412:
-                return writer in (self._head(name) or {}).get("Metadata", {}).values()
-            if _status(error) != 501:
+            self._http.urlopen("PUT", url, body=data, headers=headers)
+        except RequestError as error:
+            if error.status == 412:
+                return False
+            if error.status != 501:
                 raise
             self._put(name, data)  # like the services that ignore the condition, as the probe finds
         return True
 
-    def _delete(self, name: str) -> None:
-        self._client.delete_object(Bucket=self._bucket, Key=name)
+    def _is_known_to_be_atomic(self) -> bool:
+        """MinIO tests the condition under the object's lock, as SeaweedFS does from 4.18."""
+        server = self._http.server
+        if seaweedfs := re.fullmatch(r"SeaweedFS .*?(\d+)\.(\d+)", server):
+            return (int(seaweedfs[1]), int(seaweedfs[2])) >= (4, 18)
+        return server in ("AmazonS3", "MinIO")
 
-    def _pages(self, **query: str) -> Any:
-        return self._client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, **query)
+    def _delete(self, name: str) -> None:
+        self._client.remove_object(self._bucket, name)
 
     def _names_in(self, folder: str) -> Iterator[str]:
-        for page in self._pages(Prefix=folder, Delimiter="/"):
-            yield from (found["Prefix"] for found in page.get("CommonPrefixes", []))
-            yield from (found["Key"] for found in page.get("Contents", []))
+        return (found.object_name for found in self._client.list_objects(self._bucket, folder))
 
     def _objects_below(self, folder: str) -> Iterator[Entry]:
-        for page in self._pages(Prefix=folder):
-            yield from (_entry(e["Key"], e["Size"], e) for e in page.get("Contents", []))
+        return map(_entry, self._client.list_objects(self._bucket, folder, recursive=True))
 
     def _put_file(self, name: str, source: Path) -> None:
-        self._client.upload_file(str(source), self._bucket, name, Config=_PARTS)
+        with source.open("rb") as file:
+            self._put_stream(name, file, os.fstat(file.fileno()).st_size)
+
+    def _put_stream(self, name: str, stream: BinaryIO, size: int) -> None:
+        part = LARGE_OBJECT if size < LARGE_OBJECT else max(_PART, size // _MAX_PARTS + 1)
+        self._client.put_object(
+            self._bucket, name, stream, size, part_size=part, num_parallel_uploads=_PARTS_AT_ONCE
+        )
 
     def _get_file(self, name: str, size: int, target: Path) -> None:
         with target.open("wb") as file:
-            if size >= LARGE_OBJECT:
-                self._client.download_fileobj(self._bucket, name, file, Config=_PARTS)
-            else:
-                body = self._client.get_object(Bucket=self._bucket, Key=name)["Body"]
-                shutil.copyfileobj(body, file, 1 << 20)
+            if size < LARGE_OBJECT:
+                shutil.copyfileobj(self._client.get_object(self._bucket, name), file, 1 << 20)
+                return
+        whole = _entry(self._client.stat_object(self._bucket, name))
+
+        def get_part(offset: int) -> None:
+            retry.with_retries(lambda: self._get_part(whole, offset, target), is_transient)
+
+        with ThreadPoolExecutor(_PARTS_AT_ONCE) as threads:
+            list(threads.map(get_part, range(0, whole.size, _PART)))
+
+    def _get_part(self, whole: Entry, offset: int, target: Path) -> None:
+        length = min(_PART, whole.size - offset)
+        unchanged: Any = {"If-Match": f'"{whole.tag}"'}
+        part = self._client.get_object(self._bucket, whole.key, offset, length, unchanged)
+        with target.open("r+b") as file:
+            file.seek(offset)
+            shutil.copyfileobj(part, file, 1 << 20)
 
     def _classify(self, error: BaseException) -> Fault | None:
         match error:
-            case S3UploadFailedError(__context__=ClientError() as cause):
-                return self._classify(cause)
-            case ClientError():
-                code, message = map(error.response["Error"].get, ("Code", "Message"))
-                status = 408 if code == "RequestTimeout" else _status(error)  # S3 says 400
-                return Fault.of_status(status, f"{message} ({code})")
-            case exceptions.SSLError():
-                return Fault(f"{error}. AWS_CA_BUNDLE names a private authority")
-            case _ if isinstance(error, _TRANSIENT):
-                return Fault.of_no_answer(error)
-            case BotoCoreError():
+            case RequestError(status=412):
+                return Fault("it keeps changing while it is read", is_transient=True)
+            case ParseError():
+                return Fault("the answer is not that of an S3 service")
+            case ValueError():  # minio's word for a name or a key that it will not send
                 return Fault(str(error))
-        return None
+        return fault_of(error)
 
     @property
     def _service(self) -> str:
-        return f" at {self._client.meta.endpoint_url}"
+        return f" at {self._url}"
 
 
-def _connect(access: Access) -> Any:
-    core = botocore.session.get_session()
-    core.register_component("data_loader", _LOADER)
-    if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
-        # Off EC2 this address does not answer, and on a cluster it gives the node's own rights.
-        core.get_component("credential_provider").remove("iam-role")
-    if access.keys:
-        core.set_credentials(*access.keys)
-    # A public bucket needs no keys. Without an endpoint either, something has been forgotten.
-    public = access.url and core.get_credentials() is None
-    config = Config(
-        signature_version=UNSIGNED if public else "s3v4",
-        connect_timeout=min(retry.timeout(), 10),
-        read_timeout=retry.timeout(),
-        retries={"mode": "standard", "total_max_attempts": 2},
-        max_pool_connections=THREADS * _PARTS.max_concurrency,
-        # Most services other than AWS's reject its newer checksum headers.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-    )
-    region = access.region or core.get_config_variable("region") or "us-east-1"
-    session = boto3.Session(botocore_session=core)
-    return session.client("s3", region_name=region, endpoint_url=access.url, config=config)
-
-
-def _entry(name: str, size: int, fields: dict[str, Any]) -> Entry:
-    modified = fields["LastModified"].timestamp()
-    return Entry(name, size, fields.get("ETag", "").strip('"') or str(modified), modified)
-
-
-def _status(error: ClientError) -> int:
-    return int(error.response["ResponseMetadata"]["HTTPStatusCode"])
+def _entry(found: Any) -> Entry:
+    modified = found.last_modified.timestamp() if found.last_modified else 0.0
+    return Entry(found.object_name, found.size or 0, found.etag or str(modified), modified)

@@ -3,7 +3,7 @@ import re
 import threading
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from rig.servers import serving
 
@@ -44,9 +44,9 @@ def as_older_s3(proxy):
 
     def intercept(request, body):
         if "If-None-Match" in request.headers:
-            bucket, key = request.path[1:].split("/", 1)
+            bucket, key = unquote(urlsplit(request.path).path)[1:].split("/", 1)
             proxy.client.put_object(Bucket=bucket, Key=key, Body=body)
-            return 200, {"ETag": '"0"'}, b""
+            return 200, {"ETag": '"0"', "Server": "MinIO"}, b""
         return proxy.forward(request, body)
 
     return intercept

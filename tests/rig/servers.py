@@ -62,14 +62,20 @@ def minio(folder, key=KEY, secret=SECRET):
 
 
 @contextmanager
-def seaweedfs(folder):
+def seaweedfs(folder, version="4.18"):
     ports = {
         f"{part}.port{kind}": free_port()
         for part in ("master", "volume", "filer", "s3")
         for kind in ("", ".grpc")
     }
     command = [
-        *(need("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+        *(
+            need(f"weed-{version}"),
+            "server",
+            f"-dir={folder}",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+        ),
         *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=200"),
         *("-s3", "-s3.port.iceberg=0", *(f"-{name}={port}" for name, port in ports.items())),
     ]

@@ -34,7 +34,7 @@ ADDRESS_VARIABLE = "RIG_WARM_SERVER"
 FORK_SERVER = "stepwell.engines.local.forkserver"
 _LIBRARIES = (
     *("torch._dynamo", "numpy.ma", "numpy.ctypeslib", "optuna", "cmaes", "scipy.stats", "h5py"),
-    *("pandas", "pyarrow.parquet", "sklearn.ensemble", "boto3", "kfp", "jinja2", "rich.live"),
+    *("pandas", "pyarrow.parquet", "sklearn.ensemble", "kfp", "jinja2", "rich.live"),
     *("onnxscript", "torch.onnx._internal.exporter._compat", "torch.utils.tensorboard"),
     *("tabulate", "typer._click", "optuna.importance", "torch.profiler._cupti_monitor"),
     *("torch.export._trace", "onnxscript.function_libs.torch_lib.ops"),
@@ -221,12 +221,9 @@ def _import_everything():
 
 
 def _fill_caches():
-    """Do once what is slow the first time: read S3's description, and compile the templates."""
+    """Do once what is slow the first time: compile the templates."""
     from stepwell.reporting.html.report import _templates
-    from stepwell.storage.access import Access
-    from stepwell.storage.s3 import _connect
 
-    _connect(Access("http://127.0.0.1:1", keys=("no", "keys", None))).get_paginator("list_objects")
     for name in _templates().list_templates(extensions=["html"]):
         _templates().get_template(name)
 

@@ -2,9 +2,11 @@
 
 import os
 import random
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -19,13 +21,22 @@ from stepwell.storage import Access, Entry, bucket, in_parallel, open_store
 from stepwell.storage.runs import create_run, open_run
 from support import cli
 
-BUCKETS = ["minio", "seaweedfs", "s3 without conditions", "gcs", "gcs without conditions"]
+BUCKETS = ["minio", "seaweedfs 4.18", "seaweedfs 4.09", "s3 without conditions"]
+BUCKETS += ["gcs", "gcs without conditions"]
 
 
 @pytest.fixture(scope="module")
 def seaweedfs(tmp_path_factory):
-    with servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as url:
-        yield url, servers.new_bucket(url)
+    """Kubeflow ships 4.00, which loses races as 4.09 does."""
+    with ExitStack() as running:
+
+        @cache
+        def start(version):
+            folder = tmp_path_factory.mktemp("seaweedfs")
+            url = running.enter_context(servers.seaweedfs(folder, version))
+            return url, servers.new_bucket(url)
+
+        yield start
 
 
 @pytest.fixture(params=["folder", *with_servers(*BUCKETS)])
@@ -33,8 +44,8 @@ def location(request, monkeypatch):
     kind = request.param
     if kind == "folder":
         return "a store"
-    if kind == "seaweedfs":
-        url, name = request.getfixturevalue("seaweedfs")
+    if kind.startswith("seaweedfs"):
+        url, name = request.getfixturevalue("seaweedfs")(kind.split()[1])
         for variable, value in servers.s3_variables(url).items():
             monkeypatch.setenv(variable, value)
         return f"s3://{name}/{os.urandom(4).hex()}"
@@ -86,7 +97,7 @@ def test_files_and_folders_come_back_as_they_went(location):
 
 def test_of_racing_creators_exactly_one_wins(location, request):
     stores = [open_store(location) for _ in range(6)]
-    assert stores[0].honours_conditions() == ("without" not in request.node.name)
+    assert stores[0].honours_conditions() == (not re.search("without|4.09", request.node.name))
     with ThreadPoolExecutor(len(stores)) as threads:
         won = list(threads.map(lambda n: stores[n].create("race/1", b"%d" % n), range(6)))
     assert won.count(True) == 1
