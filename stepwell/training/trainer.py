@@ -29,6 +29,7 @@ from stepwell.training import networks
 from stepwell.training.allocator import keep_freed_memory
 from stepwell.training.checkpoints import Checkpoints
 from stepwell.training.distributed import SINGLE_PROCESS, ProcessGroup
+from stepwell.training.kernels import avoid_triton_kernels
 from stepwell.training.loop import DivergedError, StoppedError, Training
 from stepwell.training.optimization import mixed_precision
 from stepwell.training.request import TrainingRequest
@@ -56,6 +57,7 @@ def main() -> int:
     """
     faulthandler.enable()
     keep_freed_memory()
+    avoid_triton_kernels()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     request, group, status = TrainingRequest.from_variables(), SINGLE_PROCESS, 0
