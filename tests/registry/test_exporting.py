@@ -27,6 +27,10 @@ def run_onnx(folder, inputs):
     return session.run(None, {"inputs": inputs})[0]
 
 
+def tritons_config(folder):
+    return (folder / "onnx/m/config.pbtxt").read_text().splitlines()
+
+
 def test_onnxruntime_predicts_what_stepwell_predicts_for_a_table(bucket):
     table = houses(400).rename(columns={"age": "<script>alert(1)</script>"})
     settings = BOTH | {"train.epochs": 10, "store": bucket}
@@ -42,6 +46,12 @@ def test_onnxruntime_predicts_what_stepwell_predicts_for_a_table(bucket):
     graph = onnx.load(folder / "onnx/m/1/model.onnx")
     onnx.checker.check_model(graph, full_check=True)
     assert graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "rows"
+    backend, limit, *tensors = tritons_config(folder)
+    assert (backend, limit.partition("  #")[0]) == ('backend: "onnxruntime"', "max_batch_size: 0")
+    assert tensors == [
+        f'input {{ name: "inputs" data_type: TYPE_FP64 dims: [-1, {inputs.shape[1]}] }}',
+        'output { name: "values" data_type: TYPE_FP64 dims: [-1, 1] }',
+    ]
 
     card = (folder / "README.md").read_text()
     assert f"float64 with the shape [rows, {inputs.shape[1]}]" in card
@@ -60,8 +70,13 @@ def test_onnxruntime_gives_the_probabilities_of_an_image_model():
     settings = {"name": "m", "train.epochs": 1, "train.resources.gpu": 0}
     stepwell.run(source, trials=0, set=settings, quiet=True)
     model = stepwell.load("m")
-    found = run_onnx(stepwell.export("m"), model.encode(source))
-    np.testing.assert_allclose(found, model.predict_proba(source), atol=1e-4)
+    folder, pixels = stepwell.export("m"), model.encode(source)
+    np.testing.assert_allclose(run_onnx(folder, pixels), model.predict_proba(source), atol=1e-4)
+    size = pixels.shape[-1]
+    assert tritons_config(folder)[2:] == [
+        f'input {{ name: "inputs" data_type: TYPE_UINT8 dims: [-1, 3, {size}, {size}] }}',
+        'output { name: "probabilities" data_type: TYPE_FP32 dims: [-1, 2] }',
+    ]
 
 
 NETWORK = """

@@ -17,7 +17,7 @@ from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.plain import PlainEncoder
 from stepwell.data.tables.raw_rows import read_rows
 from stepwell.errors import StepwellError, StorageError
-from stepwell.registry.exporting import INPUT, graph_file, output_name
+from stepwell.registry.exporting import INPUT, graph_file, output_name, triton
 from stepwell.registry.exporting.standalone import Standalone
 from stepwell.spec.schema import Graph
 from stepwell.storage.records.base import Finding, warning
@@ -77,6 +77,9 @@ class Exporter:
         differences = [np.abs(runner(plain[:n]) - expected[:n]) / unit for n in (1, len(plain))]
         if not (difference := float(np.concatenate(differences).max())) <= _TOLERANCE:
             raise StepwellError(f"its outputs differ from the model's by {difference:.2g}")
+        if graph == "onnx":
+            config = triton.model_config(plain, output_name(transform), runner(plain[:1]))
+            (path.parents[1] / triton.CONFIG_FILE).write_text(config)
         return len(plain), difference
 
 
