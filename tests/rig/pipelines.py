@@ -11,11 +11,12 @@ from urllib.parse import parse_qs, urlsplit
 import jsonschema
 import yaml
 
+from rig import gateway
 from rig.servers import serving
 from support import ROOT
 
 DESCRIPTIONS = sorted(ROOT.parent.glob("shared/upstream/kfp/*.swagger.json"))
-TOKEN, COOKIE = "rig-token", "oauth2_proxy_kubeflow=rig-cookie"
+TOKEN, COOKIE = gateway.TOKEN, gateway.COOKIE
 _PAGE = 3  # whatever was asked for
 
 
@@ -55,22 +56,14 @@ class Pipelines:
         self.requests, self.faults, self.multi_user = [], [], True
         self.pipelines, self.pipeline_versions, self.experiments = [], [], []
         self.runs, self.recurring_runs = [], []
+        self.gateway, self.release, self.ever_enabled_as = gateway.Gateway(), (2, 17), set()
         self.on_run = self.on_terminate = lambda run: None
 
     def __call__(self, request, raw):
+        if answer := self.gateway.answer(request, raw):
+            return answer
         url = urlsplit(request.path)
         path = url.path.removeprefix("/pipeline")
-        if path == "/login":
-            return 200, {"Content-Type": "text/html"}, b"<html>Log in</html>"
-        if (
-            request.headers["Authorization"] != f"Bearer {TOKEN}"
-            and request.headers["Cookie"] != COOKIE
-        ):
-            return (
-                (401, {}, b"")
-                if request.headers["Authorization"]
-                else (302, {"Location": "/login"}, b"")
-            )
         query = {name: value for name, [value] in parse_qs(url.query).items()}
         try:
             body = _parse(request.headers["Content-Type"] or "", raw)
@@ -106,10 +99,9 @@ class Pipelines:
             case "GET", "healthz":
                 return 200, {"multi_user": self.multi_user}
             case "POST", "recurringruns", id:
-                [found] = (
-                    r for r in self.recurring_runs if id == f"{r['recurring_run_id']}:disable"
-                )
-                found["status"] = "DISABLED"
+                id, _, mode = id.partition(":")
+                [found] = (r for r in self.recurring_runs if r["recurring_run_id"] == id)
+                self._switch(found, mode.upper())
                 return 200, {}
             case "POST", "experiments":
                 return self._add("experiment", **body)
@@ -127,14 +119,23 @@ class Pipelines:
                 [group] = (
                     e for e in self.experiments if e["experiment_id"] == body["experiment_id"]
                 )
-                fields = {"namespace": group["namespace"], "status": f"{body['mode']}D"}
-                return self._add("recurring_run", **body | fields)
+                status, made = self._add("recurring_run", **body, namespace=group["namespace"])
+                if "pipeline_version_id" in body["pipeline_version_reference"]:
+                    asked = body.get("service_account") if self.release >= (2, 17) else None
+                    made["service_account"] = asked or "default-editor"
+                self._switch(made, body["mode"])
+                return status, made
             case "DELETE", "recurringruns", id:
                 self.recurring_runs = [
                     r for r in self.recurring_runs if r["recurring_run_id"] != id
                 ]
                 return 200, {}
         raise AssertionError(f"{method} {path}")
+
+    def _switch(self, recurring_run, mode):
+        recurring_run["status"] = f"{mode}D"
+        if mode == "ENABLE":
+            self.ever_enabled_as.add(recurring_run.get("service_account"))
 
     def _add(self, kind, **fields):
         getattr(self, f"{kind}s").append(thing := {f"{kind}_id": str(uuid.uuid4()), **fields})

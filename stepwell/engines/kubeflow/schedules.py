@@ -26,20 +26,11 @@ def set_schedule(
 ) -> dict[str, Any]:
     earlier = [each for each in _recurring_runs(server) if each.display_name == name]
     if (kept := next((each for each in earlier if _is_in_force(each, wanted)), None)) is None:
-        version = {"pipeline_id": wanted.pipeline_id, "pipeline_version_id": wanted.version_id}
-        body = {
-            "display_name": name,
-            "experiment_id": experiment_id(),
-            "pipeline_version_reference": {key: id for key, id in version.items() if id},
-            "runtime_config": {"parameters": _PARAMETERS},
-            "trigger": {"cron_schedule": {"cron": wanted.cron}},
-            "mode": "ENABLE",
-            "max_concurrency": "1",
-            "no_catchup": True,
-            **({"service_account": wanted.service_account} if wanted.service_account else {}),
-        }
-        # The client's own method insists on a version, before kfp 2.18.
-        kept = server.call("_recurring_run_api.recurring_run_service_create_recurring_run", body)
+        kept = _create(server, name, wanted, experiment_id())
+        if wanted.service_account:
+            _require_account(server, kept, wanted.service_account, earlier)
+            server.call("enable_recurring_run", kept.recurring_run_id)
+            kept.status = "ENABLED"
     # Only now, so that a failure above leaves the old schedule in force.
     _retire(server, [each for each in earlier if each is not kept])
     return _describe(server, kept)
@@ -59,6 +50,40 @@ def remove_schedule(server: Server, name: str) -> None:
 
 def _recurring_runs(server: Server) -> list[Any]:
     return list(server.pages("list_recurring_runs", "recurring_runs", namespace=server.namespace))
+
+
+def _create(server: Server, name: str, wanted: Schedule, experiment_id: str) -> Any:
+    """One that names an account is made paused, until KFP has shown that it kept the name."""
+    version = {"pipeline_id": wanted.pipeline_id, "pipeline_version_id": wanted.version_id}
+    body = {
+        "display_name": name,
+        "experiment_id": experiment_id,
+        "pipeline_version_reference": {key: id for key, id in version.items() if id},
+        "runtime_config": {"parameters": _PARAMETERS},
+        "trigger": {"cron_schedule": {"cron": wanted.cron}},
+        "mode": "ENABLE",
+        "max_concurrency": "1",
+        "no_catchup": True,
+    }
+    if wanted.service_account:
+        body |= {"service_account": wanted.service_account, "mode": "DISABLE"}
+    # The client's own method insists on a version, before kfp 2.18.
+    return server.call("_recurring_run_api.recurring_run_service_create_recurring_run", body)
+
+
+def _require_account(server: Server, made: Any, account: str, earlier: list[Any]) -> None:
+    if made.service_account == account:
+        return
+    server.call("delete_recurring_run", made.recurring_run_id)
+    wrong = [e for e in earlier if e.service_account != account and e.status == "ENABLED"]
+    for each in wrong:
+        server.call("disable_recurring_run", each.recurring_run_id)
+    paused = ", and the earlier one is paused, since it runs as another account" if wrong else ""
+    raise InputError(
+        f"This KFP would run the schedule as {made.service_account!r}, and not as {account!r}: "
+        "before 2.17, it keeps the account only of a schedule that follows the newest version. "
+        f"Add --latest, or leave kubeflow.service_account out. No schedule was made{paused}."
+    )
 
 
 def _retire(server: Server, recurring_runs: list[Any]) -> None:
@@ -83,13 +108,14 @@ def _read(found: Any) -> Schedule:
     timing = found.trigger and found.trigger.cron_schedule
     version = found.pipeline_version_reference
     ids = version and version.pipeline_id, (version and version.pipeline_version_id) or None
-    return Schedule(timing and timing.cron, *ids, found.service_account)
+    return Schedule(timing and timing.cron, *ids, found.service_account or None)
 
 
 def _is_in_force(found: Any, wanted: Schedule) -> bool:
-    account = wanted.service_account or found.service_account  # KFP fills in its default
+    if wanted.version_id and not wanted.service_account:  # KFP then fills in its default
+        wanted = wanted._replace(service_account=found.service_account)
     return (
-        _read(found) == wanted._replace(service_account=account)
+        _read(found) == wanted
         and (found.status, found.no_catchup, str(found.max_concurrency)) == ("ENABLED", True, "1")
         and (found.runtime_config and found.runtime_config.parameters) == _PARAMETERS
     )
