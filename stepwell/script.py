@@ -1,5 +1,7 @@
 """What a user's own script may call. It imports nothing heavy, and works outside a trial too."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections.abc import Mapping

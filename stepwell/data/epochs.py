@@ -4,6 +4,8 @@ The order depends only on the data's size and the generator, never on the machin
 resume anywhere, and the processes of a distributed training must agree.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice

@@ -13,6 +13,7 @@ from stepwell.storage.records.dataset import Shard, SplitContents
 SHARD_BYTES = 128 << 20
 SHARD_FORMAT = 1
 _COPY_BLOCK_BYTES = 4 << 20
+_EARLIEST = {"libver": "earliest", "track_order": False}  # the format that `hdf5_layout` reads
 
 
 class ShardWriter:
@@ -54,7 +55,7 @@ class ShardWriter:
 
     def _flush(self) -> None:
         path = self._scratch / "shard.h5"
-        with h5py.File(path, "w", locking=False, alignment_interval=64) as file:
+        with h5py.File(path, "w", locking=False, alignment_interval=64, **_EARLIEST) as file:
             file.attrs["format"] = SHARD_FORMAT
             for name in self._row_types:
                 self._write_dataset(name, file)
@@ -67,7 +68,7 @@ class ShardWriter:
     def _write_dataset(self, name: str, file: h5py.File) -> None:
         row, path = self._row_types[name], self._scratch / name
         dataset = file.create_dataset(
-            name, (self._buffered, *row.shape), row.base, track_times=False
+            name, (self._buffered, *row.shape), row.base, track_times=False, track_order=False
         )
         step = max(_COPY_BLOCK_BYTES // row.itemsize, 1)
         with path.open("rb") as buffer:

@@ -1,5 +1,11 @@
-"""`stepwell.shards`, with which a user's own training loop reads the shards."""
+"""`stepwell.shards`, with which a user's own training loop reads the shards.
 
+It is lent to commands, so it needs only NumPy, and reads the manifest as plain JSON.
+"""
+
+from __future__ import annotations
+
+import json
 import os
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,13 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.data.epochs import Positions
-from stepwell.data.shards import Shards
+from stepwell.data.mapped_shards import MappedShards
 from stepwell.errors import InputError
 from stepwell.script import MANIFEST_FILE
-from stepwell.storage import open_store
-from stepwell.storage.records.dataset import SPLITS, Manifest, SplitContents, SplitName
-from stepwell.storage.records.transform import Classes, Label
-from stepwell.text import suggest
 
 Array = NDArray[Any]
 
@@ -27,14 +29,12 @@ class Split:
     It is also a dataset for torch's DataLoader, with any number of workers.
     """
 
-    def __init__(self, name: SplitName, manifest: Manifest, folder: Path) -> None:
+    def __init__(self, name: str, manifest: dict[str, Any], folder: Path) -> None:
         self._init_args = name, manifest, folder
-        shards = enumerate(manifest.splits[name].shards)
-        local = [shard.model_copy(update={"key": f"{index:05}.h5"}) for index, shard in shards]
-        self._shards = Shards(open_store(folder), SplitContents(shards=local))
-        target = manifest.transform.target
-        self.classes: list[Label] | None = target.labels if isinstance(target, Classes) else None
-        self.input_names: list[str] | None = manifest.input_names
+        count = len(manifest["splits"][name]["shards"])
+        self._shards = MappedShards([folder / f"{index:05}.h5" for index in range(count)])
+        self.classes: list[Any] | None = manifest["transform"]["target"].get("labels")
+        self.input_names: list[str] | None = manifest["input_names"]
 
     def __len__(self) -> int:
         return len(self._shards)
@@ -88,16 +88,15 @@ class Split:
 
 def shards(split: str = "train") -> Split:
     """Open "train" or "validation" from a trial's command, or "test" from evaluate.command."""
-    name = next((each for each in SPLITS if each == split), None)
-    if name is None:
-        raise InputError(f"There is no split {split!r}. {suggest(split, SPLITS)}")
+    if split not in ("train", "validation", "test"):
+        raise InputError(f"There is no split {split!r}. Choose 'train', 'validation' or 'test'.")
     if not (data := os.environ.get("DATA_DIR")):
         raise InputError("$DATA_DIR is not set. Shards are given to a spec's train.command.")
-    manifest = Manifest.find(open_store(data), MANIFEST_FILE)
-    if manifest is None:
+    file = Path(data, MANIFEST_FILE)
+    manifest = json.loads(file.read_bytes()) if file.exists() else None
+    if not (isinstance(manifest, dict) and manifest.get("record") == "dataset"):
         raise InputError(f"{data} has no shards. Set data.target, or data.format: images.")
-    if name not in manifest.splits:
+    if split not in manifest["splits"]:
         raise InputError("Trials never see the test split. It is given to evaluate.command.")
-    return Split(
-        name, manifest, Path(os.environ["TEST_DIR"] if name == "test" else f"{data}/{name}")
-    )
+    folder = os.environ["TEST_DIR"] if split == "test" else f"{data}/{split}"
+    return Split(split, manifest, Path(folder))

@@ -12,7 +12,7 @@ from stepwell.spec.images import is_path
 from stepwell.spec.paths import user_path
 from stepwell.storage.files import file_lock, replacing
 
-_NO_APPTAINER = (
+NO_APPTAINER = (
     "train.image needs Apptainer, which is not on this machine's PATH. Install it or load its "
     "module, or train in this machine's own environment with --set train.image=null"
 )
@@ -32,7 +32,7 @@ def require_image(spec: Spec, pull: bool = True) -> Spec:
     cache = user_path(os.environ.get("APPTAINER_CACHEDIR") or "~/.apptainer").absolute()
     path = cache / "stepwell" / f"{image}.sif"
     if not (path.exists() or shutil.which("apptainer")):
-        raise InputError(f"{_NO_APPTAINER}.")
+        raise InputError(f"{NO_APPTAINER}.")
     if pull:
         _pull_once(image, path)
     return spec.model_copy(update={"train": spec.train.model_copy(update={"image": str(path)})})

@@ -1,6 +1,8 @@
 """The built-in loop as a program. It is known by its module's name, and torch stays out of here."""
 
+import os
 import sys
+import tempfile
 from collections.abc import Callable
 from importlib import import_module
 
@@ -40,9 +42,10 @@ class LoopProgram(Program):
         self._request = self._request._replace(start=str(start))
 
     def main(self) -> int:
-        self._enter_workspace(self._request.as_variables())
+        os.environ.update(self._enter_workspace() | self._request.as_variables())
+        tempfile.tempdir = None
         if self._is_distributed:
-            execute([sys.executable, *self._torchrun, "-m", _TRAINER])
+            execute([sys.executable, "-P", "-m", "stepwell.training.torchrun", "-m", _TRAINER])
         if sys.platform == "darwin":  # Apple's frameworks, MPS among them, do not survive a fork
             execute([sys.executable, "-m", _TRAINER])
         return int(import_module(_TRAINER).main())

@@ -1,12 +1,18 @@
 """A user's command as a program."""
 
+import os
 import re
+import shutil
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
-from stepwell.errors import Cause
+from stepwell.errors import CannotStartError, Cause
+from stepwell.runner.container import NO_BASH, Container
 from stepwell.runner.diagnosis import last_error, with_hint
+from stepwell.runner.image_variables import is_in_image
 from stepwell.runner.inputs import prepare_workspace, require_unchanged
+from stepwell.runner.lending import TORCHRUN, lend
 from stepwell.runner.metrics import ALL_SOURCES, Metrics
 from stepwell.runner.program import Outcome, Program, execute
 from stepwell.runner.shell import substitute
@@ -14,7 +20,18 @@ from stepwell.runner.workspace import Workspace
 from stepwell.storage.trial import Failure, Success, Trial
 
 _OWN_LAUNCHER = re.compile(r"\b(torchrun|torch\.distributed\.\w+|accelerate launch|deepspeed\s)")
+_PYTHON = re.compile(r"(?<!\S)(?:(?:~|\$\w+)?[\w./+-]*/)?python[\d.]*(?!\S)")
 _BASH = ["bash", "-e", "-o", "pipefail", "-c"]  # a failure anywhere in it is the command's
+_LEND = 'export PYTHONPATH="$STEPWELL_LENT${PYTHONPATH:+:$PYTHONPATH}"'
+_LAUNCH = f"""
+for python in %s; do
+    "$python" -c 'import importlib.util as u; assert u.find_spec("torch")' 2>/dev/null || continue
+    "$python" "$STEPWELL_LENT/{TORCHRUN}" --no_python {" ".join(_BASH)} "$STEPWELL_COMMAND"
+    exit
+done
+echo "Several processes are started by torchrun, and the command's python has no torch." >&2
+exit 127
+"""
 
 
 class CommandProgram(Program):
@@ -23,37 +40,52 @@ class CommandProgram(Program):
 
     def __init__(self, space: Workspace, say: Callable[[str], object]) -> None:
         super().__init__(space, say)
-        self._in_setup = space.root / "setup-has-not-ended"
+        spec, image = space.run.spec, space.run.spec.train.image
+        if is_in_image() and not shutil.which("bash"):
+            raise CannotStartError(f"{image or 'the image'} {NO_BASH}")
+        self._container = Container(space, image) if image and not is_in_image() else None
+        self._ready = space.root / "setup-has-ended"
         self._shards = prepare_workspace(space, say)
-        spec = space.run.spec
         command = spec.evaluate.command if space.is_scoring else spec.train.command
         params = {"epochs": space.run.epochs} | space.params
         script, self._variables = substitute(command or "", params)
+        self._variables["STEPWELL_LENT"] = str(lend(space.root))
         if self._is_distributed and not _OWN_LAUNCHER.search(script):
-            self._variables |= {"STEPWELL_COMMAND": script, "STEPWELL_PYTHON": sys.executable}
-            launch = " ".join([*self._torchrun, "--no-python", *_BASH])
-            script = f'"$STEPWELL_PYTHON" {launch} "$STEPWELL_COMMAND"'
+            script = self._under_torchrun(script)
         if spec.train.setup:  # in the same shell, so that what it exports or activates holds
             setup, variables = substitute(spec.train.setup, params)
-            self._variables |= variables | {"STEPWELL_UNREADY": str(self._in_setup)}
-            self._in_setup.touch()
-            script = f'{setup}\n[ $? = 0 ]\nrm "$STEPWELL_UNREADY"\n{script}'
+            self._variables |= variables | {"STEPWELL_READY": str(self._ready)}
+            script = f'{setup}\n[ $? = 0 ]\n{_LEND}; : >"$STEPWELL_READY"\n{script}'
         self._script = script
+
+    def _under_torchrun(self, script: str) -> str:
+        """That of the first Python with torch: the command's own, or else Stepwell's."""
+        self._variables["STEPWELL_COMMAND"] = script
+        pythons = [*_PYTHON.findall(script), "python", "python3"]
+        if not (self._container or is_in_image()):
+            self._variables["STEPWELL_PYTHON"] = sys.executable
+            pythons.append('"$STEPWELL_PYTHON"')
+        return _LAUNCH % " ".join(dict.fromkeys(pythons))
 
     def start_from(self, origin: Trial) -> None:
         self._restore_checkpoint_of(origin, self._space.root)
 
     def main(self) -> int:
-        self._enter_workspace(self._variables)
-        return execute([*_BASH, self._script])
+        variables, arguments = self._enter_workspace() | self._variables, [*_BASH, self._script]
+        if self._container:
+            execute(self._container.enter(arguments, variables, _LEND))
+        os.environ.update(variables)
+        paths = (variables["STEPWELL_LENT"], os.environ.get("PYTHONPATH"))
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return execute(arguments)
 
     def require_intact_data(self) -> None:
         require_unchanged(self._shards)
 
     def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Outcome:
         curve = metrics.curve
-        if code is not None and code >= 0 and self._in_setup.exists():
-            return Failure(Cause.CANNOT_START, with_hint(f"train.setup failed: {last_error(log)}"))
+        if code is not None and code >= 0 and (error := self._start_failure(code, log, metrics)):
+            return Failure(Cause.CANNOT_START, error)
         if code != 0:
             return None
         if not metrics.has_reported:
@@ -61,3 +93,27 @@ class CommandProgram(Program):
         if curve.value is None:
             return Failure(Cause.DIVERGED, f"its last {metrics.name} was not finite")
         return Success(curve.value, {metrics.name: curve.value} | curve.latest, None)
+
+    def _start_failure(self, code: int, log: bytes, metrics: Metrics) -> str | None:
+        if self._container and (error := self._container.failure(log)):
+            return error
+        error = last_error(log)
+        hint = _hint(error) if code and not metrics.has_reported else None
+        explained = f"{error.rstrip('.')}. {hint}" if hint else None
+        if self._space.run.spec.train.setup and not self._ready.exists():
+            return f"train.setup failed: {explained or with_hint(error)}"
+        return explained
+
+
+def _hint(error: str) -> str | None:
+    if error.endswith("No module named 'stepwell'"):
+        return "Stepwell lends it through $PYTHONPATH, so keep that: PYTHONPATH=src:$PYTHONPATH"
+    # bash does not tell a folder on PATH that it may not enter from one without the program.
+    searched = os.environ.get("PATH", "") if error.endswith("command not found") else error
+    closed = is_in_image() and Path("/root").exists() and not os.access("/root", os.X_OK)
+    if closed and re.search(r"(?<![\w/])/root/", searched):
+        return (
+            f"The pod's user, {os.getuid()}, may not enter /root. Move what is there, or set "
+            "kubeflow.run_as_user: 0 if the cluster allows that"
+        )
+    return None

@@ -81,7 +81,7 @@ def _link_shards(space: Workspace) -> list[SharedShard]:
         for place, path in enumerate(in_parallel(partial(local_path, store, copies), shards)):
             with suppress(OSError):  # it may be another user's
                 path.chmod(path.stat().st_mode & ~0o222)
-            (folder / f"{place:05}.h5").symlink_to(path)
+            _link(path, folder / f"{place:05}.h5")
             shared.append(SharedShard(path, shards[place].sha256, path.stat().st_mtime_ns))
     listed = manifest.replace(splits={name: manifest.splits[name] for name in places})
     (space.data / MANIFEST_FILE).write_bytes(listed.encode())
@@ -96,7 +96,7 @@ def _link_raw_data(space: Workspace, usual_place: str | None) -> None:
     pattern = split_glob(data.source)[1]
     if is_url(data.source) or pattern or space.request.copies:
         source = raw.copy_of(data, space.request.copies or space.root / "copies", scoring)
-    link = _link_each_file if files and files.count <= _MAX_FILES_LINKED else os.symlink
+    link = _link_each_file if files and files.count <= _MAX_FILES_LINKED else _link
     for path in source.iterdir() if source.is_dir() else [source]:
         if path.name == raw.TEST_FOLDER and path.is_dir():
             if scoring:
@@ -130,4 +130,9 @@ def _link_each_file(source: Path, target: Path) -> None:
         try:
             link.hardlink_to(path.resolve())
         except OSError:  # it is on another disk, or another user's
-            link.symlink_to(path)
+            _link(path, link)
+
+
+def _link(source: Path, link: Path) -> None:
+    """By its real path, which is the one that a container is shown."""
+    link.symlink_to(source.resolve())

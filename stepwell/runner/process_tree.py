@@ -14,6 +14,7 @@ import psutil
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _FILTERS = ("tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "ts", "cut")
+_MOUNTS = ("squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs")  # of an Apptainer image
 _CHUNK = 1 << 16
 _MAX_KILL_SECONDS = 10  # a process that waits for a dead disk cannot be killed
 
@@ -60,7 +61,7 @@ class ProcessTree:
         """Ask all of them to end, and after `grace` seconds make them."""
         deadline = time.monotonic() + grace
         if self._reap():
-            send_signal(filter(_is_no_filter, self.processes()), signal.SIGTERM)
+            send_signal(filter(_is_no_helper, self.processes()), signal.SIGTERM)
         while self._reap() and time.monotonic() < deadline:
             self.wait(0.02)
         while self._reap() and time.monotonic() < deadline + _MAX_KILL_SECONDS:
@@ -92,10 +93,10 @@ class ProcessTree:
         return True
 
 
-def _is_no_filter(process: psutil.Process) -> bool:
-    """Without its `| tee`, a script that prints before it saves would die of the broken pipe."""
+def _is_no_helper(process: psutil.Process) -> bool:
+    """Without its `| tee` or its image, a script would die before it has saved."""
     with suppress(psutil.Error):
-        return process.name() not in _FILTERS
+        return process.name() not in (*_FILTERS, *_MOUNTS)
     return False
 
 

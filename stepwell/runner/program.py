@@ -3,13 +3,13 @@
 import os
 import signal
 import sys
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar, NoReturn
 
 from stepwell.errors import CannotStartError
+from stepwell.runner import image_variables
 from stepwell.runner.checkpoints import Checkpoints
 from stepwell.runner.metrics import Metrics
 from stepwell.runner.metrics.source import MetricSource
@@ -53,32 +53,35 @@ class Program(ABC):
     def _is_distributed(self) -> bool:
         return self._space.resources.processes * self._space.request.nodes > 1
 
-    @property
-    def _torchrun(self) -> list[str]:
-        alone = ["--standalone", "--local-addr=127.0.0.1"] if self._space.request.nodes == 1 else []
-        return ["-P", "-m", "torch.distributed.run", *alone]
-
     def _restore_checkpoint_of(self, origin: Trial, root: Path) -> None:
         if not Checkpoints(origin).restore(root, self._say, only=STATE):
             name = self._space.run.spec.train.start_from
             raise CannotStartError(f"{name} has left no checkpoint")
 
-    def _enter_workspace(self, variables: dict[str, str]) -> None:
-        """torchrun takes its settings from PET_ variables, also where a command calls it itself."""
-        space, request = self._space, self._space.request
-        os.chdir(space.work)
+    def _enter_workspace(self) -> dict[str, str]:
+        """Returns the variables that the program is to be given."""
+        os.chdir(self._space.work)
         for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"):  # a PyTorchJob's count pods
             os.environ.pop(name, None)
-        if self._is_distributed:
-            os.environ["PET_NPROC_PER_NODE"] = str(space.resources.processes)
-            os.environ["PET_NNODES"] = str(request.nodes)
-            if rendezvous := request.rendezvous:
-                os.environ["PET_NODE_RANK"] = str(request.rank)
-                os.environ["PET_MASTER_ADDR"], os.environ["PET_MASTER_PORT"] = map(str, rendezvous)
-            if request.nodes == 1:
-                os.environ.setdefault("GLOO_SOCKET_IFNAME", _LOOPBACK)
-        os.environ.update(space.variables() | variables)
-        tempfile.tempdir = None
+        variables = self._torchrun_variables() if self._is_distributed else {}
+        variables |= self._space.variables()
+        if image_variables.is_in_image():
+            image_variables.restore()
+        return variables
+
+    def _torchrun_variables(self) -> dict[str, str]:
+        """torchrun takes its settings from PET_ variables, also where a command calls it itself."""
+        request = self._space.request
+        variables = {
+            "PET_NPROC_PER_NODE": str(self._space.resources.processes),
+            "PET_NNODES": str(request.nodes),
+        }
+        if rendezvous := request.rendezvous:
+            variables["PET_NODE_RANK"] = str(request.rank)
+            variables["PET_MASTER_ADDR"], variables["PET_MASTER_PORT"] = map(str, rendezvous)
+        if request.nodes == 1:
+            variables["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME", _LOOPBACK)
+        return variables
 
 
 def execute(arguments: list[str]) -> NoReturn:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
-from stepwell.runner.gpus import read_gpus
+from stepwell.runner.gpus import are_attributable, read_gpus
 from stepwell.runner.process_tree import ProcessTree
 from stepwell.storage.records.trial import Usage
 
@@ -39,7 +39,7 @@ def usage_of(processes: Iterable[psutil.Process]) -> ProcessUsage:
 
 class UsageMeter:
     def __init__(self, gpus: list[str]) -> None:
-        self._gpus = gpus
+        self._gpus = gpus if gpus and are_attributable(gpus) else []
         self._began = self._next = self._next_of_processes = time.monotonic()
         self._cpu_before = _reaped().ru_utime + _reaped().ru_stime
         self._cpu_of_living = self._busy = 0.0
@@ -74,6 +74,8 @@ class UsageMeter:
     def finish(self) -> None:
         """The kernel's own count has the peak that fell between two samples."""
         self._cpu_of_living = 0
+        if self._gpus and not are_attributable(self._gpus):  # someone has come meanwhile
+            self._gpu_samples = 0
         # But it counts the pages of this process too, which a child has until it executes.
         if _reaped().ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             self._memory = max(self._memory, _reaped().ru_maxrss * _MAXRSS_UNIT - self._most_shared)

@@ -1,12 +1,14 @@
 """The folders and the variables that an attempt is given."""
 
 import os
+import pwd
 import sys
 from pathlib import Path
 
 from stepwell.errors import CannotStartError
 from stepwell.runner.checkpoints import Checkpoints
-from stepwell.runner.gpus import VISIBLE, ids_of
+from stepwell.runner.gpus import AS_IN_NVML, ORDER, VISIBLE, ids_of, is_restricted
+from stepwell.runner.image_variables import is_in_image
 from stepwell.runner.request import TrialRequest
 from stepwell.script import REPORTS_VARIABLE
 from stepwell.spec import Params
@@ -23,6 +25,7 @@ class Workspace:
         self.run, self.trial, self.request, self.root = run, trial, request, scratch
         self.is_scoring = trial.kind == TrialKind.SCORING
         self.resources = trial.resources(run.spec)
+        self.gpus = ids_of(request.device)
         self.code = trial.record.code or run.preprocessed.code
         self.checkpoints = Checkpoints(trial, trial.given_up)
         self.outputs = [] if self.is_scoring else run.spec.train.outputs
@@ -61,14 +64,16 @@ class Workspace:
             "LOG_DIR": self.logs,
             "SUBID": self.trial.label,
             "TMPDIR": self.tmp,  # it is cleared away, however the program ends
-            "PATH": _search_path(),
             "PYTHONUNBUFFERED": 1,
             REPORTS_VARIABLE: self.reports,
-            VISIBLE: ",".join(ids_of(self.request.device)),
+            VISIBLE: ",".join(self.gpus),
             **dict.fromkeys(_THREAD_VARIABLES, self.resources.threads),
         }
-        if VISIBLE not in os.environ:
-            given["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as NVML counts them
+        if not is_restricted():
+            given[ORDER] = AS_IN_NVML
+        if not (self.run.spec.train.image or is_in_image()):
+            given["PATH"] = _search_path()
+        given |= _account(self.root / "home")
         if self.is_scoring:
             given |= {"MODEL_DIR": self.scored, "TEST_DIR": self.test}
         return {name: str(value) for name, value in given.items()} | self.run.spec.train.env
@@ -79,3 +84,19 @@ def _search_path() -> str:
     folders = [str(Path(sys.executable).parent), os.environ.get("PATH") or os.defpath]
     active = {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys()
     return os.pathsep.join(reversed(folders) if active else folders)
+
+
+def _account(spare_home: Path) -> dict[str, str]:
+    """A pod may run as a user of whom its image knows nothing."""
+    variables, home = {}, os.environ.get("HOME") or "/"
+    try:
+        pwd.getpwuid(os.getuid())
+    except KeyError:  # getpass.getuser(), which torch calls, would raise it too
+        variables = {name: os.environ.get(name) or "stepwell" for name in ("USER", "LOGNAME")}
+    # Outside an image, a home that a node may only read still holds the user's settings.
+    if (is_in_image() or home == "/") and not os.access(home, os.W_OK):
+        spare_home.mkdir(exist_ok=True)
+        variables["HOME"] = str(spare_home)
+        if os.access(installed := f"{home}/.local", os.X_OK):  # by pip install --user
+            variables["PYTHONUSERBASE"] = os.environ.get("PYTHONUSERBASE", installed)
+    return variables

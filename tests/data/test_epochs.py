@@ -1,5 +1,6 @@
 """Shuffled epochs, also over more data than fits in memory."""
 
+import json
 import multiprocessing
 import resource
 import sys
@@ -32,7 +33,7 @@ def block_shuffled(rows, size, batch, seed=0, skip=0, read_ahead=lambda *_: None
 
 def opened(prepared):
     folder = prepared.store.path(prepared.manifest.splits["train"].shards[0].key).parent
-    return Split("train", prepared.manifest, folder)
+    return Split("train", json.loads(prepared.manifest.encode()), folder)
 
 
 def test_small_data_keeps_the_order_that_stored_checkpoints_count_on(clean):

@@ -78,6 +78,7 @@ def test_a_slow_look_at_the_processes_costs_the_gpus_no_samples(monkeypatch):
 
     monkeypatch.setattr(usage, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(usage, "read_gpus", lambda _: [gpus.GpuSample(0, 1, 2)])
+    monkeypatch.setattr(usage, "are_attributable", lambda _: True)
     meter = usage.UsageMeter(["0"])
     for _ in range(5):
         meter.sample(SimpleNamespace(processes=processes))
