@@ -7,8 +7,7 @@ import os
 import socket
 import sys
 
-from torch import distributed
-from torch.distributed import run
+from torch.distributed import TCPStore, run  # type: ignore[attr-defined]
 
 _HOST = "127.0.0.1"
 
@@ -27,9 +26,9 @@ def _serve_store() -> "tuple[int, object]":
     """torchrun would listen on every interface, but shares a server that already has its port."""
     with socket.create_server((_HOST, 0)) as listener:
         port = listener.getsockname()[1]
-        if "master_listen_fd" not in (distributed.TCPStore.__init__.__doc__ or ""):  # before 2.1
+        if "master_listen_fd" not in (TCPStore.__init__.__doc__ or ""):  # before 2.1
             return port, None
-        return port, distributed.TCPStore(
+        return port, TCPStore(
             _HOST, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach()
         )
 
