@@ -22,7 +22,10 @@ class FolderStore(Store):
         return str(self._root / key)
 
     def path(self, key: str = "") -> Path:
-        return self._root / key
+        path = self._root / key
+        if not os.path.exists(path):  # noqa: PTH110 - Path's raises where rights are lacking
+            _forget_failed_lookup(path)
+        return path
 
     def read(self, key: str) -> bytes | None:
         try:
@@ -73,3 +76,11 @@ class FolderStore(Store):
     def _entry(self, path: Path) -> Entry:
         status, key = path.stat(), path.relative_to(self._root).as_posix()
         return Entry(key, status.st_size, str(status.st_mtime_ns), status.st_mtime)
+
+
+def _forget_failed_lookup(path: Path) -> None:
+    """NFS remembers for a minute that a name was missing, unless its folder is opened anew."""
+    for folder in path.parents:
+        with suppress(OSError):
+            os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+            return
