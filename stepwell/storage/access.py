@@ -5,19 +5,21 @@ KFP's launcher, which shares that environment, would take AWS_* variables for it
 """
 
 import os
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-from stepwell.errors import InputError
+from stepwell.errors import InputError, StorageError
 from stepwell.spec.paths import service_url
+from stepwell.storage import retry
 
 SECRETS_FOLDER = "/var/run/secrets/stepwell"
 SECRETS_VARIABLE = "STEPWELL_SECRETS"
 ENDPOINT_VARIABLE = "STEPWELL_S3_ENDPOINT"
 SOURCE_PREFIX = "STEPWELL_SOURCE_"
-KUBEFLOW_ENDPOINT = "http://minio-service.kubeflow:9000"
 
 _ENDPOINTS = (ENDPOINT_VARIABLE, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 # The last pair is that of Kubeflow's own artifact Secret.
@@ -36,8 +38,8 @@ class Access:
 
     @classmethod
     def to_store(cls) -> Self:
-        access = cls()._with(os.environ)._with(mounted("store"))
-        return access._at(os.environ.get(ENDPOINT_VARIABLE))
+        chosen = os.environ.get(ENDPOINT_VARIABLE)
+        return cls()._with(os.environ)._with(mounted("store"), chosen)
 
     @classmethod
     def to_source(cls, endpoint: str | None) -> Self:
@@ -47,21 +49,21 @@ class Access:
             for name, value in os.environ.items()
             if name.startswith(SOURCE_PREFIX)
         }
-        return cls.to_store()._with(given)._with(mounted("source"))._at(endpoint)
+        return cls.to_store()._with(given)._with(mounted("source"), endpoint)
 
-    def _with(self, values: Mapping[str, str]) -> Self:
+    def _with(self, values: Mapping[str, str], endpoint: str | None = None) -> Self:
         values = {name: value.strip() for name, value in values.items()}
         access = replace(
             self,
             region=values.get("AWS_REGION") or values.get("AWS_DEFAULT_REGION") or self.region,
             google_key=values.get(_GOOGLE_KEY) or self.google_key,
-        )._at(next(filter(None, map(values.get, _ENDPOINTS)), None))
+        )._at(endpoint or next(filter(None, map(values.get, _ENDPOINTS)), None))
         for name, secret in _KEY_PAIRS:
             if values.get(name) and values.get(secret):
                 token = values.get("AWS_SESSION_TOKEN") or None
                 access = replace(access, keys=(values[name], values[secret], token))
                 from_kubeflow = name == "accesskey" and not access.endpoint
-                return access._at(KUBEFLOW_ENDPOINT) if from_kubeflow else access
+                return access._at(kubeflow_endpoint()) if from_kubeflow else access
         return access
 
     def _at(self, endpoint: str | None) -> Self:
@@ -73,6 +75,28 @@ class Access:
             return service_url(self.endpoint) if self.endpoint else None
         except ValueError as error:
             raise InputError(f"The S3 endpoint {error}") from None
+
+
+def kubeflow_endpoint() -> str:
+    """Kubeflow's own S3 service, as a pod finds it: 1.10 has the first, 26.03 the second."""
+    if _resolves("minio-service.kubeflow"):  # in 1.11, and after an upgrade, there are both
+        return "http://minio-service.kubeflow:9000"
+    return "http://seaweedfs.kubeflow:8333"
+
+
+def _resolves(host: str) -> bool:
+    """A name server that is away for a moment says nothing about the name."""
+
+    def is_transient(error: BaseException) -> bool:
+        return isinstance(error, socket.gaierror) and error.errno == socket.EAI_AGAIN
+
+    try:
+        look_up = partial(socket.getaddrinfo, host, None)
+        return bool(retry.with_retries(look_up, is_transient, "the name server"))
+    except socket.gaierror as error:
+        if is_transient(error):
+            raise StorageError(f"No name server answers for {host}.") from error
+        return False
 
 
 def holds_keys(names: set[str]) -> bool:

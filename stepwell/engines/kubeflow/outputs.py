@@ -11,7 +11,7 @@ from stepwell.reporting.html.report import write_report
 from stepwell.reporting.tensorboard.events import write_events
 from stepwell.spec import Kubeflow
 from stepwell.spec.steps import stage_step
-from stepwell.storage.access import KUBEFLOW_ENDPOINT
+from stepwell.storage.access import kubeflow_endpoint
 from stepwell.storage.records.step import EvaluateResult
 from stepwell.storage.records.transform import Classes
 from stepwell.storage.records.trial import Scores
@@ -100,7 +100,7 @@ def _viewer(uri: str, settings: Kubeflow) -> dict[str, Any]:
         return {"type": "tensorboard", "source": uri}
     endpoint = settings.endpoint if settings.secret == _ARTIFACT_SECRET else None
     keys = {"AWS_ACCESS_KEY_ID": "accesskey", "AWS_SECRET_ACCESS_KEY": "secretkey"}
-    env: list[dict[str, Any]] = [{"name": "S3_ENDPOINT", "value": endpoint or KUBEFLOW_ENDPOINT}]
+    env: list[dict[str, Any]] = [{"name": "S3_ENDPOINT", "value": endpoint or kubeflow_endpoint()}]
     for name, key in keys.items():
         source = {"secretKeyRef": {"name": _ARTIFACT_SECRET, "key": key}}
         env.append({"name": name, "valueFrom": source})
