@@ -18,17 +18,17 @@ from minio import Minio
 from minio.credentials.providers import Provider, StaticProvider
 
 from stepwell.errors import RefusedError
-from stepwell.storage import retry
 from stepwell.storage.access import Access
 from stepwell.storage.aws_keys import KeyFinder, Renewed, aws_domain
 from stepwell.storage.aws_profile import Profile
 from stepwell.storage.base import Entry
 from stepwell.storage.bucket import LARGE_OBJECT, Bucket, Fault, Result
-from stepwell.storage.s3_http import Http, RequestError, fault_of, is_transient
+from stepwell.storage.s3_http import Http, RequestError, fault_of, retry_part
 
 _PART = 8 << 20
 _MAX_PARTS = 10_000
 _PARTS_AT_ONCE = 4
+_BY = "inline; writer="
 
 
 class S3Store(Bucket):
@@ -103,19 +103,16 @@ class S3Store(Bucket):
 
     def _writer_of(self, name: str) -> str | None:
         head = self._head(name)
-        return head.metadata.get("x-amz-meta-writer") if head else None
+        return head.metadata.get("Content-Disposition", "").removeprefix(_BY) if head else None
 
     def _put(self, name: str, data: bytes) -> None:
         self._put_stream(name, io.BytesIO(data), len(data))
 
     def _put_new(self, name: str, data: bytes, writer: str) -> bool:
-        """minio's own put has no condition."""
-        mark: Any = {"x-amz-meta-writer": writer}
-        url = self._client.get_presigned_url(
-            "PUT", self._bucket, name, timedelta(minutes=15), extra_query_params=mark
-        )
+        """minio's own put has no condition. The signature would not cover metadata of our own."""
+        url = self._client.presigned_put_object(self._bucket, name, timedelta(minutes=15))
         digest = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
-        headers = {"If-None-Match": "*", "Content-MD5": digest}
+        headers = {"If-None-Match": "*", "Content-MD5": digest, "Content-Disposition": _BY + writer}
         try:
             self._http.urlopen("PUT", url, body=data, headers=headers)
         except RequestError as error:
@@ -160,7 +157,7 @@ class S3Store(Bucket):
         whole = _entry(self._client.stat_object(self._bucket, name))
 
         def get_part(offset: int) -> None:
-            retry.with_retries(lambda: self._get_part(whole, offset, target), is_transient)
+            retry_part(lambda: self._get_part(whole, offset, target))
 
         with ThreadPoolExecutor(_PARTS_AT_ONCE) as threads:
             list(threads.map(get_part, range(0, whole.size, _PART)))

@@ -7,6 +7,7 @@ import html
 import re
 import socket
 import ssl
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -16,7 +17,7 @@ import certifi
 import urllib3
 
 from stepwell.storage import retry
-from stepwell.storage.bucket import Fault
+from stepwell.storage.bucket import Fault, Result
 
 _MAX_CONNECTIONS = 32
 
@@ -37,8 +38,8 @@ class Http(urllib3.PoolManager):
         self._pools: dict[tuple[str, str], urllib3.PoolManager] = {}
 
     def urlopen(self, method: str, url: str, **options: Any) -> Any:  # type: ignore[override]
-        if "partNumber=" in url:  # or one fault would cost all the parts that have arrived
-            return retry.with_retries(lambda: self._send(method, url, options), is_transient)
+        if "partNumber=" in url:
+            return retry_part(lambda: self._send(method, url, options))
         return self._send(method, url, options)
 
     def _send(self, method: str, url: str, options: dict[str, Any]) -> Any:
@@ -71,9 +72,15 @@ def fault_of(error: BaseException) -> Fault | None:
     return error.fault if isinstance(error, RequestError) else None
 
 
-def is_transient(error: BaseException) -> bool:
-    fault = fault_of(error)
-    return fault is not None and fault.is_transient
+def retry_part(request: Callable[[], Result]) -> Result:
+    """So that a passing fault does not cost the parts that have arrived."""
+
+    def is_transient(error: BaseException) -> bool:
+        fault = fault_of(error)
+        return fault is not None and fault.is_transient
+
+    with retry.briefly():  # the request for the whole object knows how long to wait beyond that
+        return retry.with_retries(request, is_transient)
 
 
 def xml_field(answer: bytes, name: str) -> str:

@@ -77,6 +77,7 @@ def seaweedfs(folder, version="4.18"):
             "-ip.bind=127.0.0.1",
         ),
         *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=200"),
+        "-master.peers=none",  # or the first write waits for an election
         *("-s3", "-s3.port.iceberg=0", *(f"-{name}={port}" for name, port in ports.items())),
     ]
     url = f"http://127.0.0.1:{ports['s3.port']}"

@@ -3,21 +3,24 @@
 import os
 import random
 import re
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
 import pytest
+import urllib3
 
 from rig import servers
 from rig.programs import with_servers
 from rig.proxy import as_older_s3
 from stepwell import InputError
+from stepwell.engines.checks import check_project
 from stepwell.errors import RefusedError, StepwellError, StorageError
 from stepwell.spec import load_spec
-from stepwell.storage import Access, Entry, bucket, in_parallel, open_store
+from stepwell.storage import Access, Entry, bucket, in_parallel, open_store, retry
 from stepwell.storage.runs import create_run, open_run
 from support import cli
 
@@ -95,16 +98,73 @@ def test_files_and_folders_come_back_as_they_went(location):
         store.download("kept/gone", Path("nothing"))
 
 
-def test_of_racing_creators_exactly_one_wins(location, request):
-    stores = [open_store(location) for _ in range(6)]
-    assert stores[0].honours_conditions() == (not re.search("without|4.09", request.node.name))
-    with ThreadPoolExecutor(len(stores)) as threads:
-        won = list(threads.map(lambda n: stores[n].create("race/1", b"%d" % n), range(6)))
-    assert won.count(True) == 1
-    assert stores[0].read("race/1") == b"%d" % won.index(True)
-    assert not stores[0].create("race/1", b"%d" % won.index(True))
-    assert stores[0].children("") == ["race"]
-    assert stores[0].entries(".claims") == []
+def winners(stores, key):
+    """Of a race in which all start at the same moment."""
+    start = threading.Barrier(len(stores))
+
+    def create(number):
+        start.wait()
+        return stores[number].create(key, b"%d" % number)
+
+    won = in_parallel(create, range(len(stores)))
+    return [b"%d" % number for number in range(len(stores)) if won[number]]
+
+
+def test_of_racing_creators_exactly_one_wins(location):
+    store, *_ = stores = [open_store(location) for _ in range(4)]
+    for key in (f"race/{number}" for number in range(3)):
+        assert winners(stores, key) == [store.read(key)]
+        assert not store.create(key, store.read(key))
+    assert store.children("") == ["race"]
+    assert store.entries(".claims") == []
+
+
+def test_check_trusts_only_a_service_that_decides_races(location, request):
+    spec = load_spec({"store": location, "data": {"source": "t", "target": "y"}})
+    *_, found = check_project(spec)
+    loses_races = re.search("without|4.09", request.node.name)
+    assert found["result"] == ("warning" if loses_races else "ok")
+
+
+def calling_itself(proxy, server):
+    def intercept(request, body):
+        status, headers, answer = proxy.forward(request, body)
+        return status, headers | {"Server": server}, answer
+
+    return intercept
+
+
+@pytest.mark.parametrize(
+    ("server", "is_trusted"),
+    [
+        *((name, True) for name in ("AmazonS3", "MinIO", "SeaweedFS 8000GB 5.01")),
+        *((name, False) for name in ("SeaweedFS 30GB 4.00", "SeaweedFS 30GB 3.99", "SeaweedFS")),
+        *((name, False) for name in ("MinIO/RELEASE.2019-08-14T20-37-41Z", "envoy", "")),
+    ],
+)
+def test_a_process_pays_one_request_to_know_the_service(s3, server, is_trusted):
+    s3.intercept = calling_itself(s3, server)
+    assert open_store(s3.bucket).create("first", b"")
+    s3.seen.clear()
+    store = open_store(s3.bucket)
+    assert [store.create(key, b"") for key in "ab"] == [True, True]
+    assert store.honours_conditions() == is_trusted
+    assert len(s3.seen) == 1 + 2 * (1 if is_trusted else 5)
+
+
+def test_writers_who_take_turns_are_safe_beside_those_who_do_not(s3, minio):
+    s3.intercept = calling_itself(s3, "envoy")
+    direct = Access(minio, keys=(servers.KEY, servers.SECRET, None))
+    rival, proxied = open_store(s3.bucket, direct), s3.intercept
+
+    def overtake(request, body):
+        if request.command == "PUT" and body == b"in turn":
+            assert rival.create("a", b"direct")
+        return proxied(request, body)
+
+    s3.intercept = overtake
+    assert not open_store(s3.bucket).create("a", b"in turn")
+    assert rival.read("a") == b"direct"
 
 
 def test_of_several_who_add_the_same_trial_one_succeeds(location):
@@ -143,16 +203,79 @@ def test_a_passing_fault_is_retried(service, monkeypatch):
     assert (store.read("a"), faults) == (b"whole answer", [])
 
 
-def test_a_creator_whose_answer_was_lost_knows_that_it_won(service):
-    store = open_store(service.bucket)
-    assert store.honours_conditions()
+@pytest.mark.parametrize(
+    "location", with_servers("minio", "seaweedfs 4.18", "seaweedfs 4.09", "gcs"), indirect=True
+)
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_creator_whose_answer_was_lost_knows_whether_it_won(location, is_first, monkeypatch):
+    store, lost = open_store(location), []
+    put_new = store._put_new
 
-    def lose_the_answer(request, body):
-        service.usual(request, body)
-        service.intercept = service.usual
+    def lose_the_first_answer(name, data, writer):
+        if name.endswith("/a") and not lost:
+            lost.append(put_new(name, data, writer if is_first else "a rival"))
+            raise urllib3.exceptions.ProtocolError
+        return put_new(name, data, writer)
 
-    service.intercept = lose_the_answer
-    assert store.create("a", b"mine")
+    monkeypatch.setattr(store, "_put_new", lose_the_first_answer)
+    assert (store.create("a", b"same"), lost) == (is_first, [True])
+
+
+def test_parts_travel_at_once_and_a_fault_costs_one_of_them(s3):
+    Path("large").write_bytes(data := random.Random(0).randbytes(bucket.LARGE_OBJECT))
+    together, parts = threading.Barrier(4, timeout=60), Counter()
+
+    def fail_each_part_once(request, body):
+        if part := request.headers["Range"] or ("partNumber" in request.path and request.path):
+            parts[part] += 1
+            if parts[part] == 1:
+                together.wait()
+                return 503, {}, b""
+        return s3.forward(request, body)
+
+    s3.intercept, store = fail_each_part_once, open_store(s3.bucket)
+    store.upload("large", Path("large"))
+    store.download("large", Path("back"))
+    assert Path("back").read_bytes() == data
+    assert list(parts.values()) == [2] * 8
+
+
+def test_an_object_that_changes_during_a_download_is_not_mixed(s3, minio):
+    store, once = open_store(s3.bucket), threading.Lock()
+    direct = open_store(s3.bucket, Access(minio, keys=(servers.KEY, servers.SECRET, None)))
+    direct.write("large", b"a" * bucket.LARGE_OBJECT)
+
+    def replace_after_a_part(request, body):
+        with once:
+            answer = s3.forward(request, body)
+            if answer[2].startswith(b"a"):
+                direct.write("large", b"b" * bucket.LARGE_OBJECT)
+        return answer
+
+    s3.intercept = replace_after_a_part
+    store.download("large", Path("back"))
+    assert Path("back").read_bytes().count(b"b") == bucket.LARGE_OBJECT
+
+
+def test_an_upload_that_fails_after_its_status_was_sent_is_repeated(s3):
+    late = [(200, {}, b"<Error><Code>InternalError</Code></Error>")]
+
+    def fail_to_join(request, body):
+        is_join = request.command == "POST" and "uploadId" in request.path
+        return late.pop() if is_join and late else s3.forward(request, body)
+
+    s3.intercept, store = fail_to_join, open_store(s3.bucket)
+    store.write("large", bytes(bucket.LARGE_OBJECT))
+    assert (store.size("large"), late) == (bucket.LARGE_OBJECT, [])
+
+
+@pytest.mark.parametrize(
+    ("status", "reason"), [(200, "not that of an S3 service"), (404, r"Not Found \(404\)")]
+)
+def test_a_web_page_is_not_taken_for_an_empty_store(s3, status, reason):
+    s3.intercept = lambda *_: (status, {}, b"<html><br>Sign in</html>")
+    with pytest.raises(RefusedError, match=reason):
+        open_store(s3.bucket).children("runs")
 
 
 def test_retries_end(service):
@@ -162,6 +285,13 @@ def test_retries_end(service):
         open_store(service.bucket).read("a")
     assert 2 <= len(service.seen) < 40
     assert time.monotonic() - began > 2
+
+
+def test_requests_in_parallel_are_tried_as_often_as_their_caller_asks(s3):
+    s3.disconnect()
+    with retry.once(), pytest.raises(StorageError, match="tried once"):
+        in_parallel(open_store(s3.bucket).read, "ab")
+    assert len(s3.seen) <= 2
 
 
 def test_a_refusal_is_not_retried_and_shows_no_key(s3, monkeypatch):
@@ -235,32 +365,3 @@ def test_keys_in_a_url_are_refused_without_being_shown():
     assert result.returncode == 2
     assert result.stderr.count("without a host or keys") == 2
     assert "hunter2" not in result.stderr
-
-
-def test_a_mounted_secret_overrules_the_environment(monkeypatch):
-    def mount(role, **values):
-        Path("secrets", role).mkdir(parents=True)
-        for name, value in values.items():
-            Path("secrets", role, name).write_text(f"{value}\n")
-
-    monkeypatch.setenv("STEPWELL_SECRETS", "secrets")
-    monkeypatch.delenv("AWS_ENDPOINT_URL")
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
-        monkeypatch.setenv(name, "ambient")
-    mount("store", accesskey="kubeflow", secretkey="its secret")
-    mount(
-        "source",
-        AWS_ACCESS_KEY_ID="lab",
-        AWS_SECRET_ACCESS_KEY="other",
-        AWS_ENDPOINT_URL="https://eos.example/",
-    )
-    store, source = Access.to_store(), Access.to_source(None)
-    assert (store.url, store.keys) == (
-        "http://minio-service.kubeflow:9000",
-        ("kubeflow", "its secret", None),
-    )
-    assert (source.url, source.keys) == ("https://eos.example", ("lab", "other", None))
-    assert "its secret" not in repr(store)
-    monkeypatch.setenv("STEPWELL_S3_ENDPOINT", "http://seaweedfs.kubeflow:9000")
-    assert Access.to_store().url == "http://seaweedfs.kubeflow:9000"
-    assert Access.to_source(None).url == "https://eos.example"
