@@ -22,6 +22,7 @@ BENCHMARKS = (
     "preprocessing",
     "ramp",
     "report",
+    "large_store",
 )
 
 

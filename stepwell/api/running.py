@@ -13,10 +13,10 @@ from stepwell.reporting.logs import run_log, trial_log
 from stepwell.reporting.summary import Summary, summarize
 from stepwell.spec import Spec, SpecSource
 from stepwell.spec.loading import SPEC_FILE
-from stepwell.storage.jobs import jobs_of
+from stepwell.storage.jobs import may_be_at_work
 from stepwell.storage.run import Run
-from stepwell.storage.runs import all_runs, find_run
-from stepwell.storage.status import is_running
+from stepwell.storage.runs import find_run
+from stepwell.storage.status import RunState
 from stepwell.workflow.callback import Callback
 
 
@@ -52,7 +52,7 @@ def status(run: str = "last", *, store: Location | None = None) -> Summary:
 
 def runs(*, store: Location | None = None) -> list[dict[str, Any]]:
     """The runs in the store, oldest first."""
-    return list_runs([_refreshed(each, quick=True) for each in all_runs(chosen_store(store))])
+    return list_runs(chosen_store(store), _refresh)
 
 
 def logs(
@@ -75,13 +75,14 @@ def cancel(run: str, *, trial: int | None = None, store: Location | None = None)
 
 def find(name: str, store: Location | None, quick: bool = False) -> Run:
     """The run, as its cluster knows it."""
-    return _refreshed(find_run(chosen_store(store), name), quick)
+    found = find_run(chosen_store(store), name)
+    if may_be_at_work(found, RunState.of(found)):
+        _refresh(found, quick)
+    return found
 
 
-def _refreshed(run: Run, quick: bool) -> Run:
-    if is_running(run) or any(job.is_queued for job in jobs_of(run)):
-        get_engine(run.record.engine).refresh(run, quick)
-    return run
+def _refresh(run: Run, quick: bool = True) -> None:
+    get_engine(run.record.engine).refresh(run, quick)
 
 
 def spec_to_run(given: SpecArguments, on: str, wait: bool) -> Spec:

@@ -1,16 +1,43 @@
 """What `runs`, `trials`, `models` and `promotions` list. The keys are public."""
 
+from collections.abc import Callable
+from datetime import datetime
+
 from stepwell.registry.versions import Versions
 from stepwell.reporting.summary import Json
-from stepwell.storage import Store, in_parallel
+from stepwell.storage import Store
+from stepwell.storage.ending import Ending, changed
+from stepwell.storage.index import indexed
+from stepwell.storage.jobs import may_be_at_work
+from stepwell.storage.records.base import Part
 from stepwell.storage.run import Run
+from stepwell.storage.runs import get_run
 from stepwell.storage.status import RunState, shown_state
 from stepwell.storage.trial import Trial
 
 
-def list_runs(runs: list[Run]) -> list[Json]:
-    """No trial is read, so that this stays quick in a large store."""
-    return in_parallel(lambda run: _run(run, RunState.of(run)), runs)
+class _ListedRun(Part):
+    row: Json
+    ending: Ending | None  # without one, the row is worked out each time
+
+
+def list_runs(store: Store, refresh: Callable[[Run], object]) -> list[Json]:
+    """Oldest first. `refresh` is given those of which a cluster may know more than the store."""
+
+    def read(id: str) -> _ListedRun | None:
+        if (run := get_run(store, id)) is None:
+            return None
+        state = RunState.of(run)
+        if not may_be_at_work(run, state):
+            return _ListedRun(row=_run(run, state), ending=Ending.of(run, state))
+        refresh(run)
+        return _ListedRun(row=_run(run, RunState.of(run)), ending=None)
+
+    def stale(known: dict[str, _ListedRun]) -> list[str]:
+        return changed(store, {id: listed.ending for id, listed in known.items()})
+
+    rows = (each.row for each in indexed(store, "runs", _ListedRun, read, stale).values())
+    return sorted(rows, key=lambda row: (datetime.fromisoformat(row["created"]), row["run"]))
 
 
 def _run(run: Run, state: RunState) -> Json:

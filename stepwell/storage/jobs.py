@@ -3,6 +3,7 @@
 from stepwell.spec import Spec
 from stepwell.storage.records.jobs import BatchJob, Chain
 from stepwell.storage.run import Run
+from stepwell.storage.status import RunState
 
 
 def jobs_prefix(run: Run) -> str:
@@ -19,6 +20,10 @@ def save_chain(run: Run, chain: Chain) -> None:
 
 def jobs_of(run: Run) -> list[BatchJob]:
     return chain.jobs if (chain := read_chain(run)) else []
+
+
+def may_be_at_work(run: Run, state: RunState) -> bool:
+    return state.status == "running" or any(job.is_queued for job in jobs_of(run))
 
 
 def submitted_spec(run: Run) -> Spec:

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from datetime import datetime
 from functools import partial
 from itertools import count
 
@@ -9,6 +10,7 @@ from stepwell.errors import InputError
 from stepwell.spec import Spec
 from stepwell.spec.steps import plan_steps
 from stepwell.storage import Store, in_parallel, open_store
+from stepwell.storage.index import indexed
 from stepwell.storage.records.base import now
 from stepwell.storage.records.heartbeat import Process
 from stepwell.storage.records.run import RunRecord, software
@@ -66,9 +68,9 @@ def all_runs(store: Store) -> list[Run]:
 
 def find_run(store: Store, name: str) -> Run:
     """The run with this id, the end of an id or a job's id, or the newest for "last"."""
+    if name == "last" and (newest := _newest(store)):
+        return newest
     ids = store.children("runs")
-    if name == "last" and (runs := all_runs(store)):
-        return runs[-1]
     matches = [name] if name in ids else [id for id in ids if id.endswith(f"-{name}")]
     if len(matches) > 1:
         raise InputError(f"{name!r} fits several runs: {listing(matches)}.")
@@ -100,6 +102,16 @@ def job_tag(job: str) -> str:
 def resumed_by_key(job: str) -> str:
     """Of an object that holds the id of the run which this job has resumed."""
     return f"jobs/{job_tag(job)}"
+
+
+def _newest(store: Store) -> Run | None:
+    def read(id: str) -> datetime | None:
+        record = RunRecord.find(store, _key(id))
+        return record.created if record else None
+
+    created = indexed(store, "created", datetime, read)
+    newest_first = sorted(created, key=lambda id: (created[id], id), reverse=True)
+    return next(filter(None, map(partial(get_run, store), newest_first)), None)
 
 
 def _id_of_job(store: Store, job: str) -> str | None:

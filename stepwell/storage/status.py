@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
+from stepwell.storage import Store
 from stepwell.storage.records.base import Finding
-from stepwell.storage.records.heartbeat import Heartbeat
+from stepwell.storage.records.heartbeat import Heartbeat, Process
 from stepwell.storage.records.step import (
     ChampionScore,
     EvaluateResult,
@@ -31,7 +32,7 @@ class RunState:
     @classmethod
     def of(cls, run: Run) -> Self:
         # Asked first: a driver that ends in good order writes its last record before it goes.
-        abandoned = _is_abandoned(run)
+        abandoned = is_abandoned(run.store, run.record.driver, run.heartbeat_key)
         steps = {name: step for name in run.record.steps if (step := run.step(name))}
         for step in steps.values():
             if step.state not in ("running", "succeeded"):
@@ -106,9 +107,8 @@ def shown_state(trial: Trial, run_status: Status) -> str:
     return "running" if run_status == "running" else "cancelled"
 
 
-def _is_abandoned(run: Run) -> bool:
-    driver = run.record.driver
+def is_abandoned(store: Store, driver: Process | None, heartbeat_key: str) -> bool:
     if driver is None or driver.is_here:
         return driver is not None and driver.is_gone()
-    heartbeat = Heartbeat.find(run.store, run.heartbeat_key)
+    heartbeat = Heartbeat.find(store, heartbeat_key)
     return bool(heartbeat and heartbeat.is_lost)
