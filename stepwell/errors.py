@@ -1,6 +1,9 @@
 """Errors that are shown as a message, without a traceback, and the causes of failed trials."""
 
+import errno
+import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -28,6 +31,15 @@ class Cause(StrEnum):
     EVICTED = "evicted"
 
 
+# Failures that no parameter can cause.
+OUTAGES = (Cause.STORAGE, Cause.QUEUE_TIMEOUT)
+_NO_ROOM = {
+    errno.ENOSPC: ("its disk is full", "Free some space"),
+    errno.EDQUOT: ("the quota on its disk is used up", "Free some space"),
+    errno.EFBIG: ("a file there has reached the limit on its size", "Raise `ulimit -f`"),
+}
+
+
 class StepwellError(Exception):
     """Work could not be done, for a reason that the message explains."""
 
@@ -48,6 +60,19 @@ class RefusedError(InputError, StorageError):
     """A store answered with a refusal, so trying again will not help."""
 
 
+class NoRoomError(StorageError):
+    """A disk, a quota or the limit on a file's size has refused a write."""
+
+    def __init__(self, code: int, place: object = None) -> None:
+        super().__init__(code, place)
+
+    def __str__(self) -> str:
+        code, place = self.args
+        reason, cure = _NO_ROOM[code]
+        place = place or f"the store, or the temporary folder {tempfile.gettempdir()}"
+        return f"Cannot write to {place}: {reason}. {cure}."
+
+
 class CannotStartError(StepwellError):
     """A training cannot begin, whatever its parameters."""
 
@@ -60,6 +85,25 @@ class GateStopError(StepwellError):
 
 class DataWarning(UserWarning):
     """Some of a prediction's input could not be taken as it was given."""
+
+
+def no_room_in(text: str) -> int | None:
+    """The error number of a lack of room that the text tells of, as libraries' errors do."""
+    return next((code for code in _NO_ROOM if os.strerror(code).lower() in text.lower()), None)
+
+
+@contextmanager
+def explaining_no_room(place: object = None) -> Iterator[None]:
+    """Turn an error that comes of a lack of room into one that says so, and names the place."""
+    try:
+        yield
+    except StepwellError:
+        raise
+    except Exception as error:
+        if code := no_room_in(f"{error} {error.__context__}"):
+            file = getattr(error, "filename2", None) or getattr(error, "filename", None)
+            raise NoRoomError(code, place or file) from error
+        raise
 
 
 @contextmanager
@@ -75,7 +119,8 @@ def renaming(copy: object, original: object) -> Iterator[None]:
 def exit_on_error() -> Iterator[None]:
     """End a command or a task with the reason. Only a bug of ours gets a traceback."""
     try:
-        yield
+        with explaining_no_room():
+            yield
     except BrokenPipeError:
         raise  # typer ends quietly, as `| head` expects
     except (StepwellError, OSError) as error:

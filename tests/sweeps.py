@@ -41,12 +41,15 @@ def evidence(trainings, settings=None, stage=None, **fields):
     store, trials = open_store("store"), []
     for place, each in enumerate(trainings):
         params, attempt = each if isinstance(each, tuple) else training(each)
+        attempt = dict(attempt)
         record = TrialRecord(
             kind="search" if place else "baseline",
             number=place - 1 if place else None,
             stage=stages[place] if place < len(stages) else spec.tune.stages,
             params=params or {"x": place * 0.618 % 1},
-            created=START,
+            created=attempt.pop(
+                "created", START if "earlier_seconds" in attempt else attempt["started"]
+            ),
         )
         prefix = f"runs/r/trials/{place - 1 if place else 'baseline'}"
         trials.append(Trial(store, prefix, record, Attempt(number=1, **attempt)))

@@ -34,7 +34,7 @@ class CheckpointSync:
         self._stored = {file.name: file for file in restored.files} if restored else {}
         self._thread = ThreadPoolExecutor(1)
         self._copying: Future[None] | None = None
-        self._next = 0.0
+        self._next, self.has_copied = 0.0, False
 
     @property
     def changed(self) -> bool:
@@ -80,6 +80,7 @@ class CheckpointSync:
                 files[name] = CheckpointFile(name=name, sha256=sha, modified=found[name][1])
             by_sum = {files[name].sha256: copy for name, copy in copies.items()}
             listed = [files[name] for name in sorted(files)]
+            self.has_copied = True
             self._space.checkpoints.add(listed, by_sum, self._space.code)
         self._synced, self._stored = found, files
         self._next = began + max(self._interval, 4 * (time.monotonic() - began))

@@ -1,10 +1,16 @@
 """Saying why a process ended, from its exit status and the end of its output."""
 
+import errno
+import os
 import re
+import resource
+import shutil
 import signal
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from stepwell.errors import Cause
+from stepwell.errors import Cause, NoRoomError, no_room_in
 from stepwell.runner.metrics import Metrics
 from stepwell.runner.metrics.printed import plain
 from stepwell.runner.workspace import Workspace
@@ -27,6 +33,7 @@ _WORKER_SIGNAL = re.compile(r"Signal (\d+) \(SIG\w+\) received by PID")  # in to
 _WORKER_STATUS = re.compile(r"exitcode +: (\d+) \(pid")
 _LOST_PEER = re.compile(r"(closed|reset) by peer|ncclRemoteError|DistNetworkError|Broken pipe")
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+_FULL_DISK = 1 << 16  # free bytes
 
 
 def explain_exit(code: int) -> str:
@@ -71,7 +78,9 @@ def diagnose(
         return Failure(Cause.OUT_OF_MEMORY, f"it {explain_exit(-ended_by)}", not proven)
     if ended_by == signal.SIGTERM and not said:
         return Failure(Cause.EVICTED, f"it {explain_exit(-ended_by)}", from_outside=True)
-    failure = said or _from_log(code, log, metrics.has_reported or _has_started(space, restored))
+    failure = said or _from_log(code, log, partial(_has_started, space, metrics, restored))
+    if failure.cause != Cause.STORAGE and (lack := _lack_of_room(space, failure.error, ended_by)):
+        return Failure(Cause.STORAGE, f"{failure.error.rstrip('.')}. {lack}")
     if space.request.nodes > 1 and _LOST_PEER.search(failure.error):
         return Failure(Cause.EVICTED, f"it lost another node: {failure.error}", from_outside=True)
     if failure.cause == Cause.CRASHED and metrics.curve.reports and metrics.curve.value is None:
@@ -80,20 +89,38 @@ def diagnose(
     return failure
 
 
-def _from_log(code: int, log: bytes, has_started: bool) -> Failure:
+def _lack_of_room(space: Workspace, error: str, ended_by: int | None) -> NoRoomError | None:
+    """Not every library says why its write failed, as torch.save does not, so the disk is asked."""
+    scratch = f"its scratch folder in {space.root.parent}"
+    if ended_by == signal.SIGXFSZ or _has_file_at_size_limit(space.root):
+        return NoRoomError(errno.EFBIG, scratch)
+    if shutil.disk_usage(space.root).free < _FULL_DISK:
+        return NoRoomError(errno.ENOSPC, scratch)
+    return NoRoomError(code, "the place where it saves") if (code := no_room_in(error)) else None
+
+
+def _has_file_at_size_limit(folder: Path) -> bool:
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    paths = (Path(above, name) for above, _, names in os.walk(folder) for name in names)
+    return limit != resource.RLIM_INFINITY and any(p.lstat().st_size == limit for p in paths)
+
+
+def _from_log(code: int, log: bytes, has_started: Callable[[], bool]) -> Failure:
     """Once the code is known to start, a failing import is the fault of a trial's parameters."""
     said, ended_by = last_error(log), signal_of(code, log)
     error = f"it {explain_exit(-ended_by if ended_by else code)}" + (f": {said}" if said else "")
     if _OUT_OF_MEMORY.search(said):
         return Failure(Cause.OUT_OF_MEMORY, error)
     no_start = code in (_NOT_EXECUTABLE, _NOT_FOUND) or _NO_START.search(said)
-    cause = Cause.CANNOT_START if no_start and not has_started else Cause.CRASHED
+    cause = Cause.CANNOT_START if no_start and not has_started() else Cause.CRASHED
     return Failure(cause, with_hint(error))
 
 
-def _has_started(space: Workspace, restored: bool) -> bool:
+def _has_started(space: Workspace, metrics: Metrics, restored: bool) -> bool:
     """Whether this code has, since the last resume, which may have brought another environment."""
     run = space.run
+    if metrics.has_reported:
+        return True
     if not run.resumes:
         return restored or space.trial.kind == TrialKind.SEARCH
     ended = (trial.attempt for trial in run.trials.trainings() if trial.state == "succeeded")

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from stepwell.errors import Cause, StepwellError, StorageError
+from stepwell.errors import Cause, StepwellError, StorageError, explaining_no_room
 from stepwell.runner import diagnosis, outputs
 from stepwell.runner.builtin_loop import LoopProgram
 from stepwell.runner.checkpoint_sync import CheckpointSync
@@ -22,11 +24,12 @@ from stepwell.runner.usage import UsageMeter
 from stepwell.runner.workspace import Workspace
 from stepwell.spec import in_seconds
 from stepwell.spec.workloads import BuiltinLoop, Command, Workload
-from stepwell.storage.records.base import now
+from stepwell.storage import retry
 from stepwell.storage.records.checkpoint import Checkpoint
 from stepwell.storage.records.heartbeat import Process
-from stepwell.storage.records.trial import Point
+from stepwell.storage.records.trial import Point, TrialState
 from stepwell.storage.run import Run
+from stepwell.storage.run_folder import is_away
 from stepwell.storage.runs import open_run
 from stepwell.storage.trial import Failure, Success, Trial
 
@@ -42,33 +45,64 @@ def run_attempt(
     pruner: MakePruner,
     on_point: Callable[[Point], object] = lambda _: None,
     on_output: Callable[[bytes], object] = lambda _: None,
+    run: Run | None = None,
 ) -> Trial:
-    """It needs a process of its own. SIGTERM ends the attempt as interrupted."""
-    supervisor, run = Supervisor(request.signal_delay), open_run(request.run)
-    before = run.trials.named(request.trial)
-    if before.is_asked_to_cancel():
-        return before.cancel()
-    me = Process.current()
-    trial = before.begin_attempt(
-        run.resumes, host=me.host, harness=me, scratch=scratch.name, device=request.device
-    )
-    recorder, cause = Recorder(trial, on_output), Cause.CANNOT_START
-    try:
-        space = Workspace(run, trial, request, scratch)
-        earlier = before.attempt.curve if before.attempt else []
-        harness = Harness(space, earlier, recorder, pruner, on_point)
-        cause = Cause.STORAGE  # what is left to fail is a disk
-        return harness.run(supervisor)
-    except (StepwellError, OSError) as error:
-        recorder.say(str(error))
-        cause = Cause.STORAGE if isinstance(error, StorageError) else cause
-        return recorder.save(state="failed", ended=now(), cause=cause, error=str(error))
+    """It needs a process of its own. SIGTERM ends the attempt as interrupted.
+
+    A caller that has the `run` open spares it some requests. It raises StorageError if not even
+    a failure can be recorded.
+    """
+    supervisor = Supervisor(request.signal_delay)
+    with waiting_for_the_store(on_output), explaining_no_room():
+        run, me = run or open_run(request.run), Process.current()
+        before = run.trials.named(request.trial)
+        if before.is_asked_to_cancel():
+            return before.cancel()
+        trial = before.begin_attempt(
+            run.resumes, host=me.host, harness=me, scratch=scratch.name, device=request.device
+        )
+        if trial.finished:
+            return trial
+        recorder, cause = Recorder(trial, on_output), Cause.CANNOT_START
+        try:
+            with explaining_no_room(f"its scratch folder in {scratch.parent}"):
+                space = Workspace(run, trial, request, scratch)
+                earlier = before.attempt.curve if before.attempt else []
+                harness = Harness(space, earlier, recorder, pruner, on_point)
+                cause = Cause.STORAGE  # what is left to fail is a disk
+                return harness.run(supervisor)
+        except (StepwellError, OSError) as error:
+            if isinstance(error, OSError) and is_away(run.store, error):
+                return recorder.fail(_outage(str(error)), run.spec.train.restarts)
+            cause = Cause.STORAGE if isinstance(error, StorageError) else cause
+            return _record_error(recorder, Failure(cause, str(error)))
 
 
-def prepare(space: Workspace, say: Callable[[str], object]) -> tuple[Program, Checkpoint | None]:
+def waiting_for_the_store(on_output: Callable[[bytes], object]) -> AbstractContextManager[None]:
+    """It is not said in the stored log, whose last lines are to be the program's."""
+    return retry.waiting_out_outages(lambda reason: on_output(f"stepwell: {reason}\n".encode()))
+
+
+def _outage(error: str) -> Failure:
+    return Failure(Cause.STORAGE, f"the store was away, and {error}", from_outside=True)
+
+
+def _record_error(recorder: Recorder, failure: Failure) -> Trial:
+    recorder.say(failure.error)
+    with retry.briefly() if failure.cause == Cause.STORAGE else nullcontext():  # it has waited
+        with suppress(StorageError, OSError):  # the record may fit where the log does not
+            recorder.save_log()
+        return recorder.fail(failure)
+
+
+def prepare(
+    space: Workspace, say: Callable[[str], object], is_first_attempt: bool = False
+) -> tuple[Program, Checkpoint | None]:
     """The program, and the checkpoint of its own from which it goes on."""
     program = PROGRAMS[type(space.run.spec.workload)](space, say)
-    restored = space.checkpoints.restore(space.root, say, code=space.code)
+    restored = None
+    if not is_first_attempt:
+        restored = space.checkpoints.restore(space.root, say, code=space.code)
     if restored:
         say(f"It goes on from checkpoint {restored.number}.")
     elif origin := space.origin():
@@ -89,7 +123,7 @@ class Harness:
         on_point: Callable[[Point], object],
     ) -> None:
         self._space, self._spec, self._recorder = space, space.run.spec, recorder
-        self._program, self._restored = prepare(space, recorder.say)
+        self._program, self._restored = prepare(space, recorder.say, space.trial.attempts == 1)
         self._sync = CheckpointSync(space, self._restored, recorder.interval)
         self._metrics = Metrics(space, self._program.SOURCES, earlier if self._restored else [])
         if self._restored:
@@ -103,17 +137,19 @@ class Harness:
     def run(self, supervisor: Supervisor) -> Trial:
         try:
             exit = supervisor.run(self._program.main, self._on_output, self._on_tick)
-        finally:
+            self._meter.finish()
+            self._metrics.finish(self._recorder.log)
+            self._publish_points()
+            outcome = self._outcome(exit)
+        finally:  # these may wait for the store
             self._sync.close()
-        self._meter.finish()
-        self._metrics.finish(self._recorder.log)
-        self._publish_points()
-        self._program.require_intact_data()
-        outcome = self._outcome(exit)
+            self._recorder.finish_saving()
+        store = self._space.run.store
+        retry.with_retries(self._program.require_intact_data, partial(is_away, store))
         if isinstance(outcome, Failure) and self._blames_checkpoint(outcome):
             return self._give_up_checkpoint(outcome)
         model = self._store_files(outcome, exit.stop)
-        self._save_progress()
+        self._recorder.save_log()
         return self._end(outcome, exit.stop, model)
 
     def _on_output(self, output: bytes) -> None:
@@ -126,15 +162,13 @@ class Harness:
         self._meter.sample(tree)
         self._metrics.read()
         copying = self._sync.poll(tree.processes)  # then the curve so far is saved too
-        with suppress(StorageError):  # the store may be back by the end
-            if self._should_prune(self._metrics.curve):
-                return "pruned"
-            if self._recorder.is_due(seconds, force=copying):
-                self._publish_points()
-                self._events.poll(seconds, self._metrics.files)
-                if self._save_progress().is_asked_to_cancel():
-                    return "cancelled"
-        return None
+        if self._should_prune(self._metrics.curve):
+            return "pruned"
+        if self._recorder.is_due(seconds, force=copying):
+            self._publish_points()
+            upload_events = partial(self._events.poll, seconds, list(self._metrics.files))
+            self._recorder.save_progress(upload_events, **self._progress())
+        return "cancelled" if self._recorder.is_asked_to_cancel else None
 
     def _outcome(self, exit: Exit) -> Outcome:
         """None if it was stopped before it had one."""
@@ -144,9 +178,10 @@ class Harness:
             return said
         if exit.stop:
             return None
-        return diagnosis.diagnose(
+        failure = diagnosis.diagnose(
             self._space, self._metrics, exit.code, log, said, self._oom_kills, bool(self._restored)
         )
+        return _outage(failure.error) if is_away(self._space.run.store, failure.error) else failure
 
     def _blames_checkpoint(self, failure: Failure) -> bool:
         """As after a script was killed while it saved, or between its last save and its report."""
@@ -161,8 +196,11 @@ class Harness:
         recorder, first = self._recorder, self._restored.number
         with_later = {number for number in self._space.checkpoints.numbers() if number >= first}
         recorder.say(f"Nothing came of checkpoint {first}, so it is given up.")
-        recorder.save(given_up=sorted({*recorder.trial.given_up, *with_later}))
-        return recorder.end("interrupted", cause=failure.cause, error=failure.error)
+        recorder.save_log()
+        given_up = sorted({*recorder.trial.given_up, *with_later})
+        return recorder.end(
+            "interrupted", given_up=given_up, cause=failure.cause, error=failure.error
+        )
 
     def _store_files(self, outcome: Outcome, stop: Stop | None) -> dict[str, object]:
         """Returns the attempt's fields that describe its model."""
@@ -175,27 +213,39 @@ class Harness:
         return model
 
     def _end(self, outcome: Outcome, stop: Stop | None, model: dict[str, object]) -> Trial:
-        recorder, checkpoints = self._recorder, self._space.checkpoints
+        checkpoints = self._space.checkpoints
         if isinstance(outcome, Success):
-            checkpoints.discard(checkpoints.numbers()[:-1])
-            return recorder.end("succeeded", **model, **outcome._asdict())
+            if self._sync.has_copied or self._space.trial.attempts > 1:
+                checkpoints.discard(checkpoints.numbers()[:-1])
+            return self._recorder.end("succeeded", **self._progress() | model | outcome._asdict())
         if stop == "pruned":
             return self._end_pruned()
         if stop == "timeout":
-            error = f"it was still running after {self._spec.train.timeout}"
-            outcome = Failure(Cause.TIMEOUT, error)
+            outcome = self._timeout()
         if outcome:
-            return recorder.trial.fail(outcome, self._spec.train.restarts)
-        return recorder.end("cancelled" if stop == "cancelled" else "interrupted")
+            return self._fail(outcome)
+        state: TrialState = "cancelled" if stop == "cancelled" else "interrupted"
+        return self._recorder.end(state, **self._progress())
 
     def _end_pruned(self) -> Trial:
         curve, name = self._metrics.curve, self._metrics.name
         if not (finite := [value for value in curve.values() if value is not None]):
-            return self._recorder.trial.fail(Failure(Cause.DIVERGED, f"no {name} was finite"))
+            return self._fail(Failure(Cause.DIVERGED, f"no {name} was finite"))
         value = self._spec.workload.kept_value(finite, self._space.run.objective)
         # All from one step, since they are shown as those of one model.
         *_, kept = (point for point in curve.points() if point.metrics.get(name) == value)
-        return self._recorder.end("pruned", value=value, metrics=kept.metrics)
+        outcome = {"value": value, "metrics": kept.metrics}
+        return self._recorder.end("pruned", **self._progress() | outcome)
+
+    def _timeout(self) -> Failure:
+        """A program that reads from the store begins by waiting for it."""
+        error = f"it was still running after {self._spec.train.timeout}"
+        if self._recorder.has_missed_the_store and not self._metrics.has_reported:
+            return _outage(error)
+        return Failure(Cause.TIMEOUT, error)
+
+    def _fail(self, failure: Failure) -> Trial:
+        return self._recorder.fail(failure, self._spec.train.restarts, **self._progress())
 
     def _publish_points(self) -> None:
         for point in self._metrics.curve.points():
@@ -203,8 +253,11 @@ class Harness:
                 self._last_step = point.step
                 self._on_point(point)
 
-    def _save_progress(self) -> Trial:
-        curve, usage = self._metrics.curve, self._meter.usage
-        return self._recorder.save(
-            curve=curve.points(), reports=curve.reports, metrics=curve.latest, usage=usage
-        )
+    def _progress(self) -> dict[str, Any]:
+        curve = self._metrics.curve
+        return {
+            "curve": curve.points(),
+            "reports": curve.reports,
+            "metrics": dict(curve.latest),
+            "usage": self._meter.usage,
+        }

@@ -1,20 +1,30 @@
 """Writing an attempt's log and its record to the store."""
 
+import re
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 
+from stepwell.errors import StorageError
+from stepwell.storage import retry
 from stepwell.storage.records.base import now
 from stepwell.storage.records.trial import TrialState
-from stepwell.storage.trial import Trial
+from stepwell.storage.trial import Failure, Trial, progress_interval
 
 _MAX_LOG_BYTES = 1 << 20
-_INTERVAL_IN_FOLDER, _INTERVAL_IN_BUCKET, _MAX_INTERVAL = 0.5, 5, 30
+_LAST_LINES, _LINE_LENGTH = 8, 240
+_ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Recorder:
+    """Progress is saved in a thread, so that a training goes on while the store is away."""
+
     def __init__(self, trial: Trial, on_output: Callable[[bytes], object]) -> None:
         self.trial, self._on_output = trial, on_output
-        self.interval = _INTERVAL_IN_FOLDER if trial.store.path() else _INTERVAL_IN_BUCKET
+        self.interval = progress_interval(trial.store)
+        self.is_asked_to_cancel = self.has_missed_the_store = False
         self._log, self._saved_at = bytearray(), 0.0
+        self._thread = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
 
     @property
     def log(self) -> bytes:
@@ -29,16 +39,50 @@ class Recorder:
         self.write(f"stepwell: {line}\n".encode(errors="replace"))
 
     def is_due(self, seconds: float, force: bool) -> bool:
-        """Whether to save the progress now. The longer a training runs, the less often."""
-        interval = min(max(self.interval, seconds / 100), _MAX_INTERVAL)
-        if due := force or seconds - self._saved_at > interval:
+        """Whether to save the progress now."""
+        if due := force or seconds - self._saved_at > progress_interval(self.trial.store, seconds):
             self._saved_at = seconds
         return due
 
-    def save(self, **changes: object) -> Trial:
+    def save_progress(self, also: Callable[[], object], **progress: object) -> None:
+        """It returns at once. Of the saves that wait for a slow store, only the last is made."""
+        if self._saving and not self._saving.cancel() and self._saving.done():
+            self._saving.result()
+        self._saving = self._thread.submit(self._try_to_save, also, self.log, progress)
+
+    def finish_saving(self) -> None:
+        """No save of progress may overtake the record of the end."""
+        self._thread.shutdown(cancel_futures=True)
+
+    def save(self, **changes: object) -> None:
+        self.trial = self.trial.save(**changes)
+
+    def save_log(self) -> None:
         self.trial.store.write(self.trial.log_key, self.log)
-        self.trial = self.trial.update(**changes)
-        return self.trial
 
     def end(self, state: TrialState, **outcome: object) -> Trial:
-        return self.trial.update(state=state, ended=now(), **outcome)
+        return self.trial.save(state=state, ended=now(), last_lines=last_lines(self.log), **outcome)
+
+    def fail(self, failure: Failure, restarts: int = 0, **progress: object) -> Trial:
+        assert self.trial.attempt is not None
+        fields = failure.as_fields(self.trial.attempt, restarts)
+        return self.trial.save(last_lines=last_lines(self.log), **fields, **progress)
+
+    def _try_to_save(
+        self, also: Callable[[], object], log: bytes, progress: dict[str, object]
+    ) -> None:
+        try:
+            with retry.once():  # the next save is the next try
+                self.trial.store.write(self.trial.log_key, log)
+                self.save(**progress)
+                self.is_asked_to_cancel = self.trial.is_asked_to_cancel()
+                also()
+        except (StorageError, OSError):
+            self.has_missed_the_store = True
+
+
+def last_lines(log: bytes) -> list[str]:
+    """The end of a log as a terminal would show it, without colours or overwritten lines."""
+    text = _ESCAPE_CODE.sub("", log[-(1 << 15) :].decode(errors="replace"))
+    lines = (line.rstrip().rpartition("\r")[2] for line in text.split("\n"))
+    return [line.expandtabs()[:_LINE_LENGTH] for line in lines if line][-_LAST_LINES:]

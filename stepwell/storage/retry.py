@@ -60,6 +60,11 @@ def waiting_out_outages(say: Callable[[str], object] | None = None) -> Iterator[
             del os.environ[_AT_WORK]
 
 
+def is_at_work() -> bool:
+    """Whether this process is `waiting_out_outages()`."""
+    return _AT_WORK in os.environ
+
+
 def once() -> AbstractContextManager[None]:
     """In this thread, each request is tried one time."""
     return _limited_to(0)
@@ -133,7 +138,7 @@ def _seconds_to_try() -> int:
 
 
 def _waits() -> bool:
-    return _AT_WORK in os.environ and _limit.get() is None and not _is_interrupted()
+    return is_at_work() and _limit.get() is None and not _is_interrupted()
 
 
 def _is_interrupted() -> bool:

@@ -1,29 +1,40 @@
 """One run in the store: what it was asked to do, and the records of its steps."""
 
+from datetime import datetime
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from stepwell.errors import StepwellError
 from stepwell.spec import Objective, Spec
 from stepwell.spec.builtins import USUAL_EPOCHS
-from stepwell.storage import Store
+from stepwell.storage import Store, open_store
+from stepwell.storage.folder import FolderStore
 from stepwell.storage.records.base import now, numbers_in
 from stepwell.storage.records.dataset import Manifest, manifest_key
 from stepwell.storage.records.run import Resume, RunRecord
 from stepwell.storage.records.step import PreprocessResult, Status, StepRecord, StepResult
+from stepwell.storage.run_folder import RunFolder
 from stepwell.storage.trials import Trials
 
 Result = TypeVar("Result", bound=StepResult)
 
+_READ_ONCE = ("last_resume", "preprocessed", "manifest")
+
 
 class Run:
     def __init__(self, store: Store, record: RunRecord) -> None:
-        self.store, self.id, self.first_record = store, record.id, record
-        self.prefix = f"runs/{record.id}"
+        self.id, self.first_record, self.prefix = record.id, record, f"runs/{record.id}"
+        self.store = RunFolder(store.uri(), self.prefix) if type(store) is FolderStore else store
         self.uri = store.uri(self.prefix)
         self.report_key = f"{self.prefix}/report.html"
         self.comparisons_key = f"{self.prefix}/comparisons"
+        self.standings_key = f"{self.prefix}/standings.json"
         self.trials = Trials(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process is spared reading what never changes. It gets connections of its own."""
+        known = {name: vars(self)[name] for name in _READ_ONCE if name in vars(self)}
+        return _open, (self.store.uri(), self.first_record), known
 
     @property
     def heartbeat_key(self) -> str:
@@ -41,6 +52,11 @@ class Run:
     @property
     def resumes(self) -> int:
         return self.last_resume.number if self.last_resume else 0
+
+    @cached_property
+    def resumed_at(self) -> list[datetime]:
+        keys = map(self.resume_key, range(1, self.resumes + 1))
+        return [Resume.read(self.store, key).created for key in keys]
 
     def require_claim(self) -> None:
         """A driver that was given up for dead may wake, as a laptop does."""
@@ -120,3 +136,7 @@ class Run:
     def epochs(self) -> int:
         """Of a whole training. Unless the spec says, they follow from the amount of data."""
         return self.spec.train.epochs or self.preprocessed.epochs or USUAL_EPOCHS
+
+
+def _open(location: str, record: RunRecord) -> Run:
+    return Run(open_store(location), record)

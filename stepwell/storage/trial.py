@@ -1,17 +1,21 @@
 """One trial in the store: its attempts, how they end, and where their files are."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
-from stepwell.errors import Cause
+from stepwell.errors import Cause, StorageError
 from stepwell.spec import Objective, Resources, Spec
 from stepwell.spec.steps import stage_step
 from stepwell.storage import Store
 from stepwell.storage.records.base import now, numbers_in
 from stepwell.storage.records.trial import Attempt, Scores, TrialKind, TrialRecord, TrialState
+from stepwell.storage.retry import wait_until
 from stepwell.text import counted
+
+_STALE_SECONDS = 90  # NFS shows another node's write up to a minute late
+_INTERVAL_IN_FOLDER, _INTERVAL_IN_BUCKET, _MAX_INTERVAL = 0.5, 5, 30
 
 
 class Success(NamedTuple):
@@ -25,6 +29,15 @@ class Failure(NamedTuple):
     error: str
     from_outside: bool = False  # then it says nothing of the parameters, and the trial restarts
 
+    def as_fields(self, attempt: Attempt, restarts: int) -> dict[str, object]:
+        """A failure from outside is final only once no restart is left."""
+        state, error = "failed", self.error
+        if self.from_outside and attempt.restart < restarts:
+            state = "interrupted"
+        elif self.from_outside and restarts:
+            error = f"{error.rstrip('.')}, and its {counted(restarts, 'restart')} did no better"
+        return {"state": state, "ended": now(), "cause": self.cause, "error": error}
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -36,49 +49,66 @@ class Trial:
     attempt: Attempt | None = None
 
     def reread(self) -> Self:
-        for number in reversed(numbers_in(self.store, f"{self.prefix}/attempts")):
-            if attempt := Attempt.find(self.store, self._key(number, "attempt.json")):
-                return replace(self, attempt=attempt)
-        return self
+        """One request will do, as a rule, since no attempt follows one that has a result."""
+        number = max(self.attempts, 1)
+        if (attempt := Attempt.find(self.store, self._key(number, "attempt.json"))) is None:
+            return self
+        if not (known := replace(self, attempt=attempt)).has_result:
+            later = (n for n in numbers_in(self.store, f"{self.prefix}/attempts") if n > number)
+            for each in sorted(later, reverse=True):
+                if attempt := Attempt.find(self.store, self._key(each, "attempt.json")):
+                    return replace(self, attempt=attempt)
+        return known
+
+    def reread_until(self, is_current: Callable[[Self], object]) -> Self:
+        """For a write that is known to have been made, and that a shared folder may yet hide."""
+        wait_until(lambda: is_current(self.reread()), _STALE_SECONDS, interval=0.5)
+        return self.reread()
 
     def attempt_before(self) -> Attempt | None:
         return Attempt.find(self.store, self._key(self.attempts - 1, "attempt.json"))
 
     def begin_attempt(self, resume: int | None = None, **fields: Any) -> Self:
-        """`resume` is the run's number of resumes, each of which grants its restarts anew."""
-        last = self.attempt
-        if last:
-            resume = last.resume if resume is None else resume
-            until = last.ended or last.updated or last.started
-            fields["earlier_seconds"] = last.earlier_seconds + _between(last.started, until)
-            if last.resume == resume:
-                fields |= {"restart": last.restart + (not last.requeued), "given_up": last.given_up}
-        attempt = Attempt(number=self.attempts + 1, resume=resume or 0, **fields)
-        while not self.store.create(self._key(attempt.number, "attempt.json"), attempt.encode()):
-            attempt = attempt.replace(number=attempt.number + 1)
-        return replace(self, attempt=attempt)
+        """Unless it turns out to have `finished`: then it is returned as the store has it.
 
-    def update(self, **changes: object) -> Self:
-        """Store new values for fields of the latest attempt."""
+        `resume` is the run's number of resumes, each of which grants its restarts anew.
+        """
+        trial = self.reread() if self.attempt else self
+        if trial.finished:
+            return trial
+        attempt = _attempt_after(trial.attempt, resume, fields)
+        key = self._key(attempt.number, "attempt.json")
+        if self.store.create(key, attempt.encode()):
+            return replace(self, attempt=attempt)
+        trial = trial.reread_until(lambda latest: latest.attempts >= attempt.number)
+        if trial.attempts < attempt.number:
+            raise StorageError(f"{self.store.uri(key)} exists, but cannot be read.")
+        return trial.begin_attempt(resume, **fields)
+
+    def save(self, **changes: object) -> Self:
+        """Store new values for fields of the latest attempt. Only its harness may do so unseen."""
         assert self.attempt is not None
         attempt = self.attempt.replace(updated=now(), **changes)
         self.store.write(self._key(attempt.number, "attempt.json"), attempt.encode())
         return replace(self, attempt=attempt)
 
+    def update(self, **changes: object) -> Self:
+        """As `save`, unless the trial has finished, or begun anew, since it was read."""
+        latest = self.reread()
+        has_moved_on = latest.attempts > self.attempts or (latest.finished and not self.finished)
+        return latest if has_moved_on else latest.save(**changes)
+
     def fail(self, failure: Failure, restarts: int = 0) -> Self:
-        """End the latest attempt. A failure from outside is final only once no restart is left."""
+        """End the latest attempt in the place of its harness, unless the trial has finished."""
         assert self.attempt is not None
-        state, error = "failed", failure.error
-        if failure.from_outside and self.attempt.restart < restarts:
-            state = "interrupted"
-        elif failure.from_outside and restarts:
-            error = f"{error.rstrip('.')}, and its {counted(restarts, 'restart')} did no better"
-        return self.update(state=state, ended=now(), cause=failure.cause, error=error)
+        return self if self.finished else self.update(**failure.as_fields(self.attempt, restarts))
 
     def cancel(self) -> Self:
         """In the place of a harness. `resume` takes it up again, unless a user asked for this."""
         begun = self if self.attempt else self.begin_attempt()
         assert begun.attempt is not None
+        if begun.finished:
+            return begun
         return begun.update(state="cancelled", ended=begun.attempt.ended or now())
 
     def ask_to_cancel(self) -> None:
@@ -135,6 +165,11 @@ class Trial:
         return self.state not in ("running", "interrupted")
 
     @property
+    def has_result(self) -> bool:
+        """Not even a resume changes it then."""
+        return self.state in ("succeeded", "pruned")
+
+    @property
     def value(self) -> float | None:
         return self.attempt.value if self.attempt else None
 
@@ -174,6 +209,23 @@ class Trial:
 
     def _key(self, attempt: int, name: str) -> str:
         return f"{self.prefix}/attempts/{attempt}/{name}"
+
+
+def progress_interval(store: Store, seconds: float = 0) -> float:
+    """Between two saves of a training's progress, or two looks at it. It grows as time passes."""
+    least = _INTERVAL_IN_FOLDER if store.path() else _INTERVAL_IN_BUCKET
+    return max(least, min(seconds / 100, _MAX_INTERVAL))
+
+
+def _attempt_after(last: Attempt | None, resume: int | None, fields: dict[str, Any]) -> Attempt:
+    if last is None:
+        return Attempt(number=1, resume=resume or 0, **fields)
+    resume = last.resume if resume is None else resume
+    seconds = _between(last.started, last.ended or last.updated or last.started)
+    fields = fields | {"earlier_seconds": last.earlier_seconds + seconds}
+    if last.resume == resume:
+        fields |= {"restart": last.restart + (not last.requeued), "given_up": last.given_up}
+    return Attempt(number=last.number + 1, resume=resume, **fields)
 
 
 def _between(start: datetime, end: datetime) -> float:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from stepwell.errors import InputError, StepwellError
+from stepwell.errors import InputError, StepwellError, StorageError
 from stepwell.spec import Params
 from stepwell.storage import in_parallel
 from stepwell.storage.records.base import numbers_in
-from stepwell.storage.records.trial import TrialKind, TrialRecord
+from stepwell.storage.records.trial import Finished, TrialKind, TrialRecord
 from stepwell.storage.trial import Trial
 from stepwell.text import suggest
 
@@ -16,12 +20,13 @@ if TYPE_CHECKING:
     from stepwell.storage.run import Run
 
 _BASELINE = "baseline"
+_LABEL = re.compile(r"[a-z0-9-]{1,64}")
 
 
 class Trials:
     def __init__(self, run: Run) -> None:
         self._run, self._store, self._prefix = run, run.store, f"{run.prefix}/trials"
-        self._finished: dict[int, Trial] = {}  # only a resume changes them
+        self._finished_key = f"{run.prefix}/finished.json"
 
     def labels(self) -> list[str]:
         return self._store.children(self._prefix)
@@ -41,10 +46,10 @@ class Trials:
 
     def named(self, label: int | str) -> Trial:
         """As a user names it."""
-        labels, label = self.labels(), str(label)
-        if label in labels and (trial := self.get(label)):
+        label = str(label)
+        if _LABEL.fullmatch(label) and (trial := self.get(label)):
             return trial
-        raise InputError(f"{self._run.id} has no trial {label!r}. {suggest(label, labels)}")
+        raise InputError(f"{self._run.id} has no trial {label!r}. {suggest(label, self.labels())}")
 
     def baseline(self) -> Trial | None:
         return self.get(_BASELINE)
@@ -54,8 +59,30 @@ class Trials:
         numbers = numbers_in(self._store, self._prefix)
         unknown = [number for number in numbers if number not in self._finished]
         read = dict(zip(unknown, in_parallel(self.get, unknown), strict=True))
-        self._finished |= {n: trial for n, trial in read.items() if trial and trial.finished}
+        self.remember(filter(None, read.values()))
         return [trial for n in numbers if (trial := self._finished.get(n) or read[n])]
+
+    def remember(self, trials: Iterable[Trial]) -> None:
+        """The search trials among them that have finished are not read again."""
+        for trial in trials:
+            if trial.finished and trial.record.number is not None:
+                self._finished[trial.record.number] = trial
+
+    def save_finished(self) -> None:
+        """So that other processes need not read them one by one either."""
+        copies = {n: (trial.record, trial.attempt) for n, trial in self._finished.items()}
+        finished = Finished.model_validate({"resume": self._run.resumes, "trials": copies})
+        with suppress(StorageError, OSError):  # the originals will do
+            self._store.write(self._finished_key, finished.encode())
+
+    @cached_property
+    def _finished(self) -> dict[int, Trial]:
+        """Only a resume changes them, and only those that have no result."""
+        if (stored := Finished.find(self._store, self._finished_key)) is None:
+            return {}
+        copies = {n: Trial(self._store, self.prefix_of(n), *of) for n, of in stored.trials.items()}
+        is_current = stored.resume == self._run.resumes
+        return {n: trial for n, trial in copies.items() if is_current or trial.has_result}
 
     def trainings(self) -> list[Trial]:
         """The baseline, once there is one, and the search trials."""

@@ -1,13 +1,18 @@
 """All that a gate or a forecast may know."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from typing import Self
 
 from stepwell.spec import Objective, Spec
+from stepwell.spec.steps import stage_step
 from stepwell.storage.records.base import now
+from stepwell.storage.records.step import StepRecord
+from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
+from stepwell.tuning.executor import Executor
 
 FIRST_TRIALS = 7  # the default ramp, within which a broken sweep must show
 
@@ -27,6 +32,30 @@ class Evidence:
     validation_rows: int | None = None  # known if there are shards
     resumes: int = 0
     moment: datetime = field(default_factory=now)
+    steps: Mapping[str, StepRecord] = field(default_factory=dict)  # in order, up to this stage's
+    resumed_at: Sequence[datetime] = ()
+    stays_warm: bool = False  # as the executor says
+
+    @classmethod
+    def of(cls, run: Run, stage: int, executor: Executor, baseline: Trial | None) -> Self:
+        """As yet without search trials."""
+        names = ["preprocess", *map(stage_step, range(stage + 1))]
+        return cls(
+            run.spec,
+            run.objective,
+            baseline,
+            trials=[],
+            stage=stage,
+            parallel=executor.parallelism,
+            validation_rows=run.manifest.splits["validation"].rows if run.spec.has_shards else None,
+            resumes=run.resumes,
+            steps={name: step for name in names if (step := run.step(name))},
+            resumed_at=run.resumed_at,
+            stays_warm=executor.STAYS_WARM,
+        )
+
+    def with_trials(self, trials: Sequence[Trial]) -> Self:
+        return replace(self, trials=list(trials), moment=now())
 
     @cached_property
     def trainings(self) -> list[Trial]:

@@ -1,11 +1,15 @@
 """Executors: start this trial, poll it, cancel it. Each engine has one."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from stepwell.storage.trial import Trial
 
 
 class Executor(ABC):
+    # Whether it keeps the processes that start trials, so that only the first ones wait for them.
+    STAYS_WARM: ClassVar[bool] = False
+
     @property
     @abstractmethod
     def parallelism(self) -> int:

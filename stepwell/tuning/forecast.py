@@ -1,12 +1,13 @@
 """What a run has spent, and what the trials that are left will take."""
 
 import math
-from collections.abc import Iterator
-from statistics import fmean, stdev
+from collections.abc import Iterable, Iterator
+from statistics import fmean, median, stdev
 from typing import NamedTuple
 
 from stepwell.storage.records.step import Forecast
 from stepwell.storage.trial import Trial
+from stepwell.tuning import waits
 from stepwell.tuning.evidence import FIRST_TRIALS, Evidence
 
 HOUR = 3600
@@ -22,10 +23,11 @@ class Cost(NamedTuple):
 
 
 def spent(evidence: Evidence) -> Cost:
-    """Hours pass while any training runs, so not in a queue, nor before a resume."""
-    spans = sorted(span for trial in evidence.trainings for span in _spans(trial, evidence))
+    """Hours pass while any training runs or waits to begin, and GPU-hours only as it runs."""
+    spans = [span for trial in evidence.trainings for span in _spans(trial, evidence)]
+    waited = [_wait(trial, evidence) for trial in evidence.trainings if trial.attempts < 2]
     covered, reached = 0.0, -math.inf
-    for start, end in spans:
+    for start, end in sorted(spans + waited):
         covered += max(end - max(start, reached), 0)
         reached = max(reached, end)
     summed = sum(end - start for start, end in spans)
@@ -43,16 +45,20 @@ def gpus_per_trial(evidence: Evidence) -> float:
 
 
 def forecast(evidence: Evidence) -> Forecast | None:
-    """None if no trial is left, or no training has ended yet."""
+    """By the clock. None if no trial is left, or no training has ended yet."""
+    if (cost := expected_cost(evidence)) is None:
+        return None
+    idle = _rounds(evidence) * _usual(waits.waits_for_word(evidence))
+    idle += len([*_stages_left(evidence)]) * _usual(waits.waits_between_steps(evidence))
+    return Forecast(trials=evidence.left, hours=cost.hours + idle, gpu_hours=cost.gpu_hours)
+
+
+def expected_cost(evidence: Evidence) -> Cost | None:
+    """What is left, as `spent` counts it."""
     if not evidence.left or not (sample := _sample(evidence)):
         return None
     hours = fmean(map(_hours, sample)) * _pruned_share(evidence, sample, _USUAL_SHARE_WITH_PRUNING)
-    rounds = sum(math.ceil(size / evidence.parallel) for size in _stages_left(evidence))
-    return Forecast(
-        trials=evidence.left,
-        hours=hours * rounds,
-        gpu_hours=hours * evidence.left * gpus_per_trial(evidence),
-    )
+    return _cost(evidence, _rounds(evidence), hours, _usual(waits.waits_to_start(evidence)))
 
 
 def min_cost(evidence: Evidence) -> Cost:
@@ -64,7 +70,28 @@ def min_cost(evidence: Evidence) -> Cost:
     hours = max(fmean(each) - margin, min(each)) / (1 + 1 / len(each))
     hours *= _pruned_share(evidence, sample, _MIN_SHARE_WITH_PRUNING)
     rounds = sum(max(size / evidence.parallel, 1) for size in _stages_left(evidence))
-    return Cost(hours * rounds, hours * evidence.left * gpus_per_trial(evidence))
+    waited = list(waits.waits_to_start(evidence))
+    wait = min(waited) / HOUR / (1 + 1 / len(waited)) if waited else 0
+    return _cost(evidence, rounds, hours, wait)
+
+
+def _cost(evidence: Evidence, rounds: float, training: float, wait: float) -> Cost:
+    starts = len([*_stages_left(evidence)]) if evidence.stays_warm else rounds
+    gpu_hours = training * evidence.left * gpus_per_trial(evidence)
+    return Cost(rounds * training + starts * wait, gpu_hours)
+
+
+def _usual(seconds: Iterable[float]) -> float:
+    """In hours. The median, since an image is pulled only once, and an outage is no rule."""
+    return median([*seconds] or [0]) / HOUR
+
+
+def _wait(trial: Trial, evidence: Evidence) -> tuple[float, float]:
+    since = waits.waiting_since(trial, evidence)
+    if (attempt := trial.attempt) is None:
+        return since.timestamp(), evidence.moment.timestamp()
+    # An attempt without a host may have been written down long after the run had ended.
+    return since.timestamp(), (attempt.started if attempt.host else since).timestamp()
 
 
 def _spans(trial: Trial, evidence: Evidence) -> Iterator[tuple[float, float]]:
@@ -100,6 +127,10 @@ def _pruned_share(evidence: Evidence, sample: list[Trial], share: float) -> floa
         return 1
     later = min(max(evidence.spec.trials - FIRST_TRIALS, 0) / max(evidence.left, 1), 1)
     return 1 - later * (1 - min(share * fmean(map(_hours, whole)) / mean, 1))
+
+
+def _rounds(evidence: Evidence) -> int:
+    return sum(math.ceil(size / evidence.parallel) for size in _stages_left(evidence))
 
 
 def _stages_left(evidence: Evidence) -> Iterator[int]:

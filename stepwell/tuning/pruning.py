@@ -1,31 +1,43 @@
-"""Early stopping: the median rule and ASHA, on the curves that a trial's siblings have stored.
+"""Early stopping: the median rule and ASHA, on the standings that the tuner stores.
 
 Trials are compared after the same number of reports, since their steps may mean other things.
 """
 
 import math
+import time
 from collections.abc import Sequence
-from functools import cached_property
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from datetime import timedelta
 from statistics import median, median_low
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from stepwell.errors import StorageError
 from stepwell.runner.metrics.curve import Curve
 from stepwell.spec import Objective
-from stepwell.storage import in_parallel
-from stepwell.storage.records.trial import TrialKind
+from stepwell.storage import retry
+from stepwell.storage.records.base import now
+from stepwell.storage.records.trial import Standings, TrialKind
 from stepwell.storage.run import Run
-from stepwell.storage.trial import Trial
+from stepwell.storage.trial import Trial, progress_interval
 
 _MIN_SIBLINGS = 3
 _MAX_SIBLINGS = 64  # so that a trial costs no more in a long search
 _MAX_IN_RUNG = 12  # of ASHA's: a search improves, and most new trials would beat the old ones
 _MIN_REPORTS = 4
 _REDUCTION = 3
+_MAX_AGE = timedelta(minutes=2)  # of standings that a tuner keeps
+_SECONDS_TO_READ = 1  # after which the harness turns to its program again
 
 
 class History(NamedTuple):
     values: Sequence[float | None]  # an even sample of the reports, if there were many
     reports: int
+
+    @classmethod
+    def of(cls, trial: Trial, objective: Objective) -> Self:
+        values = trial.values(objective.metric)
+        return cls(values, (trial.attempt and trial.attempt.reports) or len(values))
 
     def best_after(self, reports: int, objective: Objective) -> float | None:
         """As a loss. None if it did not get so far."""
@@ -45,54 +57,81 @@ def rungs(method: str, length: int) -> list[int]:
     return [rung for rung in (first, first * _REDUCTION) if rung < length]
 
 
-def should_prune(
-    method: str, own: History, siblings: Sequence[History], check: int, objective: Objective
-) -> bool:
-    losses = [each.best_after(check, objective) for each in siblings]
-    others = [loss for loss in losses if loss is not None]
+def should_prune(method: str, loss: float | None, others: Sequence[float]) -> bool:
+    """By the best losses at one rung, the newest last. `loss` is None if none was finite."""
     if len(others) < _MIN_SIBLINGS:
         return False
-    if (loss := own.best_after(check, objective)) is None:
-        return own.reports >= check  # and none was finite
+    if loss is None:
+        return True
     if method == "median":
         return loss > median(others)
     rung = sorted([*others[-_MAX_IN_RUNG:], loss])
     return loss > rung[len(rung) // _REDUCTION - 1]
 
 
+def standings_of(
+    run: Run, stage: int, baseline: Trial | None, trials: Sequence[Trial]
+) -> Standings:
+    siblings = [t for t in (baseline, *trials[-_MAX_SIBLINGS:]) if t and t.state != "failed"]
+    histories = {trial.label: History.of(trial, run.objective) for trial in siblings}
+    whole = [histories[trial.label].reports for trial in siblings if trial.state == "succeeded"]
+    length = run.spec.workload.steps(run.epochs) or median_low(whole or [0])
+
+    def losses(rung: int) -> dict[str, float]:
+        found = {label: each.best_after(rung, run.objective) for label, each in histories.items()}
+        return {label: loss for label, loss in found.items() if loss is not None}
+
+    judged_at = rungs(run.spec.early_stopping, length)
+    return Standings(stage=stage, length=length, rungs={rung: losses(rung) for rung in judged_at})
+
+
 class Pruner:
+    """It reads in a thread. While the store is away, it judges by what it has read before."""
+
     def __init__(self, run: Run, trial: Trial) -> None:
-        self._run, self._trial = run, trial
-        self._judged = self._history(trial).reports  # more than 0 after a restart
-        searched = trial.kind == TrialKind.SEARCH
-        self._method = run.spec.early_stopping if searched else "none"
+        self._run, self._label, self._stage = run, trial.label, trial.record.stage
+        self._judged = History.of(trial, run.objective).reports  # more than 0 after a restart
+        self._method = run.spec.early_stopping if trial.kind == TrialKind.SEARCH else "none"
+        self._standings: Standings | None = None
+        self._thread, self._stale_at = ThreadPoolExecutor(1), 0.0
+        self._reading: Future[None] | None = None
 
     def __call__(self, curve: Curve) -> bool:
         """Whether to stop the trial now."""
-        own = History(curve.values(), curve.reports)
-        if self._method == "none" or own.reports >= self._length:
+        if self._method == "none" or not curve.reports:
             return False
-        due = [at for at in rungs(self._method, self._length) if self._judged < at <= own.reports]
-        if not due:
+        if (self._standings is None or self._rung(curve)) and not self._refresh():
             return False
-        self._judged = due[-1]
-        siblings = [self._history(trial) for trial in self._siblings()]
-        return should_prune(self._method, own, siblings, due[-1], self._run.objective)
+        if not (self._standings and (rung := self._rung(curve))):
+            return False
+        self._judged = rung
+        loss = History(curve.values(), curve.reports).best_after(rung, self._run.objective)
+        losses = self._standings.rungs[rung]
+        return should_prune(self._method, loss, [losses[n] for n in losses if n != self._label])
 
-    @cached_property
-    def _length(self) -> int:
-        """How often a whole training reports."""
-        if steps := self._run.spec.workload.steps(self._run.epochs):
-            return steps
-        whole = [self._history(t).reports for t in self._siblings() if t.state == "succeeded"]
-        return median_low(whole or [0])
+    def _rung(self, curve: Curve) -> int | None:
+        """The one at which it is due to be judged."""
+        if self._standings is None or curve.reports >= self._standings.length:
+            return None
+        due = (rung for rung in self._standings.rungs if self._judged < rung <= curve.reports)
+        return max(due, default=None)
 
-    def _siblings(self) -> list[Trial]:
-        numbers = sorted(int(label) for label in self._run.trials.labels() if label.isdecimal())
-        others = [n for n in numbers if n != self._trial.record.number][-_MAX_SIBLINGS:]
-        found = [self._run.trials.baseline(), *in_parallel(self._run.trials.get, others)]
-        return [trial for trial in found if trial and trial.state != "failed"]
+    def _refresh(self) -> bool:
+        """Whether the standings are as new as they can be."""
+        if self._reading is None or (self._reading.done() and time.monotonic() > self._stale_at):
+            self._reading = self._thread.submit(self._read)
+            wait([self._reading], _SECONDS_TO_READ)
+        return self._reading.done()
 
-    def _history(self, trial: Trial) -> History:
-        values = trial.values(self._run.objective.metric)
-        return History(values, (trial.attempt and trial.attempt.reports) or len(values))
+    def _read(self) -> None:
+        """The jobs of an array have no tuner to keep the standings, so they work them out."""
+        run, stage = self._run, self._stage
+        with suppress(StorageError, OSError), retry.once():
+            kept = Standings.find(run.store, run.standings_key)
+            if kept and kept.stage == stage and now() - kept.written < _MAX_AGE:
+                self._standings = kept
+            else:
+                self._standings = standings_of(
+                    run, stage, run.trials.baseline(), run.trials.search()
+                )
+        self._stale_at = time.monotonic() + progress_interval(run.store)

@@ -21,7 +21,7 @@ class Callback:
         """It has started, or has finished."""
 
     def on_wait(self, reason: str) -> None:
-        """The cluster has not started a trial, and says why."""
+        """The cluster has not started a trial, or the store is away. Any thread may call it."""
 
     def close(self) -> None:
         pass

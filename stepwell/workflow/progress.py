@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -10,12 +11,14 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.table import Table
 
+from stepwell.errors import StorageError
 from stepwell.reporting.messages import step_outcome, trial_outcome
 from stepwell.reporting.views import step_row, step_view, text, trials_view, waiting_step_view
+from stepwell.storage import retry
 from stepwell.storage.records.step import StepRecord
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
-from stepwell.storage.trial import Trial, ranked
+from stepwell.storage.trial import Trial, progress_interval, ranked
 from stepwell.text import printable
 from stepwell.workflow.callback import Callback
 
@@ -65,6 +68,7 @@ class LiveProgress(Callback):
         self._steps_left: list[str] = []
         self._activity = ("", 0.0)
         self._trials: dict[str, Trial] = {}
+        self._read: dict[str, tuple[float, Trial]] = {}  # when each was read, and how it stood
         self._live = Live(
             console=console, transient=True, refresh_per_second=6, get_renderable=self._draw
         )
@@ -107,9 +111,18 @@ class LiveProgress(Callback):
             newest = [trial for trial in reversed(trials) if trial.finished]
             room = max(self._console.height - len(run.record.steps) - 6, 4)
             wanted = list(dict.fromkeys(each.prefix for each in [*best, *running, *newest]))[:room]
-            shown = [t if t.finished else t.reread() for t in trials if t.prefix in wanted]
+            shown = [t if t.finished else self._latest(t) for t in trials if t.prefix in wanted]
             yield ""
             yield trials_view(run, shown, "running")
+
+    def _latest(self, trial: Trial) -> Trial:
+        """It is drawn far more often than it is saved, and also while the store is away."""
+        read_at, latest = self._read.setdefault(trial.prefix, (time.monotonic(), trial))
+        if time.monotonic() - read_at > progress_interval(trial.store) / 2:
+            with suppress(StorageError, OSError), retry.once():
+                latest = latest.reread()
+            self._read[trial.prefix] = time.monotonic(), latest
+        return latest
 
     def _detail(self, run: Run, step: str, trials: list[Trial]) -> RenderableType:
         if step.startswith("tune"):

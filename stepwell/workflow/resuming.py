@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from stepwell.errors import Cause, InputError
+from stepwell.errors import OUTAGES, Cause, InputError
 from stepwell.runner.orphans import clean_up_after
 from stepwell.spec import Override, Spec, load_spec
 from stepwell.spec.steps import plan_steps, stage_step
@@ -16,14 +16,12 @@ from stepwell.storage.trial import Trial
 from stepwell.text import counted
 
 _MAX_ORPHAN_SECONDS = 90
-# Causes that say nothing about a trial's parameters.
-_OUTAGES = (Cause.CANNOT_START, Cause.STORAGE, Cause.QUEUE_TIMEOUT)
 # Any other key would make the trials to come incomparable with those that have run.
 _CHANGEABLE = (
     *("tune.trials", "tune.parallel", "tune.max_failed", "tune.budget", "tune.ignore"),
     *("tune.queue_timeout", "tune.early_stopping"),
     *("train.resources", "train.timeout", "train.restarts", "train.checkpoint_every"),
-    *("evaluate", "register", "kubeflow", "slurm", "data.access", "train.code"),
+    *("evaluate", "register", "kubeflow", "slurm", "data.access", "train.code", "train.image"),
 )
 
 
@@ -122,6 +120,6 @@ def _runs_again(run: Run, spec: Spec) -> Callable[[Trial], bool]:
             return not trial.is_asked_to_cancel()
         if trial.kind == TrialKind.BASELINE:
             return trial.state == "failed" and trial.cause not in spec.tune.ignore
-        return trial.cause in (*_OUTAGES, *mended)
+        return trial.cause in (*OUTAGES, Cause.CANNOT_START, *mended)
 
     return runs_again

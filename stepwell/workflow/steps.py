@@ -1,15 +1,17 @@
 """Running one step. Each reads the run's records and adds to them, and is safe to run twice."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
-from stepwell.errors import GateStopError, StepwellError, StorageError
+from stepwell.errors import GateStopError, StepwellError, StorageError, explaining_no_room
 from stepwell.registry.evaluation import evaluate
 from stepwell.reporting.html.report import write_report
+from stepwell.storage import retry
 from stepwell.storage.records.base import now
 from stepwell.storage.records.step import Status, StepRecord, StepResult
 from stepwell.storage.run import Run
+from stepwell.storage.run_folder import is_away
 from stepwell.tuning.executor import Executor
 from stepwell.tuning.samplers import MakeSampler, make_sampler
 from stepwell.workflow.callback import Callback
@@ -21,15 +23,13 @@ def run_step(
     run: Run, name: str, executor: Executor, callback: Callback, sampler: MakeSampler = make_sampler
 ) -> None:
     """Run the step unless it has its verdict. Raises GateStopError if that is a stop."""
-    if position := run.record.steps.index(name):
-        run.finished_step(run.record.steps[position - 1])
-    step = run.step(name)
-    if step is None or step.state not in ("succeeded", "stopped"):
-        try:
+    with retry.waiting_out_outages(callback.on_wait):
+        if position := run.record.steps.index(name):
+            run.finished_step(run.record.steps[position - 1])
+        step = run.step(name)
+        if step is None or step.state not in ("succeeded", "stopped"):
             step = _recorded(run, name, partial(_run, run, name, executor, callback, sampler))
-        finally:
-            write_report(run)
-    callback.on_step_end(run, step)
+        callback.on_step_end(run, step)
     if step.state == "stopped":
         raise GateStopError(" ".join(f.message for f in step.findings if f.level == "stop"))
 
@@ -38,7 +38,7 @@ def _run(
     run: Run, name: str, executor: Executor, callback: Callback, sampler: MakeSampler
 ) -> StepResult:
     if name == "preprocess":
-        return preprocess(run, callback)
+        return _outlasting_outages(run, partial(preprocess, run, callback))
     from stepwell.tuning.tuner import Tuner  # with scipy, which is slow to import
 
     tuner = Tuner(run, executor, partial(callback.on_trial, run), sampler)
@@ -48,10 +48,20 @@ def _run(
         case ["tune", stage]:
             return tuner.run_stage(int(stage))
         case ["evaluate"]:
-            return evaluate(run, tuner.run_alone)
+            return _outlasting_outages(run, partial(evaluate, run, tuner.run_alone))
         case ["register"]:
-            return register(run, tuner.run_alone, executor.image)
+            return _outlasting_outages(run, partial(register, run, tuner.run_alone, executor.image))
     raise StepwellError(f"This Stepwell has no step {name!r}.")
+
+
+def _outlasting_outages(run: Run, work: Callable[[], StepResult]) -> StepResult:
+    """These steps read files in place, where no request can wait for them. So they begin anew."""
+
+    def is_outage(error: BaseException) -> bool:
+        has_waited = isinstance(error, StorageError)
+        return isinstance(error, Exception) and not has_waited and is_away(run.store, error)
+
+    return retry.with_retries(work, is_outage)
 
 
 def _recorded(run: Run, name: str, work: Callable[[], StepResult]) -> StepRecord:
@@ -61,16 +71,23 @@ def _recorded(run: Run, name: str, work: Callable[[], StepResult]) -> StepRecord
         run.save_step(ended := step.replace(state=state, ended=now(), **fields))
         return ended
 
-    try:
-        run.save_step(step)
-        result = work()
-        stopped = any(finding.level == "stop" for finding in result.findings)
-        return end("stopped" if stopped else "succeeded", result=result)
-    except KeyboardInterrupt:
-        end("cancelled")
-        raise
-    except Exception as error:
-        explained = isinstance(error, StepwellError)
-        with suppress(StorageError):  # which would hide the first error
-            end("failed", error=str(error) if explained else f"{type(error).__name__}: {error}")
-        raise
+    with ExitStack() as ending:
+        try:
+            with explaining_no_room():
+                run.save_step(step)
+                result = work()
+                stopped = any(finding.level == "stop" for finding in result.findings)
+                return end("stopped" if stopped else "succeeded", result=result)
+        except KeyboardInterrupt:
+            with suppress(StorageError, OSError):
+                end("cancelled")
+            raise
+        except Exception as error:
+            if isinstance(error, StorageError):  # it has waited already
+                ending.enter_context(retry.briefly())
+            explained = isinstance(error, StepwellError)
+            with suppress(StorageError, OSError):  # which would hide the first error
+                end("failed", error=str(error) if explained else f"{type(error).__name__}: {error}")
+            raise
+        finally:
+            write_report(run)

@@ -5,6 +5,8 @@ import math
 import pytest
 from sweeps import at, evidence, findings, levels, training
 
+from stepwell.spec.steps import stage_step
+from stepwell.storage.records.step import StepRecord
 from stepwell.tuning.forecast import forecast, spent
 from stepwell.tuning.gates.budget import seconds_left
 
@@ -25,8 +27,45 @@ def test_hours_pass_while_anything_runs_and_gpu_hours_add_up():
 def test_the_time_before_a_resume_is_not_spent():
     orphan = training(None, hours=(0, 0), updated=at(2))
     restarted = training(1.0, hours=(50, 51), earlier_seconds=2 * 3600, resume=1)
-    known = evidence([1.0, orphan, restarted], {"train.resources.gpu": 0.25}, resumes=1)
+    unbegun = training(1.0, hours=(51, 51), created=at(2), resume=1)
+    sweep, settings = [1.0, orphan, restarted, unbegun], {"train.resources.gpu": 0.25}
+    known = evidence(sweep, settings, resumes=1, resumed_at=[at(50)])
     assert spent(known) == pytest.approx((3, 6 / 4))
+
+
+def on_a_cluster(wait=4, word=2, between=10):
+    """Each stage as if its trials took an hour, and the rest as long as is said. And its steps."""
+    clock, sweep, steps = 0, [], {"preprocess": StepRecord(step="preprocess", ended=at(0))}
+    for stage, size in enumerate([1, 1, 2, 4, 93]):
+        began = clock = clock + between
+        for done in range(0, size, 8):
+            one = training(1.0, hours=(clock + wait, clock + wait + 1), created=at(clock))
+            sweep += [one] * min(size - done, 8)
+            clock += wait + 1 + word
+        step = StepRecord(step=stage_step(stage), started=at(began))
+        yield sweep[:], {"steps": steps | {step.step: step}, "moment": at(clock), "parallel": 8}
+        steps[step.step] = step.replace(ended=at(clock))
+
+
+def test_the_time_left_on_a_cluster_comes_true_and_gpu_hours_count_no_wait():
+    *gates, (_, last) = on_a_cluster()
+    for sweep, fields in gates:
+        known = evidence(sweep, {"train.resources.gpu": 1}, **fields)
+        assert at(forecast(known).hours) - at(0) == last["moment"] - fields["moment"]
+        assert forecast(known).gpu_hours == pytest.approx(101 - len(sweep))
+        assert spent(known) == pytest.approx((5 * len(fields["steps"]) - 5, len(sweep)))
+
+
+def test_the_budget_counts_a_trials_wait_but_not_that_between_steps():
+    sweep, fields = next(on_a_cluster())
+    message = findings(sweep, {"tune.budget.hours": 30}, **fields)["over-budget"].message
+    assert "about 75 hours, after 5 so far" in message
+    assert levels(sweep, {"tune.budget.hours": 81}, **fields) == {}
+
+
+def test_a_process_that_stays_warm_is_not_waited_for_again():
+    sweep, fields = next(on_a_cluster(between=0))
+    assert forecast(evidence(sweep, stays_warm=True, **fields)).hours == pytest.approx(15)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,16 @@ import pytest
 
 import stepwell
 from stepwell.spec import Objective
-from stepwell.tuning.pruning import History, rungs, should_prune
+from stepwell.tuning.pruning import History, rungs
+from stepwell.tuning.pruning import should_prune as by_losses
 from support import TINY, houses, last_run, run_command, save
 
 LOSS = Objective("loss", "minimize")
+
+
+def should_prune(method, own, siblings, rung, objective):
+    others = [each.best_after(rung, objective) for each in siblings if each.reports >= rung]
+    return by_losses(method, own.best_after(rung, objective), others)
 
 
 def flat(level, reports=9):
@@ -67,10 +73,8 @@ def test_a_verdict_needs_neither_optuna_nor_numpy():
     code = """
 import sys
 sys.modules["optuna"] = sys.modules["numpy"] = None
-from stepwell.spec import Objective
-from stepwell.tuning.pruning import History, should_prune
-poor, good, loss = History([2], 1), History([1], 1), Objective("loss", "minimize")
-assert all(should_prune(method, poor, [good] * 3, 1, loss) for method in ("asha", "median"))
+from stepwell.tuning.pruning import should_prune
+assert all(should_prune(method, 2, [1, 1, 1]) for method in ("asha", "median"))
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -14,10 +14,11 @@ from stepwell.engines.local.heartbeat import heartbeats, require_no_driver
 from stepwell.engines.signals import SECONDS_TO_CANCEL, signals_as_interrupt
 from stepwell.errors import GateStopError, InputError, StepwellError
 from stepwell.registry.exporting import graphs_to_export
+from stepwell.reporting.html.report import write_report
 from stepwell.spec import Spec
 from stepwell.spec.steps import stage_step
 from stepwell.storage.records.heartbeat import Process
-from stepwell.storage.retry import wait_until
+from stepwell.storage.retry import wait_until, waiting_out_outages
 from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run
 from stepwell.storage.snapshots import store_code
@@ -47,6 +48,7 @@ class LocalEngine(Engine):
             suppress(GateStopError),
             signals_as_interrupt(),
             heartbeats(run),
+            waiting_out_outages(callback.on_wait),
             closing(LocalExecutor(run, _slow_imports(run))) as executor,
         ):
             try:
@@ -58,6 +60,7 @@ class LocalEngine(Engine):
                         break
             except KeyboardInterrupt:
                 run.end("cancelled")  # between two steps, neither of them records it
+                write_report(run)
                 raise
 
     def cancel(self, run: Run) -> None:

@@ -12,6 +12,7 @@ import signal
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkProcess
@@ -21,14 +22,16 @@ from typing import NamedTuple
 import psutil
 
 from stepwell.engines.local.processes import Exited
-from stepwell.errors import exit_on_error
+from stepwell.errors import StorageError, exit_on_error
 from stepwell.runner.harness import PROGRAMS, run_attempt
 from stepwell.runner.process_tree import adopt_orphans, send_signal
 from stepwell.runner.request import TrialRequest
 from stepwell.runner.supervisor import SECONDS_TO_CHECKPOINT
 from stepwell.runner.worker_node import run_worker_node
 from stepwell.spec import Spec
-from stepwell.storage.runs import open_run
+from stepwell.storage.retry import waiting_out_outages
+from stepwell.storage.run import Run
+from stepwell.text import printable
 from stepwell.tuning.pruning import Pruner
 
 _GRACE_SECONDS = SECONDS_TO_CHECKPOINT + 40  # and to store it
@@ -48,7 +51,7 @@ def preload(spec: Spec) -> None:
 
 
 class ForkServer:
-    """It is sent a TrialRequest to start a trial, or a trial's label to interrupt it."""
+    """It is sent a TrialRequest and its Run to start a trial, or a label to interrupt one."""
 
     def __init__(self, pool: Connection) -> None:
         self._pool = pool
@@ -77,8 +80,8 @@ class ForkServer:
         # The timeout finds a harness that was killed: its child keeps the sentinel open.
         if self._pool in wait([self._pool, self._done, *sentinels], timeout=0.5):
             request = self._pool.recv()
-            if isinstance(request, TrialRequest):
-                self._start(request)
+            if isinstance(request, tuple):
+                self._start(*request)
             elif request in self._children:
                 self._children[request].process.terminate()
         done = self._done.recv() if self._done.poll() else None
@@ -90,22 +93,20 @@ class ForkServer:
                 self._clean_up(trial)
                 self._pool.send(Exited(trial, exit_code))
 
-    def _start(self, request: TrialRequest) -> None:
+    def _start(self, request: TrialRequest, run: Run) -> None:
         scratch = Path(tempfile.mkdtemp(prefix="stepwell-"))
-        process = ForkProcess(target=self._run_child, args=(request, scratch))
+        process = ForkProcess(target=self._run_child, args=(request, run, scratch))
         process.start()
         self._children[request.trial] = _Child(process, scratch)
 
-    def _run_child(self, request: TrialRequest, scratch: Path) -> None:
+    def _run_child(self, request: TrialRequest, run: Run, scratch: Path) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if self._terminated:  # the signal was meant for this child, and came before that line
             return
         self._pool.close()
         try:
             with exit_on_error():
-                if request.rank:
-                    sys.exit(run_worker_node(request, scratch, partial(os.write, 2)))
-                run_attempt(request, scratch, Pruner)
+                _run_trial(request, run, scratch)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)  # the server may have been killed
         self._announce.send(os.getpid())
@@ -140,8 +141,21 @@ class ForkServer:
             process.join(1)
 
 
+def _run_trial(request: TrialRequest, run: Run, scratch: Path) -> None:
+    try:
+        if request.rank:
+            with waiting_out_outages():
+                sys.exit(run_worker_node(request, scratch, partial(os.write, 2)))
+        run_attempt(request, scratch, Pruner, run=run)
+    except (StorageError, OSError) as error:
+        with suppress(OSError):  # stderr may be a file on the same disk
+            print(printable(f"Error: {error}"), file=sys.stderr)
+        sys.exit(os.EX_IOERR)
+
+
 if __name__ == "__main__":
-    with exit_on_error():
-        preload(open_run(sys.argv[2]).spec)
-    ForkServer(Connection(int(sys.argv[1]))).serve()
+    connection = Connection(int(sys.argv[1]))
+    with exit_on_error(), suppress(EOFError):
+        preload(Spec.model_validate(connection.recv()))
+        ForkServer(connection).serve()
     os._exit(0)  # unloading torch takes a second, and the pool is waiting

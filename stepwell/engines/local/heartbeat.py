@@ -8,7 +8,7 @@ from functools import partial
 
 from stepwell.errors import InputError, StepwellError, StorageError
 from stepwell.storage.records.heartbeat import Heartbeat
-from stepwell.storage.retry import wait_until
+from stepwell.storage.retry import wait_until, waiting_out_outages
 from stepwell.storage.run import Run
 
 _INTERVAL = 5.0
@@ -32,7 +32,8 @@ def heartbeats(run: Run) -> Iterator[None]:
                     signal.pthread_kill(driver, signal.SIGTERM)
                 return
 
-    _beat(run)
+    with waiting_out_outages():
+        _beat(run)
     thread = threading.Thread(target=keep_beating, daemon=True)
     thread.start()
     try:

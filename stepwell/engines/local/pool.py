@@ -44,6 +44,7 @@ class HarnessPool:
         with theirs:
             self._server = subprocess.Popen(
                 # -P: a random.py in the user's folder must not stand in for the library's.
+                # The run is named for whoever looks at `ps`.
                 [sys.executable, "-P", "-m", _SERVER, str(theirs.fileno()), self._run.uri],
                 env=os.environ | FORK_SAFE,
                 stdin=subprocess.DEVNULL,
@@ -51,11 +52,14 @@ class HarnessPool:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C reaches this process alone, which ends the rest
             )
+        with self._server_alive():
+            self._connection.send(self._run.record.spec)
 
     def launch(self, request: TrialRequest) -> None:
         self.warm_up()
+        _ = self._run.preprocessed  # it is sent along, so that no harness has to read it
         with self._server_alive():
-            self._connection.send(request._replace(signal_delay=signal_delay()))
+            self._connection.send((request._replace(signal_delay=signal_delay()), self._run))
 
     def interrupt(self, label: str) -> None:
         with self._server_alive():

@@ -1,6 +1,7 @@
 """The base of executors that learn of an attempt's end by its harness's exit code."""
 
 import math
+import os
 import signal
 from abc import abstractmethod
 from typing import NamedTuple
@@ -18,6 +19,8 @@ class Exited(NamedTuple):
 
 
 class ProcessExecutor(Executor):
+    STAYS_WARM = True
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._running: dict[str, Trial] = {}
@@ -42,6 +45,8 @@ class ProcessExecutor(Executor):
         trial = launched.reread()
         if trial.attempts == launched.attempts and not trial.finished:
             trial = trial.begin_attempt(self._run.resumes)  # its harness died before it could
+        elif exited.code == 0 and trial.state == "running":  # it has recorded its end
+            trial = trial.reread_until(lambda latest: latest.state != "running")
         if trial.finished or (trial.attempt and trial.attempt.cause):
             return [trial]
         return [trial.fail(_failure(exited.code), self._run.spec.train.restarts)]
@@ -57,6 +62,8 @@ class ProcessExecutor(Executor):
 def _failure(code: int) -> Failure:
     """Of a harness that has recorded no verdict."""
     error = f"its harness {explain_exit(code)}" if code else "it was ended from outside"
+    if code == os.EX_IOERR:
+        return Failure(Cause.STORAGE, "its harness could not write to the store", from_outside=True)
     if code > 0:
         return Failure(Cause.CRASHED, error)
     cause = Cause.OUT_OF_MEMORY if code == -signal.SIGKILL else Cause.EVICTED

@@ -35,8 +35,8 @@ def verdict(run: Run, state: RunState) -> Verdict:
         return Verdict("bad", f"The run {ending} at {last}", [state.error or "Resume it to go on."])
     if state.status == "running":
         done = sum(step.state == "succeeded" for step in state.steps.values())
-        steps = f"It had passed {done} of its {len(run.record.steps)} steps when this was written."
-        return Verdict("open", "The run is still going", [steps])
+        steps = f"It had passed {done} of its {len(run.record.steps)} steps."
+        return Verdict("open", "The run was still going when this was written", [steps])
     if earlier := state.unchanged_since:
         return Verdict("open", "Nothing has changed", [unchanged_message(earlier)])
     if (registration := state.registration) is None:

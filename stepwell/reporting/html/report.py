@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-import re
+import html
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from stepwell.errors import StorageError
+from stepwell.errors import StepwellError, StorageError, explaining_no_room
 from stepwell.reporting.html import header
 from stepwell.reporting.html.images import galleries
 from stepwell.reporting.html.score_charts import confusion, score_charts
 from stepwell.reporting.html.search_charts import SearchCharts
 from stepwell.reporting.messages import describe_column, duration, step_outcome
+from stepwell.runner.recorder import last_lines
 from stepwell.spec.space import holds
-from stepwell.storage import in_parallel
+from stepwell.storage import in_parallel, retry
 from stepwell.storage.records.base import now
 from stepwell.storage.records.step import Evaluation
 from stepwell.storage.records.transform import Classes
@@ -28,10 +29,12 @@ from stepwell.storage.status import RunState, shown_state
 from stepwell.storage.trial import Trial, ranked
 from stepwell.text import counted, number, parameter, printable
 
-_LAST_LINES, _LINE_LENGTH = 8, 240
 _MAX_GALLERY_TRIALS = 12
 _MIN_TRIALS_FOR_IMPORTANCE = 9
-_ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_NO_REPORT = (
+    "<!doctype html><title>{id}</title><p>The report could not be written. "
+    "To see how the run went: <code>stepwell status {id}</code>"
+)
 
 
 class Row(NamedTuple):
@@ -43,10 +46,15 @@ class Row(NamedTuple):
 def write_report(run: Run) -> None:
     """Never raises: a report that cannot be written must not fail the run."""
     try:
-        with suppress(StorageError):  # the next step will say so
+        with explaining_no_room(run.uri):
             run.store.write(run.report_key, render(run).encode())
     except Exception as error:
-        warnings.warn(f"The report could not be written: {error!r}", stacklevel=1)
+        reason = error if isinstance(error, StepwellError) else repr(error)
+        warnings.warn(f"The report could not be written: {reason}", stacklevel=1)
+        # The page of an earlier step would say that the run goes on. An empty one needs no room.
+        with suppress(StorageError, OSError), retry.once():
+            for page in ("", _NO_REPORT.format(id=html.escape(run.id))):
+                run.store.write(run.report_key, page.encode())
 
 
 def render(run: Run) -> str:
@@ -115,10 +123,9 @@ def _test(evaluation: Evaluation | None, labels: list[Any]) -> dict[str, Any] | 
 
 
 def _last_lines(trial: Trial) -> list[str]:
-    """The end of the log as a terminal would show it, without colours or overwritten lines."""
-    log = (trial.store.read(trial.log_key) or b"")[-(1 << 15) :].decode(errors="replace")
-    lines = (line.rstrip().rpartition("\r")[2] for line in _ESCAPE_CODE.sub("", log).split("\n"))
-    return [line.expandtabs()[:_LINE_LENGTH] for line in lines if line][-_LAST_LINES:]
+    if trial.attempt and trial.attempt.last_lines is not None:
+        return trial.attempt.last_lines
+    return last_lines(trial.store.read(trial.log_key) or b"")
 
 
 @cache

@@ -97,3 +97,25 @@ class Attempt(Record):
     unwritten: list[str] = Field(default_factory=list)  # of train.outputs
     cause: Cause | None = None  # if it was interrupted, what it fails with once no restart is left
     error: str | None = None
+    last_lines: list[str] | None = None  # of its log, if its harness recorded its end
+
+
+class Finished(Record):
+    """Copies of the search trials that had finished when a stage ended, to be read in one go."""
+
+    KIND = "finished"
+
+    resume: int
+    trials: dict[int, tuple[TrialRecord, Attempt]]
+
+
+class Standings(Record):
+    """What early stopping needs to know of a trial's siblings. The tuner keeps it up to date."""
+
+    KIND = "standings"
+
+    stage: int
+    written: datetime = Field(default_factory=now)
+    length: int  # how often a whole training reports
+    # For each number of reports at which a trial is judged, each sibling's best loss by then.
+    rungs: dict[int, dict[str, float]] = Field(default_factory=dict)

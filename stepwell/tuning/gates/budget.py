@@ -5,7 +5,7 @@ import math
 from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.text import counted, number
 from stepwell.tuning.evidence import Evidence
-from stepwell.tuning.forecast import HOUR, Cost, forecast, gpus_per_trial, min_cost, spent
+from stepwell.tuning.forecast import HOUR, Cost, expected_cost, gpus_per_trial, min_cost, spent
 
 _CODE = "over-budget"
 _UNITS = {"hours": "hours", "gpu_hours": "GPU-hours"}
@@ -35,16 +35,16 @@ def over_budget(evidence: Evidence) -> Finding | None:
     used = spent(evidence)
     if key := _exceeded(limits, used):
         return _budget_spent(evidence, key, limits[key])
-    ahead = forecast(evidence) if evidence.healthy and not evidence.in_last_stage else None
+    ahead = expected_cost(evidence) if evidence.healthy and not evidence.in_last_stage else None
     least = Cost(*map(sum, zip(used, min_cost(evidence), strict=True)))
     if not ahead or not (key := _exceeded(limits, least)):
         return None
     gone, needed = getattr(used, key), getattr(ahead, key)
-    affordable = len(evidence.trials) + int(_MARGIN * ahead.trials * (limits[key] - gone) / needed)
+    affordable = len(evidence.trials) + int(_MARGIN * evidence.left * (limits[key] - gone) / needed)
     wider = ", run more at once" if key == "hours" else ""
     return stop(
         _CODE,
-        f"The {counted(ahead.trials, 'trial')} still to run would take about {number(needed, 3)} "
+        f"The {counted(evidence.left, 'trial')} still to run would take about {number(needed, 3)} "
         f"{_UNITS[key]}, after {number(gone, 3)} so far, and tune.budget.{key} is "
         f"{number(limits[key])}. Lower tune.trials to about {affordable:,}{wider}, "
         "or raise the budget.",

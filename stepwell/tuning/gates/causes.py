@@ -2,7 +2,7 @@
 
 import re
 
-from stepwell.errors import Cause
+from stepwell.errors import OUTAGES, Cause
 from stepwell.spec import Spec
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.trial import Trial
@@ -16,14 +16,17 @@ _CAUSES = {
     Cause.DIVERGED: ("diverged", "Check {where}: the usual cause is too high a learning rate."),
     Cause.OUT_OF_MEMORY: (
         "ran out of memory",
-        "Ask less in {where} or, on a cluster, raise train.resources.memory.",
+        "Ask less in {where} or, on a cluster, set a higher train.resources.memory.",
     ),
     Cause.TIMEOUT: ("timed out", "Raise train.timeout, or ask less in {where}."),
     Cause.EVICTED: (
         "got evicted",
         "Raise train.restarts or, if the disk was full, train.resources.disk.",
     ),
-    Cause.CANNOT_START: ("failed to start", "Check {launch}, and that all it needs is installed."),
+    Cause.CANNOT_START: (
+        "failed to start",
+        "Check {launch}, and that all it needs is installed{image}.",
+    ),
     Cause.METRIC_MISSING: (
         "failed to report the metric",
         "Print a line such as {metric}=0.5, or change tune.metric or tune.pattern.",
@@ -50,6 +53,10 @@ _OTHER_CURES = {
         "Raise slurm.time, or have the script save to $CHECKPOINT_DIR and go on from there.",
     ),
 }
+_NO_ROOM = r"Cannot write to .*(Free some space|ulimit)"
+_CURE_FOR_NO_ROOM = (
+    "Trainings work in $TMPDIR, and on a cluster train.resources.disk asks for room there."
+)
 _CURES_AFTER_START_FROM = {
     Cause.METRIC_MISSING: "If that training had finished, give this one more epochs.",
     Cause.CRASHED: "Check that it fits these parameters.",
@@ -63,11 +70,14 @@ def describe_failure(trial: Trial, spec: Spec) -> str:
     error = (trial.attempt and trial.attempt.error) or "no reason was recorded"
     if (other := _OTHER_CURES.get(trial.cause)) and re.search(other[0], error):
         cure = other[1]
+    if trial.cause == Cause.STORAGE and re.search(_NO_ROOM, error):
+        happened, cure = "ran out of disk space", _CURE_FOR_NO_ROOM
     is_baseline = trial.kind == TrialKind.BASELINE
     cure = cure.format(
         where="train.params" if is_baseline else "tune.space",
         launch=spec.workload.launch_keys,
         metric=spec.tune.metric,
+        image=" in the image that train.image names" if spec.train.image else "",
     )
     if spec.train.start_from and trial.cause in _CURES_AFTER_START_FROM:
         origin = f"It began with the checkpoint of {spec.train.start_from}."
@@ -91,7 +101,7 @@ def summarize_failures(cause: Cause, evidence: Evidence) -> str:
         [trial.record.params for trial in informative],
         [trial.cause == cause for trial in informative],
     )
-    if regions:
+    if regions and cause not in OUTAGES:
         example = next(t for t in reversed(failed) if regions[0].holds(t.record.params))
         return (
             f"{_describe_regions(cause, regions, ended)} {describe_failure(example, evidence.spec)}"

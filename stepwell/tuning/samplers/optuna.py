@@ -19,6 +19,7 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
+from stepwell.errors import OUTAGES
 from stepwell.spec import Objective, Params, Range, Spec, grid_values
 from stepwell.spec.checks import MAX_GRID_POINTS
 from stepwell.spec.space import Dimension
@@ -70,7 +71,7 @@ class OptunaSampler(Sampler):
         return self._tried[-1]
 
     def _tell(self, trial: Trial) -> None:
-        """A failure counts as the worst result, or the sampler would keep returning to it."""
+        """A failure of its own counts as the worst result, or the sampler would keep returning."""
         assert trial.record.number is not None
         asked = self._asked[trial.record.number]
         self._running.discard(trial.record.number)
@@ -78,7 +79,7 @@ class OptunaSampler(Sampler):
             return
         if trial.value is not None:
             self._study.tell(asked, self.objective.loss(trial.value))
-        elif trial.state == "failed":
+        elif trial.state == "failed" and trial.cause not in OUTAGES:
             self._pending_failures.add(trial.record.number)
         else:
             self._study.tell(asked, state=TrialState.FAIL)
