@@ -12,10 +12,9 @@ from importlib import metadata
 from importlib.util import cache_from_source
 from pathlib import Path
 
-import stepwell
 from stepwell.engines.kubeflow.katib.injection import CERTIFICATES, LIBRARIES, LOADER, PYTHON
 from stepwell.engines.kubeflow.katib.runner_start import trusted_certificates
-from stepwell.errors import exit_on_error
+from stepwell.errors import StepwellError, exit_on_error
 
 # Each comes with all that it requires.
 DISTRIBUTIONS = (
@@ -88,7 +87,8 @@ def _standard_library() -> Files:
 
 
 def _stepwell() -> Files:
-    return ((f"stepwell/{name}", path) for name, path in _files_below(stepwell.__path__[0]))
+    package = str(Path(__file__).parents[3])
+    return ((f"stepwell/{name}", path) for name, path in _files_below(package))
 
 
 def _files_below(root: str) -> Files:
@@ -107,8 +107,10 @@ def _packages() -> Files:
 
 
 def _files_of(distribution: metadata.Distribution) -> Files:
-    root = distribution.locate_file("")
-    return ((str(name), f"{root}/{name}") for name in distribution.files or [])
+    root, names = distribution.locate_file(""), distribution.files
+    if names is None:  # as with a system's packages
+        raise StepwellError(f"{distribution.name} does not list its files. Install it with pip.")
+    return ((str(name), f"{root}/{name}") for name in names)
 
 
 def _with_requirements(names: Iterable[str]) -> Iterable[metadata.Distribution]:
