@@ -36,7 +36,7 @@ OUTAGES = (Cause.STORAGE, Cause.QUEUE_TIMEOUT)
 _NO_ROOM = {
     errno.ENOSPC: ("its disk is full", "Free some space"),
     errno.EDQUOT: ("the quota on its disk is used up", "Free some space"),
-    errno.EFBIG: ("a file there has reached the limit on its size", "Raise `ulimit -f`"),
+    errno.EFBIG: ("the limit on a file's size is reached", "Raise `ulimit -f`"),
 }
 
 
@@ -69,8 +69,8 @@ class NoRoomError(StorageError):
     def __str__(self) -> str:
         code, place = self.args
         reason, cure = _NO_ROOM[code]
-        place = place or f"the store, or the temporary folder {tempfile.gettempdir()}"
-        return f"Cannot write to {place}: {reason}. {cure}."
+        unknown = f"a file, such as one in the store or in {tempfile.gettempdir()}"
+        return f"Cannot write to {place or unknown}: {reason}. {cure}."
 
 
 class CannotStartError(StepwellError):

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stepwell.errors import Cause, StepwellError, StorageError, explaining_no_room
+from stepwell.errors import Cause, NoRoomError, StepwellError, StorageError, explaining_no_room
 from stepwell.runner import diagnosis, outputs
 from stepwell.runner.builtin_loop import LoopProgram
 from stepwell.runner.checkpoint_sync import CheckpointSync
@@ -149,7 +149,8 @@ class Harness:
         if isinstance(outcome, Failure) and self._blames_checkpoint(outcome):
             return self._give_up_checkpoint(outcome)
         model = self._store_files(outcome, exit.stop)
-        self._recorder.save_log()
+        with suppress(NoRoomError):  # the record has its last lines, and a model matters more
+            self._recorder.save_log()
         return self._end(outcome, exit.stop, model)
 
     def _on_output(self, output: bytes) -> None:

@@ -4,7 +4,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from stepwell.errors import GateStopError, StepwellError, StorageError, explaining_no_room
+from stepwell.errors import (
+    GateStopError,
+    NoRoomError,
+    StepwellError,
+    StorageError,
+    explaining_no_room,
+)
 from stepwell.registry.evaluation import evaluate
 from stepwell.reporting.html.report import write_report
 from stepwell.storage import retry
@@ -87,6 +93,8 @@ def _recorded(run: Run, name: str, work: Callable[[], StepResult]) -> StepRecord
                 ending.enter_context(retry.briefly())
             explained = isinstance(error, StepwellError)
             with suppress(StorageError, OSError):  # which would hide the first error
+                if isinstance(error, NoRoomError):
+                    run.store.write(run.report_key, b"")  # to make room for the record
                 end("failed", error=str(error) if explained else f"{type(error).__name__}: {error}")
             raise
         finally:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -75,7 +76,8 @@ def test_once_holds_for_its_own_thread_only():
         with pytest.raises(ConnectionError):
             service.ask()
         assert service.tries == 1
-        assert in_parallel(service.ask, range(2)) == ["answer"] * 2
+        with ThreadPoolExecutor() as threads:
+            assert threads.submit(service.ask).result() == "answer"
 
 
 def test_ctrl_c_ends_the_wait_of_every_thread():

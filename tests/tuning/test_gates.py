@@ -87,6 +87,15 @@ def test_a_full_gpu_is_not_cured_by_more_memory_on_the_host():
     assert "train.resources.memory" in findings(["out-of-memory"])["out-of-memory"].message
 
 
+def test_what_cannot_start_is_pointed_to_the_image():
+    assert "train.image names the image" in findings(["cannot-start"])["cannot-start"].message
+
+
+def test_an_outage_is_not_blamed_on_a_region_of_the_space():
+    sweep = [training("storage" if x > 15 else x, {"x": x / 20}) for x in range(20)]
+    assert "tune.space" not in findings(sweep)["storage"].message
+
+
 def test_an_ignored_stop_warns_and_an_ignored_warning_goes():
     ignore = {"tune.ignore": ["crashed"]}
     for case in (sweep("cccccc"), ["crashed"]):

@@ -1,16 +1,20 @@
 import random
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import optuna
 import pytest
 
 import stepwell
+from stepwell.runner.metrics.curve import Curve
 from stepwell.spec import Objective
-from stepwell.tuning.pruning import History, rungs
+from stepwell.storage.records.trial import Point
+from stepwell.storage.retry import wait_until
+from stepwell.tuning.pruning import History, Pruner, rungs, standings_of
 from stepwell.tuning.pruning import should_prune as by_losses
-from support import TINY, houses, last_run, run_command, save
+from support import TINY, command_spec, houses, last_run, run_command, save
 
 LOSS = Objective("loss", "minimize")
 
@@ -97,6 +101,23 @@ def test_a_trial_that_has_no_finite_value_ends_as_diverged():
     space = {"space": {"x": ["1", "1.0", "1.00", "1.000", "nan"]}, "ignore": ["params-ignored"]}
     trials = run_command(command, {"tune": tune | space, "train.timeout": "60s"})["trials"]
     assert [trial["cause"] for trial in trials if trial["state"] == "failed"] == ["diverged"]
+
+
+@pytest.mark.parametrize("has_tuner", [True, False])
+def test_siblings_that_still_run_count_with_or_without_a_tuner(has_tuner):
+    tune = {"metric": "loss", "space": {"x": [1, 2, 3, 4]}, "early_stopping": "median"}
+    stepwell.run(command_spec("true", {"tune": tune}), until="preprocess", quiet=True)
+    run, curve = last_run(), [Point(step=step, metrics={"loss": 1}) for step in range(8)]
+    baseline = run.trials.add_baseline({}).begin_attempt(curve=curve).save(state="succeeded")
+    trials = [run.trials.add(n, 1, {}).begin_attempt(curve=curve[:3]) for n in range(2)]
+    own = run.trials.add(2, 1, {})
+    if has_tuner:
+        run.store.write(run.standings_key, standings_of(run, 1, baseline, trials).encode())
+        run.store.remove(f"{run.prefix}/trials")
+    curves = [[Point(step=step, metrics={"loss": x}) for step in range(3)] for x in (0, 2)]
+    good, poor = (partial(Pruner(run, own), Curve.of("loss", each)) for each in curves)
+    assert wait_until(poor, 60)
+    assert not good()
 
 
 def test_a_thinned_curve_is_read_at_the_same_report():

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -84,3 +85,17 @@ def test_the_last_free_point_is_found_whoever_took_the_others(algorithm):
     spec = load_spec({"train": {"command": "x"}, "tune": tune})
     earlier = [trial_record(n, 1.0, {"x": n + (n >= 77)}) for n in range(299)]
     assert OptunaSampler(spec, spec.objective()).suggest(earlier) == {"x": 77}
+
+
+@pytest.mark.parametrize("cause", ["storage", "queue-timeout"])
+def test_an_outage_teaches_the_sampler_nothing(cause):
+    def next_point(last):
+        settings = {"metric": "loss", "trials": 20, "space": {"x": {"min": 0.0, "max": 1.0}}}
+        spec = load_spec({"train": {"command": "true"}, "tune": settings})
+        trials = [trial_record(n, n / 10 if n < 8 else last, {"x": n / 10}) for n in range(10)]
+        for trial in (each for each in trials if not each.finished):
+            cancelled = trial.attempt.replace(state="cancelled")
+            trials[trial.record.number] = replace(trial, attempt=cancelled)
+        return OptunaSampler(spec, spec.objective()).suggest(trials)
+
+    assert next_point(cause) == next_point(None) != next_point("crashed")

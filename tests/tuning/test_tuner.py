@@ -4,7 +4,7 @@ import pytest
 
 import stepwell
 from stepwell.errors import Cause
-from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.records.trial import Point, Standings, TrialKind
 from stepwell.storage.trial import Failure
 from stepwell.tuning.executor import Executor
 from stepwell.tuning.samplers import Sampler
@@ -83,6 +83,26 @@ def test_a_sampler_that_cannot_say_yet_is_asked_again(run):
     tuner.run_baseline()
     assert (tuner.run_stage(1).trials, run.trials.get(0).value) == (1, 0.25)
     assert executor.timeouts[1:3] == [1, 1]
+
+
+def test_the_standings_follow_the_curves_of_trials_that_still_run(monkeypatch):
+    class Reporting(Instant):
+        def start(self, trial):
+            self.running.append(trial.begin_attempt(curve=curve))
+
+        def poll(self, timeout):
+            standings = Standings.find(run.store, run.standings_key)
+            seen.append(list(standings.rungs[2]) if standings else [])
+            return super().poll(timeout)
+
+    monkeypatch.setattr("stepwell.tuning.tuner.progress_interval", lambda *_: 0)
+    tune = {"tune.space.x": [1, 2], "tune.ramp": [], "tune.early_stopping": "median"}
+    stepwell.run(command_spec("true", tune | {"tune.trials": 2}), until="preprocess", quiet=True)
+    run, seen, curve = last_run(), [], [Point(step=n, metrics={"loss": 1}) for n in range(8)]
+    tuner = Tuner(run, Reporting(lambda _: 1))
+    tuner.run_baseline()
+    tuner.run_stage(1)
+    assert seen == [[], ["baseline"], ["baseline", "0", "1"]]
 
 
 def test_a_stop_cancels_the_trials_that_still_run(run):

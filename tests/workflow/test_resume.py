@@ -24,10 +24,11 @@ from stepwell.engines import get_engine
 from stepwell.engines.local import heartbeat
 from stepwell.runner.checkpoints import Checkpoints
 from stepwell.runner.outputs import matches
-from stepwell.spec import load_spec
+from stepwell.spec import load_spec, parse_overrides
 from stepwell.storage.records.heartbeat import Heartbeat, Process
 from stepwell.storage.runs import create_run, open_run
 from stepwell.workflow import resuming
+from stepwell.workflow.resuming import changed_spec
 from support import COMMAND, alive, cli, cli_json, command_spec, last_run, run_command, write
 
 # Counts to $1, with its state in a checkpoint. $HOOK runs after each step.
@@ -364,3 +365,9 @@ def test_a_folder_that_vanishes_while_outputs_are_sought_is_no_fault(monkeypatch
 
     monkeypatch.setattr(os, "scandir", after_a_rotation)
     assert list(matches(["**/*.bin"], Path("work"))) == [Path("work/checkpoint-2/a.bin")]
+
+
+def test_a_resume_may_name_another_image():
+    stepwell.run(command_spec("echo loss=1"), until="preprocess", quiet=True)
+    changes = parse_overrides({"train.image": "registry.example/lab/torch:2"})
+    assert changed_spec(last_run(), changes).train.image == "registry.example/lab/torch:2"

@@ -16,7 +16,8 @@ _CAUSES = {
     Cause.DIVERGED: ("diverged", "Check {where}: the usual cause is too high a learning rate."),
     Cause.OUT_OF_MEMORY: (
         "ran out of memory",
-        "Ask less in {where} or, on a cluster, set a higher train.resources.memory.",
+        "Ask less in {where} or, on a cluster, raise train.resources.memory. "
+        "Without it, a pod has 8Gi for each GPU, and at least 8Gi.",
     ),
     Cause.TIMEOUT: ("timed out", "Raise train.timeout, or ask less in {where}."),
     Cause.EVICTED: (
@@ -25,7 +26,7 @@ _CAUSES = {
     ),
     Cause.CANNOT_START: (
         "failed to start",
-        "Check {launch}, and that all it needs is installed{image}.",
+        "Check {launch}, and that all it needs is installed.{image}",
     ),
     Cause.METRIC_MISSING: (
         "failed to report the metric",
@@ -53,10 +54,10 @@ _OTHER_CURES = {
         "Raise slurm.time, or have the script save to $CHECKPOINT_DIR and go on from there.",
     ),
 }
-_NO_ROOM = r"Cannot write to .*(Free some space|ulimit)"
-_CURE_FOR_NO_ROOM = (
-    "Trainings work in $TMPDIR, and on a cluster train.resources.disk asks for room there."
-)
+_IMAGE = " On a cluster, train.image names the image in which it runs."
+_NO_ROOM = r"Cannot write to .*(Free some space|ulimit)"  # this error has its own cure
+_FULL_SCRATCH = r"scratch folder.*Free some space"
+_CURE_FOR_SCRATCH = "Or set $TMPDIR to a larger disk or, on a cluster, raise train.resources.disk."
 _CURES_AFTER_START_FROM = {
     Cause.METRIC_MISSING: "If that training had finished, give this one more epochs.",
     Cause.CRASHED: "Check that it fits these parameters.",
@@ -71,13 +72,14 @@ def describe_failure(trial: Trial, spec: Spec) -> str:
     if (other := _OTHER_CURES.get(trial.cause)) and re.search(other[0], error):
         cure = other[1]
     if trial.cause == Cause.STORAGE and re.search(_NO_ROOM, error):
-        happened, cure = "ran out of disk space", _CURE_FOR_NO_ROOM
+        happened = "ran out of disk space"
+        cure = _CURE_FOR_SCRATCH if re.search(_FULL_SCRATCH, error) else ""
     is_baseline = trial.kind == TrialKind.BASELINE
     cure = cure.format(
         where="train.params" if is_baseline else "tune.space",
         launch=spec.workload.launch_keys,
         metric=spec.tune.metric,
-        image=" in the image that train.image names" if spec.train.image else "",
+        image=_IMAGE if spec.train.command and not spec.slurm.container else "",
     )
     if spec.train.start_from and trial.cause in _CURES_AFTER_START_FROM:
         origin = f"It began with the checkpoint of {spec.train.start_from}."
@@ -86,7 +88,7 @@ def describe_failure(trial: Trial, spec: Spec) -> str:
     which = trial.name.capitalize() + ("" if is_baseline and spec.workload.is_network else params)
     log = trial.store.uri(trial.log_key)
     said = error if error.endswith("?") else f"{error.rstrip('.')}."
-    return f"{which} {happened}: {said} {cure} Its log is {log}"
+    return f"{which} {happened}: {said} {cure}".rstrip() + f" Its log is {log}"
 
 
 def summarize_failures(cause: Cause, evidence: Evidence) -> str:
