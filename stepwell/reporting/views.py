@@ -118,6 +118,8 @@ def run_view(run: Run) -> Iterable[RenderableType]:
     if jobs := jobs_of(run):
         yield ""
         yield jobs_view(jobs)
+        for note in dict.fromkeys(filter(None, (job.note for job in jobs))):
+            yield text(f"{', '.join(job.step for job in jobs if job.note == note)}: {note}", "dim")
 
 
 def jobs_view(jobs: Sequence[BatchJob]) -> Table:

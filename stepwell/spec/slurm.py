@@ -13,7 +13,8 @@ _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,6}(?::\d\d?){0,2})")
 _DIRECTIVE = re.compile(r"(?:(-[A-Za-z]) ?|(?:--)?([a-z][a-z-]+)(?:[= ]|$))([^\x00-\x1f\x7f]*)")
 _CHAIN = "is Stepwell's own, which keeps track of its jobs by it"
 _REFUSED = {
-    **dict.fromkeys(("--job-name", "-J", "--dependency", "-d", "--array", "-a", "--wrap"), _CHAIN),
+    **dict.fromkeys(("--job-name", "-J", "--dependency", "-d", "--wrap"), _CHAIN),
+    **dict.fromkeys(("--array", "-a"), "follows from slurm.array and tune.parallel"),
     **dict.fromkeys(("--output", "-o", "--error", "-e", "--clusters", "-M"), _CHAIN),
     **dict.fromkeys(("--wait", "-W", "--test-only"), "would keep the later jobs from the queue"),
     "--signal": "is Stepwell's own, by which trials checkpoint before the time limit",
@@ -71,6 +72,19 @@ def _directives(given: Any) -> Any:
     ]
 
 
+def _array(given: Any) -> Any:
+    if not (isinstance(given, bool) or (isinstance(given, str) and _is_duration(given))):
+        raise ValueError(f"should be true, false, or a time such as 10m, not {given!r:.60}.")
+    return given
+
+
+def _is_duration(text: str) -> bool:
+    try:
+        return bool(in_seconds(text))
+    except ValueError:
+        return False
+
+
 def _on_this_cluster(path: str) -> str:
     if "://" in path:
         raise ValueError(
@@ -116,4 +130,5 @@ class Slurm(Section):
     directives: Directives = Field(default_factory=list)
     scratch: Scratch | None = None
     board: bool = False
+    array: Annotated[bool | str, BeforeValidator(_array)] = "10m"  # from which a trial is long
     other_steps: OtherSteps = OtherSteps()

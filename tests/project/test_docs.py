@@ -11,7 +11,7 @@ import stepwell
 from stepwell import Summary
 from stepwell.engines import get_engine
 from stepwell.engines.kubeflow.katib.cluster import RIGHTS
-from stepwell.engines.slurm import messages
+from stepwell.engines.slurm import attempts
 from stepwell.spec import Spec, load_spec
 from stepwell.storage.records import (
     checkpoint,
@@ -103,7 +103,7 @@ def test_every_key_of_the_summary_is_described():
             trial.Attempt,
         ),
         *(model.ModelRecord, model.VersionRecord, model.Promotion, checkpoint.Checkpoint),
-        *(model.Publication, jobs.Chain, messages.Task, messages.Orders),
+        *(model.Publication, jobs.Chain, attempts.Task),
     ],
 )
 def test_every_stored_field_is_described(record):

@@ -4,9 +4,13 @@ srun, slurmdbd and torchrun listen on every interface, so all of it lives in a n
 that has loopback alone. Each node has its own host name, and its own disk at $SLURM_TMPDIR.
 """
 
+import ctypes
 import os
 import shlex
+import socket
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -55,6 +59,7 @@ _ACCOUNTING = """\
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStoragePass={folder}/munge.sock
+AccountingStorageTRES=gres/gpu
 """
 _DATABASE = """\
 DbdHost=localhost
@@ -69,7 +74,8 @@ StorageHost=127.0.0.1
 class Slurm:
     def __init__(self, folder, holder):
         self.folder = folder
-        self.inside = [need("nsenter"), f"--net=/proc/{holder.pid}/ns/net"]
+        self.network = Path(f"/proc/{holder.pid}/ns/net")
+        self.inside = [need("nsenter"), f"--net={self.network}"]
         self.variables = {
             "SLURM_CONF": str(folder / "slurm.conf"),
             "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
@@ -88,7 +94,7 @@ class Slurm:
         return self("squeue", "--noheader", "--format=%j %T").splitlines()
 
     def jobs(self, run, *fields):
-        """What Slurm itself says of each step's job."""
+        """What Slurm itself says of the newest job by each name."""
         wanted = ",".join(f"{field}:|" for field in ("Name", *fields))
         rows = self("squeue", "--noheader", "--states=all", "--sort=i", f"--Format={wanted}")
         cells = (row.split("|")[:-1] for row in rows.splitlines() if row.startswith(f"{run}."))
@@ -108,6 +114,22 @@ class Slurm:
 
     def mails(self):
         return (self.folder / "mails").read_text().splitlines()
+
+    @contextmanager
+    def reaching(self, port):
+        """The nodes find this port of the machine's loopback on their own."""
+
+        def listen_inside():
+            with self.network.open() as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0  # this thread alone
+            return socket.create_server(("127.0.0.1", port))
+
+        with ThreadPoolExecutor(1) as thread:
+            listener = thread.submit(listen_inside).result()
+        with listener:
+            threading.Thread(target=_relay, args=[listener, port], daemon=True).start()
+            yield
+            listener.shutdown(socket.SHUT_RDWR)
 
     def empty(self):
         self("scancel", "--user=root")
@@ -129,8 +151,8 @@ def slurm():
         holder = stack.enter_context(
             running(["unshare", "--net", "sh", "-c", network], folder, (folder / "up").exists)
         )
-        stack.callback(_end_all_in, Path(f"/proc/{holder.pid}/ns/net").readlink())
         cluster = Slurm(folder, holder)
+        stack.callback(_end_all_in, cluster.network.readlink())
         _configure(cluster)
 
         def start(name, *command, ready=lambda: True):
@@ -143,8 +165,8 @@ def slurm():
 
         cluster(need("mungekey"), "--create", f"--keyfile={folder}/munge.key")
         files = (f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed"))
-        socket = folder / "munge.sock"
-        start("munge", programs["munged"], "-F", f"--socket={socket}", *files, ready=socket.exists)
+        munge = folder / "munge.sock"
+        start("munge", programs["munged"], "-F", f"--socket={munge}", *files, ready=munge.exists)
         database = ["--no-defaults", "--user=root", f"--datadir={folder}/db", f"--tmpdir={folder}"]
         cluster(need("mariadb-install-db"), *database, "--skip-test-db")
         database += [f"--socket={folder}/db.sock", "--skip-grant-tables"]
@@ -187,6 +209,20 @@ def _boot(cluster, node):
         f"mount --bind {cluster.disk(node)} {cluster.folder}/disk && "
         f"exec {need('slurmd')} -D -N {node}"
     )
+
+
+def _relay(listener, port):
+    def copy(source, target):
+        with suppress(OSError), source:
+            while data := source.recv(1 << 16):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_RDWR)
+
+    with suppress(OSError):
+        while True:
+            ends = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+            for pair in (ends, ends[::-1]):
+                threading.Thread(target=copy, args=pair, daemon=True).start()
 
 
 def _end_all_in(namespace):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import stepwell
-from stepwell.engines.slurm.messages import job_attempts
+from stepwell.engines.slurm.attempts import job_attempts
 from stepwell.registry.evaluation import evaluate
 from stepwell.storage import open_store
 from stepwell.storage.jobs import jobs_of

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from stepwell.errors import InputError, StepwellError
 
 _SECONDS_TO_ANSWER = 120
+_ID = re.compile(r"\d+(_\d+)?")
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _OF_A_JOB = ("SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_", "CUDA_VISIBLE_DEVICES")
 _FILTERS = ("SQUEUE_", "SACCT_", "SCANCEL_")
@@ -24,7 +25,7 @@ class SlurmError(StepwellError):
 class JobInfo(NamedTuple):
     """A job, in Slurm's words."""
 
-    id: str
+    id: str  # as in 17_3 for a job of an array
     name: str
     state: str
     reason: str
@@ -32,6 +33,19 @@ class JobInfo(NamedTuple):
     elapsed: str
     requeues: str = "0"
     start: str = ""
+
+    @property
+    def number(self) -> int:
+        return number_of(self.id)
+
+    @property
+    def element(self) -> int | None:
+        return int(index) if (index := self.id.partition("_")[2]) else None
+
+
+def number_of(id: str | None) -> int:
+    """Of the job, or of its array. Later ones have higher numbers."""
+    return int((id or "0").partition("_")[0])
 
 
 def submit(script: str, *options: str) -> str:
@@ -62,15 +76,16 @@ def cluster_name() -> str:
 
 def queued(user: str, names: Collection[str]) -> list[JobInfo]:
     """Also those that ended in the last few minutes."""
-    fields = ("JobID", "Name", "State", "Reason", "NodeList", "TimeUsed", "RestartCnt", "StartTime")
+    fields = ["JobArrayID", "Name", "State", "Reason", "NodeList", "TimeUsed"]
+    fields += ["RestartCnt", "StartTime"]
     layout = f"--Format={','.join(f'{field}:|' for field in fields)}"
-    rows = _call("squeue", "--all", "--states=all", layout, *_chosen(user, names))
+    rows = _call("squeue", "--all", "--array", "--states=all", layout, *_chosen(user, names))
     return _parsed(rows, len(fields))
 
 
 def accounted(user: str, names: Collection[str], since: datetime) -> list[JobInfo]:
     """Nothing where the cluster keeps no accounts, or they are out of reach."""
-    fields = ("JobIDRaw", "JobName", "State", "Reason", "NodeList", "Elapsed")
+    fields = ("JobID", "JobName", "State", "Reason", "NodeList", "Elapsed")
     start = f"--starttime={since - timedelta(days=1):%Y-%m-%d}"  # in any time zone
     layout = ("--parsable", f"--format={','.join(fields)}")
     try:
@@ -80,6 +95,19 @@ def accounted(user: str, names: Collection[str], since: datetime) -> list[JobInf
     return _parsed(rows, len(fields))
 
 
+def overruled_variables(script: str) -> list[str]:
+    """Those that are set, and would win over one of its directives."""
+    options = re.findall(r"^#SBATCH --([\w-]+)", script, re.MULTILINE)
+    names = (_VARIABLES.get(o, f"SBATCH_{o.upper().replace('-', '_')}") for o in options)
+    return [name for name in names if name in os.environ]
+
+
+def foreign_variables() -> list[str]:
+    """A user's filters and, inside a job, its variables, which would pass for settings."""
+    prefixes = (*_FILTERS, *(_OF_A_JOB if "SLURM_JOB_ID" in os.environ else ()))
+    return [name for name in os.environ if name.startswith(prefixes) and name not in _KEPT]
+
+
 def _chosen(user: str, names: Collection[str]) -> list[str]:
     return ["--noheader", f"--user={user}", f"--name={','.join(names)}"]
 
@@ -87,15 +115,13 @@ def _chosen(user: str, names: Collection[str]) -> list[str]:
 def _parsed(rows: str, fields: int) -> list[JobInfo]:
     """Oldest first."""
     cells = ([cell.strip() for cell in row.split("|")[:-1]] for row in rows.splitlines())
-    seen = (JobInfo(*row) for row in cells if len(row) == fields and row[0].isdecimal())
-    return sorted(seen, key=lambda job: int(job.id))
+    seen = (JobInfo(*row) for row in cells if len(row) == fields and _ID.fullmatch(row[0]))
+    return sorted(seen, key=lambda job: (job.number, job.element or 0))
 
 
 def _sbatch(script: str, *options: str) -> str:
-    directives = re.findall(r"^#SBATCH --([\w-]+)", script, re.MULTILINE)
-    overruled = [_VARIABLES.get(o, f"SBATCH_{o.upper().replace('-', '_')}") for o in directives]
     try:
-        return _call("sbatch", *options, text=script, without=overruled)
+        return _call("sbatch", *options, text=script, without=overruled_variables(script))
     except SlurmError as error:
         if isinstance(error.__cause__, subprocess.CalledProcessError):
             raise InputError(str(error)) from None
@@ -103,13 +129,8 @@ def _sbatch(script: str, *options: str) -> str:
 
 
 def _call(*command: str, text: str = "", without: Collection[str] = ()) -> str:
-    """Inside another job, that job's variables would pass for settings."""
-    dropped = (*_FILTERS, *(_OF_A_JOB if "SLURM_JOB_ID" in os.environ else ()))
-    variables = {
-        name: value
-        for name, value in os.environ.items()
-        if name in _KEPT or not (name.startswith(dropped) or name in without)
-    }
+    dropped = {*foreign_variables(), *without}
+    variables = {name: value for name, value in os.environ.items() if name not in dropped}
     try:
         return subprocess.run(
             command,

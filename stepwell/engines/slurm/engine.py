@@ -17,13 +17,16 @@ from stepwell.engines.slurm.commands import SlurmError
 from stepwell.engines.slurm.reconcile import reconcile
 from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scripts import Scripts
+from stepwell.engines.slurm.shell import first_script
 from stepwell.engines.slurm.submitting import first_scripts, held, new_chain, with_backbone
 from stepwell.errors import StepwellError, StorageError
 from stepwell.reporting.tensorboard import BOARD_PORT
+from stepwell.runner.apptainer import require_image
 from stepwell.spec import Spec, in_seconds
 from stepwell.spec.steps import plan_steps
 from stepwell.storage.jobs import jobs_of, read_chain, save_chain
 from stepwell.storage.records.jobs import BatchJob
+from stepwell.storage.retry import waiting_out_outages
 from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run
 from stepwell.storage.status import is_running
@@ -39,7 +42,7 @@ class SlurmEngine(Engine):
     def submit(self, spec: Spec, until: str | None) -> Run:
         steps = plan_steps(spec, until)
         submitting.require_software(spec)
-        scripts = first_scripts(spec := with_backbone(spec), steps)
+        scripts = first_scripts(spec := with_backbone(require_image(spec)), steps)
         with held(scripts, plan(spec, steps), new_chain(scripts, steps)) as chain:
             run = create_run(spec, self.name, until=until, job=scripts.chain, id=scripts.run)
             save_chain(run, chain)
@@ -49,11 +52,12 @@ class SlurmEngine(Engine):
         planned, redo = plan_steps(spec, until), steps_to_redo(run, spec, until)
         steps = [step for step in redo if step in planned]
         submitting.require_software(spec)
+        spec = require_image(spec)
         spec = with_backbone(spec) if "preprocess" in steps else spec
         # Of two resumes at once, the one that loses must be able to tell its own jobs.
         name = f"{run.id}.r{run.resumes + 1}-{secrets.token_hex(2)}"
         scripts = Scripts(spec, run.id, name, steps[-1], submitting.logs_folder(spec))
-        requests = plan(spec, steps, final_trials(run, spec))
+        requests = plan(spec, steps, final_trials(run, spec), run.trials.baseline())
         with held(scripts, requests, new_chain(scripts, steps)) as chain:
             resumed = reopen(run, spec, self.name, until=until, job=name)
             save_chain(resumed, chain)
@@ -61,8 +65,9 @@ class SlurmEngine(Engine):
 
     def wait(self, run: Run, callback: Callback) -> None:
         relay = Relay(run, callback)
-        _follow(run, relay)
-        relay.catch_up()
+        with waiting_out_outages(callback.on_wait):
+            _follow(run, relay)
+            relay.catch_up()
         with suppress(StepwellError):  # the run has its outcome, however long a job takes to leave
             _wait_for_jobs(run, cancelling=False)
 
@@ -87,10 +92,12 @@ class SlurmEngine(Engine):
 
     def dry_run(self, spec: Spec, until: str | None) -> str:
         steps = plan_steps(spec, until)
-        return first_scripts(spec, steps).submit_script(plan(spec, steps))
+        require_image(spec, pull=False)  # the script pulls it
+        return first_script(first_scripts(spec, steps), plan(spec, steps))
 
     def location(self, run: Run) -> str:
-        return f"jobs {', '.join(str(job.id) for job in jobs_of(run))}"
+        numbers = dict.fromkeys(str(commands.number_of(job.id)) for job in jobs_of(run))
+        return f"jobs {', '.join(numbers)}"
 
     def refresh(self, run: Run, quick: bool) -> None:
         """Slurm answers at once, and a job that it kills leaves no word in the store."""
@@ -133,9 +140,12 @@ def _follow(run: Run, relay: Relay) -> None:
 
 
 def _report_queue(run: Run, relay: Relay, jobs: list[BatchJob], seconds: float) -> None:
-    first = next((job for job in jobs if job.state != "completed"), None)
-    if first is None or first.state == "running":
+    queued = [job for job in jobs if job.is_queued or job.state == "unsubmitted"]
+    for note in filter(None, (job.note for job in queued)):
+        relay.waiting(f"for the stages. {note}")
+    if not queued or any(job.state == "running" for job in queued):
         return
+    first = queued[0]
     if first.reason:
         relay.waiting(
             f"job {first.id}, for {first.step}: {first.reason.partition(', expected')[0]}"

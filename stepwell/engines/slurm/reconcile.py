@@ -1,16 +1,16 @@
 """Acting on what has become of a run's jobs: recording its end, or submitting the rest again."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from stepwell.engines.slurm import commands
+from stepwell.engines.slurm.attempts import job_attempts
 from stepwell.engines.slurm.commands import SlurmError
-from stepwell.engines.slurm.job_status import log_of_last_attempt, query_jobs
-from stepwell.engines.slurm.messages import job_attempts
-from stepwell.engines.slurm.requests import plan, trains
+from stepwell.engines.slurm.job_logs import log_of_last_attempt
+from stepwell.engines.slurm.job_status import query_jobs
+from stepwell.engines.slurm.requests import plan_rest, trains
 from stepwell.engines.slurm.requeues import should_requeue
-from stepwell.engines.slurm.scripts import Scripts
-from stepwell.engines.slurm.submitting import held
+from stepwell.engines.slurm.scripts import CUT_SHORT_MARK
+from stepwell.engines.slurm.submitting import held, scripts_of
 from stepwell.storage.jobs import read_chain, save_chain
 from stepwell.storage.records.jobs import BatchJob, Chain
 from stepwell.storage.run import Run
@@ -48,26 +48,27 @@ def _job_without_verdict(run: Run, chain: Chain) -> BatchJob | None:
     step = run.current_step()
     if step is None or step.state != "running":
         return None
-    job = next((job for job in chain.jobs if job.step == step.step), None)
-    return None if not job or job.is_queued or job.state in ("unsubmitted", "completed") else job
+    if not (jobs := [job for job in chain.jobs if job.step == step.step]):
+        return None
+    *elements, job = jobs
+    if job.is_queued or job.state in ("unsubmitted", "completed"):
+        return None
+    if CUT_SHORT_MARK not in log_of_last_attempt(job):
+        return job
+    faulty = (each for each in elements if each.state != "completed")
+    return next(faulty, job.replace(id=None, state="cancelled"))  # before any had started
 
 
 def _can_resubmit(run: Run, job: BatchJob) -> bool:
     """It stopped in good order, where jobs are not requeued or nodes have no scontrol."""
-    tries = job_attempts(run, job.step)
+    tries = job_attempts(run, job.label)
     curable = job.state in ("preempted", "failed") or (job.state == "timeout" and trains(job.step))
-    return curable and bool(tries) and should_requeue(run, job.step, tries[-1])
+    return curable and bool(tries) and should_requeue(run, job.label, tries[-1])
 
 
 def _resubmit(run: Run, chain: Chain, broken: BatchJob) -> Chain:
-    rest = chain.jobs[chain.jobs.index(broken) :]
-    commands.cancel(str(job.id) for job in reversed(rest) if job.is_queued)
-    logs = Path(broken.log).parent
-    scripts = Scripts(run.spec, run.id, run.record.job or "", rest[-1].step, logs)
-    requests = plan(
-        run.spec, [job.step for job in rest], [t for t in run.trials.search() if t.finished]
-    )
-    with held(scripts, requests, chain) as renewed:
+    commands.cancel(str(job.id) for job in reversed(chain.jobs) if job.state == "pending")
+    with held(scripts_of(run, chain), plan_rest(run, broken.step), chain) as renewed:
         save_chain(run, renewed)
     return renewed
 

@@ -1,6 +1,5 @@
 """Writing batch scripts. Nothing here sends one."""
 
-import json
 import math
 import re
 import shlex
@@ -9,43 +8,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwell.engines.slurm.requests import Request
+from stepwell.engines.slurm.requests import Request, outline, trains
 from stepwell.errors import InputError
 from stepwell.spec import Spec
 from stepwell.spec.globs import split_glob
 from stepwell.spec.paths import is_url
 from stepwell.spec.slurm import in_minutes, option_of
 from stepwell.storage import open_store
+from stepwell.storage.records.jobs import job_label
 
-REQUEUE_EXIT, UNCHANGED_EXIT = 75, 76  # exit statuses, by which `job` asks its script to call Slurm
+# Exit statuses, by which `job` asks its script to call Slurm.
+REQUEUE_EXIT, UNCHANGED_EXIT, FOLLOW_EXIT = 75, 76, 77
 START_MARK = "stepwell: the job begins"  # in a log, which holds all of a job's attempts
+KEPT_MARK = "stepwell: the later jobs stay as they are: "
+CUT_SHORT_MARK = "The stage's array has ended with trials left."
 _WARNING_SECONDS = 120  # a harness takes one minute at most, and Slurm may signal one early
 
-_SUBMIT_SCRIPT = """\
-#!/bin/bash
-# Submits the run {run}, one job for each step: bash THIS_FILE
-set -eE
-jobs=()
-trap '[ -z "${{jobs[*]}}" ] || scancel "${{jobs[@]}}"' ERR
 
-# Each job waits until the one before it has succeeded.
-submit() {{
-  last=$(sbatch --parsable ${{last:+--dependency=afterok:$last}})
-  last=${{last%%;*}}
-  jobs+=("$last")
-  echo "Submitted batch job $last"
-}}
-
-# This comes first: it records the run, and stores its code and any pretrained weights.
-{record} <<'SPEC'
-{spec}
-SPEC
-"""
-
-
-def job_name(chain: str, step: str) -> str:
+def job_name(chain: str, name: str) -> str:
     """By which a job is found in Slurm, also one that was submitted by hand."""
-    return f"{chain}.{step}"
+    return f"{chain}.{name}"
 
 
 @dataclass(frozen=True)
@@ -56,30 +38,29 @@ class Scripts:
     last_step: str
     logs: Path
 
-    def log_of(self, step: str) -> Path:
-        return self.logs / f"{job_name(self.chain, step)}.log"
+    def log_of(self, step: str, element: int | None = None) -> Path:
+        return self.logs / f"{job_name(self.chain, job_label(step, element))}.log"
 
-    def submit_script(self, requests: Sequence[Request]) -> str:
-        """One script that submits them all."""
-        module = [sys.executable, "-P", "-m", "stepwell.engines.slurm.submitting"]
-        record = _words([*module, self.run, self.last_step, str(self.logs)])
-        spec = json.dumps(self.spec.as_given(), indent=2)
-        jobs = (f"submit <<'SCRIPT'\n{self.of(request)}SCRIPT\n" for request in requests)
-        return "\n".join([_SUBMIT_SCRIPT.format(run=self.run, record=record, spec=spec), *jobs])
+    def chained(self, requests: Sequence[Request]) -> Iterator[tuple[Request, str]]:
+        for place, request in enumerate(requests, start=1):
+            yield request, self.of(request, requests[place:])
 
-    def of(self, request: Request) -> str:
+    def of(self, request: Request, later: Sequence[Request] = ()) -> str:
         directives = (_directive(*each) for each in self._options(request) if each[1] is not None)
-        return "\n".join(["#!/bin/bash", *directives, "", *self._body(request), ""])
+        return "\n".join(["#!/bin/bash", *directives, "", *self._body(request, later), ""])
 
     def _options(self, request: Request) -> Iterator[tuple[str, object]]:
         slurm, each = self.spec.slurm, request.each
         minutes = in_minutes(request.time) if request.time else None
-        yield "--job-name", job_name(self.chain, request.step)
-        yield "--output", _plain(str(self.log_of(request.step)), "\\").replace("%", "%%")
+        yield "--job-name", job_name(self.chain, request.name)
+        log = _plain(str(self.log_of(request.step)), "\\").replace("%", "%%")
+        yield "--output", f"{log.removesuffix('.log')}.%a.log" if request.is_array else log
         yield "--open-mode", "append"
         yield "--account", slurm.account
         yield "--partition", request.partition
         yield "--time", minutes and f"{minutes // 60:02}:{minutes % 60:02}:00"
+        if request.is_array:
+            yield "--array", f"0-{request.groups - 1}"
         yield "--ntasks", request.tasks
         if each.nodes > 1:
             yield from (("--nodes", request.tasks), ("--ntasks-per-node", 1))
@@ -94,44 +75,61 @@ class Scripts:
             yield "--signal", f"TERM@{min(_WARNING_SECONDS, 20 * (minutes or _WARNING_SECONDS))}"
         if slurm.mail:
             yield "--mail-user", slurm.mail
-            yield "--mail-type", "END,FAIL" if request.step == self.last_step else "FAIL"
+            yield "--mail-type", "END,FAIL" if request.name == self.last_step else "FAIL"
         yield from map(option_of, request.directives)
 
-    def _body(self, request: Request) -> Iterator[str]:
+    def _body(self, request: Request, later: Sequence[Request]) -> Iterator[str]:
         slurm, uri = self.spec.slurm, open_store(self.spec.store).uri(f"runs/{self.run}")
         yield f'echo "{START_MARK} on $SLURM_JOB_NODELIST"'
         if slurm.modules:
             yield "type module &>/dev/null || source /etc/profile"
-            yield f"module load {_words(slurm.modules)} || exit"
+            yield f"module load {words(slurm.modules)} || exit"
         if slurm.venv:
-            yield f"export VIRTUAL_ENV={_words([slurm.venv])}"
+            yield f"export VIRTUAL_ENV={words([slurm.venv])}"
             yield 'export PATH="$VIRTUAL_ENV/bin:$PATH"'
-        arguments = _words(["stepwell.engines.slurm.job", uri, self.chain, request.step])
-        yield f"job=({self._python(request)} -P -m {arguments})"
+        arguments = words(["stepwell.engines.slurm.job", uri, self.chain, request.step])
+        element = ' --element="$SLURM_ARRAY_TASK_ID"' * request.is_array
+        yield f"job=({self._python(request)} -P -m {arguments} --trials={request.trials}{element})"
+        if self._may_hand_over(request):
+            yield 'sbatch --test-only "$0" &>/dev/null && job+=(--can-submit)'
         yield ""
         yield "trap 'exit 143' TERM  # when Slurm ends the job, wait for the checkpoints"
-        yield f'srun {" ".join(_step_options(request))} "${{job[@]}}"'
-        yield '"${job[@]}" --conclude=$?'
+        yield "# The tasks talk through srun, whose output is led back to its input."
+        yield f'srun {" ".join(_step_options(request))} "${{job[@]}}" <> <(:) >&0'
+        yield from self._ending(request, later)
+
+    def _ending(self, request: Request, later: Sequence[Request]) -> Iterator[str]:
+        adapts = trains(request.step) and not request.is_array and outline(later)
+        yield f'next=$("${{job[@]}}" --conclude=$?{f" --queued={adapts}" if adapts else ""})'
         yield "status=$?"
-        yield f'[ $status != {REQUEUE_EXIT} ] || scontrol requeue "$SLURM_JOB_ID"'
+        if trains(request.step):
+            yield "# It may ask to replace or cancel other jobs, to suit the trials that are left."
+            yield f'[ $status != {FOLLOW_EXIT} ] || {{ bash <<<"$next"; status=$?; }}'
+        # One job of an array has the id of them all.
+        own = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if request.is_array else "$SLURM_JOB_ID"
+        yield f'[ $status != {REQUEUE_EXIT} ] || scontrol requeue "{own}"'
         if self.spec.recurring and request.step == "preprocess":
             yield f'[ $status != {UNCHANGED_EXIT} ] || scancel "$SLURM_JOB_ID"  # and all after it'
         yield "exit $status"
+
+    def _may_hand_over(self, request: Request) -> bool:
+        may_idle = request.groups > 1 and bool(request.each.gpu) and not request.is_array
+        return may_idle and self.spec.slurm.array is not False
 
     def _python(self, request: Request) -> str:
         slurm = self.spec.slurm
         own = '"$VIRTUAL_ENV/bin/python"' if slurm.venv else None
         if not slurm.container:
-            return own or _words([sys.executable])
+            return own or words([sys.executable])
         scratch = slurm.scratch or "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"
-        binds = (f"--bind {_words([_plain(path, ',:')])}" for path in self._bind_paths())
-        words = [
+        binds = (f"--bind {words([_plain(path, ',:')])}" for path in self._bind_paths())
+        command = [
             "apptainer exec",
             *["--nv"] * bool(request.each.gpu),
             *binds,
             f'--bind "{scratch}"',
         ]
-        return " \\\n  ".join([*words, _words([slurm.container]), own or "python3"])
+        return " \\\n  ".join([*command, words([slurm.container]), own or "python3"])
 
     def _bind_paths(self) -> list[str]:
         """The folders that a container has to see."""
@@ -150,7 +148,7 @@ def _step_options(request: Request) -> Iterator[str]:
     yield f"--cpus-per-task={request.cpus}"
     if request.each.gpu:
         yield f"--gpu-bind=per_task:{request.each.whole_gpus}"
-    yield from ("--export=ALL", "--kill-on-bad-exit")
+    yield from ("--export=ALL", "--kill-on-bad-exit", "--input=all")
 
 
 def _directive(option: str, value: object) -> str:
@@ -161,8 +159,8 @@ def _directive(option: str, value: object) -> str:
     return f"#SBATCH {option}" + (text and ("=" if option.startswith("--") else " ") + text)
 
 
-def _words(words: Sequence[str]) -> str:
-    return shlex.join(map(_plain, words))
+def words(texts: Sequence[str]) -> str:
+    return shlex.join(map(_plain, texts))
 
 
 def _plain(path: str, forbidden: str = "") -> str:

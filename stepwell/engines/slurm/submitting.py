@@ -14,6 +14,7 @@ from stepwell.engines.slurm.requests import Request
 from stepwell.engines.slurm.scripts import Scripts, job_name
 from stepwell.engines.staging import with_kept_backbone
 from stepwell.errors import InputError, StepwellError, exit_on_error
+from stepwell.runner.apptainer import require_image
 from stepwell.spec import Spec
 from stepwell.spec.builtins import is_on_hub
 from stepwell.spec.paths import is_url
@@ -21,6 +22,7 @@ from stepwell.spec.steps import plan_steps
 from stepwell.storage import open_store
 from stepwell.storage.jobs import save_chain
 from stepwell.storage.records.jobs import BatchJob, Chain
+from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run, new_id
 from stepwell.storage.snapshots import store_code
 from stepwell.storage.snapshots.commit import commit_of
@@ -36,6 +38,12 @@ def first_scripts(spec: Spec, steps: Sequence[str]) -> Scripts:
     """Of a new run."""
     run = new_id(open_store(spec.store), spec.name, None)
     return Scripts(spec, run, run, steps[-1], logs_folder(spec))
+
+
+def scripts_of(run: Run, chain: Chain) -> Scripts:
+    """Of a run that is under way."""
+    last = chain.jobs[-1]
+    return Scripts(run.spec, run.id, run.record.job or "", last.step, Path(last.log).parent)
 
 
 def require_software(spec: Spec) -> None:
@@ -80,46 +88,56 @@ def this_user() -> str:
 @contextmanager
 def held(scripts: Scripts, requests: Sequence[Request], chain: Chain) -> Iterator[Chain]:
     """Queue the jobs, which may start once the block has ended. On any error they all leave."""
-    ids: dict[str, str] = {}
+    ids: list[str] = []
+    jobs = [job for job in chain.jobs if all(job.step != request.step for request in requests)]
     try:
         with signals_as_interrupt():
-            wait = "--hold"
-            for request in requests:
-                ids[request.step] = _submit(scripts, request, wait)
-                wait = f"--dependency=afterok:{ids[request.step]}"
-            fresh = {
-                job.step: BatchJob(step=job.step, log=job.log, id=ids[job.step], state="pending")
-                for job in chain.jobs
-                if job.step in ids
-            }
-            yield chain.replace(jobs=[fresh.get(job.step, job) for job in chain.jobs])
-            commands.release(ids[requests[0].step])
+            after: list[str] = []
+            for request, script in scripts.chained(requests):
+                ids.append(id := _submit(request, script, after))
+                jobs += _pending(scripts, request, id)
+                # Spare jobs of an array are cancelled, so its gate cannot wait for their success.
+                after = [*after, f"afterany:{id}"] if request.is_array else [f"afterok:{id}"]
+            yield chain.replace(jobs=jobs)
+            commands.release(ids[0])
     except BaseException:
         with suppress(StepwellError):
-            commands.cancel(ids.values())
+            commands.cancel(reversed(ids))
             # An sbatch that timed out, or was interrupted, may have been heard.
-            names = [job_name(scripts.chain, request.step) for request in requests]
+            names = [job_name(scripts.chain, request.name) for request in requests]
             commands.cancel(job.id for job in commands.queued(chain.user, names))
         raise
 
 
-def _submit(scripts: Scripts, request: Request, wait: str) -> str:
-    script = scripts.of(request)
+def _submit(request: Request, script: str, after: list[str]) -> str:
     try:
-        return commands.submit(script, wait)
+        return commands.submit(script, f"--dependency={','.join(after)}" if after else "--hold")
     except InputError as error:
+        what = f"array of {request.groups} jobs" if request.is_array else "job"
+        cure = "\nTo pack its trials into one job: --set slurm.array=false" * request.is_array
         raise InputError(
-            f"sbatch refused the job for {request.step}, so none is queued:\n{error}"
+            f"sbatch refused the {what} for {request.step}, so none is queued:\n{error}{cure}"
         ) from None
+
+
+def _pending(scripts: Scripts, request: Request, id: str) -> Iterator[BatchJob]:
+    for element in range(request.groups) if request.is_array else [None]:
+        yield BatchJob(
+            step=request.step,
+            element=element,
+            log=str(scripts.log_of(request.step, element)),
+            id=id if element is None else f"{id}_{element}",
+            state="pending",
+        )
 
 
 def _record_run(run: str, until: str, logs: str) -> None:
     """What the script of a dry run does before it calls sbatch."""
-    spec = with_backbone(Spec.model_validate_json(sys.stdin.read()))
+    spec = with_backbone(require_image(Spec.model_validate_json(sys.stdin.read())))
     if run in open_store(spec.store).children("runs"):
         raise InputError(f"{run} was submitted before. Print a new script with --dry-run.")
     chain = new_chain(Scripts(spec, run, run, until, Path(logs)), plan_steps(spec, until))
-    save_chain(create_run(spec, "slurm", until=until, job=run, id=run), chain)
+    save_chain(create_run(spec, "slurm", until=until, job=run, id=run), chain.replace(by_hand=True))
 
 
 if __name__ == "__main__":

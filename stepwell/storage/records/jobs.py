@@ -26,14 +26,21 @@ class Address(Part):
     port: int
 
 
+def job_label(step: str, element: int | None) -> str:
+    """As in the names of a job's log, and of its folder in the store."""
+    return step if element is None else f"{step}.{element}"
+
+
 class BatchJob(Part):
-    """One step's job, as it was last seen."""
+    """A step's own job, or one of the array before it, as it was last seen."""
 
     step: str
+    element: int | None = None  # its index in that array
     log: str  # a path
     id: str | None = None
     state: JobState = "unsubmitted"
     reason: str | None = None  # why it is pending
+    note: str | None = None  # why its stage is packed, or is an array
     requeues: int = 0
     nodes: str | None = None
     seconds: float | None = None  # since it last started
@@ -43,6 +50,10 @@ class BatchJob(Part):
     memory_used: int | None = None  # the sum of its tasks' peaks
     memory_efficiency: float | None = None
     board: Address | None = None  # TensorBoard, on that host's loopback
+
+    @property
+    def label(self) -> str:
+        return job_label(self.step, self.element)
 
     @property
     def is_queued(self) -> bool:
@@ -60,4 +71,5 @@ class Chain(Record):
     login: str  # the host from which it was submitted
     code: str | None = None  # the key of the project's snapshot at that time
     commit: str | None = None
+    by_hand: bool = False  # with the script of a dry run
     jobs: list[BatchJob]

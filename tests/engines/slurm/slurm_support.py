@@ -1,10 +1,37 @@
 """Helpers for the tests that run on a real Slurm."""
 
+from pathlib import Path
+
 import stepwell
 from rig.servers import until
 from support import command_spec
 
 SPACE = {"tune.space": {"x": {"min": 0.1, "max": 1.0}}}
+
+# It takes one step in each attempt, and then waits for Slurm's signal.
+COUNTING = """
+    import os, pathlib, signal, sys, time
+    saved = pathlib.Path(os.environ["CHECKPOINT_DIR"], "step")
+    step, last = int(saved.read_text()) + 1 if saved.exists() else 1, int(sys.argv[2])
+    signal.signal(signal.SIGTERM, lambda *_: (saved.write_text(str(step)), sys.exit()))
+    print(f"step={step} loss={step + float(sys.argv[1])}", flush=True)
+    if step < last and os.environ["SUBID"] in sys.argv[3:]:
+        pathlib.Path(os.environ["WAITING"], f"{os.environ['SUBID']}-{step}").touch()
+        time.sleep(900)
+"""
+
+
+class Waiting:
+    """For COUNTING's trials to reach their steps."""
+
+    def __init__(self):
+        self.folder = Path("waiting").resolve()
+        self.folder.mkdir()
+        self.settings = {"train.env": {"WAITING": str(self.folder)}, "train.restarts": 0}
+
+    def __call__(self, *names):
+        paths = [self.folder / name for name in names]
+        until(lambda: all(map(Path.exists, paths)), what=f"{names} waiting")
 
 
 def run_on_slurm(command, settings=(), until=None, wait=True, **files):

@@ -59,8 +59,11 @@ def test_a_real_table_becomes_a_registered_model_in_a_folder_with_spaces(slurm, 
     assert (jobs["tune-3"]["cpus"], jobs["tune-3"]["memory"]) == (2, 6 << 30)
     assert all(0 < job["cpu_efficiency"] < 1.5 for job in jobs.values())
     assert jobs["tune-3"]["memory_used"] > jobs["preprocess"]["memory_used"] > 50 << 20
-    assert re.search(r"tune-3 +completed +node1 .*% of 2 .*% of 6 GiB", cli("status").stdout)
-    assert list(slurm.disk("node1").iterdir()) == []
+    shown = cli("status").stdout
+    assert re.search(r"tune-3 +completed +node1 .*% of 2 .*% of 6 GiB", shown)
+    assert "tune-2, tune-3: Trials are packed into one job, because the baseline took" in shown
+    left = {folder.name.split("-")[1] for folder in slurm.disk("node1").iterdir()}
+    assert left.isdisjoint(job["id"] for job in jobs.values())
 
 
 def test_a_broken_script_stops_at_its_gate_and_the_later_jobs_never_start(slurm):
@@ -158,6 +161,7 @@ def test_a_refusal_is_in_sbatchs_words_and_leaves_no_part_of_the_chain(slurm):
 
     checks = {each["check"]: each for each in stepwell.check(project, on="slurm")}
     assert [name for name, each in checks.items() if each["result"] != "ok"] == ["tune-2"]
+    assert "10m or more, sbatch would take an array of 19 jobs" in checks["array"]["message"]
     assert "More processors requested" in checks["tune-2"]["message"]
 
 
@@ -224,7 +228,8 @@ def test_modules_an_environment_and_an_apptainer_image(slurm, monkeypatch):
     """The image is a folder, into which this machine's system is bound."""
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(need('apptainer')).resolve().parent}")
     image, libraries = Path("an image").resolve(), Path(pytest.__file__).parents[1]
-    lent = ["/usr", "/etc", str(ROOT), sys.base_prefix, str(libraries)]
+    python = Path(sys.executable).resolve().parents[1]
+    lent = ["/usr", "/etc", str(ROOT), sys.base_prefix, str(python), str(libraries)]
     for name in ("bin", "lib", "lib64"):
         image.mkdir(exist_ok=True)
         (image / name).symlink_to(f"usr/{name}")

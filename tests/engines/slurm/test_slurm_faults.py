@@ -2,38 +2,24 @@
 
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
-from slurm_support import SPACE, ended, run_on_slurm
+from slurm_support import COUNTING, SPACE, Waiting, ended, run_on_slurm
 
 import stepwell
 from rig.servers import until
 from stepwell.engines.slurm import commands
+from stepwell.engines.slurm import job as batch_job
+from stepwell.spec import load_spec
+from stepwell.storage.runs import create_run
 from support import cli, command_spec, last_run
-
-# It takes one step in each attempt, and then waits for Slurm's signal.
-COUNTING = """
-    import os, pathlib, signal, sys, time
-    saved = pathlib.Path(os.environ["CHECKPOINT_DIR"], "step")
-    step, last = int(saved.read_text()) + 1 if saved.exists() else 1, int(sys.argv[2])
-    signal.signal(signal.SIGTERM, lambda *_: (saved.write_text(str(step)), sys.exit()))
-    print(f"step={step} loss={step + float(sys.argv[1])}", flush=True)
-    if step < last and os.environ["SUBID"] in sys.argv[3:]:
-        pathlib.Path(os.environ["WAITING"], f"{os.environ['SUBID']}-{step}").touch()
-        time.sleep(900)
-"""
 
 
 @pytest.fixture
 def waiting():
-    (folder := Path("waiting").resolve()).mkdir()
-
-    def wait_for(*names):
-        until(lambda: all((folder / name).exists() for name in names), what=f"{names} waiting")
-
-    wait_for.settings = {"train.env": {"WAITING": str(folder)}, "train.restarts": 0}
-    return wait_for
+    return Waiting()
 
 
 def test_a_search_outlasts_a_signal_a_preemption_and_its_time_limit(slurm, waiting):
@@ -158,12 +144,11 @@ def test_a_machine_without_slurm_says_so_and_records_nothing():
     assert stepwell.runs() == []
 
 
-def test_a_job_that_can_no_longer_write_to_the_store_ends(slurm):
-    tasks = f"{Path('.stepwell').resolve()}/runs/*/slurm/0/train/*/tasks"
-    command = f"folder=$(echo {tasks}); mv $folder $folder.old; touch $folder; sleep 900"
+def test_a_job_whose_task_can_start_no_more_trials_ends(slurm):
+    command = "kill -KILL $(cut -d ' ' -f 4 /proc/$PPID/stat); sleep 900"  # the harness's parent
     summary = run_on_slurm(command, until="train")
     assert summary["status"] == "failed"
-    assert "File exists" in summary["error"]
+    assert "On node1: The process that starts the trials was killed" in summary["error"]
 
 
 def test_a_run_that_waits_too_long_says_so_and_stays_queued(slurm):
@@ -171,3 +156,37 @@ def test_a_run_that_waits_too_long_says_so_and_stays_queued(slurm):
     result = cli("run", project, "--on=slurm", "--until=train")
     assert (result.returncode, "tune.queue_timeout" in result.stderr) == (1, True)
     assert len(slurm.queue()) == 2
+
+
+def test_a_job_asks_nothing_while_a_trial_runs_and_rides_out_an_outage(slurm, s3):
+    """The store is away as the trial ends, and for longer than one request may take."""
+    started, go = Path("started").resolve(), Path("go").resolve()
+    command = f"echo >> {started}; until [ -e {go} ]; do sleep 0.1; done; echo loss=1; rm {go}"
+    store = f"{s3.bucket}/stepwell"
+    project = command_spec(command, {"store": store})
+    stepwell.run(project, until="preprocess", quiet=True)
+    with slurm.reaching(int(s3.url.rpartition(":")[2])), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STEPWELL_TIMEOUT", "3")
+        stepwell.resume(on="slurm", until="train", wait=False, store=store)
+        until(started.exists)
+        s3.seen.clear()
+        time.sleep(2)
+        assert [path for method, path in s3.seen if "/slurm/" in path and method != "PUT"] == []
+        s3.disconnect()
+        go.touch()
+        until(lambda: not go.exists())
+        time.sleep(5)
+        s3.intercept = None
+        until(lambda: not slurm.queue(), pause=0.5)
+    summary = stepwell.status(store=store)
+    assert (summary["status"], summary["baseline"]["value"]) == ("succeeded", 1)
+    assert started.read_text() == "\n"
+
+
+def test_a_job_from_an_earlier_release_says_how_to_go_on(monkeypatch):
+    run = create_run(load_spec(command_spec("echo loss=1")), "slurm", job="chain")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setattr("sys.argv", ["job", run.uri, "chain", "preprocess"])
+    with pytest.raises(stepwell.StepwellError, match=f"earlier release.*stepwell resume {run.id}"):
+        batch_job.main()
+    assert run.step("preprocess").state == "failed"

@@ -30,7 +30,7 @@ def scripts(settings):
     printed = SlurmEngine("slurm").dry_run(spec_with(settings), None)
     subprocess.run(["bash", "-n"], input=printed, text=True, check=True)
     found = re.findall(r"<<'SCRIPT'\n(.*?)^SCRIPT$", printed, re.S | re.M)
-    return {re.search(r"--job-name=.*\.(.*)", script)[1]: script for script in found}
+    return {re.search(r"--job-name=.*?\.(.*)", script)[1]: script for script in found}
 
 
 def directives(script):
@@ -89,6 +89,33 @@ def test_trials_on_several_nodes_have_a_task_on_each():
     assert [asked[name] for name in ("--ntasks", "--nodes", "--ntasks-per-node")] == ["6", "6", "1"]
 
 
+@pytest.mark.parametrize(
+    ("resources", "arrays", "tasks"),
+    [
+        ({"gpu": 1}, {"tune-2": "0-1", "tune-3": "0-3", "tune-4": "0-9"}, "1"),
+        ({"gpu": 0.25}, {"tune-4": "0-2"}, "1"),
+        ({"gpu": 1, "nodes": 3}, {"tune-2": "0-1", "tune-3": "0-3", "tune-4": "0-9"}, "3"),
+    ],
+)
+def test_an_array_has_a_job_for_each_trial_or_shared_gpu_and_a_gate_without(
+    resources, arrays, tasks
+):
+    settings = {"tune": {"trials": 200, "parallel": 10}, "train.resources": resources}
+    found = scripts(settings | {"slurm.array": True})
+    asked = {name: directives(script) for name, script in found.items()}
+    sizes = {name: each["--array"] for name, each in asked.items() if "--array" in each}
+    assert sizes == {f"{step}.array": size for step, size in arrays.items()}
+    for step in arrays:
+        assert asked[f"{step}.array"]["--ntasks"] == tasks
+        assert ["--gpus-per-task" in asked[name] for name in (f"{step}.array", step)] == [1, 0]
+
+
+def test_a_stage_that_is_taken_up_again_asks_only_for_what_it_lacks():
+    spec = spec_with({"tune": {"ramp": [4], "trials": 20, "parallel": 8}})
+    settled = [trial_record(number, 1.0) for number in range(3)]
+    assert [each.trials for each in plan(spec, ["tune-1", "tune-2"], settled)] == [1, 8]
+
+
 @given(
     st.lists(st.integers(1, 6), max_size=4),
     st.integers(0, 30),
@@ -139,6 +166,9 @@ def test_a_directive_may_be_typed_in_any_usual_way(typed):
         ({"directives": ["--gres=gpu:1"]}, "follows from train.resources.gpu"),
         ({"directives": {"job-name": "x"}}, "is Stepwell's own"),
         ({"other_steps": {"directives": ["-t 5"]}}, "is set by slurm.time"),
+        ({"array": 10}, "slurm.array: should be true, false, or a time such as 10m"),
+        ({"array": "0-15"}, "slurm.array: should be true, false, or a time such as 10m"),
+        ({"directives": ["--array=0-3"]}, "follows from slurm.array"),
         ({"mem": "4G"}, "Set train.resources.memory"),
         ({"partion": "x"}, "Did you mean 'partition'"),
     ],
@@ -148,10 +178,10 @@ def test_a_wrong_setting_is_explained(slurm, reason):
         spec_with({"slurm": slurm})
 
 
-@pytest.mark.parametrize("key", ["venv", "container"])
+@pytest.mark.parametrize("key", ["slurm.venv", "slurm.container", "train.image"])
 def test_software_that_is_not_there_is_found_before_the_queue(key):
-    with pytest.raises(InputError, match=f"slurm.{key}: .*project/nowhere"):
-        stepwell.run(command_spec("true", {f"slurm.{key}": "nowhere"}), on="slurm")
+    with pytest.raises(InputError, match=f"{key}: .*project/nowhere"):
+        stepwell.run(command_spec("true", {key: "./nowhere"}), on="slurm")
 
 
 @given(st.text("a '\"$`;#%(){}*é", min_size=1, max_size=8))

@@ -1,0 +1,198 @@
+"""Long trials go out as an array, and a GPU that has nothing to do is given back."""
+
+import math
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from slurm_support import COUNTING, SPACE, Waiting, ended
+
+import stepwell
+from rig.servers import until
+from stepwell.engines.local.srun.executor import Signalled
+from stepwell.engines.slurm import array, commands
+from stepwell.engines.slurm.array import Claims, Element
+from stepwell.tuning.executor import Executor
+from stepwell.workflow.callback import Callback
+from support import ROOT, cli, command_spec, last_run, write
+
+ONE_STAGE = SPACE | {"tune.ramp": [], "tune.algorithm": "random"}
+GPU = {"train.resources.gpu": 1}
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/rig/nvml"))
+    monkeypatch.setenv("FAKE_GPUS", "80,80")
+
+
+def begin_locally(command, settings, until="train", **files):
+    """Which costs less than two jobs."""
+    return stepwell.run(command_spec(command, settings, **files), until=until, quiet=True)
+
+
+def resume_on_slurm(settings, until="tune"):
+    return stepwell.resume(on="slurm", set=settings, until=until, wait=False)
+
+
+def test_after_a_long_baseline_the_trials_go_out_as_an_array(slurm, gpus):
+    waiting = Waiting()
+    settings = ONE_STAGE | waiting.settings | {"tune.trials": 4, "tune.parallel": 2}
+    command = "[ $SUBID != baseline ] || sleep 1; exec python count.py {x} 2 0 1"
+    begin_locally(command, settings, "preprocess", count=COUNTING)
+    submitted = resume_on_slurm(GPU | {"slurm": {"array": "1s", "mail": "lab"}})
+    run, packed = submitted["run"], submitted["jobs"][-1]["id"]
+    waiting("0-1", "1-1")
+    *elements, gate = stepwell.status()["jobs"][1:]
+    assert [(job["element"], job["state"]) for job in elements] == [(0, "running"), (1, "running")]
+    assert gate["note"].startswith("Trials go out as an array of small jobs, because the baseline")
+    assert slurm("squeue", "-h", "-tall", f"-j{packed}", "-o%T %N").split() == ["CANCELLED"]
+
+    # The last job of an array has the id of them all, but must requeue only itself.
+    slurm("scancel", "--signal=TERM", elements[1]["id"])
+    until(lambda: stepwell.status()["jobs"][2]["requeues"], pause=0.5)
+    assert stepwell.status()["jobs"][1]["requeues"] == 0
+    slurm("scancel", "--signal=TERM", elements[0]["id"])
+
+    summary = ended()
+    assert summary["status"] == "succeeded"
+    assert [(t["attempts"], round(t["value"] - t["params"]["x"])) for t in summary["trials"]] == [
+        *[(2, 2)] * 2,
+        *[(1, 1)] * 2,
+    ]
+    asked = slurm.jobs(run, "tres-per-task")
+    assert [each for name, [each] in asked.items() if "tune-1" in name] == ["N/A", "gres:gpu:1"]
+    [mail] = until(lambda: [line for line in slurm.mails() if run in line])
+    assert "COMPLETED" in mail
+
+
+def test_a_gate_stops_an_array_at_once_also_without_accounts(slurm, gpus, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", slurm.without_accounts)
+    command = "case $SUBID in baseline) echo loss={x};; 0) sleep 900;; *) exit 1;; esac"
+    begin_locally(command, ONE_STAGE | {"tune.trials": 40, "tune.parallel": 3})
+    run = resume_on_slurm(GPU | {"slurm.array": True}, until=None)["run"]
+    until(lambda: not slurm.queue(), what="Slurm's emptying the queue by itself", pause=0.5)
+    assert {ran for name, [ran] in slurm.jobs(run, "NodeList").items() if "tune" not in name} == {
+        ""
+    }
+
+    monkeypatch.setattr(commands, "queued", lambda *_: [])  # as a few minutes later
+    summary = stepwell.status()
+    assert (summary["status"], summary["findings"][-1]["code"]) == ("stopped", "crashed")
+    assert summary["trials"][0]["state"] == "cancelled"
+    assert len(summary["trials"]) < 20
+    jobs = [(job["element"], job["state"]) for job in summary["jobs"] if job["step"] == "tune-1"]
+    assert jobs[-1] == (None, "failed")
+    assert "cancelled" in dict(jobs[:2]).values()
+
+
+def test_an_array_that_is_cancelled_in_slurm_ends_its_run(slurm):
+    begin_locally("[ $SUBID = baseline ] || sleep 900; echo loss={x}", ONE_STAGE)
+    resume_on_slurm({"slurm.array": True, "tune.parallel": 2})
+    until(lambda: any(trial.attempt for trial in last_run().trials.search()))
+    slurm("scancel", stepwell.status()["jobs"][0]["id"].partition("_")[0])
+    summary = ended()
+    assert (summary["status"], "was cancelled in Slurm" in summary["error"]) == ("cancelled", True)
+
+
+def test_where_nodes_may_not_submit_the_trials_stay_packed_and_the_run_says_why(slurm, monkeypatch):
+    """The second job is refused, as by MaxSubmitJobs, so the array has to be withdrawn."""
+    sbatch = f"""\
+        #!/bin/bash
+        [[ $(hostname) = node? && $* = *afterany* ]] || exec {slurm.folder}/bin/sbatch "$@"
+        echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1
+    """
+    write({"site/sbatch": sbatch})
+    Path("site/sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("site").resolve()), prepend=os.pathsep)
+    command = "[ $SUBID != baseline ] || sleep 1; echo loss={x}"
+    begin_locally(command, ONE_STAGE | {"tune.trials": 2}, "preprocess")
+    told = cli("resume", "--on=slurm", "--until=tune", "--set=slurm.array=1s")
+    assert told.returncode == 0, told.stderr
+    _, stage = stepwell.status()["jobs"]
+    assert (stage["state"], stage["cpus"]) == ("completed", 2)
+    assert stage["note"].startswith("Trials are packed into one job, although the baseline took")
+    assert "QOSMaxSubmitJobPerUserLimit" in stage["note"]
+    assert stage["note"] in told.stderr
+
+
+def test_a_packed_job_gives_back_the_gpus_that_a_slow_trial_keeps_idle(slurm, gpus):
+    settings = ONE_STAGE | Waiting().settings | {"tune.trials": 3, "tune.parallel": 3}
+    begun = begin_locally("exec python count.py {x} 2 0", settings, count=COUNTING)
+    long = f"{math.ceil(begun['baseline']['seconds']) + 3}s"
+    run = resume_on_slurm(GPU | {"slurm": {"array": long, "partition": "both"}})["run"]
+    summary = ended()
+    slow = summary["trials"][0]
+    assert (summary["status"], slow["attempts"]) == ("succeeded", 2)
+    assert round(slow["value"] - slow["params"]["x"]) == 2  # from its checkpoint, with no restart
+    rows = slurm("squeue", "-h", "-tall", "-Si", "-OName:|,NumTasks:|,State:|").splitlines()
+    assert [row.split("|")[1:3] for row in rows if row.startswith(run)] == [
+        ["3", "COMPLETED"],
+        ["1", "COMPLETED"],
+    ]
+
+
+class Instant(Executor):
+    """Its trial's value is x, and the first attempt at every fifth trial is evicted."""
+
+    parallelism = 4
+
+    def __init__(self):
+        self.running, self.started = [], []
+
+    @property
+    def has_room(self):
+        return not self.running
+
+    def start(self, trial):
+        self.running.append(trial := trial.begin_attempt())
+        self.started.append((trial.record.number, trial.attempts))
+
+    def poll(self, timeout):
+        time.sleep(0.01)
+        trial = self.running.pop()
+        if trial.record.number % 5 == 0 and trial.attempts == 1:
+            return [trial.update(state="interrupted", cause="evicted")]
+        return [trial.update(state="succeeded", value=trial.record.params["x"])]
+
+    def cancel(self):
+        raise AssertionError
+
+
+def work_as(element, executor):
+    run = last_run()
+    return Element(run, "tune-1", executor, Claims(run, "7", element), Callback()).work()
+
+
+def test_jobs_that_race_run_each_attempt_once_and_see_each_others_results(monkeypatch):
+    monkeypatch.setattr(array, "_SECONDS_TO_ASK_AGAIN", 0.01)
+    begin_locally("echo loss={x}", ONE_STAGE | {"tune.trials": 20})
+    make_sampler, unseen = array.make_sampler, []
+
+    def watched(*arguments):
+        sampler = make_sampler(*arguments)
+        suggest = sampler.suggest
+        sampler.suggest = lambda trials: (
+            unseen.append(sum(trial.value is None for trial in trials)) or suggest(trials)
+        )
+        return sampler
+
+    monkeypatch.setattr(array, "make_sampler", watched)
+    executors = [Instant() for _ in range(4)]
+    with ThreadPoolExecutor(4) as threads:
+        endings = list(threads.map(work_as, range(4), executors))
+    started = sorted(each for executor in executors for each in executor.started)
+    assert started == sorted([(n, 1) for n in range(20)] + [(n, 2) for n in range(0, 20, 5)])
+    assert "complete" in endings
+    assert max(unseen) < 8
+    assert len({trial.value for trial in last_run().trials.search()}) == 20
+
+
+def test_a_job_begins_no_trial_that_its_time_limit_would_cut_off():
+    begin_locally("echo loss={x}", ONE_STAGE | {"tune.trials": 3, "slurm.time": "4h"})
+    last_run().trials.baseline().update(earlier_seconds=3.7 * 3600)
+    with pytest.raises(Signalled):
+        work_as(0, executor := Instant())
+    assert executor.started == [(0, 1)]
