@@ -101,10 +101,10 @@ def test_a_command_has_the_images_python_its_shards_and_its_variables(apptainer,
 def test_a_pulled_image_is_kept_and_lasts_while_a_script_saves(apptainer, registry, capsys):
     script = """
         if [ -e "$CHECKPOINT_DIR/state" ]; then echo loss=$(<"$CHECKPOINT_DIR/state"); exit; fi
-        pause() { read -rt 0.5 <>/dev/ptmx; }  # the image has no sleep
-        trap 'pause; tput -V && echo $OMP_NUM_THREADS >"$CHECKPOINT_DIR/state"; exit' TERM
-        echo waiting
-        while true; do pause; done
+        pause() { read -rt $1 <>/dev/ptmx; }  # the image has no sleep
+        trap 'pause 3; tput -V && echo $OMP_NUM_THREADS >"$CHECKPOINT_DIR/state"; exit' TERM
+        echo 0 >"$CHECKPOINT_DIR/state"; echo waiting
+        while true; do pause 0.2; done
     """
     write({"project/fit.sh": script})
     project = command_spec("bash fit.sh; true", {"train.image": f"{registry}/lab/bash:1"})
