@@ -142,8 +142,8 @@ class Harness:
             self._publish_points()
             outcome = self._outcome(exit)
         finally:  # these may wait for the store
+            self._recorder.stop()
             self._sync.close()
-            self._recorder.finish_saving()
         store = self._space.run.store
         retry.with_retries(self._program.require_intact_data, partial(is_away, store))
         if isinstance(outcome, Failure) and self._blames_checkpoint(outcome):

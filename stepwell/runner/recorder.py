@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import datetime
 
 from stepwell.errors import StorageError
 from stepwell.storage import retry
@@ -25,6 +26,7 @@ class Recorder:
         self._log, self._saved_at = bytearray(), 0.0
         self._thread = ThreadPoolExecutor(1)
         self._saving: Future[None] | None = None
+        self._ended: datetime | None = None
 
     @property
     def log(self) -> bytes:
@@ -50,8 +52,9 @@ class Recorder:
             self._saving.result()
         self._saving = self._thread.submit(self._try_to_save, also, self.log, progress)
 
-    def finish_saving(self) -> None:
-        """No save of progress may overtake the record of the end."""
+    def stop(self) -> None:
+        """The training has ended, however long the store now takes. No save may come late."""
+        self._ended = now()
         self._thread.shutdown(cancel_futures=True)
 
     def save(self, **changes: object) -> None:
@@ -61,12 +64,12 @@ class Recorder:
         self.trial.store.write(self.trial.log_key, self.log)
 
     def end(self, state: TrialState, **outcome: object) -> Trial:
-        return self.trial.save(state=state, ended=now(), last_lines=last_lines(self.log), **outcome)
+        ending = {"state": state, "ended": self._ended or now(), "last_lines": last_lines(self.log)}
+        return self.trial.save(**outcome | ending)
 
     def fail(self, failure: Failure, restarts: int = 0, **progress: object) -> Trial:
         assert self.trial.attempt is not None
-        fields = failure.as_fields(self.trial.attempt, restarts)
-        return self.trial.save(last_lines=last_lines(self.log), **fields, **progress)
+        return self.end(**failure.as_fields(self.trial.attempt, restarts), **progress)
 
     def _try_to_save(
         self, also: Callable[[], object], log: bytes, progress: dict[str, object]

@@ -29,7 +29,7 @@ class Failure(NamedTuple):
     error: str
     from_outside: bool = False  # then it says nothing of the parameters, and the trial restarts
 
-    def as_fields(self, attempt: Attempt, restarts: int) -> dict[str, object]:
+    def as_fields(self, attempt: Attempt, restarts: int) -> dict[str, Any]:
         """A failure from outside is final only once no restart is left."""
         state, error = "failed", self.error
         if self.from_outside and attempt.restart < restarts:

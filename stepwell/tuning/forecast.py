@@ -103,6 +103,8 @@ def _spans(trial: Trial, evidence: Evidence) -> Iterator[tuple[float, float]]:
         yield created, created + attempt.earlier_seconds
     alive = attempt.state == "running" and attempt.resume == evidence.resumes
     end = evidence.moment if alive else attempt.ended or attempt.updated or attempt.started
+    if trial.has_result and attempt.updated:  # it kept its GPU until it had stored that
+        end = max(end, attempt.updated)
     yield attempt.started.timestamp(), max(end, attempt.started).timestamp()
 
 

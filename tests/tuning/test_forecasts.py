@@ -33,6 +33,11 @@ def test_the_time_before_a_resume_is_not_spent():
     assert spent(known) == pytest.approx((3, 6 / 4))
 
 
+def test_a_wait_for_the_store_is_spent_but_not_expected_again():
+    known = evidence([training(1.0, updated=at(9))], {"train.resources.gpu": 1})
+    assert (*spent(known), forecast(known).gpu_hours) == pytest.approx((9, 9, 100))
+
+
 def on_a_cluster(wait=4, word=2, between=10):
     """Each stage as if its trials took an hour, and the rest as long as is said. And its steps."""
     clock, sweep, steps = 0, [], {"preprocess": StepRecord(step="preprocess", ended=at(0))}

@@ -18,6 +18,7 @@ from stepwell.runner.request import TrialRequest
 from stepwell.spec import load_spec
 from stepwell.storage import open_store, retry
 from stepwell.storage.folder import FolderStore
+from stepwell.storage.records.base import now
 from stepwell.storage.run_folder import RunFolder
 from stepwell.storage.runs import create_run, find_run, open_run
 from stepwell.tuning.pruning import Pruner
@@ -164,11 +165,13 @@ def test_a_training_goes_on_and_then_waits_and_the_driver_says_so(store):
     Path("outage").touch()
     reached("finished-1")
     assert retry.wait_until(lambda: "store has been away" in Path("said").read_text(), 120)
+    back = now()
     store.come_back()
     assert driver.wait(120) == 0, Path("said").read_text()
     assert trainings() == ["baseline", "0", "1", "2"]
     trials = find_run(open_store(store.url), "last").trials.search()
     assert [(trial.value, trial.attempts) for trial in trials] == [(10, 1), (11, 1), (12, 1)]
+    assert trials[1].attempt.ended < back < trials[1].attempt.updated
 
 
 @pytest.mark.parametrize("store", ["folder"], indirect=True)
