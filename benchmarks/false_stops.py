@@ -53,13 +53,19 @@ class MemoryTrials:
 
     def __init__(self) -> None:
         self.by_label: dict[str, Trial] = {}
-        self._store = open_store("simulated")
+        self._store = Simulation.store
 
     def baseline(self) -> Trial | None:
         return self.by_label.get("baseline")
 
     def search(self) -> list[Trial]:
         return [trial for trial in self.by_label.values() if trial.kind == TrialKind.SEARCH]
+
+    def remember(self, trials: list[Trial]) -> None:
+        self.by_label |= {trial.label: trial for trial in trials}
+
+    def save_finished(self) -> None:
+        pass
 
     def add_baseline(self, params: Params) -> Trial:
         record = TrialRecord(kind=TrialKind.BASELINE, params=params)
@@ -73,7 +79,7 @@ class MemoryTrials:
 class Simulation(Executor):
     """Both the run and its executor."""
 
-    resumes = 0
+    resumes, resumed_at, store = 0, (), open_store("simulated")
 
     def __init__(self, spec: Spec, landscape: Landscape) -> None:
         self.spec, self.objective, self.trials = spec, spec.objective(), MemoryTrials()
@@ -107,7 +113,6 @@ class Simulation(Executor):
 
     def poll(self, timeout: float) -> list[Trial]:
         self._clock, _, trial = heapq.heappop(self._running)
-        self.trials.by_label[trial.label] = trial
         return [trial]
 
     def cancel(self) -> None:

@@ -49,7 +49,7 @@ def forecast(evidence: Evidence) -> Forecast | None:
     if (cost := expected_cost(evidence)) is None:
         return None
     idle = _rounds(evidence) * _usual(waits.waits_for_word(evidence))
-    idle += len([*_stages_left(evidence)]) * _usual(waits.waits_between_steps(evidence))
+    idle += len([*_stages_left(evidence)]) * _usual(waits.waits_for_stage(evidence))
     return Forecast(trials=evidence.left, hours=cost.hours + idle, gpu_hours=cost.gpu_hours)
 
 
