@@ -1,4 +1,4 @@
-# The image in which tasks and trials run. docs/images.md explains it. From the repository's root:
+# Stepwell's own image, for kubeflow.image. docs/images.md explains it. From the repository's root:
 #   buildah build --layers -f images/Dockerfile -t localhost/stepwell:0.1.0 .
 ARG BASE_IMAGE=python:3.11-slim
 
@@ -33,6 +33,8 @@ FROM ${BASE_IMAGE}
 ENV PATH=/opt/venv/bin:$PATH:/usr/local/nvidia/bin \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     PYTHONUNBUFFERED=1
+# Or torch would build some of its kernels for a GPU at first use, which takes a C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 WORKDIR /opt/stepwell
 
 # Dependencies have a layer of their own, which a change to the code leaves in the cache.
@@ -43,12 +45,13 @@ RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
  && python3 -m venv /opt/venv \
  && pip install --no-cache-dir -c constraints.txt --no-deps -r torch-index.txt torch \
  && pip install --no-cache-dir -c constraints.txt -r requirements.txt \
- && useradd --uid 1000 --create-home stepwell
+ && useradd --uid 1000 --gid 100 --create-home stepwell
 
 COPY . .
 RUN pip install --no-cache-dir --no-index --no-deps --no-build-isolation . && rm -r build ./*.egg-info
 
-# A number, because Kubernetes cannot check runAsNonRoot against a name.
-USER 1000
+# Numbers, because Kubernetes cannot check runAsNonRoot against a name. They are those of a
+# Kubeflow notebook, whose volumes belong to group 100.
+USER 1000:100
 WORKDIR /home/stepwell
 CMD ["stepwell", "--help"]

@@ -13,7 +13,7 @@ from stepwell import InputError
 from stepwell.api.scaffold import wheel
 from stepwell.api.scaffold.project import init
 from stepwell.spec import load_spec
-from support import cli, cli_json, houses, pictures, save
+from support import cli, cli_json, houses, pictures, save, write
 
 QUICK = ["--trials=1", "--set=train.epochs=3", "--set=register.export=[]"]
 
@@ -121,6 +121,41 @@ def test_git_takes_the_project_but_no_data_store_or_secret():
         ["git", "ls-files", "--others", "--exclude-standard"], text=True
     )
     assert sorted(map(Path, taken.split())) == sorted(written)
+
+
+OWN_IMAGE = {
+    "stepwell.yaml": "train: {command: python train.py, image: lab/torch}\ntune: {metric: loss}",
+    "train.py": "print('loss=1')",
+    "Dockerfile": "FROM mine",
+    "requirements.txt": "mine",
+    ".gitignore": "mine",
+}
+BESIDE = ["Dockerfile", "requirements.txt", f"vendor/{wheel.NAME}"]
+
+
+def test_a_script_with_its_own_image_gets_only_stepwells_image_and_ci():
+    write(OWN_IMAGE)
+    before = everything_in(".")
+    assert sorted(map(str, init(Path()))) == [
+        ".gitlab-ci.yml",
+        ".gitlab/stepwell.yml",
+        *(f".gitlab/stepwell/{name}" for name in BESIDE),
+    ]
+    assert before.items() <= everything_in(".").items()
+    assert f"\n./{BESIDE[-1]}\n" in Path(".gitlab/stepwell/requirements.txt").read_text()
+
+
+def test_its_own_ci_is_kept_and_told_what_to_include():
+    write(OWN_IMAGE | {".gitlab-ci.yml": "mine"})
+    with pytest.warns(UserWarning, match=r"Add \.gitlab/stepwell/gitlab-ci\.yml to its `include`"):
+        assert Path(".gitlab/stepwell/gitlab-ci.yml") in init(Path())
+    assert Path(".gitlab-ci.yml").read_text() == "mine"
+
+
+def test_a_script_without_an_image_in_its_spec_is_told_of_the_key():
+    write(OWN_IMAGE | {"stepwell.yaml": "train: {command: python train.py}\ntune: {metric: loss}"})
+    with pytest.raises(InputError, match=r"overwrites nothing.*train\.image"):
+        init(Path())
 
 
 def test_the_projects_own_checks_pass():

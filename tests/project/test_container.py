@@ -4,14 +4,17 @@ import json
 import os
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
 
+from rig import gateway, job_image
 from rig.gitlab import TOOLS, Repository, call
 from rig.images import BASE_ARCHIVE, PASSWORD, Builder
 from stepwell.api.scaffold.project import init
-from support import NO_DEFAULT_HOSTS, ROOT, need, unavailable
+from stepwell.storage import open_store
+from support import NO_DEFAULT_HOSTS, ROOT, need, unavailable, write
 
 
 @pytest.fixture(scope="module")
@@ -72,23 +75,46 @@ def test_only_the_default_branch_with_a_host_uploads(repository):
 
 
 @pytest.mark.servers
+def test_a_merge_request_starts_no_second_pipeline(repository):
+    """GitLab keeps a job without rules out of it, and gitlab-ci-local does not."""
+    everything_on = {"BUILD_CUDA": "true", "KUBEFLOW_HOST": "http://127.0.0.1:1"}
+    event = {"CI_PIPELINE_SOURCE": "merge_request_event", "CI_COMMIT_BRANCH": ""}
+    with_rules = {name for name, job in job_image.JOBS.items() if "rules" in job}
+    assert with_rules == {"build-cuda", "upload"}
+    assert not with_rules & {*repository.jobs(**everything_on, **event)}
+
+
+@pytest.mark.servers
 def test_a_project_without_a_registry_is_told_so(repository):
     assert "Turn on the container registry" in repository.ci("build-cpu", status=1)
 
 
+def signing_in(kfp_server):
+    return {
+        "CI_DEFAULT_BRANCH": "main",
+        "KUBEFLOW_HOST": kfp_server.url,
+        "KUBEFLOW_USERNAME": gateway.USERNAME,
+        "KUBEFLOW_PASSWORD": gateway.PASSWORD,
+        "KUBEFLOW_TOKEN": "",
+    }
+
+
+def uploaded_spec(kfp_server):
+    last = kfp_server.pipeline_versions[-1]["pipeline_spec"]["root"]["dag"]["tasks"]["finish"]
+    return json.loads(last["inputs"]["parameters"]["spec"]["runtimeValue"]["constant"])
+
+
 @pytest.mark.servers
 def test_the_upload_job_passes_on_images_code_and_data(tmp_path, kfp_server):
-    variables = {name: value for name, value in os.environ.items() if name.startswith("KUBEFLOW_")}
-    variables |= NO_DEFAULT_HOSTS | {
-        "CI_DEFAULT_BRANCH": "main",
+    variables = NO_DEFAULT_HOSTS | {
+        **signing_in(kfp_server),
         "CPU_IMAGE": "app@sha256:1",
         "CUDA_IMAGE": "app@sha256:2",
         "DATA_SOURCE": "s3://lab/my data/*.csv",
         "STEPWELL_STORE": "s3://lab/store",
     }
     Repository.of_a_user(tmp_path / "project").ci("upload", variables=variables)
-    last = kfp_server.pipeline_versions[-1]["pipeline_spec"]["root"]["dag"]["tasks"]["finish"]
-    spec = json.loads(last["inputs"]["parameters"]["spec"]["runtimeValue"]["constant"])
+    spec = uploaded_spec(kfp_server)
     assert (spec["kubeflow"]["image"], spec["kubeflow"]["gpu_image"]) == (
         "app@sha256:1",
         "app@sha256:2",
@@ -97,6 +123,36 @@ def test_the_upload_job_passes_on_images_code_and_data(tmp_path, kfp_server):
         "/opt/project",
         variables["DATA_SOURCE"],
     )
+
+
+def test_a_script_with_its_own_image_gets_its_pipeline_from_an_unprivileged_runner(
+    builder, base, kfp_server, bucket, tmp_path
+):
+    train = {"command": "python train.py --lr {lr}", "image": "lab/torch:1", "params": {"lr": 0.1}}
+    spec = {"store": bucket, "train": train, "tune": {"metric": "loss", "space": {"lr": [1, 2]}}}
+    mine = {"stepwell.yaml": json.dumps(spec), "train.py": "", "Dockerfile": "FROM mine"}
+    write({f"script/{name}": text for name, text in mine.items()})
+    init(tmp_path / "script")
+    project = Repository(tmp_path / "script", ".gitlab/stepwell/Dockerfile")
+    assert project.jobs(**signing_in(kfp_server)) == ["build-cpu", "upload"]
+
+    # Other tests build the real one. With vfs, each of its steps would copy the whole image.
+    steps = [f"FROM {base}", "RUN useradd --create-home ada", "COPY --chown=ada . /context"]
+    project.dockerfile.write_text("\n".join(steps))
+    project.commit()
+    _, image = builder.build(project, base, privileged=False)
+    assert builder.shell(image, "ls /context").split() == [
+        "Dockerfile",
+        "requirements.txt",
+        "vendor",
+    ]
+    assert Path(f"{builder.job_image.root}{job_image.STORAGE}/vfs").is_dir()
+
+    project.ci("upload", variables=signing_in(kfp_server))
+    spec = uploaded_spec(kfp_server)
+    assert (spec["kubeflow"]["image"], spec["train"]["image"]) == (image, "lab/torch:1")
+    with open_store(bucket).fetched(spec["train"]["code"].removeprefix(f"{bucket}/")) as code:
+        assert sorted(zipfile.ZipFile(code).namelist()) == sorted(mine)
 
 
 def test_the_cuda_job_leaves_torch_to_pypi_and_has_a_tag_of_its_own(builder, base, repository):
@@ -153,15 +209,15 @@ def images_of(pipeline):
     return {line.removeprefix("image: ") for line in lines if line.startswith("image: ")}
 
 
-def test_a_whole_run_finishes_in_the_image_as_uid_1000(builder, built):
+def test_a_whole_run_finishes_in_the_image_as_a_notebooks_user(builder, built):
     script = """
-        echo "$(id -u) $(whoami) $HOME $PWD"
+        echo "$(id -u):$(id -g) $(whoami) $HOME $PWD $TORCH_DISABLE_NATIVE_JIT"
         stepwell init new-project >&2
         stepwell compile /input -o pipeline.yaml >&2
         stepwell run /input --store store --trials 2 --set train.epochs=2 --json
     """
     user, summary = builder.shell(built.image, script, ROOT / "examples/concrete").split("\n", 1)
-    assert user == "1000 stepwell /home/stepwell /home/stepwell"
+    assert user == "1000:100 stepwell /home/stepwell /home/stepwell 1"
     assert json.loads(summary)["status"] == "succeeded"
     assert json.loads(summary)["model"]["version"] == 1
 
@@ -199,11 +255,11 @@ def test_a_users_project_builds_on_their_own_image_and_runs_there(builder, built
     assert images_of(project.folder / "pipeline.yaml") == {image}
 
     script = """
-        echo "$(whoami)" $(ls -A)
+        echo "$(whoami):$(id -g)" $(ls -A)
         stepwell run . --store ~/store --trials 0 --set data.source=/input/example.csv --json
     """
     seen, summary = builder.shell(image, script, project.folder / "data").split("\n", 1)
-    assert seen == "jovyan model.py requirements.txt stepwell.yaml test_model.py vendor"
+    assert seen == "jovyan:100 model.py requirements.txt stepwell.yaml test_model.py vendor"
     assert json.loads(summary)["status"] == "succeeded"
 
 

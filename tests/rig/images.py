@@ -2,14 +2,17 @@
 
 import base64
 import json
+import os
 import shutil
 import threading
 import urllib.request
 from contextlib import contextmanager
+from functools import cached_property
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from rig.gitlab import call
+from rig.job_image import STORAGE, JobImage
 from rig.programs import ROOT, free_port, need
 from rig.servers import answers, running
 
@@ -60,9 +63,9 @@ class Builder:
             "HOME": folder,  # buildah 1.28 heeds CONTAINERS_REGISTRIES_CONF in some commands only
         }
         # The builds follow each other, so the other tests must not hold them up.
-        self.prefix = ["nice", "--adjustment=-7"]
+        self.priority = ["nice", "--adjustment=-7"]
         # In a mount namespace of its own, whatever buildah mounts ends with it.
-        self.prefix += ["unshare", "--mount", "env"]
+        self.prefix = [*self.priority, "unshare", "--mount", "env"]
         self.prefix += [f"{name}={value}" for name, value in self.settings.items()]
 
     def write(self, name, text):
@@ -114,8 +117,15 @@ class Builder:
         self.buildah("commit", "--rm", container, f"docker://{image}")
         return image
 
-    def build(self, repository, base, variant="cpu"):
-        """Run a build job. Returns its log, and the image by its digest."""
+    @cached_property
+    def job_image(self):
+        return JobImage(self.folder / "job")
+
+    def build(self, repository, base, variant="cpu", privileged=True):
+        """Run a build job in its image. Returns its log, and the new image by its digest.
+
+        A privileged job shares this machine's images, which saves pulling gigabytes.
+        """
         name = repository.folder.name
         mirror = f"http://ci:{PASSWORD}@{self.index_address}/mirror"
         # Compiling all of torch takes longer than installing it. `shell` compiles what it imports.
@@ -127,12 +137,22 @@ class Builder:
             "CI_REGISTRY_USER": "ci",
             "CI_REGISTRY_PASSWORD": PASSWORD,
             "REGISTRY_AUTH_FILE": self.write("job-auth.json", "{}"),  # the job has to log in
-            "STORAGE_DRIVER": self.settings["STORAGE_DRIVER"],
+            "HOME": self.folder,
             "PIP_CONFIG_FILE": self.write("pip.conf", pip),
             "BUILD_FLAGS": f"--build-arg BASE_IMAGE={base} "
             f"--build-arg TORCH_CPU_INDEX=http://{self.index_address}/cpu",
         }
-        log = repository.ci(f"build-{variant}", variables=variables, prefix=self.prefix)
+        if authorities := os.environ.get("PIP_CERT"):
+            variables["PIP_CERT"] = shutil.copy(authorities, self.folder / "authorities.pem")
+        mounts = {folder: folder for folder in (self.folder, repository.folder)}
+        if privileged:
+            mounts[STORAGE] = self.folder / "graph"
+            variables["STORAGE_DRIVER"] = self.settings["STORAGE_DRIVER"]
+        variables |= self.job_image.entering(mounts, privileged)
+        prefix = [*self.priority, "env", f"TMPDIR={self.folder}", "GOGC=400"]
+        log = repository.ci(f"build-{variant}", variables=variables, prefix=prefix)
+        # The job's buildah leaves a note to use netavark, which this machine's may lack.
+        (self.folder / "graph/defaultNetworkBackend").unlink(missing_ok=True)
         digest, _ = self.manifest(name, repository.sha + ("" if variant == "cpu" else "-cuda"))
         return log, f"{self.registry}/{name}@{digest}"
 

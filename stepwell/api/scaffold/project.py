@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -10,6 +11,7 @@ from stepwell.api.scaffold import example, wheel
 from stepwell.data.checks import check_data
 from stepwell.errors import InputError
 from stepwell.spec import Data, load_spec
+from stepwell.spec.loading import SPEC_FILE
 from stepwell.spec.paths import user_path
 from stepwell.text import listing
 
@@ -23,6 +25,9 @@ _COPIED = {
     ".gitlab-ci.yml": "gitlab-ci.yml",
     ".gitlab/stepwell.yml": "gitlab-jobs.yml",
 }
+_VENDORED = f"vendor/{wheel.NAME}"
+# Out of the way of the Dockerfile and the requirements from which a user builds train.image.
+_BESIDE = ".gitlab/stepwell"
 
 
 def init(
@@ -32,16 +37,45 @@ def init(
 
     `data` is a table with its `target` column, arrays, or a folder or archive of images. Without it
     the project gets a made-up table. Nothing is written if an argument is wrong or a file exists.
+    A folder whose spec names a `train.image` gets only Stepwell's own image and the jobs for it.
     """
     folder = user_path(folder)
-    contents = _contents(Path(os.path.abspath(folder)), data, target)  # noqa: PTH100
+    if data is None and target is None and _has_own_image(folder):
+        contents = _beside_own_image(folder)
+    else:
+        contents = _contents(Path(os.path.abspath(folder)), data, target)  # noqa: PTH100
     _refuse_overwriting(folder, list(contents))
     for name, content in contents.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             file.write(content)
+    if ".gitlab-ci.yml" not in contents:
+        warnings.warn(
+            f"Your .gitlab-ci.yml is unchanged. Add {_BESIDE}/gitlab-ci.yml to its `include`. "
+            "If it lists `stages`, it also needs build, compile and upload, in that order.",
+            stacklevel=2,
+        )
     return [folder / name for name in contents]
+
+
+def _has_own_image(folder: Path) -> bool:
+    return (folder / SPEC_FILE).is_file() and bool(load_spec(folder).train.image)
+
+
+def _beside_own_image(folder: Path) -> dict[str, bytes]:
+    has_ci = os.path.lexists(folder / ".gitlab-ci.yml")
+    requirements = Template(_template("requirements-beside.txt")).substitute(wheel=_VENDORED)
+    texts = {
+        f"{_BESIDE}/gitlab-ci.yml" if has_ci else ".gitlab-ci.yml": _template(
+            "gitlab-ci-beside.yml"
+        ),
+        ".gitlab/stepwell.yml": _template("gitlab-jobs.yml"),
+        f"{_BESIDE}/Dockerfile": _template("Dockerfile"),
+        f"{_BESIDE}/requirements.txt": requirements,
+    }
+    vendored = {f"{_BESIDE}/{_VENDORED}": wheel.pack()}
+    return {path: text.encode() for path, text in texts.items()} | vendored
 
 
 def _contents(folder: Path, data: str | None, target: str | list[str] | None) -> dict[str, bytes]:
@@ -55,14 +89,13 @@ def _contents(folder: Path, data: str | None, target: str | list[str] | None) ->
     if targets := [_quoted(name) for name in Data(target=target).targets]:
         section += "\n  target: " + (f"[{', '.join(targets)}]" if targets[1:] else targets[0])
     name = re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:63].strip("-") or "model"
-    vendored = f"vendor/{wheel.NAME}"
 
     spec = Template(_template("stepwell.yaml")).substitute(name=_quoted(name), data=section)
     texts = {"stepwell.yaml": spec} | {path: _template(of) for path, of in _COPIED.items()}
-    texts["requirements.txt"] = Template(_template("requirements.txt")).substitute(wheel=vendored)
+    texts["requirements.txt"] = Template(_template("requirements.txt")).substitute(wheel=_VENDORED)
     if data is None:
         texts[example.SOURCE] = example.table()
-    return {path: text.encode() for path, text in texts.items()} | {vendored: wheel.pack()}
+    return {path: text.encode() for path, text in texts.items()} | {_VENDORED: wheel.pack()}
 
 
 def _checked_source(folder: Path, data: str, target: str | list[str] | None) -> str:
@@ -85,7 +118,8 @@ def _refuse_overwriting(folder: Path, names: list[str]) -> None:
     if taken := [name for name in names if os.path.lexists(folder / name)]:
         raise InputError(
             f"{folder} already has {listing(taken, len(taken))}, and init overwrites nothing. "
-            "Start the project in a new folder, and copy over what you need."
+            "Start the project in a new folder, and copy over what you need. Or, for a script that "
+            f"has its own image, name that in train.image of {SPEC_FILE}, and leave out --data."
         )
     for name in names:
         for parent in (folder / name).parents:

@@ -1,4 +1,5 @@
-# This project's image: Stepwell, your requirements and your code. .gitlab-ci.yml builds it.
+# The image for kubeflow.image: Stepwell, requirements.txt and the code beside this file. CI builds
+# it. The pipeline's tasks run in it, and so do trainings, unless the spec names a train.image.
 # The base may be any image with Python 3.11 or later and pip, such as your notebook's.
 ARG BASE_IMAGE=python:3.11-slim
 
@@ -26,6 +27,8 @@ FROM ${BASE_IMAGE}
 ENV PATH=$PATH:/usr/local/nvidia/bin \
     LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64 \
     PYTHONUNBUFFERED=1
+# Or torch would build some of its kernels for a GPU at first use, which takes a C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 USER 0
 WORKDIR /opt/project
 
@@ -38,9 +41,10 @@ RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
  && pip install --no-cache-dir --no-deps -r /opt/choices/torch-index.txt torch \
  && pip install --no-cache-dir -r requirements.txt \
- && { getent passwd 1000 || useradd --uid 1000 --create-home stepwell; }
+ && { getent passwd 1000 || useradd --uid 1000 --gid 100 --create-home stepwell; }
 
 # Only what .dockerignore lets through. Pipelines find it through kubeflow.code.
-COPY --chown=1000 . .
-USER 1000
+COPY --chown=1000:100 . .
+# The user and the group of a Kubeflow notebook, whose volumes are then writable.
+USER 1000:100
 CMD ["stepwell", "--help"]

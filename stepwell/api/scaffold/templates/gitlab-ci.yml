@@ -6,7 +6,7 @@ variables:
   DOCKERFILE: Dockerfile
   SPEC: stepwell.yaml
   CODE: /opt/project
-  BUILD_CUDA: "false"  # "true" once train.resources.gpu asks for a GPU
+  BUILD_CUDA: "false"  # "true" once train.resources.gpu asks for a GPU, unless there is a train.image
 
 lint:
   stage: lint

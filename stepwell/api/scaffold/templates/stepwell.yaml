@@ -12,6 +12,9 @@ train:
   # The baseline, and the value of whatever is not searched. The training loop reads lr,
   # weight_decay and batch_size. The others are model.py's.
   params: {lr: 0.003, batch_size: 64, width: 32, depth: 2, dropout: 0.1}
+  # To tune a script of your own, in an image that needs nothing of Stepwell, replace model with:
+  # command: python train.py --lr {lr}
+  # image: nvcr.io/nvidia/pytorch:24.01-py3
   # resources: {cpu: 2, memory: 4Gi, gpu: 1}
 
 tune:
@@ -22,7 +25,7 @@ tune:
     depth: [1, 2, 3]
     dropout: {min: 0.0, max: 0.3}
 
-# CI sets the image, and where the code is in it.
+# CI builds kubeflow.image, in which Stepwell itself runs, and sets it.
 # kubeflow:
 #   secret: store-keys  # the Secret that holds the store's keys
 #   pull_secrets: [gitlab-registry]  # for a private registry
