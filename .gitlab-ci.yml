@@ -32,4 +32,4 @@ test:
     # The build and compile jobs do the first's work for real.
     PYTEST_ADDOPTS: --ignore=tests/project/test_container.py -k "not slurm or slurm_scripts"
   script:
-    - make rig demo test-all
+    - make rig demo test-all test-floors

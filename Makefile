@@ -5,11 +5,12 @@ INSTALLED := $(VENV)/.installed
 
 DATA ?= ../shared/data
 BESIDE_KATIB := .rig/beside-katib
+FLOORS := .rig/floors
 MLFLOW := .rig/mlflow
 UV := .rig/bin/uv
 LARGE := botocore functorch h5py networkx numpy pandas pip pyarrow scikit_learn scipy sklearn sympy torch
 
-.PHONY: install rig demo test test-servers test-all bench lint format
+.PHONY: install rig demo test test-servers test-all test-floors e2e bench lint format
 
 install: $(INSTALLED)
 
@@ -42,16 +43,30 @@ demo: $(INSTALLED)
 	@"$(BIN)/stepwell" run examples/concrete
 
 # The tests start Python many times, so it must keep its bytecode.
-PYTEST := env -u PYTHONDONTWRITEBYTECODE "$(BIN)/pytest" --dist loadfile --no-loadscope-reorder
+WITH_BYTECODE := env -u PYTHONDONTWRITEBYTECODE
+PYTEST := $(WITH_BYTECODE) "$(BIN)/pytest"
+WORKERS := --dist loadfile --no-loadscope-reorder --numprocesses
 
 test: $(INSTALLED)
-	$(PYTEST) --numprocesses 3 -m "not (servers or slow)"
+	$(PYTEST) $(WORKERS) 3 -m "not (servers or slow)"
 
 # These often wait for a server, so it takes more workers to keep two cores busy.
 test-servers: $(INSTALLED)
-	$(PYTEST) --numprocesses 5 -m "servers or slow"
+	$(PYTEST) $(WORKERS) 5 -m "servers or slow"
 
 test-all: test test-servers
+
+# The demo and more, with the oldest Python and the oldest libraries that pyproject.toml allows.
+test-floors: $(FLOORS)/.installed
+	$(WITH_BYTECODE) "$(FLOORS)/bin/pytest" tests/project/at_floors.py
+
+$(FLOORS)/.installed: pyproject.toml .ci/install-floors | $(UV)
+	.ci/install-floors "$(FLOORS)"
+	touch "$@"
+
+# The engines' suite, against the Kubeflow that your settings name.
+e2e: $(INSTALLED)
+	$(PYTEST) tests/engines/test_engines.py --e2e -p no:xdist -rs
 
 # docs/performance.md says what DATA holds. ONLY names some of the benchmarks.
 bench: $(INSTALLED)

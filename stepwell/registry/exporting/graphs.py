@@ -18,6 +18,7 @@ from stepwell.data.tables.plain import PlainEncoder
 from stepwell.data.tables.raw_rows import read_rows
 from stepwell.errors import StepwellError, StorageError
 from stepwell.registry.exporting import INPUT, graph_file, output_name, triton
+from stepwell.registry.exporting.decompositions import decompose
 from stepwell.registry.exporting.standalone import Standalone
 from stepwell.spec.schema import Graph
 from stepwell.storage.records.base import Finding, warning
@@ -65,7 +66,8 @@ class Exporter:
     def _write_and_check(self, graph: Graph, path: Path) -> tuple[int, float]:
         transform, (plain, encoded) = self._transform, _test_inputs(self._run, self._transform)
         if self._program is None:
-            example = torch.from_numpy(np.concatenate([plain[:1]] * 3))  # 1 would become static
+            # The file keeps the example, so it is no row of the data. One row would become static.
+            example = torch.from_numpy(np.zeros((3, *plain.shape[1:]), plain.dtype))
             standalone = Standalone(self._network, transform).eval().requires_grad_(False)
             self._program = _trace(standalone, example)
         if graph == "torch":
@@ -99,18 +101,15 @@ def _test_inputs(run: Run, transform: Transform) -> tuple[Array, Array]:
 
 
 def _trace(network: torch.nn.Module, example: torch.Tensor) -> ExportedProgram:
-    program = torch.export.export(network, (example,), dynamic_shapes=({0: Dim.DYNAMIC},))
+    shapes = ({0: Dim.DYNAMIC},)
+    program = torch.export.export(network, (example,), dynamic_shapes=shapes, strict=False)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds the project's source and local paths
     return program
 
 
 def _write_torch(program: ExportedProgram, path: Path) -> Runner:
-    example, program.example_inputs = program.example_inputs, None  # it is a row of the data
-    try:
-        torch.export.save(program, path)
-    finally:
-        program.example_inputs = example
+    torch.export.save(program, path)
     module = torch.export.load(path).module()
     return lambda rows: np.asarray(module(torch.from_numpy(rows)).detach())
 
@@ -118,15 +117,14 @@ def _write_torch(program: ExportedProgram, path: Path) -> Runner:
 def _write_onnx(program: ExportedProgram, path: Path, output: str) -> Runner:
     import onnxruntime
 
-    converted = torch.onnx.export(
-        program, input_names=[INPUT], output_names=[output], opset_version=_OPSET, verbose=False
-    )
+    names: dict[str, Any] = {"input_names": [INPUT], "output_names": [output]}
+    converted = torch.onnx.export(decompose(program), **names, opset_version=_OPSET, verbose=False)
     assert converted is not None
     model: Any = converted.model
     model.ir_version = _IR_VERSION
     for part in (model.graph, *model.graph.all_nodes()):
         part.metadata_props.clear()
-    converted.rename_axes({model.graph.inputs[0].shape[0].value: "rows"})
+    _name_rows(model.graph)
     converted.save(path, external_data=False)
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
@@ -134,6 +132,14 @@ def _write_onnx(program: ExportedProgram, path: Path, output: str) -> Runner:
     options.intra_op_num_threads = torch.get_num_threads()  # it would count the node's cores
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda rows: session.run(None, {INPUT: rows})[0]
+
+
+def _name_rows(graph: Any) -> None:
+    """torch gives their dimension a name such as s77."""
+    rows = graph.inputs[0].shape[0]
+    for value in (*graph.inputs, *(each for node in graph.all_nodes() for each in node.outputs)):
+        if value.shape is not None:
+            value.shape = type(value.shape)(["rows" if n == rows else n for n in value.shape])
 
 
 def _not_exported(graph: Graph, error: Exception) -> Finding:

@@ -12,8 +12,9 @@ _MAX_VALUE = 1e30  # fits float32
 class Standalone(nn.Module):
     """From plain numbers or pixels to probabilities, or to values in the target's own units."""
 
-    mean: Tensor
-    std: Tensor
+    # Not mean and std, which older releases of torch also call the nodes that compute them.
+    target_mean: Tensor
+    target_std: Tensor
 
     def __init__(self, network: nn.Module, transform: Transform) -> None:
         super().__init__()
@@ -21,15 +22,15 @@ class Standalone(nn.Module):
         self.encode = _Encoding(inputs) if isinstance(inputs, TableInputs) else nn.Identity()
         self.network, self._classifies = network, not isinstance(target, Values)
         if isinstance(target, Values):
-            self.register_buffer("mean", torch.tensor(target.mean, dtype=torch.float64))
-            self.register_buffer("std", torch.tensor(target.std, dtype=torch.float64))
+            self.register_buffer("target_mean", torch.tensor(target.mean, dtype=torch.float64))
+            self.register_buffer("target_std", torch.tensor(target.std, dtype=torch.float64))
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.network(self.encode(inputs).float())
         members = outputs if outputs.ndim == 3 else outputs[:, None]
         if self._classifies:
             return members.softmax(dim=2).mean(dim=1)
-        return members.mean(dim=1).double() * self.std + self.mean
+        return members.mean(dim=1).double() * self.target_std + self.target_mean
 
 
 class _Encoding(nn.Module):
