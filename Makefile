@@ -22,6 +22,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 # What `make test-all` needs, apart from .ci/install-system-tools. Without it those tests skip.
 rig: $(BESIDE_KATIB)/.installed $(MLFLOW)/.installed
+	.ci/install-test-images
 
 $(UV):
 	.ci/install-conda-tools
@@ -58,7 +59,7 @@ test-all: test test-servers
 
 # The demo and more, with the oldest Python and the oldest libraries that pyproject.toml allows.
 test-floors: $(FLOORS)/.installed
-	$(WITH_BYTECODE) "$(FLOORS)/bin/pytest" tests/project/at_floors.py
+	$(WITH_BYTECODE) "$(FLOORS)/bin/pytest" --disable-warnings tests/project/at_floors.py
 
 $(FLOORS)/.installed: pyproject.toml .ci/install-floors | $(UV)
 	.ci/install-floors "$(FLOORS)"

@@ -7,7 +7,6 @@ from importlib import import_module, metadata
 
 import numpy as np
 import onnxruntime
-import pytest
 import requests
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,12 @@ def test_a_wheel_and_git_install_the_same_files_which_run_and_compile():
     assert json.loads(call(programs / "stepwell", "run", *spec, "--json"))["model"]["version"] == 1
     call(programs / "stepwell", "compile", *spec, "-o", "out.yaml")
     assert "comp-register" in Path("out.yaml").read_text()
+
+
+def test_every_package_is_listed_for_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {path.parent.relative_to(ROOT) for path in ROOT.glob("stepwell/**/*.py")}
+    assert {".".join(folder.parts) for folder in folders} - {*listed} == set()
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["runs"], ["models"]])
