@@ -53,7 +53,7 @@ def run_attempt(
     a failure can be recorded.
     """
     supervisor = Supervisor(request.signal_delay)
-    with waiting_for_the_store(on_output), explaining_no_room():
+    with _waiting_for_the_store(on_output), explaining_no_room():
         run, me = run or open_run(request.run), Process.current()
         before = run.trials.named(request.trial)
         if before.is_asked_to_cancel():
@@ -78,7 +78,7 @@ def run_attempt(
             return _record_error(recorder, Failure(cause, str(error)))
 
 
-def waiting_for_the_store(on_output: Callable[[bytes], object]) -> AbstractContextManager[None]:
+def _waiting_for_the_store(on_output: Callable[[bytes], object]) -> AbstractContextManager[None]:
     """It is not said in the stored log, whose last lines are to be the program's."""
     return retry.waiting_out_outages(lambda reason: on_output(f"stepwell: {reason}\n".encode()))
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
+from typing import Any
 
 from stepwell.errors import StorageError
 from stepwell.storage import retry
@@ -67,7 +68,7 @@ class Recorder:
         ending = {"state": state, "ended": self._ended or now(), "last_lines": last_lines(self.log)}
         return self.trial.save(**outcome | ending)
 
-    def fail(self, failure: Failure, restarts: int = 0, **progress: object) -> Trial:
+    def fail(self, failure: Failure, restarts: int = 0, **progress: Any) -> Trial:
         assert self.trial.attempt is not None
         return self.end(**failure.as_fields(self.trial.attempt, restarts), **progress)
 
