@@ -17,15 +17,16 @@ def nothing_by_the_clock(monkeypatch):
     monkeypatch.setattr(tuner, "progress_interval", lambda *_: 3600)
 
 
-@pytest.mark.parametrize(("early_stopping", "parallel"), [("none", 1), ("median", 4)])
-def test_a_trial_costs_at_most_16_requests_however_many_came_before(s3, early_stopping, parallel):
+def test_a_trial_costs_at_most_16_requests_however_many_came_before(s3):
+    """In the dearest case: with early stopping, and with several trials at once."""
+
     def requests(verb, *arguments, **options):
         s3.seen.clear()
         assert verb(*arguments, quiet=True, **options)["status"] == "succeeded"
         return len(s3.seen)
 
     tune = {"metric": "loss", "space": {"x": {"min": 0.0, "max": 1.0}}, "algorithm": "random"}
-    tune |= {"early_stopping": early_stopping, "parallel": parallel, "ramp": [2]}
+    tune |= {"early_stopping": "median", "parallel": 4, "ramp": [2]}
     whole, one_more = [], []
     for size in SIZES:
         store = f"{s3.bucket}/{size}"
