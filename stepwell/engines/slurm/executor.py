@@ -44,6 +44,7 @@ class SlurmExecutor(TaskExecutor):
             if time.monotonic() >= deadline:
                 break
             if self._is_wasteful():
+                self._run.require_claim()  # it waits out any outage, in which nothing is saved
                 raise Unfit
         return ended
 

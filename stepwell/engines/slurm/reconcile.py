@@ -37,10 +37,15 @@ def reconcile(run: Run, resubmit: bool = False) -> list[BatchJob]:
             run.end("cancelled" if broken.state == "cancelled" else "failed", _ending(run, broken))
     if chain != known:
         save_chain(run, chain)
-    if not is_running(run):  # Slurm would drop them too, but may take minutes
+    if not is_running(run):
         with suppress(SlurmError):
-            commands.cancel(str(job.id) for job in reversed(chain.jobs) if job.state == "pending")
+            commands.cancel(str(job.id) for job in reversed(chain.jobs) if _is_useless(job))
     return chain.jobs
+
+
+def _is_useless(job: BatchJob) -> bool:
+    """Once its run has ended. Slurm may take minutes to drop it, and would let an array go on."""
+    return job.is_queued if job.element is not None else job.state == "pending"
 
 
 def _job_without_verdict(run: Run, chain: Chain) -> BatchJob | None:
