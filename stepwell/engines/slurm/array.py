@@ -60,6 +60,7 @@ class Element:
         self._executor, self._claims, self._callback = executor, claims, callback
         self._baseline = run.trials.baseline()
         self._running: set[str] = set()
+        self._inherited = {trial.label for trial in run.trials.search() if not trial.finished}
         self._began, self._has_trained = time.monotonic(), False
 
     def work(self) -> Ending:
@@ -73,7 +74,8 @@ class Element:
                 return "complete"
             if not (timeout := seconds_left(evidence)) or must_stop(evidence):
                 return "stop"
-            if self._executor.has_room and self._has_time() and self._start_next(trials):
+            may_start = self._executor.has_room and self._has_time()
+            if may_start and self._start_next(trials) and self._executor.has_room:
                 continue
             if self._running:
                 self._poll(timeout)
@@ -86,7 +88,10 @@ class Element:
     def _start_next(self, trials: list[Trial]) -> bool:
         """Whether there may be more to start."""
         for trial in (each for each in trials if not each.finished):
-            if trial.label not in self._running and self._claims.take(trial):
+            is_at_work = trial.attempt and trial.state == "running"
+            if trial.label in self._running or (is_at_work and trial.label not in self._inherited):
+                continue
+            if self._claims.take(trial):
                 self._start(record_interruption(self._run, trial))
                 return True
         if len(trials) >= self._wanted(trials):

@@ -39,12 +39,17 @@ def resume_on_slurm(settings, until="tune"):
 
 def test_after_a_long_baseline_the_trials_go_out_as_an_array(slurm, gpus):
     waiting = Waiting()
+    command = """
+        [ $SUBID != baseline ] || sleep 1
+        [ "$SLURM_ARRAY_TASK_ID" != 1 ] || exec python count.py {x} 2 0 1
+        [ $SUBID = baseline ] || until [ -e $WAITING/go ]; do sleep 0.1; done
+        exec python count.py {x} 2
+    """
     settings = ONE_STAGE | waiting.settings | {"tune.trials": 4, "tune.parallel": 2}
-    command = "[ $SUBID != baseline ] || sleep 1; exec python count.py {x} 2 0 1"
     begin_locally(command, settings, "preprocess", count=COUNTING)
     submitted = resume_on_slurm(GPU | {"slurm": {"array": "1s", "mail": "lab"}})
     run, packed = submitted["run"], submitted["jobs"][-1]["id"]
-    waiting("0-1", "1-1")
+    until(lambda: list(waiting.folder.iterdir()) and len(last_run().trials.search()) == 2)
     *elements, gate = stepwell.status()["jobs"][1:]
     assert [(job["element"], job["state"]) for job in elements] == [(0, "running"), (1, "running")]
     assert gate["note"].startswith("Trials go out as an array of small jobs, because the baseline")
@@ -54,14 +59,12 @@ def test_after_a_long_baseline_the_trials_go_out_as_an_array(slurm, gpus):
     slurm("scancel", "--signal=TERM", elements[1]["id"])
     until(lambda: stepwell.status()["jobs"][2]["requeues"], pause=0.5)
     assert stepwell.status()["jobs"][1]["requeues"] == 0
-    slurm("scancel", "--signal=TERM", elements[0]["id"])
+    (waiting.folder / "go").touch()
 
     summary = ended()
     assert summary["status"] == "succeeded"
-    assert [(t["attempts"], round(t["value"] - t["params"]["x"])) for t in summary["trials"]] == [
-        *[(2, 2)] * 2,
-        *[(1, 1)] * 2,
-    ]
+    steps = [(t["attempts"], round(t["value"] - t["params"]["x"])) for t in summary["trials"]]
+    assert sorted(steps) == [(1, 1), (1, 1), (1, 1), (2, 2)]
     asked = slurm.jobs(run, "tres-per-task")
     assert [each for name, [each] in asked.items() if "tune-1" in name] == ["N/A", "gres:gpu:1"]
     [mail] = until(lambda: [line for line in slurm.mails() if run in line])
@@ -90,7 +93,7 @@ def test_a_gate_stops_an_array_at_once_also_without_accounts(slurm, gpus, monkey
 
 def test_an_array_that_is_cancelled_in_slurm_ends_its_run(slurm):
     begin_locally("[ $SUBID = baseline ] || sleep 900; echo loss={x}", ONE_STAGE)
-    resume_on_slurm({"slurm.array": True, "tune.parallel": 2})
+    resume_on_slurm({"slurm.array": True, "tune.parallel": 2, "train.resources.cpu": 4})
     until(lambda: any(trial.attempt for trial in last_run().trials.search()))
     slurm("scancel", stepwell.status()["jobs"][0]["id"].partition("_")[0])
     summary = ended()
