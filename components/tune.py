@@ -21,4 +21,4 @@ def tune(
     kubeflow.tune(run, stage, job)
     outputs.show_gate(run, stage, verdict, metrics)
     outputs.show_report(run, report)
-    outputs.show_curves(run, curves, mlpipeline_ui_metadata)
+    outputs.show_curves(run, curves, mlpipeline_ui_metadata, stage)

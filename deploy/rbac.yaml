@@ -27,17 +27,21 @@ rules:
   - apiGroups: [kubeflow.org]
     resources: [suggestions]
     verbs: [get, delete]
-  # The baseline, a scoring, a restarted trial, and the Job that deletes a finished search in time.
+  # The baseline, a scoring, and the Job that deletes a finished search in time. A patch lets a
+  # training on several nodes start, or takes its nodes back.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, get, delete]
-  # The same on several nodes. Runs on one node do without these two.
+    verbs: [create, get, patch, delete]
+  # The same on several nodes. Runs on one node do without these three.
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs]
-    verbs: [create, get, delete]
+    verbs: [create, get, patch, delete]
   - apiGroups: [kubeflow.org]
     resources: [pytorchjobs]
-    verbs: [create, get, delete]
+    verbs: [create, get, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create]
   # Why a trial waits, or why it died.
   - apiGroups: [""]
     resources: [pods, events]

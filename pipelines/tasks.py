@@ -4,7 +4,9 @@ from typing import Any
 
 from kfp import kubernetes
 
-from stepwell.spec import Spec, in_seconds
+from stepwell.engines.kubeflow.task_resources import does_own_work, task_resources
+from stepwell.errors import InputError
+from stepwell.spec import Kubeflow, Spec, in_seconds
 from stepwell.spec.values import kubernetes_size
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER
 
@@ -12,8 +14,6 @@ _RETRIES = 3
 # Argo counts a retry policy's "maximum backoff" from the first try, and then ends the retries and
 # kills their pods. KFP's default is an hour, which is also the most that kfp 2.13 lets through.
 _RETRY_WINDOW_SECONDS = 365 * 86400
-_WORKING = ("1", "2Gi")
-_WAITING = ("100m", "512Mi")
 
 
 def set_up(task: Any, name: str, spec: Spec) -> Any:
@@ -23,11 +23,12 @@ def set_up(task: Any, name: str, spec: Spec) -> Any:
     task.set_caching_options(False)
     # A verdict is kept in the store, so a retry can repeat a gate's stop but not overturn it.
     task.set_retry(_RETRIES, backoff_duration="1s", backoff_factor=1)
-    working = name in ("preprocess", "register") or (name == "evaluate" and not spec.train.command)
-    cpu, memory = _WORKING if working else _WAITING
-    task.set_cpu_request(cpu).set_memory_request(memory)
+    requests, limits = task_resources(name, spec).values()
+    task.set_cpu_request(requests["cpu"]).set_memory_request(requests["memory"])
+    task.set_cpu_limit(limits["cpu"]).set_memory_limit(limits["memory"])
     # Also for a pod whose image, Secret or claim never comes, and that would hold up a schedule.
-    limit = settings.task_timeout if working else "30m" if name == "finish" else "30d"
+    waiting = "1h" if name == "finish" else "30d"
+    limit = settings.task_timeout if does_own_work(name, spec) else waiting
     kubernetes.set_timeout(task, in_seconds(limit))
     if settings.endpoint:
         task.set_env_variable(ENDPOINT_VARIABLE, settings.endpoint)
@@ -42,13 +43,25 @@ def set_up(task: Any, name: str, spec: Spec) -> Any:
         kubernetes.mount_pvc(task, claim, path)
     if settings.shm:
         kubernetes.empty_dir_mount(task, "shm", "/dev/shm", "Memory", kubernetes_size(settings.shm))
+    _place(task, settings)
+    return task
+
+
+def _place(task: Any, settings: Kubeflow) -> None:
     if settings.pull_secrets:
         kubernetes.set_image_pull_secrets(task, settings.pull_secrets)
-    for key, value in settings.node_selector.items():
+    for key, value in settings.labels.items():
+        kubernetes.add_pod_label(task, key, value)
+    for key, value in settings.annotations.items():
+        kubernetes.add_pod_annotation(task, key, value)
+    for key, value in settings.tasks.node_selector.items():
         kubernetes.add_node_selector(task, key, value)
-    for toleration in settings.tolerations:
+    for toleration in settings.tasks.tolerations:
         kubernetes.add_toleration(task, **toleration.model_dump())
-    return task
+    if settings.tasks.run_as_non_root:  # not by default, since KFP before 2.16 refuses the field
+        if not hasattr(kubernetes, "set_security_context"):
+            raise InputError("kubeflow.tasks.run_as_non_root needs kfp-kubernetes 2.16 or later.")
+        kubernetes.set_security_context(task, run_as_non_root=True)
 
 
 def widen_retry_windows(pipeline_spec: Any) -> None:

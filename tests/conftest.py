@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from rig import programs, servers, warm
 from rig.katib import Katib
+from rig.katib_db import katib_db
 from rig.kubernetes import Namespace, kubernetes
 from rig.node import Node, reconciling
 from rig.pipelines import TOKEN, pipelines
@@ -30,6 +31,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+CALLERS_ENVIRONMENT = dict(os.environ)
 for name in list(os.environ):
     if name.startswith(("STEPWELL_", "AWS_", "GOOGLE_", "KUBE", "KFP_", "KF_", "SLURM", "SBATCH")):
         del os.environ[name]
@@ -52,13 +54,19 @@ SLOWEST_FILES = (
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--e2e", action="store_true", help="use the Kubeflow that E2E_SPEC names")
+
+
 def pytest_configure(config):
-    if not hasattr(config, "workerinput") and sys.platform == "linux":
+    needs_server = not (hasattr(config, "workerinput") or config.getoption("e2e"))
+    if needs_server and sys.platform == "linux":
         stack = ExitStack()
         os.environ[warm.ADDRESS_VARIABLE] = stack.enter_context(warm.server())
         config.add_cleanup(stack.close)
 
 
+@pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(specs):
     """The workers start warm too, or each would import the libraries for itself."""
     for spec in specs:
@@ -151,7 +159,13 @@ def api_server(tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(api_server, minio, bucket, request, tmp_path, monkeypatch):
+def database():
+    with katib_db() as database:
+        yield database
+
+
+@pytest.fixture
+def cluster(api_server, minio, bucket, database, request, tmp_path, monkeypatch):
     """This process, and those it starts, are a task's pod under the Role from deploy/."""
     namespace = Namespace(api_server)
     namespace.add_secret("store", {"accesskey": servers.KEY, "secretkey": servers.SECRET})
@@ -165,11 +179,12 @@ def cluster(api_server, minio, bucket, request, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", namespace.as_task)
     monkeypatch.setenv("KFP_POD_NAME", "task")
     monkeypatch.setenv("STEPWELL_TIMEOUT", "30")
-    katib, has_proxy = Katib(namespace), "s3" in request.fixturenames
-    node = Node(namespace, katib, tmp_path / "node")
+    katib, has_proxy = Katib(namespace, database), "s3" in request.fixturenames
+    node = Node(namespace, tmp_path / "node")
     settings = {
         "store": f"{bucket}/stepwell",
         "kubeflow.secret": "store",
+        "kubeflow.katib_db": database.address,
         "kubeflow.endpoint": request.getfixturevalue("s3").url if has_proxy else minio,
     }
     parts = {"namespace": namespace, "katib": katib, "node": node, "controllers": [katib]}
@@ -184,6 +199,18 @@ def kfp_server(monkeypatch):
         monkeypatch.setenv("KUBEFLOW_NAMESPACE", "lab")
         monkeypatch.setenv("KUBEFLOW_TOKEN", TOKEN)
         yield server
+
+
+@pytest.fixture
+def callers_spec(request, monkeypatch):
+    """The file that names a real cluster, with the caller's own keys back in the environment."""
+    if not (name := CALLERS_ENVIRONMENT.get("E2E_SPEC")):
+        pytest.skip("no cluster is named: make e2e E2E_SPEC=FILE, as docs/testing.md shows")
+    for variable in NO_DEFAULT_HOSTS:
+        monkeypatch.delenv(variable)
+    for variable, value in CALLERS_ENVIRONMENT.items():
+        monkeypatch.setenv(variable, value)
+    return request.config.invocation_params.dir / name
 
 
 @pytest.fixture(scope="session")

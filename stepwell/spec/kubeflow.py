@@ -1,26 +1,59 @@
 """The `kubeflow` section. Its patterns leave no room for KFP's or Katib's placeholders."""
 
+import json
 import os
 from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictInt, model_validator
 
 from stepwell.spec.section import Section
-from stepwell.spec.values import Duration, Endpoint, Host, ObjectName, Size, listed, matching
+from stepwell.spec.values import Count, Duration, Endpoint, Host, ObjectName, Size, listed, matching
 from stepwell.version import VERSION
 
 DEFAULT_IMAGE = f"localhost/stepwell:{VERSION}"
 KATIB_PREFIX = "katib/"  # in tune.algorithm, before the name of one of Katib's own
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+CONTAINER, INIT_CONTAINER = "training", "stepwell-runner"  # of a training's pod
+
+
+def _as_typed(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _unreserved(key: str) -> str:
+    if key == QUEUE_LABEL:
+        raise ValueError("would put the tasks into the queue too. Set kubeflow.queue.")
+    if key.startswith(("stepwell/", "katib.kubeflow.org/")):
+        raise ValueError("is set by Stepwell, which finds a run's objects by it.")
+    return key
+
+
+def _without_placeholders(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if "${trial" in json.dumps(fields):
+        raise ValueError("cannot hold ${trial…}, which Katib would replace.")
+    return fields
+
+
+def _is_container(given: JsonValue) -> bool:
+    if not (isinstance(given, dict) and isinstance(given.get("name"), str)):
+        return False
+    return given["name"] in (CONTAINER, INIT_CONTAINER) or "image" in given
+
 
 Image = Annotated[str, matching(r"\w[\w./:@-]*", "an image, such as registry.example/lab/app:1")]
 Folder = Annotated[str, matching(r"/[^\x00-\x1f$:{}]+", "an absolute path without $, : or braces")]
 LabelKey = Annotated[str, matching(r"([a-z0-9.-]+/)?\w([\w.-]*\w)?", "a label's key")]
 LabelValue = Annotated[
     str,
-    BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value),
+    BeforeValidator(_as_typed),
     matching(r"(\w([\w.-]{0,61}\w)?)?", "a label's value"),
 ]
+Annotation = Annotated[
+    str, BeforeValidator(_as_typed), matching(r"(?s)(?!.*(\{\{|\$\{)).*", "text without {{ or ${")
+]
+Address = Annotated[str, matching(r"[\w.-]+:\d{1,5}", "HOST:PORT")]
+PodFields = Annotated[dict[str, JsonValue], AfterValidator(_without_placeholders)]
 
 
 class Toleration(Section):
@@ -39,7 +72,44 @@ class Toleration(Section):
         return self
 
 
-class Kubeflow(Section):
+class Affinity(Section):
+    """As in a pod's spec."""
+
+    node_affinity: PodFields | None = Field(default=None, alias="nodeAffinity")
+    pod_affinity: PodFields | None = Field(default=None, alias="podAffinity")
+    pod_anti_affinity: PodFields | None = Field(default=None, alias="podAntiAffinity")
+
+
+class PodTemplate(Section):
+    metadata: PodFields = Field(default_factory=dict)
+    spec: PodFields = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _names_its_containers(self) -> Self:
+        for key in ("containers", "initContainers"):
+            given = self.spec.get(key, [])
+            if not (isinstance(given, list) and all(map(_is_container, given))):
+                raise ValueError(
+                    f"each of spec.{key} needs a name and, if it is new, an image. "
+                    "Yours is training."
+                )
+        return self
+
+
+class Placement(Section):
+    node_selector: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    tolerations: list[Toleration] = Field(default_factory=list)
+
+
+class Tasks(Placement):
+    """The pipeline's own pods, which never train."""
+
+    cpu: Count | None = None
+    memory: Size | None = None
+    run_as_non_root: bool = False
+
+
+class Kubeflow(Placement):
     host: Host | None = None
     namespace: ObjectName | None = None
     image: Image | None = None
@@ -51,12 +121,23 @@ class Kubeflow(Section):
     pull_secrets: Annotated[list[ObjectName], BeforeValidator(listed)] = Field(default_factory=list)
     env_secrets: Annotated[list[ObjectName], BeforeValidator(listed)] = Field(default_factory=list)
     volumes: dict[ObjectName, Folder] = Field(default_factory=dict)
-    node_selector: dict[LabelKey, LabelValue] = Field(default_factory=dict)
-    tolerations: list[Toleration] = Field(default_factory=list)
+    labels: dict[Annotated[LabelKey, AfterValidator(_unreserved)], LabelValue] = Field(
+        default_factory=dict
+    )
+    annotations: dict[LabelKey, Annotation] = Field(default_factory=dict)
+    queue: ObjectName | None = None
+    priority_class: ObjectName | None = None
+    scheduler: ObjectName | None = None
+    runtime_class: ObjectName | None = None
+    affinity: Affinity = Affinity()
+    run_as_user: Annotated[StrictInt, Field(ge=0, lt=2**31)] | None = None
+    pod_template: PodTemplate = PodTemplate()
+    tasks: Tasks = Tasks()
     shm: Size | None = None
     gpu_resource: LabelKey = "nvidia.com/gpu"
-    trainer: Literal["TrainJob", "PyTorchJob"] | None = None
+    trainer: Literal["TrainJob", "PyTorchJob", "Job"] | None = None
     runtime: ObjectName = "torch-distributed"
+    katib_db: Address = "katib-db-manager.kubeflow:6789"
     task_timeout: Duration = "24h"
     keep: Duration = "24h"
 

@@ -18,7 +18,10 @@ _TEXT_KEYS = {
     *("data.drop", "data.missing", "data.delimiter", "data.decimal", "data.sheet"),
     *("train.command", "train.setup", "evaluate.command", "tune.metric", "tune.pattern"),
 }
-_FREE_NAMES = ("data.types.", "train.params.", "kubeflow.volumes.", "kubeflow.node_selector.")
+_FREE_NAMES = (
+    *("data.types.", "train.params.", "kubeflow.volumes.", "kubeflow.node_selector."),
+    *("kubeflow.labels.", "kubeflow.annotations.", "kubeflow.tasks.node_selector."),
+)
 
 
 class Override(NamedTuple):
@@ -28,7 +31,8 @@ class Override(NamedTuple):
     @property
     def path(self) -> tuple[str, ...]:
         """The key, cut at its dots. A column's or parameter's own name may hold dots."""
-        return tuple(self.key.split(".", 2 if self.key.startswith(_FREE_NAMES) else -1))
+        cuts = (name.count(".") for name in _FREE_NAMES if self.key.startswith(name))
+        return tuple(self.key.split(".", next(cuts, -1)))
 
     def apply(self, document: dict[str, Any]) -> None:
         *sections, last = self.path

@@ -96,6 +96,17 @@ def reopen(
     if job and run.record.job == job:
         return run
     redo, steps = steps_to_redo(run, spec, until), plan_steps(spec, until)
+    return _claim(run, spec, steps, redo, engine=engine, job=job, driver=driver)
+
+
+def retry_step(run: Run, step: str) -> Run:
+    """Resume a run under its own job, which repeats no step before this one."""
+    record, every = run.record, plan_steps(run.spec)
+    redo = every[every.index(step) :]
+    return _claim(run, run.spec, record.steps, redo, engine=record.engine, job=record.job)
+
+
+def _claim(run: Run, spec: Spec, steps: list[str], redo: list[str], **owner: object) -> Run:
     trials = run.trials.trainings() if "train" in redo else run.trials.search() if redo else []
     # Before the claim, so that a resume that is killed here leaves nothing half done.
     for trial in filter(_runs_again(run, spec), trials):
@@ -106,7 +117,7 @@ def reopen(
         "spec": spec.with_defaults(),
         "reopened": earlier | dict.fromkeys(redo, number),
     }
-    return claim_run(run, Resume(number=number, engine=engine, job=job, driver=driver, **plan))
+    return claim_run(run, Resume(number=number, **owner, **plan))
 
 
 def _runs_again(run: Run, spec: Spec) -> Callable[[Trial], bool]:

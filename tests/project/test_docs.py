@@ -11,6 +11,7 @@ import stepwell
 from stepwell import Summary
 from stepwell.engines import get_engine
 from stepwell.engines.kubeflow.katib.cluster import RIGHTS
+from stepwell.engines.kubeflow.katib.lease import Lease
 from stepwell.engines.slurm import attempts
 from stepwell.spec import Spec, load_spec
 from stepwell.storage.records import (
@@ -71,6 +72,12 @@ def test_the_example_for_kubeflow_compiles():
     assert [field for field in form if f"| `{field}` |" not in page("pipeline.md")] == []
 
 
+def test_the_example_of_a_clusters_rules_is_previewed():
+    example_in("cluster-rules.md")
+    *_, pod = yaml.safe_load_all(get_engine("kubeflow").dry_run(load_spec("."), None))
+    assert pod["spec"]["priorityClassName"] == "preemptible"
+
+
 def test_the_role_grants_what_a_run_checks_for_and_only_kfps_needs_besides():
     _, role, _ = yaml.safe_load_all((ROOT / "deploy/rbac.yaml").read_text())
     granted = {name: tuple(rule["verbs"]) for rule in role["rules"] for name in rule["resources"]}
@@ -98,6 +105,7 @@ def test_every_key_of_the_summary_is_described():
             run.RunRecord,
             run.Resume,
             heartbeat.Heartbeat,
+            Lease,
             step.StepRecord,
             trial.TrialRecord,
             trial.Attempt,

@@ -8,7 +8,7 @@ servers     real: MinIO, SeaweedFS, Google's storage emulator
 kubernetes  real: etcd, kube-apiserver, and the controllers for Jobs and garbage
 slurm       real: a controller, two nodes, and accounts in MariaDB
 proxy       in front of a store: faults, and what an older or a fuller service would do
-katib       stand-in for Katib's controller; `webhooks` and `suggestions` are its other parts
+katib       stand-in for Katib's controller; `webhooks`, `suggestions` and `katib_db` go with it
 node        stand-in for a scheduler and a node: runs a pod's command as a plain process
 trainer     stand-ins for the controllers of TrainJobs and PyTorchJobs
 tasks       stand-in for Argo: runs a compiled pipeline's tasks in the test's own process

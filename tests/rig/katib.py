@@ -7,9 +7,9 @@ import json
 import os
 import re
 from copy import deepcopy
-from datetime import datetime
 
 from rig import suggestions
+from rig.servers import until
 from rig.webhooks import holds
 
 EXPERIMENT_LABEL = "katib.kubeflow.org/experiment"
@@ -21,15 +21,6 @@ _STATES = {  # each with its count and its list in an Experiment's status
     "Pending": ("trialsPending", "pendingTrialList"),
 }
 _ACTIVE = ("Running", "Pending")
-
-
-def collect(text, names):
-    """As the File collector reads JSON: only strings count, and a malformed line is its end."""
-    lines = [json.loads(line) for line in text.splitlines() if line]
-    lines.sort(key=lambda line: datetime.fromisoformat(line["timestamp"]))
-    return {
-        name: [line[name] for line in lines if isinstance(line.get(name), str)] for name in names
-    }
 
 
 def state(trial):
@@ -48,9 +39,8 @@ def from_template(template, name, assignments):
 
 
 class Katib:
-    def __init__(self, namespace):
-        self.namespace = namespace
-        self.metrics = {}  # its database, by Trial
+    def __init__(self, namespace, database):
+        self.namespace, self.database, self.metrics = namespace, database, database.metrics
         self.requests = []  # to its algorithms: how many points, after how many results
         self.deleted = []  # the Trials that it has deleted, to keep to the parallelism
         self.is_down = False
@@ -79,6 +69,10 @@ class Katib:
         names = [trial["metadata"]["name"] for trial in self.namespace.all("trials")]
         return next(name for name in names if name.endswith(f"-{label}"))
 
+    def finished_table(self):
+        until(lambda: holds(self.namespace.all("experiments")[0], "Succeeded"))
+        return self.table()
+
     def table(self):
         """The rows of the UI's table, for the only Experiment."""
         [experiment] = self.namespace.all("experiments")
@@ -94,6 +88,7 @@ class Katib:
             logged = self.metrics[name] if state(trial) == "Succeeded" else {}
             values = {each["name"]: each["value"] for each in trial["spec"]["parameterAssignments"]}
             assert set(values) <= set(names), "the UI would put it into the objective's column"
+            assert set(logged) <= set(metrics), "the UI would put it into the objective's column"
             cells = [best(logged.get(metric, []), key=float, default="") for metric in metrics]
             rows.append([state(trial), name, *cells, *(values.get(each, "") for each in names)])
         return [",".join(row) for row in rows]
@@ -179,10 +174,11 @@ class Katib:
                 "successCondition",
                 "failureCondition",
             )
+            place = {"name": name, "namespace": self.namespace.name}
             trial = {key: template[key] for key in kept if key in template} | {
                 "objective": spec["objective"],
                 "parameterAssignments": assignments,
-                "runSpec": job | {"metadata": {"name": name, "namespace": self.namespace.name}},
+                "runSpec": job | {"metadata": job.get("metadata", {}) | place},
                 "retainRun": template.get("retain", False),
                 "metricsCollector": spec["metricsCollectorSpec"],
             }
@@ -191,6 +187,14 @@ class Katib:
     def _reconcile_trial(self, trial):
         spec, name = trial["spec"], trial["metadata"]["name"]
         jobs, before = f"{spec['runSpec']['kind'].lower()}s", deepcopy(trial.get("status"))
+        if "deletionTimestamp" in trial["metadata"]:  # its metrics are deleted first
+            if not self.database.is_away:
+                self.namespace.patch(f"trials/{name}", {"metadata": {"finalizers": None}})
+            return
+        if self.database.is_away and "finalizers" not in trial["metadata"]:
+            # The real one always adds it, which would only slow the other tests down.
+            finalizers = {"finalizers": ["kubeflow.org/clean-metrics-in-db"]}
+            self.namespace.patch(f"trials/{name}", {"metadata": finalizers})
         if state(trial) not in _ACTIVE:
             if not spec["retainRun"]:
                 self.namespace.delete(f"{jobs}/{name}")
@@ -204,7 +208,7 @@ class Katib:
             _mark(trial, "Running", "TrialRunning")
         elif failed := _meets(job, spec["failureCondition"]):
             _end(trial, "Failed", f"TrialFailed. Job reason: {failed['reason']}")
-        elif complete := _meets(job, spec["successCondition"]):
+        elif (complete := _meets(job, spec["successCondition"])) and not self.database.is_away:
             logged, names = self.metrics.get(name, {}), _metric_names(spec["objective"])
             metrics = [_observed(metric, logged.get(metric)) for metric in names]
             trial["status"]["observation"] = {"metrics": metrics}

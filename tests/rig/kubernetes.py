@@ -18,6 +18,7 @@ _TRAINER = ROOT.parent / "shared/upstream/trainer"
 _GROUPS = {
     **dict.fromkeys(("experiments", "trials", "suggestions"), KATIB),
     **dict.fromkeys(("roles", "rolebindings"), "/apis/rbac.authorization.k8s.io/v1"),
+    "localqueues": "/apis/kueue.x-k8s.io/v1beta1",
     "jobs": "/apis/batch/v1",
     "deployments": "/apis/apps/v1",
     "trainjobs": "/apis/trainer.kubeflow.org/v1alpha1",
@@ -57,6 +58,16 @@ class Kubernetes:
             self.must("PATCH", path, {"spec": crd["spec"]})
         served = crd["spec"]["versions"][0]["served"]
         until(lambda: (f'"{plural}"' in self.call("GET", _GROUPS[plural]).text) == served)
+
+    def add_node(self, name, allocatable, labels=None, taints=()):
+        """It stays, and nothing runs on it."""
+        node = {
+            "metadata": {"name": name, "labels": labels},
+            "status": {"allocatable": allocatable},
+        }
+        self.call("POST", "/api/v1/nodes", node)
+        # In the place of the taint that a new node has until it is ready.
+        self.must("PATCH", f"/api/v1/nodes/{name}", {"spec": {"taints": list(taints)}})
 
     def kubeconfig(self, name, token, namespace="default"):
         cluster = {"server": self.url, "certificate-authority": str(self.authority)}
@@ -108,6 +119,32 @@ class Namespace:
     def delete(self, what, **options):
         return self.api.call("DELETE", self.path(what), propagationPolicy="Background", **options)
 
+    def enforce(self, level):
+        labels = {"pod-security.kubernetes.io/enforce": level}
+        self.api.must("PATCH", f"/api/v1/namespaces/{self.name}", {"metadata": {"labels": labels}})
+
+    def require_label(self, key):
+        """Of all that a run creates, as an administrator's policy does."""
+        kinds = ["pods", "jobs", "deployments", "experiments", "trials"]
+        rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"]}
+        here = {"matchLabels": {"kubernetes.io/metadata.name": self.name}}
+        matched = {"resourceRules": [rule | {"resources": kinds}], "namespaceSelector": here}
+        rule = f"has(object.metadata.labels) && '{key}' in object.metadata.labels"
+        validation = {"expression": rule, "message": f"it lacks the label {key}"}
+        specs = {
+            "policies": {"matchConstraints": matched, "validations": [validation]},
+            "policybindings": {"policyName": self.name, "validationActions": ["Deny"]},
+        }
+        for kind, spec in specs.items():
+            path = f"/apis/admissionregistration.k8s.io/v1/validatingadmission{kind}"
+            self.api.must("POST", path, {"metadata": {"name": self.name}, "spec": spec})
+        probe = {"apiVersion": KATIB[6:], "kind": "Trial", "metadata": {"name": "probe"}}
+        until(lambda: not self.api.call("POST", self.path("trials"), probe, dryRun="All").ok)
+
+    def add_quota(self, hard):
+        self.create("resourcequotas", {"metadata": {"name": "lab"}, "spec": {"hard": hard}})
+        until(lambda: self.all("resourcequotas")[0]["status"].get("used"), what="a counted quota")
+
     def add_secret(self, name, values):
         data = {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}
         self.create("secrets", {"metadata": {"name": name}, "data": data})
@@ -147,7 +184,7 @@ def kubernetes(folder):
     controllers = [
         *(need("kube-controller-manager"), f"--kubeconfig={api.kubeconfig('admin', 'admin')}"),
         *(
-            "--controllers=job,garbagecollector,ttl-after-finished",
+            "--controllers=job,garbagecollector,ttl-after-finished,resourcequota",
             "--leader-elect=false",
             "--secure-port=0",
         ),
@@ -180,14 +217,18 @@ def katib_crd(kind):
     theirs = ROOT.parent / f"shared/upstream/katib/crd/{kind}.yaml"
     if theirs.exists():
         return yaml.safe_load(theirs.read_text())
+    return open_crd("kubeflow.org", kind.title())
+
+
+def open_crd(group, kind):
     anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     version = {"name": "v1beta1", "served": True, "storage": True, "schema": anything}
     return {
-        "metadata": {"name": f"{kind}s.kubeflow.org"},
+        "metadata": {"name": f"{kind.lower()}s.{group}"},
         "spec": {
-            "group": "kubeflow.org",
+            "group": group,
             "scope": "Namespaced",
-            "names": {"kind": kind.title(), "plural": f"{kind}s"},
+            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
             "versions": [version | {"subresources": {"status": {}}}],
         },
     }

@@ -16,9 +16,8 @@ from pathlib import Path
 import psutil
 
 from rig import warm, warm_python
-from rig.katib import collect
 from rig.servers import until
-from rig.webhooks import COLLECTOR, job_of
+from rig.webhooks import job_of
 from support import NO_DEFAULT_HOSTS
 
 
@@ -45,8 +44,8 @@ BUSY = unschedulable("0/3 nodes are available: 3 Insufficient nvidia.com/gpu.")
 
 
 class Node:
-    def __init__(self, namespace, katib, folder):
-        self.namespace, self.katib, self.folder = namespace, katib, folder
+    def __init__(self, namespace, folder):
+        self.namespace, self.folder = namespace, folder
         self.fate = lambda index, pod: None  # a status to give the pod instead of running it
         self.pods = {}  # every pod that it has seen, by name
         self.processes = {}
@@ -62,7 +61,7 @@ class Node:
         for name, pod in found.items():
             if name in self.unreachable:
                 continue
-            if name in self.processes and self.processes[name][0].poll() is not None:
+            if name in self.processes and self.processes[name].poll() is not None:
                 self._report(pod)
             elif "deletionTimestamp" in pod["metadata"]:
                 self._terminate(pod)
@@ -83,8 +82,8 @@ class Node:
         self.namespace.create(f"pods/{name}/eviction", eviction)
 
     def kill(self, name):
-        """All the processes of its first container."""
-        shell, pid_file = self.processes.get(name, [None])[0], self.folder / f"{name}.pid"
+        """All the processes of its container."""
+        shell, pid_file = self.processes.get(name), self.folder / f"{name}.pid"
         if shell is None or shell.returncode is not None:
             return
         found = []
@@ -98,7 +97,7 @@ class Node:
 
     def end(self, name):
         self.kill(name)
-        for process in self.processes.pop(name, []):
+        if process := self.processes.pop(name, None):
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
@@ -112,12 +111,12 @@ class Node:
             self.namespace.delete(f"pods/{name}", gracePeriodSeconds=0)
         elif uid not in self._grace_ends:
             self._grace_ends[uid] = time.monotonic() + pod["metadata"]["deletionGracePeriodSeconds"]
-            self.processes[name][0].terminate()
+            self.processes[name].terminate()
         elif time.monotonic() > self._grace_ends[uid]:
             self.kill(name)
 
     def _start(self, pod):
-        name, [container, *others] = pod["metadata"]["name"], pod["spec"]["containers"]
+        name, [container] = pod["metadata"]["name"], pod["spec"]["containers"]
         if "nodeName" not in pod["spec"]:  # or it would be deleted without a grace period
             binding = {"metadata": {"name": name}, "target": {"name": "stand-in"}}
             self.namespace.api.call("POST", self.namespace.path(f"pods/{name}/binding"), binding)
@@ -133,14 +132,12 @@ class Node:
         env[warm_python.PID_FILE_VARIABLE] = str(self.folder / f"{name}.pid")
         for_warm = (warm.ADDRESS_VARIABLE, *warm._READ_AT_START)
         env = {key: value for key, value in os.environ.items() if key.startswith(for_warm)} | env
-        command = [inside(word) for word in (*container["command"], *container.get("args", []))]
-        sidecars = [["sh", "-c", "sleep 900; true", *map(inside, each["args"])] for each in others]
         with (root / "log").open("a") as log:
             options = {"cwd": root, "stdout": log, "stderr": log, "start_new_session": True}
-            self.processes[name] = [
-                subprocess.Popen(each, env=NO_DEFAULT_HOSTS | env, **options)
-                for each in (command, *sidecars)
-            ]
+            options["env"] = NO_DEFAULT_HOSTS | env
+            for first in pod["spec"].get("initContainers", []):
+                subprocess.run(list(map(inside, first["command"])), check=True, **options)
+            self.processes[name] = subprocess.Popen([*map(inside, container["command"])], **options)
         return {"phase": "Running", "containerStatuses": [_container({"running": {}})]}
 
     def _root(self, pod):
@@ -162,13 +159,8 @@ class Node:
 
     def _report(self, pod):
         name, root = pod["metadata"]["name"], self._root(pod)
-        code, last = self.processes[name][0].returncode, pod["spec"]["containers"][-1]
+        code = self.processes[name].returncode
         self.end(name)
-        if not code and last["name"] == COLLECTOR:
-            folder = root / last["volumeMounts"][0]["mountPath"][1:]
-            assert [marker.read_text() for marker in folder.glob("*.pid")] == ["completed\n"]
-            text, names = (folder / "metrics.log").read_text(), last["args"][-1].split(";")
-            self.katib.metrics[job_of(pod)] = collect(text, names)
         log = (root / "log").read_text(errors="replace")[-2048:]
         status = terminated(code if code >= 0 else 128 - code, message=log)
         in_place = pod["spec"]["restartPolicy"] == "OnFailure"

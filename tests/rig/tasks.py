@@ -1,6 +1,7 @@
 """A stand-in for Argo. It calls a compiled pipeline's components, without a process for each."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -10,6 +11,7 @@ from kfp import dsl
 
 import stepwell
 from rig import warm
+from stepwell.engines.kubeflow.katib import lease
 from stepwell.storage.runs import open_run
 
 LOSS = {"train.command": "echo loss={x}", "tune.metric": "loss"}
@@ -32,6 +34,28 @@ def tasks_of(pipeline):
         for task in every
         if "executorLabel" in components[task["componentRef"]["name"]]
     }
+
+
+@contextmanager
+def running_each(kfp_server):
+    """Every run that the server is sent goes through its tasks, in a thread."""
+
+    def execute(run, tasks):
+        try:
+            state = "FAILED" if tasks.all() else "SUCCEEDED"
+        except BaseException:
+            run["state"] = "FAILED"
+            raise
+        run["state"] = "CANCELED" if run["state"] == "CANCELING" else state
+
+    with ThreadPoolExecutor() as threads:
+        begun = []
+        kfp_server.on_run = lambda run: begun.append(
+            threads.submit(execute, run, Tasks.sent_to(kfp_server))
+        )
+        yield
+    for each in begun:
+        each.result()
 
 
 class Tasks:
@@ -78,7 +102,8 @@ class Tasks:
     @contextmanager
     def killed_in(self, step):
         """Run the step in a process, which afterwards gets no time to clean up."""
-        code = f"from stepwell.engines import kubeflow; kubeflow.advance{self.uri, step, self.job}"
+        code = f"from {lease.__package__} import lease; lease.SECONDS = {lease.SECONDS}\n"
+        code += f"from stepwell.engines import kubeflow; kubeflow.advance{self.uri, step, self.job}"
         task = warm.Popen([sys.executable, "-c", code])
         try:
             yield

@@ -32,6 +32,9 @@ class TrainJobs:
             assert len(f"{name}-node-0-0-abcde") <= 63, "JobSet would refuse this name"
             if (job := jobs.get(f"{name}-node-0")) is None:
                 self.namespace.create("jobs", _indexed_job(thing))
+            elif job["spec"]["suspend"] != thing["spec"]["suspend"]:
+                suspension = {"spec": {"suspend": thing["spec"]["suspend"]}}
+                self.namespace.patch(f"jobs/{name}-node-0", suspension)
             elif ending := holds(job, "Complete") or holds(job, "Failed"):
                 _end(self.namespace, thing, ending["type"])
 
@@ -46,6 +49,10 @@ class PyTorchJobs:
             if holds(thing, "Succeeded") or holds(thing, "Failed"):
                 continue
             wanted = list(_replicas(thing))
+            if thing["spec"]["runPolicy"].get("suspend"):
+                for name in found.keys() & {pod["metadata"]["name"] for pod in wanted}:
+                    self.namespace.delete(f"pods/{name}")
+                continue
             pods = [found.get(p["metadata"]["name"]) or self._create(p) for p in wanted]
             statuses = (pod["status"].get("containerStatuses", []) for pod in pods)
             restarts = sum(each["restartCount"] for status in statuses for each in status)
@@ -79,6 +86,7 @@ def _indexed_job(thing):
         "jobset.sigs.k8s.io/replicatedjob-name": "node",
     }
     counts = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes}
+    counts["suspend"] = thing["spec"]["suspend"]
     return {"metadata": _below(thing, "node-0"), "spec": counts | {"template": template}}
 
 

@@ -6,14 +6,12 @@ import re
 import ssl
 import subprocess
 from contextlib import contextmanager
-from pathlib import PurePosixPath
 
 from rig.kubernetes import KATIB, LABEL
 from rig.servers import serving, until
 from rig.suggestions import SETTINGS
 from support import need
 
-COLLECTOR = "metrics-logger-and-collector"
 _COUNTS = ("maxTrialCount", "parallelTrialCount", "maxFailedTrialCount")
 
 
@@ -41,7 +39,7 @@ def objections(new, old=None):
         "resumePolicy": spec.get("resumePolicy", "Never") in ("Never", "LongRunning", "FromVolume"),
         "parameters": spec["parameters"] and all(map(_is_parameter, spec["parameters"])),
         "trialTemplate": _is_template(spec["trialTemplate"], spec["parameters"]),
-        "metricsCollectorSpec": _is_collector(spec["metricsCollectorSpec"]),
+        "metricsCollectorSpec": spec["metricsCollectorSpec"] == {"collector": {"kind": "Push"}},
     }
     if old and old["spec"] != spec:
         fixed = [
@@ -57,14 +55,6 @@ def objections(new, old=None):
             too_few: most > old.get("status", {}).get("trials", 0),
         }
     return [rule for rule, kept in rules.items() if not kept]
-
-
-def _is_collector(spec):
-    if spec["collector"]["kind"] == "Push":
-        return True
-    file = spec["source"]["fileSystemPath"]
-    filtered_json = file["format"] == "JSON" and "filter" in spec["source"]
-    return file["path"].startswith("/") and file["kind"] == "File" and not filtered_json
 
 
 def _is_parameter(parameter):
@@ -106,30 +96,6 @@ def survives(given, typed):
     return all(map(survives, given, typed)) if isinstance(given, list) else given == typed
 
 
-def _with_collector(pod, trial):
-    spec, name = pod["spec"], trial["metadata"]["name"]
-    folder = str(
-        PurePosixPath(trial["spec"]["metricsCollector"]["source"]["fileSystemPath"]["path"]).parent
-    )
-    [primary] = (
-        c for c in spec["containers"] if c["name"] == trial["spec"]["primaryContainerName"]
-    )
-    shell, words = ["sh", "-c"], [*primary["command"], *primary.get("args", [])]
-    if words[:2] in (["sh", "-c"], ["bash", "-c"]):
-        shell, words = words[:2], words[2:]
-    words.append(f"&& echo completed > {folder}/$$$$.pid")
-    mount = {"name": "metrics-volume", "mountPath": folder}
-    primary |= {"command": shell, "args": [" ".join(words)]}
-    primary["env"].append({"name": "KATIB_TRIAL_NAME", "value": name})
-    primary["volumeMounts"].append(mount)
-    objective = trial["spec"]["objective"]
-    metrics = ";".join([objective["objectiveMetricName"], *objective["additionalMetricNames"]])
-    collector = {"name": COLLECTOR, "image": "collector", "args": ["-t", name, "-m", metrics]}
-    spec["containers"].append(collector | {"volumeMounts": [mount]})
-    spec["volumes"].append({"name": "metrics-volume", "emptyDir": {}})
-    return spec | {"shareProcessNamespace": True}
-
-
 def _review(api, request):
     thing, namespace = request["object"], request["namespace"]
     if thing["kind"] == "Experiment":
@@ -141,22 +107,24 @@ def _review(api, request):
             found.append(f"the namespace lacks the label {LABEL}")
         job = thing["spec"]["trialTemplate"]["trialSpec"]
         if job["kind"] == "Job":  # it checks no other kind
-            named = job | {"metadata": {"name": "template"}}
+            named = job | {"metadata": job.get("metadata", {}) | {"name": "template"}}
             typed = api.call("POST", "/apis/batch/v1/namespaces/default/jobs", named, dryRun="All")
             if not (typed.ok and survives(job, typed.json())):
                 found.append("unable to convert the trialSpec to a Job")
         return {"allowed": not found, "status": {"code": 400, "message": f"invalid: {found}"}}
     trial = api.call("GET", f"{KATIB}/namespaces/{namespace}/trials/{job_of(thing)}")
-    primary = trial.json().get("spec", {}).get("primaryPodLabels", {}).items()
-    if not (trial.ok and primary <= thing["metadata"]["labels"].items()):
+    if not trial.ok:
         return {"allowed": True}
-    if trial.json()["spec"]["metricsCollector"]["collector"]["kind"] == "Push":
-        return {"allowed": True}
-    name = trial.json()["metadata"]["labels"]["katib.kubeflow.org/experiment"]
-    for kind in ("experiments", "suggestions"):
-        if not api.call("GET", f"{KATIB}/namespaces/{namespace}/{kind}/{name}").ok:
-            return {"allowed": False, "status": {"code": 400, "message": f"{kind} not found"}}
-    patch = [{"op": "replace", "path": "/spec", "value": _with_collector(thing, trial.json())}]
+    spec, name = trial.json()["spec"], trial.json()["metadata"]["name"]
+    assert spec["metricsCollector"]["collector"]["kind"] == "Push", "no other has a stand-in"
+    [primary] = (
+        c for c in thing["spec"]["containers"] if c["name"] == spec["primaryContainerName"]
+    )
+    primary.setdefault("env", []).append({"name": "KATIB_TRIAL_NAME", "value": name})
+    thing["metadata"]["labels"] |= trial.json()["metadata"]["labels"]
+    patch = [
+        {"op": "replace", "path": f"/{key}", "value": thing[key]} for key in ("metadata", "spec")
+    ]
     encoded = base64.b64encode(json.dumps(patch).encode()).decode()
     return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
 

@@ -5,7 +5,7 @@ import hashlib
 import yaml
 
 from stepwell.engines.kubeflow.katib.objects import Json
-from stepwell.engines.kubeflow.katib.pods import NO_ISTIO, pod_spec
+from stepwell.engines.kubeflow.katib.pod_spec import Identity, placed_on, pod_metadata, pod_spec
 from stepwell.engines.kubeflow.staging import require_shared_store
 from stepwell.registry.exporting import service_name
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER
@@ -31,11 +31,15 @@ def board_manifest(run: Run) -> str:
         "image": settings.image_for(gpus=0),
         "command": ["python3", *(word.replace("$", "$$") for word in words)],  # $(NAME) stays text
         "env": [{"name": ENDPOINT_VARIABLE, "value": settings.endpoint}] * bool(settings.endpoint),
-        "resources": {"requests": {"cpu": "100m", "memory": "1Gi"}},
+        "resources": {
+            "requests": {"cpu": "100m", "memory": "1Gi"},
+            "limits": {"cpu": "1", "memory": "4Gi"},
+        },
     }
-    pod = pod_spec(settings, settings.service_account, container, volumes)
+    identity = Identity(settings.service_account)
+    pod = pod_spec(settings, identity, [container], volumes, **placed_on(settings.tasks))
     labels, namespace = {"stepwell/board": name}, settings.find_namespace()
-    template = {"metadata": {"labels": labels | NO_ISTIO}, "spec": pod}
+    template = {"metadata": pod_metadata(settings, labels), "spec": pod}
     deployment = {
         "apiVersion": "apps/v1",
         "kind": "Deployment",

@@ -1,15 +1,17 @@
 """The checks of a cluster. Each failure says how to mend it."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from stepwell.engines.checks import Check, Outcome, check_project, checked
+from stepwell.engines.kubeflow import admission
 from stepwell.engines.kubeflow.client import PipelineClient
 from stepwell.engines.kubeflow.katib import cluster as kinds
 from stepwell.engines.kubeflow.katib.cluster import RBAC_CURE, RIGHTS, Cluster, ForbiddenError, Kind
 from stepwell.engines.kubeflow.katib.controllers import TrainJob, controller_for
-from stepwell.engines.kubeflow.katib.manifests import Manifests
-from stepwell.engines.kubeflow.staging import require_shared_store
+from stepwell.engines.kubeflow.katib.pods import image_of
+from stepwell.engines.kubeflow.staging import require_registry_image, require_shared_store
 from stepwell.errors import InputError, StepwellError
 from stepwell.spec import Spec
 from stepwell.spec.paths import is_url
@@ -21,6 +23,13 @@ _ACCOUNTS = Kind("", "v1", "serviceaccounts")
 _SECRETS = Kind("", "v1", "secrets")
 _CLAIMS = Kind("", "v1", "persistentvolumeclaims")
 _USUAL_ACCOUNTS = ("default-editor", "pipeline-runner")  # KFP's, with many users and with one
+_SERVICE = re.compile(
+    r"(https?://)?(?P<name>[\w-]+)\.(?P<namespace>[\w-]+)(?P<in_cluster>\.svc[\w.]*)?:(?P<port>\d+)"
+)
+_WITHOUT_SERVICE: dict[str, Outcome] = {
+    "endpoint": ("failed", "pods would not reach the store. Kubeflow's own needs no address."),
+    "katib_db": ("warning", "Katib's UI would show no metrics."),
+}
 
 
 def check_kubeflow(spec: Spec) -> Iterator[Check]:
@@ -42,7 +51,12 @@ def check_kubeflow(spec: Spec) -> Iterator[Check]:
         "rbac": _rights,
         "secret": _secrets,
         "volumes": _volumes,
-        "admission": _admission,
+        "services": _services,
+        **({"queue": admission.queue} if spec.kubeflow.queue else {}),
+        "admission": admission.trainings,
+        "tasks": admission.tasks,
+        "quota": admission.quota,
+        "placement": admission.placement,
     }
     for name, test in tests.items():
         yield checked(name, partial(_unless_forbidden, test, spec, cluster))
@@ -71,9 +85,10 @@ def _pipelines(spec: Spec) -> Outcome:
 def _image(spec: Spec) -> Outcome:
     if spec.kubeflow.image is None:
         return "failed", "Build and push an image, and name it in kubeflow.image."
-    if spec.train.resources.gpu and not spec.kubeflow.gpu_image:
+    require_registry_image(spec)
+    if spec.train.resources.gpu and not (spec.train.image or spec.kubeflow.gpu_image):
         return "warning", f"Trials ask for a GPU, so {spec.kubeflow.image} must have CUDA's torch."
-    return "ok", f"{spec.kubeflow.image_for(spec.train.resources.gpu)} is named. It is not pulled."
+    return "ok", f"{image_of(spec, spec.train.resources)} is named. It is not pulled."
 
 
 def _katib(spec: Spec, cluster: Cluster) -> Outcome:
@@ -86,7 +101,7 @@ def _katib(spec: Spec, cluster: Cluster) -> Outcome:
 def _nodes(spec: Spec, cluster: Cluster) -> Outcome:
     controller = controller_for(spec, cluster)
     needs = f" That needs Katib 0.19 and the runtime {spec.kubeflow.runtime}."
-    return "ok", f"Each training is a {controller.name}.{needs * isinstance(controller, TrainJob)}"
+    return "ok", f"Each training is a {controller.NAME}.{needs * isinstance(controller, TrainJob)}"
 
 
 def _namespace(spec: Spec, cluster: Cluster) -> Outcome:
@@ -116,7 +131,9 @@ def _rights(spec: Spec, cluster: Cluster) -> Outcome:
 
 
 def require_rights(spec: Spec, cluster: Cluster, who: str, account: str | None = None) -> None:
-    if missing := ", ".join(cluster.missing_rights(controller_for(spec, cluster).KIND, account)):
+    controller = controller_for(spec, cluster)
+    used = (controller.KIND, *controller.ALSO_NEEDS)
+    if missing := ", ".join(cluster.missing_rights(used, account)):
         raise InputError(f"{who} may not {missing} in {cluster.namespace}. {RBAC_CURE}")
 
 
@@ -155,22 +172,18 @@ def _volumes(spec: Spec, cluster: Cluster) -> Outcome:
     return outcome if spec.kubeflow.volumes else ("ok", "None is needed.")
 
 
-def _admission(spec: Spec, cluster: Cluster) -> Outcome:
-    manifests, resources = require_admission(spec, cluster), spec.train.resources
-    controller = manifests.controller
-    cluster.create(controller.KIND, manifests.training("baseline", resources), dryRun="All")
-    pod = manifests.pod(resources, {}).template(controller.CONTAINER)
-    pod["metadata"]["name"] = manifests.name
-    cluster.create(kinds.PODS, pod, dryRun="All")
-    return "ok", f"The cluster would accept the search, and a training's {controller.name} and pod."
-
-
-def require_admission(spec: Spec, cluster: Cluster) -> Manifests:
-    """Let the cluster's webhooks and quotas judge the search, in a dry run."""
-    run, objective = f"{spec.store}/runs/check", spec.objective(spec.data.task or "regression")
-    manifests = Manifests(spec, run, "check", objective, controller=controller_for(spec, cluster))
-    if spec.space:
-        cluster.create(kinds.EXPERIMENTS, manifests.experiment(1), dryRun="All")
-        if not spec.tune.katib_algorithm:
-            cluster.create(kinds.DEPLOYMENTS, manifests.paused_deployment(), dryRun="All")
-    return manifests
+def _services(spec: Spec, cluster: Cluster) -> Outcome:
+    """An address such as seaweedfs.kubeflow:8333 is a Service's, and releases differ in theirs."""
+    settings, found = spec.kubeflow, []
+    for key, address in (("endpoint", settings.endpoint), ("katib_db", settings.katib_db)):
+        named = _SERVICE.fullmatch(address or "")
+        # Two words may as well be a host outside, as s3.example is.
+        if not (named and (named["in_cluster"] or named["namespace"] == "kubeflow")):
+            continue
+        path = f"{kinds.SERVICES.api}/namespaces/{named['namespace']}/services/{named['name']}"
+        service = cluster.request("GET", path, unless=404) or {"spec": {"ports": []}}
+        if int(named["port"]) not in (each["port"] for each in service["spec"].get("ports", [])):
+            result, effect = _WITHOUT_SERVICE[key]
+            return result, f"No Service answers at {address}, so {effect} Correct kubeflow.{key}."
+        found.append(address)
+    return "ok", f"Found {', '.join(map(str, found))}." if found else "None is named."

@@ -12,12 +12,16 @@ from typing import TYPE_CHECKING
 from stepwell.engines import pipeline_client
 from stepwell.engines.base import Engine
 from stepwell.engines.checks import Check
+from stepwell.engines.kubeflow.katib.failures import has_begun
+from stepwell.engines.kubeflow.katib.lease import Lease, read_lease, write_lease
 from stepwell.engines.kubeflow.katib.space import require_fit
 from stepwell.engines.kubeflow.staging import for_cluster, for_later_steps
 from stepwell.engines.relay import Relay
+from stepwell.engines.signals import SECONDS_TO_CANCEL
 from stepwell.errors import InputError, StepwellError
 from stepwell.spec import Spec, in_seconds
 from stepwell.spec.steps import plan_steps
+from stepwell.storage import retry
 from stepwell.storage.records.base import now
 from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run
@@ -58,36 +62,41 @@ class KubeflowEngine(Engine):
 
     def wait(self, run: Run, callback: Callback) -> None:
         """Show what the tasks record, until KFP has ended the run."""
-        server, relay = _server(run), Relay(run, callback)
+        with retry.waiting_out_outages(callback.on_wait):
+            self._follow(run, Relay(run, callback))
+
+    def _follow(self, run: Run, relay: Relay) -> None:
+        server = _server(run)
         timeout, active = run.spec.tune.queue_timeout, time.monotonic()
         while _record_end(server, run):
             if relay.catch_up():
                 active = time.monotonic()
             if (idle := time.monotonic() - active) > _USUAL_START_SECONDS:
                 relay.waiting(
-                    "no task has started for some minutes. The cluster is busy, or the image, "
-                    "a Secret or a volume is missing: see the run's page, or stepwell check"
+                    "no task has written to the store for some minutes. Its pod may not have "
+                    "started, or may not reach the store: see its log on the run's page, or "
+                    "stepwell check --on kubeflow"
                 )
             if idle > in_seconds(timeout):
                 raise StepwellError(
-                    f"No task of {run.id} has run for {timeout}, which is tune.queue_timeout. "
-                    f"It is still queued: see why at {self.location(run)}, or cancel it."
+                    f"No task of {run.id} has worked for {timeout}, which is tune.queue_timeout. "
+                    f"It has not ended: see why at {self.location(run)}, or cancel it."
                 )
             time.sleep(_POLL_SECONDS)
         relay.catch_up()
 
     def cancel(self, run: Run) -> None:
-        """The pipeline's exit task then ends the trials. A task that failed may yet be retried."""
+        """KFP may skip the exit task, so this ends the trials. A failed task may be retried."""
         if RunState.of(run).status in ("succeeded", "stopped"):
             return
-        server = _server(run)
-        if server.call("get_run", run.record.job) is None:
+        server, state = _server(run), None
+        if (found := server.call("get_run", run.record.job)) is None:
             warnings.warn(f"{server.host} does not know this run: it was deleted.", stacklevel=2)
-        elif not (state := _record_end(server, run)):
-            return
-        elif state != "CANCELING":
+        elif (state := _record_end(server, run)) not in (None, "CANCELING"):
             server.call("terminate_run", run.record.job)
-        run.end("cancelled", even_if_failed=True)
+        if state or not found:
+            run.end("cancelled", even_if_failed=True)
+        _end_trainings(run)
 
     def require_algorithm(self, spec: Spec) -> None:
         require_fit(spec)
@@ -102,16 +111,16 @@ class KubeflowEngine(Engine):
         return now() - max(ends, default=run.record.created) < _RETRY_WINDOW
 
     def dry_run(self, spec: Spec, until: str | None) -> str:
-        from stepwell.engines.kubeflow.pipelines.ramp import pipeline_yaml
+        from stepwell.engines.kubeflow.preview import preview
 
-        return pipeline_yaml(for_cluster(spec, dry_run=True), until)
+        return preview(for_cluster(spec, dry_run=True), until)
 
     def location(self, run: Run) -> str:
         return _server(run).link(f"runs/details/{run.record.job}")
 
     def refresh(self, run: Run, quick: bool) -> None:
         """If not even the exit task could run, only KFP knows of the end."""
-        if quick:
+        if quick and not ((lease := read_lease(run)) and lease.state == "expired"):
             return
         from stepwell.engines.kubeflow.server import find_host
 
@@ -128,9 +137,22 @@ class KubeflowEngine(Engine):
         except StepwellError:
             if is_running(run):
                 raise
-            return
+            found = None
         if found and found.state not in ENDED:
             raise still_running(run)
+        _end_trainings(run)
+
+
+def _end_trainings(run: Run) -> None:
+    """Through their lease, which needs no way into the cluster. They save a checkpoint first."""
+    if (lease := read_lease(run)) and lease.is_revoked:
+        return
+    write_lease(run, Lease(state="cancelled"))
+    if lease and lease.age < lease.seconds + SECONDS_TO_CANCEL:  # or they have ended long ago
+        begun = [t for t in (*run.trials.trainings(), *run.trials.scorings()) if has_begun(run, t)]
+        retry.wait_until(
+            lambda: not any(has_begun(run, t.reread()) for t in begun), SECONDS_TO_CANCEL, 0.5
+        )
 
 
 def _server(run: Run) -> "Server":

@@ -13,7 +13,7 @@ from stepwell.workflow.resuming import changed_spec
 
 _BUILT_IN = (
     *("data.secret", "kubeflow.namespace", "kubeflow.secret", "kubeflow.endpoint"),
-    *("kubeflow.volumes", "kubeflow.task_timeout", "kubeflow.keep"),
+    *("kubeflow.volumes", "kubeflow.task_timeout", "kubeflow.keep", "kubeflow.tasks"),
 )
 _COMPILE_AGAIN = "Compile it again to change that."
 

@@ -17,7 +17,7 @@ from stepwell.storage.records.transform import Classes
 from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
 from stepwell.storage.runs import open_run
-from stepwell.storage.trial import ranked
+from stepwell.storage.trial import Trial, ranked
 
 _ARTIFACT_SECRET = "mlpipeline-minio-artifact"
 _NO_REPORT = b"<p>There is no report. The verdict and the log say why.</p>"
@@ -39,8 +39,11 @@ def show_gate(uri: str, stage: int, verdict: Any, metrics: Any) -> None:
 
 
 @exit_on_error()
-def show_curves(uri: str, events: Any, ui_metadata: Any) -> None:
-    _tensorboard(open_run(uri), events, ui_metadata)
+def show_curves(uri: str, events: Any, ui_metadata: Any, stage: int = 0) -> None:
+    """Of the stage's trials and the baseline, so that no stage fetches all earlier ones again."""
+    run = open_run(uri)
+    own = [trial for trial in run.trials.trainings() if trial.record.stage in (0, stage)]
+    _tensorboard(run, own, events, ui_metadata)
 
 
 @exit_on_error()
@@ -83,12 +86,12 @@ def show_ending(run: Run | str, verdict: Any, events: Any, ui_metadata: Any) -> 
     page = f"# No result\n\n{escape(run)}\n" if isinstance(run, str) else pages.ending_page(run)
     print(page)
     _write(verdict, page)
-    _tensorboard(run, events, ui_metadata)
+    _tensorboard(run, [] if isinstance(run, str) else run.trials.trainings(), events, ui_metadata)
 
 
-def _tensorboard(run: Run | str, events: Any, ui_metadata: Any) -> None:
+def _tensorboard(run: Run | str, trials: list[Trial], events: Any, ui_metadata: Any) -> None:
     viewers = []
-    if isinstance(run, Run) and (trials := run.trials.trainings()):
+    if isinstance(run, Run) and trials:
         write_events(trials, Path(events.path))
         viewers.append(_viewer(events.uri, run.spec.kubeflow))
     _write(ui_metadata, json.dumps({"outputs": viewers}))

@@ -20,6 +20,11 @@ from stepwell.storage.status import RunState, shown_state
 from stepwell.storage.trial import Trial, ranked
 from stepwell.text import number, parameter
 
+_AFTER_RETRY = (
+    "Retry goes on from here, and repeats no finished training. KFP does not write this page "
+    "again: after a Retry, see the pages of the later tasks, or stepwell status."
+)
+
 
 def data_page(run: Run) -> str:
     step, earlier = run.finished_step("preprocess"), run.preprocessed.unchanged_since
@@ -69,6 +74,7 @@ def ending_page(run: Run) -> str:
     titles = {"succeeded": "The run succeeded", "stopped": f"A gate stopped the run at {last}"}
     lines = [
         *([progress.error] if progress.error else []),
+        *([_AFTER_RETRY] if progress.status != "succeeded" else []),
         *([unchanged_message(progress.unchanged_since)] if progress.unchanged_since else []),
         *([registered_message(summary["model"])] if summary["model"] else []),
         *(result_lines(run, summary) if summary["best"] else []),
@@ -77,7 +83,7 @@ def ending_page(run: Run) -> str:
     stops = [finding for finding in progress.findings if finding.level == "stop"]
     return page(
         [
-            f"# {titles.get(progress.status, f'The run ended at {last}: {progress.status}')}",
+            f"# {titles.get(progress.status, f'This try ended at {last}: {progress.status}')}",
             _findings(stops),
             *map(escape, lines),
             table(["step", run.id], steps),

@@ -13,6 +13,7 @@ from stepwell.errors import InputError
 from stepwell.spec import Data, Spec
 from stepwell.spec.builtins import is_on_hub
 from stepwell.spec.globs import split_glob
+from stepwell.spec.images import is_path
 from stepwell.spec.loading import with_changes
 from stepwell.spec.paths import existing_path, is_url
 from stepwell.storage import Store, in_parallel, open_store
@@ -52,14 +53,26 @@ def require_shared_store(spec: Spec) -> None:
         )
 
 
+def require_registry_image(spec: Spec) -> None:
+    if spec.train.image and is_path(spec.train.image):
+        raise InputError(
+            f"train.image: a pod cannot run the file {spec.train.image}. Name an image in a "
+            "registry, which Slurm can use too."
+        )
+
+
 def for_pods(spec: Spec) -> Spec:
     """Refuse, or round up, what a cluster cannot give."""
     require_shared_store(spec)
     require_fit(spec)
+    require_registry_image(spec)
     asked = {"train": spec.train.resources, "evaluate": spec.evaluate.resources}
     shares = [f"{key}.resources.gpu" for key, each in asked.items() if each and (each.gpu or 0) % 1]
     for key in shares:
-        warnings.warn(f"{key} is rounded up to 1: a pod cannot share a GPU.", stacklevel=2)
+        warnings.warn(
+            f"{key} is rounded up to 1: a pod takes whole units of kubeflow.gpu_resource.",
+            stacklevel=2,
+        )
     return with_changes(spec, dict.fromkeys(shares, 1)) if shares else spec
 
 

@@ -11,10 +11,11 @@ from stepwell.engines.base import require_own_algorithm
 from stepwell.engines.kubeflow.form import apply_form, store_in_form
 from stepwell.engines.kubeflow.katib.cleanup import clean_up
 from stepwell.engines.kubeflow.katib.cluster import POD_VARIABLE, Cluster
+from stepwell.engines.kubeflow.katib.lease import Lease, LeaseHolder, read_lease, write_lease
 from stepwell.engines.kubeflow.staging import for_pods
 from stepwell.engines.local.executor import LocalExecutor
 from stepwell.engines.signals import signals_as_interrupt
-from stepwell.errors import InputError, StepwellError, exit_on_error
+from stepwell.errors import GateStopError, InputError, StepwellError, exit_on_error
 from stepwell.spec import Spec, load_spec
 from stepwell.spec.steps import stage_step
 from stepwell.storage import open_store, retry
@@ -22,9 +23,10 @@ from stepwell.storage.claims import earlier_jobs
 from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run, find_run, open_run, run_of_job
 from stepwell.storage.status import is_running
+from stepwell.tuning.samplers import MakeSampler, make_sampler
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.progress import PlainProgress
-from stepwell.workflow.resuming import reopen
+from stepwell.workflow.resuming import reopen, retry_step
 from stepwell.workflow.steps import run_step
 
 UNCHANGED = "unchanged"
@@ -67,13 +69,13 @@ def tune(uri: str, stage: int, job: str) -> str:
 
 
 def advance(uri: str, step: str, job: str) -> str:
-    """Run one step. A signal leaves a cluster's trials running, for the retry or the exit task."""
+    """Run one step. A signal leaves a cluster's trials running, for as long as the lease lasts."""
     with _task():
         run, callback = open_run(uri), PlainProgress()
         _require_current_job(run, job)
         with signals_as_interrupt():
             if cluster := _cluster(run.spec):
-                _run_on_cluster(run, step, cluster, callback)
+                _run_on_cluster(_taken_up(run, step), step, cluster, callback)
             else:
                 with closing(LocalExecutor(run)) as executor:
                     run_step(run, step, executor, callback)
@@ -91,15 +93,36 @@ def finish(job: str, compiled: str, store: str, overrides: str) -> Run | str:
     return found
 
 
+def _taken_up(run: Run, step: str) -> Run:
+    """If the run has ended, then this task is a Retry in the UI, which goes on as `resume` does."""
+    lease, record = read_lease(run), run.step(step)
+    if not (lease and lease.is_revoked) or (record and record.state == "succeeded"):
+        return run
+    if lease.state == "cancelled" and lease.age < lease.seconds:  # KFP has yet to end this task
+        raise StepwellError(f"{run.id} has just been cancelled. To go on, retry in a minute.")
+    return retry_step(run, step)
+
+
 def _run_on_cluster(run: Run, step: str, cluster: Cluster, callback: Callback) -> None:
+    """It cleans up where it knows that the run is over: after a Retry, no exit task does."""
     from stepwell.engines.kubeflow.katib.executor import KatibExecutor
     from stepwell.engines.kubeflow.katib.sampler import KatibSampler
 
-    executor = KatibExecutor(run, cluster, callback)
+    lease = LeaseHolder(run)
+    sampler: MakeSampler = make_sampler
+    executor, is_over = KatibExecutor(run, cluster, lease, callback), False
     if run.spec.tune.katib_algorithm and (stage := step.partition("-")[2]):
-        run_step(run, step, executor, callback, partial(KatibSampler, executor, int(stage)))
-    else:
-        run_step(run, step, executor, callback)
+        sampler = partial(KatibSampler, executor, int(stage))
+    try:
+        with lease.holding():
+            run_step(run, step, executor, callback, sampler)
+        is_over = step == run.record.steps[-1]
+    except (GateStopError, KeyboardInterrupt) as ending:
+        is_over = isinstance(ending, GateStopError) or lease.is_revoked
+        raise
+    finally:
+        if is_over:
+            executor.cancel()
 
 
 def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | str:
@@ -109,6 +132,7 @@ def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | 
             return "The run did not begin. The log of its preprocess task says why."
         if run.record.job != job:
             return f"{run.id} has been resumed since. See stepwell status {run.id}"
+        write_lease(run, Lease(state="finished"))
         run.end("failed", "A task ended without a verdict: it was terminated, or see its log.")
     except StepwellError as error:
         return f"The run's record is out of reach. {error}"
@@ -135,12 +159,12 @@ def _require_current_job(run: Run, job: str) -> None:
 
 def _prepare(run: Run) -> None:
     if cluster := _cluster(run.spec):
-        from stepwell.engines.kubeflow.checks import require_admission, require_rights
+        from stepwell.engines.kubeflow.admission import require_admission
+        from stepwell.engines.kubeflow.checks import require_rights
 
         require_rights(run.spec, cluster, "This task")  # never start what cannot be deleted
-        if run.spec.tune.katib_algorithm:  # the cluster may not have it
-            require_admission(run.spec, cluster)
-        for job in earlier_jobs(run):  # its exit task may never have run
+        require_admission(run.spec, cluster)
+        for job in set(earlier_jobs(run)) - {run.record.job}:  # its exit task may never have run
             clean_up(cluster, job, run.spec.kubeflow)
     step = run.step("preprocess")
     if run.spec.data.source and not (step and step.state == "succeeded"):
@@ -151,7 +175,7 @@ def _prepare(run: Run) -> None:
 def _task() -> Iterator[None]:
     if POD_VARIABLE in os.environ:
         os.environ.setdefault(retry.VARIABLE, str(retry.UNATTENDED))
-    with exit_on_error():
+    with exit_on_error(), retry.waiting_out_outages():
         yield
 
 

@@ -1,10 +1,13 @@
 """`check`, against a real API server."""
 
+import re
+
 import pytest
 
 import stepwell
-from rig.kubernetes import LABEL, katib_crd
+from rig.kubernetes import LABEL, katib_crd, open_crd
 from rig.proxy import as_older_s3
+from rig.servers import until
 from support import ROOT, cli, houses, save
 
 
@@ -13,6 +16,9 @@ def check(cluster, kfp_server, monkeypatch):
     monkeypatch.delenv("KFP_POD_NAME")
     monkeypatch.setenv("KUBECONFIG", cluster.namespace.as_admin)
     monkeypatch.setenv("KUBEFLOW_NAMESPACE", cluster.namespace.name)
+    cluster.namespace.api.add_node(
+        "any", {"cpu": "64", "memory": "1Ti", "ephemeral-storage": "1Ti"}
+    )
     usual = cluster.settings | {
         "kubeflow.image": "lab/app:1",
         "kubeflow.service_account": "stepwell",
@@ -80,7 +86,7 @@ def test_a_secret_must_lead_pods_to_the_store(check, cluster):
 def test_what_the_user_may_not_see_is_skipped_and_not_passed(check, cluster, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", cluster.namespace.as_task)
     found = check()
-    assert set(found) == {"namespace", "rbac", "secret", "admission"}
+    assert set(found) == {"namespace", "rbac", "secret", "admission", "tasks", "quota", "placement"}
     assert all(text.startswith("skipped") for text in found.values())
 
 
@@ -101,3 +107,71 @@ def test_missing_crds_are_named(check, cluster):
         assert "no CRDs for suggestions" in check()["katib"]
     finally:
         cluster.namespace.api.install(katib_crd("suggestion"))
+
+
+def test_pod_security_and_a_quota_admit_a_training_and_say_what_the_tasks_need(check, cluster):
+    cluster.namespace.enforce("restricted")
+    [(name, said)] = check().items()
+    assert (name, "Set kubeflow.tasks.run_as_non_root: true" in said) == ("tasks", True)
+    mended = {"kubeflow.tasks.run_as_non_root": True}
+    assert check(**mended) == {}
+    assert "Remove kubeflow.run_as_user" in check(**{"kubeflow.run_as_user": 0})["admission"]
+
+    hard = {
+        "requests.cpu": "8",
+        "limits.cpu": "8",
+        "limits.memory": "64Gi",
+        "requests.memory": "9Gi",
+    }
+    cluster.namespace.add_quota(hard | {"requests.nvidia.com/gpu": "3"})
+    assert "needs a LimitRange" in check(**mended)["tasks"]
+    defaults = {"type": "Container", "default": {"cpu": "100m", "memory": "64Mi"}}
+    limits = {"metadata": {"name": "lab"}, "spec": {"limits": [defaults]}}
+    cluster.namespace.create("limitranges", limits)
+    until(lambda: check(**mended) == {})
+    assert "allows 8 of limits.cpu" in check(**{"train.resources.cpu": 8})["quota"]
+    too_many = {"train.resources": {"gpu": 2, "processes": 2, "nodes": 2}}
+    assert "allows 3 of requests.nvidia.com/gpu" in check(**too_many)["quota"]
+
+
+def test_a_class_a_queue_or_a_field_that_the_cluster_lacks_is_named(check, cluster):
+    def refusal(key, value):
+        return check(**{f"kubeflow.{key}": value})["admission"]
+
+    assert "Correct kubeflow.priority_class" in refusal("priority_class", "urgent")
+    assert "Correct kubeflow.runtime_class" in refusal("runtime_class", "gvisor")
+    assert re.search("hostIPc.*pod_template", refusal("pod_template", {"spec": {"hostIPc": True}}))
+    assert "has no Kueue" in check(**{"kubeflow.queue": "gpu"})["queue"]
+    cluster.namespace.api.install(open_crd("kueue.x-k8s.io", "LocalQueue"))
+    queue = {"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "LocalQueue"}
+    cluster.namespace.create("localqueues", queue | {"metadata": {"name": "gpus"}})
+    assert "Did you mean 'gpus'" in check(**{"kubeflow.queue": "gpu"})["queue"]
+    assert check(**{"kubeflow.queue": "gpus"}) == {}
+
+
+def test_a_pod_that_no_node_would_take_is_warned_of(check, cluster):
+    def said(gpus=1, **keys):
+        resources = {"train.resources": {"gpu": gpus, "processes": gpus}}
+        own = {f"kubeflow.{key}": value for key, value in keys.items()}
+        return check(**resources, **own).get("placement")
+
+    mig, has = "nvidia.com/mig-1g.5gb", {"cpu": "8", "memory": "64Gi", "ephemeral-storage": "1Ti"}
+    taints = [{"key": "lab", "value": "vision", "effect": "NoSchedule"}]
+    cluster.namespace.api.add_node("sliced", has | {mig: "7"}, {"pool": "a"}, taints)
+    assert f"They offer {mig}" in said()
+    assert "the taint lab" in said(gpu_resource=mig)
+    fitting = {"gpu_resource": mig, "tolerations": [{"key": "lab", "value": "vision"}]}
+    assert said(**fitting, node_selector={"pool": "a"}) is None
+    assert "kubeflow.node_selector" in said(**fitting, node_selector={"pool": "b"})
+    assert "NCCL cannot join" in said(2, **fitting)
+
+
+def test_an_address_inside_the_cluster_needs_its_service(check, cluster):
+    ports = {"clusterIP": "None", "ports": [{"port": 8333}]}
+    cluster.namespace.create("services", {"metadata": {"name": "seaweedfs"}, "spec": ports})
+    assert (
+        check(**{"kubeflow.endpoint": f"http://seaweedfs.{cluster.namespace.name}.svc:8333"}) == {}
+    )
+    found = check(**{"kubeflow.endpoint": "http://minio-service.kubeflow:9000"})
+    assert found["services"].startswith("failed: No Service answers at http://minio-service")
+    assert "no metrics" in check(**{"kubeflow.katib_db": None})["services"]

@@ -1,6 +1,7 @@
 """The compiled pipeline, with MinIO, Kubernetes and the stand-in for Katib."""
 
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ from rig.node import BUSY, terminated
 from rig.servers import until
 from rig.tasks import LOSS, Tasks, write_project
 from rig.webhooks import holds
+from stepwell.engines.kubeflow.katib import jobs, queue
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
 from support import ROOT, TINY, shown
@@ -48,8 +50,13 @@ def test_a_real_table_becomes_a_registered_model_under_kfps_own_runner(
     run = find_run(open_store(cluster.store), "last")
     for trial in run.trials.search():
         curve = [point.metrics["rmse"] for point in trial.attempt.curve]
-        reported = cluster.katib.metrics[cluster.katib.trial_name(trial.label)]["rmse"]
-        assert list(map(float, reported)) == [*curve, trial.value]
+        reported = cluster.katib.metrics[cluster.katib.trial_name(trial.label)]
+        assert list(map(float, reported["rmse_by_epoch"])) == curve
+        assert (reported["rmse"], len(reported["train_loss_by_epoch"])) == (
+            [repr(trial.value)],
+            len(curve),
+        )
+        assert reported["mae"] == [repr(trial.attempt.metrics["mae"])]
     best = min(run.trials.search(), key=lambda trial: trial.value)
     optimal = experiment["status"]["currentOptimalTrial"]
     assert optimal["bestTrialName"] == cluster.katib.trial_name(best.label)
@@ -112,7 +119,8 @@ def test_a_command_on_raw_data_goes_through_one_growing_experiment_and_is_scored
     assert (trials[4].state, trials[4].value) == ("pruned", 9)
     for trial in trials:
         reported = cluster.katib.metrics[cluster.katib.trial_name(trial.label)]
-        assert float(reported["val_loss_top/1"][-1]) == trial.value
+        assert reported["val_loss_top/1"] == [repr(trial.value)]
+        assert ("stopped_at" in reported) == (trial.state == "pruned")
     assert (summary["test"][metric], summary["model"]["version"]) == (7, 1)
     assert tasks.shown["evaluate"]["metrics"].metadata[f"test_{metric}"] == 7
     *_, scoring = cluster.node.pods.values()
@@ -122,7 +130,8 @@ def test_a_command_on_raw_data_goes_through_one_growing_experiment_and_is_scored
 
 
 def test_a_command_needs_no_space_no_model_and_no_rights_for_several_nodes(cluster, minio):
-    for verb in ("create", "get", "delete"):
+    cluster.namespace.revoke("create", "services")
+    for verb in ("create", "get", "patch", "delete"):
         cluster.namespace.revoke(verb, "trainjobs")
         cluster.namespace.revoke(verb, "pytorchjobs")
     bucket = servers.new_bucket(minio)
@@ -176,6 +185,7 @@ def test_when_the_store_goes_away_the_run_fails_and_leaves_nothing_running(
     cluster.node.fate = lambda *_: s3.disconnect() or BUSY
     tasks = Tasks.of(cluster.settings).without_baseline()
     monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
+    monkeypatch.setenv("STEPWELL_PATIENCE", "2")
     assert (tasks("tune-1"), tasks("finish")) == (1, 0)
     assert "the service does not answer" in tasks.page("finish")
     assert cluster.node.falls_idle()
@@ -254,16 +264,17 @@ def test_the_form_resumes_a_run_with_its_own_spec(cluster, capsys):
     assert (second.run.id, second.run.trials.get(0).value) == (first.run.id, 7)
 
 
-def test_katibs_table_shows_the_real_names_and_values_of_any_space(cluster):
+def test_katibs_table_shows_real_names_and_values_and_the_result_that_counts(cluster):
     space = {"lr": {"min": 1e-14, "max": 0.1, "log": True}, "sizes": [[64, 32]]}
     space['odd, "name"'] = ['say "a, b" ${trialParameters.job} $(HOME)']
     search = {"tune.space": space, "tune.algorithm": "cmaes", "tune.ramp": [], "tune.trials": 1}
-    tasks = Tasks.of(cluster.settings | search | {"train.command": "echo loss=2"})
+    command = {"train.command": "echo loss=0.021; echo loss=0.744"}
+    tasks = Tasks.of(cluster.settings | search | command)
     assert tasks.without_baseline()("tune-1") == 0
     lr, name = tasks.run.trials.get(0).record.params["lr"], cluster.katib.trial_name(0)
-    assert cluster.katib.table() == [
-        'Status,trialName,loss,lr,odd; "name",sizes',
-        f'Succeeded,{name},2.0,{lr},say "a; b" ${{trialParameters.job}} $(HOME),[64 32]',
+    assert cluster.katib.finished_table() == [
+        'Status,trialName,loss,stopped_at,loss_by_step,lr,odd; "name",sizes',
+        f'Succeeded,{name},0.744,,0.021,{lr},say "a; b" ${{trialParameters.job}} $(HOME),[64 32]',
     ]
 
 
@@ -297,3 +308,18 @@ def test_no_trial_is_created_before_katib_has_read_the_new_counts(cluster):
     assert tasks("tune-1") == 1
     assert "Katib has stalled" in tasks.run.step("tune-1").error
     assert (len(cluster.namespace.all("trials")), cluster.katib.deleted) == (1, [])
+
+
+def test_a_trial_costs_at_most_16_requests_to_the_store(cluster, s3, monkeypatch):
+    """Apart from those that go by the clock: for the lease, and for a trial that waits."""
+
+    def cost(stage):
+        s3.seen.clear()
+        assert tasks(stage) == 0
+        return sum(not re.search("/leases/|logs", path) for _, path in s3.seen)
+
+    monkeypatch.setattr(jobs, "progress_interval", lambda *_: 3600)
+    monkeypatch.setattr(queue, "_USUAL_START_SECONDS", 3600)
+    tasks = Tasks.of(cluster.settings | {"tune.ramp": [1, 1], "tune.trials": 4}).without_baseline()
+    _, one, two = map(cost, ("tune-1", "tune-2", "tune-3"))
+    assert 0 < two - one <= 16

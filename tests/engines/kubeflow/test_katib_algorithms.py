@@ -147,7 +147,8 @@ def test_its_points_are_trained_as_proposed_and_it_hears_each_stages_results(clu
     assert len({trial.value for trial in trials}) == 6
     assert all(type(trial.record.params["depth"]) is int for trial in trials)
     ours = [[t.value, *map(t.record.params.get, sorted(space))] for t in trials]
-    theirs = [row.split(",")[2:] for row in cluster.katib.table()[1:]]
+    rows = (row.split(",") for row in cluster.katib.table()[1:])
+    theirs = [[cells[2], *cells[5:]] for cells in rows]
     assert sorted(theirs) == sorted([as_text(cell) for cell in row] for row in ours)
     [experiment] = cluster.namespace.all("experiments")
     assert experiment["spec"]["algorithm"] == {

@@ -14,6 +14,7 @@ from rig.node import BUSY, terminated, waiting
 from rig.servers import until
 from rig.tasks import Tasks
 from rig.webhooks import job_of
+from stepwell.engines.kubeflow.katib import executor
 from support import houses, python_beside_katib, save
 
 EVICTED = {
@@ -135,15 +136,13 @@ def test_no_wait_lacks_a_deadline(cluster, step):
     assert cluster.node.falls_idle()
 
 
-def test_a_pod_that_is_refused_is_explained_by_its_jobs_events(cluster):
-    # Stricter than `baseline`, which is what Stepwell's pods keep to.
-    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-    cluster.namespace.api.must(
-        "PATCH", f"/api/v1/namespaces/{cluster.namespace.name}", {"metadata": {"labels": labels}}
-    )
-    tasks = preprocessed(cluster, **{"tune.queue_timeout": "3s"})
+def test_a_pod_that_is_refused_stops_the_run_with_the_clusters_reason(cluster, monkeypatch):
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
+    cluster.namespace.enforce("restricted")
+    tasks = preprocessed(cluster, **{"kubeflow.run_as_user": 0})
     assert tasks("train") == 3
-    assert "violates PodSecurity" in tasks.run.step("train").findings[0].message
+    [finding] = tasks.run.step("train").findings
+    assert (finding.code, "violates PodSecurity" in finding.message) == ("cannot-start", True)
 
 
 def test_an_evicted_baseline_fails_only_once_its_restarts_are_used_up(cluster):
@@ -195,13 +194,13 @@ def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, 
         *[("cancelled", 1, None)] * 2,
         ("succeeded", 2, 7),
     ]
-    assert {job: metrics["loss"][-1] for job, metrics in cluster.katib.metrics.items()} == {
-        cluster.katib.trial_name(number): "7.0" for number in (0, 1, 4)
+    assert {job: its["loss"] for job, its in cluster.katib.metrics.items() if "loss" in its} == {
+        cluster.katib.trial_name(number): ["7.0"] for number in (0, 1, 4)
     }
     assert len(cluster.namespace.all("trials")) == 5
 
 
-def test_a_trial_that_katib_has_given_up_goes_on_in_a_job_of_its_own(cluster):
+def test_a_trial_that_katib_has_given_up_goes_on_as_another_of_its_trials(cluster):
     """After a baseline whose failure is ignored, and with a share of a GPU asked for."""
     cluster.node.fate = lambda index, _: [KILLED, SHUT_DOWN, None][index]
     settings = {"tune.trials": 1, "tune.ignore": "out-of-memory"}
@@ -214,6 +213,11 @@ def test_a_trial_that_katib_has_given_up_goes_on_in_a_job_of_its_own(cluster):
         ("succeeded", 2)
     ]
     assert "out-of-memory" in tasks.page("train")
+    first, value = cluster.katib.trial_name(0), repr(tasks.run.trials.get(0).value)
+    assert [row.split(",")[:3] for row in cluster.katib.finished_table()[1:]] == [
+        ["Failed", first, ""],
+        ["Succeeded", f"{first}-r1", value],
+    ]
 
 
 def test_a_budget_ends_the_search_and_the_best_training_is_still_scored(cluster):
@@ -243,17 +247,40 @@ def test_an_experiment_or_a_trial_that_someone_deletes_is_noticed(cluster):
 
 
 @pytest.mark.parametrize("algorithm", ["random", "katib/random"])
-def test_a_search_goes_on_when_katib_loses_the_metrics(cluster, algorithm):
-    class Forgetful(dict):
-        def __setitem__(self, *_):
-            pass
+def test_a_search_goes_on_while_katibs_database_is_away(cluster, database, monkeypatch, algorithm):
+    """Katib then ends no Trial. Once it is back, it finds no metrics for the first two."""
 
-    cluster.katib.metrics = Forgetful()
-    search = {"tune.algorithm": algorithm, "tune.ramp": [], "tune.trials": 2, "tune.parallel": 1}
+    def fate(index, _):
+        database.is_away = index < 2
+
+    monkeypatch.setattr(executor, "_SECONDS_TO_COLLECT", 0.5)
+    cluster.node.fate, database.is_away = fate, True
+    search = {"tune.algorithm": algorithm, "tune.ramp": [2], "tune.trials": 4, "tune.parallel": 1}
     tasks = trained(cluster, **search)
-    assert tasks("tune-1", "finish") == 0
-    assert [(t.state, t.attempts) for t in tasks.run.trials.search()] == [("succeeded", 1)] * 2
+    assert tasks("tune-1", "tune-2", "finish") == 0
+    assert [(t.state, t.attempts) for t in tasks.run.trials.search()] == [("succeeded", 1)] * 4
     assert (cluster.katib.deleted, cluster.node.falls_idle()) == ([], True)
+    assert len(database.metrics) == 2
+
+
+def test_no_pod_is_left_though_katib_cannot_delete_a_trial_without_its_database(cluster, database):
+    cluster.node.fate, database.is_away = lambda *_: BUSY, True
+    tasks = trained(cluster)
+    with tasks.killed_in("tune-1"):
+        until(lambda: cluster.node.pods)
+    assert (tasks("finish"), cluster.node.falls_idle()) == (0, True)
+    assert len(cluster.namespace.all("trials")) == 1
+
+
+def test_a_curve_is_in_katib_while_its_trial_trains(cluster, database):
+    seen = Path("seen").resolve()
+    command = f"echo loss=3; until [ -e {seen} ]; do sleep 0.1; done; echo loss=2"
+    tasks = trained(cluster, **{"train.command": command})
+    with tasks.killed_in("tune-1"):
+        assert list(until(lambda: database.metrics).values()) == [{"loss_by_step": ["3.0"]}]
+        seen.touch()
+        until(lambda: tasks.run.step("tune-1").state == "succeeded")
+    assert list(database.metrics.values()) == [{"loss_by_step": ["3.0", "2.0"], "loss": ["2.0"]}]
 
 
 def test_a_verb_that_is_denied_in_mid_run_is_named(cluster):
@@ -297,6 +324,7 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
     assert tasks("tune-1") == 0
     assert [trial.state for trial in tasks.run.trials.search()] == ["succeeded"] * 2
     tasks("finish")
+    cluster.katib.finished_table()
     for pod in cluster.node.pods.values():
         assert str(volume) in [
             mount["mountPath"] for mount in pod["spec"]["containers"][0]["volumeMounts"]
@@ -307,7 +335,8 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
         import json, sys
         import kfp, stepwell, yaml
         import stepwell.engines.kubeflow.katib.manifests
-        from kubeflow.katib import KatibClient
+        from kubeflow.katib import KatibClient, katib_api_pb2
+        from stepwell.engines.kubeflow.katib import push
 
         name, namespace, config = sys.argv[1:]
         client = KatibClient(config_file=config, namespace=namespace)
@@ -315,6 +344,12 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
         placed = {"secret": "s", "volumes": {"v": "/v"}, "shm": "1Gi", "pull_secrets": "p"}
         file = stepwell.compile("table.csv", target="price", set={"kubeflow": placed})
         tasks = next(yaml.safe_load_all(file.read_text()))["root"]["dag"]["tasks"]
+        log = {"time_stamp": "t", "metric": {"name": "loss", "value": "1"}}
+        sent = {"trial_name": name, "observation_log": {"metric_logs": [log, log]}}
+        ours, theirs = push.request_class(), katib_api_pb2.ReportObservationLogRequest
+        assert theirs.FromString(ours(**sent).SerializeToString()) == theirs(**sent)
+        service = katib_api_pb2.DESCRIPTOR.services_by_name["DBManager"]
+        assert push.METHOD in [f"/{service.full_name}/{each.name}" for each in service.methods]
         print(json.dumps({
             "kfp": kfp.__version__,
             "retry window": tasks["finish"]["retryPolicy"]["backoffMaxDuration"],

@@ -2,16 +2,16 @@
 
 import json
 import re
-from pathlib import Path
 
 import jsonschema
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.katib import collect
 from rig.webhooks import objections
-from stepwell.engines.kubeflow.katib.collector import Collector, katib_names
+from stepwell import InputError
 from stepwell.engines.kubeflow.katib.manifests import Manifests
+from stepwell.engines.kubeflow.katib.metrics import Columns
 from stepwell.spec import Objective, load_spec
 from stepwell.storage.records.trial import Point
 from support import upstream
@@ -51,16 +51,16 @@ def test_parameters_keep_their_names_and_ranges():
     }
 
 
-@given(st.text(min_size=1).filter(str.strip) | st.sampled_from(["timestamp", "a;b", "$(HOME)"]))
-def test_a_commands_metric_survives_the_collector_whatever_its_name(metric):
+@given(st.text(min_size=1).filter(str.strip) | st.sampled_from(["stopped_at", "train_loss", "a,b"]))
+def test_a_commands_metric_has_columns_of_its_own_whatever_its_name(metric):
     keys = {"train": {"command": "x"}, "tune": {"metric": "loss", "space": {"x": [1]}}}
     made = Manifests(load_spec(keys), "r", "job", Objective(metric, "minimize"), 0)
-    name = made.experiment(1)["spec"]["objective"]["objectiveMetricName"]
-    assert re.fullmatch(r"[^;$]{1,255}", name)
-    Path("metrics").write_text("")
-    collector = Collector(Path("metrics"), "job", katib_names(made.spec, made.objective))
-    collector.report(Point(step=1, metrics={"timestamp": 1.0} | {metric: 0.5}))
-    assert collect(Path("metrics").read_text(), [name]) == {name: ["0.5"]}
+    objective = made.experiment(1)["spec"]["objective"]
+    declared = [objective["objectiveMetricName"], *objective["additionalMetricNames"]]
+    assert len(set(declared)) == 3
+    assert all(re.fullmatch(r"[^,\n]{1,255}", name) for name in declared)
+    point = Point(step=1, metrics={"another": 1.0} | {metric: 0.5})
+    assert Columns.of(made.spec, made.objective).of_point(point) == {declared[2]: "0.5"}
 
 
 @given(st.from_regex(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", fullmatch=True))
@@ -97,26 +97,68 @@ def test_a_space_of_any_names_and_texts_is_admitted_and_has_no_commas(texts):
         assert "," not in "".join([parameter["name"], *parameter["feasibleSpace"]["list"]])
 
 
-def test_a_trial_asks_for_the_disk_that_its_copy_takes():
+def test_a_trial_asks_for_the_disk_that_its_copy_takes_and_may_use_more():
     def disk(**keys):
-        return container(manifests(data_bytes=200 << 30, **keys))["resources"]["requests"][
-            "ephemeral-storage"
-        ]
+        resources = container(manifests(data_bytes=200 << 30, **keys))["resources"]
+        return [resources[bound]["ephemeral-storage"] for bound in ("requests", "limits")]
 
-    assert disk() == "201Gi"
-    assert disk(data={"access": "mount"}) == "1Gi"
-    assert disk(train={"resources": {"disk": "300Gi"}}) == "300Gi"
+    assert disk() == ["201Gi", "300Gi"]
+    assert disk(data={"access": "mount"}) == ["1Gi", "100Gi"]
+    assert disk(train={"resources": {"disk": "300Gi"}}) == ["300Gi"] * 2
 
 
-def test_a_gpu_brings_its_limit_and_its_image():
+def test_a_gpu_or_a_slice_of_one_brings_its_limit_and_its_image():
     images = {"image": "lab/cpu", "gpu_image": "lab/cuda"}
+    usual = {"cpu": "1", "memory": "8Gi", "ephemeral-storage": "100Gi"}
     plain = container(manifests(kubeflow=images))
-    assert (plain["image"], "limits" in plain["resources"]) == ("lab/cpu", False)
-    with_gpu = container(
-        manifests(kubeflow=images, train={"resources": {"gpu": 1, "memory": "4Gi"}})
-    )
+    assert (plain["image"], plain["resources"]["limits"]) == ("lab/cpu", usual)
+    mig, train = "nvidia.com/mig-1g.5gb", {"resources": {"gpu": 1, "memory": "4Gi"}}
+    with_gpu = container(manifests(kubeflow=images | {"gpu_resource": mig}, train=train))
     assert with_gpu["image"] == "lab/cuda"
-    assert with_gpu["resources"]["limits"] == {"memory": "4Gi", "nvidia.com/gpu": "1"}
+    assert with_gpu["resources"]["limits"] == usual | {"memory": "4Gi", mig: "1"}
+
+
+def test_a_training_of_one_process_has_shared_memory_for_its_loaders_workers():
+    pod = baseline(manifests())["spec"]["template"]["spec"]
+    [mount] = (m for m in pod["containers"][0]["volumeMounts"] if m["mountPath"] == "/dev/shm")
+    assert {"name": mount["name"], "emptyDir": {"medium": "Memory"}} in pod["volumes"]
+
+
+def test_a_pod_template_adds_changes_and_removes():
+    training = {"name": "training", "env": [{"name": "NCCL_DEBUG", "value": "INFO"}]}
+    training["resources"] = {"limits": {"cpu": None, "rdma/hca": 1}}
+    spec = {"containers": [training], "tolerations": [{"key": "b", "operator": "Exists"}]}
+    template = {"metadata": {"labels": {"team": "vision"}}, "spec": spec | {"hostIPC": True}}
+    ours = {"tolerations": [{"key": "a", "operator": "Exists"}]}
+    before, after = (
+        baseline(manifests(kubeflow=ours | more))["spec"]["template"]
+        for more in ({}, {"pod_template": template})
+    )
+    before["metadata"]["labels"]["team"], before["spec"]["hostIPC"] = "vision", True
+    before["spec"]["tolerations"] += spec["tolerations"]
+    [expected] = before["spec"]["containers"]
+    expected["env"] += training["env"]
+    expected["resources"]["limits"]["rdma/hca"] = 1
+    del expected["resources"]["limits"]["cpu"]
+    assert after == before
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"labels": {"kueue.x-k8s.io/queue-name": "a"}}, "Set kubeflow.queue"),
+        ({"labels": {"stepwell/run": "a"}}, "is set by Stepwell"),
+        ({"annotations": {"a": "{{$.inputs}}"}}, "text without"),
+        ({"affinity": {"nodeAfinity": {}}}, "Did you mean 'nodeAffinity'"),
+        ({"pod_template": {"hostIPC": True}}, "unknown key"),
+        ({"pod_template": {"spec": {"containers": [{"env": []}]}}}, "Yours is training"),
+        ({"pod_template": {"spec": {"containers": [{"name": "main"}]}}}, "Yours is training"),
+        ({"pod_template": {"spec": {"hostname": "${trialParameters.p0}"}}}, "Katib would replace"),
+    ],
+)
+def test_a_setting_that_would_break_a_run_is_refused(settings, reason):
+    with pytest.raises(InputError, match=reason):
+        manifests(kubeflow=settings)
 
 
 def test_a_trials_pod_has_a_deadline_no_proxy_and_no_secret_or_placeholder_in_its_text(monkeypatch):

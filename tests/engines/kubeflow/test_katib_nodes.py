@@ -11,10 +11,12 @@ from rig.node import BUSY, terminated, waiting
 from rig.servers import until
 from rig.tasks import LOSS, Tasks, write_project
 from rig.trainer import PyTorchJobs, TrainJobs, pod_template
-from rig.webhooks import objections, survives
+from rig.webhooks import job_of, objections, survives
+from stepwell.engines.kubeflow.katib import gangs
 from stepwell.engines.kubeflow.katib.cluster import TRAIN_JOBS, Cluster
 from stepwell.engines.kubeflow.katib.controllers import controller_for
 from stepwell.engines.kubeflow.katib.manifests import Manifests
+from stepwell.engines.kubeflow.katib.pod_spec import Identity
 from stepwell.spec import load_spec
 from support import upstream
 
@@ -41,19 +43,19 @@ def needs_the_crds():
 
 
 @pytest.mark.parametrize(
-    ("kind", "stand_in"), [("TrainJob", TrainJobs), ("PyTorchJob", PyTorchJobs)]
+    ("kind", "stand_ins"), [("TrainJob", [TrainJobs]), ("PyTorchJob", [PyTorchJobs]), ("Job", [])]
 )
-def test_two_nodes_train_and_go_on_together_when_one_is_drained(cluster, tmp_path, kind, stand_in):
+def test_two_nodes_train_and_go_on_together_when_one_is_drained(cluster, tmp_path, kind, stand_ins):
     def drain():
         until(lambda: len(list(meeting.glob("ready-*"))) == 2)
         [second] = (
             name
             for name in list(cluster.node.processes)
-            if name.startswith("a-") and ("-node-0-1-" in name or "-worker-" in name)
+            if name.startswith("a-") and ("-0-1-" in name or "-worker-" in name)
         )
         cluster.node.evict(second)
 
-    cluster.controllers.append(stand_in(cluster.namespace))
+    cluster.controllers.extend(each(cluster.namespace) for each in stand_ins)
     (meeting := tmp_path / "meeting").mkdir()
     write_project({"torchrun": TORCHRUN})
     train = {"command": "bash torchrun {x}", "env": {"MEETING": str(meeting)}}
@@ -66,7 +68,7 @@ def test_two_nodes_train_and_go_on_together_when_one_is_drained(cluster, tmp_pat
         draining.result()
     baseline, trial = tasks.run.trials.trainings()
     assert [(each.value, each.attempts) for each in (baseline, trial)] == [(20, 1), (20, 2)]
-    assert cluster.katib.metrics[cluster.katib.trial_name(0)]["loss"][-1] == "20.0"
+    assert cluster.katib.metrics[cluster.katib.trial_name(0)]["loss"] == ["20.0"]
     assert cluster.node.falls_idle()
 
 
@@ -112,6 +114,48 @@ def test_no_node_is_left_when_a_run_is_terminated(cluster):
     assert cluster.namespace.all("trainjobs") == []
 
 
+def test_trials_never_share_out_the_nodes_and_give_back_those_that_are_too_few(
+    cluster, monkeypatch
+):
+    """One node is free at first, and two once a trial has given it back."""
+
+    def fate(_, pod):
+        holders = [job_of(cluster.node.pods[name]) for name in cluster.node.processes]
+        is_again = len(cluster.node.pods) > 2
+        return None if len(holders) < 1 + is_again and set(holders) <= {job_of(pod)} else BUSY
+
+    monkeypatch.setattr(gangs, "FIRST_WAIT", 2)
+    write_project({"torchrun": "echo loss=$PET_NNODES"})
+    search = {"tune.ramp": [], "tune.trials": 2, "train.restarts": 0, "kubeflow.trainer": "Job"}
+    train = {"train.command": "bash torchrun {x}", "train.resources.nodes": 2}
+    tasks = Tasks.of(cluster.settings | search | train).without_baseline()
+    cluster.node.fate = fate
+    assert tasks("tune-1") == 0
+    assert [(trial.value, trial.attempts) for trial in tasks.run.trials.search()] == [(2, 1)] * 2
+    jobs = [job_of(pod)[-1] for pod in cluster.node.pods.values()]
+    assert jobs == sorted(jobs)
+    assert jobs.count("0") >= 4
+
+    [service], pod = cluster.namespace.all("services"), next(iter(cluster.node.pods.values()))
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    master = f"{job_of(pod)}-0.{service['metadata']['name']}"
+    assert {"name": "PET_MASTER_ADDR", "value": master} in pod["spec"]["containers"][0]["env"]
+    assert f"{pod['spec']['hostname'][:-1]}0.{pod['spec']['subdomain']}" == master
+
+
+def test_a_train_job_is_passed_over_for_a_pod_that_it_cannot_make(cluster):
+    def chosen(train=(), **kubeflow):
+        own = {"command": "x", "resources": {"nodes": 2}} | dict(train)
+        spec = load_spec({"train": own, "tune": {"metric": "loss"}, "kubeflow": kubeflow})
+        return controller_for(spec, Cluster.connect(None)).NAME
+
+    assert chosen(queue="gpus", labels={"team": "a"}, node_selector={"pool": "a"}) == "TrainJob"
+    assert chosen(priority_class="low") == chosen(run_as_user=5) == "PyTorchJob"
+    assert chosen({"image": "lab/own:1"}) == "PyTorchJob"
+    with pytest.raises(stepwell.InputError, match=r"spec\.schedulerName\. Set kubeflow\.trainer"):
+        chosen(scheduler="volcano", trainer="TrainJob")
+
+
 def test_the_api_server_takes_whole_what_each_release_is_sent(cluster, kfp_server, monkeypatch):
     placed = {"secret": "store", "env_secrets": ["tokens"], "volumes": {"eos": "/eos"}}
     placed |= {"pull_secrets": ["registry"], "node_selector": {"pool": "a"}, "image": "lab/app:1"}
@@ -124,8 +168,8 @@ def test_the_api_server_takes_whole_what_each_release_is_sent(cluster, kfp_serve
     def sent():
         """Both the baseline and a trial, as the task's own account finds that they should be."""
         controller = controller_for(spec, Cluster.connect(None))
-        objective = spec.objective()
-        made = Manifests(spec, "s3://b/runs/r", "job", objective, 0, "stepwell", None, controller)
+        objective, identity = spec.objective(), Identity("stepwell")
+        made = Manifests(spec, "s3://b/runs/r", "job", objective, 0, identity, None, controller)
         baseline, experiment = made.training("baseline", spec.train.resources), made.experiment(1)
         assert objections(experiment) == []
         trial = experiment["spec"]["trialTemplate"]["trialSpec"] | {"metadata": {"name": "trial"}}
@@ -167,8 +211,10 @@ def test_the_api_server_takes_whole_what_each_release_is_sent(cluster, kfp_serve
         assert (tasks := Tasks.of(two_nodes)).all() == 2
         assert "may not delete pytorchjobs" in tasks.page("finish")
         api.install(trainer_crd(OPERATOR, served=False))
+        assert sent()["completionMode"] == "Indexed"
+        two_nodes["kubeflow.trainer"] = "PyTorchJob"
         assert (tasks := Tasks.of(two_nodes, "other")).all() == 2
-        assert "no TrainJob or PyTorchJob" in tasks.page("finish")
+        assert "has no PyTorchJob" in tasks.page("finish")
         monkeypatch.setenv("KUBEFLOW_NAMESPACE", cluster.namespace.name)
         checks = stepwell.check("project", on="kubeflow", set=LOSS | two_nodes)
         assert [each["result"] for each in checks if each["check"] == "nodes"] == ["failed"]

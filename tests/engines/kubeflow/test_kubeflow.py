@@ -16,6 +16,7 @@ import yaml
 import stepwell
 from rig import warm, warm_python
 from rig.pipelines import COOKIE, DESCRIPTIONS, TOKEN, check_against, closed_description
+from rig.webhooks import objections
 from stepwell import InputError, StepwellError
 from stepwell.engines import get_engine
 from stepwell.engines.kubeflow import cron
@@ -249,11 +250,14 @@ def test_a_store_that_pods_cannot_reach_is_refused(kfp_server):
     assert kfp_server.pipelines == []
 
 
-def test_a_dry_run_prints_the_pipeline_and_sends_nothing(kfp_server, s3):
+def test_a_dry_run_prints_the_pipeline_the_experiment_and_the_pod_and_sends_nothing(kfp_server, s3):
     result = cli(
         "run", save(houses()), "--target=price", "--on=kubeflow", "--dry-run", "--store", s3.bucket
     )
-    pipeline, *_ = yaml.safe_load_all(result.stdout)
+    pipeline, _, experiment, pod = yaml.safe_load_all(result.stdout)
+    assert (experiment["kind"], objections(experiment), pod["kind"]) == ("Experiment", [], "Pod")
+    trials = experiment["spec"]["trialTemplate"]["trialSpec"]["spec"]["template"]["spec"]
+    assert trials | {"containers": []} == pod["spec"] | {"containers": []}
     assert defaults(pipeline)["data_source"].startswith(f"{s3.bucket}/sources/")
     assert (kfp_server.requests, s3.seen) == ([], [])
 

@@ -125,7 +125,7 @@ def test_the_pipeline_uses_nothing_that_kfp_2_5_lacks():
         assert set(task["inputs"]["parameters"]) == set(declared)
 
 
-def test_tasks_get_the_specs_volumes_and_placement_but_no_gpu():
+def test_tasks_get_the_specs_volumes_and_their_own_placement_but_no_gpu():
     placement = {
         "secret": "store-keys",
         "endpoint": "http://s3.lab:9000/",
@@ -134,7 +134,11 @@ def test_tasks_get_the_specs_volumes_and_placement_but_no_gpu():
         "node_selector": {"nvidia.com/gpu.present": True},
         "tolerations": [{"key": "gpu", "operator": "Exists", "effect": "NoSchedule"}],
         "shm": "2Gi",
+        "labels": {"team": "vision"},
+        "annotations": {"billing.example/owner": "Lab 4"},
     }
+    light = {"node_selector": {"spot": True}, "tolerations": [{"key": "spot", "value": "yes"}]}
+    placement["tasks"] = light | {"memory": "16Gi", "run_as_non_root": True}
     settings = {"kubeflow": placement, "data.secret": "source-keys", "train.resources.gpu": 1}
     pipeline, pods = compiled(**settings)
     executors = pipeline["deploymentSpec"]["executors"]
@@ -145,14 +149,18 @@ def test_tasks_get_the_specs_volumes_and_placement_but_no_gpu():
         assert [(each["constant"], each["mountPath"]) for each in pod["pvcMount"]] == [
             ("eos", "/eos/lab")
         ]
-        assert pod["nodeSelector"]["labels"] == {"nvidia.com/gpu.present": "true"}
+        assert pod["nodeSelector"]["labels"] == {"spot": "true"}
         assert int(pod["activeDeadlineSeconds"]) >= 1800
-        assert pod["tolerations"] == placement["tolerations"]
+        assert pod["tolerations"] == light["tolerations"]
+        assert pod["podMetadata"] == {key: placement[key] for key in ("labels", "annotations")}
+        assert pod["securityContext"] == {"runAsNonRoot": True}
         assert pod["imagePullSecret"][0]["secretName"] == "registry"
         assert pod["emptyDirMounts"][0]["mountPath"] == "/dev/shm"
         container = executors[name]["container"]
         assert container["env"] == [{"name": "STEPWELL_S3_ENDPOINT", "value": "http://s3.lab:9000"}]
         assert "accelerator" not in container["resources"]
+        assert container["resources"]["resourceMemoryLimit"] == "16Gi"
+        assert container["resources"]["resourceCpuLimit"] in ("1", "4")
 
 
 def test_the_form_takes_one_target_or_several():
@@ -243,7 +251,7 @@ def test_a_task_or_a_pod_of_the_first_release_is_told_how_to_upgrade(arguments):
 
 
 def test_the_engine_and_a_trainings_pod_import_nothing_slow():
-    slow = {"kfp", "kubernetes", "kubeflow_katib_api", "pandas", "torch", "optuna", "numpy"}
+    slow = {"kfp", "kubernetes", "kubeflow_katib_api", "pandas", "torch", "optuna", "numpy", "grpc"}
     modules = "stepwell.engines.kubeflow.engine, stepwell.engines.kubeflow.katib.trial"
     code = f"import sys, {modules}; print(*{slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

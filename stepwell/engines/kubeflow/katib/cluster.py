@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -25,8 +26,12 @@ class Kind(NamedTuple):
     plural: str
 
     @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}".lstrip("/")
+
+    @property
     def api(self) -> str:
-        return f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}"
 
 
 EXPERIMENTS = Kind("kubeflow.org", "v1beta1", "experiments")
@@ -37,6 +42,7 @@ DEPLOYMENTS = Kind("apps", "v1", "deployments")
 TRAIN_JOBS = Kind("trainer.kubeflow.org", "v1alpha1", "trainjobs")
 PYTORCH_JOBS = Kind("kubeflow.org", "v1", "pytorchjobs")
 PODS = Kind("", "v1", "pods")
+SERVICES = Kind("", "v1", "services")
 EVENTS = Kind("", "v1", "events")
 
 # All that a run's tasks may need. deploy/rbac.yaml grants this and no more.
@@ -45,12 +51,14 @@ RIGHTS = {
     TRIALS: ("create", "list"),
     DEPLOYMENTS: ("create", "patch", "delete"),
     SUGGESTIONS: ("get", "delete"),
-    JOBS: ("create", "get", "delete"),
-    TRAIN_JOBS: ("create", "get", "delete"),
-    PYTORCH_JOBS: ("create", "get", "delete"),
+    JOBS: ("create", "get", "patch", "delete"),
+    TRAIN_JOBS: ("create", "get", "patch", "delete"),
+    PYTORCH_JOBS: ("create", "get", "patch", "delete"),
+    SERVICES: ("create",),
     PODS: ("list",),
     EVENTS: ("list",),
 }
+_FOR_SEVERAL_NODES = (TRAIN_JOBS, PYTORCH_JOBS, SERVICES)
 RBAC_CURE = "Apply this release's deploy/rbac.yaml, and run the pipeline as its service account."
 
 
@@ -98,10 +106,11 @@ class Cluster:
 
     def create(self, kind: Kind, body: Json, **query: str) -> Json | None:
         """Returns None if it exists already, and leaves it as it is."""
+        query["fieldValidation"] = "Strict"  # or a misspelt field would be dropped without a word
         return self.request("POST", self._path(kind), body, query, unless=409)
 
-    def patch(self, kind: Kind, name: str, changes: Json) -> None:
-        self.request("PATCH", self._path(kind, name), changes)
+    def patch(self, kind: Kind, name: str, changes: Json, unless: int | None = None) -> None:
+        self.request("PATCH", self._path(kind, name), changes, unless=unless)
 
     def set_owner(self, kind: Kind, name: str, owner: Json) -> None:
         self.patch(kind, name, {"metadata": {"ownerReferences": [owner]}})
@@ -121,12 +130,14 @@ class Cluster:
         schemas = described["components"]["schemas"]
         return dict(next(schemas[key] for key in schemas if key.endswith(f".{name}")))
 
-    def missing_rights(self, trainings: Kind, service_account: str | None = None) -> list[str]:
+    def missing_rights(
+        self, used: Collection[Kind], service_account: str | None = None
+    ) -> list[str]:
         """What the account, or else whoever asks, may not do for a run with such trainings."""
         return [
             f"{verb} {kind.plural}"
             for kind, verbs in RIGHTS.items()
-            if kind == trainings or kind not in (TRAIN_JOBS, PYTORCH_JOBS)
+            if kind in used or kind not in _FOR_SEVERAL_NODES
             for verb in verbs
             if not self._allows(verb, kind, service_account)
         ]
@@ -172,7 +183,7 @@ class Cluster:
             return dict(json.loads(response.data))
 
         try:
-            return retry.with_retries(send, _is_transient)
+            return retry.with_retries(send, _is_transient, "Kubernetes")
         except client.ApiException as error:
             if error.status == unless:
                 return None

@@ -1,5 +1,6 @@
 """Why a training has not begun, or why it ended without a record, as its pods tell it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -11,20 +12,23 @@ from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of
 from stepwell.engines.kubeflow.katib.pods import INTERRUPTED_EXIT, STORAGE_EXIT
 from stepwell.errors import Cause
 from stepwell.runner.diagnosis import explain_exit
+from stepwell.spec.kubeflow import INIT_CONTAINER
 from stepwell.storage import retry
 from stepwell.storage.records.base import now
 from stepwell.storage.trial import Failure
 
 _OURS = {controller.CONTAINER for controller in CONTROLLERS}
-_IMAGE_CURE = "Check kubeflow.image and kubeflow.pull_secrets"
+_IMAGE_CURE = "Check {image} and kubeflow.pull_secrets"
 _DEAD_ENDS = {
     "ErrImagePull": _IMAGE_CURE,
     "ImagePullBackOff": _IMAGE_CURE,
     "ErrImageNeverPull": _IMAGE_CURE,
     "InvalidImageName": _IMAGE_CURE,
-    "CreateContainerConfigError": "Check the image's user, and kubeflow.secret",
-    "CreateContainerError": "Check that the image has sh and python3",
+    "CreateContainerConfigError": "Check kubeflow.run_as_user and kubeflow.secret",
+    "CreateContainerError": "Check {image}",
 }
+# A quota that is used up is a queue. Any other refusal lasts.
+_REFUSAL = re.compile(r"(is forbidden|is invalid|denied (the )?request)(?!: exceeded quota)")
 
 
 class Obstacle(NamedTuple):
@@ -32,16 +36,21 @@ class Obstacle(NamedTuple):
     dead_end: bool = False  # unlike a queue, it will not clear by itself
 
 
-def by_job(pods: Iterable[Json]) -> dict[str, Json]:
-    """For each job, the newest pod of a node in trouble, or else that of its first node."""
+def by_job(pods: Iterable[Json]) -> dict[str, list[Json]]:
+    """For each job, the newest pod of each of its nodes."""
     nodes: dict[str, dict[str, Json]] = defaultdict(dict)
     for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"]):
         if controller := _controller(pod):
             labels = pod["metadata"]["labels"]
-            # A Job's next pod has a new name, a TrainJob's the same index, a PyTorchJob's the name.
-            node = labels.get(INDEX_LABEL, name_of(pod)) if controller.FIRST_NODE else ""
+            # A Job's next pod has a new name and any index again, a PyTorchJob's the same name.
+            node = labels.get(INDEX_LABEL, name_of(pod) if controller.FIRST_NODE else "")
             nodes[labels[controller.JOB_LABEL]][node] = pod
-    return {job: max(pods.values(), key=_trouble) for job, pods in nodes.items()}
+    return {job: list(pods.values()) for job, pods in nodes.items()}
+
+
+def most_telling(nodes: Iterable[Json]) -> Json | None:
+    """The pod of a node in trouble, or else that of the first node."""
+    return max(nodes, key=_trouble, default=None)
 
 
 def is_training(pod: Json | None) -> bool:
@@ -62,12 +71,22 @@ def is_crashing(pod: Json | None) -> bool:
     return waits and _exit(pod).get("exitCode", 0) not in (0, INTERRUPTED_EXIT)
 
 
+def refusal(event: str) -> Obstacle | None:
+    """From the last warning about a job that has no pod."""
+    cure = "stepwell check --on kubeflow finds such refusals"
+    return Obstacle(f"{event}. {cure}", dead_end=True) if _REFUSAL.search(event) else None
+
+
 def obstacle(pod: Json | None) -> Obstacle | None:
-    for container in (pod or {}).get("status", {}).get("containerStatuses", []):
+    containers = _containers(pod)
+    is_injected = any(each["name"] == INIT_CONTAINER for each in containers)
+    images = dict.fromkeys(_OURS, "train.image" if is_injected else "kubeflow.image")
+    images[INIT_CONTAINER] = "kubeflow.image"
+    for container in containers:
         waiting = container["state"].get("waiting", {})
         if cure := _DEAD_ENDS.get(waiting.get("reason")):
-            cure = cure if container["name"] in _OURS else "That is Katib's own container"
-            return Obstacle(f"{_reason(waiting)}. {cure}", dead_end=True)
+            image = images.get(container["name"], f"the container {container['name']}")
+            return Obstacle(f"{_reason(waiting)}. {cure.format(image=image)}", dead_end=True)
     unscheduled = condition(pod, "PodScheduled", status="False")
     return Obstacle(_reason(unscheduled)) if unscheduled else None
 
@@ -105,13 +124,24 @@ def _controller(pod: Json) -> type[Controller] | None:
 def _trouble(pod: Json) -> tuple[bool, ...]:
     controller = _controller(pod)
     assert controller is not None
-    first = controller.FIRST_NODE.items() <= pod["metadata"]["labels"].items()
+    labels = pod["metadata"]["labels"]
+    first = controller.FIRST_NODE.items() <= labels.items() and labels.get(INDEX_LABEL, "0") == "0"
     well = is_training(pod) or pod["status"].get("phase") == "Succeeded"
     return _exit(pod).get("reason") == "OOMKilled", is_lost(pod), not well, first
 
 
+def _containers(pod: Json | None) -> list[Json]:
+    status = (pod or {}).get("status", {})
+    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
 def _container(pod: Json | None) -> Json:
-    containers = (pod or {}).get("status", {}).get("containerStatuses", [])
+    """The training's, unless an init container has failed before it."""
+    for each in (containers := _containers(pod)):
+        last = each.get("lastState") if "waiting" in each["state"] else each["state"]
+        is_init = each in (pod or {})["status"].get("initContainerStatuses", [])
+        if is_init and (last or {}).get("terminated", {}).get("exitCode"):
+            return each
     return next((each for each in containers if each["name"] in _OURS), {})
 
 

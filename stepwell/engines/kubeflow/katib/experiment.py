@@ -7,7 +7,7 @@ from stepwell.engines.kubeflow.katib import objects
 from stepwell.engines.kubeflow.katib.assignments import read_assignments, write_assignments
 from stepwell.engines.kubeflow.katib.cleanup import is_cleaned_up, owner_until_cleanup
 from stepwell.engines.kubeflow.katib.cluster import Cluster
-from stepwell.engines.kubeflow.katib.manifests import Manifests
+from stepwell.engines.kubeflow.katib.manifests import EXPERIMENT_LABEL, Manifests
 from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of
 from stepwell.engines.kubeflow.katib.queue import Queue
 from stepwell.errors import StepwellError
@@ -23,16 +23,21 @@ class Experiment:
 
     def trials(self) -> dict[str, Json]:
         """By name. It raises if the Experiment has failed or was deleted."""
-        found = self._cluster.of_run(kinds.TRIALS, self._manifests.job)
+        found = self._cluster.find(kinds.TRIALS, labelSelector=f"{EXPERIMENT_LABEL}={self.name}")
         if self._created:
             self._read()
         return {name_of(each): each for each in found}
 
-    def start(self, trial: Trial) -> str | None:
-        """The name of its Trial. None if Katib proposed it in an Experiment before a resume."""
+    def start(self, trial: Trial, again: bool) -> str | None:
+        """The name of its Trial, which is a new one if it has to start `again`.
+
+        None if Katib proposes the points, and has no Trial for it any more.
+        """
+        earlier = [name for name, label in self.assignments.items() if label == trial.label]
         if self._run.spec.tune.katib_algorithm:
-            return next((n for n, label in self.assignments.items() if label == trial.label), None)
-        name = f"{self.name}-{trial.label}"
+            return earlier[0] if earlier and not again else None
+        restarts = len(earlier) if again else len(earlier[1:])
+        name = f"{self.name}-{trial.label}" + (f"-r{restarts}" if restarts else "")
         if name not in self.assignments or name not in self.trials():
             count = len({*self.assignments, name})
             experiment = self.grow(count)
@@ -55,7 +60,7 @@ class Experiment:
         found = self._read()
         # Katib refuses an edit that leaves no room for another Trial.
         if count > max(found["spec"]["maxTrialCount"], found.get("status", {}).get("trials", 0)):
-            if is_cleaned_up(found, self._manifests.job):
+            if is_cleaned_up(found):
                 raise self._lost("has been cleaned up")
             counts = {"maxTrialCount": count, "parallelTrialCount": count}
             self._cluster.patch(kinds.EXPERIMENTS, self.name, {"spec": counts})
@@ -102,6 +107,6 @@ class Experiment:
 
     def _lost(self, how: str) -> StepwellError:
         return StepwellError(
-            f"Katib's Experiment {self.name} {how}. stepwell resume goes on in a new one, "
-            "and stepwell rerun starts again with other settings."
+            f"Katib's Experiment {self.name} {how}. Retry, in the UI, or stepwell resume goes on "
+            "in a new one, and stepwell rerun starts again with other settings."
         )

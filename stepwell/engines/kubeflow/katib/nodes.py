@@ -1,4 +1,4 @@
-"""The second and further nodes of a training. Each serves one attempt of the first."""
+"""The nodes of a training. The second and further each serve one attempt of the first."""
 
 import os
 import signal
@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stepwell.engines.kubeflow.katib.failures import has_begun
+from stepwell.engines.kubeflow.katib.lease import read_lease
 from stepwell.engines.kubeflow.katib.pods import INTERRUPTED_EXIT
 from stepwell.errors import StepwellError, StorageError
 from stepwell.runner.request import TrialRequest
@@ -22,6 +23,14 @@ _POLL_SECONDS = 1
 
 def is_first() -> bool:
     return os.environ.get("PET_NODE_RANK", "0") == "0"
+
+
+def wait_for_all(run: Run, trial: Trial) -> Trial:
+    """No attempt begins before the task has seen every node running."""
+    while not (trial.finished or ((lease := read_lease(run)) and trial.label in lease.whole)):
+        time.sleep(_POLL_SECONDS)
+        trial = trial.reread()
+    return trial
 
 
 def serve(
@@ -58,7 +67,7 @@ def _ended_with(trial: Trial) -> Iterator[None]:
 
     def watch() -> None:
         while not done.wait(_POLL_SECONDS):
-            with suppress(StorageError):
+            with suppress(StorageError), retry.once():
                 if not _goes_on(trial):
                     os.kill(os.getpid(), signal.SIGTERM)
 

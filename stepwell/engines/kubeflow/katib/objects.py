@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from stepwell.spec import Kubeflow
+from stepwell.spec.kubeflow import QUEUE_LABEL
 from stepwell.storage.runs import job_tag
 
 Json = dict[str, Any]
@@ -10,10 +12,26 @@ RUN_LABEL = "stepwell/run"
 _ENDINGS = ("Complete", "Succeeded", "Failed", "Killed", "EarlyStopped", "MetricsUnavailable")
 
 
-def metadata(name: str, job: str, owner: Json | None = None) -> Json:
+def metadata(settings: Kubeflow, name: str, job: str, owner: Json | None = None) -> Json:
     """For an object of the run whose id in KFP is `job`."""
-    owners = {"ownerReferences": [owner]} if owner else {}
-    return {"name": name, "labels": {RUN_LABEL: job_tag(job)}, **owners}
+    fields = {
+        "name": name,
+        "labels": settings.labels | {RUN_LABEL: job_tag(job)},
+        "annotations": settings.annotations,
+        "ownerReferences": [owner] if owner else [],
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def queued(settings: Kubeflow, named: Json) -> Json:
+    """A job's metadata, with its queue in Kueue."""
+    queue = {QUEUE_LABEL: settings.queue} if settings.queue else {}
+    return named | {"labels": named["labels"] | queue}
+
+
+def queue_of(job: Json) -> str | None:
+    """Kueue may have given it a namespace's default."""
+    return dict(job["metadata"].get("labels", {})).get(QUEUE_LABEL)
 
 
 def name_of(thing: Json) -> str:
@@ -37,6 +55,11 @@ def condition(thing: Json | None, *kinds: str, status: str = "True") -> Json | N
 
 def ending(job_or_trial: Json) -> Json | None:
     return condition(job_or_trial, *_ENDINGS)
+
+
+def ended_well(last: Json) -> bool:
+    """Whether this condition says that its pods exited with 0."""
+    return last.get("type") in ("Complete", "Succeeded", "MetricsUnavailable")
 
 
 def with_digest(image: str, pods: list[Json]) -> str:

@@ -3,35 +3,37 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from stepwell.engines.kubeflow.katib import injection
 from stepwell.engines.kubeflow.katib.objects import RUN_LABEL, Json
+from stepwell.engines.kubeflow.katib.pod_spec import (
+    Identity,
+    patched,
+    placed_on,
+    pod_metadata,
+    pod_spec,
+)
 from stepwell.engines.local.pool import FORK_SAFE
-from stepwell.spec import Kubeflow, Resources, Spec, in_seconds, size_in_bytes
+from stepwell.spec import Resources, Spec, in_seconds, size_in_bytes
+from stepwell.spec.kubeflow import CONTAINER, INIT_CONTAINER
 from stepwell.spec.values import kubernetes_size
 from stepwell.storage import retry
 from stepwell.storage.access import ENDPOINT_VARIABLE, SECRETS_FOLDER, SECRETS_VARIABLE, Access
 from stepwell.storage.run import Run
 from stepwell.storage.runs import job_tag
 
-# Katib joins a command with spaces and hands it to a shell, so a pod gets only variables.
 RUN_VARIABLE = "STEPWELL_RUN"
-TAG_VARIABLE = "STEPWELL_TAG"  # of the job in KFP that started it
+RESUME_VARIABLE = "STEPWELL_RESUME"  # which of the run's resumes started it
 TRIAL_VARIABLE = "STEPWELL_TRIAL"  # its label, unless Katib has proposed it
 JOB_VARIABLE = "STEPWELL_JOB"  # the name of its Trial in Katib
 POINT_VARIABLE = "STEPWELL_POINT"  # never read: Katib wants each parameter in the template
-METRICS_VARIABLE = "STEPWELL_METRICS"
 STORAGE_EXIT = 74  # EX_IOERR
 INTERRUPTED_EXIT = 128 + 15  # also that of a process which SIGTERM meets unprepared
 
-# Katib appends a command to this line, so the shell must stay, and must pass SIGTERM on.
-_SCRIPT = (
-    f"trap 'kill $child; wait $child; exit {INTERRUPTED_EXIT}' TERM; "
-    "python3 -P -m stepwell.engines.kubeflow.katib.trial & child=$!; wait $child"
-)
+_COMMAND = ["python3", "-P", "-m", "stepwell.engines.kubeflow.katib.trial"]
 _GRACE = 120  # seconds
 _SCRATCH = "/scratch"
-_DEFAULT_MEMORY = "2Gi"
-_SPARE_DISK = 1 << 30
-NO_ISTIO = {"sidecar.istio.io/inject": "false"}  # the collector would wait for the proxy to end
+_USUAL_MEMORY, _MAX_MEMORY_PER_GPU = "2Gi", 8 << 30
+_USUAL_SPARE_DISK, _MAX_SPARE_DISK = 1 << 30, 100 << 30
 
 
 @dataclass(frozen=True)
@@ -42,31 +44,63 @@ class Pod:
     resources: Resources
     data_bytes: int
     variables: dict[str, str]
-    service_account: str | None
+    identity: Identity
 
-    def template(self, container_name: str) -> Json:
-        settings = self.spec.kubeflow
-        container = {
-            "name": container_name,
-            "image": settings.image_for(self.resources.whole_gpus),
-            "command": ["sh", "-c", _SCRIPT],
-            "env": [{"name": n, "value": v} for n, v in self._environment().items()],
-            "resources": self._requirements(),
+    def template(self, container_name: str = CONTAINER, **more: object) -> Json:
+        """`more` are the fields of its spec that its controller decides."""
+        settings, identity = self.spec.kubeflow, self.identity
+        if settings.run_as_user is not None:
+            identity = identity._replace(uid=settings.run_as_user)
+        fields = placed_on(settings) | {
+            "affinity": settings.affinity.model_dump(by_alias=True, exclude_none=True),
+            "priorityClassName": settings.priority_class,
+            "schedulerName": settings.scheduler,
+            "runtimeClassName": settings.runtime_class,
+            "terminationGracePeriodSeconds": _GRACE,
+        }
+        spec = pod_spec(settings, identity, self._containers(), self._volumes(), **fields, **more)
+        ours = {
+            "metadata": pod_metadata(settings, {RUN_LABEL: job_tag(self.job)}),
+            "spec": spec | {"automountServiceAccountToken": False},
+        }
+        template: Json = patched(ours, settings.pod_template.model_dump())
+        first, *others = template["spec"]["containers"]
+        template["spec"]["containers"] = [first | {"name": container_name}, *others]
+        return template
+
+    def _containers(self) -> list[Json]:
+        requirements = self._requirements()
+        training = {
+            "name": CONTAINER,
+            "image": image_of(self.spec, self.resources),
+            "command": injection.RUN_COMMAND if self.spec.train.image else _COMMAND,
+            "env": [{"name": name, "value": value} for name, value in self._environment().items()],
+            "resources": requirements,
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
-        tolerations = [t.model_dump(by_alias=True, exclude_none=True) for t in settings.tolerations]
-        placed = {"nodeSelector": settings.node_selector, "tolerations": tolerations}
-        spec = pod_spec(settings, self.service_account, container, self._volumes(), **placed)
-        spec |= {"automountServiceAccountToken": False, "terminationGracePeriodSeconds": _GRACE}
-        labels = {RUN_LABEL: job_tag(self.job), **NO_ISTIO}
-        return {"metadata": {"labels": labels, "annotations": NO_ISTIO}, "spec": spec}
+        # The pod has all this anyway, and a LimitRange that admits the one admits the other.
+        gpu = self.spec.kubeflow.gpu_resource
+        without_gpus = patched(requirements, {"limits": {gpu: None}})
+        copying = {
+            "name": INIT_CONTAINER,
+            "image": self.spec.kubeflow.image_for(gpus=0),
+            "command": injection.COPY_COMMAND,
+            "resources": without_gpus,
+            "volumeMounts": [injection.FOLDER],
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+        return [copying, training] if self.spec.train.image else [training]
 
     def _volumes(self) -> dict[str, Json]:
         settings = self.spec.kubeflow
-        volumes: dict[str, Json] = {_SCRATCH: {"emptyDir": {}}}
-        if settings.shm or self.resources.distributed:  # NCCL needs more than a runtime's 64 MB
-            limit = {"sizeLimit": kubernetes_size(settings.shm)} if settings.shm else {}
-            volumes["/dev/shm"] = {"emptyDir": {"medium": "Memory", **limit}}
+        # A runtime's own 64 MB are too few for a DataLoader's workers, and for NCCL.
+        shm = {"sizeLimit": kubernetes_size(settings.shm)} if settings.shm else {}
+        volumes: dict[str, Json] = {
+            _SCRATCH: {"emptyDir": {}},
+            "/dev/shm": {"emptyDir": {"medium": "Memory", **shm}},
+        }
+        if self.spec.train.image:
+            volumes[injection.FOLDER] = {"emptyDir": {}}
         # Those that become variables are mounted too, because a TrainJob has no envFrom.
         secrets = {f"env-{place}": name for place, name in enumerate(settings.env_secrets)}
         secrets["store"] = settings.secret or ""
@@ -81,11 +115,11 @@ class Pod:
         access = Access.to_store()
         variables = {
             RUN_VARIABLE: quote(self.run, safe="/:"),  # so that no $(…) or ${…} in it is replaced
-            TAG_VARIABLE: job_tag(self.job),
             SECRETS_VARIABLE: SECRETS_FOLDER,
             ENDPOINT_VARIABLE: self.spec.kubeflow.endpoint or access.url,
             "AWS_REGION": access.region,
             retry.VARIABLE: str(retry.timeout()),
+            retry.PATIENCE_VARIABLE: str(retry.patience()),
             "TMPDIR": _SCRATCH,
             **FORK_SAFE,
         }
@@ -94,32 +128,27 @@ class Pod:
         return {name: value for name, value in variables.items() if value} | self.variables
 
     def _requirements(self) -> Json:
+        """Every request has a limit, or a ResourceQuota or a LimitRange may refuse the pod."""
         asked = self.resources
         copied = self.data_bytes if self.spec.copies_data else 0
-        disk = kubernetes_size(max(size_in_bytes(asked.disk or "1"), copied + _SPARE_DISK))
-        memory = kubernetes_size(asked.memory or _DEFAULT_MEMORY)
-        limits = {"memory": memory} if asked.memory else {}
+        disk = max(size_in_bytes(asked.disk or "1"), copied + _USUAL_SPARE_DISK)
+        most_memory = asked.memory or _MAX_MEMORY_PER_GPU * (asked.whole_gpus or 1)
+        requests = {
+            "cpu": str(asked.cores),
+            "memory": kubernetes_size(asked.memory or _USUAL_MEMORY),
+            "ephemeral-storage": kubernetes_size(disk),
+        }
+        limits = requests | {
+            "memory": kubernetes_size(most_memory),
+            "ephemeral-storage": kubernetes_size(disk if asked.disk else copied + _MAX_SPARE_DISK),
+        }
         if asked.gpu:
             limits[self.spec.kubeflow.gpu_resource] = str(asked.whole_gpus)
-        requests = {"cpu": str(asked.cpu), "memory": memory, "ephemeral-storage": disk}
-        return {"requests": requests, **({"limits": limits} if limits else {})}
+        return {"requests": requests, "limits": limits}
 
 
-def pod_spec(
-    settings: Kubeflow, account: str | None, container: Json, volumes: Json, **more: object
-) -> Json:
-    """One container without privileges. `volumes` are by their paths. Empty fields are left out."""
-    names = {path: f"volume-{place}" for place, path in enumerate(volumes)}
-    mounts = [{"name": name, "mountPath": path} for path, name in names.items()]
-    plain = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-    spec = {
-        "serviceAccountName": account,
-        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-        "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
-        "containers": [container | {"volumeMounts": mounts, "securityContext": plain}],
-        "volumes": [{"name": names[path], **source} for path, source in volumes.items()],
-    }
-    return {key: value for key, value in (spec | more).items() if value}
+def image_of(spec: Spec, resources: Resources) -> str:
+    return spec.train.image or spec.kubeflow.image_for(resources.gpu)
 
 
 def data_bytes(run: Run, model: str | None = None) -> int:

@@ -47,7 +47,8 @@ class Queue:
 
     def dead_end(self, name: str, pod: Json | None) -> str | None:
         """Why this pod will never start. A registry may fail for a moment, so it gets some time."""
-        if (found := diagnosis.obstacle(pod)) and found.dead_end:
+        found = diagnosis.obstacle(pod) if pod else diagnosis.refusal(self._last_warning(name))
+        if found and found.dead_end:
             since = self._stuck_since.setdefault(name, time.monotonic())
             return found.reason if time.monotonic() - since > retry.timeout() else None
         return None

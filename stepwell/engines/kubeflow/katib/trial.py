@@ -11,17 +11,21 @@ from urllib.parse import unquote
 
 from stepwell.engines.kubeflow.katib import failures, nodes, pods
 from stepwell.engines.kubeflow.katib.assignments import read_assignments
-from stepwell.engines.kubeflow.katib.collector import Collector, katib_names
+from stepwell.engines.kubeflow.katib.lease import lease_key
+from stepwell.engines.kubeflow.katib.metrics import Columns
+from stepwell.engines.kubeflow.katib.push import Pusher
+from stepwell.engines.kubeflow.katib.watchdog import run_under_lease
 from stepwell.engines.local.devices import plan_devices
 from stepwell.engines.local.forkserver import preload
 from stepwell.errors import Cause, StepwellError, StorageError
 from stepwell.runner.harness import run_attempt
 from stepwell.runner.request import TrialRequest
+from stepwell.spec import Resources
 from stepwell.storage import retry
 from stepwell.storage.access import mounted
 from stepwell.storage.records.trial import Point
 from stepwell.storage.run import Run
-from stepwell.storage.runs import job_tag, open_run
+from stepwell.storage.runs import open_run
 from stepwell.storage.trial import Failure, Trial
 from stepwell.text import printable
 from stepwell.tuning.pruning import Pruner
@@ -35,9 +39,17 @@ _ENDED = failures.eviction("its pod was ended from outside")
 
 def main() -> int:
     """The exit status tells Kubernetes whether to start another pod, and Katib how it went."""
+    uri, resume = unquote(os.environ[pods.RUN_VARIABLE]), int(os.environ[pods.RESUME_VARIABLE])
+    store, _, id = uri.rpartition("/runs/")
+    lease = lease_key(f"runs/{id}", resume)
+    with retry.waiting_out_outages():
+        return run_under_lease(lambda: _serve(uri, resume), store, lease, nodes.is_first())
+
+
+def _serve(uri: str, resume: int) -> int:
     try:
-        run = open_run(unquote(os.environ[pods.RUN_VARIABLE]))
-        if job_tag(run.record.job or "") != os.environ[pods.TAG_VARIABLE]:
+        run = open_run(uri)
+        if run.resumes != resume:
             raise StepwellError(f"{run.id} has been resumed since this pod was asked for.")
         for place in range(len(run.spec.kubeflow.env_secrets)):
             os.environ.update(mounted(f"env-{place}"))
@@ -67,30 +79,41 @@ def _find_trial(run: Run) -> Trial | None:
 
 
 def _run(run: Run, trial: Trial, scratch: Path) -> Trial:
-    # Without a request, a GPU that the node happens to show belongs to someone else.
     resources = trial.resources(run.spec)
-    own = resources.model_copy(update={"gpu": resources.whole_gpus})
-    [device] = plan_devices(own, 1, any_framework=not run.spec.workload.is_network)
+    device = _device(run, resources)
     print(f"{trial.name} of {run.id}, on {device}", flush=True)
     copies = scratch / "copies" if run.spec.copies_data else None
     request = TrialRequest(run.uri, trial.label, device, copies, resources.nodes)
     if not nodes.is_first():
         return nodes.serve(run, request, scratch, _echo)
+    if resources.nodes > 1:
+        trial = nodes.wait_for_all(run, trial)
     if not (name := os.environ.get(pods.JOB_VARIABLE)):
-        return _train(run, request, scratch, lambda _: None)
-    file = Path(os.environ[pods.METRICS_VARIABLE])
-    collector = Collector(file, name, katib_names(run.spec, run.objective))
-    trial = _train(run, request, scratch, collector.report)
-    if trial.attempt and trial.value is not None:
-        collector.finish(trial.attempt.metrics | {run.objective.metric: trial.value})
+        return _train(run, trial, request, scratch, lambda _: None)
+    columns, katib = Columns.of(run.spec, run.objective), Pusher(run.spec.kubeflow.katib_db, name)
+    trial = _train(run, trial, request, scratch, lambda point: katib.add(columns.of_point(point)))
+    katib.finish(columns.of_result(trial))
     return trial
 
 
+def _device(run: Run, resources: Resources) -> str:
+    """A pod has what it asked for, which may be slices of GPUs. Any other is someone else's."""
+    if not resources.gpu:
+        return "cpu"
+    if run.spec.workload.is_network:  # this names the cause if the image's torch has no CUDA
+        return plan_devices(resources.model_copy(update={"gpu": resources.whole_gpus}), 1)[0]
+    return f"cuda:{','.join(map(str, range(resources.whole_gpus)))}"
+
+
 def _train(
-    run: Run, request: TrialRequest, scratch: Path, on_point: Callable[[Point], object]
+    run: Run,
+    trial: Trial,
+    request: TrialRequest,
+    scratch: Path,
+    on_point: Callable[[Point], object],
 ) -> Trial:
     running = Path(gettempdir(), "running")  # the folder outlives a container, but not its pod
-    if failures.has_begun(run, trial := run.trials.named(request.trial)):
+    if failures.has_begun(run, trial):
         failure = _KILLED_IN_PLACE if running.exists() else _VANISHED
         trial = failures.record_failure(run, trial, failure)
     if (trial := failures.fail_if_out_of_restarts(run, trial, _ENDED)).finished:
@@ -98,7 +121,7 @@ def _train(
     preload(run.spec)
     running.touch()
     try:
-        return run_attempt(request, scratch, Pruner, on_point, _echo)
+        return run_attempt(request, scratch, Pruner, on_point, _echo, run)
     finally:
         running.unlink()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

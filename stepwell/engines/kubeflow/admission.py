@@ -1,0 +1,183 @@
+"""Whether a cluster would take a run's objects and find room for its pods. Nothing is created."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from kubernetes.utils import parse_quantity
+
+from stepwell.engines.checks import Outcome
+from stepwell.engines.kubeflow.katib import cluster as kinds
+from stepwell.engines.kubeflow.katib.cleanup import owner_job
+from stepwell.engines.kubeflow.katib.cluster import Cluster, ForbiddenError, Kind
+from stepwell.engines.kubeflow.katib.controllers import Job, TrainJob, controller_for
+from stepwell.engines.kubeflow.katib.manifests import Manifests
+from stepwell.engines.kubeflow.katib.objects import Json, name_of
+from stepwell.engines.kubeflow.katib.pod_spec import Identity, placed_on, pod_metadata, pod_spec
+from stepwell.engines.kubeflow.task_resources import task_resources
+from stepwell.errors import StepwellError
+from stepwell.spec import Spec
+from stepwell.text import counted, suggest
+
+_QUOTAS = Kind("", "v1", "resourcequotas")
+_LOCAL_QUEUES = [Kind("kueue.x-k8s.io", each, "localqueues") for each in ("v1beta2", "v1beta1")]
+# By words of a refusal.
+_CURES = {
+    "PriorityClass": "Correct kubeflow.priority_class.",
+    "RuntimeClass": "Correct kubeflow.runtime_class.",
+    "runAsUser=0": "Remove kubeflow.run_as_user.",
+    "usage per": "Set that amount in train.resources.",
+    "unknown field": "Correct kubeflow.pod_template or kubeflow.affinity.",
+}
+_TASK_CURES = {
+    "PodSecurity": "Set kubeflow.tasks.run_as_non_root: true, which needs Pipelines 2.16.",
+    "must specify": "Argo's containers name no resources, so the namespace needs a LimitRange.",
+    "usage per": "Set that amount in kubeflow.tasks.",
+}
+
+
+def require_admission(spec: Spec, cluster: Cluster) -> Manifests:
+    """Let the cluster's webhooks and policies judge all that a task creates, in a dry run."""
+    manifests = Manifests.before_a_run(spec, controller_for(spec, cluster))
+    objects = [(kinds.JOBS, owner_job(manifests))]
+    for label, resources in manifests.resources.items():
+        kind = manifests.controller_of(resources).KIND
+        objects.append((kind, manifests.training(label, resources)))
+    if spec.space:
+        objects.append((kinds.EXPERIMENTS, manifests.experiment(1)))
+    if spec.space and not spec.tune.katib_algorithm:
+        objects.append((kinds.DEPLOYMENTS, manifests.paused_deployment()))
+    for kind, manifest in objects:
+        if refusal := _refusal(cluster, kind, manifest, _CURES):
+            raise StepwellError(refusal)
+    return manifests
+
+
+def trainings(spec: Spec, cluster: Cluster) -> Outcome:
+    """Pod Security, quotas and classes judge only pods, which a task may not create."""
+    manifests = require_admission(spec, cluster)
+    controller, cures = manifests.controller, _CURES
+    if isinstance(controller, TrainJob):
+        cures = cures | {"PodSecurity": "Set kubeflow.trainer to Job, whose pods Stepwell makes."}
+    for label, resources in manifests.resources.items():
+        if refusal := _refusal(
+            cluster, kinds.PODS, manifests.training_pod(label, resources), cures
+        ):
+            return "failed", refusal
+    return "ok", f"The cluster would accept the search, and a training's {controller.NAME} and pod."
+
+
+def tasks(spec: Spec, cluster: Cluster) -> Outcome:
+    """On a pod as a stock KFP 2.17 makes it. An administrator may have told KFP to do better."""
+    settings, image = spec.kubeflow, spec.kubeflow.image_for(gpus=0)
+    argo = {"name": "wait", "image": image}
+    main = {"name": "main", "image": image, "resources": task_resources("preprocess", spec)}
+    identity = Identity(settings.service_account)
+    pod = pod_spec(settings, identity, [argo, main], {}, **placed_on(settings.tasks))
+    pod["securityContext"]["runAsNonRoot"] = settings.tasks.run_as_non_root or None
+    named = pod_metadata(settings, {}) | {"name": "stepwell-check"}
+    if refusal := _refusal(cluster, kinds.PODS, {"metadata": named, "spec": pod}, _TASK_CURES):
+        return "warning", f"Unless KFP is set up for this namespace, no task starts. {refusal}"
+    return "ok", "The cluster would accept a task's pod."
+
+
+def queue(spec: Spec, cluster: Cluster) -> Outcome:
+    """Kueue refuses nothing: a job that names a wrong queue waits for ever."""
+    name = spec.kubeflow.queue or ""
+    if (kind := next(filter(cluster.serves, _LOCAL_QUEUES), None)) is None:
+        return "failed", "This cluster has no Kueue. Remove kubeflow.queue."
+    if name not in (known := list(map(name_of, cluster.find(kind)))):
+        return "failed", f"{cluster.namespace} has no LocalQueue {name}. {suggest(name, known)}"
+    return "ok", f"Trainings wait in the LocalQueue {name}."
+
+
+def quota(spec: Spec, cluster: Cluster) -> Outcome:
+    """A pod that does not fit now waits. One that can never fit is a mistake."""
+    quotas = [each for each in cluster.find(_QUOTAS) if set(each["spec"]) == {"hard"}]  # no scopes
+    tuning, fitting = _quota_names(task_resources("tune", spec)), []
+    for pod, nodes in _pods(spec):
+        needed = _quota_names(pod["containers"][0]["resources"])
+        for each in quotas:
+            for name, hard in each["spec"]["hard"].items():
+                if not needed.get(name):
+                    continue
+                room = parse_quantity(hard) - tuning.get(name, 0)
+                fitting.append(room // (needed[name] * nodes))
+                if fitting[-1] < 1:
+                    return "failed", (
+                        f"The ResourceQuota {name_of(each)} allows {hard} of {name}, which is too "
+                        "little for one training beside its task. Ask for less in train.resources."
+                    )
+    if not fitting:
+        return "ok", "No ResourceQuota limits the trainings."
+    return "ok", f"The quota has room for {counted(int(min(fitting)), 'training')} at once."
+
+
+def placement(spec: Spec, cluster: Cluster) -> Outcome:
+    """Only a warning, since an autoscaler may add the nodes. Affinity is left to the scheduler."""
+    name, gpus = spec.kubeflow.gpu_resource, spec.train.resources.whole_gpus
+    if gpus > 1 and ("/mig-" in name or name.endswith(".shared")):
+        return "warning", (
+            f"A training asks for {gpus} of {name}, but NCCL cannot join slices of a GPU. Ask for "
+            "one, or name whole GPUs in kubeflow.gpu_resource."
+        )
+    found = (cluster.request("GET", f"{kinds.PODS.api}/nodes") or {})["items"]
+    for pod, nodes in _pods(spec):
+        reasons = [next(_misfits(pod, node), None) for node in found]
+        if (fit := reasons.count(None)) < nodes:
+            said = "".join(f" {each}" for each in sorted(set(filter(None, reasons)))[:4])
+            needed = counted(nodes, "node")
+            return "warning", f"A training needs {needed}, and {fit} would do.{said}"
+    return "ok", "There are nodes on which a training fits."
+
+
+def _refusal(cluster: Cluster, kind: Kind, manifest: Json, cures: dict[str, str]) -> str | None:
+    try:
+        cluster.create(kind, manifest, dryRun="All")
+    except ForbiddenError:
+        raise
+    except StepwellError as error:
+        if "exceeded quota" not in str(error):  # it is in use, or else `quota` says so
+            return " ".join([str(error), *(cures[word] for word in cures if word in str(error))])
+    return None
+
+
+def _pods(spec: Spec) -> Iterator[tuple[Json, int]]:
+    """The spec of each kind of pod, and how many run together."""
+    manifests = Manifests.before_a_run(spec, Job())
+    for label, resources in manifests.resources.items():
+        yield manifests.training_pod(label, resources)["spec"], resources.nodes
+
+
+def _requests(resources: Json) -> dict[str, Decimal]:
+    """A GPU is named only as a limit."""
+    asked = resources.get("limits", {}) | resources.get("requests", {})
+    return {name: parse_quantity(amount) for name, amount in asked.items()}
+
+
+def _quota_names(resources: Json) -> dict[str, Decimal]:
+    requests, limits = _requests(resources), resources.get("limits", {})
+    amounts = requests | {f"requests.{name}": amount for name, amount in requests.items()}
+    amounts |= {f"limits.{name}": parse_quantity(amount) for name, amount in limits.items()}
+    return amounts | {"pods": Decimal(1)}
+
+
+def _misfits(pod: Json, node: Json) -> Iterator[str]:
+    if not pod.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items():
+        yield "Some lack the labels in kubeflow.node_selector."
+    has = node["status"].get("allocatable", {})
+    for name, amount in _requests(pod["containers"][0]["resources"]).items():
+        if amount > parse_quantity(has.get(name, 0)):
+            slices = [each for each in has if "/" in name and each.startswith(name.split("/")[0])]
+            other = f" They offer {', '.join(slices)}." * bool(slices and name not in has)
+            yield f"Some have too little {name}.{other}"
+    # An admission plugin may let a pod tolerate the taint that is named after its GPU.
+    asked = pod["containers"][0]["resources"].get("limits", {})
+    for taint in node["spec"].get("taints", []):
+        blocks = taint["effect"] != "PreferNoSchedule" and taint["key"] not in asked
+        if blocks and not any(_tolerates(each, taint) for each in pod.get("tolerations", [])):
+            yield f"Some have the taint {taint['key']}, which kubeflow.tolerations lacks."
+
+
+def _tolerates(toleration: Json, taint: Json) -> bool:
+    compared = ("key", "effect", *(("value",) if toleration.get("operator") != "Exists" else ()))
+    return all(toleration.get(key) in (None, taint.get(key)) for key in compared)

@@ -1,0 +1,134 @@
+"""Terminate and Retry, as KFP 2.17 does them: its exit task may never run, and never runs twice."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+import stepwell
+from rig.node import terminated
+from rig.servers import until
+from rig.tasks import LOSS, Tasks, write_project
+from stepwell.engines.kubeflow.katib import lease
+
+pytestmark = pytest.mark.filterwarnings("ignore:kubeflow.image is not set")
+# Trial 0 ends at once. The others train until they are told to end, or have a checkpoint.
+SCRIPT = """
+    if [ $SUBID != 0 -a ! -e $CHECKPOINT_DIR/saved ]; then
+        trap 'touch $CHECKPOINT_DIR/saved; exit' TERM
+        touch $MARKS/$SUBID
+        until [ -e $MARKS/end ]; do sleep 0.1; done
+    fi
+    echo $SUBID >> $MARKS/finished
+    echo loss=$1
+"""
+
+
+@pytest.fixture
+def marks():
+    (folder := Path("marks").resolve()).mkdir()
+    return folder
+
+
+@pytest.fixture
+def submit(cluster, kfp_server, marks):
+    def tasks(**settings):
+        write_project({"train.sh": SCRIPT})
+        train = {"command": "bash train.sh {x}", "env": {"MARKS": str(marks)}, "restarts": 0}
+        search = {"train": train, "tune.ramp": [1], "tune.trials": 3} | settings
+        stepwell.run("project", set=LOSS | cluster.settings | search, on="kubeflow", wait=False)
+        sent = Tasks.sent_to(kfp_server).without_baseline()
+        assert sent("tune-1") == 0
+        return sent
+
+    return tasks
+
+
+def are_training(marks):
+    return (marks / "1").exists() and (marks / "2").exists()
+
+
+def assert_nothing_was_repeated(tasks, marks):
+    assert sorted((marks / "finished").read_text().split()) == ["0", "1", "2"]
+    assert [trial.state for trial in tasks.run.trials.search()] == ["succeeded"] * 3
+
+
+def test_after_terminate_trials_stop_by_themselves_and_a_retry_goes_on(
+    submit, cluster, marks, monkeypatch
+):
+    monkeypatch.setattr(lease, "SECONDS", 5)
+    tasks = submit()
+    with tasks.killed_in("tune-2"):
+        until(lambda: are_training(marks))
+    assert cluster.node.falls_idle()
+    assert [trial.state for trial in tasks.run.trials.search()[1:]] == ["interrupted"] * 2
+    assert len(cluster.node.pods) == 3
+
+    monkeypatch.setattr(lease, "SECONDS", 50)
+    assert tasks("tune-2", "evaluate", "register") == 0
+    assert_nothing_was_repeated(tasks, marks)
+    assert all(trial.attempt.checkpoint for trial in tasks.run.trials.search()[1:])
+    shown = sorted(row.partition(",")[0] for row in cluster.katib.finished_table()[1:])
+    assert shown == [*["MetricsUnavailable"] * 2, *["Succeeded"] * 3]
+
+
+def test_cancel_ends_the_trials_without_the_exit_task_and_without_a_kubeconfig(
+    submit, cluster, marks, monkeypatch, capsys
+):
+    tasks = submit()
+    with tasks.killed_in("tune-2"):
+        until(lambda: are_training(marks))
+    with monkeypatch.context() as laptop:
+        laptop.setenv("KUBECONFIG", "none")
+        assert stepwell.cancel("last", store=cluster.store)["status"] == "cancelled"
+    assert [trial.state for trial in tasks.run.trials.search()[1:]] == ["interrupted"] * 2
+    assert (cluster.node.falls_idle(), len(cluster.node.pods)) == (True, 3)
+    assert tasks("tune-2") == 1  # as one that KFP had just started
+    assert "has just been cancelled" in capsys.readouterr().err
+
+
+def test_a_retry_after_a_killed_task_and_the_exit_task_goes_on_from_the_store(
+    submit, cluster, marks
+):
+    tasks = submit()
+    with tasks.killed_in("tune-2"):
+        until(lambda: are_training(marks))
+    assert tasks("finish") == 0
+    assert "Retry goes on from here" in tasks.page("finish")
+    assert tasks("tune-2", "evaluate", "register") == 0
+    assert_nothing_was_repeated(tasks, marks)
+    assert stepwell.status(store=cluster.store)["status"] == "succeeded"
+
+
+def test_a_retry_runs_a_failed_baseline_again_and_its_last_task_cleans_up(cluster):
+    cluster.node.fate = lambda index, _: None if index else terminated(1, message="no licence")
+    search = {"tune.algorithm": "katib/random", "tune.ramp": [], "tune.trials": 1}
+    tasks = Tasks.of(cluster.settings | search)
+    assert [tasks(name) for name in ("preprocess", "train", "train", "finish")] == [0, 3, 3, 0]
+    assert len(cluster.node.pods) == 1  # KFP's own retry only repeats the stop
+    assert "KFP does not write this page again" in tasks.page("finish")
+
+    assert tasks("train", "tune-1", "evaluate") == 0
+    assert len(cluster.namespace.all("suggestions")) == 1
+    assert tasks("register") == 0
+    assert stepwell.status(store=cluster.store)["status"] == "succeeded"
+    assert cluster.namespace.all("suggestions") == []
+    [experiment] = cluster.namespace.all("experiments")
+    assert experiment["metadata"]["ownerReferences"][0]["name"].endswith("-expiry")
+
+
+def test_while_the_store_is_away_for_longer_than_a_lease_trials_train_on_and_none_is_lost(
+    s3, submit, cluster, marks, monkeypatch
+):
+    monkeypatch.setattr(lease, "SECONDS", 5)
+    tasks = submit()
+    with tasks.killed_in("tune-2"):
+        until(lambda: are_training(marks))
+        s3.disconnect()
+        time.sleep(lease.SECONDS + 1)
+        (marks / "end").touch()
+        until(lambda: len((marks / "finished").read_text().split()) == 3)
+        s3.intercept = None
+        until(lambda: tasks.run.step("tune-2").state == "succeeded", pause=0.3)
+    assert_nothing_was_repeated(tasks, marks)
+    assert [trial.attempts for trial in tasks.run.trials.search()] == [1] * 3
