@@ -1,14 +1,21 @@
-"""What a user may count on, on every engine."""
+"""What a user may count on, on every engine. `make e2e` runs it on a real Kubeflow.
 
+So it does only what a user can, and shares no file with a training.
+"""
+
+import os
 import subprocess
-from pathlib import Path
+from contextlib import suppress
 
 import pytest
+import yaml
 
 import stepwell
 from rig.programs import with_servers
 from rig.servers import until
-from rig.tasks import Tasks
+from rig.tasks import running_each
+from stepwell.engines.kubeflow import engine as kubeflow
+from stepwell.engines.kubeflow.katib import lease
 from stepwell.spec.plugins import SAMPLERS
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
@@ -36,54 +43,57 @@ class Engine:
     def resume(self, **options):
         return stepwell.resume(quiet=True, **self.where, **options)
 
-    def cancel_once(self, ready, script, settings):
+    def cancel_once(self, said, script, settings):
+        """As soon as trial 0 has printed this."""
+
+        def has_said():
+            assert terminal.poll() is None
+            with suppress(stepwell.InputError):  # there is no such run or trial yet
+                return said in stepwell.logs(trial=0, **self.where)
+
         command = [*COMMAND, "run", self.project(script, settings), f"--on={self.name}"]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as terminal:
-            until(ready.exists)
+            until(has_said, seconds=3600, pause=0.3)
             summary = stepwell.cancel("last", **self.where)
         assert terminal.returncode == 1
         return summary
 
 
-class Kubeflow(Engine):
-    """The stand-in for Argo runs what the stand-in for KFP's server is sent."""
-
-    def __init__(self, cluster, server):
-        super().__init__("kubeflow", cluster.settings)
-        self._cluster, self._server = cluster, server
-
-    def run(self, script, settings, **options):
-        stepwell.run(self.project(script, settings), on=self.name, wait=False, **options)
-        return self._wait()
-
-    def resume(self, **options):
-        super().resume(wait=False, **options)
-        return self._wait()
-
-    def _wait(self):
-        failed = Tasks.sent_to(self._server).all()
-        self._server.runs[-1]["state"] = "FAILED" if failed else "SUCCEEDED"
-        return stepwell.status(**self.where)
-
-    def cancel_once(self, ready, script, settings):
-        stepwell.run(self.project(script, settings), on=self.name, wait=False)
-        tasks = Tasks.sent_to(self._server)
-        assert tasks("preprocess", "train") == 0
-        with tasks.killed_in("tune-1"):
-            until(ready.exists)
-            summary = stepwell.cancel("last", **self.where)
-        assert (tasks("finish"), self._cluster.node.falls_idle()) == (0, True)
-        self._server.runs[-1]["state"] = "CANCELED"
-        return summary
+def pytest_generate_tests(metafunc):
+    ours = ["local", *with_servers("kubeflow", "slurm")]
+    named = [pytest.param("e2e", marks=pytest.mark.timeout(4 * 3600))]
+    engines = named if metafunc.config.getoption("e2e") else ours
+    metafunc.parametrize("engine", engines, indirect=True)
 
 
-@pytest.fixture(params=["local", *with_servers("kubeflow", "slurm")])
-def engine(request):
-    if request.param == "kubeflow":
-        return Kubeflow(*map(request.getfixturevalue, ("cluster", "kfp_server")))
-    if request.param == "slurm":
-        request.getfixturevalue("slurm")
-    return Engine(request.param)
+@pytest.fixture
+def engine(request, monkeypatch):
+    if request.param == "e2e":
+        yield from on_named_cluster(request.getfixturevalue("callers_spec"))
+    elif request.param == "kubeflow":
+        cluster, server = map(request.getfixturevalue, ("cluster", "kfp_server"))
+        monkeypatch.setattr(kubeflow, "_POLL_SECONDS", 0.5)
+        monkeypatch.setattr(lease, "SECONDS", 15)
+        with running_each(server):
+            yield Engine("kubeflow", cluster.settings)
+    else:
+        if request.param == "slurm":
+            request.getfixturevalue("slurm")
+        yield Engine(request.param)
+
+
+def on_named_cluster(file):
+    """Each test has a store of its own, below the spec's, and leaves no run going."""
+    given = yaml.safe_load(file.read_text())
+    if not {"store", "kubeflow"} <= set(given):
+        pytest.fail(f"{file} should name a store, and have a kubeflow section.")
+    store = f"{given['store'].rstrip('/')}/e2e/{os.urandom(4).hex()}"
+    settings = {"store": store, "kubeflow": given["kubeflow"]}
+    train = given.get("train", {})
+    settings |= {f"train.{key}": train[key] for key in ("image", "resources") if key in train}
+    yield Engine("kubeflow", settings)
+    for run in stepwell.runs(store=store):
+        stepwell.cancel(run["run"], store=store)
 
 
 def test_a_search_survives_a_crash_and_registers_its_best_model(engine):
@@ -118,30 +128,30 @@ def test_a_search_survives_a_crash_and_registers_its_best_model(engine):
 
 
 def test_a_gate_stops_a_broken_sweep_and_a_resume_goes_on_once_it_is_mended(engine):
-    mended = Path("mended").resolve()
-    script = f"[ $SUBID = baseline -o -e {mended} ] && echo loss=$1 || echo lost=$1"
+    script = "[ $SUBID = baseline -o $OMP_NUM_THREADS = 2 ] && echo loss=$1 || echo lost=$1"
+    engine.settings["train.resources.cpu"] = 1
     summary = engine.run(script, {"tune.space": {"x": [1, 2]}})
     assert (summary["status"], summary["model"], len(summary["trials"])) == ("stopped", None, 2)
     [stop] = (each for each in summary["findings"] if each["level"] == "stop")
     assert (stop["code"], "lost" in stop["message"]) == ("metric-missing", True)
 
-    mended.touch()
-    summary = engine.resume(until="tune")
+    summary = engine.resume(until="tune", set={"train.resources.cpu": 2})
     assert summary["status"] == "succeeded"
     assert sorted(trial["value"] for trial in summary["trials"]) == [1, 2]
 
 
 def test_a_cancelled_run_goes_on_from_its_checkpoint(engine):
-    ready = Path("ready").resolve()
-    script = f"""
+    script = """
         if [ $SUBID = 0 -a ! -e $CHECKPOINT_DIR/saved ]; then
             trap 'echo 5 > $CHECKPOINT_DIR/saved; exit' TERM
-            touch {ready}
+            echo training
             sleep 900 & wait
         fi
         echo loss=$(cat $CHECKPOINT_DIR/saved || echo $1)
     """
-    summary = engine.cancel_once(ready, script, {"tune.space": {"x": [1]}, "train.restarts": 0})
+    summary = engine.cancel_once(
+        "training", script, {"tune.space": {"x": [1]}, "train.restarts": 0}
+    )
     assert (summary["status"], summary["trials"][0]["state"]) == ("cancelled", "cancelled")
     [trial] = engine.resume(until="tune-1")["trials"]
     assert (trial["state"], trial["attempts"], trial["value"]) == ("succeeded", 2, 5)
