@@ -74,6 +74,10 @@ class Store(ABC):
         """Whether the store itself decides a race of `create`, in one request."""
         return True
 
+    def lists_no_empty_folders(self) -> bool:
+        """Whether, by its answers so far, a name in `children` is sure to have an object below."""
+        return False
+
     def upload(self, key: str, source: Path) -> None:
         """Copy in a file, or every file below a folder."""
         files = {key: source}

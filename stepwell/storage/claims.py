@@ -1,6 +1,7 @@
 """One driver at a time has the claim to a run. A resume takes it over by adding a record."""
 
 from stepwell.errors import InputError
+from stepwell.storage.ending import announce_resume
 from stepwell.storage.records.run import Resume
 from stepwell.storage.run import Run
 from stepwell.storage.runs import resumed_by_key
@@ -10,6 +11,7 @@ def claim_run(run: Run, resume: Resume) -> Run:
     """Of several who try at once, one succeeds, and so do others with the same `job`."""
     if job := resume.job:
         run.store.write(resumed_by_key(job), run.id.encode())
+    announce_resume(run, resume.number)
     won = run.store.create(run.resume_key(resume.number), resume.encode())
     resumed = Run(run.store, run.first_record)
     if resumed.resumes != resume.number or not (won or (job and resumed.record.job == job)):

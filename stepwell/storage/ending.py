@@ -11,6 +11,8 @@ from stepwell.storage.records.heartbeat import Process
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState, is_abandoned
 
+_ANNOUNCED = "index/resumes"
+
 
 class _Times(Part):
     started: datetime
@@ -21,6 +23,8 @@ class Ending(Part):
     """A run goes on only by a resume, or by writing its last step again, as on a retry."""
 
     resumes: int
+    announces_resumes: bool
+    succeeded: bool
     step: str
     times: _Times
     killed: tuple[Process, str] | None = None  # its driver, and the key of that one's heartbeat
@@ -34,6 +38,8 @@ class Ending(Part):
         driver = None if last.ended else run.record.driver
         return cls(
             resumes=run.resumes,
+            announces_resumes=run.record.announces_resumes,
+            succeeded=state.status == "succeeded",
             step=last.step,
             times=_Times(started=last.started, ended=last.ended),
             killed=(driver, run.heartbeat_key) if driver else None,
@@ -54,15 +60,27 @@ class Ending(Part):
             return True
 
 
+def announce_resume(run: Run, number: int) -> None:
+    """Before the claim, so that one listing shows which runs may have been resumed."""
+    run.store.write(f"{_ANNOUNCED}/{run.id}.{number}", b"resumed\n")
+
+
 def changed(store: Store, endings: dict[str, Ending | None]) -> list[str]:
-    """The ids of the runs that have to be read again."""
+    """The ids of the runs that have to be read again. All are in the store's listing."""
+    trusts_listings = bool(endings) and store.lists_no_empty_folders()
+    announced = set(store.children(_ANNOUNCED) if trusts_listings else ())
+
+    def is_unresumed(id: str, ending: Ending) -> bool:
+        would_show = trusts_listings and ending.announces_resumes
+        return would_show and f"{id}.{ending.resumes + 1}" not in announced
 
     def has_changed(id: str) -> bool:
-        ending = endings[id]
-        return (
-            not ending or ending.is_resumed_or_deleted(store, id) or ending.has_gone_on(store, id)
-        )
+        if (ending := endings[id]) is None:
+            return True
+        is_there = is_unresumed(id, ending) or not ending.is_resumed_or_deleted(store, id)
+        return not is_there or ending.has_gone_on(store, id)
 
+    ids = [id for id, e in endings.items() if not (e and e.succeeded and is_unresumed(id, e))]
     # A folder answers at once, and threads would only be in each other's way.
-    verdicts = map(has_changed, endings) if store.path() else in_parallel(has_changed, endings)
-    return [id for id, verdict in zip(endings, verdicts, strict=True) if verdict]
+    verdicts = map(has_changed, ids) if store.path() else in_parallel(has_changed, ids)
+    return [id for id, verdict in zip(ids, verdicts, strict=True) if verdict]

@@ -45,6 +45,9 @@ class GcsStore(Bucket):
             raise RefusedError(f"Cannot open {self.uri()}: {reason}. {self.SIGN_IN}") from None
         self._once: dict[str, Any] = {"timeout": retry.timeout(), "retry": None}
 
+    def lists_no_empty_folders(self) -> bool:
+        return True
+
     def _get(self, name: str) -> bytes | None:
         with suppress(exceptions.NotFound):
             return bytes(self._objects.blob(name).download_as_bytes(**self._once))

@@ -39,6 +39,7 @@ def create_run(
             spec=spec.with_defaults(),
             architecture=spec.builtin.architecture if spec.model else None,
             software=software(),
+            announces_resumes=True,
         )
         try:
             if store.create(_key(record.id), record.encode()) or job:

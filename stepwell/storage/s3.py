@@ -81,6 +81,10 @@ class S3Store(Bucket):
 
         return super()._request(verb, key, in_its_region)
 
+    def lists_no_empty_folders(self) -> bool:
+        """SeaweedFS has real folders, and MinIO lists one that holds only earlier versions."""
+        return self._http.server in ("AmazonS3", "MinIO") and not self._http.has_seen_versions
+
     def _get(self, name: str) -> bytes | None:
         try:
             return bytes(self._client.get_object(self._bucket, name).data)

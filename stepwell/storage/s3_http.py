@@ -33,7 +33,8 @@ class Http(urllib3.PoolManager):
 
     def __init__(self, ca_bundle: str | None) -> None:
         super().__init__()
-        self.server = ""  # what the service called itself at the last write
+        self.server = ""  # what the service last called itself
+        self.has_seen_versions = False
         self._ca_bundle = ca_bundle
         self._pools: dict[tuple[str, str], urllib3.PoolManager] = {}
 
@@ -46,7 +47,8 @@ class Http(urllib3.PoolManager):
         scheme, host = urlsplit(url)[:2]
         try:
             response = self._pool(scheme, host).urlopen(method, url, redirect=False, **options)
-            if method == "PUT":
+            self.has_seen_versions |= "x-amz-version-id" in response.headers
+            if method != "POST":  # which may have gone to STS
                 self.server = response.headers.get("Server", "")
             if response.status >= 300:
                 raise _refusal(response.status, response)

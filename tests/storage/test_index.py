@@ -149,10 +149,26 @@ def requests_of(s3, ask):
     return len(s3.seen)
 
 
-def test_requests_for_a_growing_store(s3):
+def test_only_runs_that_could_go_on_unannounced_cost_a_request(s3):
     store = open_store(s3.bucket)
-    for count in (5, 10):
-        for _ in range(5):
-            new_run(store)
+    for _ in range(2):
+        run, *_ = (new_run(store) for _ in range(3))
+        end(claim_run(run, next_resume(run)), "succeeded")
         assert requests_of(s3, lambda: find_run(store, "last")) == 3
-        assert requests_of(s3, lambda: states(store)) == 2 + 2 * count
+        assert requests_of(s3, lambda: states(store)) == 3
+    new_run(store, "failed")
+    assert requests_of(s3, lambda: states(store)) == 4
+
+
+def test_a_resume_by_the_last_release_shows(store):
+    run = new_run(store)
+    store.write(f"{run.prefix}/run.json", run.record.replace(announces_resumes=False).encode())
+    assert states(store) == ["succeeded"]
+    store.create(run.resume_key(1), next_resume(run).encode())
+    assert states(store) == ["running"]
+
+
+def test_a_deleted_run_is_gone_though_the_bucket_keeps_its_versions(s3):
+    name, enabled = s3.bucket.removeprefix("s3://"), {"Status": "Enabled"}
+    s3.client.put_bucket_versioning(Bucket=name, VersioningConfiguration=enabled)
+    test_a_deleted_run_is_gone(open_store(s3.bucket))

@@ -27,6 +27,7 @@ class RunRecord(Record):
     spec: dict[str, Any]
     architecture: str | None = None  # what the built-in loop builds, in any later release too
     software: dict[str, str]
+    announces_resumes: bool = False  # every release that can open it tells the index of a resume
 
 
 class Resume(Record):
