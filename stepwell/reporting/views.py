@@ -5,7 +5,8 @@ from datetime import datetime
 from statistics import median
 from typing import Literal
 
-from rich.console import RenderableType
+from rich.cells import cell_len, set_cell_size
+from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -162,19 +163,22 @@ def usage_view(requested: Resources, usages: Sequence[Usage]) -> Table:
     return table
 
 
-def runs_view(runs: Iterable[Json]) -> Table:
-    table = _table("run", "started", "status", "test", "model")
+def runs_view(runs: Iterable[Json]) -> Group:
+    """Lines, since a `Table` of a thousand rows takes a quarter of a second."""
+    rows, styles = [("run", "started", "status", "test", "model")], ["dim"]
     for run in runs:
         status = run["status"]
         where = f" at {run['step']}" if run["step"] and not run["model"] else ""
-        table.add_row(
-            text(run["run"]),
-            text(_local_time(run["created"])),
-            text("unchanged" if run["unchanged_since"] else status + where, _STYLES[status]),
-            text(_test_score(run)),
-            text(run["model"] or ""),
-        )
-    return table
+        outcome = "unchanged" if run["unchanged_since"] else status + where
+        started = _local_time(run["created"])
+        rows.append((run["run"], started, outcome, _test_score(run), run["model"] or ""))
+        styles.append(_STYLES[status])
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True)]
+    lines = [text("".join(map(set_cell_size, row, widths)).rstrip()) for row in rows]
+    for line, style in zip(lines, styles, strict=True):
+        line.stylize(style, sum(widths[:2]), sum(widths[:3]))
+    lines[0].stylize("dim")
+    return Group(*lines)
 
 
 def models_view(versions: Iterable[Json]) -> Table:
