@@ -23,6 +23,7 @@ BENCHMARKS = (
     "ramp",
     "report",
     "large_store",
+    "injected_runner",
 )
 
 

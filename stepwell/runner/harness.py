@@ -46,16 +46,17 @@ def run_attempt(
     on_point: Callable[[Point], object] = lambda _: None,
     on_output: Callable[[bytes], object] = lambda _: None,
     run: Run | None = None,
+    before: Trial | None = None,
 ) -> Trial:
     """It needs a process of its own. SIGTERM ends the attempt as interrupted.
 
-    A caller that has the `run` open spares it some requests. It raises StorageError if not even
-    a failure can be recorded.
+    A caller that has read the `run`, or the trial as it was `before`, spares it some requests. It
+    raises StorageError if not even a failure can be recorded.
     """
     supervisor = Supervisor(request.signal_delay)
     with _waiting_for_the_store(on_output), explaining_no_room():
         run, me = run or open_run(request.run), Process.current()
-        before = run.trials.named(request.trial)
+        before = before or run.trials.named(request.trial)
         if before.is_asked_to_cancel():
             return before.cancel()
         trial = before.begin_attempt(

@@ -8,9 +8,11 @@ from stepwell.runner.harness import prepare
 from stepwell.runner.request import TrialRequest
 from stepwell.runner.supervisor import Supervisor
 from stepwell.runner.workspace import Workspace
+from stepwell.storage.retry import waiting_out_outages
 from stepwell.storage.runs import open_run
 
 
+@waiting_out_outages()
 def run_worker_node(
     request: TrialRequest, scratch: Path, on_output: Callable[[bytes], object]
 ) -> int:

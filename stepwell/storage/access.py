@@ -79,12 +79,12 @@ class Access:
 
 def kubeflow_endpoint() -> str:
     """Kubeflow's own S3 service, as a pod finds it: 1.10 has the first, 26.03 the second."""
-    if _resolves("minio-service.kubeflow"):  # in 1.11, and after an upgrade, there are both
+    if resolves("minio-service.kubeflow"):  # in 1.11, and after an upgrade, there are both
         return "http://minio-service.kubeflow:9000"
     return "http://seaweedfs.kubeflow:8333"
 
 
-def _resolves(host: str) -> bool:
+def resolves(host: str) -> bool:
     """A name server that is away for a moment says nothing about the name."""
 
     def is_transient(error: BaseException) -> bool:

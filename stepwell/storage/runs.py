@@ -8,6 +8,7 @@ from itertools import count
 
 from stepwell.errors import InputError
 from stepwell.spec import Spec
+from stepwell.spec.paths import is_url
 from stepwell.spec.steps import plan_steps
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.storage.index import indexed
@@ -15,6 +16,7 @@ from stepwell.storage.records.base import now
 from stepwell.storage.records.heartbeat import Process
 from stepwell.storage.records.run import RunRecord, software
 from stepwell.storage.run import Run
+from stepwell.storage.run_folder import RunFolder
 from stepwell.text import listing, suggest
 
 
@@ -53,7 +55,9 @@ def create_run(
 
 def open_run(uri: str) -> Run:
     location, _, id = uri.rpartition("/runs/")
-    return _read(open_store(location), id)
+    return _read(
+        open_store(location) if is_url(location) else RunFolder(location, f"runs/{id}"), id
+    )
 
 
 def get_run(store: Store, id: str) -> Run | None:

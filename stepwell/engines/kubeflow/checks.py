@@ -1,6 +1,5 @@
 """The checks of a cluster. Each failure says how to mend it."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -11,6 +10,7 @@ from stepwell.engines.kubeflow.katib import cluster as kinds
 from stepwell.engines.kubeflow.katib.cluster import RBAC_CURE, RIGHTS, Cluster, ForbiddenError, Kind
 from stepwell.engines.kubeflow.katib.controllers import TrainJob, controller_for
 from stepwell.engines.kubeflow.katib.pods import image_of
+from stepwell.engines.kubeflow.services import service_at
 from stepwell.engines.kubeflow.staging import require_registry_image, require_shared_store
 from stepwell.errors import InputError, StepwellError
 from stepwell.spec import Spec
@@ -23,9 +23,6 @@ _ACCOUNTS = Kind("", "v1", "serviceaccounts")
 _SECRETS = Kind("", "v1", "secrets")
 _CLAIMS = Kind("", "v1", "persistentvolumeclaims")
 _USUAL_ACCOUNTS = ("default-editor", "pipeline-runner")  # KFP's, with many users and with one
-_SERVICE = re.compile(
-    r"(https?://)?(?P<name>[\w-]+)\.(?P<namespace>[\w-]+)(?P<in_cluster>\.svc[\w.]*)?:(?P<port>\d+)"
-)
 _WITHOUT_SERVICE: dict[str, Outcome] = {
     "endpoint": ("failed", "pods would not reach the store. Kubeflow's own needs no address."),
     "katib_db": ("warning", "Katib's UI would show no metrics."),
@@ -173,16 +170,13 @@ def _volumes(spec: Spec, cluster: Cluster) -> Outcome:
 
 
 def _services(spec: Spec, cluster: Cluster) -> Outcome:
-    """An address such as seaweedfs.kubeflow:8333 is a Service's, and releases differ in theirs."""
     settings, found = spec.kubeflow, []
     for key, address in (("endpoint", settings.endpoint), ("katib_db", settings.katib_db)):
-        named = _SERVICE.fullmatch(address or "")
-        # Two words may as well be a host outside, as s3.example is.
-        if not (named and (named["in_cluster"] or named["namespace"] == "kubeflow")):
+        if (named := service_at(address)) is None:
             continue
-        path = f"{kinds.SERVICES.api}/namespaces/{named['namespace']}/services/{named['name']}"
-        service = cluster.request("GET", path, unless=404) or {"spec": {"ports": []}}
-        if int(named["port"]) not in (each["port"] for each in service["spec"].get("ports", [])):
+        path = f"{kinds.SERVICES.api}/namespaces/{named.namespace}/services/{named.name}"
+        service = cluster.request("GET", path, unless=404) or {"spec": {}}
+        if named.port not in (each["port"] for each in service["spec"].get("ports", [])):
             result, effect = _WITHOUT_SERVICE[key]
             return result, f"No Service answers at {address}, so {effect} Correct kubeflow.{key}."
         found.append(address)

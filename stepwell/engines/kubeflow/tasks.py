@@ -12,6 +12,7 @@ from stepwell.engines.kubeflow.form import apply_form, store_in_form
 from stepwell.engines.kubeflow.katib.cleanup import clean_up
 from stepwell.engines.kubeflow.katib.cluster import POD_VARIABLE, Cluster
 from stepwell.engines.kubeflow.katib.lease import Lease, LeaseHolder, read_lease, write_lease
+from stepwell.engines.kubeflow.services import require_store_service
 from stepwell.engines.kubeflow.staging import for_pods
 from stepwell.engines.local.executor import LocalExecutor
 from stepwell.engines.signals import signals_as_interrupt
@@ -39,6 +40,7 @@ def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: A
     the run `resumed`, which makes the form count for nothing.
     """
     with _task():
+        _require_store()
         spec = Spec.model_validate_json(compiled) if resumed else apply_form(compiled, **form)
         if _cluster(spec):
             spec = for_pods(spec)
@@ -127,6 +129,7 @@ def _run_on_cluster(run: Run, step: str, cluster: Cluster, callback: Callback) -
 
 def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | str:
     try:
+        _require_store()
         run = run_of_job(open_store(store_in_form(compiled, store, overrides)), job)
         if run is None:
             return "The run did not begin. The log of its preprocess task says why."
@@ -177,6 +180,11 @@ def _task() -> Iterator[None]:
         os.environ.setdefault(retry.VARIABLE, str(retry.UNATTENDED))
     with exit_on_error(), retry.waiting_out_outages():
         yield
+
+
+def _require_store() -> None:
+    if POD_VARIABLE in os.environ:
+        require_store_service()
 
 
 def _cluster(spec: Spec) -> Cluster | None:

@@ -5,8 +5,10 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import partial
 
 from stepwell.engines.base import Engine
+from stepwell.engines.checks import Check, Outcome, checked
 from stepwell.engines.local.allocation import limit_to_allocation, relaunch_in_allocation
 from stepwell.engines.local.devices import plan_devices
 from stepwell.engines.local.executor import LocalExecutor
@@ -15,6 +17,7 @@ from stepwell.engines.signals import SECONDS_TO_CANCEL, signals_as_interrupt
 from stepwell.errors import GateStopError, InputError, StepwellError
 from stepwell.registry.exporting import graphs_to_export
 from stepwell.reporting.html.report import write_report
+from stepwell.runner.apptainer import require_image
 from stepwell.spec import Spec
 from stepwell.spec.steps import stage_step
 from stepwell.storage.records.heartbeat import Process
@@ -36,12 +39,12 @@ class LocalEngine(Engine):
         _require_machine(spec)
         store_code(spec, dry_run=True)  # these refuse before any work is done
         require_extras(spec)
-        return create_run(spec, self.name, until=until, driver=Process.current())
+        return create_run(require_image(spec), self.name, until=until, driver=Process.current())
 
     def resume(self, run: Run, spec: Spec, until: str | None) -> Run:
         _require_machine(spec)
         require_extras(spec)
-        return reopen(run, spec, self.name, until=until, driver=Process.current())
+        return reopen(run, require_image(spec), self.name, until=until, driver=Process.current())
 
     def wait(self, run: Run, callback: Callback) -> None:
         with (
@@ -74,11 +77,20 @@ class LocalEngine(Engine):
         if not wait_until(lambda: not is_running(run), SECONDS_TO_CANCEL):
             raise StepwellError(f"Process {driver.pid}, which runs {run.id}, has not ended it yet.")
 
+    def check(self, spec: Spec) -> Iterator[Check]:
+        yield from super().check(spec)
+        if spec.train.image:
+            yield checked("image", partial(_image, spec))
+
     def require_idle(self, run: Run) -> None:
         require_no_driver(run)
 
     def relaunch_command(self) -> None:
         relaunch_in_allocation()
+
+
+def _image(spec: Spec) -> Outcome:
+    return "ok", f"Commands would run in {require_image(spec, pull=False).train.image}."
 
 
 def _slow_imports(run: Run) -> Iterator[str]:

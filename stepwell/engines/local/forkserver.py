@@ -29,7 +29,6 @@ from stepwell.runner.request import TrialRequest
 from stepwell.runner.supervisor import SECONDS_TO_CHECKPOINT
 from stepwell.runner.worker_node import run_worker_node
 from stepwell.spec import Spec
-from stepwell.storage.retry import waiting_out_outages
 from stepwell.storage.run import Run
 from stepwell.text import printable
 from stepwell.tuning.pruning import Pruner
@@ -144,8 +143,7 @@ class ForkServer:
 def _run_trial(request: TrialRequest, run: Run, scratch: Path) -> None:
     try:
         if request.rank:
-            with waiting_out_outages():
-                sys.exit(run_worker_node(request, scratch, partial(os.write, 2)))
+            sys.exit(run_worker_node(request, scratch, partial(os.write, 2)))
         run_attempt(request, scratch, Pruner, run=run)
     except (StorageError, OSError) as error:
         with suppress(OSError):  # stderr may be a file on the same disk

@@ -58,7 +58,7 @@ class Usage(Part):
     cpu: float  # cores, on average
     memory: int  # bytes, at the peak
     mapped: int = 0  # and apart from them, those of shards and other mapped files
-    # The rest is there if NVML could be asked. A shared GPU counts its other trials too.
+    # The rest is there if NVML could be asked, and the GPU was the attempt's own.
     gpu: float | None = None  # the share of the time that its GPUs were busy
     gpu_memory: int | None = None  # bytes at the peak, on its fullest GPU
     gpu_capacity: int | None = None  # the bytes that this GPU has

@@ -12,6 +12,7 @@ from pathspec import GitIgnoreSpec
 from stepwell.errors import InputError
 from stepwell.spec import Spec
 from stepwell.spec.globs import matching
+from stepwell.spec.images import is_path
 from stepwell.spec.paths import is_url
 
 IGNORE_FILES = (".gitignore", ".stepwellignore")
@@ -52,7 +53,9 @@ def files_for_command(root: Path, spec: Spec, sources: Sequence[str]) -> set[Pat
 
     What a run by hand has left of its outputs must not be taken for a trial's.
     """
-    left_out = _resolved([spec.store, *sources, *(f"{each}/test" for each in sources)]) - {root}
+    images = [spec.train.image] if spec.train.image and is_path(spec.train.image) else []
+    tests = (f"{each}/test" for each in sources)
+    left_out = _resolved([spec.store, *images, *sources, *tests]) - {root}
     outputs = {path for pattern in spec.train.outputs for path in root.glob(pattern)}
     folders = {above for pattern in spec.train.outputs for above in (root / pattern).parents}
     named = {path for path in _words(root, spec) if _may_be_named(path, root, left_out)}

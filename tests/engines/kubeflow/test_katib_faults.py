@@ -14,6 +14,7 @@ from rig.node import BUSY, terminated, waiting
 from rig.servers import until
 from rig.tasks import Tasks
 from rig.webhooks import job_of
+from stepwell.engines.kubeflow import services
 from stepwell.engines.kubeflow.katib import executor
 from support import houses, python_beside_katib, save
 
@@ -389,3 +390,12 @@ def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_se
 def test_a_folder_that_pods_cannot_see_is_no_store(cluster, capsys):
     assert Tasks.of(cluster.settings, store="here")("preprocess") == 2
     assert "a folder that other pods cannot see" in capsys.readouterr().err
+
+
+def test_a_store_whose_service_the_cluster_lacks_is_not_waited_for(cluster, monkeypatch, capsys):
+    tasks = Tasks.of(cluster.settings)
+    monkeypatch.setenv("STEPWELL_S3_ENDPOINT", "http://minio-service.kubeflow:9000")
+    monkeypatch.setattr(services, "resolves", lambda host: host != "minio-service.kubeflow")
+    assert (tasks("preprocess"), tasks("finish")) == (2, 0)
+    assert "no Service for the store's address" in capsys.readouterr().err
+    assert "Correct kubeflow.endpoint" in tasks.page("finish")

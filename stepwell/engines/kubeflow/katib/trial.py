@@ -121,7 +121,7 @@ def _train(
     preload(run.spec)
     running.touch()
     try:
-        return run_attempt(request, scratch, Pruner, on_point, _echo, run)
+        return run_attempt(request, scratch, Pruner, on_point, _echo, run, trial)
     finally:
         running.unlink()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
