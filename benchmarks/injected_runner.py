@@ -18,7 +18,7 @@ from figures import Bench, Figure, UnavailableError
 import stepwell
 from stepwell.engines.kubeflow.katib import injection, pods
 from stepwell.storage import open_store
-from stepwell.storage.runs import find_run, job_tag
+from stepwell.storage.runs import find_run
 
 ROUNDS = 5
 
@@ -52,7 +52,7 @@ def _train(project: Path, command: list[str]) -> tuple[float, float]:
     store = project.parent / "store"
     summary = stepwell.run(project, set={"store": str(store)}, until="preprocess", quiet=True)
     (run := find_run(open_store(store), summary["run"])).trials.add_baseline({})
-    variables = {pods.RUN_VARIABLE: run.uri, pods.TAG_VARIABLE: job_tag("")}
+    variables = {pods.RUN_VARIABLE: run.uri, pods.RESUME_VARIABLE: "0"}
     return _timed(command, os.environ | variables | {pods.TRIAL_VARIABLE: "baseline"})
 
 

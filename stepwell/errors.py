@@ -31,8 +31,8 @@ class Cause(StrEnum):
     EVICTED = "evicted"
 
 
-# Failures that no parameter can cause.
-OUTAGES = (Cause.STORAGE, Cause.QUEUE_TIMEOUT)
+# Failures of the cluster, which say nothing about a trial's parameters.
+OUTAGES = (Cause.STORAGE, Cause.QUEUE_TIMEOUT, Cause.EVICTED)
 _NO_ROOM = {
     errno.ENOSPC: ("its disk is full", "Free some space"),
     errno.EDQUOT: ("the quota on its disk is used up", "Free some space"),

@@ -16,7 +16,6 @@ from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
 from stepwell.data.shards import Shards
 from stepwell.engines.kubeflow.katib import pods
 from stepwell.runner import diagnosis
-from stepwell.storage.runs import job_tag
 from stepwell.storage.trial import Failure
 from support import COMMAND, command_spec, houses, need, pictures, save, unavailable
 
@@ -160,7 +159,7 @@ def test_two_pods_meet_through_torchrun_and_go_on_after_one_was_told_to_end():
     project = Project(dropout=0, noise=0, settings={"train.resources.nodes": 2})
     variables = {
         pods.RUN_VARIABLE: project.run.uri,
-        pods.TAG_VARIABLE: job_tag(""),
+        pods.RESUME_VARIABLE: "0",
         pods.TRIAL_VARIABLE: "baseline",
         "PET_MASTER_ADDR": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",

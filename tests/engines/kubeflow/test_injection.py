@@ -21,7 +21,7 @@ from stepwell.engines.kubeflow.katib import injection, pods
 from stepwell.engines.kubeflow.katib.runner_copy import _with_requirements, copy_runner
 from stepwell.spec import plugins
 from stepwell.storage import open_store
-from stepwell.storage.runs import find_run, job_tag
+from stepwell.storage.runs import find_run
 from support import NO_DEFAULT_HOSTS, ROOT, command_spec, houses, need, save, unavailable, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="pods run Linux")
@@ -123,7 +123,7 @@ def train(node, root, project, variables=(), mounts=(), **options):
         mounts = dict(mounts) | {str(folder): folder}
     own = {
         pods.RUN_VARIABLE: run.uri,
-        pods.TAG_VARIABLE: job_tag(""),
+        pods.RESUME_VARIABLE: "0",
         pods.TRIAL_VARIABLE: "baseline",
     }
     ended = start(node, root, injection.RUN_COMMAND, own | dict(variables), mounts, **options)
