@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import tempfile
 import zipfile
@@ -13,6 +14,7 @@ from rig import gateway, job_image
 from rig.gitlab import TOOLS, Repository, call
 from rig.images import BASE_ARCHIVE, PASSWORD, Builder
 from stepwell.api.scaffold.project import init
+from stepwell.engines.kubeflow.katib import injection
 from stepwell.storage import open_store
 from support import NO_DEFAULT_HOSTS, ROOT, need, unavailable, write
 
@@ -220,6 +222,13 @@ def test_a_whole_run_finishes_in_the_image_as_a_notebooks_user(builder, built):
     assert user == "1000:100 stepwell /home/stepwell /home/stepwell 1"
     assert json.loads(summary)["status"] == "succeeded"
     assert json.loads(summary)["model"]["version"] == 1
+
+
+def test_the_images_user_can_copy_the_runner_out_of_it(builder, built):
+    python = [*injection.PYTHON_COMMAND, "-c", "import minio, stepwell; print(stepwell.__file__)"]
+    words = [*injection.COPY_COMMAND, "&&", *map(shlex.quote, python)]
+    script = " ".join(word.replace(injection.FOLDER, "/tmp/runner") for word in words)
+    assert builder.shell(built.image, script).startswith("/tmp/runner/")
 
 
 def test_the_cpu_image_has_no_cuda(builder, built):

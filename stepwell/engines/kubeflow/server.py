@@ -29,7 +29,7 @@ IN_CLUSTER_HOST = "http://ml-pipeline.kubeflow.svc.cluster.local:8888"
 _NO_ANSWER = urllib3.exceptions.HTTPError, requests.RequestException
 _SIGN_IN = (
     "Set KUBEFLOW_USERNAME and KUBEFLOW_PASSWORD as on Kubeflow's sign-in page or, with single "
-    "sign-on, KUBEFLOW_COOKIE to your browser's cookie. KUBEFLOW_TOKEN works only where an "
+    "sign-on, KUBEFLOW_COOKIE to your browser's cookie. Unset KUBEFLOW_TOKEN, unless an "
     "administrator has allowed tokens. In a notebook, allow access to Pipelines in its "
     "configuration."
 )
@@ -149,7 +149,7 @@ def _login() -> tuple[str, str] | None:
 
 
 def _sign_in() -> dict[str, Any]:
-    ways = {"KUBEFLOW_COOKIE": "cookies", "KUBEFLOW_TOKEN": "existing_token"}
+    ways = {"KUBEFLOW_TOKEN": "existing_token", "KUBEFLOW_COOKIE": "cookies"}
     for variable, argument in ways.items():
         if secret := os.environ.get(variable, "").strip():
             if not (secret.isascii() and secret.isprintable()):  # http's own error would quote it

@@ -11,7 +11,8 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
         aten.addcmul.default: _addcmul,
         aten._native_batch_norm_legit_no_training.default: _batch_norm,
     }
-    return program.run_decompositions(table)
+    decomposed: ExportedProgram = program.run_decompositions(table)
+    return decomposed
 
 
 def _addcmul(offset: Tensor, left: Tensor, right: Tensor, value: float = 1) -> Tensor:

@@ -66,6 +66,7 @@ class MlflowRegistry:
             "MLFLOW_HTTP_REQUEST_TIMEOUT": str(retry.timeout()),
             "MLFLOW_LOGGING_LEVEL": "ERROR",
         } | {k: v for k, v in entries.environment().items() if k.startswith("MLFLOW_")}
+        settings["MLFLOW_TRACKING_URI"] = self._address  # older clients send files only there
         with patch.dict(os.environ, settings), redirect_stdout(io.StringIO()):
             from mlflow import MlflowClient
 

@@ -25,7 +25,8 @@ def gateway(kfp_server, monkeypatch):
     return kfp_server.gateway
 
 
-def test_a_password_uploads_and_schedules_and_is_sent_once(gateway):
+def test_a_password_uploads_and_schedules_and_is_sent_once(gateway, monkeypatch):
+    monkeypatch.setenv("KUBEFLOW_TOKEN", SERVICE_ACCOUNT_TOKEN)  # left over, and not sent
     assert stepwell.schedule(SPEC, cron="@daily")["enabled"]
     assert gateway.passwords_seen == [PASSWORD]
 
@@ -34,9 +35,10 @@ def test_a_password_uploads_and_schedules_and_is_sent_once(gateway):
 def test_a_service_accounts_token_is_refused_and_the_advice_works(gateway, monkeypatch, cure):
     monkeypatch.delenv("KUBEFLOW_PASSWORD")
     monkeypatch.setenv("KUBEFLOW_TOKEN", SERVICE_ACCOUNT_TOKEN)
-    with pytest.raises(InputError, match=rf"answered 401.*{cure[0]}.*has allowed tokens"):
+    with pytest.raises(InputError, match=rf"answered 401.*{cure[0]}.*Unset KUBEFLOW_TOKEN"):
         stepwell.schedules()
     monkeypatch.setenv(*cure)
+    monkeypatch.delenv("KUBEFLOW_TOKEN")
     assert stepwell.schedules() == []
 
 
