@@ -12,7 +12,8 @@ train:
   # The baseline, and the value of whatever is not searched. The training loop reads lr,
   # weight_decay and batch_size. The others are model.py's.
   params: {lr: 0.003, batch_size: 64, width: 32, depth: 2, dropout: 0.1}
-  # To tune a script of your own, in an image that needs nothing of Stepwell, replace model with:
+  # To tune your own script in your own image, which needs nothing of Stepwell, name the metric that
+  # it prints in tune.metric, and replace model with:
   # command: python train.py --lr {lr}
   # image: nvcr.io/nvidia/pytorch:24.01-py3
   # resources: {cpu: 2, memory: 4Gi, gpu: 1}
