@@ -9,10 +9,15 @@ from functools import partial
 
 from stepwell.engines.base import Engine
 from stepwell.engines.checks import Check, Outcome, checked
-from stepwell.engines.local.allocation import limit_to_allocation, relaunch_in_allocation
+from stepwell.engines.local.allocation import (
+    allocated_spread,
+    limit_to_allocation,
+    relaunch_in_allocation,
+)
 from stepwell.engines.local.devices import plan_devices
 from stepwell.engines.local.executor import LocalExecutor
 from stepwell.engines.local.heartbeat import heartbeats, require_no_driver
+from stepwell.engines.local.srun.spread import SpreadExecutor
 from stepwell.engines.signals import SECONDS_TO_CANCEL, signals_as_interrupt
 from stepwell.errors import GateStopError, InputError, StepwellError
 from stepwell.registry.exporting import graphs_to_export
@@ -52,10 +57,10 @@ class LocalEngine(Engine):
             signals_as_interrupt(),
             heartbeats(run),
             waiting_out_outages(callback.on_wait),
-            closing(LocalExecutor(run, _slow_imports(run))) as executor,
+            closing(_executor(run)) as executor,
         ):
             try:
-                if "train" in run.record.steps:
+                if isinstance(executor, LocalExecutor) and "train" in run.record.steps:
                     executor.pool.warm_up()
                 for name in run.record.steps:
                     run_step(run, name, executor, callback)
@@ -93,6 +98,12 @@ def _image(spec: Spec) -> Outcome:
     return "ok", f"Commands would run in {require_image(spec, pull=False).train.image}."
 
 
+def _executor(run: Run) -> LocalExecutor | SpreadExecutor:
+    if (spread := allocated_spread()).nodes > 1:
+        return SpreadExecutor(run, spread)
+    return LocalExecutor(run, _slow_imports(run))
+
+
 def _slow_imports(run: Run) -> Iterator[str]:
     """Of the steps after the baseline. They take seconds, in which no trial would run."""
     if run.spec.trials and stage_step(1) in run.record.steps:
@@ -107,8 +118,9 @@ def _slow_imports(run: Run) -> Iterator[str]:
 
 def _require_machine(spec: Spec) -> None:
     limit_to_allocation()
+    nodes = allocated_spread().nodes
     for resources in filter(None, (spec.train.resources, spec.evaluate.resources)):
-        if resources.gpu:
+        if resources.gpu and nodes == 1:  # of several, each looks for its own
             plan_devices(resources, spec.tune.parallel, not spec.workload.is_network)
-    if spec.train.resources.nodes > 1:
-        warnings.warn("train.resources.nodes needs a cluster. Here it is 1.", stacklevel=2)
+    if spec.train.resources.nodes > nodes:
+        warnings.warn(f"train.resources.nodes needs a cluster. Here it is {nodes}.", stacklevel=2)

@@ -215,6 +215,23 @@ def test_inside_salloc_a_plain_run_keeps_to_the_allocation(slurm):
         assert f"node1 {visible}" in stepwell.logs(trial=2)
 
 
+def test_inside_salloc_a_plain_run_uses_every_node(slurm):
+    (met := Path("met").resolve()).mkdir()
+    command = f"""
+        [ $SUBID = baseline ] || {{
+            touch {met}/$(hostname)-$CUDA_VISIBLE_DEVICES-$SLURM_NTASKS
+            until [ $(ls {met} | wc -l) = 3 ]; do sleep 0.1; done
+        }}
+        echo loss={{x}}
+    """
+    settings = SPACE | {"tune.ramp": [], "tune.trials": 3, "train.timeout": "60s"}
+    project = command_spec(command, settings | {"train.resources.gpu": 1})
+    asked = ["--partition=both", "--ntasks=3", "--gpus-per-task=toy:1"]
+    gpus = ["env", f"PYTHONPATH={ROOT / 'tests/rig/nvml'}", "FAKE_GPUS=80,80"]
+    slurm("salloc", *asked, *gpus, *COMMAND, "run", project, "--until=tune")
+    assert {path.name for path in met.iterdir()} == {"node1-0-", "node1-1-", "node2-0-"}
+
+
 def test_a_job_submitted_from_a_job_inherits_none_of_it(slurm):
     project = command_spec("echo loss=1")
     submit = [*COMMAND, "run", project, "--on=slurm", "--until=train", "--no-wait"]
