@@ -39,12 +39,15 @@ WORKDIR /opt/stepwell
 
 # Dependencies have a layer of their own, which a change to the code leaves in the cache.
 # torch goes first: with a mere extra index out of reach, pip would quietly take the CUDA build.
+# The base image has no bytecode for Python's library, which every pod would then compile anew.
 COPY --from=choices /choices/*.txt ./
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
  && python3 -m venv /opt/venv \
  && pip install --no-cache-dir -c constraints.txt --no-deps -r torch-index.txt torch \
  && pip install --no-cache-dir -c constraints.txt -r requirements.txt \
+ && python3 -m compileall -q -x 'site-packages|/test|lib2to3' \
+    "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
  && useradd --uid 1000 --gid 100 --create-home stepwell
 
 COPY . .

@@ -64,6 +64,7 @@ def test_a_snapshot_leaves_out_data_ignored_files_and_secrets():
     ("name", "text", "kept"),
     [
         ("env.sh", "export AWS_SECRET_ACCESS_KEY=correct-horse-battery  # lab", False),
+        ("env.sh", "export KUBEFLOW_PASSWORD=abcdefgh", False),
         ("env.sh", "export KUBEFLOW_COOKIE='session=abcdefgh'", False),
         ("notes.md", "Bearer eyJhbGciOiJSUzI1.eyJhdWQiOlsiaHR0.c2ln", False),
         ("s3.py", 'os.environ["AWS_SECRET_ACCESS_KEY"] = "rigsecret123"', False),

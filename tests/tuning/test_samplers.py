@@ -87,7 +87,7 @@ def test_the_last_free_point_is_found_whoever_took_the_others(algorithm):
     assert OptunaSampler(spec, spec.objective()).suggest(earlier) == {"x": 77}
 
 
-@pytest.mark.parametrize("cause", ["storage", "queue-timeout"])
+@pytest.mark.parametrize("cause", ["storage", "queue-timeout", "evicted"])
 def test_an_outage_teaches_the_sampler_nothing(cause):
     def next_point(last):
         settings = {"metric": "loss", "trials": 20, "space": {"x": {"min": 0.0, "max": 1.0}}}

@@ -94,7 +94,7 @@ class Server:
         request = partial(self._signed_in, send, options["headers"])
         # Only reading is repeated: a second POST could start a second run.
         response = retry.with_retries(
-            request, lambda error: method == "GET" and _is_transient(error)
+            request, lambda error: method == "GET" and _is_transient(error), "Kubeflow Pipelines"
         )
         if response.data.lstrip()[:1] in (b"<", "<"):
             raise InputError(

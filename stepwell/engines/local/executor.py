@@ -38,9 +38,6 @@ class LocalExecutor(ProcessExecutor):
     def has_room(self) -> bool:
         return len(self._devices) < self.parallelism
 
-    def image(self) -> str | None:
-        return self._run.spec.train.image
-
     def _launch(self, trial: Trial) -> None:
         if trial.kind == TrialKind.SCORING:  # it runs alone, on resources of its own
             [device] = plan_devices(trial.resources(self._run.spec), 1, any_framework=True)

@@ -51,6 +51,9 @@ class ProcessExecutor(Executor):
             return [trial]
         return [trial.fail(_failure(exited.code), self._run.spec.train.restarts)]
 
+    def image(self) -> str | None:
+        return self._run.spec.train.image
+
     def cancel(self) -> None:
         for label in self._running:
             self._interrupt(label)

@@ -26,7 +26,7 @@ _SECRET_BY_SHAPE = (
     rb"|\bAKIA[0-9A-Z]{16}\b|\bglpat-[\w-]{20}|\beyJ[\w-]{10,}\.[\w-]{10,}\."
 )
 _ASSIGNMENT = (
-    rb"(?i:aws_secret_access_key|secretkey|kubeflow_token|kubeflow_cookie)['\"]?\]? *[=:] *"
+    rb"(?i:aws_secret_access_key|secretkey|kubeflow_(token|cookie|password))['\"]?\]? *[=:] *"
 )
 _LITERAL = rb"[^\s'\"${<]{8}"
 _SECRET_IN_TEXT = re.compile(rb"%b|%b['\"]?%b" % (_SECRET_BY_SHAPE, _ASSIGNMENT, _LITERAL))
