@@ -41,6 +41,8 @@ RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
  && pip install --no-cache-dir --no-deps -r /opt/choices/torch-index.txt torch \
  && pip install --no-cache-dir -r requirements.txt \
+ && python3 -m compileall -q -x 'site-packages|/test|lib2to3' \
+    "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
  && { getent passwd 1000 || useradd --uid 1000 --gid 100 --create-home stepwell; }
 
 # Only what .dockerignore lets through. Pipelines find it through kubeflow.code.
