@@ -25,6 +25,7 @@ from stepwell.runner.workspace import Workspace
 from stepwell.spec import in_seconds
 from stepwell.spec.workloads import BuiltinLoop, Command, Workload
 from stepwell.storage import retry
+from stepwell.storage.files import files_below
 from stepwell.storage.records.checkpoint import Checkpoint
 from stepwell.storage.records.heartbeat import Process
 from stepwell.storage.records.trial import Point, TrialState
@@ -149,10 +150,10 @@ class Harness:
         retry.with_retries(self._program.require_intact_data, partial(is_away, store))
         if isinstance(outcome, Failure) and self._blames_checkpoint(outcome):
             return self._give_up_checkpoint(outcome)
-        model = self._store_files(outcome, exit.stop)
+        files = self._store_files(outcome, exit.stop)
         with suppress(NoRoomError):  # the record has its last lines, and a model matters more
             self._recorder.save_log()
-        return self._end(outcome, exit.stop, model)
+        return self._end(outcome, exit.stop, files)
 
     def _on_output(self, output: bytes) -> None:
         self._recorder.write(output)
@@ -205,21 +206,22 @@ class Harness:
         )
 
     def _store_files(self, outcome: Outcome, stop: Stop | None) -> dict[str, object]:
-        """Returns the attempt's fields that describe its model."""
+        """Returns the attempt's fields that describe its files."""
         succeeded = isinstance(outcome, Success)
         restarts = isinstance(outcome, Failure) and outcome.from_outside
         if succeeded or restarts or stop in ("interrupted", "timeout"):
             self._sync.copy_last(with_model=not succeeded)
         model = outputs.collect_model(self._space)._asdict() if succeeded else {}
         outputs.upload(self._space, self._metrics.files)
-        return model
+        logged_before = self._events.has_copied or self._space.trial.attempts > 1
+        return model | {"has_logs": logged_before or any(files_below(self._space.logs))}
 
-    def _end(self, outcome: Outcome, stop: Stop | None, model: dict[str, object]) -> Trial:
+    def _end(self, outcome: Outcome, stop: Stop | None, files: dict[str, object]) -> Trial:
         checkpoints = self._space.checkpoints
         if isinstance(outcome, Success):
             if self._sync.has_copied or self._space.trial.attempts > 1:
                 checkpoints.discard(checkpoints.numbers()[:-1])
-            return self._recorder.end("succeeded", **self._progress() | model | outcome._asdict())
+            return self._recorder.end("succeeded", **self._progress() | files | outcome._asdict())
         if stop == "pruned":
             return self._end_pruned()
         if stop == "timeout":

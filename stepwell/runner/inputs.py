@@ -34,8 +34,7 @@ class SharedShard(NamedTuple):
 def prepare_workspace(space: Workspace, say: Callable[[str], object]) -> list[SharedShard]:
     run, record = space.run, space.trial.record
     assert space.code is not None
-    with run.store.fetched(space.code) as snapshot:
-        usual_place = snapshots.unpack(snapshot, space.work)
+    usual_place = snapshots.unpack(run.store, space.code, space.work)
     _write_config(space, say)
     shards = _link_shards(space) if run.spec.has_shards else []
     if run.spec.data.source and not run.spec.has_shards:

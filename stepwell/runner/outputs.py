@@ -67,6 +67,7 @@ class EventSync:
 
     def __init__(self, space: Workspace) -> None:
         self._space, self._due = space, _SECONDS_BETWEEN_EVENTS
+        self.has_copied = False
 
     def poll(self, seconds: float, elsewhere: Iterable[Path]) -> None:
         if seconds < self._due:
@@ -75,6 +76,7 @@ class EventSync:
         own = (path for path in files_below(space.logs) if "tfevents" in path.name)
         files = {path.relative_to(space.logs): path for path in own}
         files |= {p.relative_to(space.work): p for p in elsewhere if p.is_relative_to(space.work)}
+        self.has_copied |= bool(files)
         for name, path in files.items():
             with suppress(OSError), TemporaryDirectory(dir=space.root) as scratch:
                 copy = shutil.copyfile(path, Path(scratch, "events"))  # the original may grow

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from stepwell.errors import Cause, StorageError
 from stepwell.spec import Objective, Resources, Spec
 from stepwell.spec.steps import stage_step
-from stepwell.storage import Store
+from stepwell.storage import Entry, Store
 from stepwell.storage.records.base import now, numbers_in
 from stepwell.storage.records.trial import Attempt, Scores, TrialKind, TrialRecord, TrialState
 from stepwell.storage.retry import wait_until
@@ -198,6 +198,10 @@ class Trial:
     def logs_key(self) -> str:
         """One for all attempts, so that TensorBoard shows them as one run."""
         return f"{self.prefix}/logs"
+
+    def logged_files(self) -> list[Entry]:
+        has_none = self.attempt and not self.attempt.has_logs
+        return [] if has_none else self.store.entries(self.logs_key)
 
     @property
     def result_key(self) -> str:

@@ -40,7 +40,7 @@ def _thumbnails(trial: Trial) -> dict[str, Thumbnail]:
 def _logged_images(trial: Trial) -> Iterator[tuple[str, bytes]]:
     """The images in TensorBoard's event files, and the last file of each numbered series."""
     files: dict[str, list[str]] = {}
-    for entry in trial.store.entries(trial.logs_key):
+    for entry in trial.logged_files():
         path = Path(entry.key.removeprefix(f"{trial.logs_key}/"))
         if "tfevents" in path.name and entry.size < _MAX_FILE_BYTES:
             with trial.store.fetched(entry.key) as file:

@@ -106,8 +106,11 @@ class RunEvents:
     def _sync_trial(self, trial: Trial) -> None:
         folder = self._folder / trial.label
         self._events.setdefault(trial.label, TrialEvents(folder)).sync(trial)
-        logged = trial.store.entries(trial.logs_key)
-        new = [e for e in logged if "tfevents" in e.key and self._copied.get(e.key) != e.tag]
+        new = [
+            e
+            for e in trial.logged_files()
+            if "tfevents" in e.key and self._copied.get(e.key) != e.tag
+        ]
         trial.store.download(trial.logs_key, folder / "logs", only=new)
         self._copied |= {entry.key: entry.tag for entry in new}
         if trial.finished:

@@ -94,6 +94,7 @@ class Attempt(Record):
     metrics: Scores = Field(default_factory=dict)
     best_step: int | None = None
     has_model: bool = True
+    has_logs: bool = True  # if not, a reader saves the requests to look for them
     unwritten: list[str] = Field(default_factory=list)  # of train.outputs
     cause: Cause | None = None  # if it was interrupted, what it fails with once no restart is left
     error: str | None = None

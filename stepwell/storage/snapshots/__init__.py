@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepwell.errors import InputError
+from stepwell.errors import InputError, StorageError
 from stepwell.spec import Spec
 from stepwell.spec.loading import SPEC_FILE, source_named_in
 from stepwell.spec.paths import existing_path, is_url
@@ -84,9 +84,11 @@ def _pack_for_command(folder: Path, spec: Spec) -> bytes:
     return _archive(root, files_for_command(root, spec, sources), next(near, None))
 
 
-def unpack(snapshot: Path, folder: Path) -> str | None:
+def unpack(store: Store, key: str, folder: Path) -> str | None:
     """Returns where in the project its raw data lay, if it lay there."""
-    with zipfile.ZipFile(snapshot) as archive:
+    if (snapshot := store.read(key)) is None:
+        raise StorageError(f"{store.uri(key)} does not exist.")
+    with zipfile.ZipFile(io.BytesIO(snapshot)) as archive:
         for member in archive.infolist():
             path = Path(archive.extract(member, folder))
             if member.external_attr >> 16 & 0o100:

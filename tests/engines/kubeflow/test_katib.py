@@ -1,7 +1,6 @@
 """The compiled pipeline, with MinIO, Kubernetes and the stand-in for Katib."""
 
 import json
-import re
 from pathlib import Path
 
 import pandas as pd
@@ -313,13 +312,15 @@ def test_no_trial_is_created_before_katib_has_read_the_new_counts(cluster):
 def test_a_trial_costs_at_most_16_requests_to_the_store(cluster, s3, monkeypatch):
     """Apart from those that go by the clock: for the lease, and for a trial that waits."""
 
-    def cost(stage):
+    def cost(trials):
+        settings = cluster.settings | {"tune.ramp": [1], "tune.trials": 1 + trials}
+        tasks = Tasks.of(settings, f"job-{trials}").without_baseline()
+        assert tasks("tune-1") == 0
         s3.seen.clear()
-        assert tasks(stage) == 0
-        return sum(not re.search("/leases/|logs", path) for _, path in s3.seen)
+        assert tasks("tune-2") == 0
+        return sum("/leases/" not in path for _, path in s3.seen)
 
     monkeypatch.setattr(jobs, "progress_interval", lambda *_: 3600)
     monkeypatch.setattr(queue, "_USUAL_START_SECONDS", 3600)
-    tasks = Tasks.of(cluster.settings | {"tune.ramp": [1, 1], "tune.trials": 4}).without_baseline()
-    _, one, two = map(cost, ("tune-1", "tune-2", "tune-3"))
-    assert 0 < two - one <= 16
+    one, two = cost(1), cost(2)
+    assert 0 < two - one < 16  # a training's first look at the lease is one more
