@@ -1,6 +1,6 @@
 # The least that a run's tasks need: kubectl apply -n NAMESPACE -f deploy/rbac.yaml
 # Trials need no rights. Kubeflow's default-editor has all of these, and pipeline-runner all but
-# trainjobs.
+# trainjobs and events.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -9,10 +9,16 @@ from stepwell.engines.checks import Outcome
 from stepwell.engines.kubeflow.katib import cluster as kinds
 from stepwell.engines.kubeflow.katib.cleanup import owner_job
 from stepwell.engines.kubeflow.katib.cluster import Cluster, ForbiddenError, Kind
-from stepwell.engines.kubeflow.katib.controllers import Job, TrainJob, controller_for
+from stepwell.engines.kubeflow.katib.controllers import Job, PyTorchJob, controller_for
 from stepwell.engines.kubeflow.katib.manifests import Manifests
 from stepwell.engines.kubeflow.katib.objects import Json, name_of
-from stepwell.engines.kubeflow.katib.pod_spec import Identity, placed_on, pod_metadata, pod_spec
+from stepwell.engines.kubeflow.katib.pod_spec import (
+    Identity,
+    patched,
+    placed_on,
+    pod_metadata,
+    pod_spec,
+)
 from stepwell.engines.kubeflow.task_resources import task_resources
 from stepwell.errors import StepwellError
 from stepwell.spec import Spec
@@ -20,6 +26,11 @@ from stepwell.text import counted, suggest
 
 _QUOTAS = Kind("", "v1", "resourcequotas")
 _LOCAL_QUEUES = [Kind("kueue.x-k8s.io", each, "localqueues") for each in ("v1beta2", "v1beta1")]
+_OPERATORS_CONTAINER = {
+    "name": PyTorchJob.INIT_CONTAINER,
+    "image": "alpine:3.10",
+    "resources": {"limits": {"cpu": "100m", "memory": "20Mi"}},
+}
 # By words of a refusal.
 _CURES = {
     "PriorityClass": "Correct kubeflow.priority_class.",
@@ -56,12 +67,13 @@ def trainings(spec: Spec, cluster: Cluster) -> Outcome:
     """Pod Security, quotas and classes judge only pods, which a task may not create."""
     manifests = require_admission(spec, cluster)
     controller, cures = manifests.controller, _CURES
-    if isinstance(controller, TrainJob):
+    if not isinstance(controller, Job):
         cures = cures | {"PodSecurity": "Set kubeflow.trainer to Job, whose pods Stepwell makes."}
     for label, resources in manifests.resources.items():
-        if refusal := _refusal(
-            cluster, kinds.PODS, manifests.training_pod(label, resources), cures
-        ):
+        pod = manifests.training_pod(label, resources)
+        if isinstance(manifests.controller_of(resources), PyTorchJob):
+            pod = patched(pod, {"spec": {"initContainers": [_OPERATORS_CONTAINER]}})
+        if refusal := _refusal(cluster, kinds.PODS, pod, cures):
             return "failed", refusal
     return "ok", f"The cluster would accept the search, and a training's {controller.NAME} and pod."
 

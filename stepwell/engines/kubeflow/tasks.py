@@ -110,7 +110,7 @@ def _run_on_cluster(run: Run, step: str, cluster: Cluster, callback: Callback) -
     from stepwell.engines.kubeflow.katib.executor import KatibExecutor
     from stepwell.engines.kubeflow.katib.sampler import KatibSampler
 
-    lease = LeaseHolder(run)
+    lease = LeaseHolder(run, callback.on_wait)
     sampler: MakeSampler = make_sampler
     executor, is_over = KatibExecutor(run, cluster, lease, callback), False
     if run.spec.tune.katib_algorithm and (stage := step.partition("-")[2]):

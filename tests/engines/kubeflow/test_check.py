@@ -117,6 +117,11 @@ def test_pod_security_and_a_quota_admit_a_training_and_say_what_the_tasks_need(c
     assert check(**mended) == {}
     assert "Remove kubeflow.run_as_user" in check(**{"kubeflow.run_as_user": 0})["admission"]
 
+    if "PyTorchJob" in cluster.namespace.api.call("GET", "/apis/kubeflow.org/v1").text:
+        for trainer in ("TrainJob", "PyTorchJob", "Job"):
+            found = check(**mended, **{"train.resources.nodes": 2, "kubeflow.trainer": trainer})
+            assert ("trainer to Job" in found.get("admission", "")) == (trainer != "Job")
+
     hard = {
         "requests.cpu": "8",
         "limits.cpu": "8",

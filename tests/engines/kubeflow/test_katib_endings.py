@@ -132,3 +132,20 @@ def test_while_the_store_is_away_for_longer_than_a_lease_trials_train_on_and_non
         until(lambda: tasks.run.step("tune-2").state == "succeeded", pause=0.3)
     assert_nothing_was_repeated(tasks, marks)
     assert [trial.attempts for trial in tasks.run.trials.search()] == [1] * 3
+
+
+def test_a_retry_of_a_later_step_leaves_the_trials_and_their_image_as_they_were(cluster):
+    search = {"tune.ramp": [], "tune.trials": 2, "tune.max_failed": 1, "train.image": "lab/own:1"}
+    tasks = Tasks.of(cluster.settings | search).without_baseline()
+    for number, fields in enumerate([{"state": "failed", "cause": "evicted"}, {"value": 1.0}]):
+        trial = tasks.run.trials.add(number, 1, {"x": 0.5}).begin_attempt()
+        trial.update(**{"state": "succeeded", "ended": trial.attempt.started} | fields)
+    tasks.run.store.write(f"{trial.model_key}/m", b"")
+    assert tasks("tune-1", "finish", "evaluate", "finish") == 0
+    assert [trial.cause for trial in tasks.run.trials.search()] == ["evicted", None]
+
+    changed = {"overrides": "{train.image: 'lab/own:2', tune.ignore: [evicted]}"}
+    cluster.node.fate = lambda *_: terminated(1)
+    second = Tasks.of(cluster.settings | search, "second", resume=tasks.run.id, **changed)
+    assert second("preprocess", "tune-1", "evaluate", "register") == 0
+    assert stepwell.models(store=cluster.store)[0]["lineage"]["image"] == "lab/own:1"

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import yaml
 
 import stepwell
 from rig.node import BUSY, terminated, waiting
@@ -16,7 +17,7 @@ from rig.tasks import Tasks
 from rig.webhooks import job_of
 from stepwell.engines.kubeflow import services
 from stepwell.engines.kubeflow.katib import executor
-from support import houses, python_beside_katib, save
+from support import houses, python_beside_katib, save, upstream
 
 EVICTED = {
     "phase": "Failed",
@@ -399,3 +400,10 @@ def test_a_store_whose_service_the_cluster_lacks_is_not_waited_for(cluster, monk
     assert (tasks("preprocess"), tasks("finish")) == (2, 0)
     assert "no Service for the store's address" in capsys.readouterr().err
     assert "Correct kubeflow.endpoint" in tasks.page("finish")
+
+
+def test_a_task_does_with_the_rights_of_a_standalone_kfp(cluster):
+    role = yaml.safe_load(upstream("kfp/pipeline-runner-role.yaml").read_text())
+    assert cluster.namespace.patch("roles/stepwell", {"rules": role["rules"]}).ok
+    tasks = Tasks.of(cluster.settings | {"tune.ramp": [], "tune.trials": 1})
+    assert tasks.all() == 0

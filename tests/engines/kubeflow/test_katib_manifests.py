@@ -105,6 +105,7 @@ def test_a_trial_asks_for_the_disk_that_its_copy_takes_and_may_use_more():
     assert disk() == ["201Gi", "300Gi"]
     assert disk(data={"access": "mount"}) == ["1Gi", "100Gi"]
     assert disk(train={"resources": {"disk": "300Gi"}}) == ["300Gi"] * 2
+    assert "ephemeral" not in json.dumps(baseline(manifests(kubeflow={"queue": "gpus"})))
 
 
 def test_a_gpu_or_a_slice_of_one_brings_its_limit_and_its_image():

@@ -143,6 +143,24 @@ def test_trials_never_share_out_the_nodes_and_give_back_those_that_are_too_few(
     assert f"{pod['spec']['hostname'][:-1]}0.{pod['spec']['subdomain']}" == master
 
 
+def test_a_node_does_not_wait_for_ever_for_a_pod_that_the_cluster_never_makes(cluster):
+    cluster.controllers.append(TrainJobs(cluster.namespace))
+    cluster.namespace.add_quota({"pods": "2"})  # one is the task's
+    tasks = Tasks.of(cluster.settings | {"train.resources.nodes": 2, "tune.queue_timeout": "4s"})
+    assert tasks("preprocess", "train") == 3
+    assert "exceeded quota" in tasks.run.step("train").findings[0].message
+    assert (len(cluster.node.pods), cluster.node.falls_idle()) == (1, True)
+
+
+def test_a_job_is_made_anew_if_one_node_alone_has_seen_the_lease_end(cluster):
+    cluster.node.fate = lambda index, _: None if index else terminated(0)
+    write_project({"torchrun": "echo loss=$PET_NNODES"})
+    train = {"train.command": "bash torchrun", "train.resources.nodes": 2, "train.restarts": 0}
+    tasks = Tasks.of(cluster.settings | train | {"kubeflow.trainer": "Job"})
+    assert tasks("preprocess", "train") == 0
+    assert (tasks.run.trials.baseline().value, tasks.run.trials.baseline().attempts) == (2, 1)
+
+
 def test_a_train_job_is_passed_over_for_a_pod_that_it_cannot_make(cluster):
     def chosen(train=(), **kubeflow):
         own = {"command": "x", "resources": {"nodes": 2}} | dict(train)

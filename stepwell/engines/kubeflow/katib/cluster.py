@@ -58,7 +58,8 @@ RIGHTS = {
     PODS: ("list",),
     EVENTS: ("list",),
 }
-_FOR_SEVERAL_NODES = (TRAIN_JOBS, PYTORCH_JOBS, SERVICES)
+# Only several nodes need the first three. Events only explain, and pipeline-runner sees none.
+_OPTIONAL = (TRAIN_JOBS, PYTORCH_JOBS, SERVICES, EVENTS)
 RBAC_CURE = "Apply this release's deploy/rbac.yaml, and run the pipeline as its service account."
 
 
@@ -137,7 +138,7 @@ class Cluster:
         return [
             f"{verb} {kind.plural}"
             for kind, verbs in RIGHTS.items()
-            if kind in used or kind not in _FOR_SEVERAL_NODES
+            if kind in used or kind not in _OPTIONAL
             for verb in verbs
             if not self._allows(verb, kind, service_account)
         ]

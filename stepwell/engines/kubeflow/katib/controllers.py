@@ -29,6 +29,7 @@ class Controller(ABC):
     FIRST_NODE: ClassVar[dict[str, str]] = {}  # the labels of the pod that runs the harness
     SUCCESS: ClassVar[str] = "Complete"
     ALSO_NEEDS: ClassVar[tuple[Kind, ...]] = ()
+    CHILD_SUFFIX: ClassVar[str] = ""  # after its name, in that of a Job which makes its pods
 
     def manifest(self, pod: Pod, name: str, deadline: int) -> Json:
         """On several nodes it is suspended, until Kueue or the task lets it start."""
@@ -107,6 +108,7 @@ class TrainJob(Controller):
     KIND, NAME, CONTAINER = kinds.TRAIN_JOBS, "TrainJob", "node"
     JOB_LABEL = "jobset.sigs.k8s.io/jobset-name"
     FIRST_NODE: ClassVar = {"jobset.sigs.k8s.io/replicatedjob-name": "node", INDEX_LABEL: "0"}
+    CHILD_SUFFIX = "-node-0"
     _IN_TRAINER = ("image", "command", "env", "resources")
 
     def __init__(self, schema: Json) -> None:
@@ -171,6 +173,8 @@ class PyTorchJob(Controller):
     JOB_LABEL = "training.kubeflow.org/job-name"
     FIRST_NODE: ClassVar = {"training.kubeflow.org/job-role": "master"}
     SUCCESS = "Succeeded"
+    # The operator adds it to each worker, where it fails until the first node has an address.
+    INIT_CONTAINER = "init-pytorch"
 
     def suspension(self, suspend: bool) -> Json:
         return {"runPolicy": {"suspend": suspend}}

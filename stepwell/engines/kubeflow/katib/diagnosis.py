@@ -6,7 +6,12 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from stepwell.engines.kubeflow.katib.controllers import CONTROLLERS, INDEX_LABEL, Controller
+from stepwell.engines.kubeflow.katib.controllers import (
+    CONTROLLERS,
+    INDEX_LABEL,
+    Controller,
+    PyTorchJob,
+)
 from stepwell.engines.kubeflow.katib.failures import eviction
 from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of
 from stepwell.engines.kubeflow.katib.pods import INTERRUPTED_EXIT, STORAGE_EXIT
@@ -140,6 +145,7 @@ def _container(pod: Json | None) -> Json:
     for each in (containers := _containers(pod)):
         last = each.get("lastState") if "waiting" in each["state"] else each["state"]
         is_init = each in (pod or {})["status"].get("initContainerStatuses", [])
+        is_init = is_init and each["name"] != PyTorchJob.INIT_CONTAINER
         if is_init and (last or {}).get("terminated", {}).get("exitCode"):
             return each
     return next((each for each in containers if each["name"] in _OURS), {})

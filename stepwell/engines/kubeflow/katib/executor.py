@@ -115,7 +115,7 @@ class KatibExecutor(Executor):
     def _release(self, job: TrialJob, katibs: Json | None) -> bool:
         """Let the job go if it is over."""
         lost, trial = False, job.trial
-        if not job.last and (pod := job.pod) and diagnosis.is_lost(pod):
+        if pod := job.stuck_pod:
             lost = pod["metadata"]["uid"] not in self._lost
             self._lost.add(pod["metadata"]["uid"])
         if job.in_katib:
@@ -143,12 +143,14 @@ class KatibExecutor(Executor):
             self.experiment.wait("Katib has proposed no trial")
         if not (waiting := [job for job in self._jobs.values() if not job.trial.finished]):
             return
-        pods = {job.name: job.pod for job in waiting}
+        makers = {job: job.name + job.controller.CHILD_SUFFIX for job in waiting}
+        pods = {makers[job]: job.waiting_pod for job in waiting}
         timed_out = self._queue.timed_out(pods, waiting[0].reason_to_wait())
         for job in waiting:
+            error = self._queue.dead_end(makers[job], job.waiting_pod)
             if timed_out:
                 job.fail(Failure(Cause.QUEUE_TIMEOUT, timed_out))
-            elif (error := self._queue.dead_end(job.name, job.pod)) and not self._is_proven(job):
+            elif error and not self._is_proven(job):
                 job.fail(Failure(Cause.CANNOT_START, error))
 
     def _is_proven(self, job: TrialJob) -> bool:

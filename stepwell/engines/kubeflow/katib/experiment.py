@@ -107,6 +107,6 @@ class Experiment:
 
     def _lost(self, how: str) -> StepwellError:
         return StepwellError(
-            f"Katib's Experiment {self.name} {how}. Retry, in the UI, or stepwell resume goes on "
-            "in a new one, and stepwell rerun starts again with other settings."
+            f"Katib's Experiment {self.name} {how}. stepwell resume, or the form's field resume, "
+            "goes on in a new one, and stepwell rerun starts again with other settings."
         )

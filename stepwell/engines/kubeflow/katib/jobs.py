@@ -43,6 +43,27 @@ class TrialJob:
         return sum(map(diagnosis.is_training, self.pods)) == self.nodes
 
     @property
+    def waiting_pod(self) -> Json | None:
+        """None if a node has no pod: those of the others then only wait for it."""
+        return None if diagnosis.is_training(self.pod) and not self.is_whole else self.pod
+
+    @property
+    def stuck_pod(self) -> Json | None:
+        """One because of which the job will never end, and has to be made anew."""
+        if self.last:
+            return None
+        if diagnosis.is_lost(self.pod):
+            return self.pod
+        is_left = not (self.trial.finished or failures.has_begun(self._run, self.trial))
+        return self._departed_pod if is_left else None
+
+    @property
+    def _departed_pod(self) -> Json | None:
+        """One node may have seen the lease end just before a task renewed it."""
+        ended = (pod for pod in self.pods if pod["status"].get("phase") == "Succeeded")
+        return next(ended, None) if self.nodes > 1 else None
+
+    @property
     def seconds_since_end(self) -> float:
         return time.monotonic() - self._ended_at
 
@@ -73,7 +94,7 @@ class TrialJob:
         """A trial that waits cannot see that it was cancelled, so it is read now and then."""
         interval = progress_interval(self._run.store, self._read_at - self._started_at)
         is_due = time.monotonic() - self._read_at > interval and not diagnosis.is_training(self.pod)
-        return bool(self.last) or diagnosis.is_crashing(self.pod) or is_due
+        return bool(self.last or self._departed_pod) or diagnosis.is_crashing(self.pod) or is_due
 
     def _record_end(self, trial: Trial) -> Trial:
         """Write down how an attempt ended, if its harness could not."""
@@ -87,6 +108,8 @@ class TrialJob:
         if last and ended_well(last):
             return self._record_lost_lease(trial)
         began = failures.has_begun(run, trial)
+        if not (last or began) and self._departed_pod:
+            return failures.excuse(run, trial)
         if not last and (began or not diagnosis.is_crashing(pod)):
             return trial
         failure, log = diagnosis.explain(last or {}, None if last is _DELETED else pod, began)

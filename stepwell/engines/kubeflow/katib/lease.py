@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Literal
 
@@ -52,7 +52,8 @@ def write_lease(run: Run, lease: Lease) -> None:
 
 
 class LeaseHolder:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, on_wait: Callable[[str], object]) -> None:
+        self._on_wait, self._has_store = on_wait, True
         self._run, self._whole, self._released = run, list[str](), threading.Event()
         self.is_revoked = False
 
@@ -86,8 +87,15 @@ class LeaseHolder:
             renewal.join(SECONDS / _LOOKS / 2)
 
     def _try_to_renew(self) -> None:
-        with suppress(StorageError, OSError), retry.once():
-            self.renew()
+        """While trials train, the task has no other request that would show an outage."""
+        try:
+            with retry.once():
+                self.renew()
+            self._has_store = True
+        except (StorageError, OSError):
+            if self._has_store:
+                self._on_wait("the store is away. Trainings go on, and wait for it at their end")
+            self._has_store = False
 
 
 def wait_for_end(store: Store, key: str, seen: Lease) -> None:

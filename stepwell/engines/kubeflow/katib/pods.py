@@ -142,6 +142,8 @@ class Pod:
             "memory": kubernetes_size(most_memory),
             "ephemeral-storage": kubernetes_size(disk if asked.disk else copied + _MAX_SPARE_DISK),
         }
+        if self.spec.kubeflow.queue and not asked.disk:  # few of Kueue's queues cover it
+            del requests["ephemeral-storage"], limits["ephemeral-storage"]
         if asked.gpu:
             limits[self.spec.kubeflow.gpu_resource] = str(asked.whole_gpus)
         return {"requests": requests, "limits": limits}

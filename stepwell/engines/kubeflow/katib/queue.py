@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from stepwell.engines.kubeflow.katib import diagnosis
-from stepwell.engines.kubeflow.katib.cluster import EVENTS, Cluster
+from stepwell.engines.kubeflow.katib.cluster import EVENTS, Cluster, ForbiddenError
 from stepwell.engines.kubeflow.katib.objects import Json, name_of
 from stepwell.errors import StepwellError
 from stepwell.spec import in_seconds
@@ -12,7 +13,7 @@ from stepwell.storage import retry
 from stepwell.storage.run import Run
 from stepwell.workflow.callback import Callback
 
-Pods = Mapping[str, Json | None]  # by the name of their Job
+Pods = Mapping[str, Json | None]  # by the name of what makes them
 
 _USUAL_START_SECONDS = 15  # a wait as short as this needs no explanation
 
@@ -55,9 +56,9 @@ class Queue:
 
     def _last_warning(self, name: str) -> str:
         """A quota, an admission rule or a volume shows only in events."""
-        events = self._cluster.find(
-            EVENTS, fieldSelector=f"involvedObject.name={name},type=Warning"
-        )
+        selector, events = f"involvedObject.name={name},type=Warning", []
+        with suppress(ForbiddenError):
+            events = self._cluster.find(EVENTS, fieldSelector=selector)
         newest = max(events, key=lambda event: event.get("lastTimestamp") or "", default={})
         return str(newest.get("message", "")).rstrip(".")
 
