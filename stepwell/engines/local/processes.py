@@ -43,6 +43,8 @@ class ProcessExecutor(Executor):
             return []
         launched = self._running.pop(exited.trial)
         trial = launched.reread()
+        if trial.attempts > launched.attempts + 1:  # another job of an array has taken it up
+            return [trial]
         if trial.attempts == launched.attempts and not trial.finished:
             trial = trial.begin_attempt(self._run.resumes)  # its harness died before it could
         elif exited.code == 0 and trial.state == "running":  # it has recorded its end
