@@ -107,7 +107,8 @@ def retry_step(run: Run, step: str) -> Run:
 
 
 def _claim(run: Run, spec: Spec, steps: list[str], redo: list[str], **owner: object) -> Run:
-    trials = run.trials.trainings() if "train" in redo else run.trials.search() if redo else []
+    searched = run.trials.search() if stage_step(spec.tune.stages) in redo else []
+    trials = run.trials.trainings() if "train" in redo else searched
     # Before the claim, so that a resume that is killed here leaves nothing half done.
     for trial in filter(_runs_again(run, spec), trials):
         trial.update(state="interrupted")
