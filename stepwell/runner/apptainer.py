@@ -18,24 +18,29 @@ NO_APPTAINER = (
 )
 
 
-def require_image(spec: Spec, pull: bool = True) -> Spec:
-    """The spec to run, with the path of its image. Nodes may have no internet, so it is pulled now.
-
-    A dry run passes `pull=False`, and learns where the image would lie.
-    """
-    if (image := spec.train.image) is None:
-        return spec
+def image_file(image: str) -> Path:
+    """Where Apptainer finds it. A run keeps the reference, which holds on any machine."""
     if is_path(image):
-        if not Path(image).exists():
-            raise InputError(f"train.image: there is no image at {image}.")
-        return spec
+        return Path(image)
     cache = user_path(os.environ.get("APPTAINER_CACHEDIR") or "~/.apptainer").absolute()
-    path = cache / "stepwell" / f"{image}.sif"
-    if not (path.exists() or shutil.which("apptainer")):
+    return cache / "stepwell" / f"{image}.sif"
+
+
+def require_image(spec: Spec, pull: bool = True) -> None:
+    """Nodes may have no internet, so a reference is pulled now. A dry run passes `pull=False`."""
+    if (image := spec.train.image) is None:
+        return
+    if not image_file(image).exists():
+        if is_path(image):
+            raise InputError(f"train.image: there is no image at {image}.")
+        require_apptainer()
+    if pull and not is_path(image):
+        _pull_once(image, image_file(image))
+
+
+def require_apptainer() -> None:
+    if not shutil.which("apptainer"):
         raise InputError(f"{NO_APPTAINER}.")
-    if pull:
-        _pull_once(image, path)
-    return spec.model_copy(update={"train": spec.train.model_copy(update={"image": str(path)})})
 
 
 def _pull_once(reference: str, path: Path) -> None:

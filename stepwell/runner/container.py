@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepwell.errors import CannotStartError
-from stepwell.runner.apptainer import NO_APPTAINER
+from stepwell.runner.apptainer import NO_APPTAINER, image_file
 from stepwell.runner.diagnosis import last_error
 from stepwell.runner.workspace import Workspace
 from stepwell.script import REPORTS_VARIABLE
-from stepwell.spec.images import is_path
 
 NO_BASH = "has no bash, with which Stepwell runs commands. Add it to the image"
 
@@ -34,13 +33,11 @@ exit 143
 
 class Container:
     def __init__(self, space: Workspace, image: str) -> None:
-        if not is_path(image):
-            raise CannotStartError(f"train.image: {image} has not been pulled for this machine")
-        if not Path(image).exists():
-            raise CannotStartError(f"train.image: this machine sees no image at {image}")
+        if not (file := image_file(image)).exists():
+            raise CannotStartError(f"train.image: this machine sees no image at {file}")
         if not shutil.which("apptainer"):
             raise CannotStartError(NO_APPTAINER)
-        self._space, self._image = space, image
+        self._space, self._image = space, str(file)
         self._entered = space.root / "container-has-started"
 
     def enter(self, arguments: list[str], variables: dict[str, str], setup: str) -> list[str]:

@@ -1,6 +1,7 @@
 """One driver at a time has the claim to a run. A resume takes it over by adding a record."""
 
 from stepwell.errors import InputError
+from stepwell.spec import Spec
 from stepwell.storage.ending import announce_resume
 from stepwell.storage.records.run import Resume
 from stepwell.storage.run import Run
@@ -24,3 +25,9 @@ def earlier_jobs(run: Run) -> list[str]:
     resumes = (Resume.read(run.store, run.resume_key(number)) for number in range(1, run.resumes))
     jobs = [run.first_record.job, *(resume.job for resume in resumes)]
     return list(filter(None, jobs[: run.resumes]))
+
+
+def spec_under(run: Run, resume: int) -> Spec:
+    """As it was for the attempts of that resume."""
+    record = Resume.read(run.store, run.resume_key(resume)) if resume else run.first_record
+    return Spec.model_validate(record.spec)

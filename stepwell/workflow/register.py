@@ -13,6 +13,7 @@ from stepwell.registry.exporting.kserve import inference_service
 from stepwell.registry.versions import Versions
 from stepwell.spec import Spec
 from stepwell.storage import retry
+from stepwell.storage.claims import spec_under
 from stepwell.storage.records.base import Finding
 from stepwell.storage.records.model import CARD_FILE, SERVICE_FILE, VersionRecord
 from stepwell.storage.records.step import ChampionScore, EvaluateResult, RegisterResult
@@ -32,7 +33,10 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
         return RegisterResult()
     versions, findings = Versions(run.store, run.spec.name), list[Finding]()
     if (version := versions.find(run.id, evaluation.trial)) is None:
-        draft, findings = _export(run, registration.draft_version(run, best, evaluation, image()))
+        trained_in = spec_under(run, best.attempt.resume).train.image  # a resume may change it
+        trained_in = image() if trained_in == run.spec.train.image else trained_in
+        draft = registration.draft_version(run, best, evaluation, trained_in)
+        draft, findings = _export(run, draft)
         version = versions.add(draft)
     _describe(run, version)
 

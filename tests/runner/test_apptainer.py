@@ -13,7 +13,7 @@ from rig import servers
 from rig.gitlab import call
 from rig.user_images import root_of
 from stepwell import InputError
-from stepwell.runner.apptainer import require_image
+from stepwell.runner.apptainer import image_file, require_image
 from stepwell.runner.container import _few
 from stepwell.spec import load_spec
 from support import (
@@ -108,23 +108,24 @@ def test_a_pulled_image_is_kept_and_lasts_while_a_script_saves(apptainer, regist
     """
     write({"project/fit.sh": script})
     project = command_spec("bash fit.sh; true", {"train.image": f"{registry}/lab/bash:1"})
-    image = require_image(load_spec(project)).train.image
-    modified = Path(image).stat().st_mtime_ns
-    assert require_image(load_spec(project)).train.image == image
-    assert (Path(image).stat().st_mtime_ns, f"delete {image}" in capsys.readouterr().err) == (
+    require_image(spec := load_spec(project))
+    image = image_file(spec.train.image)
+    modified = image.stat().st_mtime_ns
+    require_image(spec)
+    assert (image.stat().st_mtime_ns, f"delete {image}" in capsys.readouterr().err) == (
         modified,
         True,
     )
     with pytest.raises(InputError, match=r"cannot pull .*lab/typo"):
         require_image(load_spec(command_spec("true", {"train.image": f"{registry}/lab/typo"})))
 
-    with subprocess.Popen(
-        [*COMMAND, "run", command_spec("bash fit.sh; true", {"train.image": image})]
-    ) as run:
+    project = command_spec("bash fit.sh; true", {"train.image": spec.train.image})
+    with subprocess.Popen([*COMMAND, "run", project]) as run:
         logs = ".stepwell/runs/*/trials/baseline/attempts/1/log.txt"
         servers.until(lambda: any("waiting" in log.read_text() for log in Path().glob(logs)))
         run.send_signal(signal.SIGTERM)
     assert baseline(stepwell.resume(quiet=True))["value"] == 1
+    assert last_run().spec.train.image == f"{registry}/lab/bash:1"
 
 
 @pytest.mark.servers

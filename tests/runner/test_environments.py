@@ -13,9 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import stepwell
 from rig.user_images import root_of
 from stepwell import InputError
-from stepwell.runner.apptainer import require_image
+from stepwell.runner.apptainer import image_file, require_image
 from stepwell.runner.lending import LENT, lend
 from stepwell.spec import load_spec
 from support import ROOT, cli_json, command_spec, houses, last_run, run_command, save, write
@@ -160,7 +161,7 @@ def test_any_reference_has_its_place_inside_the_cache(monkeypatch, image):
         spec = with_image(image)
     except InputError:
         return
-    place = Path(require_image(spec, pull=False).train.image).resolve()
+    place = image_file(spec.train.image).resolve()
     assert place.relative_to(Path("cache/stepwell").resolve()) == Path(f"{image}.sif")
 
 
@@ -171,3 +172,10 @@ def test_nothing_trains_in_another_environment_than_the_one_named(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(InputError, match=r"needs Apptainer.* --set train\.image=null"):
         require_image(with_image("lab/torch:1"))
+    write({"project/own.sif": ""})
+    project = command_spec("true", {"train.image": "own.sif"})
+    assert [each["check"] for each in stepwell.check(project) if each["result"] != "ok"] == [
+        "image"
+    ]
+    with pytest.raises(InputError, match="needs Apptainer"):
+        stepwell.run(project)

@@ -22,7 +22,7 @@ from stepwell.engines.signals import SECONDS_TO_CANCEL, signals_as_interrupt
 from stepwell.errors import GateStopError, InputError, StepwellError
 from stepwell.registry.exporting import graphs_to_export
 from stepwell.reporting.html.report import write_report
-from stepwell.runner.apptainer import require_image
+from stepwell.runner.apptainer import require_apptainer, require_image
 from stepwell.spec import Spec
 from stepwell.spec.steps import stage_step
 from stepwell.storage.records.heartbeat import Process
@@ -44,12 +44,14 @@ class LocalEngine(Engine):
         _require_machine(spec)
         store_code(spec, dry_run=True)  # these refuse before any work is done
         require_extras(spec)
-        return create_run(require_image(spec), self.name, until=until, driver=Process.current())
+        require_image(spec)
+        return create_run(spec, self.name, until=until, driver=Process.current())
 
     def resume(self, run: Run, spec: Spec, until: str | None) -> Run:
         _require_machine(spec)
         require_extras(spec)
-        return reopen(run, require_image(spec), self.name, until=until, driver=Process.current())
+        require_image(spec)
+        return reopen(run, spec, self.name, until=until, driver=Process.current())
 
     def wait(self, run: Run, callback: Callback) -> None:
         with (
@@ -95,7 +97,9 @@ class LocalEngine(Engine):
 
 
 def _image(spec: Spec) -> Outcome:
-    return "ok", f"Commands would run in {require_image(spec, pull=False).train.image}."
+    require_apptainer()
+    require_image(spec, pull=False)
+    return "ok", f"Commands would run in {spec.train.image}, through Apptainer."
 
 
 def _executor(run: Run) -> LocalExecutor | SpreadExecutor:
@@ -118,6 +122,8 @@ def _slow_imports(run: Run) -> Iterator[str]:
 
 def _require_machine(spec: Spec) -> None:
     limit_to_allocation()
+    if spec.train.image:
+        require_apptainer()
     nodes = allocated_spread().nodes
     for resources in filter(None, (spec.train.resources, spec.evaluate.resources)):
         if resources.gpu and nodes == 1:  # of several, each looks for its own

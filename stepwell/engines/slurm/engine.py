@@ -42,7 +42,8 @@ class SlurmEngine(Engine):
     def submit(self, spec: Spec, until: str | None) -> Run:
         steps = plan_steps(spec, until)
         submitting.require_software(spec)
-        scripts = first_scripts(spec := with_backbone(require_image(spec)), steps)
+        require_image(spec)
+        scripts = first_scripts(spec := with_backbone(spec), steps)
         with held(scripts, plan(spec, steps), new_chain(scripts, steps)) as chain:
             run = create_run(spec, self.name, until=until, job=scripts.chain, id=scripts.run)
             save_chain(run, chain)
@@ -52,7 +53,7 @@ class SlurmEngine(Engine):
         planned, redo = plan_steps(spec, until), steps_to_redo(run, spec, until)
         steps = [step for step in redo if step in planned]
         submitting.require_software(spec)
-        spec = require_image(spec)
+        require_image(spec)
         spec = with_backbone(spec) if "preprocess" in steps else spec
         # Of two resumes at once, the one that loses must be able to tell its own jobs.
         name = f"{run.id}.r{run.resumes + 1}-{secrets.token_hex(2)}"

@@ -133,7 +133,8 @@ def _pending(scripts: Scripts, request: Request, id: str) -> Iterator[BatchJob]:
 
 def _record_run(run: str, until: str, logs: str) -> None:
     """What the script of a dry run does before it calls sbatch."""
-    spec = with_backbone(require_image(Spec.model_validate_json(sys.stdin.read())))
+    spec = with_backbone(Spec.model_validate_json(sys.stdin.read()))
+    require_image(spec)
     if run in open_store(spec.store).children("runs"):
         raise InputError(f"{run} was submitted before. Print a new script with --dry-run.")
     chain = new_chain(Scripts(spec, run, run, until, Path(logs)), plan_steps(spec, until))
