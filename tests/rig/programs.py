@@ -1,14 +1,17 @@
 """Finding the servers and tools that `make rig` and .ci/install-system-tools install."""
 
 import os
+import random
 import shutil
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 current_test = None  # conftest.py sets it
+_given_ports = set()
 
 
 def need(program):
@@ -41,8 +44,12 @@ def require_marker(needed):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below those that the kernel gives to clients, which may come before a slow server does."""
+    while True:
+        if (port := random.SystemRandom().randrange(12_000, 29_000)) not in _given_ports:
+            _given_ports.add(port)
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
 
 
 def with_servers(*values):

@@ -15,6 +15,7 @@ import stepwell
 from loop_support import NETWORK, Project, assert_same_weights, stored_baseline
 from stepwell.data.shards import Shards
 from stepwell.engines.kubeflow.katib import pods
+from stepwell.engines.kubeflow.katib.lease import Lease, write_lease
 from stepwell.runner import diagnosis
 from stepwell.storage.trial import Failure
 from support import COMMAND, command_spec, houses, need, pictures, save, unavailable
@@ -157,6 +158,7 @@ def test_the_runner_runs_two_processes_under_torchrun():
 @pytest.mark.filterwarnings("ignore:train.resources.nodes needs a cluster")
 def test_two_pods_meet_through_torchrun_and_go_on_after_one_was_told_to_end():
     project = Project(dropout=0, noise=0, settings={"train.resources.nodes": 2})
+    write_lease(project.run, Lease(whole=["baseline"], seconds=3600))
     variables = {
         pods.RUN_VARIABLE: project.run.uri,
         pods.RESUME_VARIABLE: "0",
