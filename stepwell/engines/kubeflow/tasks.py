@@ -1,8 +1,9 @@
 """What the pipeline's tasks do."""
 
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,7 @@ from stepwell.workflow.resuming import reopen, retry_step
 from stepwell.workflow.steps import run_step
 
 UNCHANGED = "unchanged"
+_SECONDS_TO_REVOKE = 5
 
 
 def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: Any) -> str:
@@ -89,6 +91,10 @@ def finish(job: str, compiled: str, store: str, overrides: str) -> Run | str:
     with _task():
         try:
             if cluster := _cluster(spec := Spec.model_validate_json(compiled)):
+                form = job, compiled, store, overrides
+                revoking = threading.Thread(target=_try_to_revoke, args=form, daemon=True)
+                revoking.start()
+                revoking.join(_SECONDS_TO_REVOKE)  # a store that hangs must hold no GPU
                 clean_up(cluster, job, spec.kubeflow)
         finally:
             found = _close_record(job, compiled, store, overrides)
@@ -125,6 +131,15 @@ def _run_on_cluster(run: Run, step: str, cluster: Cluster, callback: Callback) -
     finally:
         if is_over:
             executor.cancel()
+
+
+def _try_to_revoke(job: str, compiled: str, store: str, overrides: str) -> None:
+    """A pod that is being deleted may still be replaced, which must cost its trial no restart."""
+    with suppress(StepwellError, OSError), retry.once():
+        _require_store()
+        run = run_of_job(open_store(store_in_form(compiled, store, overrides)), job)
+        if run and run.record.job == job:
+            write_lease(run, Lease(state="finished"))
 
 
 def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | str:

@@ -14,6 +14,8 @@ from rig.servers import until
 from rig.tasks import LOSS, Tasks, write_project
 from rig.webhooks import holds
 from stepwell.engines.kubeflow.katib import jobs, queue
+from stepwell.engines.kubeflow.katib.cleanup import clean_up
+from stepwell.engines.kubeflow.katib.lease import read_lease
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
 from support import ROOT, TINY, shown
@@ -229,7 +231,13 @@ def test_a_terminated_run_is_resumed_from_its_checkpoints_and_repeats_no_point(
         until(lambda: len(list(ready.iterdir())) == 2)
     with pytest.raises(stepwell.InputError, match="is running"):
         stepwell.resume(wait=False, **options)
-    assert old("finish") == 0
+    leases = []  # a pod that replaces a deleted one must find it ended, or it costs a restart
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "stepwell.engines.kubeflow.tasks.clean_up",
+            lambda *args: (leases.append(read_lease(old.run).state), clean_up(*args)),
+        )
+        assert (old("finish"), leases) == (0, ["finished"])
     assert cluster.node.falls_idle()
     summary = stepwell.status(store=cluster.store)
     assert [trial["state"] for trial in summary["trials"]] == ["cancelled"] * 2
