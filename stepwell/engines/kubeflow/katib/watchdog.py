@@ -20,10 +20,12 @@ _NO_TASK = "stepwell: No task drives this run any more, so the training does not
 
 def run_under_lease(work: Callable[[], int], store: str, lease: str, is_first_node: bool) -> int:
     """Returns the pod's exit status. Without a lease that is 0, or the pod would be replaced."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(INTERRUPTED_EXIT))  # PID 1 has no default
+    # PID 1 has no default. An exception would be lost in a finalizer, or in a hook of `fork`.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(INTERRUPTED_EXIT))
     if (first := _first_look(store, lease)).state != "held":
         print(_NO_TASK, file=sys.stderr)
         return 0
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # until it can be passed on
     child, ended = _fork(work), threading.Event()
 
     def terminate(*_: object) -> None:
@@ -39,6 +41,7 @@ def run_under_lease(work: Callable[[], int], store: str, lease: str, is_first_no
             terminate()
 
     signal.signal(signal.SIGTERM, terminate)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
     threading.Thread(target=watch, daemon=True).start()
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     code = code if code >= 0 else 128 - code
@@ -57,6 +60,7 @@ def _fork(work: Callable[[], int]) -> int:
     code = 1
     try:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         code = work()
         sys.stdout.flush()
     except BaseException:
