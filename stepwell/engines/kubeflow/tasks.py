@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -88,16 +88,16 @@ def advance(uri: str, step: str, job: str) -> str:
 
 def finish(job: str, compiled: str, store: str, overrides: str) -> Run | str:
     """End whatever the run has left. Returns the run, or why there is none to show."""
+    revoke = partial(_revoke_lease, job, compiled, store, overrides)
     with _task():
         try:
             if cluster := _cluster(spec := Spec.model_validate_json(compiled)):
-                form = job, compiled, store, overrides
-                revoking = threading.Thread(target=_try_to_revoke, args=form, daemon=True)
+                revoking = threading.Thread(target=_try_to_revoke, args=[revoke], daemon=True)
                 revoking.start()
                 revoking.join(_SECONDS_TO_REVOKE)  # a store that hangs must hold no GPU
                 clean_up(cluster, job, spec.kubeflow)
         finally:
-            found = _close_record(job, compiled, store, overrides)
+            found = _close_record(revoke)
     return found
 
 
@@ -133,25 +133,28 @@ def _run_on_cluster(run: Run, step: str, cluster: Cluster, callback: Callback) -
             executor.cancel()
 
 
-def _try_to_revoke(job: str, compiled: str, store: str, overrides: str) -> None:
+def _revoke_lease(job: str, compiled: str, store: str, overrides: str) -> Run | str:
+    """Returns the job's run, or why it has none."""
+    _require_store()
+    run = run_of_job(open_store(store_in_form(compiled, store, overrides)), job)
+    if run is None:
+        return "The run did not begin. The log of its preprocess task says why."
+    if run.record.job != job:
+        return f"{run.id} has been resumed since. See stepwell status {run.id}"
+    write_lease(run, Lease(state="finished"))
+    return run
+
+
+def _try_to_revoke(revoke: Callable[[], object]) -> None:
     """A pod that is being deleted may still be replaced, which must cost its trial no restart."""
     with suppress(StepwellError, OSError), retry.once():
-        _require_store()
-        run = run_of_job(open_store(store_in_form(compiled, store, overrides)), job)
-        if run and run.record.job == job:
-            write_lease(run, Lease(state="finished"))
+        revoke()
 
 
-def _close_record(job: str, compiled: str, store: str, overrides: str) -> Run | str:
+def _close_record(revoke: Callable[[], Run | str]) -> Run | str:
     try:
-        _require_store()
-        run = run_of_job(open_store(store_in_form(compiled, store, overrides)), job)
-        if run is None:
-            return "The run did not begin. The log of its preprocess task says why."
-        if run.record.job != job:
-            return f"{run.id} has been resumed since. See stepwell status {run.id}"
-        write_lease(run, Lease(state="finished"))
-        run.end("failed", "A task ended without a verdict: it was terminated, or see its log.")
+        if isinstance(run := revoke(), Run):
+            run.end("failed", "A task ended without a verdict: it was terminated, or see its log.")
     except StepwellError as error:
         return f"The run's record is out of reach. {error}"
     return run
