@@ -1,9 +1,8 @@
 """What the pipeline's tasks do."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,13 @@ from stepwell.engines.base import require_own_algorithm
 from stepwell.engines.kubeflow.form import apply_form, store_in_form
 from stepwell.engines.kubeflow.katib.cleanup import clean_up
 from stepwell.engines.kubeflow.katib.cluster import POD_VARIABLE, Cluster
-from stepwell.engines.kubeflow.katib.lease import Lease, LeaseHolder, read_lease, write_lease
+from stepwell.engines.kubeflow.katib.lease import (
+    Lease,
+    LeaseHolder,
+    read_lease,
+    try_briefly,
+    write_lease,
+)
 from stepwell.engines.kubeflow.services import require_store_service
 from stepwell.engines.kubeflow.staging import for_pods
 from stepwell.engines.local.executor import LocalExecutor
@@ -32,7 +37,6 @@ from stepwell.workflow.resuming import reopen, retry_step
 from stepwell.workflow.steps import run_step
 
 UNCHANGED = "unchanged"
-_SECONDS_TO_REVOKE = 5
 
 
 def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: Any) -> str:
@@ -92,9 +96,7 @@ def finish(job: str, compiled: str, store: str, overrides: str) -> Run | str:
     with _task():
         try:
             if cluster := _cluster(spec := Spec.model_validate_json(compiled)):
-                revoking = threading.Thread(target=_try_to_revoke, args=[revoke], daemon=True)
-                revoking.start()
-                revoking.join(_SECONDS_TO_REVOKE)  # a store that hangs must hold no GPU
+                try_briefly(revoke)  # or a pod that replaces a deleted one would begin to train
                 clean_up(cluster, job, spec.kubeflow)
         finally:
             found = _close_record(revoke)
@@ -143,12 +145,6 @@ def _revoke_lease(job: str, compiled: str, store: str, overrides: str) -> Run | 
         return f"{run.id} has been resumed since. See stepwell status {run.id}"
     write_lease(run, Lease(state="finished"))
     return run
-
-
-def _try_to_revoke(revoke: Callable[[], object]) -> None:
-    """A pod that is being deleted may still be replaced, which must cost its trial no restart."""
-    with suppress(StepwellError, OSError), retry.once():
-        revoke()
 
 
 def _close_record(revoke: Callable[[], Run | str]) -> Run | str:

@@ -12,6 +12,8 @@ from rig.servers import until
 from rig.tasks import Tasks
 from rig.webhooks import job_of
 from stepwell.engines.kubeflow.katib import executor
+from stepwell.engines.kubeflow.katib.cleanup import clean_up
+from stepwell.engines.kubeflow.katib.lease import read_lease
 
 EVICTED = {
     "phase": "Failed",
@@ -216,12 +218,17 @@ def test_a_trial_that_katib_has_given_up_goes_on_as_another_of_its_trials(cluste
     ]
 
 
-def test_a_budget_ends_the_search_and_the_best_training_is_still_scored(cluster):
+def test_a_budget_ends_the_search_and_the_best_training_is_still_scored(cluster, monkeypatch):
     settings = {"evaluate.command": "cat $MODEL_DIR/m", "tune.budget.hours": 0.0003}
     search = {"train.command": "sleep 900", "tune.ramp": [], "tune.parallel": 1}
     tasks = trained(cluster, **settings, **search)
     tasks.run.store.write(f"{tasks.run.trials.baseline().model_key}/m", b"loss=5")
-    assert tasks("tune-1", "evaluate") == 0
+    leases = []  # a pod that replaces a deleted one must find it ended, or it costs a restart
+    monkeypatch.setattr(
+        "stepwell.engines.kubeflow.katib.executor.clean_up",
+        lambda *args: (leases.append(read_lease(tasks.run).state), clean_up(*args)),
+    )
+    assert (tasks("tune-1", "evaluate"), leases) == (0, ["expired"])
     summary = stepwell.status(store=cluster.store)
     assert ([t["state"] for t in summary["trials"]], summary["test"]) == (
         ["cancelled"],

@@ -85,6 +85,7 @@ class KatibExecutor(Executor):
         return ended
 
     def cancel(self) -> None:
+        self._lease.give_up()  # or a pod that replaces a deleted one would begin to train
         clean_up(self._cluster, self._id, self._run.spec.kubeflow)
         self._jobs.clear()
 

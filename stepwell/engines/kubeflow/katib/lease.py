@@ -3,13 +3,13 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
 
-from stepwell.errors import StorageError
+from stepwell.errors import StepwellError, StorageError
 from stepwell.storage import Store, retry
 from stepwell.storage.records.base import Record, now
 from stepwell.storage.run import Run
@@ -23,7 +23,8 @@ _LOOKS_IF_OLD = 3
 class Lease(Record):
     KIND = "lease"
 
-    # A pod marks it as expired, `stepwell cancel` as cancelled, and the exit task as finished.
+    # A pod, or a task that deletes its pods, marks it as expired, `stepwell cancel` as cancelled,
+    # and the exit task as finished.
     state: Literal["held", "expired", "cancelled", "finished"] = "held"
     written: datetime = Field(default_factory=now)
     seconds: float = Field(default_factory=lambda: SECONDS)
@@ -55,18 +56,17 @@ class LeaseHolder:
     def __init__(self, run: Run, on_wait: Callable[[str], object]) -> None:
         self._on_wait, self._has_store = on_wait, True
         self._run, self._whole, self._released = run, list[str](), threading.Event()
+        self._renewing = threading.Thread(target=self._keep_renewing, daemon=True)
         self.is_revoked = False
 
     @contextmanager
     def holding(self) -> Iterator[None]:
         self.renew()
-        thread = threading.Thread(target=self._keep_renewing, daemon=True)
-        thread.start()
+        self._renewing.start()
         try:
             yield
         finally:
-            self._released.set()
-            thread.join()
+            self._release()
 
     def admit(self, whole: list[str]) -> None:
         if whole != self._whole:
@@ -79,23 +79,46 @@ class LeaseHolder:
         elif not self._released.is_set():
             write_lease(self._run, Lease(whole=self._whole))
 
-    def _keep_renewing(self) -> None:
-        """A request that hangs since the store went away must not hold up the next."""
-        while not self._released.wait(SECONDS / _LOOKS):
-            renewal = threading.Thread(target=self._try_to_renew, daemon=True)
-            renewal.start()
-            renewal.join(SECONDS / _LOOKS / 2)
+    def give_up(self) -> None:
+        """No pod begins a training after this, until the next task holds the lease."""
 
-    def _try_to_renew(self) -> None:
+        def expire() -> None:
+            if (found := read_lease(self._run)) and found.state == "held":
+                write_lease(self._run, found.replace(state="expired"))
+
+        self._release()
+        try_briefly(expire)
+
+    def _release(self) -> None:
+        self._released.set()
+        if self._renewing.is_alive():
+            self._renewing.join()
+
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(SECONDS / _LOOKS):
+            try_briefly(self._renew_or_report)
+
+    def _renew_or_report(self) -> None:
         """While trials train, the task has no other request that would show an outage."""
         try:
-            with retry.once():
-                self.renew()
+            self.renew()
             self._has_store = True
         except (StorageError, OSError):
             if self._has_store:
                 self._on_wait("the store is away. Trainings go on, and wait for it at their end")
             self._has_store = False
+
+
+def try_briefly(request: Callable[[], object]) -> None:
+    """A request that hangs since the store went away must hold up nothing."""
+
+    def try_once() -> None:
+        with suppress(StepwellError, OSError), retry.once():
+            request()
+
+    thread = threading.Thread(target=try_once, daemon=True)
+    thread.start()
+    thread.join(SECONDS / _LOOKS / 2)
 
 
 def wait_for_end(store: Store, key: str, seen: Lease) -> None:
