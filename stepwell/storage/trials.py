@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from stepwell.errors import InputError, StepwellError, StorageError
 from stepwell.spec import Params
 from stepwell.storage import in_parallel
 from stepwell.storage.records.base import numbers_in
-from stepwell.storage.records.trial import Finished, TrialKind, TrialRecord
+from stepwell.storage.records.trial import Attempt, Finished, TrialKind, TrialRecord
 from stepwell.storage.trial import Trial
 from stepwell.text import suggest
 
@@ -27,6 +27,7 @@ class Trials:
     def __init__(self, run: Run) -> None:
         self._run, self._store, self._prefix = run, run.store, f"{run.prefix}/trials"
         self._finished_key = f"{run.prefix}/finished.json"
+        self._records: dict[int, TrialRecord] = {}
 
     def labels(self) -> list[str]:
         return self._store.children(self._prefix)
@@ -58,15 +59,22 @@ class Trials:
         """The search trials, in the order of their numbers."""
         numbers = numbers_in(self._store, self._prefix)
         unknown = [number for number in numbers if number not in self._finished]
-        read = dict(zip(unknown, in_parallel(self.get, unknown), strict=True))
+        read = dict(zip(unknown, in_parallel(self._read, unknown), strict=True))
         self.remember(filter(None, read.values()))
         return [trial for n in numbers if (trial := self._finished.get(n) or read[n])]
 
     def remember(self, trials: Iterable[Trial]) -> None:
-        """The search trials among them that have finished are not read again."""
+        """Of the search trials among them, what no longer changes is not read again."""
         for trial in trials:
-            if trial.finished and trial.record.number is not None:
-                self._finished[trial.record.number] = trial
+            if (number := trial.record.number) is not None:
+                self._records[number] = trial.record
+                if trial.finished:
+                    self._finished[number] = trial
+
+    def _read(self, number: int) -> Trial | None:
+        if number not in self._records:
+            return self.get(number)
+        return Trial(self._store, self.prefix_of(number), self._records[number]).reread()
 
     def save_finished(self) -> None:
         """So that other processes need not read them one by one either."""
@@ -75,14 +83,19 @@ class Trials:
         with suppress(StorageError, OSError):  # the originals will do
             self._store.write(self._finished_key, finished.encode())
 
-    @cached_property
-    def _finished(self) -> dict[int, Trial]:
+    def read_finished(self) -> list[Trial]:
         """Only a resume changes them, and only those that have no result."""
         if (stored := Finished.find(self._store, self._finished_key)) is None:
-            return {}
-        copies = {n: Trial(self._store, self.prefix_of(n), *of) for n, of in stored.trials.items()}
+            return []
         is_current = stored.resume == self._run.resumes
-        return {n: trial for n, trial in copies.items() if is_current or trial.has_result}
+        return [each for each in self.from_copies(stored.trials) if is_current or each.has_result]
+
+    def from_copies(self, copies: Mapping[int, tuple[TrialRecord, Attempt | None]]) -> list[Trial]:
+        return [Trial(self._store, self.prefix_of(n), *copy) for n, copy in copies.items()]
+
+    @cached_property
+    def _finished(self) -> dict[int, Trial]:
+        return {int(trial.label): trial for trial in self.read_finished()}
 
     def trainings(self) -> list[Trial]:
         """The baseline, once there is one, and the search trials."""

@@ -26,7 +26,7 @@ _MAX_SIBLINGS = 64  # so that a trial costs no more in a long search
 _MAX_IN_RUNG = 12  # of ASHA's: a search improves, and most new trials would beat the old ones
 _MIN_REPORTS = 4
 _REDUCTION = 3
-_MAX_AGE = timedelta(minutes=2)  # of standings that a tuner keeps
+_TUNERS_MAX_SECONDS = 120  # between two writes of the standings
 _SECONDS_TO_READ = 1  # after which the harness turns to its program again
 
 
@@ -70,7 +70,11 @@ def should_prune(method: str, loss: float | None, others: Sequence[float]) -> bo
 
 
 def standings_of(
-    run: Run, stage: int, baseline: Trial | None, trials: Sequence[Trial]
+    run: Run,
+    stage: int,
+    baseline: Trial | None,
+    trials: Sequence[Trial],
+    valid_seconds: float = _TUNERS_MAX_SECONDS,
 ) -> Standings:
     siblings = [t for t in (baseline, *trials[-_MAX_SIBLINGS:]) if t and t.state != "failed"]
     histories = {trial.label: History.of(trial, run.objective) for trial in siblings}
@@ -81,8 +85,9 @@ def standings_of(
         found = {label: each.best_after(rung, run.objective) for label, each in histories.items()}
         return {label: loss for label, loss in found.items() if loss is not None}
 
-    judged_at = rungs(run.spec.early_stopping, length)
-    return Standings(stage=stage, length=length, rungs={rung: losses(rung) for rung in judged_at})
+    by_rung = {rung: losses(rung) for rung in rungs(run.spec.early_stopping, length)}
+    expires = now() + timedelta(seconds=valid_seconds)
+    return Standings(stage=stage, expires=expires, length=length, rungs=by_rung)
 
 
 class Pruner:
@@ -95,6 +100,7 @@ class Pruner:
         self._standings: Standings | None = None
         self._thread, self._stale_at = ThreadPoolExecutor(1), 0.0
         self._reading: Future[None] | None = None
+        self._began = time.monotonic()
 
     def __call__(self, curve: Curve) -> bool:
         """Whether to stop the trial now."""
@@ -124,14 +130,20 @@ class Pruner:
         return self._reading.done()
 
     def _read(self) -> None:
-        """The jobs of an array have no tuner to keep the standings, so they work them out."""
-        run, stage = self._run, self._stage
+        run = self._run
         with suppress(StorageError, OSError), retry.once():
             kept = Standings.find(run.store, run.standings_key)
-            if kept and kept.stage == stage and now() - kept.written < _MAX_AGE:
+            if kept and kept.stage == self._stage and now() < kept.expires:
                 self._standings = kept
             else:
-                self._standings = standings_of(
-                    run, stage, run.trials.baseline(), run.trials.search()
-                )
+                self._work_out()
         self._stale_at = time.monotonic() + progress_interval(run.store)
+
+    def _work_out(self) -> None:
+        """An array has no tuner, so whichever trial finds the standings stale renews them."""
+        run, trials = self._run, self._run.trials
+        seconds = progress_interval(run.store, time.monotonic() - self._began)
+        self._standings = standings_of(
+            run, self._stage, trials.baseline(), trials.search(), seconds
+        )
+        run.store.write(run.standings_key, self._standings.encode())

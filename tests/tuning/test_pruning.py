@@ -12,6 +12,7 @@ from stepwell.runner.metrics.curve import Curve
 from stepwell.spec import Objective
 from stepwell.storage.records.trial import Point
 from stepwell.storage.retry import wait_until
+from stepwell.tuning import pruning
 from stepwell.tuning.pruning import History, Pruner, rungs, standings_of
 from stepwell.tuning.pruning import should_prune as by_losses
 from support import TINY, command_spec, houses, last_run, run_command, save
@@ -104,7 +105,8 @@ def test_a_trial_that_has_no_finite_value_ends_as_diverged():
 
 
 @pytest.mark.parametrize("has_tuner", [True, False])
-def test_siblings_that_still_run_count_with_or_without_a_tuner(has_tuner):
+def test_siblings_that_still_run_count_with_or_without_a_tuner(has_tuner, monkeypatch):
+    monkeypatch.setattr(pruning, "progress_interval", lambda *_: 3600)
     tune = {"metric": "loss", "space": {"x": [1, 2, 3, 4]}, "early_stopping": "median"}
     stepwell.run(command_spec("true", {"tune": tune}), until="preprocess", quiet=True)
     run, curve = last_run(), [Point(step=step, metrics={"loss": 1}) for step in range(8)]
@@ -117,6 +119,8 @@ def test_siblings_that_still_run_count_with_or_without_a_tuner(has_tuner):
     curves = [[Point(step=step, metrics={"loss": x}) for step in range(3)] for x in (0, 2)]
     good, poor = (partial(Pruner(run, own), Curve.of("loss", each)) for each in curves)
     assert wait_until(poor, 60)
+    run.store.remove(f"{run.prefix}/trials")  # whoever has worked the standings out shares them
+    assert wait_until(partial(Pruner(run, own), Curve.of("loss", curves[1])), 60)
     assert not good()
 
 

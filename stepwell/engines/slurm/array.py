@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from stepwell.engines.local.srun.executor import Signalled
 from stepwell.engines.slurm.attempts import Ending
 from stepwell.engines.slurm.requeues import record_interruption
+from stepwell.engines.slurm.shared_trials import SharedTrials
 from stepwell.errors import StepwellError, StorageError
 from stepwell.spec.slurm import in_minutes
 from stepwell.storage.jobs import jobs_prefix
@@ -31,8 +32,8 @@ _USABLE_SHARE = 0.9  # of a job's time
 class Claims:
     """Which of an array's jobs runs which attempt. A job keeps its claims when it is requeued."""
 
-    def __init__(self, run: Run, array: str, element: int) -> None:
-        self._store, self._prefix = run.store, f"{jobs_prefix(run)}/claims/{array}"
+    def __init__(self, run: Run, prefix: str, element: int) -> None:
+        self._store, self._prefix = run.store, prefix
         self._me = f"{element}\n".encode()
         self._known: dict[str, bool] = {}
 
@@ -54,13 +55,14 @@ class Claims:
 
 class Element:
     def __init__(
-        self, run: Run, step: str, executor: Executor, claims: Claims, callback: Callback
+        self, run: Run, step: str, array: str, index: int, executor: Executor, callback: Callback
     ) -> None:
         self._run, self._step, self._stage = run, step, int(step.removeprefix("tune-"))
-        self._executor, self._claims, self._callback = executor, claims, callback
+        self._executor, self._callback = executor, callback
+        self._claims = Claims(run, f"{jobs_prefix(run)}/claims/{array}", index)
+        self._shared = SharedTrials(run, f"{jobs_prefix(run)}/recent/{array}.json", index)
         self._baseline = run.trials.baseline()
         self._running: set[str] = set()
-        self._inherited = {trial.label for trial in run.trials.search() if not trial.finished}
         self._began, self._has_trained = time.monotonic(), False
 
     def work(self) -> Ending:
@@ -68,41 +70,49 @@ class Element:
             self._run.save_step(StepRecord(step=self._step))
         evidence = Evidence.of(self._run, self._stage, self._executor, self._baseline)
         while True:
-            trials = self._trials()
-            evidence, wanted = evidence.with_trials(trials), self._wanted(trials)
-            if len(trials) >= wanted and all(trial.finished for trial in trials):
-                return "complete"
-            if not (timeout := seconds_left(evidence)) or must_stop(evidence):
-                return "stop"
-            may_start = self._executor.has_room and self._has_time()
-            if may_start and self._start_next(trials) and self._executor.has_room:
-                continue
-            if self._running:
-                self._poll(timeout)
-                continue
-            are_left = len(trials) < wanted or any(each.state == "interrupted" for each in trials)
-            if are_left and not self._has_time():
-                raise Signalled
-            return "spare"
+            if ending := self._advance(evidence.with_trials(self._read_trials())):
+                return ending
 
-    def _start_next(self, trials: list[Trial]) -> bool:
+    def _advance(self, evidence: Evidence) -> Ending | None:
+        trials, wanted = evidence.trials, self._wanted(evidence.trials)
+        if len(trials) >= wanted and all(trial.finished for trial in trials):
+            self._run.trials.save_finished()
+            return "complete"
+        if not (timeout := seconds_left(evidence)) or must_stop(evidence):
+            return "stop"
+        may_start = self._executor.has_room and self._has_time()
+        if may_start and self._start_next(trials) and self._executor.has_room:
+            return None
+        self._shared.save()
+        if self._running:
+            self._poll(timeout)
+            return None
+        are_left = len(trials) < wanted or any(each.state == "interrupted" for each in trials)
+        if are_left and not self._has_time():
+            raise Signalled
+        return "spare"
+
+    def _start_next(self, trials: Sequence[Trial]) -> bool:
         """Whether there may be more to start."""
-        for trial in (each for each in trials if not each.finished):
-            is_at_work = trial.attempt and trial.state == "running"
-            if trial.label in self._running or (is_at_work and trial.label not in self._inherited):
+        for copy in (each for each in trials if not each.finished):
+            if copy.label in self._running or self._shared.is_running_elsewhere(copy):
                 continue
+            if (trial := copy.reread()).finished:
+                self._shared.add(trial)
+                return True
             if self._claims.take(trial):
                 self._start(record_interruption(self._run, trial))
                 return True
         if len(trials) >= self._wanted(trials):
             return False
         if (new := self._propose(trials)) is None:
+            self._shared.expect(len(trials))
             time.sleep(_SECONDS_TO_ASK_AGAIN)
         elif self._claims.take(new):
             self._start(new)
         return True
 
-    def _propose(self, trials: list[Trial]) -> Trial | None:
+    def _propose(self, trials: Sequence[Trial]) -> Trial | None:
         """None if another job was quicker."""
         run = self._run
         if (params := make_sampler(run.spec, run.objective).suggest(trials)) is None:
@@ -116,21 +126,25 @@ class Element:
             return None
 
     def _start(self, trial: Trial) -> None:
-        if not trial.finished:
+        if trial.finished:
+            self._shared.add(trial)
+        else:
             self._executor.start(trial)
             self._running.add(trial.label)
+            self._shared.add_started(trial)
 
     def _poll(self, timeout: float) -> None:
-        self._run.trials.remember(ended := self._executor.poll(timeout))
-        for trial in ended:
+        for trial in self._executor.poll(timeout):
+            self._shared.add(trial)
             self._running.remove(trial.label)
             self._has_trained = True
             self._callback.on_trial(self._run, trial)
 
-    def _trials(self) -> list[Trial]:
-        """A network's disk may show a trial before an earlier one."""
-        while (trials := self._run.trials.search()) and int(trials[-1].label) >= len(trials):
-            time.sleep(_SECONDS_TO_ASK_AGAIN)
+    def _read_trials(self) -> list[Trial]:
+        """A budget, and a job that may be about to leave, must know which trials really run."""
+        trials, budget = self._shared.read(), self._run.spec.tune.budget
+        if len(trials) >= self._wanted(trials) or budget.model_dump(exclude_none=True):
+            return self._shared.read_originals()
         return trials
 
     def _wanted(self, trials: Sequence[Trial]) -> int:

@@ -22,10 +22,10 @@ def lead(job: Job, executor: SlurmExecutor) -> Ending | None:
     """None if it has taken its step to a verdict."""
     run, step = job.run, job.request.step
     if job.element is not None:
-        from stepwell.engines.slurm.array import Claims, Element
+        from stepwell.engines.slurm.array import Element
 
-        claims = Claims(run, os.environ["SLURM_ARRAY_JOB_ID"], job.element)
-        return Element(run, step, executor, claims, PlainProgress()).work()
+        array = os.environ["SLURM_ARRAY_JOB_ID"]
+        return Element(run, step, array, job.element, executor, PlainProgress()).work()
     from stepwell.workflow.steps import run_step
 
     if job.request.trials:

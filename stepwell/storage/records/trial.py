@@ -102,7 +102,7 @@ class Attempt(Record):
 
 
 class Finished(Record):
-    """Copies of the search trials that had finished when a stage ended, to be read in one go."""
+    """Copies of the search trials that have finished, to be read in one go."""
 
     KIND = "finished"
 
@@ -111,12 +111,12 @@ class Finished(Record):
 
 
 class Standings(Record):
-    """What early stopping needs to know of a trial's siblings. The tuner keeps it up to date."""
+    """What early stopping needs to know of a trial's siblings."""
 
     KIND = "standings"
 
     stage: int
-    written: datetime = Field(default_factory=now)
+    expires: datetime
     length: int  # how often a whole training reports
     # For each number of reports at which a trial is judged, each sibling's best loss by then.
     rungs: dict[int, dict[str, float]] = Field(default_factory=dict)

@@ -7,6 +7,7 @@ from rig.servers import until
 from support import command_spec
 
 SPACE = {"tune.space": {"x": {"min": 0.1, "max": 1.0}}}
+ONE_STAGE = SPACE | {"tune.ramp": [], "tune.algorithm": "random"}
 
 # It takes one step in each attempt, and then waits for Slurm's signal.
 COUNTING = """
@@ -46,3 +47,8 @@ def ended(run="last"):
         return is_over and found["status"] != "running" and found
 
     return until(summary, what="the run's end", pause=0.5)
+
+
+def begin_locally(command, settings, until="train", **files):
+    """Which costs less than two jobs."""
+    return stepwell.run(command_spec(command, settings, **files), until=until, quiet=True)

@@ -2,23 +2,16 @@
 
 import math
 import os
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from slurm_support import COUNTING, SPACE, Waiting, ended
+from slurm_support import COUNTING, ONE_STAGE, Waiting, begin_locally, ended
 
 import stepwell
 from rig.servers import until
-from stepwell.engines.local.srun.executor import Signalled
-from stepwell.engines.slurm import array, commands
-from stepwell.engines.slurm.array import Claims, Element
-from stepwell.tuning.executor import Executor
-from stepwell.workflow.callback import Callback
-from support import ROOT, cli, command_spec, last_run, write
+from stepwell.engines.slurm import commands
+from support import ROOT, cli, last_run, write
 
-ONE_STAGE = SPACE | {"tune.ramp": [], "tune.algorithm": "random"}
 GPU = {"train.resources.gpu": 1}
 
 
@@ -26,11 +19,6 @@ GPU = {"train.resources.gpu": 1}
 def gpus(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/rig/nvml"))
     monkeypatch.setenv("FAKE_GPUS", "80,80")
-
-
-def begin_locally(command, settings, until="train", **files):
-    """Which costs less than two jobs."""
-    return stepwell.run(command_spec(command, settings, **files), until=until, quiet=True)
 
 
 def resume_on_slurm(settings, until="tune"):
@@ -135,67 +123,3 @@ def test_a_packed_job_gives_back_the_gpus_that_a_slow_trial_keeps_idle(slurm, gp
         ["3", "COMPLETED"],
         ["1", "COMPLETED"],
     ]
-
-
-class Instant(Executor):
-    """Its trial's value is x, and the first attempt at every fifth trial is evicted."""
-
-    parallelism = 4
-
-    def __init__(self):
-        self.running, self.started = [], []
-
-    @property
-    def has_room(self):
-        return not self.running
-
-    def start(self, trial):
-        self.running.append(trial := trial.begin_attempt())
-        self.started.append((trial.record.number, trial.attempts))
-
-    def poll(self, timeout):
-        time.sleep(0.01)
-        trial = self.running.pop()
-        if trial.record.number % 5 == 0 and trial.attempts == 1:
-            return [trial.update(state="interrupted", cause="evicted")]
-        return [trial.update(state="succeeded", value=trial.record.params["x"])]
-
-    def cancel(self):
-        raise AssertionError
-
-
-def work_as(element, executor):
-    run = last_run()
-    return Element(run, "tune-1", executor, Claims(run, "7", element), Callback()).work()
-
-
-def test_jobs_that_race_run_each_attempt_once_and_see_each_others_results(monkeypatch):
-    monkeypatch.setattr(array, "_SECONDS_TO_ASK_AGAIN", 0.01)
-    begin_locally("echo loss={x}", ONE_STAGE | {"tune.trials": 20})
-    make_sampler, unseen = array.make_sampler, []
-
-    def watched(*arguments):
-        sampler = make_sampler(*arguments)
-        suggest = sampler.suggest
-        sampler.suggest = lambda trials: (
-            unseen.append(sum(trial.value is None for trial in trials)) or suggest(trials)
-        )
-        return sampler
-
-    monkeypatch.setattr(array, "make_sampler", watched)
-    executors = [Instant() for _ in range(4)]
-    with ThreadPoolExecutor(4) as threads:
-        endings = list(threads.map(work_as, range(4), executors))
-    started = sorted(each for executor in executors for each in executor.started)
-    assert started == sorted([(n, 1) for n in range(20)] + [(n, 2) for n in range(0, 20, 5)])
-    assert "complete" in endings
-    assert max(unseen) < 8
-    assert len({trial.value for trial in last_run().trials.search()}) == 20
-
-
-def test_a_job_begins_no_trial_that_its_time_limit_would_cut_off():
-    begin_locally("echo loss={x}", ONE_STAGE | {"tune.trials": 3, "slurm.time": "4h"})
-    last_run().trials.baseline().update(earlier_seconds=3.7 * 3600)
-    with pytest.raises(Signalled):
-        work_as(0, executor := Instant())
-    assert executor.started == [(0, 1)]
