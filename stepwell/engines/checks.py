@@ -79,7 +79,7 @@ def _store(spec: Spec) -> Outcome:
         store.remove(prefix)
     if (won, found) != ([True, False], (b"first", ["object"])):
         return "failed", f"{store.uri()} does not show what was just written. Choose another."
-    if not store.honours_conditions():
+    if not store.honours_conditions:
         return "warning", (
             f"{store.uri()} can be written, but its service may be one that ignores conditional "
             "writes when writers race. They take turns instead, which is slower, and safe while "

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
@@ -70,6 +71,7 @@ class Store(ABC):
         """Where the object can be read in place, if the store is a folder."""
         return None
 
+    @cached_property
     def honours_conditions(self) -> bool:
         """Whether the store itself decides a race of `create`, in one request."""
         return True

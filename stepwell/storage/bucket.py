@@ -5,6 +5,7 @@ import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import ClassVar, NamedTuple, Self, TypeVar
@@ -43,7 +44,6 @@ class Bucket(Store):
 
     def __init__(self, bucket: str, prefix: str) -> None:
         self._bucket, self._prefix = bucket, prefix
-        self._honours_conditions: bool | None = None
 
     @abstractmethod
     def _get(self, name: str) -> bytes | None: ...
@@ -113,19 +113,17 @@ class Bucket(Store):
         self._request("write", key, lambda name: self._put(name, data))
 
     def create(self, key: str, data: bytes) -> bool:
-        create = self._create_if_absent if self.honours_conditions() else self._create_with_claims
+        create = self._create_if_absent if self.honours_conditions else self._create_with_claims
         return create(key, data)
 
     def remove(self, prefix: str) -> None:
         in_parallel(lambda e: self._request("delete", e.key, self._delete), self._below(prefix))
 
+    @cached_property
     def honours_conditions(self) -> bool:
         """A probe shows only that the condition is tested, so the service must also be known."""
-        if self._honours_conditions is None:
-            refused = self._probe_is_refused()  # as it is, unless the store is new
-            known = self._is_known_to_be_atomic()
-            self._honours_conditions = known and (refused or self._probe_is_refused())
-        return self._honours_conditions
+        refused = self._probe_is_refused()  # as it is, unless the store is new
+        return self._is_known_to_be_atomic() and (refused or self._probe_is_refused())
 
     def _probe_is_refused(self) -> bool:
         return not self._request("write", _PROBE, lambda name: self._put_new(name, b"probe", "any"))

@@ -34,7 +34,7 @@ class Run:
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process is spared reading what never changes. It gets connections of its own."""
         known = {name: vars(self)[name] for name in _READ_ONCE if name in vars(self)}
-        return _open, (self.store.uri(), self.first_record), known
+        return _open, (self.store.uri(), self.store.honours_conditions, self.first_record), known
 
     @property
     def heartbeat_key(self) -> str:
@@ -138,5 +138,7 @@ class Run:
         return self.spec.train.epochs or self.preprocessed.epochs or USUAL_EPOCHS
 
 
-def _open(location: str, record: RunRecord) -> Run:
-    return Run(open_store(location), record)
+def _open(location: str, honours_conditions: bool, record: RunRecord) -> Run:
+    store = open_store(location)
+    store.honours_conditions = honours_conditions
+    return Run(store, record)

@@ -148,7 +148,7 @@ def test_a_process_pays_one_request_to_know_the_service(s3, server, is_trusted):
     s3.seen.clear()
     store = open_store(s3.bucket)
     assert [store.create(key, b"") for key in "ab"] == [True, True]
-    assert store.honours_conditions() == is_trusted
+    assert store.honours_conditions == is_trusted
     assert len(s3.seen) == 1 + 2 * (1 if is_trusted else 5)
 
 

@@ -43,7 +43,7 @@ class PipelineClient:
 
     def run(self, experiment: str, staged: Spec, until: str | None, resumed: str = "") -> str:
         """Returns the run's id in KFP. The pipeline is sent along, and becomes no version."""
-        staging.reachable_store(staged).honours_conditions()  # a write, to fail before a run starts
+        _ = staging.reachable_store(staged).honours_conditions  # a write, to fail before a run does
         with _as_file(ramp.pipeline_yaml(staged, until, resumed)) as file:
             account = {"service_account": staged.kubeflow.service_account}
             job = self.server.call("run_pipeline", experiment, staged.name, file, **account)
