@@ -4,8 +4,10 @@ The jobs start whenever Slurm has room, so none of them leads. Each proposes fro
 in the store, and claims an attempt before it starts it. The gate has a job of its own.
 """
 
+import random
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from stepwell.engines.local.srun.executor import Signalled
 from stepwell.engines.slurm.attempts import Ending
@@ -13,6 +15,7 @@ from stepwell.engines.slurm.requeues import record_interruption
 from stepwell.engines.slurm.shared_trials import SharedTrials
 from stepwell.errors import StepwellError, StorageError
 from stepwell.spec.slurm import in_minutes
+from stepwell.storage import retry
 from stepwell.storage.jobs import jobs_prefix
 from stepwell.storage.records.step import StepRecord
 from stepwell.storage.run import Run
@@ -69,9 +72,16 @@ class Element:
         if self._run.step(self._step) is None:
             self._run.save_step(StepRecord(step=self._step))
         evidence = Evidence.of(self._run, self._stage, self._executor, self._baseline)
-        while True:
-            if ending := self._advance(evidence.with_trials(self._read_trials())):
-                return ending
+        ending = None
+        try:
+            while ending is None:
+                ending = self._advance(evidence.with_trials(self._read_trials()))
+        except Signalled:
+            with suppress(StorageError, OSError), retry.once():
+                self._shared.release()
+            raise
+        self._shared.save()
+        return ending
 
     def _advance(self, evidence: Evidence) -> Ending | None:
         trials, wanted = evidence.trials, self._wanted(evidence.trials)
@@ -107,7 +117,8 @@ class Element:
             return False
         if (new := self._propose(trials)) is None:
             self._shared.expect(len(trials))
-            time.sleep(_SECONDS_TO_ASK_AGAIN)
+            jobs = self._run.spec.tune.parallel_on_cluster  # which must not all try again at once
+            time.sleep(_SECONDS_TO_ASK_AGAIN * random.uniform(1, 1 + jobs / 2))
         elif self._claims.take(new):
             self._start(new)
         return True

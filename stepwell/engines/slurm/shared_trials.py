@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 from datetime import datetime
 from heapq import nlargest
+from typing import NamedTuple
 
 from stepwell.storage.records.base import Record
 from stepwell.storage.records.trial import Attempt, TrialRecord
@@ -17,11 +18,19 @@ _RESULTS_PER_JOB = 4  # in that record. The run's `Finished` has the older ones
 _SECONDS_TO_LIST_AGAIN = 0.5
 
 
+class Owner(NamedTuple):
+    """Of two, the greater is the later."""
+
+    attempt: int
+    job: int  # its index
+    has_left: bool = False
+
+
 class Recent(Record):
     KIND = "recent"
 
     trials: dict[int, tuple[TrialRecord, Attempt | None]]
-    jobs: dict[int, tuple[int, int]]  # of a trial that runs: its attempt, and its job's index
+    owners: dict[int, Owner]
 
 
 class SharedTrials:
@@ -30,15 +39,15 @@ class SharedTrials:
         self._window = _RESULTS_PER_JOB * run.spec.tune.parallel_on_cluster
         self._finished: dict[int, Trial] = {}
         self._unfinished: dict[int, Trial] = {}
-        self._index, self._jobs = index, dict[int, tuple[int, int]]()
+        self._index, self._owners = index, dict[int, Owner]()
         self._count, self._has_news = 0, False
 
     def read(self) -> list[Trial]:
-        """An unfinished trial may have gone on, or been preempted, since it was copied."""
+        """An unfinished trial may have gone on since it was copied."""
         if (recent := Recent.find(self._store, self._key)) is None:
             return self.read_originals()
         self._merge(self._trials.from_copies(recent.trials))
-        self._jobs |= {n: max(job, self._jobs.get(n, job)) for n, job in recent.jobs.items()}
+        self._owners |= {n: max(new, self._owners.get(n, new)) for n, new in recent.owners.items()}
         if self._has_gap(recent):
             self._merge(self._trials.read_finished())
         if self._has_gap(recent):
@@ -54,8 +63,10 @@ class SharedTrials:
         return trials
 
     def is_running_elsewhere(self, trial: Trial) -> bool:
-        attempt, index = self._jobs.get(int(trial.label), (0, self._index))
-        return index != self._index and _progress(trial) <= (attempt, False)
+        owner = self._owners.get(int(trial.label))
+        if owner is None or owner.has_left or owner.job == self._index:
+            return False
+        return _progress(trial) <= (owner.attempt, False)
 
     def expect(self, number: int) -> None:
         self._count = max(self._count, number + 1)
@@ -66,17 +77,25 @@ class SharedTrials:
 
     def add_started(self, trial: Trial) -> None:
         self.add(trial)
-        self._jobs[int(trial.label)] = trial.attempts + 1, self._index
+        self._owners[int(trial.label)] = Owner(trial.attempts + 1, self._index)
         if (int(trial.label) + 1) % (self._window // 2) == 0:
             self._trials.save_finished()
+
+    def release(self) -> None:
+        """The others may take up this job's trials, once those have stored their checkpoints."""
+        self.read()
+        for number, owner in self._owners.items():
+            if owner.job == self._index:
+                self._owners[number], self._has_news = owner._replace(has_left=True), True
+        self.save()
 
     def save(self) -> None:
         if self._has_news:
             newest = nlargest(self._window, self._finished.values(), key=_end)
             trials = [*newest, *self._unfinished.values()]
             copies = {int(trial.label): (trial.record, trial.attempt) for trial in trials}
-            jobs = {n: job for n, job in self._jobs.items() if n in self._unfinished}
-            self._store.write(self._key, Recent(trials=copies, jobs=jobs).encode())
+            owners = {n: each for n, each in self._owners.items() if n in self._unfinished}
+            self._store.write(self._key, Recent(trials=copies, owners=owners).encode())
         self._has_news = False
 
     def _merge(self, trials: Iterable[Trial]) -> None:

@@ -12,8 +12,10 @@ from slurm_support import ONE_STAGE, begin_locally
 from stepwell.engines.local.srun.executor import Signalled
 from stepwell.engines.slurm import array
 from stepwell.engines.slurm.array import Element
+from stepwell.errors import Cause
 from stepwell.storage.records.base import now
 from stepwell.storage.run_folder import RunFolder
+from stepwell.storage.trial import Failure
 from stepwell.tuning.executor import Executor
 from stepwell.workflow.callback import Callback
 from support import last_run
@@ -135,13 +137,32 @@ def test_one_more_trial_costs_as_little_however_many_jobs_there_are(monkeypatch,
     assert costs[1] - costs[0] <= 6 * 6 * jobs
 
 
+def test_the_jobs_that_start_after_one_has_found_the_sweep_broken_begin_no_trial():
+    class Silent(Instant):
+        def poll(self, timeout):
+            return [self.running.pop().fail(Failure(Cause.METRIC_MISSING, "it printed no loss"))]
+
+    begin_locally("echo loss={x}", ONE_STAGE | {"tune.trials": 40, "tune.max_failed": 1})
+    first, second = Silent(), Silent()
+    assert (work_as(0, first), work_as(1, second), second.started) == ("stop", "stop", [])
+
+
+class Preempted(Instant):
+    def poll(self, timeout):
+        self.running.pop().update(state="interrupted", requeued=True)
+        raise Signalled
+
+
+def test_a_preempted_trial_goes_before_new_ones():
+    begin_locally("echo loss={x}", ONE_STAGE | {"tune.trials": 3})
+    with pytest.raises(Signalled):
+        work_as(0, Preempted())
+    assert work_as(1, other := Instant()) == "complete"
+    assert other.started == [(0, 2), (1, 1), (2, 1)]
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_a_preempted_trial_is_taken_up_once_by_its_own_job_or_another(first):
-    class Preempted(Instant):
-        def poll(self, timeout):
-            self.running.pop().update(state="interrupted", requeued=True)
-            raise Signalled
-
     class Slow(Instant):
         def poll(self, timeout):
             assert work_as(1 - first, second) == "spare"
