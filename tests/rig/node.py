@@ -138,7 +138,8 @@ class Node:
             for first in pod["spec"].get("initContainers", []):
                 subprocess.run(list(map(inside, first["command"])), check=True, **options)
             self.processes[name] = subprocess.Popen([*map(inside, container["command"])], **options)
-        return {"phase": "Running", "containerStatuses": [_container({"running": {}})]}
+        running = {"phase": "Running", "containerStatuses": [_container({"running": {}})]}
+        return running | {"conditions": [{"type": "Ready", "status": "True"}]}
 
     def _root(self, pod):
         return self.folder / f"{pod['metadata']['name']}-{pod['metadata']['uid'][:4]}"

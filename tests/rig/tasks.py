@@ -11,7 +11,7 @@ from kfp import dsl
 
 import stepwell
 from rig import warm
-from stepwell.engines.kubeflow.katib import lease
+from stepwell.engines.kubeflow.katib import deadlines, lease
 from stepwell.storage.runs import open_run
 
 LOSS = {"train.command": "echo loss={x}", "tune.metric": "loss"}
@@ -102,7 +102,8 @@ class Tasks:
     @contextmanager
     def killed_in(self, step):
         """Run the step in a process, which afterwards gets no time to clean up."""
-        code = f"from {lease.__package__} import lease; lease.SECONDS = {lease.SECONDS}\n"
+        code = f"from {lease.__package__} import deadlines, lease\n"
+        code += f"deadlines.SECONDS, lease.SECONDS = {deadlines.SECONDS, lease.SECONDS}\n"
         code += f"from stepwell.engines import kubeflow; kubeflow.advance{self.uri, step, self.job}"
         task = warm.Popen([sys.executable, "-c", code])
         try:

@@ -14,10 +14,10 @@ from stepwell.engines.kubeflow.katib.cluster import POD_VARIABLE, Cluster
 from stepwell.engines.kubeflow.katib.lease import (
     Lease,
     LeaseHolder,
-    read_lease,
     try_briefly,
     write_lease,
 )
+from stepwell.engines.kubeflow.retries import resumed_if_retried
 from stepwell.engines.kubeflow.services import require_store_service
 from stepwell.engines.kubeflow.staging import for_pods
 from stepwell.engines.local.executor import LocalExecutor
@@ -33,7 +33,7 @@ from stepwell.storage.status import is_running
 from stepwell.tuning.samplers import MakeSampler, make_sampler
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.progress import PlainProgress
-from stepwell.workflow.resuming import reopen, retry_step
+from stepwell.workflow.resuming import reopen
 from stepwell.workflow.steps import run_step
 
 UNCHANGED = "unchanged"
@@ -83,7 +83,7 @@ def advance(uri: str, step: str, job: str) -> str:
         _require_current_job(run, job)
         with signals_as_interrupt():
             if cluster := _cluster(run.spec):
-                _run_on_cluster(_taken_up(run, step), step, cluster, callback)
+                _run_on_cluster(resumed_if_retried(run, step, cluster), step, cluster, callback)
             else:
                 with closing(LocalExecutor(run)) as executor:
                     run_step(run, step, executor, callback)
@@ -103,16 +103,6 @@ def finish(job: str, compiled: str, store: str, overrides: str) -> Run | str:
     return found
 
 
-def _taken_up(run: Run, step: str) -> Run:
-    """If the run has ended, then this task is a Retry in the UI, which goes on as `resume` does."""
-    lease, record = read_lease(run), run.step(step)
-    if not (lease and lease.is_revoked) or (record and record.state == "succeeded"):
-        return run
-    if lease.state == "cancelled" and lease.age < lease.seconds:  # KFP has yet to end this task
-        raise StepwellError(f"{run.id} has just been cancelled. To go on, retry in a minute.")
-    return retry_step(run, step)
-
-
 def _run_on_cluster(run: Run, step: str, cluster: Cluster, callback: Callback) -> None:
     """It cleans up where it knows that the run is over: after a Retry, no exit task does."""
     from stepwell.engines.kubeflow.katib.executor import KatibExecutor
@@ -124,7 +114,7 @@ def _run_on_cluster(run: Run, step: str, cluster: Cluster, callback: Callback) -
     if run.spec.tune.katib_algorithm and (stage := step.partition("-")[2]):
         sampler = partial(KatibSampler, executor, int(stage))
     try:
-        with lease.holding():
+        with lease.holding(), executor.extending_deadlines():
             run_step(run, step, executor, callback, sampler)
         is_over = step == run.record.steps[-1]
     except (GateStopError, KeyboardInterrupt) as ending:

@@ -1,15 +1,17 @@
 """Terminate and Retry, as KFP 2.17 does them: its exit task may never run, and never runs twice."""
 
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 import stepwell
-from rig.node import terminated
+from rig.node import terminated, waiting
 from rig.servers import until
 from rig.tasks import LOSS, Tasks, write_project
-from stepwell.engines.kubeflow.katib import lease
+from stepwell.engines.kubeflow import retries
+from stepwell.engines.kubeflow.katib import deadlines, lease
 
 pytestmark = pytest.mark.filterwarnings("ignore:kubeflow.image is not set")
 # Trial 0 ends at once. The others train until they are told to end, or have a checkpoint.
@@ -72,6 +74,43 @@ def test_after_terminate_trials_stop_by_themselves_and_a_retry_goes_on(
     assert shown == [*["MetricsUnavailable"] * 2, *["Succeeded"] * 3]
 
 
+def test_after_terminate_a_pod_that_cannot_start_is_removed_and_a_retry_goes_on(
+    cluster, monkeypatch
+):
+    def deadline():
+        jobs = cluster.namespace.all("jobs")
+        return max((job["spec"].get("activeDeadlineSeconds", 0) for job in jobs), default=0)
+
+    monkeypatch.setattr(deadlines, "SECONDS", 8)
+    cluster.node.fate = lambda *_: waiting("ErrImagePull", "denied")
+    command = f"until [ -e {Path('end').resolve()} ]; do sleep 0.1; done; echo loss=1"
+    tasks = Tasks.of(cluster.settings | {"train.command": command, "train.restarts": 0})
+    assert tasks("preprocess") == 0
+    with tasks.killed_in("train"):
+        until(lambda: 0 < deadline() < 3600)
+    assert cluster.node.falls_idle()
+
+    with tasks.killed_in("train"):
+        until(lambda: len(cluster.node.pods) == 2 and 0 < deadline() < 3600)
+        cluster.node.fate = lambda *_: None
+        until(lambda: deadline() > 3600, what="the usual deadline, once the pod runs")
+        Path("end").touch()
+        until(lambda: tasks.run.step("train").state == "succeeded")
+    assert tasks.run.trials.baseline().attempts == 1
+
+
+def test_a_retry_goes_on_after_kfp_has_deleted_the_workflow_and_the_experiment(
+    submit, cluster, marks
+):
+    tasks = submit()
+    with tasks.killed_in("tune-2"):
+        until(lambda: are_training(marks))
+    cluster.namespace.delete("experiments")
+    assert cluster.node.falls_idle()
+    assert tasks("tune-2") == 0
+    assert_nothing_was_repeated(tasks, marks)
+
+
 def test_cancel_ends_the_trials_without_the_exit_task_and_without_a_kubeconfig(
     submit, cluster, marks, monkeypatch, capsys
 ):
@@ -115,6 +154,17 @@ def test_a_retry_runs_a_failed_baseline_again_and_its_last_task_cleans_up(cluste
     assert cluster.namespace.all("suggestions") == []
     [experiment] = cluster.namespace.all("experiments")
     assert experiment["metadata"]["ownerReferences"][0]["name"].endswith("-expiry")
+
+
+def test_a_second_retry_goes_on_too_though_no_exit_task_has_run(cluster, monkeypatch):
+    cluster.node.fate = lambda index, _: None if index > 1 else terminated(1)
+    tasks = Tasks.of(cluster.settings)
+    with monkeypatch.context() as late:
+        late.setattr(retries, "_AUTOMATIC_WITHIN", timedelta(0))
+        assert [tasks(name) for name in ("preprocess", "train", "train", "finish")] == [0, 3, 3, 0]
+    assert (tasks("train"), tasks("train"), len(cluster.node.pods)) == (3, 3, 2)
+    monkeypatch.setattr(retries, "_AUTOMATIC_WITHIN", timedelta(0))
+    assert tasks("train") == 0
 
 
 def test_while_the_store_is_away_for_longer_than_a_lease_trials_train_on_and_none_is_lost(

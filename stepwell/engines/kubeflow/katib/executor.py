@@ -5,13 +5,14 @@ A search trial runs as a Katib Trial, and the baseline and the scorings as plain
 
 import os
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 
-from stepwell.engines.kubeflow.katib import diagnosis
+from stepwell.engines.kubeflow.katib import deadlines, diagnosis
 from stepwell.engines.kubeflow.katib.cleanup import clean_up, owner_until_cleanup
 from stepwell.engines.kubeflow.katib.cluster import POD_VARIABLE, PODS, SERVICES, Cluster
-from stepwell.engines.kubeflow.katib.controllers import IndexedJob, controller_for
+from stepwell.engines.kubeflow.katib.controllers import IndexedJob, Job, controller_for
 from stepwell.engines.kubeflow.katib.experiment import Experiment
 from stepwell.engines.kubeflow.katib.gangs import GangScheduler
 from stepwell.engines.kubeflow.katib.jobs import TrialJob
@@ -88,6 +89,14 @@ class KatibExecutor(Executor):
         self._lease.give_up()  # or a pod that replaces a deleted one would begin to train
         clean_up(self._cluster, self._id, self._run.spec.kubeflow)
         self._jobs.clear()
+
+    def extending_deadlines(self) -> AbstractContextManager[None]:
+        def names() -> list[str]:
+            return [
+                name for name, job in self._jobs.copy().items() if isinstance(job.controller, Job)
+            ]
+
+        return deadlines.extending(self._cluster, names)
 
     def image(self) -> str | None:
         name = image_of(self._run.spec, self._run.spec.train.resources)

@@ -3,7 +3,7 @@
 import math
 import time
 
-from stepwell.engines.kubeflow.katib import diagnosis, failures
+from stepwell.engines.kubeflow.katib import deadlines, diagnosis, failures
 from stepwell.engines.kubeflow.katib.controllers import Controller
 from stepwell.engines.kubeflow.katib.objects import Json, ended_well, ending, queue_of
 from stepwell.errors import Cause
@@ -105,7 +105,7 @@ class TrialJob:
             return trial.cancel()
         if self.in_katib and last is _DELETED:
             return failures.record_failure(run, trial, _TRIAL_DELETED)
-        if last and ended_well(last):
+        if last and (ended_well(last) or deadlines.was_abandoned(self.found)):
             return self._record_lost_lease(trial)
         began = failures.has_begun(run, trial)
         if not (last or began) and self._departed_pod:
