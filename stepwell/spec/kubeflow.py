@@ -15,6 +15,7 @@ DEFAULT_IMAGE = f"localhost/stepwell:{VERSION}"
 KATIB_PREFIX = "katib/"  # in tune.algorithm, before the name of one of Katib's own
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 CONTAINER, INIT_CONTAINER = "training", "stepwell-runner"  # of a training's pod
+_OUR_LABELS = ("stepwell/", "katib.kubeflow.org/")
 
 
 def _as_typed(value: Any) -> Any:
@@ -24,7 +25,7 @@ def _as_typed(value: Any) -> Any:
 def _unreserved(key: str) -> str:
     if key == QUEUE_LABEL:
         raise ValueError("would put the tasks into the queue too. Set kubeflow.queue.")
-    if key.startswith(("stepwell/", "katib.kubeflow.org/")):
+    if key.startswith(_OUR_LABELS):
         raise ValueError("is set by Stepwell, which finds a run's objects by it.")
     return key
 
@@ -35,10 +36,14 @@ def _without_placeholders(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return fields
 
 
-def _is_container(given: JsonValue) -> bool:
+def _is_training(given: JsonValue) -> bool:
+    return isinstance(given, dict) and given.get("name") == CONTAINER
+
+
+def _is_init_container(given: JsonValue) -> bool:
     if not (isinstance(given, dict) and isinstance(given.get("name"), str)):
         return False
-    return given["name"] in (CONTAINER, INIT_CONTAINER) or "image" in given
+    return given["name"] == INIT_CONTAINER or ("image" in given and given["name"] != CONTAINER)
 
 
 Image = Annotated[str, matching(r"\w[\w./:@-]*", "an image, such as registry.example/lab/app:1")]
@@ -86,13 +91,24 @@ class PodTemplate(Section):
 
     @model_validator(mode="after")
     def _names_its_containers(self) -> Self:
-        for key in ("containers", "initContainers"):
-            given = self.spec.get(key, [])
-            if not (isinstance(given, list) and all(map(_is_container, given))):
-                raise ValueError(
-                    f"each of spec.{key} needs a name and, if it is new, an image. "
-                    "Yours is training."
-                )
+        main, first = (self.spec.get(key, []) for key in ("containers", "initContainers"))
+        if not (isinstance(main, list) and all(map(_is_training, main))):
+            raise ValueError(
+                f"spec.containers may name only {CONTAINER}, which runs your command. Another "
+                "would keep its GPUs held, so put a sidecar into spec.initContainers, with "
+                "restartPolicy: Always."
+            )
+        if not (isinstance(first, list) and all(map(_is_init_container, first))):
+            raise ValueError("each of spec.initContainers needs an image, and a name of its own.")
+        return self
+
+    @model_validator(mode="after")
+    def _leaves_our_labels(self) -> Self:
+        labels = self.metadata.get("labels", {})
+        if not isinstance(labels, dict):
+            raise ValueError("metadata.labels should be a mapping.")
+        if ours := [key for key in labels if key.startswith(_OUR_LABELS)]:
+            raise ValueError(f"{ours[0]} is set by Stepwell, which finds a run's objects by it.")
         return self
 
 
@@ -106,6 +122,8 @@ class Tasks(Placement):
 
     cpu: Count | None = None
     memory: Size | None = None
+    min_cpu: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    min_memory: Size | None = None
     run_as_non_root: bool = False
 
 

@@ -130,7 +130,8 @@ class Namespace:
         here = {"matchLabels": {"kubernetes.io/metadata.name": self.name}}
         matched = {"resourceRules": [rule | {"resources": kinds}], "namespaceSelector": here}
         rule = f"has(object.metadata.labels) && '{key}' in object.metadata.labels"
-        validation = {"expression": rule, "message": f"it lacks the label {key}"}
+        message = f"it cannot be admitted, since it lacks the label {key}"
+        validation = {"expression": rule, "message": message, "reason": "Forbidden"}
         specs = {
             "policies": {"matchConstraints": matched, "validations": [validation]},
             "policybindings": {"policyName": self.name, "validationActions": ["Deny"]},

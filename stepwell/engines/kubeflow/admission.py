@@ -1,5 +1,6 @@
 """Whether a cluster would take a run's objects and find room for its pods. Nothing is created."""
 
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 
@@ -31,6 +32,7 @@ _OPERATORS_CONTAINER = {
     "image": "alpine:3.10",
     "resources": {"limits": {"cpu": "100m", "memory": "20Mi"}},
 }
+_EXCEEDED = re.compile(r"exceeded quota: .*requested: (\S+), used: .*limited: (\S*\w)")
 # By words of a refusal.
 _CURES = {
     "PriorityClass": "Correct kubeflow.priority_class.",
@@ -42,7 +44,10 @@ _CURES = {
 _TASK_CURES = {
     "PodSecurity": "Set kubeflow.tasks.run_as_non_root: true, which needs Pipelines 2.16.",
     "must specify": "Argo's containers name no resources, so the namespace needs a LimitRange.",
-    "usage per": "Set that amount in kubeflow.tasks.",
+    "maximum": "Lower kubeflow.tasks.cpu or kubeflow.tasks.memory.",
+    "exceeded quota": "Lower kubeflow.tasks.cpu or kubeflow.tasks.memory.",
+    "minimum": "Raise kubeflow.tasks.min_cpu or kubeflow.tasks.min_memory.",
+    "request ratio": "Raise kubeflow.tasks.min_cpu or kubeflow.tasks.min_memory.",
 }
 
 
@@ -68,7 +73,7 @@ def trainings(spec: Spec, cluster: Cluster) -> Outcome:
     manifests = require_admission(spec, cluster)
     controller, cures = manifests.controller, _CURES
     if not isinstance(controller, Job):
-        cures = cures | {"PodSecurity": "Set kubeflow.trainer to Job, whose pods Stepwell makes."}
+        cures = cures | {'"restricted': "Set kubeflow.trainer to Job, whose pods Stepwell makes."}
     for label, resources in manifests.resources.items():
         pod = manifests.training_pod(label, resources)
         if isinstance(manifests.controller_of(resources), PyTorchJob):
@@ -82,13 +87,18 @@ def tasks(spec: Spec, cluster: Cluster) -> Outcome:
     """On a pod as a stock KFP 2.17 makes it. An administrator may have told KFP to do better."""
     settings, image = spec.kubeflow, spec.kubeflow.image_for(gpus=0)
     argo = {"name": "wait", "image": image}
-    main = {"name": "main", "image": image, "resources": task_resources("preprocess", spec)}
     identity = Identity(settings.service_account)
-    pod = pod_spec(settings, identity, [argo, main], {}, **placed_on(settings.tasks))
-    pod["securityContext"]["runAsNonRoot"] = settings.tasks.run_as_non_root or None
     named = pod_metadata(settings, {}) | {"name": "stepwell-check"}
-    if refusal := _refusal(cluster, kinds.PODS, {"metadata": named, "spec": pod}, _TASK_CURES):
-        return "warning", f"Unless KFP is set up for this namespace, no task starts. {refusal}"
+    for task in ("preprocess", "tune"):
+        main = {"name": "main", "image": image, "resources": task_resources(task, spec)}
+        pod = pod_spec(settings, identity, [argo, main], {}, **placed_on(settings.tasks))
+        pod["containers"] += pod.pop("initContainers")  # Argo's runs beside the task's
+        pod["securityContext"]["runAsNonRoot"] = settings.tasks.run_as_non_root or None
+        if refusal := _refusal(cluster, kinds.PODS, {"metadata": named, "spec": pod}, _TASK_CURES):
+            return (
+                "warning",
+                f"Unless KFP is set up for this namespace, {task} never starts. {refusal}",
+            )
     return "ok", "The cluster would accept a task's pod."
 
 
@@ -107,7 +117,7 @@ def quota(spec: Spec, cluster: Cluster) -> Outcome:
     quotas = [each for each in cluster.find(_QUOTAS) if set(each["spec"]) == {"hard"}]  # no scopes
     tuning, fitting = _quota_names(task_resources("tune", spec)), []
     for pod, nodes in _pods(spec):
-        needed = _quota_names(pod["containers"][0]["resources"])
+        needed = _quota_names(_resources(pod))
         for each in quotas:
             for name, hard in each["spec"]["hard"].items():
                 if not needed.get(name):
@@ -148,9 +158,17 @@ def _refusal(cluster: Cluster, kind: Kind, manifest: Json, cures: dict[str, str]
     except ForbiddenError:
         raise
     except StepwellError as error:
-        if "exceeded quota" not in str(error):  # it is in use, or else `quota` says so
+        if not _is_quota_in_use(str(error)):
             return " ".join([str(error), *(cures[word] for word in cures if word in str(error))])
     return None
+
+
+def _is_quota_in_use(refusal: str) -> bool:
+    """Rather than too small, even with nothing in it."""
+    if not (found := _EXCEEDED.search(refusal)):
+        return False
+    asked, hard = (dict(each.split("=") for each in part.split(",")) for part in found.groups())
+    return all(parse_quantity(asked[name]) <= parse_quantity(hard[name]) for name in hard)
 
 
 def _pods(spec: Spec) -> Iterator[tuple[Json, int]]:
@@ -158,6 +176,11 @@ def _pods(spec: Spec) -> Iterator[tuple[Json, int]]:
     manifests = Manifests.before_a_run(spec, Job())
     for label, resources in manifests.resources.items():
         yield manifests.training_pod(label, resources)["spec"], resources.nodes
+
+
+def _resources(pod: Json) -> Json:
+    """A pod template may have removed them."""
+    return dict(pod["containers"][0].get("resources", {}))
 
 
 def _requests(resources: Json) -> dict[str, Decimal]:
@@ -177,13 +200,13 @@ def _misfits(pod: Json, node: Json) -> Iterator[str]:
     if not pod.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items():
         yield "Some lack the labels in kubeflow.node_selector."
     has = node["status"].get("allocatable", {})
-    for name, amount in _requests(pod["containers"][0]["resources"]).items():
+    for name, amount in _requests(_resources(pod)).items():
         if amount > parse_quantity(has.get(name, 0)):
             slices = [each for each in has if "/" in name and each.startswith(name.split("/")[0])]
             other = f" They offer {', '.join(slices)}." * bool(slices and name not in has)
             yield f"Some have too little {name}.{other}"
     # An admission plugin may let a pod tolerate the taint that is named after its GPU.
-    asked = pod["containers"][0]["resources"].get("limits", {})
+    asked = _resources(pod).get("limits", {})
     for taint in node["spec"].get("taints", []):
         blocks = taint["effect"] != "PreferNoSchedule" and taint["key"] not in asked
         if blocks and not any(_tolerates(each, taint) for each in pod.get("tolerations", [])):

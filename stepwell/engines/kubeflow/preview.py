@@ -8,6 +8,7 @@ from stepwell.engines.kubeflow.pipelines.ramp import pipeline_yaml
 from stepwell.spec import Spec
 
 _POD_OF = {"baseline": "the baseline, and of each trial", "test": "evaluate.command"}
+_EXAMPLES = "Its names, user, disk and STEPWELL_ variables are examples. The task sets its own."
 
 
 class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
@@ -16,7 +17,6 @@ class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
 
 
 def preview(spec: Spec, until: str | None) -> str:
-    """It asks no cluster, so names, the user and the disk for the data are those of an example."""
     nodes, trainer = spec.train.resources.nodes, spec.kubeflow.trainer
     controller = Job() if nodes == 1 else PyTorchJob() if trainer == "PyTorchJob" else IndexedJob()
     manifests, documents = Manifests.before_a_run(spec, controller), {}
@@ -25,7 +25,9 @@ def preview(spec: Spec, until: str | None) -> str:
         undecided = nodes > 1 and trainer != controller.NAME
         documents[f"The search in Katib.{remark * undecided}"] = manifests.experiment(1)
     for label, resources in manifests.resources.items():
-        documents[f"The pod of {_POD_OF[label]}."] = manifests.training_pod(label, resources)
+        documents[f"The pod of {_POD_OF[label]}.\n# {_EXAMPLES}"] = manifests.training_pod(
+            label, resources
+        )
     return pipeline_yaml(spec, until) + "".join(
         f"---\n# {title}\n{yaml.dump(document, Dumper=_Dumper, sort_keys=False)}"
         for title, document in documents.items()

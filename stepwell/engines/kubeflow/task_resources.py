@@ -1,10 +1,13 @@
 """What the pipeline's own pods ask for. Each request has a limit, for a ResourceQuota."""
 
-from stepwell.spec import Spec
+import math
+
+from stepwell.spec import Spec, size_in_bytes
 from stepwell.spec.values import kubernetes_size
 
-_WAITING = {"requests": {"cpu": "100m", "memory": "512Mi"}, "limits": {"cpu": "1", "memory": "2Gi"}}
-_WORKING = {"requests": {"cpu": "1", "memory": "2Gi"}, "limits": {"cpu": "4", "memory": "8Gi"}}
+# The request and the limit.
+_WAITING = {"cpu": (0.1, 1), "memory": (512 << 20, 2 << 30)}
+_WORKING = {"cpu": (1, 4), "memory": (2 << 30, 8 << 30)}
 
 
 def does_own_work(task: str, spec: Spec) -> bool:
@@ -14,9 +17,24 @@ def does_own_work(task: str, spec: Spec) -> bool:
 
 def task_resources(task: str, spec: Spec) -> dict[str, dict[str, str]]:
     """Its requests, and its limits."""
-    asked = spec.kubeflow.tasks
-    given = {"cpu": str(asked.cpu)} if asked.cpu else {}
-    given |= {"memory": kubernetes_size(asked.memory)} if asked.memory else {}
-    if does_own_work(task, spec):
-        return {bound: usual | given for bound, usual in _WORKING.items()}
-    return _WAITING | {"limits": _WAITING["limits"] | given}
+    asked, works = spec.kubeflow.tasks, does_own_work(task, spec)
+
+    def bounds(name: str, given: float | None, least: float | None) -> tuple[float, float]:
+        request, limit = (_WORKING if works else _WAITING)[name]
+        if given:
+            request, limit = given if works else min(request, given), given
+        return max(request, least or 0), max(limit, least or 0)
+
+    cpu = bounds("cpu", asked.cpu, asked.min_cpu)
+    memory = bounds(
+        "memory",
+        *(size_in_bytes(each) if each else None for each in (asked.memory, asked.min_memory)),
+    )
+    return {
+        bound: {"cpu": _cores(cores), "memory": kubernetes_size(int(size))}
+        for bound, cores, size in zip(("requests", "limits"), cpu, memory, strict=True)
+    }
+
+
+def _cores(amount: float) -> str:
+    return f"{amount:.0f}" if amount == int(amount) else f"{math.ceil(amount * 1000)}m"

@@ -139,6 +139,31 @@ def test_pod_security_and_a_quota_admit_a_training_and_say_what_the_tasks_need(c
     assert "allows 3 of requests.nvidia.com/gpu" in check(**too_many)["quota"]
 
 
+def test_rules_under_which_a_task_or_the_search_never_starts_are_named(check, cluster):
+    namespace = cluster.namespace
+    limit = {
+        "type": "Container",
+        "default": {"cpu": "250m", "memory": "64Mi"},
+        "min": {"cpu": "250m"},
+    }
+    namespace.create("limitranges", {"metadata": {"name": "lab"}, "spec": {"limits": [limit]}})
+    assert "Raise kubeflow.tasks.min_cpu" in until(lambda: check().get("tasks"))
+    mended = {"kubeflow.tasks.min_cpu": 0.25}
+    namespace.add_quota({"limits.cpu": "4"})
+    assert "Lower kubeflow.tasks.cpu" in check(**mended)["tasks"]
+    mended |= {"kubeflow.tasks.cpu": 2, "kubeflow.tasks.memory": "500Mi"}
+    bare = {"spec": {"containers": [{"name": "training", "resources": None}]}}
+    assert check(**mended) == check(**mended, **{"kubeflow.pod_template": bare}) == {}
+
+    namespace.patch("resourcequotas/lab", {"spec": {"hard": {"count/deployments.apps": "0"}}})
+    assert "count/deployments.apps=0" in until(lambda: check(**mended).get("admission"))
+
+
+def test_a_policys_refusal_is_not_taken_for_a_missing_right(check, cluster):
+    cluster.namespace.require_label("team")
+    assert re.match("failed: .* cannot be admitted, since it lacks", check()["admission"])
+
+
 def test_a_class_a_queue_or_a_field_that_the_cluster_lacks_is_named(check, cluster):
     def refusal(key, value):
         return check(**{f"kubeflow.{key}": value})["admission"]

@@ -152,8 +152,13 @@ def test_a_pod_template_adds_changes_and_removes():
         ({"annotations": {"a": "{{$.inputs}}"}}, "text without"),
         ({"affinity": {"nodeAfinity": {}}}, "Did you mean 'nodeAffinity'"),
         ({"pod_template": {"hostIPC": True}}, "unknown key"),
-        ({"pod_template": {"spec": {"containers": [{"env": []}]}}}, "Yours is training"),
-        ({"pod_template": {"spec": {"containers": [{"name": "main"}]}}}, "Yours is training"),
+        ({"pod_template": {"spec": {"containers": [{"env": []}]}}}, "may name only training"),
+        (
+            {"pod_template": {"spec": {"containers": [{"name": "main", "image": "a"}]}}},
+            "a sidecar into",
+        ),
+        ({"pod_template": {"spec": {"initContainers": [{"name": "main"}]}}}, "needs an image"),
+        ({"pod_template": {"metadata": {"labels": {"stepwell/run": "x"}}}}, "is set by Stepwell"),
         ({"pod_template": {"spec": {"hostname": "${trialParameters.p0}"}}}, "Katib would replace"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,6 +19,8 @@ from stepwell.storage.runs import job_tag
 POD_VARIABLE = "KFP_POD_NAME"
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _AUTHORIZATION = "/apis/authorization.k8s.io/v1"
+
+_LACKS_RIGHT = re.compile(r'User ".*" cannot \w+ |cannot set (an ownerRef|blockOwnerDeletion)')
 
 
 class Kind(NamedTuple):
@@ -214,7 +217,7 @@ def _refusal(method: str, path: str, error: Any) -> StepwellError:
     except (ValueError, KeyError, TypeError):
         said = str(error.reason)
     message = f"Kubernetes refused {method} {path}: {said.rstrip('.')}."
-    if error.status == 403 and " cannot " in said:
+    if error.status == 403 and _LACKS_RIGHT.search(said):
         return ForbiddenError(f"{message} {RBAC_CURE}")
     no_katib = error.status == 404 and path.startswith(EXPERIMENTS.api)
     return StepwellError(f"{message} Is Katib installed?" if no_katib else message)
