@@ -15,6 +15,7 @@ KATIB = "/apis/kubeflow.org/v1beta1"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 LABEL = "katib.kubeflow.org/metrics-collector-injection"
 _TRAINER = ROOT.parent / "shared/upstream/trainer"
+_ONE_CORE = {"GOMAXPROCS": "1"}  # or their idle threads spin, beside other tests
 _GROUPS = {
     **dict.fromkeys(("experiments", "trials", "suggestions"), KATIB),
     **dict.fromkeys(("roles", "rolebindings"), "/apis/rbac.authorization.k8s.io/v1"),
@@ -181,6 +182,7 @@ def kubernetes(folder):
         *("--service-account-key-file=sa.key", "--service-account-signing-key-file=sa.key"),
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         "--enable-priority-and-fairness=false",
+        "--watch-cache=false",  # it costs more than it saves for so few clients
     ]
     controllers = [
         *(need("kube-controller-manager"), f"--kubeconfig={api.kubeconfig('admin', 'admin')}"),
@@ -196,14 +198,16 @@ def kubernetes(folder):
         return answers(f"{api.url}/readyz", **signed)
 
     with ExitStack() as servers:
-        servers.enter_context(running(store, folder, lambda: answers(f"http{etcd}/health")))
-        servers.enter_context(running(server, folder, ready))
+        servers.enter_context(
+            running(store, folder, lambda: answers(f"http{etcd}/health"), _ONE_CORE)
+        )
+        servers.enter_context(running(server, folder, ready, _ONE_CORE))
         for kind in ("experiment", "trial", "suggestion"):
             api.install(katib_crd(kind))
         # Before the garbage collector starts, which looks for new kinds only twice a minute.
         for name in ("trainjobs-v2.1.0", "pytorchjobs-v1.9.2") if _TRAINER.exists() else ():
             api.install(trainer_crd(name))
-        servers.enter_context(running(controllers, folder))
+        servers.enter_context(running(controllers, folder, env=_ONE_CORE))
         yield api
 
 
