@@ -7,6 +7,7 @@ import pytest
 import stepwell
 from rig.node import terminated, waiting
 from rig.tasks import LOSS, Tasks, write_project
+from stepwell.engines.kubeflow.katib.diagnosis import explain
 from stepwell.spec.kubeflow import INIT_CONTAINER, QUEUE_LABEL
 
 pytestmark = pytest.mark.filterwarnings("ignore:kubeflow.image is not set")
@@ -85,6 +86,14 @@ def test_the_image_that_fails_is_the_one_that_is_named(cluster, monkeypatch, fir
     assert tasks("preprocess", "train") == 3
     [finding] = tasks.run.step("train").findings
     assert (finding.code, words in finding.message) == ("cannot-start", True)
+
+
+def test_a_sidecar_that_is_ended_with_its_pod_is_not_blamed_for_the_training():
+    sidecar = {"name": "proxy", "image": "lab/proxy:1", "restartPolicy": "Always"}
+    ended = terminated(143)["containerStatuses"][0] | {"name": "proxy"}
+    status = terminated(137, "OOMKilled") | {"initContainerStatuses": [ended]}
+    pod = {"metadata": {}, "spec": {"initContainers": [sidecar]}, "status": status}
+    assert explain({}, pod, began=True)[0].cause == "out-of-memory"
 
 
 def test_a_file_is_no_image_for_a_pod(cluster):

@@ -47,7 +47,8 @@ def _changes(job: Json) -> Json | None:
     status, usual = job.get("status", {}), job["metadata"].get("annotations", {}).get(_USUAL)
     if ending(job):
         return None
-    if status.get("active", 0) > status.get("ready", 0):
+    # Kueue clears the start of a Job that it suspends.
+    if status.get("startTime") and status.get("active", 0) > status.get("ready", 0):
         age = now() - datetime.fromisoformat(status["startTime"])
         usual = usual or str(job["spec"]["activeDeadlineSeconds"])
         return _deadline(max(int(age.total_seconds()), 0) + SECONDS, usual)

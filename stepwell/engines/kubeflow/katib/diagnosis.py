@@ -142,10 +142,12 @@ def _containers(pod: Json | None) -> list[Json]:
 
 def _container(pod: Json | None) -> Json:
     """The training's, unless an init container has failed before it."""
+    first = (pod or {}).get("spec", {}).get("initContainers", [])
+    sidecars = {each["name"] for each in first if each.get("restartPolicy") == "Always"}
     for each in (containers := _containers(pod)):
         last = each.get("lastState") if "waiting" in each["state"] else each["state"]
         is_init = each in (pod or {})["status"].get("initContainerStatuses", [])
-        is_init = is_init and each["name"] != PyTorchJob.INIT_CONTAINER
+        is_init = is_init and each["name"] not in (PyTorchJob.INIT_CONTAINER, *sidecars)
         if is_init and (last or {}).get("terminated", {}).get("exitCode"):
             return each
     return next((each for each in containers if each["name"] in _OURS), {})
