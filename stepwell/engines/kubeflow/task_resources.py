@@ -6,8 +6,8 @@ from stepwell.spec import Spec, size_in_bytes
 from stepwell.spec.values import kubernetes_size
 
 # The request and the limit.
-_WAITING = {"cpu": (0.1, 1), "memory": (512 << 20, 2 << 30)}
-_WORKING = {"cpu": (1, 4), "memory": (2 << 30, 8 << 30)}
+_WAITING: dict[str, tuple[float, float]] = {"cpu": (0.1, 1), "memory": (512 << 20, 2 << 30)}
+_WORKING: dict[str, tuple[float, float]] = {"cpu": (1, 4), "memory": (2 << 30, 8 << 30)}
 
 
 def does_own_work(task: str, spec: Spec) -> bool:
