@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 _BASELINE = "baseline"
 _LABEL = re.compile(r"[a-z0-9-]{1,64}")
 
+Copies = Mapping[int, tuple[TrialRecord, Attempt | None]]
+
+
+def copies_of(trials: Iterable[Trial]) -> Copies:
+    return {int(trial.label): (trial.record, trial.attempt) for trial in trials}
+
 
 class Trials:
     def __init__(self, run: Run) -> None:
@@ -78,7 +84,7 @@ class Trials:
 
     def save_finished(self) -> None:
         """So that other processes need not read them one by one either."""
-        copies = {n: (trial.record, trial.attempt) for n, trial in self._finished.items()}
+        copies = copies_of(self._finished.values())
         finished = Finished.model_validate({"resume": self._run.resumes, "trials": copies})
         with suppress(StorageError, OSError):  # the originals will do
             self._store.write(self._finished_key, finished.encode())
@@ -90,7 +96,7 @@ class Trials:
         is_current = stored.resume == self._run.resumes
         return [each for each in self.from_copies(stored.trials) if is_current or each.has_result]
 
-    def from_copies(self, copies: Mapping[int, tuple[TrialRecord, Attempt | None]]) -> list[Trial]:
+    def from_copies(self, copies: Copies) -> list[Trial]:
         return [Trial(self._store, self.prefix_of(n), *copy) for n, copy in copies.items()]
 
     @cached_property

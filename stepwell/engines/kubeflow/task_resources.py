@@ -1,13 +1,20 @@
 """What the pipeline's own pods ask for. Each request has a limit, for a ResourceQuota."""
 
 import math
+from typing import NamedTuple
 
 from stepwell.spec import Spec, size_in_bytes
 from stepwell.spec.values import kubernetes_size
 
-# The request and the limit.
-_WAITING: dict[str, tuple[float, float]] = {"cpu": (0.1, 1), "memory": (512 << 20, 2 << 30)}
-_WORKING: dict[str, tuple[float, float]] = {"cpu": (1, 4), "memory": (2 << 30, 8 << 30)}
+
+class _Amounts(NamedTuple):
+    cpu: float
+    memory: int
+
+
+# The requests, and the limits.
+_WAITING = _Amounts(0.1, 512 << 20), _Amounts(1, 2 << 30)
+_WORKING = _Amounts(1, 2 << 30), _Amounts(4, 8 << 30)
 
 
 def does_own_work(task: str, spec: Spec) -> bool:
@@ -18,23 +25,20 @@ def does_own_work(task: str, spec: Spec) -> bool:
 def task_resources(task: str, spec: Spec) -> dict[str, dict[str, str]]:
     """Its requests, and its limits."""
     asked, works = spec.kubeflow.tasks, does_own_work(task, spec)
-
-    def bounds(name: str, given: float | None, least: float | None) -> tuple[float, float]:
-        request, limit = (_WORKING if works else _WAITING)[name]
-        if given:
-            request, limit = given if works else min(request, given), given
-        return max(request, least or 0), max(limit, least or 0)
-
-    cpu = bounds("cpu", asked.cpu, asked.min_cpu)
-    memory = bounds(
-        "memory",
-        *(size_in_bytes(each) if each else None for each in (asked.memory, asked.min_memory)),
-    )
-    return {
-        bound: {"cpu": _cores(cores), "memory": kubernetes_size(int(size))}
-        for bound, cores, size in zip(("requests", "limits"), cpu, memory, strict=True)
-    }
+    requests, limits = _WORKING if works else _WAITING
+    limits = _replaced(limits, asked.cpu, asked.memory)
+    if works:
+        requests = _replaced(requests, asked.cpu, asked.memory)
+    requests = _Amounts(min(requests.cpu, limits.cpu), min(requests.memory, limits.memory))
+    least = _replaced(_Amounts(0, 0), asked.min_cpu, asked.min_memory)
+    return {"requests": _spelt(requests, least), "limits": _spelt(limits, least)}
 
 
-def _cores(amount: float) -> str:
-    return f"{amount:.0f}" if amount == int(amount) else f"{math.ceil(amount * 1000)}m"
+def _replaced(usual: _Amounts, cpu: float | None, memory: str | None) -> _Amounts:
+    return _Amounts(cpu or usual.cpu, size_in_bytes(memory) if memory else usual.memory)
+
+
+def _spelt(amounts: _Amounts, least: _Amounts) -> dict[str, str]:
+    millicores = math.ceil(1000 * max(amounts.cpu, least.cpu))
+    cpu = f"{millicores}m" if millicores % 1000 else str(millicores // 1000)
+    return {"cpu": cpu, "memory": kubernetes_size(max(amounts.memory, least.memory))}

@@ -10,9 +10,9 @@ from heapq import nlargest
 from typing import NamedTuple
 
 from stepwell.storage.records.base import Record
-from stepwell.storage.records.trial import Attempt, TrialRecord
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
+from stepwell.storage.trials import Copies, copies_of
 
 _RESULTS_PER_JOB = 4  # in that record. The run's `Finished` has the older ones
 _SECONDS_TO_LIST_AGAIN = 0.5
@@ -29,7 +29,7 @@ class Owner(NamedTuple):
 class Recent(Record):
     KIND = "recent"
 
-    trials: dict[int, tuple[TrialRecord, Attempt | None]]
+    trials: Copies
     owners: dict[int, Owner]
 
 
@@ -92,8 +92,7 @@ class SharedTrials:
     def save(self) -> None:
         if self._has_news:
             newest = nlargest(self._window, self._finished.values(), key=_end)
-            trials = [*newest, *self._unfinished.values()]
-            copies = {int(trial.label): (trial.record, trial.attempt) for trial in trials}
+            copies = copies_of([*newest, *self._unfinished.values()])
             owners = {n: each for n, each in self._owners.items() if n in self._unfinished}
             self._store.write(self._key, Recent(trials=copies, owners=owners).encode())
         self._has_news = False
