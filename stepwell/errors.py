@@ -22,6 +22,8 @@ class Cause(StrEnum):
 
     CANNOT_START = "cannot-start"
     METRIC_MISSING = "metric-missing"
+    METRIC_AMBIGUOUS = "metric-ambiguous"
+    DATA_CHANGED = "data-changed"
     STORAGE = "storage"
     QUEUE_TIMEOUT = "queue-timeout"
     CRASHED = "crashed"
@@ -75,6 +77,10 @@ class NoRoomError(StorageError):
 
 class CannotStartError(StepwellError):
     """A training cannot begin, whatever its parameters."""
+
+
+class DataChangedError(StepwellError):
+    """A training has written to its data, or the data is no longer what the run began with."""
 
 
 class GateStopError(StepwellError):

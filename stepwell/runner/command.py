@@ -11,13 +11,15 @@ from stepwell.errors import CannotStartError, Cause
 from stepwell.runner.container import NO_BASH, Container
 from stepwell.runner.diagnosis import last_error, with_hint
 from stepwell.runner.image_variables import is_in_image
-from stepwell.runner.inputs import prepare_workspace, require_unchanged
+from stepwell.runner.inputs import Inputs
 from stepwell.runner.lending import TORCHRUN, lend
 from stepwell.runner.metrics import ALL_SOURCES, Metrics
+from stepwell.runner.params import hand_over
 from stepwell.runner.program import Outcome, Program, execute
 from stepwell.runner.shell import substitute
 from stepwell.runner.workspace import Workspace
-from stepwell.storage.trial import Failure, Success, Trial
+from stepwell.spec import Params
+from stepwell.storage.trial import Failure, Trial
 
 _OWN_LAUNCHER = re.compile(r"\b(torchrun|torch\.distributed\.\w+|accelerate launch|deepspeed\s)")
 _PYTHON = re.compile(r"(?<!\S)(?:(?:~|\$\w+)?[\w./+-]*/)?python[\d.]*(?!\S)")
@@ -45,15 +47,16 @@ class CommandProgram(Program):
             raise CannotStartError(f"{image or 'the image'} {NO_BASH}")
         self._container = Container(space, image) if image and not is_in_image() else None
         self._ready = space.root / "setup-has-ended"
-        self._shards = prepare_workspace(space, say)
+        self._inputs = Inputs(space)
         command = spec.evaluate.command if space.is_scoring else spec.train.command
-        params = {"epochs": space.run.epochs} | space.params
-        script, self._variables = substitute(command or "", params)
+        given: Params = {"epochs": space.run.epochs}
+        script, self._variables = substitute(command or "", space.params, given)
+        self._variables |= hand_over(space, say)
         self._variables["STEPWELL_LENT"] = str(lend(space.root))
         if self._is_distributed and not _OWN_LAUNCHER.search(script):
             script = self._under_torchrun(script)
         if spec.train.setup:  # in the same shell, so that what it exports or activates holds
-            setup, variables = substitute(spec.train.setup, params)
+            setup, variables = substitute(spec.train.setup, space.params, given)
             self._variables |= variables | {"STEPWELL_READY": str(self._ready)}
             script = f'{setup}\n[ $? = 0 ]\n{_LEND}; : >"$STEPWELL_READY"\n{script}'
         self._script = script
@@ -73,26 +76,19 @@ class CommandProgram(Program):
     def main(self) -> int:
         variables, arguments = self._enter_workspace() | self._variables, [*_BASH, self._script]
         if self._container:
-            execute(self._container.enter(arguments, variables, _LEND))
+            execute(self._inputs.protect(self._container.enter(arguments, variables, _LEND)))
         os.environ.update(variables)
         paths = (variables["STEPWELL_LENT"], os.environ.get("PYTHONPATH"))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        return execute(arguments)
+        return execute(self._inputs.protect(arguments))
 
-    def require_intact_data(self) -> None:
-        require_unchanged(self._shards)
+    def require_intact_data(self, log: bytes) -> None:
+        self._inputs.require_unchanged(log)
 
     def outcome(self, code: int | None, log: bytes, metrics: Metrics) -> Outcome:
-        curve = metrics.curve
         if code is not None and code >= 0 and (error := self._start_failure(code, log, metrics)):
             return Failure(Cause.CANNOT_START, error)
-        if code != 0:
-            return None
-        if not metrics.has_reported:
-            return Failure(Cause.METRIC_MISSING, metrics.explain_absence())
-        if curve.value is None:
-            return Failure(Cause.DIVERGED, f"its last {metrics.name} was not finite")
-        return Success(curve.value, {metrics.name: curve.value} | curve.latest, None)
+        return metrics.outcome() if code == 0 else None
 
     def _start_failure(self, code: int, log: bytes, metrics: Metrics) -> str | None:
         if self._container and (error := self._container.failure(log)):

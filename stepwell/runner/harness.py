@@ -7,7 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stepwell.errors import Cause, NoRoomError, StepwellError, StorageError, explaining_no_room
+from stepwell.errors import (
+    Cause,
+    DataChangedError,
+    NoRoomError,
+    StepwellError,
+    StorageError,
+    explaining_no_room,
+)
 from stepwell.runner import diagnosis, outputs
 from stepwell.runner.builtin_loop import LoopProgram
 from stepwell.runner.checkpoint_sync import CheckpointSync
@@ -77,6 +84,7 @@ def run_attempt(
             if isinstance(error, OSError) and is_away(run.store, error):
                 return recorder.fail(_outage(str(error)), run.spec.train.restarts)
             cause = Cause.STORAGE if isinstance(error, StorageError) else cause
+            cause = Cause.DATA_CHANGED if isinstance(error, DataChangedError) else cause
             return _record_error(recorder, Failure(cause, str(error)))
 
 
@@ -147,7 +155,8 @@ class Harness:
             self._recorder.stop()
             self._sync.close()
         store = self._space.run.store
-        retry.with_retries(self._program.require_intact_data, partial(is_away, store))
+        require_intact_data = partial(self._program.require_intact_data, self._recorder.log)
+        retry.with_retries(require_intact_data, partial(is_away, store))
         if isinstance(outcome, Failure) and self._blames_checkpoint(outcome):
             return self._give_up_checkpoint(outcome)
         files = self._store_files(outcome, exit.stop)
@@ -258,10 +267,4 @@ class Harness:
                 self._on_point(point)
 
     def _progress(self) -> dict[str, Any]:
-        curve = self._metrics.curve
-        return {
-            "curve": curve.points(),
-            "reports": curve.reports,
-            "metrics": dict(curve.latest),
-            "usage": self._meter.usage,
-        }
+        return self._metrics.progress | {"usage": self._meter.usage}

@@ -1,8 +1,6 @@
-"""Preparing a command's workspace: its own copy of the code, its parameters, and the data."""
+"""Preparing a command's workspace: its own copy of the code, and the data."""
 
-import json
 import os
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -31,39 +29,33 @@ class SharedShard(NamedTuple):
     modified: int
 
 
-def prepare_workspace(space: Workspace, say: Callable[[str], object]) -> list[SharedShard]:
-    run, record = space.run, space.trial.record
-    assert space.code is not None
-    usual_place = snapshots.unpack(run.store, space.code, space.work)
-    _write_config(space, say)
-    shards = _link_shards(space) if run.spec.has_shards else []
-    if run.spec.data.source and not run.spec.has_shards:
-        _link_raw_data(space, usual_place)
-    if record.model:
-        space.test.mkdir(exist_ok=True)
-        run.store.download(record.model, space.scored)
-        # A test script looks for the model where the training saved it.
-        copy_outputs(run.spec.train.outputs, space.scored, space.work)
-    return shards
+class Inputs:
+    def __init__(self, space: Workspace) -> None:
+        run, record = space.run, space.trial.record
+        assert space.code is not None
+        usual_place = snapshots.unpack(run.store, space.code, space.work)
+        self._shards = _link_shards(space) if run.spec.has_shards else []
+        if run.spec.data.source and not run.spec.has_shards:
+            _link_raw_data(space, usual_place)
+        if record.model:
+            space.test.mkdir(exist_ok=True)
+            run.store.download(record.model, space.scored)
+            # A test script looks for the model where the training saved it.
+            copy_outputs(run.spec.train.outputs, space.scored, space.work)
 
+    def protect(self, arguments: list[str]) -> list[str]:
+        """Called in the command's process, with what that is about to execute."""
+        return arguments
 
-def require_unchanged(shards: Iterable[SharedShard]) -> None:
-    """Root may write to a file that is read-only. What it has changed must not be read again."""
-    touched = (s for s in shards if s.path.exists() and s.path.stat().st_mtime_ns != s.modified)
-    if changed := [shard.path for shard in touched if sha256_of(shard.path) != shard.sha256]:
-        for path in changed:
-            path.unlink(missing_ok=True)
-        raise StorageError("a shard in $DATA_DIR was written to, and so has been discarded")
-
-
-def _write_config(space: Workspace, say: Callable[[str], object]) -> None:
-    """A config.json of the project's own keeps its other keys."""
-    path = space.work / "config.json"
-    try:
-        own = json.loads(path.read_bytes()) if path.exists() else {}
-        path.write_text(json.dumps({**own, **space.params}, indent=1))
-    except (ValueError, TypeError):
-        say("The project's config.json is no JSON object, so the parameters are not put into it.")
+    def require_unchanged(self, log: bytes) -> None:
+        """Root may write to a read-only file. What it has changed must not be read again."""
+        touched = (
+            s for s in self._shards if s.path.exists() and s.path.stat().st_mtime_ns != s.modified
+        )
+        if changed := [shard.path for shard in touched if sha256_of(shard.path) != shard.sha256]:
+            for path in changed:
+                path.unlink(missing_ok=True)
+            raise StorageError("a shard in $DATA_DIR was written to, and so has been discarded")
 
 
 def _link_shards(space: Workspace) -> list[SharedShard]:

@@ -51,9 +51,9 @@ def collect_model(space: Workspace) -> ModelFiles:
     return ModelFiles(has_model, [pattern for pattern, names in written.items() if not names])
 
 
-def upload(space: Workspace, event_files: Iterable[Path]) -> None:
-    """Events in the working folder, where SummaryWriter puts them by default, go with the logs."""
-    for path in event_files:
+def upload(space: Workspace, metric_files: Iterable[Path]) -> None:
+    """Metrics in the working folder, where loggers put them by default, go with the logs."""
+    for path in metric_files:
         if path.is_relative_to(space.work) and path.is_file():
             _copy(path, space.logs / path.relative_to(space.work))
     trial = space.trial
@@ -75,7 +75,8 @@ class EventSync:
         space = self._space
         own = (path for path in files_below(space.logs) if "tfevents" in path.name)
         files = {path.relative_to(space.logs): path for path in own}
-        files |= {p.relative_to(space.work): p for p in elsewhere if p.is_relative_to(space.work)}
+        events = (path for path in elsewhere if "tfevents" in path.name)
+        files |= {p.relative_to(space.work): p for p in events if p.is_relative_to(space.work)}
         self.has_copied |= bool(files)
         for name, path in files.items():
             with suppress(OSError), TemporaryDirectory(dir=space.root) as scratch:

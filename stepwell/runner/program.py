@@ -42,7 +42,7 @@ class Program(ABC):
     def main(self) -> int:
         """Runs in a child of the harness."""
 
-    def require_intact_data(self) -> None:
+    def require_intact_data(self, log: bytes) -> None:
         """Once it has ended."""
 
     @abstractmethod

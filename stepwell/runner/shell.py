@@ -24,8 +24,9 @@ def as_text(value: JsonValue) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def substitute(script: str, params: Params) -> tuple[str, dict[str, str]]:
-    """The script, and the variables that it needs. Braces that name no parameter stay."""
+def substitute(script: str, params: Params, given: Params) -> tuple[str, dict[str, str]]:
+    """The script, and the variables that it needs. `given` are Stepwell's own, such as epochs."""
+    params = given | params
     places = {name: f"STEPWELL_PARAM_{place}" for place, name in enumerate(sorted(params))}
     contexts, variables = list(_contexts(script)), {}
 

@@ -133,7 +133,9 @@ def _loop_conflicts(spec: Spec) -> Iterator[Mistake]:
         ("train", "setup"): train.setup,
         ("train", "outputs"): train.outputs,
         ("train", "env"): train.env,
+        ("tune", "value"): spec.tune.value,
         ("tune", "pattern"): spec.tune.pattern,
+        ("tune", "metrics_file"): spec.tune.metrics_file,
         ("evaluate",): spec.evaluate.model_dump(exclude_none=True),
         ("data", "format"): not spec.has_shards,
     }

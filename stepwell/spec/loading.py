@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from stepwell.errors import InputError
 from stepwell.spec.builtins import PRETRAINED_PREFIX
-from stepwell.spec.checks import Mistake, conflicts, mistakes_in, parameter_conflicts
+from stepwell.spec.checks import Mistake, conflicts, parameter_conflicts
 from stepwell.spec.data import Data
 from stepwell.spec.globs import matching, split_glob
 from stepwell.spec.images import is_path
@@ -21,12 +19,11 @@ from stepwell.spec.limits import require_size
 from stepwell.spec.overrides import KeyPath, Override, line_numbers, parse_overrides, read_yaml
 from stepwell.spec.paths import existing_path, is_url, user_path
 from stepwell.spec.schema import Spec
-from stepwell.spec.space import Dimension, Range
+from stepwell.spec.validation import UNKNOWN, validate, with_typed_space
 
 SPEC_FILE = "stepwell.yaml"
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 DataCheck = Callable[[Data], Iterable[Mistake]]
-_UNKNOWN = "\0"  # stands in for a key that is wrong, while the others are checked
 
 
 @dataclass
@@ -56,19 +53,19 @@ def load_spec(
     keys = document.keys
     _resolve_paths(keys, Path.cwd())
     _fill_defaults(keys, document.file.absolute().parent if document.file else Path.cwd())
-    spec, mistakes = _validate(keys)
+    spec, mistakes = validate(keys)
     if not spec.data.source and (spec.has_shards or not spec.train.command):
         mistakes.append(Mistake(("data", "source"), "is required."))
-    if spec.data.source and _UNKNOWN not in (spec.data.source, spec.data.target):
+    if spec.data.source and UNKNOWN not in (spec.data.source, spec.data.target):
         mistakes += check_data(spec.data) if check_data else []
     if fixes := [Override(".".join(map(str, m.path)), m.mend) for m in mistakes if m.mend]:
         return load_spec(source, [*overrides, *fixes], check_data)
     if any(mistake.path == ("data", "target") for mistake in mistakes) and not spec.data.target:
         # A table without its target would be checked as images.
-        spec = spec.model_copy(update={"data": spec.data.model_copy(update={"target": _UNKNOWN})})
+        spec = spec.model_copy(update={"data": spec.data.model_copy(update={"target": UNKNOWN})})
     mistakes += parameter_conflicts(spec)
     if not mistakes:
-        spec = _with_typed_space(spec)
+        spec = with_typed_space(spec)
     mistakes += conflicts(spec)
     if mistakes:
         raise InputError(_report(mistakes, document))
@@ -208,36 +205,6 @@ def _slug(text: str) -> str:
     return re.sub(r"[^a-z0-9_]+", "-", letters)[:63].strip("-_") or "model"
 
 
-def _validate(keys: dict[str, Any]) -> tuple[Spec, list[Mistake]]:
-    """Validate, and go on without the keys that are wrong, so that later checks still run."""
-    mistakes: list[Mistake] = []
-    while True:
-        try:
-            return Spec.model_validate(keys), mistakes
-        except ValidationError as error:
-            found = mistakes_in(error)
-            mistakes = mistakes or found  # later rounds see only the holes that we made
-            for mistake in found:
-                _discard(keys, mistake.path)
-
-
-def _discard(keys: dict[str, Any], path: KeyPath) -> None:
-    if path == ("data",):
-        keys["data"] = {"source": _UNKNOWN, "target": _UNKNOWN}
-    elif path[:2] in (("data", "source"), ("data", "target")):
-        keys["data"][path[1]] = _UNKNOWN
-    elif path == ("train", "command"):
-        keys["train"]["command"] = "true"
-    else:
-        section: dict[Any, Any] = keys
-        key = path[0]
-        for inner in path[1:]:
-            if not isinstance(section.get(key), dict) or inner not in section[key]:
-                break
-            section, key = section[key], inner
-        section.pop(key, None)
-
-
 def _report(mistakes: list[Mistake], document: _Document) -> str:
     lines = []
     for mistake in dict.fromkeys(mistakes):
@@ -248,26 +215,3 @@ def _report(mistakes: list[Mistake], document: _Document) -> str:
         return lines[0][1]
     lines.sort(key=lambda numbered: numbered[0])
     return f"The spec has {len(lines)} mistakes:" + "".join(f"\n  - {text}" for _, text in lines)
-
-
-def _with_typed_space(spec: Spec) -> Spec:
-    """Give each dimension its parameter's type: dropout from 0 to 1 is no choice of two."""
-    if spec.tune.space is None or spec.train.command:
-        return spec
-    params = spec.builtin.params
-
-    def typed(name: str, dimension: Dimension) -> Dimension:
-        def cast(value: Any) -> Any:
-            return getattr(params.model_validate({name: value}), name)
-
-        if name not in params.model_fields:
-            return dimension
-        if not isinstance(dimension, Range):
-            return [cast(choice) for choice in dimension]
-        kind = type(cast(dimension.min))
-        numbers = {key: getattr(dimension, key) for key in ("min", "max", "step")}
-        update = {key: kind(value) for key, value in numbers.items() if value is not None}
-        return dimension.model_copy(update=update)
-
-    space = {name: typed(name, dimension) for name, dimension in spec.tune.space.items()}
-    return spec.model_copy(update={"tune": spec.tune.model_copy(update={"space": space})})

@@ -17,6 +17,7 @@ _TEXT_KEYS = {
     *("data.images", "data.image_folder", "data.inputs"),
     *("data.drop", "data.missing", "data.delimiter", "data.decimal", "data.sheet"),
     *("train.command", "train.setup", "evaluate.command", "tune.metric", "tune.pattern"),
+    "tune.metrics_file",
 }
 _FREE_NAMES = (
     *("data.types.", "train.params.", "kubeflow.volumes.", "kubeflow.node_selector."),

@@ -127,7 +127,9 @@ class Budget(Section):
 class Tune(Section):
     metric: Text | None = None
     goal: Goal | None = None
+    value: Literal["last", "best"] | None = None
     pattern: Pattern | None = None
+    metrics_file: Text | None = None
     algorithm: Annotated[str, AfterValidator(_algorithm)] = "tpe"
     settings: Params = Field(default_factory=dict)
     trials: Annotated[StrictInt, Field(ge=0)] | None = None

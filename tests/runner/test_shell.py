@@ -14,7 +14,7 @@ NASTY = """a  b 'c' "d" $(touch hit) `touch hit` $HOME * \\ ; {x} é"""
 
 
 def bash(script, **params):
-    filled, variables = substitute(script, params)
+    filled, variables = substitute(script, params, {})
     result = subprocess.run(["bash", "-c", filled], env=variables, capture_output=True, check=True)
     assert not Path("hit").exists()
     return result.stdout.decode()

@@ -5,11 +5,13 @@ from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
+from stepwell.errors import Cause
 from stepwell.runner.metrics.curve import Curve
 from stepwell.runner.metrics.source import MetricSource
 from stepwell.runner.workspace import Workspace
 from stepwell.spec.plugins import METRIC_SOURCES
 from stepwell.storage.records.trial import Point
+from stepwell.storage.trial import Failure, Success
 from stepwell.text import listing, nearest
 
 ALL_SOURCES: list[type[MetricSource]] = list(map(resolve_name, METRIC_SOURCES.values()))
@@ -48,6 +50,21 @@ class Metrics:
     def has_reported(self) -> bool:
         """The objective, in this attempt."""
         return self.curve is not self._earlier
+
+    @property
+    def progress(self) -> dict[str, object]:
+        """Fields of the attempt."""
+        curve = self.curve
+        return {"curve": curve.points(), "reports": curve.reports, "metrics": dict(curve.latest)}
+
+    def outcome(self) -> Success | Failure:
+        """Of a program that has ended well."""
+        curve = self.curve
+        if not self.has_reported:
+            return Failure(Cause.METRIC_MISSING, self.explain_absence())
+        if curve.value is None:
+            return Failure(Cause.DIVERGED, f"its last {self.name} was not finite")
+        return Success(curve.value, {self.name: curve.value} | curve.latest, None)
 
     def explain_absence(self) -> str:
         seen = list(dict.fromkeys(name for curve in self._curves() for name in curve.latest))

@@ -28,10 +28,10 @@ _CAUSES = {
         "failed to start",
         "Check {launch}, and that all it needs is installed.{image}",
     ),
-    Cause.METRIC_MISSING: (
-        "failed to report the metric",
-        "Print a line such as {metric}=0.5, or change tune.metric or tune.pattern.",
-    ),
+    # The errors of these three have their own cures.
+    Cause.METRIC_MISSING: ("failed to report the metric", ""),
+    Cause.METRIC_AMBIGUOUS: ("reported more than one candidate for the metric", ""),
+    Cause.DATA_CHANGED: ("could not rely on its data", ""),
     Cause.STORAGE: (
         "failed to use the store",
         "Check the store, its free space and the credentials.",
@@ -78,7 +78,6 @@ def describe_failure(trial: Trial, spec: Spec) -> str:
     cure = cure.format(
         where="train.params" if is_baseline else "tune.space",
         launch=spec.workload.launch_keys,
-        metric=spec.tune.metric,
         image=_IMAGE if spec.train.command and not spec.slurm.container else "",
     )
     if spec.train.start_from and trial.cause in _CURES_AFTER_START_FROM:

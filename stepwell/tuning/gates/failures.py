@@ -17,7 +17,7 @@ from stepwell.tuning.gates.causes import describe_failure, summarize_failures
 _ALPHA = 0.02
 _MIN_HEALTHY_STARTS = 2
 _OUTAGES_IN_A_ROW = 3
-_START_FAILURES = (Cause.CANNOT_START, Cause.METRIC_MISSING)
+_START_FAILURES = (Cause.CANNOT_START, Cause.METRIC_MISSING, Cause.METRIC_AMBIGUOUS)
 _START_FAILURES_IN_A_ROW = 6
 
 
