@@ -6,6 +6,7 @@ INSTALLED := $(VENV)/.installed
 DATA ?= ../shared/data
 BESIDE_KATIB := .rig/beside-katib
 FLOORS := .rig/floors
+LIBRARIES := .rig/libraries
 MLFLOW := .rig/mlflow
 UV := .rig/bin/uv
 LARGE := botocore functorch h5py networkx numpy pandas pip pyarrow scikit_learn scipy sklearn sympy torch
@@ -21,7 +22,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch "$@"
 
 # What `make test-all` needs, apart from .ci/install-system-tools. Without it those tests skip.
-rig: $(BESIDE_KATIB)/.installed $(MLFLOW)/.installed
+rig: $(BESIDE_KATIB)/.installed $(LIBRARIES)/.installed $(MLFLOW)/.installed
 	.ci/install-test-images
 
 $(UV):
@@ -38,6 +39,13 @@ $(MLFLOW)/.installed: $(INSTALLED) | $(UV)
 	.ci/borrowing-venv "$(MLFLOW)" "$(BIN)/python" $(LARGE) mlflow
 	$(UV) pip install --quiet --python "$(MLFLOW)" mlflow==3.18.2
 	mkdir -p .rig/bin && ln -sf ../mlflow/bin/mlflow .rig/bin/
+	touch "$@"
+
+# What users' scripts train and log with. The tests read their real output.
+$(LIBRARIES)/.installed: $(INSTALLED) | $(UV)
+	.ci/borrowing-venv "$(LIBRARIES)" "$(BIN)/python" $(filter-out pip,$(LARGE)) tensorboard transformers
+	$(UV) pip install --quiet --python "$(LIBRARIES)" --constraints constraints.txt accelerate cloudml-hypertune \
+		hydra-core keras lightgbm lightning tensorboard transformers wandb xgboost-cpu
 	touch "$@"
 
 demo: $(INSTALLED)

@@ -25,10 +25,19 @@ def need(program):
 
 def python_beside_katib():
     """That of an environment with Katib's SDK and kfp 2.13."""
-    require_marker("Katib's SDK")
-    python = ROOT / ".rig/beside-katib/bin/python"
+    return _python_of("beside-katib", "Katib's SDK")
+
+
+def python_with_libraries():
+    """That of an environment with Lightning, Keras, W&B and others, and without Stepwell."""
+    return _python_of("libraries", "the libraries that users train with")
+
+
+def _python_of(environment, contents):
+    require_marker(contents)
+    python = ROOT / ".rig" / environment / "bin/python"
     if not python.exists():
-        unavailable("there is no environment with Katib's SDK: make rig installs it")
+        unavailable(f"there is no environment with {contents}: make rig installs it")
     return python
 
 
