@@ -1,23 +1,36 @@
 """Finding every mistake in a spec, including those that involve several keys."""
 
 from collections.abc import Iterator
-from types import UnionType
-from typing import Any, NamedTuple, get_args
+from decimal import Decimal
+from itertools import islice
+from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from stepwell.spec.builtins import LoopParams
+from stepwell.spec.command_checks import placeholder_problems
 from stepwell.spec.data import Data
+from stepwell.spec.mistakes import Mistake as Mistake
+from stepwell.spec.mistakes import mistakes_in
 from stepwell.spec.objective import GOALS, METRICS, Task, usual_goal
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.paths import is_url
 from stepwell.spec.schema import Spec
-from stepwell.spec.section import Section
-from stepwell.spec.space import CHOICES_TAG, RANGE_TAG, Range
+from stepwell.spec.space import Range, distinct
 from stepwell.text import listing, suggest
 
 MAX_GRID_POINTS = 100_000
+_MAX_CONFLICTS = 50
+# Samplers compute in floats, which hold whole numbers exactly only so far, and they take squares.
+_MAX_WHOLE, _MAX_NUMBER = 2**53, 1e100
+# Beside the key that it names, these decide whether a conflict is one.
+_DEPENDS_ON: dict[KeyPath, list[KeyPath]] = {
+    ("tune", "settings"): [("tune", "algorithm")],
+    ("tune", "goal"): [("tune", "metric")],
+    ("train", "command"): [("tune", "space"), ("train", "params")],
+    ("train", "setup"): [("tune", "space"), ("train", "params")],
+    ("evaluate", "command"): [("tune", "space"), ("train", "params")],
+}
 _TABLE_KEYS = (
     "target",
     "weight",
@@ -32,69 +45,28 @@ _TABLE_KEYS = (
     "delimiter",
     "decimal",
 )
-_RESOURCES_IN_SLURM = {
-    **dict.fromkeys(("cpu", "cpus", "cpus_per_task"), "cpu"),
-    **dict.fromkeys(("mem", "memory"), "memory"),
-    **dict.fromkeys(("gpu", "gpus", "gres"), "gpu"),
-    "nodes": "nodes",
-}
-
-
-class Mistake(NamedTuple):
-    path: KeyPath
-    message: str
-    mend: str | None = None  # for a key that is not set, the value that the data calls for
-
-    def __str__(self) -> str:
-        return f"{'.'.join(map(str, self.path))}: {self.message}"
-
-
-def mistakes_in(error: ValidationError, root: type[Section] = Spec) -> list[Mistake]:
-    return [_explain(details, root) for details in error.errors()]
-
-
-def _explain(error: ErrorDetails, root: type[Section]) -> Mistake:
-    path = tuple(part for part in error["loc"] if part not in (RANGE_TAG, CHOICES_TAG, "[key]"))
-    given = error["input"]
-    match error["type"]:
-        case "extra_forbidden":
-            known = _section_at(error["loc"][:-1], root).known_keys()
-            own = _RESOURCES_IN_SLURM.get(str(path[-1])) if path[:-1] == ("slurm",) else None
-            advice = f"Set train.resources.{own}." if own else suggest(str(path[-1]), known)
-            message = f"unknown key. {advice}"
-        case "missing":
-            message = "is required."
-        case "value_error":
-            message = str(error["ctx"]["error"])
-        case "model_type" | "dict_type":
-            message = f"should hold keys and values, not {given!r:.60}."
-        case "too_short" | "string_too_short":
-            message = "should not be empty."
-        case _:
-            message = f"{error['msg'].removeprefix('Input ')}, not {given!r:.60}."
-    return Mistake(path, message)
-
-
-def _section_at(path: KeyPath, section: Any) -> type[Section]:
-    if RANGE_TAG in path:
-        return Range
-    for key in path:
-        if isinstance(key, int):
-            [section] = get_args(section)
-            continue
-        fields = {field.alias or name: field for name, field in section.model_fields.items()}
-        section = fields[key].annotation
-        if isinstance(section, UnionType):  # a section that may be left out
-            section, _ = get_args(section)
-    found: type[Section] = section
-    return found
 
 
 def conflicts(spec: Spec) -> Iterator[Mistake]:
-    """Mistakes between keys that are each valid alone."""
+    """Mistakes between keys that are each valid alone. A key that was wrong is not missed."""
+    around = {path[:depth] for path in spec._left_out for depth in range(1, len(path) + 1)}
+
+    def is_true(mistake: Mistake) -> bool:
+        return not any(
+            path in around or any(path[:depth] in spec._left_out for depth in range(len(path)))
+            for path in (mistake.path, *_DEPENDS_ON.get(mistake.path, []))
+        )
+
+    return islice(filter(is_true, _conflicts(spec)), _MAX_CONFLICTS)
+
+
+def _conflicts(spec: Spec) -> Iterator[Mistake]:
     yield from _data_conflicts(spec) if spec.has_shards else _raw_conflicts(spec)
     yield from _place_conflicts(spec)
     yield from _command_conflicts(spec) if spec.train.command else _loop_conflicts(spec)
+    yield from _range_conflicts(spec)
+    if not spec.is_from_a_run:  # which has to go on. A changed command is checked by its baseline
+        yield from (Mistake(*problem) for problem in placeholder_problems(spec))
     if spec.tune.algorithm == "grid":
         yield from _grid_conflicts(spec)
     if spec.tune.settings and not spec.tune.katib_algorithm:
@@ -131,6 +103,7 @@ def _loop_conflicts(spec: Spec) -> Iterator[Mistake]:
     for_commands: dict[KeyPath, object] = {
         ("train", "image"): train.image,
         ("train", "setup"): train.setup,
+        ("train", "config"): train.config,
         ("train", "outputs"): train.outputs,
         ("train", "env"): train.env,
         ("tune", "value"): spec.tune.value,
@@ -241,35 +214,79 @@ def _place_conflicts(spec: Spec) -> Iterator[Mistake]:
 
 def parameter_conflicts(spec: Spec) -> Iterator[Mistake]:
     """Parameters that the model does not have, and values that it cannot take."""
-    if spec.train.command:
-        return
+    return iter(()) if spec.train.command else islice(_parameter_conflicts(spec), _MAX_CONFLICTS)
+
+
+def _parameter_conflicts(spec: Spec) -> Iterator[Mistake]:
     params = spec.builtin.params
     for name, value in spec.train.params.items():
         yield from _refused(params, ("train", "params", name), [value])
     for name, dimension in (spec.tune.space or {}).items():
         values = dimension if isinstance(dimension, list) else _extremes(dimension)
-        yield from _refused(params, ("tune", "space", name), values)
+        path, field = ("tune", "space", name), params.model_fields.get(name)
+        if isinstance(dimension, Range) and field and field.annotation is bool:
+            yield Mistake(path, "is true or false, so list those: [false, true].")
+        else:
+            yield from _refused(params, path, values, are_choices=isinstance(dimension, list))
 
 
 def _extremes(span: Range) -> list[Any]:
     return [span.min, span.max, *([span.point(1)] if span.step else [])]
 
 
-def _refused(params: type[LoopParams], path: KeyPath, values: list[Any]) -> Iterator[Mistake]:
-    for value in values:
-        try:
-            params.model_validate({path[-1]: value})
-        except ValidationError as error:
-            yield Mistake(path, mistakes_in(error, params)[0].message)
-            return
+def _refused(
+    params: type[LoopParams], path: KeyPath, values: list[Any], are_choices: bool = False
+) -> Iterator[Mistake]:
+    name = str(path[-1])
+    try:
+        typed = [params.model_validate({name: value}).model_dump()[name] for value in values]
+        if are_choices:
+            distinct(typed)
+    except ValidationError as error:
+        yield Mistake(path, mistakes_in(error, params)[0].message)
+    except ValueError as error:
+        yield Mistake(path, str(error))
+
+
+def _range_conflicts(spec: Spec) -> Iterator[Mistake]:
+    typed = {} if spec.train.command else spec.builtin.params.model_fields
+    is_from_a_run = spec.is_from_a_run
+    for name, span in (spec.tune.space or {}).items():
+        # A run goes on with the ranges that it has stored, and it stores `log` with each.
+        if isinstance(span, list) or (is_from_a_run and "log" in span.model_fields_set):
+            continue
+        if problem := _too_wide(span) or (name not in typed and _ambiguous(span)):
+            yield Mistake(("tune", "space", name), problem)
+
+
+def _too_wide(span: Range) -> str | None:
+    most = _MAX_WHOLE if span.whole else _MAX_NUMBER
+    if max(-span.min, span.max) > most:
+        return f"is too wide to search. Keep min and max between {-most:.0e} and {most:.0e}."
+    if span.step and (span.points or 0) > _MAX_WHOLE:
+        return "has too many steps to count. Use a larger step, or none."
+    if span.max - span.min < 1 / _MAX_NUMBER:
+        return f"is too narrow to search. Keep min and max at least {1 / _MAX_NUMBER:.0e} apart."
+    return None
+
+
+def _ambiguous(span: Range) -> str | None:
+    if span.step is not None or span.points != 2:
+        return None
+    low, high, log = span.min, span.max, ", log: true" * span.log
+    return (
+        f"whole ends give whole numbers, so only {low} and {high} would be tried. For those two, "
+        f"write [{low}, {high}]. For all between, write {{min: {low}.0, max: {high}.0{log}}}."
+    )
 
 
 def _grid_conflicts(spec: Spec) -> Iterator[Mistake]:
     for name, dimension in spec.space.items():
         if isinstance(dimension, Range) and dimension.points is None:
             yield Mistake(("tune", "space", name), "a grid needs a list, or a range with a step.")
-    if (spec.points or 0) > MAX_GRID_POINTS:
+    if (points := spec.points or 0) > MAX_GRID_POINTS:
+        count = f"{points:,}" if points < 10**15 else f"{Decimal(points):.0e}"
         yield Mistake(
             ("tune", "space"),
-            f"a grid may have {MAX_GRID_POINTS:,} points, not {spec.points:,}. Use sobol or tpe.",
+            f"a grid may have {MAX_GRID_POINTS:,} points, not {count}. Use sobol or tpe.",
         )

@@ -1,6 +1,6 @@
 """YAML text, and `--set key.path=value`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
@@ -8,6 +8,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from stepwell.errors import InputError
 from stepwell.spec.limits import require_limits
+from stepwell.spec.names import innermost
+from stepwell.spec.space import Range
 
 KeyPath = tuple[str | int, ...]
 # YAML would make something else of a column named 1.10, a marker "-" or a delimiter "|".
@@ -19,7 +21,9 @@ _TEXT_KEYS = {
     *("train.command", "train.setup", "evaluate.command", "tune.metric", "tune.pattern"),
     "tune.metrics_file",
 }
+_PARAMETERS = (("train", "params"), ("tune", "space"))
 _FREE_NAMES = (
+    "tune.space.",
     *("data.types.", "train.params.", "kubeflow.volumes.", "kubeflow.node_selector."),
     *("kubeflow.labels.", "kubeflow.annotations.", "kubeflow.tasks.node_selector."),
 )
@@ -41,7 +45,24 @@ class Override(NamedTuple):
             if not isinstance(document.get(section), dict):
                 document[section] = {}
             document = document[section]
+        if tuple(sections) in _PARAMETERS:
+            document, last = _place_of_parameter(document, last, sections[-1] == "space")
+            for member in [key for key in document if key.startswith(f"{last}.")]:
+                if isinstance(self.value, dict):  # it replaces the group, however that is spelt
+                    del document[member]
         document[last] = self.value
+
+
+def _place_of_parameter(
+    tree: dict[str, Any], name: str, in_space: bool
+) -> tuple[dict[str, Any], str]:
+    """Where it already stands, nested or dotted. A space's name may go on into a range."""
+    tree, name = innermost(tree, name)
+    dimension, _, key = name.rpartition(".")
+    if in_space and dimension and name not in tree and key in Range.model_fields:
+        tree[dimension] = {}
+        return tree[dimension], key
+    return tree, name
 
 
 def parse_overrides(given: Mapping[str, Any] | Iterable[str] | None) -> list[Override]:
@@ -99,4 +120,11 @@ def line_numbers(text: str) -> dict[KeyPath, int]:
                 walk(value, (*path, index))
 
     walk(YAML(typ="safe", pure=True).compose(text), ())
-    return lines
+    return {spelt: line for path, line in lines.items() for spelt in _spellings(path)}
+
+
+def _spellings(path: KeyPath) -> Iterator[KeyPath]:
+    """A mistake in a nested parameter, or in a key of its range, is told by its dotted name."""
+    yield path
+    for end in (len(path), len(path) - 1) if path[:2] in _PARAMETERS and len(path) > 3 else ():
+        yield (*path[:2], ".".join(map(str, path[2:end])), *path[end:])

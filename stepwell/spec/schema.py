@@ -3,9 +3,10 @@
 import operator
 import re
 from collections.abc import Callable
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from stepwell.errors import Cause
 from stepwell.spec.builtins import BUILTINS, OWN, PRETRAINED, PRETRAINED_PREFIX, Builtin
@@ -22,6 +23,7 @@ from stepwell.spec.slurm import Slurm
 from stepwell.spec.space import Params, Space, count_points
 from stepwell.spec.values import (
     Count,
+    CountOrZero,
     Duration,
     Host,
     Location,
@@ -35,6 +37,7 @@ from stepwell.spec.workloads import BuiltinLoop, Command, Workload
 from stepwell.text import suggest
 
 DEFAULT_TRIALS = 20
+CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml")
 
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "<=": operator.le,
@@ -75,7 +78,7 @@ def _model(name: str) -> str:
 
 
 def _condition(text: str) -> Callable[[float], bool]:
-    match = re.fullmatch(r"\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
+    match = re.fullmatch(r"\s*([<>]=?)\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
     if not match:
         raise ValueError(f'should be a comparison such as "< 60000" or ">= 0.9", not {text!r}.')
     return lambda value: _COMPARISONS[match[1]](value, float(match[2]))
@@ -94,6 +97,15 @@ def _algorithm(name: str) -> str:
     return name
 
 
+def _config_file(name: str) -> None:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or name.startswith("~") or "\0" in name:
+        raise ValueError(f"should be a path inside the project, not {name!r:.80}.")
+    if path.suffix.lower() not in CONFIG_SUFFIXES:
+        raise ValueError(f"should name a JSON, YAML or TOML file by its ending, not {name!r:.80}.")
+
+
+ConfigFile = Annotated[str, parsed_by(_config_file)]
 Hours = Annotated[float, Field(gt=0)]
 EarlyStopping = Literal["asha", "median", "none"]
 Graph = Literal["torch", "onnx"]
@@ -105,17 +117,18 @@ class Train(Section):
     image: Image | None = None
     setup: Script | None = None
     env: Environment = Field(default_factory=dict)
+    config: Annotated[list[ConfigFile], BeforeValidator(listed)] | None = None
     outputs: Outputs = Field(default_factory=list)
     code: Location | None = None
     commit: Annotated[str, matching(r"[0-9a-f]{7,64}(-dirty)?", "a commit's hash")] | None = None
     epochs: Count | None = None
-    patience: Annotated[StrictInt, Field(ge=0)] | None = None
+    patience: CountOrZero | None = None
     balance: bool = False
     params: Params = Field(default_factory=dict)
     resources: Resources = Resources()
     timeout: Duration | None = None
     checkpoint_every: Duration = "10m"
-    restarts: Annotated[StrictInt, Field(ge=0)] = 3
+    restarts: CountOrZero = 3
     start_from: Annotated[str, matching(r"[\w.-]+/(\d+|baseline)", "RUN/TRIAL")] | None = None
 
 
@@ -132,7 +145,7 @@ class Tune(Section):
     metrics_file: Text | None = None
     algorithm: Annotated[str, AfterValidator(_algorithm)] = "tpe"
     settings: Params = Field(default_factory=dict)
-    trials: Annotated[StrictInt, Field(ge=0)] | None = None
+    trials: CountOrZero | None = None
     ramp: list[Count] = Field(default_factory=lambda: [1, 2, 4])
     parallel: Count | None = None
     space: Annotated[Space, Field(min_length=1)] | None = None
@@ -205,6 +218,15 @@ class Spec(Section):
     registration: Register = Field(default=Register(), alias="register")
     kubeflow: Kubeflow = Kubeflow()
     slurm: Slurm = Slurm()
+
+    # The paths of the keys that `validate` has gone on without. A spec that has any never runs.
+    _left_out: frozenset[tuple[str | int, ...]] = frozenset()
+
+    @property
+    def is_from_a_run(self) -> bool:
+        """A run stores every key with its value, which nobody who writes a spec does."""
+        given = self.model_fields_set | self.tune.model_fields_set
+        return given >= {"seed", "evaluate", "kubeflow", "slurm", "ramp", "budget", "ignore"}
 
     @property
     def workload(self) -> Workload:

@@ -1,20 +1,26 @@
 """Search spaces: each parameter is a range or a list of choices."""
 
+import json
 import math
+import sys
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Discriminator, JsonValue, PlainValidator, Tag, model_validator
 
 from stepwell.spec.section import Section
+from stepwell.spec.values import unquoted
 
 Params = dict[str, JsonValue]
 
 
 def _number(value: Any) -> int | float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
-        raise ValueError(f"should be a number, not {value!r}.")
-    return value
+    number = unquoted(value)
+    if isinstance(number, bool) or not isinstance(number, int | float):
+        raise ValueError(f"should be a number, not {value!r:.60}.")
+    if not abs(number) <= sys.float_info.max:
+        raise ValueError("should be a finite number, of less than 1e308.")
+    return number
 
 
 Number = Annotated[int | float, PlainValidator(_number)]
@@ -66,12 +72,19 @@ def _exact(number: float) -> Decimal:
     return Decimal(str(number))
 
 
-def _distinct(choices: list[JsonValue]) -> list[JsonValue]:
+def identity(value: object) -> str:
+    """To Python, 1, 1.0 and True are equal. To a script they are three values."""
+    return json.dumps(value, sort_keys=True)
+
+
+def distinct(choices: list[JsonValue]) -> list[JsonValue]:
     if not choices:
         raise ValueError("needs at least one choice.")
-    for index, choice in enumerate(choices):
-        if choice in choices[:index]:
-            raise ValueError(f"lists {choice!r} twice.")
+    seen = set()
+    for choice in choices:
+        if (key := identity(choice)) in seen:
+            raise ValueError(f"lists {choice!r:.60} twice.")
+        seen.add(key)
     return choices
 
 
@@ -86,7 +99,7 @@ def _shape(value: Any) -> str | None:
 
 Dimension = Annotated[
     Annotated[Range, Tag(RANGE_TAG)]
-    | Annotated[list[JsonValue], AfterValidator(_distinct), Tag(CHOICES_TAG)],
+    | Annotated[list[JsonValue], AfterValidator(distinct), Tag(CHOICES_TAG)],
     Discriminator(
         _shape,
         custom_error_type="dimension",
@@ -94,6 +107,15 @@ Dimension = Annotated[
     ),
 ]
 Space = dict[str, Dimension]
+# How other tools write a dimension. These must not pass for a group's parameters.
+_FOREIGN_KEYS = {"values", "value", "choices", "distribution", "parameters", "type", "low", "high"}
+
+
+def is_group(keys: dict[str, Any]) -> bool:
+    """Whether a mapping in a space holds further parameters, and is not meant as a range."""
+    single = {key for key, value in keys.items() if not isinstance(value, list | dict)}
+    is_foreign = keys.keys() <= _FOREIGN_KEYS and keys.keys() != {"type"}
+    return not (single & Range.model_fields.keys() or is_foreign)
 
 
 def grid_values(dimension: Dimension) -> list[JsonValue]:
@@ -105,8 +127,8 @@ def grid_values(dimension: Dimension) -> list[JsonValue]:
 
 def holds(dimension: Dimension, value: JsonValue) -> bool:
     if isinstance(dimension, list):
-        return value in dimension
-    if not isinstance(value, int if dimension.whole else int | float):
+        return identity(value) in map(identity, dimension)
+    if isinstance(value, bool) or not isinstance(value, int if dimension.whole else int | float):
         return False
     return dimension.min <= value <= dimension.max
 
@@ -115,7 +137,7 @@ def middle(dimension: Dimension) -> JsonValue:
     """Of choices that are not numbers, the first."""
     if isinstance(dimension, list):
         numbers = [each for each in dimension if type(each) in (int, float)]
-        return dimension[(len(dimension) - 1) // 2 if numbers == dimension else 0]
+        return dimension[(len(dimension) - 1) // 2 if len(numbers) == len(dimension) else 0]
     if dimension.log:
         value = math.sqrt(dimension.min) * math.sqrt(dimension.max)
         return round(value) if dimension.whole else float(f"{value:.12g}")

@@ -1,28 +1,60 @@
 """From a spec's keys to its sections, past those that are wrong."""
 
+from collections import Counter
 from typing import Any
 
 from pydantic import ValidationError
 
-from stepwell.spec.checks import Mistake, mistakes_in
+from stepwell.spec.mistakes import Mistake, mistakes_in, path_of
+from stepwell.spec.names import cuts, leaves
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.schema import Spec
-from stepwell.spec.space import Dimension, Range
+from stepwell.spec.space import Dimension, Range, is_group
 
 UNKNOWN = "\0"  # stands in for a key that is wrong, while the others are checked
 
 
 def validate(keys: dict[str, Any]) -> tuple[Spec, list[Mistake]]:
     """Validate, and go on without the keys that are wrong, so that later checks still run."""
-    mistakes: list[Mistake] = []
+    twice, mistakes = _name_with_dots(keys), list[Mistake]()
+    left_out: set[KeyPath] = set()
     while True:
         try:
-            return Spec.model_validate(keys), mistakes
+            spec = Spec.model_validate(keys)
         except ValidationError as error:
-            found = mistakes_in(error)
-            mistakes = mistakes or found  # later rounds see only the holes that we made
-            for mistake in found:
-                _discard(keys, mistake.path)
+            mistakes = mistakes or mistakes_in(error)  # later rounds see only the holes we made
+            holes = {_outermost_wrong(keys, path_of(details)) for details in error.errors()}
+            for path in sorted(holes, key=len, reverse=True):
+                _discard(keys, path)
+            left_out |= holes
+        else:
+            spec._left_out = frozenset(left_out)
+            return spec, twice + mistakes
+
+
+def _name_with_dots(keys: dict[str, Any]) -> list[Mistake]:
+    """Flatten the space, and the groups of a command's train.params that it searches a part of."""
+    train, tune = keys.get("train"), keys.get("tune")
+    if not isinstance(tune, dict) or not isinstance(tune.get("space"), dict):
+        return []
+    dimensions = list(leaves(tune["space"], lambda _, inner: is_group(inner)))
+    tune["space"] = space = dict(dimensions)
+    if isinstance(train, dict) and train.get("command") and isinstance(train.get("params"), dict):
+        groups = {group for name in space for group, _ in cuts(name)} - space.keys()
+        train["params"] = dict(leaves(train["params"], lambda name, _: name in groups))
+    counts = Counter(name for name, _ in dimensions)
+    message = "is given twice, nested and with dots. Keep one."
+    return [Mistake(("tune", "space", name), message) for name in space if counts[name] > 1]
+
+
+def _outermost_wrong(keys: dict[str, Any], path: KeyPath) -> KeyPath:
+    """The key to go on without: a whole list for its item, and a section for a key it lacks."""
+    section: Any = keys
+    for depth, key in enumerate(path):
+        if not isinstance(section, dict) or key not in section:
+            return path[:depth]
+        section = section[key]
+    return path
 
 
 def _discard(keys: dict[str, Any], path: KeyPath) -> None:
@@ -34,12 +66,9 @@ def _discard(keys: dict[str, Any], path: KeyPath) -> None:
         keys["train"]["command"] = "true"
     else:
         section: dict[Any, Any] = keys
-        key = path[0]
-        for inner in path[1:]:
-            if not isinstance(section.get(key), dict) or inner not in section[key]:
-                break
-            section, key = section[key], inner
-        section.pop(key, None)
+        for key in path[:-1]:
+            section = section[key]
+        del section[path[-1]]
 
 
 def with_typed_space(spec: Spec) -> Spec:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -19,7 +20,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def size_in_bytes(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGT]i?)?", text)
+    match = re.fullmatch(r"(\d{1,30}(?:\.\d+)?)([KMGT]i?)?", text)
     if not match or not (size := int(float(match[1]) * _BYTES[match[2] or ""])):
         raise ValueError(f"should be a size such as 512Mi or 4Gi, not {text!r}.")
     return size
@@ -62,12 +63,21 @@ def listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
-Count = Annotated[StrictInt, Field(ge=1)]
+def unquoted(value: Any) -> Any:
+    """Text that spells a number as that number, since Kubernetes teaches us to quote them."""
+    for kind in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            return kind(value)
+    return value
+
+
+Count = Annotated[StrictInt, Field(ge=1), BeforeValidator(unquoted)]
+CountOrZero = Annotated[StrictInt, Field(ge=0), BeforeValidator(unquoted)]
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[list[str], BeforeValidator(listed)]
 Size = Annotated[str, parsed_by(size_in_bytes)]
 Duration = Annotated[str, parsed_by(in_seconds)]
-Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
+Seed = Annotated[StrictInt, Field(ge=0, lt=2**32), BeforeValidator(unquoted)]
 BLANK_OR_LOCATION = parsed_by(lambda text: is_url(text) and bucket_url(text))
 Location = Annotated[Text, BLANK_OR_LOCATION]
 Endpoint = Annotated[str, AfterValidator(service_url)]

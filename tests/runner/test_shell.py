@@ -14,7 +14,7 @@ NASTY = """a  b 'c' "d" $(touch hit) `touch hit` $HOME * \\ ; {x} é"""
 
 
 def bash(script, **params):
-    filled, variables = substitute(script, params, {})
+    filled, variables = substitute(script, params, {"epochs": 3})
     result = subprocess.run(["bash", "-c", filled], env=variables, capture_output=True, check=True)
     assert not Path("hit").exists()
     return result.stdout.decode()
@@ -63,3 +63,47 @@ def test_values_are_spelt_as_in_json():
     assert bash("printf '%s|' {a} {b} {c} {d} {e.f} {g}", **params) == (
         '1e-05|true|null|[64, "é"]|3||'
     )
+
+
+@pytest.mark.parametrize(
+    ("placeholders", "words"),
+    [
+        ("{args}", "--lr|0.1|--amp|--sizes|64|32|--batch_size|8|--opt.name|adam"),
+        ("{lr} {--batch-size} {args}", "0.1|--batch-size|8|--amp|--sizes|64|32|--opt.name|adam"),
+        ("{opt} {--amp} {--off} {--none}", '{"name": "adam"}|--amp'),
+        ("{--amp/--no-amp} {--off/--nooff} {--none/--no-none}", "--amp|--nooff"),
+        ("{--epochs} {opt.name} {--opt.name}", "--epochs|3|adam|--opt.name|adam"),
+        (
+            "{opt} {overrides}",
+            '{"name": "adam"}|lr=0.1|amp=true|off=false|none=null|sizes=[64,32]|batch_size=8',
+        ),
+        ("$(echo {--lr}) `echo {--amp}` # {lr} {args}", "--lr|0.1|--amp"),
+    ],
+)
+def test_parameters_become_flags_and_overrides(placeholders, words):
+    params = {"lr": 0.1, "amp": True, "off": False, "none": None, "sizes": [64, 32]}
+    params |= {"batch_size": 8, "opt": {"name": "adam"}}
+    assert bash(f"printf '%s|' {placeholders}", **params) == f"{words}|"
+
+
+def test_a_parameter_keeps_its_name_even_if_that_is_a_form():
+    params = {"args": "a b", "overrides": [1], "--lr": 2}
+    assert bash("printf '%s|' {args} '{overrides}' {--lr}", **params) == "a b|[1]|2|"
+
+
+def test_a_searched_member_joins_its_group():
+    params = {"opt": {"name": "adam", "lr": 1}, "opt.lr": 2}
+    assert bash("echo {opt}; echo {opt.lr}", **params) == '{"name": "adam", "lr": 2}\n2\n'
+    assert bash("echo {args}", **params) == "--opt.name adam --opt.lr 2\n"
+
+
+def test_a_choice_of_hydras_does_not_stand_for_the_names_below_it():
+    params = {"model": "vit", "model.depth": 2}
+    assert bash("echo model={model} {overrides}", **params) == "model=vit model.depth=2\n"
+
+
+def test_the_shell_reads_no_flag_and_no_override():
+    assert bash("printf '[%s]' {args}", **{"$(touch hit)": [NASTY, ""]}) == (
+        f"[--$(touch hit)][{NASTY}][]"
+    )
+    assert bash("printf '[%s]' {overrides}", x="$(touch hit) *") == "[x='$(touch hit) *']"

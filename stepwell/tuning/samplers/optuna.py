@@ -22,7 +22,7 @@ from optuna.trial import TrialState
 from stepwell.errors import OUTAGES
 from stepwell.spec import Objective, Params, Range, Spec, grid_values
 from stepwell.spec.checks import MAX_GRID_POINTS
-from stepwell.spec.space import Dimension
+from stepwell.spec.space import Dimension, identity
 from stepwell.storage.trial import Trial
 from stepwell.tuning.optuna_logging import optuna_quietly
 from stepwell.tuning.samplers import Sampler
@@ -42,7 +42,7 @@ class OptunaSampler(Sampler):
         }
         self._distributions = {name: self._distribution(each) for name, each in self._space.items()}
         self._asked: list[optuna.Trial] = []
-        self._tried: list[Params] = []
+        self._tried: set[str] = set()
         self._running: set[int] = set()
         self._pending_failures: set[int] = set()
         with optuna_quietly():
@@ -58,7 +58,8 @@ class OptunaSampler(Sampler):
                 self._replay(trial)
             asked = self._draw()
             for redraw in range(1, _REDRAWS + 1):
-                if self._decode(asked) not in self._tried or len(self._tried) >= self._points:
+                is_new = identity(self._decode(asked)) not in self._tried
+                if is_new or len(self._asked) >= self._points:
                     break
                 self._study.tell(asked, state=TrialState.FAIL)
                 self._study.sampler = samplers.RandomSampler(self._next_seed(redraw))
@@ -67,8 +68,8 @@ class OptunaSampler(Sampler):
                 asked = self._study.ask(self._distributions)
         self._running.add(len(self._asked))
         self._asked.append(asked)
-        self._tried.append(self._decode(asked))
-        return self._tried[-1]
+        self._tried.add(identity(params := self._decode(asked)))
+        return params
 
     def _tell(self, trial: Trial) -> None:
         """A failure of its own counts as the worst result, or the sampler would keep returning."""
@@ -111,7 +112,7 @@ class OptunaSampler(Sampler):
     def _first_untried(self) -> Params:
         every = product(*map(grid_values, self._space.values()))
         points = (dict(zip(self._space, values, strict=True)) for values in every)
-        return next(point for point in points if point not in self._tried)
+        return next(point for point in points if identity(point) not in self._tried)
 
     def _replay(self, trial: Trial) -> None:
         if self._algorithm != "grid":
@@ -121,7 +122,7 @@ class OptunaSampler(Sampler):
             asked.relative_params  # noqa: B018 - moves the sequence, or the generation, on
         self._running.add(len(self._asked))
         self._asked.append(asked)
-        self._tried.append(trial.record.params)
+        self._tried.add(identity(trial.record.params))
         if trial.finished:
             self._tell(trial)
 
@@ -183,7 +184,7 @@ class OptunaSampler(Sampler):
         for name, value in params.items():
             match self._space[name], value:
                 case list() as choices, _:
-                    encoded[name] = choices.index(value)
+                    encoded[name] = [*map(identity, choices)].index(identity(value))
                 case Range(min=least, step=int() | float() as step), int() | float() as number:
                     encoded[name] = round((number - least) / step)
                 case _:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from pydantic import JsonValue
@@ -54,9 +55,9 @@ def _problems(spec: Spec, algorithm: str) -> Iterator[tuple[str, str]]:
         if isinstance(dimension, Range):
             yield from ((key, problem) for problem in _range_problems(dimension, algorithm))
             continue
-        texts = list(map(as_text, dimension))
-        for choice, text in zip(dimension, texts, strict=True):
-            if not _is_plain(text) or texts.count(text) > 1:
+        texts = Counter(map(as_text, dimension))
+        for choice in dimension:
+            if not _is_plain(text := as_text(choice)) or texts[text] > 1:
                 yield key, f'cannot carry {choice!r}. Use distinct choices without ", \\ and $'
     if algorithm == "cmaes" and sum(isinstance(each, Range) for each in spec.space.values()) < 2:
         yield "tune.space", "needs two parameters that are ranges. Add one"
