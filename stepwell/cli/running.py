@@ -57,6 +57,7 @@ def run(
     """Preprocess, train, tune in stages, evaluate and register."""
     from stepwell.api import running
     from stepwell.api.arguments import SpecArguments
+    from stepwell.api.origins import origin_of, submit
 
     if not dry_run:
         get_engine(on).relaunch_command()
@@ -66,7 +67,7 @@ def run(
     if dry_run:
         sys.stdout.write(get_engine(on).dry_run(checked, until))
         return
-    _wait_and_exit(get_engine(on).submit(checked, until), no_wait, as_json)
+    _wait_and_exit(submit(checked, origin_of(given, checked), on, until), no_wait, as_json)
 
 
 def resume(
@@ -83,14 +84,12 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Go on with a run that was killed, stopped or finished."""
-    from stepwell.api.resuming import start_resume
-    from stepwell.spec import parse_overrides
-    from stepwell.workflow.resuming import changed_spec
+    from stepwell.api.resuming import flags_of, start_resume
 
     found = _find(name, store)
     get_engine(on := on or found.record.engine).relaunch_command()
-    spec = changed_spec(found, parse_overrides(settings), trials, ignore or ())
-    if resumed := start_resume(found, spec, until, on, not no_wait):
+    flags = flags_of(settings, trials)
+    if resumed := start_resume(found, flags, ignore or (), until, on, not no_wait):
         _wait_and_exit(resumed, no_wait, as_json)
     hint = "--trials N sets its number of trials in all."
     if found.spec.tune.algorithm == "grid" and found.spec.trials == found.spec.points:
@@ -118,14 +117,12 @@ def rerun(
     as_json: AsJson = False,
 ) -> None:
     """Start a changed copy of a run."""
-    from stepwell.api.resuming import rerun_arguments
-    from stepwell.api.running import spec_to_run
+    from stepwell.api.resuming import flags_of, start_rerun, starting_point
 
     found = _find(name, store)
     get_engine(on := on or found.record.engine).relaunch_command()
-    given = rerun_arguments(found, trials, settings, from_checkpoint, trial)
-    spec = spec_to_run(given, on, not no_wait)
-    _wait_and_exit(get_engine(on).submit(spec, until), no_wait, as_json)
+    flags = [*starting_point(found, from_checkpoint, trial), *flags_of(settings, trials)]
+    _wait_and_exit(start_rerun(found, flags, until, on, not no_wait), no_wait, as_json)
 
 
 def _find(name: str, store: str | None) -> "Run":

@@ -43,14 +43,15 @@ class Versions:
     def extras_prefix(self, run: str, resumes: int) -> str:
         return f"{self._prefix}/extras/{run}" + (f"-r{resumes}" if resumes else "")
 
-    def find(self, run: str, trial: int | None) -> VersionRecord | None:
-        return _find(self.all(), run, trial)
+    def find(self, run: str, trial: int | None, since: int = 0) -> VersionRecord | None:
+        """Among those that the run has registered `since` that resume."""
+        return self._find(self.all(), run, trial, since)
 
-    def add(self, draft: VersionRecord) -> VersionRecord:
+    def add(self, draft: VersionRecord, since: int = 0) -> VersionRecord:
         """Store the draft under the next free number, unless its trial already has a version."""
         while True:
             versions = self.all()
-            if stored := _find(versions, draft.lineage.run, draft.lineage.trial):
+            if stored := self._find(versions, draft.lineage.run, draft.lineage.trial, since):
                 return stored
             number = versions[-1].version + 1 if versions else 1
             version = draft.replace(version=number)
@@ -77,9 +78,12 @@ class Versions:
         record = Promotion(number=number, version=version, reason=reason, **fields)
         return self.store.create(f"{self._prefix}/champion/{number}.json", record.encode())
 
-
-def _find(versions: list[VersionRecord], run: str, trial: int | None) -> VersionRecord | None:
-    return next((v for v in versions if (v.lineage.run, v.lineage.trial) == (run, trial)), None)
+    def _find(
+        self, versions: list[VersionRecord], run: str, trial: int | None, since: int
+    ) -> VersionRecord | None:
+        outdated = {self.files_prefix(run, resume) for resume in range(since)}
+        own = (v for v in versions if (v.lineage.run, v.lineage.trial) == (run, trial))
+        return next((version for version in own if version.files not in outdated), None)
 
 
 def resolve(store: Store, reference: str) -> VersionRecord:

@@ -11,7 +11,7 @@ from stepwell.storage import Store, open_store
 from stepwell.storage.folder import FolderStore
 from stepwell.storage.records.base import now, numbers_in
 from stepwell.storage.records.dataset import Manifest, manifest_key
-from stepwell.storage.records.run import Resume, RunRecord
+from stepwell.storage.records.run import Origin, Resume, RunRecord
 from stepwell.storage.records.step import PreprocessResult, Status, StepRecord, StepResult
 from stepwell.storage.run_folder import RunFolder
 from stepwell.storage.trials import Trials
@@ -53,6 +53,11 @@ class Run:
     def resumes(self) -> int:
         return self.last_resume.number if self.last_resume else 0
 
+    @property
+    def baseline_resume(self) -> int:
+        """What was trained and scored under an earlier resume than this one no longer counts."""
+        return self.last_resume.baseline if self.last_resume else 0
+
     @cached_property
     def resumed_at(self) -> list[datetime]:
         keys = map(self.resume_key, range(1, self.resumes + 1))
@@ -75,6 +80,12 @@ class Run:
     @cached_property
     def spec(self) -> Spec:
         return Spec.model_validate(self.record.spec)
+
+    def origin(self) -> Origin | None:
+        return Origin.find(self.store, f"{self.prefix}/origin.json")
+
+    def save_origin(self, origin: Origin) -> None:
+        self.store.write(f"{self.prefix}/origin.json", origin.encode())
 
     def step(self, name: str) -> StepRecord | None:
         step = StepRecord.find(self.store, f"{self.prefix}/steps/{name}.json")

@@ -29,6 +29,10 @@ def copies_of(trials: Iterable[Trial]) -> Copies:
     return {int(trial.label): (trial.record, trial.attempt) for trial in trials}
 
 
+def _resume_in(label: str) -> int:
+    return int(found[1]) if (found := re.search(r"-r(\d+)$", label)) else 0
+
+
 class Trials:
     def __init__(self, run: Run) -> None:
         self._run, self._store, self._prefix = run, run.store, f"{run.prefix}/trials"
@@ -39,6 +43,8 @@ class Trials:
         return self._store.children(self._prefix)
 
     def prefix_of(self, label: int | str) -> str:
+        if label == _BASELINE and (resume := self._run.baseline_resume):
+            return f"{self._run.prefix}/baselines/{resume}/{label}"
         return f"{self._prefix}/{label}"
 
     def get(self, label: int | str) -> Trial | None:
@@ -108,7 +114,8 @@ class Trials:
         return [trial for trial in (self.baseline(), *self.search()) if trial]
 
     def scorings(self) -> list[Trial]:
-        found = (self.get(label) for label in self.labels() if not label.isdecimal())
+        labels = (label for label in self.labels() if not label.isdecimal())
+        found = (self.get(each) for each in labels if _resume_in(each) >= self._run.baseline_resume)
         return [trial for trial in found if trial and trial.kind == TrialKind.SCORING]
 
     def add_baseline(self, params: Params) -> Trial:

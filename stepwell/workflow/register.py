@@ -32,12 +32,12 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
     if not (evaluation and best.attempt and best.attempt.has_model):
         return RegisterResult()
     versions, findings = Versions(run.store, run.spec.name), list[Finding]()
-    if (version := versions.find(run.id, evaluation.trial)) is None:
+    if (version := versions.find(run.id, evaluation.trial, run.baseline_resume)) is None:
         trained_in = spec_under(run, best.attempt.resume).train.image  # a resume may change it
         trained_in = image() if trained_in == run.spec.train.image else trained_in
         draft = registration.draft_version(run, best, evaluation, trained_in)
         draft, findings = _export(run, draft)
-        version = versions.add(draft)
+        version = versions.add(draft, run.baseline_resume)
     _describe(run, version)
 
     def compare(champion: VersionRecord) -> ChampionScore | None:

@@ -1,10 +1,10 @@
-"""Taking a run up again, on any engine: what may change, and what has to be done anew."""
+"""Taking a run up again, on any engine: what has to be done anew."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping
 
 from stepwell.errors import OUTAGES, Cause, InputError
 from stepwell.runner.orphans import clean_up_after
-from stepwell.spec import Override, Spec, load_spec
+from stepwell.spec import Spec
 from stepwell.spec.steps import plan_steps, stage_step
 from stepwell.storage.claims import claim_run
 from stepwell.storage.records.heartbeat import Process
@@ -13,37 +13,9 @@ from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.retry import wait_until
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
-from stepwell.text import counted
+from stepwell.workflow.changes import changes_search, outdates_training
 
 _MAX_ORPHAN_SECONDS = 90
-# Any other key would make the trials to come incomparable with those that have run.
-_CHANGEABLE = (
-    *("tune.trials", "tune.parallel", "tune.max_failed", "tune.budget", "tune.ignore"),
-    *("tune.queue_timeout", "tune.early_stopping"),
-    *("train.resources", "train.timeout", "train.restarts", "train.checkpoint_every"),
-    *("evaluate", "register", "kubeflow", "slurm", "data.access", "train.code", "train.image"),
-)
-
-
-def changed_spec(
-    run: Run, overrides: Sequence[Override], trials: int | None = None, ignore: Iterable[str] = ()
-) -> Spec:
-    for override in overrides:
-        if not any(f"{override.key}.".startswith(f"{key}.") for key in _CHANGEABLE):
-            raise InputError(
-                f"{override.key} cannot change in the middle of a run. "
-                f"Make a changed copy: stepwell rerun {run.id} --set {override.key}=..."
-            )
-    changes = [Override("tune.ignore", sorted({*run.spec.tune.ignore, *ignore})), *overrides]
-    changes.append(Override("store", run.store.uri()))  # it may have been moved
-    if trials is not None:
-        changes.append(Override("tune.trials", trials))
-    spec = load_spec(run.record.spec, changes)
-    if spec.trials < (begun := len(run.trials.search())):
-        raise InputError(
-            f"{run.id} already has {counted(begun, 'trial')}, and --trials counts them all."
-        )
-    return spec
 
 
 def still_running(run: Run) -> InputError:
@@ -65,7 +37,9 @@ def steps_to_redo(run: Run, spec: Spec, until: str | None = None) -> list[str]:
     pending = {name for name in steps if not (step := run.step(name)) or step.state != "succeeded"}
     baseline, trials = run.trials.baseline(), run.trials.search()
     again = _runs_again(run, spec)
-    if "train" in pending and baseline and again(baseline):
+    if changes_search(run, spec):
+        pending.add("train")  # its gate judges the search to come
+    if begins_anew(run, spec) or ("train" in pending and baseline and again(baseline)):
         pending.add("preprocess")  # nothing is proven yet, so the code is taken as it is now
     if len(trials) < spec.trials or any(map(again, trials)):
         sizes = enumerate(spec.tune.ramp, start=1)
@@ -75,6 +49,18 @@ def steps_to_redo(run: Run, spec: Spec, until: str | None = None) -> list[str]:
         pending.add("evaluate")
     first = next((place for place, name in enumerate(steps) if name in pending), None)
     return [] if first is None else plan_steps(spec)[first:]
+
+
+def begins_anew(run: Run, spec: Spec) -> bool:
+    """Whether the baseline gives way to a new one, which has nothing of it, not a checkpoint."""
+    if outdates_training(run, spec):
+        return True
+    baseline, step = run.trials.baseline(), run.step("train")
+    if not (baseline and baseline.has_result and step) or run.trials.search():
+        return False
+    # Only another training can show that what its gate has found in it is mended.
+    stops = {finding.code for finding in step.findings if finding.level == "stop"}
+    return bool(stops - {*spec.tune.ignore, "over-budget"})
 
 
 def final_trials(run: Run, spec: Spec) -> list[Trial]:
@@ -91,24 +77,32 @@ def reopen(
     until: str | None = None,
     job: str | None = None,
     driver: Process | None = None,
+    staged: Spec | None = None,
 ) -> Run:
-    """Claim a run that nobody drives. Its `job` may call this again, as on a retry."""
+    """Claim a run that nobody drives. Its `job` may call this again, as on a retry.
+
+    `staged` is the spec to store, if the engine has uploaded what it names. That is no change.
+    """
     if job and run.record.job == job:
         return run
     redo, steps = steps_to_redo(run, spec, until), plan_steps(spec, until)
-    return _claim(run, spec, steps, redo, engine=engine, job=job, driver=driver)
+    owner = {"engine": engine, "job": job, "driver": driver}
+    return _claim(run, staged or spec, steps, redo, begins_anew(run, spec), owner)
 
 
 def retry_step(run: Run, step: str) -> Run:
     """Resume a run under its own job, which repeats no step before this one."""
     record, every = run.record, plan_steps(run.spec)
     redo = every[every.index(step) :]
-    return _claim(run, run.spec, record.steps, redo, engine=record.engine, job=record.job)
+    owner = {"engine": record.engine, "job": record.job}
+    return _claim(run, run.spec, record.steps, redo, False, owner)
 
 
-def _claim(run: Run, spec: Spec, steps: list[str], redo: list[str], **owner: object) -> Run:
+def _claim(
+    run: Run, spec: Spec, steps: list[str], redo: list[str], anew: bool, owner: Mapping[str, object]
+) -> Run:
     searched = run.trials.search() if stage_step(spec.tune.stages) in redo else []
-    trials = run.trials.trainings() if "train" in redo else searched
+    trials = run.trials.trainings() if "train" in redo and not anew else searched
     # Before the claim, so that a resume that is killed here leaves nothing half done.
     for trial in filter(_runs_again(run, spec), trials):
         trial.update(state="interrupted")
@@ -117,6 +111,7 @@ def _claim(run: Run, spec: Spec, steps: list[str], redo: list[str], **owner: obj
         "steps": steps,
         "spec": spec.with_defaults(),
         "reopened": earlier | dict.fromkeys(redo, number),
+        "baseline": number if anew and run.trials.baseline() else run.baseline_resume,
     }
     return claim_run(run, Resume(number=number, **owner, **plan))
 

@@ -140,6 +140,18 @@ def test_a_gate_stops_a_broken_sweep_and_a_resume_goes_on_once_it_is_mended(engi
     assert sorted(trial["value"] for trial in summary["trials"]) == [1, 2]
 
 
+def test_a_stopped_baseline_begins_anew_with_the_edited_spec_and_code(engine):
+    write({"project/data/n": "10"})
+    settings = {"data.source": "data", "tune.space": {"x": [1]}}
+    project = engine.project('echo 1 > "$CHECKPOINT_DIR/stale"; echo lost=$1', settings)
+    assert cli("run", project, f"--on={engine.name}").returncode == 3
+
+    script = "test ! -e $CHECKPOINT_DIR/stale && echo score=$(( $1 + $(cat data/n) ))"
+    engine.project(script, settings | {"tune.metric": "score", "tune.goal": "maximize"})
+    summary = engine.resume(until="train", set={"train.params.x": 5})
+    assert (summary["baseline"]["params"], summary["baseline"]["value"]) == ({"x": 5}, 15)
+
+
 def test_a_cancelled_run_goes_on_from_its_checkpoint(engine):
     script = """
         if [ $SUBID = 0 -a ! -e $CHECKPOINT_DIR/saved ]; then

@@ -28,7 +28,7 @@ from stepwell.spec import load_spec, parse_overrides
 from stepwell.storage.records.heartbeat import Heartbeat, Process
 from stepwell.storage.runs import create_run, open_run
 from stepwell.workflow import resuming
-from stepwell.workflow.resuming import changed_spec
+from stepwell.workflow.changes import changed_spec
 from support import COMMAND, alive, cli, cli_json, command_spec, last_run, run_command, write
 
 # Counts to $1, with its state in a checkpoint. $HOOK runs after each step.

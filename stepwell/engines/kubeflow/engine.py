@@ -55,7 +55,7 @@ class KubeflowEngine(Engine):
         run.end("failed", "It ended without a verdict.")  # or the first task would take it for live
         job = client.run(experiment, staged, until, run.id)
         try:
-            return reopen(run, staged, self.name, until=until, job=job)
+            return reopen(run, spec, self.name, until=until, job=job, staged=staged)
         except InputError:
             client.server.call("terminate_run", job)
             raise

@@ -9,7 +9,7 @@ from stepwell.errors import InputError
 from stepwell.spec import Override, Spec, load_spec, parse_overrides, read_yaml
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
-from stepwell.workflow.resuming import changed_spec
+from stepwell.workflow.changes import changed_spec
 
 _BUILT_IN = (
     *("data.secret", "kubeflow.namespace", "kubeflow.secret", "kubeflow.endpoint"),

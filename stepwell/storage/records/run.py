@@ -44,6 +44,20 @@ class Resume(Record):
     steps: list[str]
     spec: dict[str, Any]
     reopened: dict[str, int]  # a step's record counts only if it is from this resume or a later
+    baseline: int = 0  # the last resume that has begun the baseline anew
+
+
+class Origin(Record):
+    """What the run's spec was made from. Replaced by whoever starts or resumes the run."""
+
+    KIND = "origin"
+
+    file: str | None = None
+    digests: dict[str, str] = Field(default_factory=dict)  # of each key that the run has taken
+    flags: dict[str, Any] = Field(default_factory=dict)
+    # As they were before an engine uploaded them.
+    code: str | None = None
+    source: str = ""
 
 
 def software() -> dict[str, str]:
