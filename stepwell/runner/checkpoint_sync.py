@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from stepwell.runner.outputs import is_new, matches
+from stepwell.runner.outputs import is_new, matches, saved_in_result
 from stepwell.runner.workspace import Workspace
 from stepwell.storage.files import files_below, sha256_of
 from stepwell.storage.records.checkpoint import Checkpoint, CheckpointFile
@@ -89,7 +89,7 @@ class CheckpointSync:
         space, found = self._space, {}
         paths = list(files_below(space.checkpoint))
         if paths and with_model:
-            paths += [*files_below(space.model), *matches(space.outputs, space.work)]
+            paths += [*saved_in_result(space).values(), *matches(space.outputs, space.work)]
         for path in paths:
             with suppress(OSError):
                 if path.suffix != ".partial" and is_new(path):

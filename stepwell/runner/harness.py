@@ -27,12 +27,11 @@ from stepwell.runner.program import Outcome, Program
 from stepwell.runner.recorder import Recorder
 from stepwell.runner.request import TrialRequest
 from stepwell.runner.supervisor import Exit, Stop, Supervisor
+from stepwell.runner.timer import Timer
 from stepwell.runner.usage import UsageMeter
 from stepwell.runner.workspace import Workspace
-from stepwell.spec import in_seconds
 from stepwell.spec.workloads import BuiltinLoop, Command, Workload
 from stepwell.storage import retry
-from stepwell.storage.files import files_below
 from stepwell.storage.records.checkpoint import Checkpoint
 from stepwell.storage.records.heartbeat import Process
 from stepwell.storage.records.trial import Point, TrialState
@@ -141,12 +140,15 @@ class Harness:
         self._should_prune = pruner(space.run, recorder.trial)
         self._events = outputs.EventSync(space)
         self._meter = UsageMeter(ids_of(space.request.device))
+        self._timer = Timer(space.run, space.trial, bool(self._restored))
         self._oom_kills = diagnosis.oom_kills()
         self._on_point, self._last_step = on_point, -math.inf
 
     def run(self, supervisor: Supervisor) -> Trial:
         try:
+            self._timer.start()
             exit = supervisor.run(self._program.main, self._on_output, self._on_tick)
+            self._timer.stop()
             self._meter.finish()
             self._metrics.finish(self._recorder.log)
             self._publish_points()
@@ -154,6 +156,10 @@ class Harness:
         finally:  # these may wait for the store
             self._recorder.stop()
             self._sync.close()
+        if exit.stop == "timeout" and self._has_only_waited:
+            self._timer.refund()
+        if not isinstance(outcome, Success):
+            self._timer.save()
         store = self._space.run.store
         require_intact_data = partial(self._program.require_intact_data, self._recorder.log)
         retry.with_retries(require_intact_data, partial(is_away, store))
@@ -169,7 +175,7 @@ class Harness:
         self._metrics.feed(output)
 
     def _on_tick(self, tree: ProcessTree, seconds: float) -> Stop | None:
-        if self._spec.train.timeout and seconds > in_seconds(self._spec.train.timeout):
+        if self._timer.is_up:
             return "timeout"
         self._meter.sample(tree)
         self._metrics.read()
@@ -178,9 +184,13 @@ class Harness:
             return "pruned"
         if self._recorder.is_due(seconds, force=copying):
             self._publish_points()
-            upload_events = partial(self._events.poll, seconds, list(self._metrics.files))
-            self._recorder.save_progress(upload_events, **self._progress())
+            also = partial(self._save_in_background, seconds, list(self._metrics.files))
+            self._recorder.save_progress(also, **self._progress())
         return "cancelled" if self._recorder.is_asked_to_cancel else None
+
+    def _save_in_background(self, seconds: float, metric_files: list[Path]) -> None:
+        self._timer.save()
+        self._events.poll(seconds, metric_files)
 
     def _outcome(self, exit: Exit) -> Outcome:
         """None if it was stopped before it had one."""
@@ -220,10 +230,11 @@ class Harness:
         restarts = isinstance(outcome, Failure) and outcome.from_outside
         if succeeded or restarts or stop in ("interrupted", "timeout"):
             self._sync.copy_last(with_model=not succeeded)
-        model = outputs.collect_model(self._space)._asdict() if succeeded else {}
-        outputs.upload(self._space, self._metrics.files)
-        logged_before = self._events.has_copied or self._space.trial.attempts > 1
-        return model | {"has_logs": logged_before or any(files_below(self._space.logs))}
+        model = outputs.collect_model(self._space, self._recorder.say) if succeeded else None
+        has_logs = outputs.upload(self._space, model, self._metrics.files)
+        has_logs |= self._events.has_copied or self._space.trial.attempts > 1
+        fields = {"has_model": model.is_whole, "unwritten": model.unwritten} if model else {}
+        return {"has_logs": has_logs, **fields}
 
     def _end(self, outcome: Outcome, stop: Stop | None, files: dict[str, object]) -> Trial:
         checkpoints = self._space.checkpoints
@@ -250,12 +261,15 @@ class Harness:
         outcome = {"value": value, "metrics": kept.metrics}
         return self._recorder.end("pruned", **self._progress() | outcome)
 
-    def _timeout(self) -> Failure:
+    @property
+    def _has_only_waited(self) -> bool:
         """A program that reads from the store begins by waiting for it."""
+        return self._recorder.has_missed_the_store and not self._metrics.has_reported
+
+    def _timeout(self) -> Failure:
         error = f"it was still running after {self._spec.train.timeout}"
-        if self._recorder.has_missed_the_store and not self._metrics.has_reported:
-            return _outage(error)
-        return Failure(Cause.TIMEOUT, error)
+        error += ", counting its earlier attempts" if self._timer.earlier else ""
+        return _outage(error) if self._has_only_waited else Failure(Cause.TIMEOUT, error)
 
     def _fail(self, failure: Failure) -> Trial:
         return self._recorder.fail(failure, self._spec.train.restarts, **self._progress())

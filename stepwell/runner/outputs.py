@@ -1,13 +1,16 @@
 """Keeping what an attempt has left: its model, its other results and its logs."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from stepwell.runner.weights import missing_weights, spare_trainer_files
 from stepwell.runner.workspace import Workspace
+from stepwell.spec.outputs import excluded_by, inclusions
 from stepwell.storage.files import files_below
 from stepwell.storage.snapshots import UNPACKED_AT
 
@@ -15,17 +18,27 @@ _GLOB_TRIES = 20
 _SECONDS_BETWEEN_EVENTS = 5.0
 
 
-class ModelFiles(NamedTuple):
-    """Fields of the attempt."""
+Files = dict[str, Path]  # by the names that they get in the store
 
-    has_model: bool
+
+class Model(NamedTuple):
+    files: Files
+    is_whole: bool
     unwritten: list[str]
 
 
 def matches(patterns: Sequence[str], folder: Path) -> Iterator[Path]:
-    for pattern in patterns:
-        for found in _glob(folder, pattern):
-            yield from files_below(found)
+    for files in _matches_of_each(patterns, folder).values():
+        yield from files
+
+
+def _matches_of_each(patterns: Sequence[str], folder: Path) -> dict[str, list[Path]]:
+    is_excluded = excluded_by(patterns, folder)
+
+    def files(pattern: str) -> Iterator[Path]:
+        return (path for found in _glob(folder, pattern) for path in files_below(found))
+
+    return {each: list(filterfalse(is_excluded, files(each))) for each in inclusions(patterns)}
 
 
 def is_new(path: Path) -> bool:
@@ -38,28 +51,47 @@ def copy_outputs(patterns: Sequence[str], source: Path, target: Path) -> None:
         _copy(path, target / path.relative_to(source))
 
 
-def collect_model(space: Workspace) -> ModelFiles:
+def collect_model(space: Workspace, say: Callable[[str], object]) -> Model:
+    matched = _matches_of_each(space.outputs, space.work)
+    files = saved_in_result(space)
+    files |= _named((path for paths in matched.values() for path in paths), space.work)
+    asked_for = {p for each, paths in matched.items() if "checkpoint-" in each for p in paths}
+    if spare := spare_trainer_files(set(files.values())) - asked_for:
+        say("The model is kept without what the Trainer's checkpoints hold only for going on.")
+        files = {name: path for name, path in files.items() if path not in spare}
+    parameters = space.work / "config.json"
+    own = {path: name for name, path in files.items() if is_new(path) and path != parameters}
+    empty = [own[path] for path in missing_weights(own)]
+    unwritten = [pattern for pattern, paths in matched.items() if not any(map(is_new, paths))]
+    return Model(files, bool(own) and not empty, unwritten + empty)
+
+
+def saved_in_result(space: Workspace) -> Files:
     if space.model.is_file():  # it was taken for a file's name
-        _copy(space.model.replace(space.tmp / "model"), space.model / "model")
-    written = {
-        pattern: [path.name for path in matches([pattern], space.work) if is_new(path)]
-        for pattern in space.outputs
-    }
-    own = [name for names in written.values() for name in names if name != "config.json"]
-    has_model = bool(own) or any(files_below(space.model))
-    copy_outputs(space.outputs, space.work, space.model)
-    return ModelFiles(has_model, [pattern for pattern, names in written.items() if not names])
+        return {"model": space.model}
+    saved = filterfalse(excluded_by(space.outputs, space.model), files_below(space.model))
+    return _named(saved, space.model)
 
 
-def upload(space: Workspace, metric_files: Iterable[Path]) -> None:
-    """Metrics in the working folder, where loggers put them by default, go with the logs."""
-    for path in metric_files:
-        if path.is_relative_to(space.work) and path.is_file():
-            _copy(path, space.logs / path.relative_to(space.work))
+def upload(space: Workspace, model: Model | None, metric_files: Iterable[Path]) -> bool:
+    """Returns whether there were logs. Loggers' files in the working folder go with those."""
+    results = (p for p in files_below(space.result) if not p.is_relative_to(space.model))
+    logged = (path for path in metric_files if path.is_relative_to(space.work) and path.is_file())
+    logs = _named(files_below(space.logs), space.logs) | _named(logged, space.work)
     trial = space.trial
-    for key, folder in ((trial.result_key, space.result), (trial.logs_key, space.logs)):
-        if folder.is_dir():
-            trial.store.upload(key, folder)
+    folders = {
+        trial.model_key: model.files if model else saved_in_result(space),
+        trial.result_key: _named(results, space.result),
+        trial.logs_key: logs,
+    }
+    trial.store.upload_files(
+        {f"{key}/{name}": path for key, files in folders.items() for name, path in files.items()}
+    )
+    return bool(logs)
+
+
+def _named(paths: Iterable[Path], folder: Path) -> Files:
+    return {path.relative_to(folder).as_posix(): path for path in paths if path != folder}
 
 
 class EventSync:
@@ -74,14 +106,14 @@ class EventSync:
             return
         space = self._space
         own = (path for path in files_below(space.logs) if "tfevents" in path.name)
-        files = {path.relative_to(space.logs): path for path in own}
         events = (path for path in elsewhere if "tfevents" in path.name)
-        files |= {p.relative_to(space.work): p for p in events if p.is_relative_to(space.work)}
+        files = _named(own, space.logs)
+        files |= _named((path for path in events if path.is_relative_to(space.work)), space.work)
         self.has_copied |= bool(files)
         for name, path in files.items():
             with suppress(OSError), TemporaryDirectory(dir=space.root) as scratch:
                 copy = shutil.copyfile(path, Path(scratch, "events"))  # the original may grow
-                space.trial.store.upload(f"{space.trial.logs_key}/{name.as_posix()}", copy)
+                space.trial.store.upload(f"{space.trial.logs_key}/{name}", copy)
         # Whole files are sent each time, so the intervals grow with the training.
         self._due = 1.1 * seconds + _SECONDS_BETWEEN_EVENTS
 

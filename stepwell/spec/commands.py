@@ -38,7 +38,8 @@ def _inside(pattern: str) -> None:
     path = PurePosixPath(pattern)
     if path.is_absolute() or ".." in path.parts or not path.parts:
         raise ValueError(f"should be a path inside the working folder, not {pattern!r}.")
-    if any("**" in part and part != "**" for part in path.parts):
+    parts = PurePosixPath(pattern.removeprefix("!")).parts
+    if any("**" in part and part != "**" for part in parts):
         raise ValueError(f"may have ** only as a whole folder, as in **/*.pt, not {pattern!r}.")
 
 

@@ -60,7 +60,7 @@ def test_the_example_for_slurm_makes_the_jobs_that_its_page_lists():
 def test_the_example_of_a_command_runs(name):
     example_in(name)
     Path("train.py").write_text(
-        "import sys; open('model.pt', 'w'); print('val_loss:', sys.argv[2])"
+        "import sys; open('model.pt', 'w').write('1'); print('val_loss:', sys.argv[2])"
     )
     assert stepwell.run(trials=1, quiet=True)["model"]["version"] == 1
 

@@ -150,7 +150,7 @@ def test_a_command_scores_the_champion_on_shards_in_its_own_scale():
     def run(table, **more):
         settings = {"data.source": str(save(table)), "data.target": "price", "data.format": "table"}
         settings |= {"evaluate.command": "python score.py"} | more
-        return run_command("echo loss=1; touch $RESULT_DIR/model/weights", settings, score=SCORE)
+        return run_command("echo loss=1; echo 1 >$RESULT_DIR/model/weights", settings, score=SCORE)
 
     first = houses(400)
     run(first)

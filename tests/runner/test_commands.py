@@ -146,7 +146,7 @@ def test_other_data_takes_the_place_that_the_projects_own_has():
 def test_odd_files_do_not_undo_a_training():
     command = """
         rm -r "$LOG_DIR" "$RESULT_DIR/model"; echo 1 > "$RESULT_DIR/model"
-        mkdir out real; touch real/a; mkfifo out/pipe; ln -s ../real out/linked; ln -s . out/loop
+        mkdir out real; echo 1 >real/a; mkfifo out/pipe; ln -s ../real out/linked; ln -s . out/loop
         grep comment config.json; echo loss=1
     """
     write({"project/config.json": "// a comment"})
@@ -157,7 +157,7 @@ def test_odd_files_do_not_undo_a_training():
 
 def test_a_failing_evaluate_command_is_mended_without_training_again():
     settings = {"train.outputs": "m", "evaluate.command": "python score.py"}
-    summary = run_command("touch m; echo loss=2", settings, score="import typo")
+    summary = run_command("echo 1 >m; echo loss=2", settings, score="import typo")
     assert (failure(summary)[0], summary["model"]) == ("cannot-start", None)
     assert "No module named 'typo'" in stepwell.logs()
     write({"project/score.py": "print('loss=3')"})

@@ -13,7 +13,7 @@ from stepwell.workflow.drift import _shift
 from support import TINY, cli, command_spec, houses, save
 
 SPACE = {"tune.space": {"x": [1, 2, 3]}, "tune.trials": 3, "tune.algorithm": "grid"}
-TRAIN = "touch $RESULT_DIR/model/weights; echo loss={x}"
+TRAIN = "echo 1 >$RESULT_DIR/model/weights; echo loss={x}"
 
 
 def nightly(settings=(), **files):

@@ -13,6 +13,7 @@ from stepwell.errors import InputError
 from stepwell.spec import Spec
 from stepwell.spec.globs import matching
 from stepwell.spec.images import is_path
+from stepwell.spec.outputs import excluded_by, inclusions, is_trainer_checkpoint
 from stepwell.spec.paths import is_url
 
 IGNORE_FILES = (".gitignore", ".stepwellignore")
@@ -56,14 +57,24 @@ def files_for_command(root: Path, spec: Spec, sources: Sequence[str]) -> set[Pat
     images = [spec.train.image] if spec.train.image and is_path(spec.train.image) else []
     tests = (f"{each}/test" for each in sources)
     left_out = _resolved([spec.store, *images, *sources, *tests]) - {root}
-    outputs = {path for pattern in spec.train.outputs for path in root.glob(pattern)}
-    folders = {above for pattern in spec.train.outputs for above in (root / pattern).parents}
+    patterns = inclusions(spec.train.outputs)
+    outputs = {path for pattern in patterns for path in root.glob(pattern)}
+    folders = {above for pattern in patterns for above in (root / pattern).parents}
     named = {path for path in _words(root, spec) if _may_be_named(path, root, left_out)}
-    inputs = named - {root / pattern for pattern in spec.train.outputs}
+    inputs = named - {root / pattern for pattern in patterns}
+    is_excluded = excluded_by(spec.train.outputs, root)
+    # A wildcard below a folder of outputs, as in !out/*.ckpt, speaks of what a training writes.
+    plain = [pattern for pattern in spec.train.outputs if "*" not in pattern]
+    is_excluded_by_name = excluded_by(plain, root)
 
     def is_leftover(path: Path) -> bool:
-        is_output = path.is_file() and outputs & {path, *path.parents}
-        return bool(is_output) and _DATA.match_file(path.name) and path not in inputs
+        lineage = {path, *path.parents}
+        if outputs.isdisjoint(lineage) or path in inputs:
+            return False
+        if checkpoints := set(filter(is_trainer_checkpoint, lineage - {root, *root.parents})):
+            return inputs.isdisjoint(checkpoints)
+        is_input = is_excluded(path) if path in outputs else is_excluded_by_name(path)
+        return path.is_file() and _DATA.match_file(path.name) and not is_input
 
     kept = _kept(root, root, [(root, _JUNK), *_rules_above(root)], left_out)
     expected = (p for p in outputs | folders if p.is_dir() and _may_be_named(p, root, left_out))

@@ -175,3 +175,11 @@ def test_a_trials_pod_has_a_deadline_no_proxy_and_no_secret_or_placeholder_in_it
     for marks in job["spec"]["template"]["metadata"].values():
         assert marks["sidecar.istio.io/inject"] == "false"
     assert not re.search(r"\$[({$]|hunter", json.dumps(job))
+
+
+def test_a_jobs_deadline_has_the_timeout_once_however_often_it_may_restart():
+    def deadline(timeout, restarts):
+        made = manifests(train={"timeout": timeout, "restarts": restarts})
+        return baseline(made)["spec"]["activeDeadlineSeconds"]
+
+    assert deadline("9h", 3) - deadline("6h", 3) == deadline("9h", 0) - deadline("6h", 0) > 0

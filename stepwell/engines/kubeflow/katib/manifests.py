@@ -186,7 +186,8 @@ class Manifests:
         train, tune = self.spec.train, self.spec.tune
         turns = tune.parallel_on_cluster + train.restarts
         deadline = in_seconds(tune.queue_timeout) * (1 + train.restarts)
-        deadline += turns * (in_seconds(train.timeout or _DEFAULT_TIMEOUT) + 3600)
+        trainings = tune.parallel_on_cluster if train.timeout else turns  # restarts share its time
+        deadline += trainings * in_seconds(train.timeout or _DEFAULT_TIMEOUT) + turns * 3600
         pod = self.pod(resources, variables)
         job = self.controller_of(resources).manifest(pod, named["name"], deadline)
         return job | {"metadata": queued(self.spec.kubeflow, named)}
