@@ -15,6 +15,7 @@ if "stepwell.katib.trial" in sys.orig_argv:  # a pod of the first release runs t
 
 if TYPE_CHECKING:
     from stepwell.api.cleaning import clean
+    from stepwell.api.converting import convert
     from stepwell.api.pipelines import compile, schedule, schedules, unschedule, upload
     from stepwell.api.projects import check, init
     from stepwell.api.registry import export, load, models, predict, promote, promotions, publish
@@ -42,6 +43,7 @@ __all__ = [
     "check",
     "clean",
     "compile",
+    "convert",
     "export",
     "init",
     "load",
@@ -67,6 +69,7 @@ __all__ = [
 ]
 _MODULES = {
     "api.cleaning": ["clean"],
+    "api.converting": ["convert"],
     "api.pipelines": ["compile", "schedule", "schedules", "unschedule", "upload"],
     "api.projects": ["check", "init"],
     "api.registry": ["export", "load", "models", "predict", "promote", "promotions", "publish"],

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from stepwell.cli import cleaning, models, pipelines, projects, results, running, runs
+from stepwell.cli import cleaning, converting, models, pipelines, projects, results, running, runs
 from stepwell.cli.output import plain_errors, say
 from stepwell.version import VERSION
 
@@ -17,7 +17,7 @@ app = typer.Typer(
 )
 
 for command in (
-    *(projects.init, projects.check),
+    *(projects.init, converting.convert, projects.check),
     *(running.run, running.resume, running.rerun, runs.runs, runs.status, runs.logs, runs.cancel),
     *(results.report, results.board, results.trials),
     *(models.models, models.promote, models.predict, models.export, models.publish),

@@ -2,7 +2,8 @@
 
 import os
 import re
-import unicodedata
+import shlex
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,12 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.errors import InputError
+from stepwell.spec import converting
 from stepwell.spec.builtins import PRETRAINED_PREFIX
 from stepwell.spec.checks import Mistake, conflicts, parameter_conflicts
+from stepwell.spec.converting.draft import Draft
+from stepwell.spec.converting.printing import as_yaml
 from stepwell.spec.data import Data
 from stepwell.spec.globs import matching, split_glob
 from stepwell.spec.images import is_path
-from stepwell.spec.limits import require_size
+from stepwell.spec.limits import MAX_BYTES, require_size
+from stepwell.spec.slugs import slug
 from stepwell.spec.overrides import KeyPath, Override, line_numbers, parse_overrides, read_yaml
 from stepwell.spec.paths import existing_path, is_url, user_path
 from stepwell.spec.schema import Spec
@@ -31,6 +36,24 @@ class _Document:
     keys: dict[str, Any]
     file: Path | None = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    draft: Draft | None = None  # if it is another tool's
+
+    def change(self, override: Override) -> None:
+        override._replace(value=_deep_copy(override.value)).apply(self.keys)
+        # Its place in the file no longer says what is wrong.
+        for places in (self.lines, *([self.draft.origins, self.draft.needs] if self.draft else [])):
+            for path in [path for path in places if path[: len(override.path)] == override.path]:
+                del places[path]
+
+    def told(self, mistake: Mistake) -> tuple[int, str]:
+        """With its line, and in the file's own terms."""
+        paths = (mistake.path[:depth] for depth in range(len(mistake.path), 0, -1))
+        for path in paths:
+            if self.draft and path in self.draft.origins:
+                origin = self.draft.origins[path]
+                return origin.line or 0, origin.told(mistake.message)
+        line = self.lines.get(mistake.path)
+        return (line, f"{self.file}, line {line}: {mistake}") if line else (0, str(mistake))
 
 
 def load_spec(
@@ -38,19 +61,41 @@ def load_spec(
 ) -> Spec:
     """Read a spec from a file, its folder, a data source or a mapping.
 
+    The file or mapping may be a Katib Experiment or a W&B sweep. A warning then names all that
+    does not carry over.
+
     Paths in a file are relative to that file, and all others to the working directory. One
     InputError lists every mistake, with those that `check_data` finds in the data. Those that
     come with their mend, such as the format of a file of arrays, are mended.
     """
-    document = _open(source)
-    for override in overrides:
-        override._replace(value=_deep_copy(override.value)).apply(document.keys)
-        # Its line in the file no longer says what is wrong.
-        depth = len(override.path)
-        document.lines = {
-            path: line for path, line in document.lines.items() if path[:depth] != override.path
-        }
-    keys = document.keys
+    document = _open(source, overrides)
+    spec = _checked(document, check_data)
+    if document.draft and (notes := document.draft.notes):
+        listed = "".join(f"\n  - {note}" for note in notes)
+        origin = document.file or "the sweep"
+        warnings.warn(f"Stepwell differs from {origin} in this:{listed}", stacklevel=1)
+    return spec
+
+
+def convert(source: SpecSource, overrides: Sequence[Override] = ()) -> str:
+    """The text of the spec for a Katib Experiment or a W&B sweep."""
+    document = _open(source, overrides)
+    if not document.draft:
+        raise InputError(
+            f"{'This' if isinstance(source, Mapping) else source} is neither a Katib Experiment, "
+            "which has `kind: Experiment`, nor a W&B sweep, which has `method` and `parameters`."
+        )
+    _checked(document, None)
+    _resolve_paths(document.keys, Path.cwd())
+    notes, origin = document.draft.notes, document.file.name if document.file else "a dict"
+    heading = f"Converted from {origin}." + " Stepwell differs from it in this:" * bool(notes)
+    return as_yaml(document.keys, heading, notes)
+
+
+def _checked(document: _Document, check_data: DataCheck | None) -> Spec:
+    if document.draft and document.draft.needs:
+        raise InputError("\n".join(document.draft.needs.values()))
+    keys = _deep_copy(document.keys)
     _resolve_paths(keys, Path.cwd())
     _fill_defaults(keys, document.file.absolute().parent if document.file else Path.cwd())
     spec, mistakes = validate(keys)
@@ -59,7 +104,9 @@ def load_spec(
     if spec.data.source and UNKNOWN not in (spec.data.source, spec.data.target):
         mistakes += check_data(spec.data) if check_data else []
     if fixes := [Override(".".join(map(str, m.path)), m.mend) for m in mistakes if m.mend]:
-        return load_spec(source, [*overrides, *fixes], check_data)
+        for fix in fixes:
+            document.change(fix)
+        return _checked(document, check_data)
     if any(mistake.path == ("data", "target") for mistake in mistakes) and not spec.data.target:
         # A table without its target would be checked as images.
         spec = spec.model_copy(update={"data": spec.data.model_copy(update={"target": UNKNOWN})})
@@ -87,7 +134,7 @@ def _fill_defaults(keys: dict[str, Any], project: Path) -> None:
         return
     command = train.get("command")
     if keys.get("name") is None:
-        keys["name"] = _slug(project.name if command else _stem(str(data.get("source"))))
+        keys["name"] = slug(project.name if command else _stem(str(data.get("source"))))
     if (command or ".py" in str(train.get("model"))) and not train.get("code"):
         train["code"] = str(project)
     if command and not any(data.get(key) for key in ("format", "target", "image_size", "inputs")):
@@ -114,9 +161,17 @@ def _fallback_store() -> str:
     return _absolute(os.environ.get("STEPWELL_STORE") or ".stepwell", Path.cwd())
 
 
-def _open(source: SpecSource) -> _Document:
+def _open(source: SpecSource, overrides: Sequence[Override] = ()) -> _Document:
+    document = _read(source)
+    for override in overrides:
+        document.change(override)
+    return document
+
+
+def _read(source: SpecSource) -> _Document:
     if isinstance(source, Mapping):
-        return _Document(_deep_copy(source))
+        draft = converting.from_keys(keys := _deep_copy(source), "", Path.cwd())
+        return _Document(draft.keys if draft else keys, draft=draft)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"A spec is a path or a dict, not a {type(source).__name__}. Save a table to a file."
@@ -127,19 +182,34 @@ def _open(source: SpecSource) -> _Document:
     if (path / SPEC_FILE).is_file():
         path /= SPEC_FILE
     if path.suffix.lower() in (".py", ".sh", ".ipynb") and path.is_file():
-        raise InputError(
-            f"{path} is a script, and no spec or data. Name it in a {SPEC_FILE} beside it, and run "
-            "that folder:\n  train: {command: 'python train.py --lr {lr}'}\n"
-            "  tune: {metric: val_loss, space: {lr: [0.001, 0.01]}}"
-        )
-    if path.suffix.lower() not in (".yaml", ".yml") or path.is_dir():
-        return _Document({"data": {"source": str(path)}})
+        raise InputError(f"{path} is a script, and no spec or data. {_advice_for_script(path)}")
+    if path.suffix.lower() in (".yaml", ".yml") and not path.is_dir():
+        return _read_yaml(path)
+    may_be_sweep = path.suffix.lower() == ".json" and path.stat().st_size <= MAX_BYTES
+    if may_be_sweep and (draft := converting.from_json(path)):
+        return _Document(draft.keys, path, draft=draft)
+    return _Document({"data": {"source": str(path)}})
+
+
+def _advice_for_script(path: Path) -> str:
+    if path.suffix.lower() == ".py":
+        return f"To write a spec for it:\n  stepwell init {shlex.quote(str(path))}"
+    return (
+        f"Name it in a {SPEC_FILE} beside it, and run that folder:\n"
+        "  train: {command: 'bash train.sh --lr {lr}'}\n"
+        "  tune: {metric: val_loss, space: {lr: [0.001, 0.01]}}"
+    )
+
+
+def _read_yaml(path: Path) -> _Document:
     try:
         require_size(path.stat().st_size, path)
         raw = path.read_bytes()
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from None
+    if draft := converting.from_yaml(text, path):
+        return _Document(draft.keys, path, draft=draft)
     keys = read_yaml(text, str(path))
     if not isinstance(keys, dict):
         raise InputError(f"{path} should hold keys and values, at least data.source.")
@@ -200,17 +270,8 @@ def _stem(source: str) -> str:
     return stem if not pattern or re.search(r"[^\W_]", stem) else Path(folder).name
 
 
-def _slug(text: str) -> str:
-    letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
-    return re.sub(r"[^a-z0-9_]+", "-", letters)[:63].strip("-_") or "model"
-
-
 def _report(mistakes: list[Mistake], document: _Document) -> str:
-    lines = []
-    for mistake in dict.fromkeys(mistakes):
-        line = document.lines.get(mistake.path)
-        place = f"{document.file}, line {line}: " if line else ""
-        lines.append((line or 0, f"{place}{mistake}"))
+    lines = list(map(document.told, dict.fromkeys(mistakes)))
     if len(lines) == 1:
         return lines[0][1]
     lines.sort(key=lambda numbered: numbered[0])

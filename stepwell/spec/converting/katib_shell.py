@@ -1,0 +1,84 @@
+"""A container's command and args as a line for bash.
+
+Katib's webhook joins them with spaces and hands them to sh. We keep each entry one word, so that
+text stays text, apart from the few forms that make sense only to a shell.
+"""
+
+import re
+import shlex
+
+from stepwell.spec.converting.draft import Draft
+from stepwell.spec.converting.fields import Field
+from stepwell.spec.converting.words import (
+    Parameter,
+    Variable,
+    Word,
+    joined,
+    quoted,
+    replaced,
+    spaced,
+    text_of,
+)
+
+_SHELL = re.compile(r"(/usr)?(/bin/)?(ba|da)?sh")
+_OPERATORS = ("&&", "||", "|", ";", ">", ">>", "2>&1")
+_FLAG_AND_VALUE = re.compile(r"--?[A-Za-z][\w.-]* [^\s'\"]+")
+_IN_QUOTES = re.compile(r"""(--?[A-Za-z][\w.-]*=)?(['"])(?:(?!\2).)*\2""")
+_SHELL_SYNTAX = re.compile(r"""[\s$`'"\\;&|<>*]""")
+
+
+def command_line(words: dict[Field, Word], draft: Draft) -> str:
+    first, *rest = words.values()
+    texts = list(map(text_of, words.values()))
+    if _SHELL.fullmatch(texts[0]) and texts[1:2] == ["-c"] and rest[1:]:
+        return _script(first, spaced(rest[1:]), draft)
+    if re.search(r"\s", texts[0]):
+        return _script(["sh"], spaced(words.values()), draft)
+    return " ".join(_word(field, word, draft) for field, word in words.items())
+
+
+def _word(field: Field, word: Word, draft: Draft) -> str:
+    text = text_of(word)
+    if text in _OPERATORS:
+        return text
+    if _FLAG_AND_VALUE.fullmatch(text):
+        flag, _, start = str(word[0]).partition(" ")
+        return f"{quoted([flag])} {_word(field, joined([start, *word[1:]]), draft)}"
+    if found := _IN_QUOTES.fullmatch(text):
+        return quoted(replaced(word, found[2], lambda _: []))
+    if any(map(_SHELL_SYNTAX.search, [text, *_choices(word, draft)])):
+        draft.note(field, "arrives as one word, unchanged. Under Katib a shell read it first.")
+    return quoted(word)
+
+
+def _choices(word: Word, draft: Draft) -> list[str]:
+    """The texts that its parameters can be."""
+    dimensions = [draft.parameters[each.name] for each in word if isinstance(each, Parameter)]
+    return [each for choices in dimensions for each in choices if isinstance(each, str)]
+
+
+def _script(shell: Word, script: Word, draft: Draft) -> str:
+    text = text_of(script).strip()
+    names = "|".join(map(re.escape, ["args", "overrides", "epochs", *draft.parameters]))
+    looks_like_ours = re.search(rf"(?<!\$)\{{(({names})\}}|--)", text) or any(
+        isinstance(before, str) and before.endswith(("$", "\\")) for before in script[:-1]
+    )
+    has_variable = any(isinstance(piece, Variable) for piece in script)
+    if looks_like_ours or (has_variable and re.search(r"'|<<", text)):
+        return _pasted(shell, script, draft)
+    pieces = (f"${{{each.name}}}" if isinstance(each, Variable) else str(each) for each in script)
+    # sh goes on after a command that fails, and scripts rely on it.
+    is_strict = re.match(r"set -\w*e", text) or not re.search(r";|(?<!\\)\n", text)
+    return ("" if is_strict else "set +e\n") + "".join(pieces).strip()
+
+
+def _pasted(shell: Word, script: Word, draft: Draft) -> str:
+    """In a shell of its own, with the values put into its text, as Katib does."""
+    for name in (piece.name for piece in script if isinstance(piece, Parameter)):
+        for choice in _choices([Parameter(name)], draft):
+            if shlex.quote(choice) != choice:
+                raise draft.origin_of(name).mistake(
+                    f"the shell would read {choice!r:.60} as part of the script. Pass this "
+                    "parameter in env instead."
+                )
+    return f"{quoted(shell)} -c {quoted(script)}"

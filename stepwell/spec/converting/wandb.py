@@ -1,0 +1,77 @@
+"""A W&B sweep's configuration as a spec."""
+
+from pathlib import Path
+
+from stepwell.spec.converting.draft import Draft
+from stepwell.spec.converting.fields import Field
+from stepwell.spec.converting.wandb_command import convert_command
+from stepwell.spec.converting.wandb_space import convert_parameters
+from stepwell.spec.objective import usual_goal
+from stepwell.spec.schema import DEFAULT_TRIALS
+
+_ALGORITHMS = {"grid": "grid", "random": "random", "bayes": "tpe"}
+
+
+def is_sweep(keys: object) -> bool:
+    if not isinstance(keys, dict) or keys.keys() & {"data", "train", "tune"}:
+        return False
+    # A table in JSON may have such columns.
+    named = any(isinstance(keys.get(key), str) for key in ("method", "program"))
+    return named or (isinstance(keys.get("parameters"), dict) and "metric" in keys)
+
+
+def convert_sweep(sweep: Field, folder: Path, draft: Draft) -> None:
+    if name := sweep["name"] or sweep["project"]:
+        draft.set_name(name)
+    _convert_metric(sweep, draft)
+    _convert_search(sweep, draft)
+    tree = convert_parameters(sweep["parameters"], draft)
+    convert_command(sweep, tree, folder, draft)
+    if sweep["run_cap"] and draft.get("tune.space"):
+        draft.set("tune.trials", sweep["run_cap"].whole(least=1), sweep["run_cap"])
+    elif draft.get("tune.space") and draft.get("tune.algorithm") != "grid":
+        draft.note(
+            sweep["run_cap"],
+            f"is not set, so W&B would never end. Stepwell runs {DEFAULT_TRIALS} trials, or as "
+            "many as --trials says.",
+        )
+    for key in ("entity", "project"):  # as the agent tells the script
+        if sweep[key]:
+            draft.offer(("train", "env", f"WANDB_{key.upper()}"), sweep[key].text(), sweep[key])
+    if sweep["image_uri"]:
+        draft.set("train.image", sweep["image_uri"].text(), sweep["image_uri"])
+
+
+def _convert_metric(sweep: Field, draft: Draft) -> None:
+    metric = sweep["metric"]
+    if sweep["metrics"]:
+        raise sweep["metrics"].mistake("Stepwell has one objective. Name it in `metric` instead.")
+    if not metric:
+        draft.needs["tune", "metric"] = metric.told(
+            "is required, since Stepwell ranks the trials. Add `metric: {name: val_loss, goal: "
+            "minimize}` with your metric's name, or pass --set tune.metric=NAME."
+        )
+        return
+    draft.set("tune.metric", metric["name"].text(), metric["name"])
+    goal = metric["goal"]
+    draft.set("tune.goal", goal.choice(("minimize", "maximize"), "minimize"), goal)
+    if not goal and usual_goal(metric["name"].text()) == "maximize":
+        raise goal.mistake(
+            f"is not set, so W&B would look for the lowest {metric['name'].text()}. Add "
+            "`goal: maximize`, or `goal: minimize` if you mean that."
+        )
+    draft.leave(metric["target"], "The search does not end at a target value.")
+
+
+def _convert_search(sweep: Field, draft: Draft) -> None:
+    method = sweep["method"]
+    if method.raw == "custom":
+        raise method.mistake("Stepwell cannot run a scheduler of yours. Use bayes, random or grid.")
+    draft.set("tune.algorithm", _ALGORITHMS[method.choice(_ALGORITHMS)], method)
+    if method.raw == "bayes":
+        draft.note(method, "bayes became tpe, which is Bayesian too, but no Gaussian process.")
+    if stopping := sweep["early_terminate"]:
+        stopping["type"].choice(["hyperband"])
+        draft.set("tune.early_stopping", "asha", stopping)
+        for key in ("min_iter", "max_iter", "s", "eta", "strict"):
+            draft.leave(stopping[key], "asha sets its own steps, and keeps the best third.")
