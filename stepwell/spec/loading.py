@@ -20,10 +20,10 @@ from stepwell.spec.data import Data
 from stepwell.spec.globs import matching, split_glob
 from stepwell.spec.images import is_path
 from stepwell.spec.limits import MAX_BYTES, require_size
-from stepwell.spec.slugs import slug
 from stepwell.spec.overrides import KeyPath, Override, line_numbers, parse_overrides, read_yaml
 from stepwell.spec.paths import existing_path, is_url, user_path
 from stepwell.spec.schema import Spec
+from stepwell.spec.slugs import slug
 from stepwell.spec.validation import UNKNOWN, validate, with_typed_space
 
 SPEC_FILE = "stepwell.yaml"
@@ -73,7 +73,7 @@ def load_spec(
     if document.draft and (notes := document.draft.notes):
         listed = "".join(f"\n  - {note}" for note in notes)
         origin = document.file or "the sweep"
-        warnings.warn(f"Stepwell differs from {origin} in this:{listed}", stacklevel=1)
+        warnings.warn(f"Not all of {origin} carries over as it is:{listed}", stacklevel=1)
     return spec
 
 
@@ -88,7 +88,7 @@ def convert(source: SpecSource, overrides: Sequence[Override] = ()) -> str:
     _checked(document, None)
     _resolve_paths(document.keys, Path.cwd())
     notes, origin = document.draft.notes, document.file.name if document.file else "a dict"
-    heading = f"Converted from {origin}." + " Stepwell differs from it in this:" * bool(notes)
+    heading = f"Converted from {origin}." + " Not all of it carries over as it is:" * bool(notes)
     return as_yaml(document.keys, heading, notes)
 
 
@@ -182,7 +182,7 @@ def _read(source: SpecSource) -> _Document:
     if (path / SPEC_FILE).is_file():
         path /= SPEC_FILE
     if path.suffix.lower() in (".py", ".sh", ".ipynb") and path.is_file():
-        raise InputError(f"{path} is a script, and no spec or data. {_advice_for_script(path)}")
+        raise InputError(_is_a_script(path))
     if path.suffix.lower() in (".yaml", ".yml") and not path.is_dir():
         return _read_yaml(path)
     may_be_sweep = path.suffix.lower() == ".json" and path.stat().st_size <= MAX_BYTES
@@ -191,12 +191,12 @@ def _read(source: SpecSource) -> _Document:
     return _Document({"data": {"source": str(path)}})
 
 
-def _advice_for_script(path: Path) -> str:
-    if path.suffix.lower() == ".py":
-        return f"To write a spec for it:\n  stepwell init {shlex.quote(str(path))}"
+def _is_a_script(path: Path) -> str:
+    init = f"`stepwell init {shlex.quote(str(path))}` writes a spec for it. Or name"
     return (
-        f"Name it in a {SPEC_FILE} beside it, and run that folder:\n"
-        "  train: {command: 'bash train.sh --lr {lr}'}\n"
+        f"{path} is a script, and no spec or data. {init if path.suffix == '.py' else 'Name'} it "
+        f"in a {SPEC_FILE} beside it, and run that folder:\n"
+        "  train: {command: 'python train.py --lr {lr}'}\n"
         "  tune: {metric: val_loss, space: {lr: [0.001, 0.01]}}"
     )
 

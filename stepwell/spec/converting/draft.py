@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from stepwell.spec.mistakes import mistakes_in
 from stepwell.spec.converting.fields import Field
-from stepwell.spec.slugs import slug
+from stepwell.spec.mistakes import mistakes_in
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.schema import Spec
+from stepwell.spec.slugs import slug
 
 Key = str | tuple[str, ...]  # a tuple where a name may hold dots
 
@@ -80,7 +80,8 @@ class Draft:
     def leave_unread(self, document: Field) -> None:
         for each, meant in document.unread():
             # Never the values, which may be secrets.
-            holds = f"It holds {', '.join(names)}." if (names := each.names()) else ""
+            names = [] if each.label.endswith("]") else each.names()
+            holds = f"It holds {', '.join(names)}." if names else ""
             self.leave(each, f"Did you mean {meant}?" if meant else holds)
 
     @property

@@ -5,6 +5,7 @@ from stepwell.spec.converting.fields import Field
 from stepwell.spec.converting.katib_command import convert_command
 from stepwell.spec.converting.katib_jobs import convert_job, find_job
 from stepwell.spec.converting.katib_metrics import convert_objective
+from stepwell.spec.converting.katib_pods import NO_PLACEHOLDER
 from stepwell.spec.converting.katib_search import convert_search
 from stepwell.text import listing
 
@@ -67,7 +68,5 @@ def _the_experiment(objects: list[Field], file: Field) -> Field:
 def _require_no_placeholder(job: Field) -> None:
     """All trials would be alike in what the Experiment meant to vary."""
     for each, _ in job.unread():
-        if "${trialParameters." in str(each.raw) and "metadata" not in each.path:
-            raise each.mistake(
-                "holds ${trialParameters…}. Stepwell can vary only the command, args and env."
-            )
+        if "${trialParameters." in str(each.raw) and each.path[-1] not in ("name", "namespace"):
+            raise each.mistake(NO_PLACEHOLDER)

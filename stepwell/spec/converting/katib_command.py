@@ -5,7 +5,7 @@ import re
 from stepwell.spec.converting.draft import Draft
 from stepwell.spec.converting.fields import Field
 from stepwell.spec.converting.katib_metrics import convert_collector
-from stepwell.spec.converting.katib_pods import ONLY_THERE, add_to_container
+from stepwell.spec.converting.katib_pods import ONLY_THERE, add_to_container, as_it_is
 from stepwell.spec.converting.katib_references import References
 from stepwell.spec.converting.katib_shell import command_line
 from stepwell.spec.converting.words import Parameter, Word, quoted, text_of
@@ -45,7 +45,7 @@ def _variables(env: Field, references: References, draft: Draft) -> dict[Field, 
     variables = {}
     for each in env.elements():
         if each["valueFrom"]:
-            add_to_container("env", each.take(), each, draft)
+            add_to_container("env", as_it_is(each), each, draft)
             draft.note(each, f"{ONLY_THERE} Elsewhere, export the variable.")
         else:
             variables[each] = references.resolve(each["value"])

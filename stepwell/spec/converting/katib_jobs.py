@@ -50,7 +50,7 @@ def convert_job(job: Field, template: Field, draft: Draft) -> Field:
         pod, policy = _convert_replicas(kind, spec[_REPLICAS[kind]], draft), spec["runPolicy"]
     else:
         raise job["kind"].mistake(
-            f"Stepwell cannot run a trial that is a {kind}. It takes the command from a Job, a "
+            f"Stepwell cannot run a trial of the kind {kind}. It takes the command from a Job, a "
             "PyTorchJob or a TrainJob."
         )
     if deadline := policy["activeDeadlineSeconds"]:

@@ -16,6 +16,7 @@ _POD_KEYS = {
     "runtimeClassName": "runtime_class",
     "serviceAccountName": "service_account",
 }
+NO_PLACEHOLDER = "holds ${trialParameters…}. Stepwell can vary only the command, args and env."
 ONLY_THERE = "takes effect only on Kubeflow."
 
 
@@ -48,12 +49,19 @@ def convert_metadata(metadata: Field, draft: Draft) -> None:
             draft.offer(key, value.raw, value)
 
 
+def as_it_is(field: Field) -> Any:
+    """For the pod's template, which is the same for all trials."""
+    if "${trial" in str(field.raw):
+        raise field.mistake(NO_PLACEHOLDER)
+    return field.take()
+
+
 def _convert_sources(sources: Field, draft: Draft) -> None:
     for source in sources.elements():
         if source["secretRef"] and not source["prefix"]:
             draft.append("kubeflow.env_secrets", source["secretRef"]["name"].text(), source)
         else:
-            add_to_container("envFrom", source.take(), source, draft)
+            add_to_container("envFrom", as_it_is(source), source, draft)
     if sources:
         draft.note(sources, f"{ONLY_THERE} Elsewhere, export the variables.")
 
@@ -75,12 +83,12 @@ def _convert_volumes(spec: Field, container: Field, draft: Draft) -> None:
         if is_plain and not draft.get(key := ("kubeflow", "volumes", claim["claimName"].text())):
             draft.set(key, path, place)
         else:
-            mount(place.raw, volume.raw, place, draft)
+            mount(as_it_is(place), as_it_is(volume), place, draft)
         draft.note(place, f"{ONLY_THERE} Elsewhere, {path} is the machine's own.")
     for name in sorted(shared & volumes.keys(), key=str):
-        _add_volume(volumes[name].take(), volumes[name], draft)
+        _add_volume(as_it_is(volumes[name]), volumes[name], draft)
     for each in first:
-        draft.append((*_TEMPLATE, "initContainers"), each.take(), each)
+        draft.append((*_TEMPLATE, "initContainers"), as_it_is(each), each)
         draft.note(each, ONLY_THERE)
 
 

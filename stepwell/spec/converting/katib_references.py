@@ -21,7 +21,8 @@ class References:
         self._variables: set[str] = set()
         entries = experiment["spec"]["trialTemplate"]["trialParameters"]
         self._values = {each["name"].text(): self._value(each) for each in entries.elements()}
-        if any([each["description"].take() for each in entries.elements()]):
+        descriptions = [each["description"].take() for each in entries.elements()]
+        if any(descriptions):
             draft.note(entries, "their descriptions are not carried over.")
 
     def define(self, variable: str) -> None:

@@ -100,7 +100,7 @@ def _dimension(parameter: Field, draft: Draft) -> Dimension:
             raise space["step"].mistake("is required, since the algorithm is grid.")
         return span(low, high, step)
     if distribution.lower().endswith("normal"):
-        draft.note(space["distribution"], f"{distribution} became even, over the same range.")
+        draft.note(space["distribution"], f"{distribution} became uniform, over the same range.")
     if not distribution.startswith("log"):
         return span(low, high, step)
     positive(space["min"])

@@ -19,6 +19,8 @@ from stepwell.spec.converting.words import (
     spaced,
     text_of,
 )
+from stepwell.spec.placeholders import Template
+from stepwell.spec.quoting import ANSI_C, LITERAL_TEXT, TEXT, contexts
 
 _SHELL = re.compile(r"(/usr)?(/bin/)?(ba|da)?sh")
 _OPERATORS = ("&&", "||", "|", ";", ">", ">>", "2>&1")
@@ -30,8 +32,12 @@ _SHELL_SYNTAX = re.compile(r"""[\s$`'"\\;&|<>*]""")
 def command_line(words: dict[Field, Word], draft: Draft) -> str:
     first, *rest = words.values()
     texts = list(map(text_of, words.values()))
-    if _SHELL.fullmatch(texts[0]) and texts[1:2] == ["-c"] and rest[1:]:
-        return _script(first, spaced(rest[1:]), draft)
+    is_shell = _SHELL.fullmatch(texts[0]) and rest[1:] and re.fullmatch(r"-[eux]*c[eux]*", texts[1])
+    if is_shell and texts[0] in ("sh", "bash") and texts[1] == "-c" and "$@" not in texts[2]:
+        return _script(first, joined(spaced(rest[1:])), draft)
+    if is_shell and len(rest) == 2:
+        options = texts[1].replace("c", "").removeprefix("-")
+        return _script(first, joined([f"set -{options}\n" * bool(options), *rest[1]]), draft)
     if re.search(r"\s", texts[0]):
         return _script(["sh"], spaced(words.values()), draft)
     return " ".join(_word(field, word, draft) for field, word in words.items())
@@ -58,18 +64,24 @@ def _choices(word: Word, draft: Draft) -> list[str]:
 
 
 def _script(shell: Word, script: Word, draft: Draft) -> str:
+    """As the command itself, in which Stepwell quotes each value to suit where it stands."""
     text = text_of(script).strip()
-    names = "|".join(map(re.escape, ["args", "overrides", "epochs", *draft.parameters]))
-    looks_like_ours = re.search(rf"(?<!\$)\{{(({names})\}}|--)", text) or any(
-        isinstance(before, str) and before.endswith(("$", "\\")) for before in script[:-1]
-    )
-    has_variable = any(isinstance(piece, Variable) for piece in script)
-    if looks_like_ours or (has_variable and re.search(r"'|<<", text)):
+    braces = Template(text, dict.fromkeys(draft.parameters), {"epochs": None}).placeholders
+    if any(each.form != "other" for each in braces):  # such as {lr} in Python's own f-string
         return _pasted(shell, script, draft)
-    pieces = (f"${{{each.name}}}" if isinstance(each, Variable) else str(each) for each in script)
+    line = ""
+    for piece in script:
+        *_, (_, context) = contexts(line)
+        is_hidden = isinstance(piece, Variable) and context in ("'", ANSI_C, LITERAL_TEXT)
+        if is_hidden or (not isinstance(piece, str) and line.endswith(("$", "\\"))):
+            return _pasted(shell, script, draft)
+        if isinstance(piece, Variable) and context in ('"', TEXT):
+            line += f"${{{piece.name}}}"
+        else:
+            line += str(piece)
     # sh goes on after a command that fails, and scripts rely on it.
     is_strict = re.match(r"set -\w*e", text) or not re.search(r";|(?<!\\)\n", text)
-    return ("" if is_strict else "set +e\n") + "".join(pieces).strip()
+    return ("" if is_strict else "set +e\n") + line.strip()
 
 
 def _pasted(shell: Word, script: Word, draft: Draft) -> str:

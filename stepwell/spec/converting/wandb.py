@@ -56,10 +56,7 @@ def _convert_metric(sweep: Field, draft: Draft) -> None:
     goal = metric["goal"]
     draft.set("tune.goal", goal.choice(("minimize", "maximize"), "minimize"), goal)
     if not goal and usual_goal(metric["name"].text()) == "maximize":
-        raise goal.mistake(
-            f"is not set, so W&B would look for the lowest {metric['name'].text()}. Add "
-            "`goal: maximize`, or `goal: minimize` if you mean that."
-        )
+        draft.note(goal, "is not set, so the lowest value wins, as in W&B. Did you mean maximize?")
     draft.leave(metric["target"], "The search does not end at a target value.")
 
 

@@ -10,6 +10,7 @@ from stepwell.spec.converting.draft import Draft
 from stepwell.spec.converting.fields import Field
 from stepwell.spec.converting.wandb_space import Tree
 from stepwell.spec.converting.words import Parameter, Variable, Word, quoted, replaced, spaced
+from stepwell.spec.flags import as_text
 from stepwell.text import suggest
 
 Spelling = Callable[[Any], str]
@@ -53,7 +54,8 @@ def _find_code(words: list[Any], folder: Path, draft: Draft, origin: Field) -> N
 
 class _Agent:
     def __init__(self, tree: Tree, program: Field, draft: Draft) -> None:
-        self._tree, self._program, self._parameters = tree, program, draft.parameters
+        self._tree, self._program, self._draft = tree, program, draft
+        self._parameters = draft.parameters
         self.lines: list[str] = []  # which run before the command
 
     def words(self, field: Field) -> list[str]:
@@ -93,6 +95,8 @@ class _Agent:
         """True is the bare flag, and false is no word at all."""
         if not isinstance(name, str) or bool not in map(type, self._choices(name)):
             return quoted([f"--{key}=", *self._value(name, str)])
+        if set(map(type, self._choices(name))) == {bool} and re.fullmatch(r"\w[\w.-]*", key):
+            return f"{{--{key}}}"
 
         def spell(value: Any) -> str:
             return f"--{key}" * value if isinstance(value, bool) else f"--{key}={value}"
@@ -106,20 +110,22 @@ class _Agent:
             inner = repr if spell is str else spell
             pairs = ([f"{inner(key)}: ", *self._value(each, inner)] for key, each in name.items())
             return ["{", *spaced(pairs, ", "), "}"]
-        spelt = {_in_stepwell(each): spell(each) for each in self._choices(name)}
-        if not (others := {ours: theirs for ours, theirs in spelt.items() if ours != theirs}):
-            return [Parameter(name)]
-        variable = f"{re.sub(r'[^A-Za-z]+', '_', name).lower()}_{len(self.lines) + 1}"
-        arms = (f"{quoted([ours])}) {variable}={quoted([its])};;" for ours, its in others.items())
-        value = Parameter(name)
-        self.lines.append(f"case {value} in {' '.join(arms)} *) {variable}={value};; esac")
-        return [Variable(variable)]
+        spelt = {(as_text(each), spell(each)) for each in self._choices(name)}
+        for quote in ("", "'", '"'):
+            if all(its == f"{quote}{ours}{quote}" for ours, its in spelt):
+                return [quote, Parameter(name), quote]
+        if len(dict(spelt)) < len(spelt):
+            raise self._draft.origin_of(name).mistake("has two values that differ only in quotes.")
+        return [self._respelt(Parameter(name), sorted(spelt))]
+
+    def _respelt(self, value: Parameter, spelt: list[tuple[str, str]]) -> Variable:
+        """Stepwell writes true, null and ["a"] where the agent writes True, None and ['a']."""
+        name = f"{re.sub(r'[^a-z]+', '_', value.name.lower())}_{len(self.lines) + 1}"
+        arms = (f"{quoted([ours])}) {name}={quoted([its])};;" for ours, its in spelt if ours != its)
+        self.lines.append(f"case {value} in {' '.join(arms)} *) {name}={value};; esac")
+        return Variable(name)
 
     def _choices(self, name: str) -> list[Any]:
         """With both of true and false, since --set may turn a flag round."""
         choices = self._parameters[name]
         return [*choices, True, False] if bool in map(type, choices) else choices
-
-
-def _in_stepwell(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

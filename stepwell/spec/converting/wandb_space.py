@@ -105,12 +105,12 @@ def _whole_if_it_is(number: float) -> float:
 def _bounds(field: Field, kind: str, draft: Draft) -> tuple[float, float]:
     if kind == "beta":
         field["a"].take(), field["b"].take()
-        draft.note(field, "Stepwell has no beta distribution, so it draws evenly from 0 to 1.")
+        draft.note(field, "Stepwell has no beta distribution, so it draws uniformly from 0 to 1.")
         return 0, 1
     if kind.endswith("normal"):
         mu, reach = exact(field["mu"].number(0)), _SIGMAS * exact(positive(field["sigma"], 1))
         low, high = float(mu - reach), float(mu + reach)
-        draft.note(field, f"{kind} became the even range within {_SIGMAS} sigma of mu.")
+        draft.note(field, f"{kind} became the uniform range within {_SIGMAS} sigma of mu.")
     else:
         low, high = ends(field)
     if kind.endswith("_values"):

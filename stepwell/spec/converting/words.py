@@ -44,7 +44,8 @@ def joined(word: Word) -> Word:
     """With each stretch of text in one piece."""
     pieces: Word = []
     for is_text, group in groupby(filter(None, word), lambda each: isinstance(each, str)):
-        pieces += ["".join(map(str, group))] if is_text else group
+        stretch = list(group)
+        pieces += ["".join(map(str, stretch))] if is_text else stretch
     return pieces
 
 
