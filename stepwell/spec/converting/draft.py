@@ -80,7 +80,7 @@ class Draft:
     def leave_unread(self, document: Field) -> None:
         for each, meant in document.unread():
             # Never the values, which may be secrets.
-            names = [] if each.label.endswith("]") else each.names()
+            names = [name for name in each.names() if name != "name"]
             holds = f"It holds {', '.join(names)}." if names else ""
             self.leave(each, f"Did you mean {meant}?" if meant else holds)
 

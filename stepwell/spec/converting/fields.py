@@ -114,7 +114,7 @@ class Field:
 
     def unread(self) -> Iterator[tuple[Field, str | None]]:
         """The largest parts of which nothing was taken, each with the key it may have meant."""
-        absent = [key for key in self._asked if key not in self._children]
+        absent = [key for key in self._asked if not self._children.get(key)]
         for key, each in () if self._taken else self._children.items():
             if each.is_touched():
                 yield from each.unread()

@@ -22,7 +22,7 @@ def find_job(template: Field, objects: list[Field]) -> Field:
     if not (source := template["configMap"]):
         return template["trialSpec"].required()
     name, key = source["configMapName"].text(), source["templatePath"].text()
-    source.take()
+    source["configMapNamespace"].take()
     for each in objects:
         if (each["kind"].raw, each["metadata"]["name"].raw) == ("ConfigMap", name):
             text = each["data"][key].text()

@@ -28,7 +28,7 @@ def convert_objective(objective: Field, draft: Draft) -> None:
     best = strategy = goal.text()[:3]
     for each in objective["metricStrategies"].elements():
         if each["name"].raw == name.raw:
-            each.take()
+            each["name"].take()
             if (strategy := each["value"].choice(("min", "max", "latest"))) not in (best, "latest"):
                 raise each["value"].mistake(
                     f"{strategy} ranks each trial by its worst value. Use {best} or latest."

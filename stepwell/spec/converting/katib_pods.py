@@ -67,25 +67,26 @@ def _convert_sources(sources: Field, draft: Draft) -> None:
 
 
 def _convert_volumes(spec: Field, container: Field, draft: Draft) -> None:
-    volumes = {each["name"].raw: each for each in spec["volumes"].elements()}
+    volumes = {str(each["name"].raw): each for each in spec["volumes"].elements()}
     first = spec["initContainers"].elements()
-    shared = {each["name"].raw for other in first for each in other["volumeMounts"].elements()}
+    shared = {each["name"].text() for other in first for each in other["volumeMounts"].elements()}
     for place in container["volumeMounts"].elements():
         if (volume := volumes.get(name := place["name"].text())) is None:
             raise place.mistake(f"the pod has no volume named {name}.")
         path, claim = place["mountPath"].text(), volume["persistentVolumeClaim"]
-        place.take(), volume.take()
+        volume["name"].take()
         if path == "/dev/shm":  # which every training has
+            volume["emptyDir"]["medium"].take()
             size = volume["emptyDir"]["sizeLimit"]
             draft.offer("kubeflow.shm", size.raw, size)
             continue
-        is_plain = len(place.raw) == 2 and len(claim.entries()) == 1 and name not in shared
+        is_plain = len(place.raw) == 2 and claim.names() == ["claimName"] and name not in shared
         if is_plain and not draft.get(key := ("kubeflow", "volumes", claim["claimName"].text())):
             draft.set(key, path, place)
         else:
             mount(as_it_is(place), as_it_is(volume), place, draft)
         draft.note(place, f"{ONLY_THERE} Elsewhere, {path} is the machine's own.")
-    for name in sorted(shared & volumes.keys(), key=str):
+    for name in sorted(shared & volumes.keys()):
         _add_volume(as_it_is(volumes[name]), volumes[name], draft)
     for each in first:
         draft.append((*_TEMPLATE, "initContainers"), as_it_is(each), each)

@@ -26,9 +26,12 @@ _DISTRIBUTIONS = ("uniform", "logUniform", "normal", "logNormal", "unknown")
 
 def convert_search(spec: Field, draft: Draft) -> None:
     algorithm = spec["algorithm"].required()
-    settings = {each["name"].raw: each for each in algorithm["algorithmSettings"].elements()}
+    settings = {each["name"].text(): each for each in algorithm["algorithmSettings"].elements()}
     _convert_algorithm(algorithm["algorithmName"], settings, draft)
     fixed = _convert_hyperband(algorithm, settings, draft)
+    for setting in settings.values():
+        if not setting["value"].is_touched():
+            draft.leave(setting, "Stepwell's own algorithms have no settings.")
     for parameter in spec["parameters"].required().elements():
         name = parameter["name"].text()
         dimension = _dimension(parameter, draft)
@@ -55,14 +58,13 @@ def _convert_algorithm(field: Field, settings: dict[str, Field], draft: Draft) -
     if name not in _ALGORITHMS:
         meant = f" Did you mean {near}?" if (near := nearest(name, [*_ALGORITHMS])) else ""
         draft.note(field, f"{name} runs only on Kubeflow, if its Katib has it.{meant}")
-        for each in settings.values():
-            draft.set(("tune", "settings", each["name"].text()), each["value"].text(), each)
+        for key, each in settings.items():
+            draft.set(("tune", "settings", key), each["value"].text(), each)
         return
     if name == "bayesianoptimization":
         draft.note(field, f"{name} became tpe, which is Bayesian too, and runs on every engine.")
-    if seed := settings.pop("random_state", None) or settings.pop("seed", None):
+    if seed := settings.get("random_state") or settings.get("seed"):
         draft.set("seed", seed["value"].whole(least=0), seed)
-        seed.take()
 
 
 def _convert_hyperband(
@@ -74,7 +76,6 @@ def _convert_hyperband(
     if not settings.keys() >= {"resource_name", "r_l"}:
         raise algorithm["algorithmSettings"].mistake("hyperband needs resource_name and r_l.")
     name, most = settings["resource_name"]["value"].text(), settings["r_l"]["value"].whole(least=1)
-    settings["resource_name"].take(), settings["r_l"].take()
     draft.set("tune.early_stopping", "asha", algorithm)
     draft.note(
         algorithm["algorithmName"],
