@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from stepwell.errors import InputError
 from stepwell.spec import converting
@@ -28,6 +28,7 @@ from stepwell.spec.validation import UNKNOWN, validate, with_typed_space
 
 SPEC_FILE = "stepwell.yaml"
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
+T = TypeVar("T")
 DataCheck = Callable[[Data], Iterable[Mistake]]
 
 
@@ -41,9 +42,10 @@ class _Document:
     def change(self, override: Override) -> None:
         override._replace(value=_deep_copy(override.value)).apply(self.keys)
         # Its place in the file no longer says what is wrong.
-        for places in (self.lines, *([self.draft.origins, self.draft.needs] if self.draft else [])):
-            for path in [path for path in places if path[: len(override.path)] == override.path]:
-                del places[path]
+        self.lines = _without(self.lines, override.path)
+        if self.draft:
+            self.draft.origins = _without(self.draft.origins, override.path)
+            self.draft.needs = _without(self.draft.needs, override.path)
 
     def told(self, mistake: Mistake) -> tuple[int, str]:
         """With its line, and in the file's own terms."""
@@ -54,6 +56,10 @@ class _Document:
                 return origin.line or 0, origin.told(mistake.message)
         line = self.lines.get(mistake.path)
         return (line, f"{self.file}, line {line}: {mistake}") if line else (0, str(mistake))
+
+
+def _without(places: dict[KeyPath, T], key: KeyPath) -> dict[KeyPath, T]:
+    return {path: place for path, place in places.items() if path[: len(key)] != key}
 
 
 def load_spec(

@@ -39,7 +39,8 @@ class Draft:
         """Set a key on which no result depends. If a spec cannot hold the value, say why."""
         if not origin:
             return
-        origin.take()
+        if not origin.is_touched():
+            origin.take()
         try:
             Spec.model_validate(_put({}, _path(key), value))
         except ValidationError as error:

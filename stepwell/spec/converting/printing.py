@@ -11,9 +11,10 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import LiteralScalarString
 
 from stepwell.spec.schema import Spec, Train, Tune
+from stepwell.spec.section import Section
 
 _WIDTH = 100
-_SECTIONS = {(): Spec, ("train",): Train, ("tune",): Tune}
+_SECTIONS: dict[tuple[str, ...], type[Section]] = {(): Spec, ("train",): Train, ("tune",): Tune}
 _ON_ONE_LINE = (("tune", "space"), ("train", "params"))
 
 

@@ -79,8 +79,8 @@ class _Agent:
             case "program":
                 return [quoted([self._program.text()])]
             case "args_no_equals":
-                words = [([f"--{key}"], self._value(each, str)) for key, each in entries]
-                return [quoted(word) for pair in words for word in pair]
+                pairs = ((quoted([f"--{k}"]), quoted(self._value(v, str))) for k, v in entries)
+                return [word for pair in pairs for word in pair]
             case "args_no_boolean_flags":
                 return [self._flag(key, each) for key, each in entries]
             case "args_json":
