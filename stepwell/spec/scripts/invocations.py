@@ -1,0 +1,90 @@
+"""Where a command starts a Python script of the project, and with which words."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from itertools import dropwhile, pairwise
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from stepwell.spec.placeholders import Placeholder, Template
+from stepwell.spec.scripts import modules
+
+Word = str | Placeholder
+_MARK = re.compile("\x01(\\d+)\x01")
+_SEPARATORS = "();<>|&\n"
+_BEFORE_PROGRAM = re.compile(r"\w+=.*|exec|time|env|then|do|uv|poetry|run", re.DOTALL)
+_PROGRAM = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|.*\.py")
+_LAUNCHERS = ("torch.distributed.run", "torch.distributed.launch")
+# After these, a file's name or an option's default may not be what it seems.
+_UNCLEAR = re.compile(r"(?<![\w./-])(cd|pushd|sed|cp|mv|git)\s|<<|`|\x01")
+
+
+class Invocation(NamedTuple):
+    file: Path
+    words: list[Word]  # `--lr={lr}` is the two words `--lr=` and `{lr}`
+
+    @property
+    def literals(self) -> list[str]:
+        return [word for word in self.words if isinstance(word, str)]
+
+    @property
+    def hides_flags(self) -> bool:
+        """Whether a variable or a file may give the script flags that the command does not show."""
+        return "--flagfile" in "".join(self.literals) or any(
+            isinstance(word, str) and word.startswith("$") and not str(before).startswith("-")
+            for before, word in pairwise(["", *self.words])
+        )
+
+
+def invocations(template: Template, setup: str, folder: Path) -> Iterator[Invocation]:
+    if _UNCLEAR.search(f"{setup}\n{template.script}"):
+        return
+    placeholders = [each for each in template.placeholders if each.name or each.form == "all"]
+    script = template.script
+    for place, each in reversed(list(enumerate(placeholders))):
+        script = f"{script[: each.start]}\x01{place}\x01{script[each.end :]}"
+    for command in _commands(script):
+        if started := _started(list(dropwhile(_BEFORE_PROGRAM.fullmatch, command)), folder):
+            file, rest = started
+            yield Invocation(file, [part for word in rest for part in _parts(word, placeholders)])
+
+
+def _commands(script: str) -> list[list[str]]:
+    text = re.sub(r"(?<!\S)#[^\n]*|\\\n", "", script)
+    lexer = shlex.shlex(text, posix=True, punctuation_chars=_SEPARATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    commands: list[list[str]] = [[]]
+    try:
+        for word in lexer:
+            if word and not word.strip(_SEPARATORS):
+                commands.append([])
+            else:
+                commands[-1].append(word)
+    except ValueError:  # bash knows more kinds of quoting than shlex
+        return []
+    return commands
+
+
+def _started(words: list[str], folder: Path) -> tuple[Path, list[str]] | None:
+    if not words or not _PROGRAM.fullmatch(PurePosixPath(words[0]).name):
+        return None
+    for place, (before, word) in enumerate(pairwise(["", *words])):
+        if before == "-m" and word not in _LAUNCHERS:
+            file = modules.find(f"{word}.__main__", [folder]) or modules.find(word, [folder])
+        elif word.endswith(".py"):
+            file = folder / word
+        elif word == "-c":
+            return None
+        else:
+            continue
+        is_own = file and modules.is_file(file) and file.resolve().is_relative_to(folder.resolve())
+        return (file, words[place + 1 :]) if file and is_own else None
+    return None
+
+
+def _parts(word: str, placeholders: list[Placeholder]) -> list[Word]:
+    before, *rest = _MARK.split(word)
+    if rest[1:] != [""] or not re.fullmatch(r"(-[\w.-]+=)?", before):
+        return [word]
+    return [*filter(None, [before]), placeholders[int(rest[0])]]
