@@ -12,16 +12,23 @@ from stepwell.engines import DEFAULT_ENGINE
 
 
 def init(
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where to put it.")] = ".",
+    place: Annotated[
+        str,
+        typer.Argument(
+            metavar="SCRIPT|FOLDER", help="Your training script, or a project's folder."
+        ),
+    ] = ".",
     data: Annotated[
         str | None,
         typer.Option(metavar="SOURCE", help="Your table, arrays, or folder or archive of images."),
     ] = None,
     target: Target = None,
 ) -> None:
-    """Start a project: a spec, a model, a Dockerfile and GitLab's CI."""
-    say(f"Wrote {path}" for path in stepwell.init(folder, data=data, target=target))
-    say(["Next:", f"  {shlex.join(['stepwell', 'run', folder])}"])
+    """Write a spec for your script, or start a project with a model, an image and CI."""
+    written = stepwell.init(place, data=data, target=target)
+    say(f"Wrote {path}" for path in written)
+    folder = str(written[0].parent) if written[0].name == "stepwell.yaml" else place
+    say(["Next:", f"  {shlex.join(['stepwell', 'run', *([] if folder == '.' else [folder])])}"])
 
 
 def check(

@@ -152,10 +152,11 @@ def test_its_own_ci_is_kept_and_told_what_to_include():
     assert Path(".gitlab-ci.yml").read_text() == "mine"
 
 
-def test_a_script_without_an_image_in_its_spec_is_told_of_the_key():
+def test_a_script_without_an_image_gets_the_same_and_is_told_where_its_packages_go():
     write(OWN_IMAGE | {"stepwell.yaml": "train: {command: python train.py}\ntune: {metric: loss}"})
-    with pytest.raises(InputError, match=r"overwrites nothing.*train\.image"):
-        init(Path())
+    with pytest.warns(UserWarning, match=r"\.gitlab/stepwell/requirements\.txt.*train\.image"):
+        assert Path(".gitlab/stepwell/requirements.txt") in init(Path())
+    assert Path("Dockerfile").read_text() == "FROM mine"
 
 
 def test_the_projects_own_checks_pass():

@@ -8,6 +8,7 @@ from pathlib import Path
 from string import Template
 
 from stepwell.api.scaffold import example, wheel
+from stepwell.api.scaffold.yaml_text import quoted
 from stepwell.data.checks import check_data
 from stepwell.errors import InputError
 from stepwell.spec import Data, load_spec
@@ -37,11 +38,12 @@ def init(
 
     `data` is a table with its `target` column, arrays, or a folder or archive of images. Without it
     the project gets a made-up table. Nothing is written if an argument is wrong or a file exists.
-    A folder whose spec names a `train.image` gets only Stepwell's own image and the jobs for it.
+    A folder whose spec has a `train.command` gets only Stepwell's own image and the jobs for it.
     """
     folder = user_path(folder)
-    if data is None and target is None and _has_own_image(folder):
-        contents = _beside_own_image(folder)
+    train = load_spec(folder).train if data is target is None and _has_spec(folder) else None
+    if train and train.command:
+        contents = _beside_script(folder)
     else:
         contents = _contents(Path(os.path.abspath(folder)), data, target)  # noqa: PTH100
     _refuse_overwriting(folder, list(contents))
@@ -56,14 +58,20 @@ def init(
             "If it lists `stages`, it also needs build, compile and upload, in that order.",
             stacklevel=2,
         )
+    if train and train.command and not train.image:
+        warnings.warn(
+            f"Your script will run in Stepwell's image. Add what it imports to {_BESIDE}/"
+            "requirements.txt, or name an image in which it works in train.image.",
+            stacklevel=2,
+        )
     return [folder / name for name in contents]
 
 
-def _has_own_image(folder: Path) -> bool:
-    return (folder / SPEC_FILE).is_file() and bool(load_spec(folder).train.image)
+def _has_spec(folder: Path) -> bool:
+    return (folder / SPEC_FILE).is_file()
 
 
-def _beside_own_image(folder: Path) -> dict[str, bytes]:
+def _beside_script(folder: Path) -> dict[str, bytes]:
     has_ci = os.path.lexists(folder / ".gitlab-ci.yml")
     requirements = Template(_template("requirements-beside.txt")).substitute(wheel=_VENDORED)
     texts = {
@@ -85,12 +93,12 @@ def _contents(folder: Path, data: str | None, target: str | list[str] | None) ->
         source, target = example.SOURCE, example.TARGET
     else:
         source = _checked_source(folder, data, target)
-    section = f"  source: {_quoted(source)}"
-    if targets := [_quoted(name) for name in Data(target=target).targets]:
+    section = f"  source: {quoted(source)}"
+    if targets := [quoted(name) for name in Data(target=target).targets]:
         section += "\n  target: " + (f"[{', '.join(targets)}]" if targets[1:] else targets[0])
     name = re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:63].strip("-") or "model"
 
-    spec = Template(_template("stepwell.yaml")).substitute(name=_quoted(name), data=section)
+    spec = Template(_template("stepwell.yaml")).substitute(name=quoted(name), data=section)
     texts = {"stepwell.yaml": spec} | {path: _template(of) for path, of in _COPIED.items()}
     texts["requirements.txt"] = Template(_template("requirements.txt")).substitute(wheel=_VENDORED)
     if data is None:
@@ -118,8 +126,8 @@ def _refuse_overwriting(folder: Path, names: list[str]) -> None:
     if taken := [name for name in names if os.path.lexists(folder / name)]:
         raise InputError(
             f"{folder} already has {listing(taken, len(taken))}, and init overwrites nothing. "
-            "Start the project in a new folder, and copy over what you need. Or, for a script that "
-            f"has its own image, name that in train.image of {SPEC_FILE}, and leave out --data."
+            "Start the project in a new folder, and copy over what you need. Or, to tune a script "
+            "that you have, name it: stepwell init train.py"
         )
     for name in names:
         for parent in (folder / name).parents:
@@ -129,12 +137,3 @@ def _refuse_overwriting(folder: Path, names: list[str]) -> None:
 
 def _template(name: str) -> str:
     return (files("stepwell.api.scaffold") / "templates" / name).read_text(encoding="utf-8")
-
-
-def _quoted(text: str) -> str:
-    """Text that YAML reads back as it is, even `no`, `1e3` or `a: b # c`."""
-    escaped = (
-        char if char.isprintable() else f"\\U{ord(char):08x}"
-        for char in text.replace("\\", "\\\\").replace('"', '\\"')
-    )
-    return f'"{"".join(escaped)}"'

@@ -1,5 +1,5 @@
-# Your command runs in train.image, as it is. These jobs build the other image that a run needs,
-# Stepwell's own, and upload the pipeline. The included file lists the variables that they read.
+# These jobs build Stepwell's own image, and upload the pipeline. Your command runs in that image,
+# unless the spec names a train.image. The included file lists the variables that the jobs read.
 include:
   - local: .gitlab/stepwell.yml
 
