@@ -14,10 +14,11 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+from stepwell.runner.masked_files import MaskedFiles
 from stepwell.runner.outputs import is_new, matches, saved_in_result
 from stepwell.runner.workspace import Workspace
 from stepwell.storage.files import files_below, sha256_of
-from stepwell.storage.records.checkpoint import Checkpoint, CheckpointFile
+from stepwell.storage.records.checkpoint import STATE, Checkpoint, CheckpointFile
 
 _QUIET_NANOSECONDS = 50_000_000  # between the files of one checkpoint, less than this passes
 _STALLED_SECONDS = 5  # a file that is open but unchanged for so long is a log, and no draft
@@ -28,8 +29,10 @@ Listing = dict[str, tuple[int, int]]  # each file's size and time
 class CheckpointSync:
     """It copies in a thread, so that a slow store never holds up the program's output."""
 
-    def __init__(self, space: Workspace, restored: Checkpoint | None, interval: float) -> None:
-        self._space, self._interval = space, interval
+    def __init__(
+        self, space: Workspace, restored: Checkpoint | None, interval: float, masked: MaskedFiles
+    ) -> None:
+        self._space, self._interval, self._masked = space, interval, masked
         self._first, self._synced = self._listing(with_model=False), self._listing()
         self._stored = {file.name: file for file in restored.files} if restored else {}
         self._thread = ThreadPoolExecutor(1)
@@ -74,6 +77,10 @@ class CheckpointSync:
             if listing() != found:  # the program began the next one meanwhile
                 self._next = began
                 return
+            state = {name: copy for name, copy in copies.items() if name.startswith(STATE)}
+            self._masked.inspect(state)
+            model = {name: copy for name, copy in copies.items() if name not in state}
+            copies |= self._masked.of_model(model, Path(scratch))
             files = {name: self._stored[name] for name in found.keys() - copies.keys()}
             for name, copy in copies.items():
                 sha = sha256_of(copy)

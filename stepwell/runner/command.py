@@ -13,6 +13,7 @@ from stepwell.runner.diagnosis import last_error, with_hint
 from stepwell.runner.image_variables import is_in_image
 from stepwell.runner.inputs import Inputs
 from stepwell.runner.lending import TORCHRUN, lend
+from stepwell.runner.masked_output import READY, watched_setup
 from stepwell.runner.metrics import ALL_SOURCES, Metrics
 from stepwell.runner.params import hand_over
 from stepwell.runner.program import Outcome, Program, execute
@@ -46,7 +47,7 @@ class CommandProgram(Program):
         if is_in_image() and not shutil.which("bash"):
             raise CannotStartError(f"{image or 'the image'} {NO_BASH}")
         self._container = Container(space, image) if image and not is_in_image() else None
-        self._ready = space.root / "setup-has-ended"
+        self._ready = space.root / READY
         self._inputs = Inputs(space)
         command = spec.evaluate.command if space.is_scoring else spec.train.command
         given: Params = {"epochs": space.run.epochs}
@@ -57,8 +58,9 @@ class CommandProgram(Program):
             script = self._under_torchrun(script)
         if spec.train.setup:  # in the same shell, so that what it exports or activates holds
             setup, variables = substitute(spec.train.setup, space.params, given)
-            self._variables |= variables | {"STEPWELL_READY": str(self._ready)}
-            script = f'{setup}\n[ $? = 0 ]\n{_LEND}; : >"$STEPWELL_READY"\n{script}'
+            setup, own = watched_setup(setup, space)
+            self._variables |= variables | own
+            script = f"{setup}; {_LEND}\n{script}"
         self._script = script
 
     def _under_torchrun(self, script: str) -> str:

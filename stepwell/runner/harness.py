@@ -20,6 +20,9 @@ from stepwell.runner.builtin_loop import LoopProgram
 from stepwell.runner.checkpoint_sync import CheckpointSync
 from stepwell.runner.command import CommandProgram
 from stepwell.runner.gpus import ids_of
+from stepwell.runner.masked_files import MaskedFiles
+from stepwell.runner.masked_output import MaskedOutput
+from stepwell.runner.masking import Masker
 from stepwell.runner.metrics import Metrics
 from stepwell.runner.metrics.curve import Curve
 from stepwell.runner.process_tree import ProcessTree
@@ -71,7 +74,7 @@ def run_attempt(
         )
         if trial.finished:
             return trial
-        recorder, cause = Recorder(trial, on_output), Cause.CANNOT_START
+        recorder, cause = Recorder(trial, Masker.of(run.spec), on_output), Cause.CANNOT_START
         try:
             with explaining_no_room(f"its scratch folder in {scratch.parent}"):
                 space = Workspace(run, trial, request, scratch)
@@ -133,12 +136,14 @@ class Harness:
     ) -> None:
         self._space, self._spec, self._recorder = space, space.run.spec, recorder
         self._program, self._restored = prepare(space, recorder.say, space.trial.attempts == 1)
-        self._sync = CheckpointSync(space, self._restored, recorder.interval)
+        self._output = MaskedOutput(space, recorder.masker, self._on_output)
+        self._masked = MaskedFiles(recorder.masker)
+        self._sync = CheckpointSync(space, self._restored, recorder.interval, self._masked)
         self._metrics = Metrics(space, self._program.SOURCES, earlier if self._restored else [])
         if self._restored:
             recorder.save(checkpoint=self._restored.number, curve=self._metrics.curve.points())
         self._should_prune = pruner(space.run, recorder.trial)
-        self._events = outputs.EventSync(space)
+        self._events = outputs.EventSync(space, self._masked)
         self._meter = UsageMeter(ids_of(space.request.device))
         self._timer = Timer(space.run, space.trial, bool(self._restored))
         self._oom_kills = diagnosis.oom_kills()
@@ -147,8 +152,9 @@ class Harness:
     def run(self, supervisor: Supervisor) -> Trial:
         try:
             self._timer.start()
-            exit = supervisor.run(self._program.main, self._on_output, self._on_tick)
+            exit = supervisor.run(self._program.main, self._output.write, self._on_tick)
             self._timer.stop()
+            self._output.close()
             self._meter.finish()
             self._metrics.finish(self._recorder.log)
             self._publish_points()
@@ -177,6 +183,7 @@ class Harness:
     def _on_tick(self, tree: ProcessTree, seconds: float) -> Stop | None:
         if self._timer.is_up:
             return "timeout"
+        self._output.poll()
         self._meter.sample(tree)
         self._metrics.read()
         copying = self._sync.poll(tree.processes)  # then the curve so far is saved too
@@ -231,7 +238,9 @@ class Harness:
         if succeeded or restarts or stop in ("interrupted", "timeout"):
             self._sync.copy_last(with_model=not succeeded)
         model = outputs.collect_model(self._space, self._recorder.say) if succeeded else None
-        has_logs = outputs.upload(self._space, model, self._metrics.files)
+        has_logs = outputs.upload(self._space, model, self._metrics.files, self._masked)
+        for note in sorted(self._masked.notes):
+            self._recorder.say(note)
         has_logs |= self._events.has_copied or self._space.trial.attempts > 1
         fields = {"has_model": model.is_whole, "unwritten": model.unwritten} if model else {}
         return {"has_logs": has_logs, **fields}

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from stepwell.runner.masked_files import Files, MaskedFiles
 from stepwell.runner.weights import missing_weights, spare_trainer_files
 from stepwell.runner.workspace import Workspace
 from stepwell.spec.outputs import excluded_by, inclusions
@@ -16,9 +17,6 @@ from stepwell.storage.snapshots import UNPACKED_AT
 
 _GLOB_TRIES = 20
 _SECONDS_BETWEEN_EVENTS = 5.0
-
-
-Files = dict[str, Path]  # by the names that they get in the store
 
 
 class Model(NamedTuple):
@@ -73,16 +71,18 @@ def saved_in_result(space: Workspace) -> Files:
     return _named(saved, space.model)
 
 
-def upload(space: Workspace, model: Model | None, metric_files: Iterable[Path]) -> bool:
+def upload(
+    space: Workspace, model: Model | None, metric_files: Iterable[Path], masked: MaskedFiles
+) -> bool:
     """Returns whether there were logs. Loggers' files in the working folder go with those."""
     results = (p for p in files_below(space.result) if not p.is_relative_to(space.model))
     logged = (path for path in metric_files if path.is_relative_to(space.work) and path.is_file())
     logs = _named(files_below(space.logs), space.logs) | _named(logged, space.work)
-    trial = space.trial
+    trial, saved = space.trial, model.files if model else saved_in_result(space)
     folders = {
-        trial.model_key: model.files if model else saved_in_result(space),
-        trial.result_key: _named(results, space.result),
-        trial.logs_key: logs,
+        trial.model_key: masked.of_model(saved, space.root),
+        trial.result_key: masked.of_others(_named(results, space.result), space.root),
+        trial.logs_key: masked.of_others(logs, space.root),
     }
     trial.store.upload_files(
         {f"{key}/{name}": path for key, files in folders.items() for name, path in files.items()}
@@ -97,8 +97,8 @@ def _named(paths: Iterable[Path], folder: Path) -> Files:
 class EventSync:
     """Uploads event files while the program trains, for `stepwell board`."""
 
-    def __init__(self, space: Workspace) -> None:
-        self._space, self._due = space, _SECONDS_BETWEEN_EVENTS
+    def __init__(self, space: Workspace, masked: MaskedFiles) -> None:
+        self._space, self._masked, self._due = space, masked, _SECONDS_BETWEEN_EVENTS
         self.has_copied = False
 
     def poll(self, seconds: float, elsewhere: Iterable[Path]) -> None:
@@ -112,8 +112,9 @@ class EventSync:
         self.has_copied |= bool(files)
         for name, path in files.items():
             with suppress(OSError), TemporaryDirectory(dir=space.root) as scratch:
-                copy = shutil.copyfile(path, Path(scratch, "events"))  # the original may grow
-                space.trial.store.upload(f"{space.trial.logs_key}/{name}", copy)
+                copy = shutil.copyfile(path, Path(scratch, path.name))  # the original may grow
+                for key, file in self._masked.of_others({name: copy}, Path(scratch)).items():
+                    space.trial.store.upload(f"{space.trial.logs_key}/{key}", file)
         # Whole files are sent each time, so the intervals grow with the training.
         self._due = 1.1 * seconds + _SECONDS_BETWEEN_EVENTS
 

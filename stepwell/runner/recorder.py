@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from stepwell.errors import StorageError
+from stepwell.runner.masking import Masker
 from stepwell.storage import retry
 from stepwell.storage.records.base import now
 from stepwell.storage.records.trial import TrialState
@@ -20,8 +21,8 @@ _ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 class Recorder:
     """Progress is saved in a thread, so that a training goes on while the store is away."""
 
-    def __init__(self, trial: Trial, on_output: Callable[[bytes], object]) -> None:
-        self.trial, self._on_output = trial, on_output
+    def __init__(self, trial: Trial, masker: Masker, on_output: Callable[[bytes], object]) -> None:
+        self.trial, self.masker, self._on_output = trial, masker, on_output
         self.interval = progress_interval(trial.store)
         self.is_asked_to_cancel = self.has_missed_the_store = False
         self._log, self._saved_at = bytearray(), 0.0
@@ -39,7 +40,7 @@ class Recorder:
         self._on_output(output)
 
     def say(self, line: str) -> None:
-        self.write(f"stepwell: {line}\n".encode(errors="replace"))
+        self.write(self.masker.mask(f"stepwell: {line}\n".encode(errors="replace")))
 
     def is_due(self, seconds: float, force: bool) -> bool:
         """Whether to save the progress now."""
@@ -66,6 +67,8 @@ class Recorder:
 
     def end(self, state: TrialState, **outcome: object) -> Trial:
         ending = {"state": state, "ended": self._ended or now(), "last_lines": last_lines(self.log)}
+        if error := outcome.get("error"):  # the built-in loop's does not come from the log
+            ending["error"] = self.masker.mask_text(str(error))
         return self.trial.save(**outcome | ending)
 
     def fail(self, failure: Failure, restarts: int = 0, **progress: Any) -> Trial:

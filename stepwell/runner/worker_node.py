@@ -2,9 +2,12 @@
 
 import signal
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from stepwell.runner.harness import prepare
+from stepwell.runner.masked_output import MaskedOutput
+from stepwell.runner.masking import Masker
 from stepwell.runner.request import TrialRequest
 from stepwell.runner.supervisor import Supervisor
 from stepwell.runner.workspace import Workspace
@@ -20,6 +23,7 @@ def run_worker_node(
     supervisor, run = Supervisor(), open_run(request.run)
     space = Workspace(run, run.trials.named(request.trial), request, scratch)
     program, _ = prepare(space, print)
-    stop, code = supervisor.run(program.main, on_output)
+    with closing(MaskedOutput(space, Masker.of(run.spec), on_output)) as output:
+        stop, code = supervisor.run(program.main, output.write)
     code = -signal.SIGTERM if stop else code
     return code if code >= 0 else 128 - code

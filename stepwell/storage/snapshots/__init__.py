@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import re
 import warnings
 import zipfile
 from collections.abc import Sequence
@@ -13,7 +12,9 @@ from stepwell.errors import InputError, StorageError
 from stepwell.spec import Spec
 from stepwell.spec.loading import SPEC_FILE, source_named_in
 from stepwell.spec.paths import existing_path, is_url
+from stepwell.spec.secrets import secrets_in_shell
 from stepwell.storage import Store, open_store
+from stepwell.storage.snapshots.secrets import holds_secret
 from stepwell.storage.snapshots.selection import IGNORE_FILES, files_for_command, files_for_network
 from stepwell.text import listing
 
@@ -21,17 +22,10 @@ MAX_BYTES = 50 << 20
 UNPACKED_AT = 1_000_000_000  # the time of each unpacked file, which tells it from one that is new
 
 _SOURCE_PATH = ".stepwell-source"  # a member that says where raw data lay, from the project
-_SECRET_BY_SHAPE = (
-    rb"-----BEGIN [A-Z ]*PRIVATE KEY|(?m:^kind: *Secret\b)|client-key-data:"
-    rb"|\bAKIA[0-9A-Z]{16}\b|\bglpat-[\w-]{20}|\beyJ[\w-]{10,}\.[\w-]{10,}\."
+_LEFT_OUT = (
+    "so it is left out. If a training needs the file, have it read the secret from a variable that "
+    "you export, or that kubeflow.env_secrets gives."
 )
-_ASSIGNMENT = (
-    rb"(?i:aws_secret_access_key|secretkey|kubeflow_(token|cookie|password))['\"]?\]? *[=:] *"
-)
-_LITERAL = rb"[^\s'\"${<]{8}"
-_SECRET_IN_TEXT = re.compile(rb"%b|%b['\"]?%b" % (_SECRET_BY_SHAPE, _ASSIGNMENT, _LITERAL))
-# In Python, a value without quotes is a name.
-_SECRET_IN_PYTHON = re.compile(rb"%b|%b['\"]%b" % (_SECRET_BY_SHAPE, _ASSIGNMENT, _LITERAL))
 
 
 def store_code(spec: Spec, dry_run: bool = False) -> str | None:
@@ -100,7 +94,7 @@ def unpack(store: Store, key: str, folder: Path) -> str | None:
 def _archive(root: Path, paths: set[Path], source_place: str | None = None) -> bytes:
     """The same files give the same bytes, whenever they were saved."""
     sizes: dict[str, int] = {}
-    buffer, total = io.BytesIO(), 0
+    buffer, total, in_shell = io.BytesIO(), 0, secrets_in_shell()
     with zipfile.ZipFile(buffer, "w") as archive:
         if source_place:
             archive.writestr(zipfile.ZipInfo(_SOURCE_PATH), os.fsencode(source_place))
@@ -117,9 +111,8 @@ def _archive(root: Path, paths: set[Path], source_place: str | None = None) -> b
                     f"{largest}. Name what it can do without in .stepwellignore, and its data as "
                     "data.source."
                 )
-            secret = _SECRET_IN_PYTHON if path.suffix == ".py" else _SECRET_IN_TEXT
-            if secret.search(content := path.read_bytes()):
-                warnings.warn(f"{name} seems to hold a secret, so it is left out.", stacklevel=1)
+            if holds_secret(path, content := path.read_bytes(), in_shell):
+                warnings.warn(f"{name} seems to hold a secret, {_LEFT_OUT}", stacklevel=1)
             else:
                 member = zipfile.ZipInfo(name)
                 member.external_attr = (0o100755 if status.st_mode & 0o100 else 0o100644) << 16

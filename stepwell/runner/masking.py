@@ -1,0 +1,157 @@
+"""Keeping the values of secret variables out of what a trial prints and stores."""
+
+import json
+import os
+import re
+import string
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Self
+from urllib.parse import quote, quote_plus, unquote
+
+from stepwell.spec import Spec
+from stepwell.spec.secrets import (
+    MASK,
+    Secret,
+    is_distinctive,
+    is_number,
+    looks_random,
+    secrets_among,
+)
+from stepwell.storage.access import mounted
+
+_MASK = MASK.encode()
+_MIN_WORD, _MIN_DIGITS = 6, 8
+_METRIC_WORDS = "training validation evaluation testing epochs iteration accuracy"
+_WORD_BYTES = (string.ascii_letters + string.digits + "_.").encode()
+_MAX_HELD = 1 << 12
+
+
+class _Rule(NamedTuple):
+    pattern: re.Pattern[bytes]
+    replacement: bytes
+    is_certain: bool = False  # that whatever matches is the secret, even in a model's file
+
+
+class Masker:
+    """A value that could be something else, such as 1234, is masked only behind its name."""
+
+    def __init__(self, metrics: str = "") -> None:
+        """`metrics` holds the words by which metrics are read, which have to stay."""
+        self._metrics = f"{metrics} {_METRIC_WORDS}".lower()
+        self._rules: dict[bytes, _Rule] = {}  # the longest first, since one may hold another
+
+    @classmethod
+    def of(cls, spec: Spec) -> Self:
+        """With this process's secrets, and any that a run of an earlier release has in its spec."""
+        masker = cls(f"{spec.tune.metric} {spec.evaluate.metric} {spec.tune.pattern}")
+        for place in range(len(spec.kubeflow.env_secrets)):
+            for name, value in mounted(f"env-{place}").items():  # some are mere settings
+                masker._add(Secret(name, value.strip()), is_certain=looks_random(value))
+        params = {name: each for name, each in spec.train.params.items() if isinstance(each, str)}
+        for variables in (os.environ, mounted("store"), mounted("source"), spec.train.env, params):
+            masker.learn(variables)
+        return masker
+
+    def learn(self, variables: Mapping[str, str]) -> None:
+        for secret in secrets_among(variables):
+            self._add(secret)
+
+    def certain(self) -> "Masker":
+        """For files in which a password such as "postgres" may be data."""
+        masker = Masker()
+        masker._rules = {needle: rule for needle, rule in self._rules.items() if rule.is_certain}
+        return masker
+
+    @property
+    def needles(self) -> list[bytes]:
+        """A text without any of these needs no mask."""
+        return list(self._rules)
+
+    def mask(self, text: bytes) -> bytes:
+        for needle, rule in self._rules.items():
+            if needle in text:  # which is many times faster than the pattern
+                text = rule.pattern.sub(rule.replacement, text)
+        return text
+
+    def mask_text(self, text: str) -> str:
+        return self.mask(text.encode(errors="surrogateescape")).decode(errors="surrogateescape")
+
+    def overwrite(self, data: bytes) -> bytes:
+        """For binary formats, in which nothing may move."""
+        for needle in self._rules:
+            data = data.replace(needle, b"x" * len(needle))
+        return data
+
+    def _add(self, secret: Secret, is_certain: bool = True) -> None:
+        rules = self._rules.copy()
+        for value in _spellings(secret.value):
+            needle, is_metric = os.fsencode(value), value.lower() in self._metrics
+            if is_distinctive(value) and not is_metric:
+                rules[needle] = _Rule(re.compile(re.escape(needle)), _MASK, is_certain)
+                continue
+            if _is_rare(value) and not is_metric:
+                rules[needle] = _Rule(_as_whole_word(needle), _MASK)
+            for before, after in _places(secret.name):
+                pattern = re.escape(before + needle + after) + rb"(?![\w.])" * (not after)
+                rules[before + needle + after] = _Rule(
+                    re.compile(pattern), before + _MASK + after, is_certain
+                )
+        self._rules = {needle: rules[needle] for needle in sorted(rules, key=len, reverse=True)}
+
+
+class MaskedStream:
+    """It holds the last word of each part back, since that may be the start of a secret."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker, self._held = masker, b""
+        self._reach = max(map(len, masker.needles), default=0)
+        self._alphabet = bytes(set(b"".join([*masker.needles, _WORD_BYTES])))
+
+    def feed(self, part: bytes) -> bytes:
+        if not self._reach:
+            return part
+        text = self._held + part
+        end = text[-self._reach - _MAX_HELD :]
+        cut = len(text) - len(end) + len(end.rstrip(self._alphabet))
+        if len(text) - cut < self._reach + _MAX_HELD:
+            self._held = text[cut:]
+            return self._masker.mask(text[:cut])
+        text = self._masker.mask(text)  # the word has no end
+        self._held = text[-self._reach :]
+        return text[: -self._reach]
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, b""
+        return self._masker.mask(held)
+
+
+def _spellings(value: str) -> Iterator[str]:
+    """As it is, in JSON, YAML or a URL, and as Python and `set -x` quote it."""
+    for each in {value, unquote(value)}:
+        raw = os.fsencode(each)
+        forms = {each, json.dumps(each)[1:-1], repr(each)[1:-1], each.replace("'", r"'\''")}
+        forms |= {each.replace("'", "''"), quote(raw), quote(raw, safe=""), quote_plus(raw)}
+        yield from (form for form in forms if form and "\n" not in form)
+    if "\n" in value:  # a private key
+        yield from filter(is_distinctive, map(str.strip, value.splitlines()))
+
+
+def _is_rare(value: str) -> bool:
+    if is_number(value):
+        return value.isdecimal() and len(value) >= _MIN_DIGITS
+    return len(value) >= _MIN_WORD
+
+
+def _as_whole_word(needle: bytes) -> re.Pattern[bytes]:
+    """No part of a longer word or number. A colour's code or a quoted newline may be before it."""
+    edge, word = rb"[\w.]" if needle.isdigit() else rb"[^\W_]", re.escape(needle)
+    start = rb"(?:(?<!%b%b)|(?<=\dm%b)|(?<=\\n%b))" % (edge, word, word, word)
+    return re.compile(rb"%b%b(?![^\W_]|\.\d)" % (word, start))  # the word first, which is faster
+
+
+def _places(name: str) -> list[tuple[bytes, bytes]]:
+    """What stands before and after a value where it is sure to be the secret."""
+    if not re.fullmatch(r"[\w.-]+", name):  # it has none, as in a URL
+        return [(b":", b"@")]
+    pairs = ((f"{name}=", ""), (f"{name}': '", "'"), (f'{name}": "', '"'))
+    return [(before.encode(), after.encode()) for before, after in pairs]

@@ -1,0 +1,192 @@
+"""No value of a secret variable is stored or shown. All secrets here are made up."""
+
+import sqlite3
+import struct
+import subprocess
+import zipfile
+import zlib
+from contextlib import closing
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import stepwell
+from rig.programs import python_with_libraries
+from stepwell.runner.masked_files import MaskedFiles
+from stepwell.runner.masking import MaskedStream, Masker
+from stepwell.spec import Spec
+from support import TINY, cli, command_spec, houses, last_run, run_command, save, write
+
+KEY, OTHER = "q7Zx0Lm3Vb9Kd2Wn8Rt5Yc1H", "made-up-5Hq2-from-a-vault"
+
+
+def masker_of(**variables):
+    masker = Masker("val_loss")
+    masker.learn(variables)
+    return masker
+
+
+def leaks(*secrets):
+    """The store's files that hold one."""
+    files = {p: p.read_bytes() for p in Path(".stepwell").rglob("*") if p.is_file()}
+    for path in list(filter(zipfile.is_zipfile, files)):
+        with zipfile.ZipFile(path) as archive:
+            files[path] = b"".join(map(archive.read, archive.namelist()))
+    return [p.name for p, data in files.items() if any(s.encode() in data for s in secrets)]
+
+
+@pytest.mark.parametrize(
+    ("variables", "text", "masked"),
+    [
+        ({"HF_TOKEN": KEY}, f"a{KEY}b", "a#b"),
+        ({"A_TOKEN": KEY, "B_TOKEN": f"{KEY}-more"}, f"{KEY}-more {KEY}", "# #"),
+        ({"PGPASSWORD": "hunter2"}, "hunter2, \x1b[1mhunter2 hunter22", "#, \x1b[1m# hunter22"),
+        ({"DB": "postgres://bob:pw@host"}, "bob:pw@host pw=1", "bob:#@host pw=1"),
+        ({"DB": "postgres://bob:p%40ss-word@host"}, "p@ss-word p%40ss-word", "# #"),
+        ({"PASSWORD": 'it\'s "é"'}, r"""'it'\''s "é"' it's \"\u00e9\" it\'s "é" """, "'#' # # "),
+        ({"PRIVATE_KEY": f"{KEY}\n{OTHER}\n"}, f"{OTHER}\r\n{KEY}\\n{OTHER}", "#\r\n#"),
+        ({"API_KEY": "25"}, "API_KEY=25 val_loss=25 0.25", "API_KEY=# val_loss=25 0.25"),
+        ({"API_KEY": "12345678"}, "12345678 0.12345678 12345678.5", "# 0.12345678 12345678.5"),
+        ({"SECRET": "0.123456789012", "PASSWORD": "val_loss"}, "val_loss=0.123456789012", None),
+        (
+            {"SSH_AUTH_SOCK": "/run/agent.1", "PAD_TOKEN": "endoftext"},
+            "/run/agent.1 endoftext",
+            None,
+        ),
+    ],
+)
+def test_what_is_masked(variables, text, masked):
+    assert masker_of(**variables).mask_text(text) == (masked or text).replace("#", "<masked>")
+
+
+@given(
+    st.lists(st.sampled_from([KEY, KEY[:9], "12345678", "a b c d", "0.", " ", "\n", "x" * 5000])),
+    st.lists(st.floats(0, 1)),
+)
+def test_a_stream_is_masked_alike_wherever_it_is_cut(words, cuts):
+    masker = masker_of(HF_TOKEN=KEY, API_KEY="12345678", PASSWORD="a b c d")
+    text, stream = "".join(words).encode(), MaskedStream(masker)
+    places = sorted(int(cut * len(text)) for cut in (0, *cuts, 1))
+    parts = [stream.feed(text[start:end]) for start, end in pairwise(places)]
+    assert b"".join(parts) + stream.flush() == masker.mask(text)
+
+
+def test_a_pods_secrets_are_masked_whatever_their_names(monkeypatch):
+    write({"pod/env-1/LOGIN": f"{KEY}\n", "pod/env-1/BASE": "bert-base-uncased"})
+    write({"pod/store/secretkey": OTHER})
+    monkeypatch.setenv("STEPWELL_SECRETS", "pod")
+    masker = Masker.of(Spec.model_validate({"kubeflow": {"env_secrets": ["empty", "mine"]}}))
+    text = f"{KEY} {OTHER} bert-base-uncased"
+    assert masker.mask_text(text) == "<masked> <masked> <masked>"
+    assert masker.certain().mask_text(text) == "<masked> <masked> bert-base-uncased"
+
+
+def test_no_secret_of_the_shell_or_of_setup_is_stored_or_shown(monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.setenv("DATABASE_URL", "postgres://bob:hunter2@host/db")
+    write({"vault": OTHER, "project/notes.txt": KEY, "project/a.sh": f"export HF_TOKEN={OTHER}"})
+    command = """
+        printf %s ${WANDB_API_KEY:0:9}; sleep 0.1; echo ${WANDB_API_KEY:9}
+        env | tee $LOG_DIR/$HF_TOKEN $RESULT_DIR/env.yaml >settings.txt
+        echo hunter$((2)) | tee $CHECKPOINT_DIR/state >vocabulary.txt; sleep 0.2
+        echo "loss={x} with $HF_TOKEN"; [ {x} = 1 ] || { echo "Error: $DATABASE_URL"; exit 1; } 2>&-
+    """
+    settings = {
+        "train.setup": f"set -x; export HF_TOKEN=$(cat {Path('vault').resolve()}); sleep 0.1",
+        "train.outputs": ["*.txt"],
+        "train.params": {"x": 1},
+        "tune": {"metric": "loss", "space": {"x": [2]}, "algorithm": "grid"},
+    }
+    result = cli("run", command_spec(command, settings))
+    shown = result.stdout + result.stderr + stepwell.logs(trial="baseline")
+    assert last_run().trials.baseline().value == 1
+    assert "bob:<masked>@host" in result.stdout + result.stderr
+    assert "+ export HF_TOKEN=<masked>\n" in shown
+    assert "notes.txt seems to hold a secret" in shown
+    assert not any(secret in shown for secret in (KEY, OTHER, ":hunter2"))
+    assert leaks(KEY, OTHER, ":hunter2") == []
+    assert {path.read_text() for path in Path(".stepwell").rglob("vocabulary.txt")} == {"hunter2\n"}
+
+
+@pytest.mark.parametrize("ending", ["false", "exit 3", "set -x; X_TOKEN=$X_TOKEN; kill -9 $$"])
+def test_a_setup_that_fails_shows_no_secret_either(ending):
+    write({"vault": OTHER})
+    setup = f"X_TOKEN=$(cat {Path('vault').resolve()}); echo refused $X_TOKEN; {ending}"
+    run_command("echo loss=1", {"train.setup": setup, "train.restarts": 0})
+    assert ("refused <masked>" in stepwell.logs(), leaks(OTHER)) == (True, [])
+
+
+def test_the_built_in_loops_error_is_masked(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", KEY)
+    write({"model.py": "import os\ndef build(*_): raise KeyError(os.environ['HF_TOKEN'])"})
+    settings = TINY | {"train.model": "model.py:build"}
+    stepwell.run(save(houses(60)), target="price", set=settings, quiet=True)
+    assert ("<masked>" in last_run().trials.baseline().attempt.error, leaks(KEY)) == (True, [])
+
+
+def test_weights_stay_as_they_are_and_no_other_binary_file_keeps_a_secret():
+    files = {name: Path(name) for name in ("last.ckpt", "dump.gz", "picture.png")}
+    for name, path in files.items():
+        path.write_bytes(b"\0" + (b"hunter2" if "png" in name else KEY.encode()))
+    masked = MaskedFiles(masker_of(HF_TOKEN=KEY, PGPASSWORD="hunter2"))
+    assert masked.of_model(files, Path()) == files
+    assert masked.of_others(files, Path()) == {n: files[n] for n in ("last.ckpt", "picture.png")}
+    assert "dump.gz holds a secret that cannot be masked, so it is not stored." in masked.notes
+
+
+def test_tensorboard_reads_masked_events():
+    from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+    from tensorboard.compat.proto.event_pb2 import Event, LogMessage
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    path = Path("events.out.tfevents.1")
+    with closing(RecordWriter(path.open("wb"))) as writer:
+        for text in (KEY, "after"):
+            writer.write(Event(log_message=LogMessage(message=text)).SerializeToString())
+    [copy] = MaskedFiles(masker_of(HF_TOKEN=KEY)).of_others({"e": path}, Path()).values()
+    events = map(Event.FromString, RawEventFileLoader(str(copy)).Load())
+    assert [event.log_message.message for event in events] == ["x" * len(KEY), "after"]
+
+
+def test_a_database_is_masked_with_its_journal_and_stays_sound():
+    with closing(sqlite3.connect("mlflow.db", isolation_level=None)) as database:
+        database.execute("PRAGMA journal_mode = WAL")
+        database.execute('CREATE TABLE "a b" (value PRIMARY KEY)')
+        database.executemany('INSERT INTO "a b" VALUES (?)', [(KEY,), ("a",), (0.5,), (b"\0",)])
+        files = {path.name: path for path in Path().glob("mlflow.db*")}
+        [copy] = MaskedFiles(masker_of(HF_TOKEN=KEY)).of_others(files, Path()).values()
+    with closing(sqlite3.connect(copy)) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert {v for (v,) in database.execute('SELECT * FROM "a b"')} == {
+            "<masked>",
+            "a",
+            0.5,
+            b"\0",
+        }
+    assert KEY.encode() not in copy.read_bytes()
+
+
+@pytest.mark.servers
+def test_a_wandb_log_is_masked_across_its_blocks_and_keeps_valid_checksums(monkeypatch):
+    def payload(path):
+        data, parts = path.read_bytes(), []
+        for start in range(0, len(data), 1 << 15):
+            block = data[start or 7 : start + (1 << 15)]
+            while len(block) >= 7:
+                checksum, length = struct.unpack_from("<IH", block)
+                assert checksum == zlib.crc32(block[6 : 7 + length])
+                parts.append(block[7 : 7 + length])
+                block = block[7 + length :]
+        return b"".join(parts)
+
+    offline = {"MODE": "offline", "ERROR_REPORTING": "false", "BASE_URL": "http://127.0.0.1:1"}
+    for name, value in (offline | {"CACHE_DIR": "cache", "CONFIG_DIR": "config"}).items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    script = f"import wandb; wandb.init(config={{'key': '{KEY}' * 5000}}).finish()"
+    subprocess.run([python_with_libraries(), "-c", script], check=True)
+    [path] = Path("wandb").glob("offline-*/*.wandb")
+    [copy] = MaskedFiles(masker_of(HF_TOKEN=KEY)).of_others({"w": path}, Path()).values()
+    assert payload(copy) == payload(path).replace(KEY.encode(), b"x" * len(KEY)) != payload(path)
