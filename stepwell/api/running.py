@@ -4,6 +4,7 @@ from contextlib import closing
 from typing import Any
 
 from stepwell.api.arguments import Location, Settings, SpecArguments, Target, chosen_store
+from stepwell.api.origins import origin_of, submit
 from stepwell.data.checks import check_data, check_data_if_here
 from stepwell.engines import DEFAULT_ENGINE, get_engine
 from stepwell.engines.signals import cancel_trial
@@ -35,11 +36,13 @@ def run(
     """Take a spec through its steps, on the engine `on`, and return the run's summary.
 
     `spec` is a spec file, its folder, a data source of any kind, or a mapping of spec keys.
+    The file or mapping may also be a Katib Experiment or a W&B sweep.
     `set` changes keys, as {"train.epochs": 5} or ["train.epochs=5"]. A gate's stop is a result,
     with the status "stopped". A mistake in the spec or the data raises InputError.
     """
-    checked = spec_to_run(SpecArguments(spec, target, trials, set, store), on, wait)
-    started = get_engine(on).submit(checked, until)
+    given = SpecArguments(spec, target, trials, set, store)
+    checked = spec_to_run(given, on, wait)
+    started = submit(checked, origin_of(given, checked), on, until)
     if wait:
         wait_for(started, quiet)
     return summarize(started)

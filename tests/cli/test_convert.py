@@ -67,14 +67,21 @@ def test_check_and_compile_take_an_experiment():
         ("apiVersion: batch/v1\nkind: Job", "no Katib Experiment in it, only 'Job'"),
         (f"{WANDB}method: grid", "line 8: this is not valid YAML"),
         (f"{WANDB}x: &x [*x]", "refers to itself"),
+        (KATIB.replace("kind: Experiment", ""), "a.yaml: kind: is required"),
         (FROM_WANDB, "a.yaml is neither a Katib Experiment"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_wrong_file_is_refused_with_its_line(text, message):
     Path("a.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         stepwell.convert("a.yaml")
+
+
+def test_broken_json_is_not_taken_for_a_table():
+    Path("a.json").write_text(json.dumps(sweep()).replace("}}}", "}},}"))
+    with pytest.raises(InputError, match=r"a\.json, line 1: this is not valid JSON"):
+        load_spec("a.json")
 
 
 def test_a_table_in_json_with_a_sweeps_columns_is_still_data():

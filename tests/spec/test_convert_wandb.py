@@ -102,7 +102,7 @@ def test_the_search_carries_over_and_the_rest_is_named():
     assert (spec.name, spec.train.env) == ("my-sweep", {"WANDB_PROJECT": "vision"})
     assert {note.partition(":")[0] for note in notes.splitlines()} == {
         *("method", "metric.target", "metric.impute", "early_terminate.min_iter"),
-        *("description", "controller"),
+        *("description", "controller", "name"),
     }
 
 

@@ -2,17 +2,17 @@
 
 import json
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from stepwell.errors import InputError
 from stepwell.spec.converting.draft import Draft
 from stepwell.spec.converting.fields import Field, Origin, read_documents
 from stepwell.spec.converting.katib import convert_manifests, is_manifest
 from stepwell.spec.converting.wandb import convert_sweep, is_sweep
 
 # It spares Stepwell's own specs a second parse.
-_TELLTALE = re.compile(r"""\b(kind|method|program|parameters)["']?\s*:""")
+_TELLTALE = re.compile(r"""\b(apiVersion|kind|method|program|parameters)["']?\s*:""")
 
 
 def from_yaml(text: str, file: Path) -> Draft | None:
@@ -22,9 +22,16 @@ def from_yaml(text: str, file: Path) -> Draft | None:
 
 
 def from_json(file: Path) -> Draft | None:
-    keys = None
-    with suppress(OSError, ValueError, RecursionError):  # it is taken for a table, and told so
+    try:
         keys = json.loads(file.read_bytes())
+    except json.JSONDecodeError as error:
+        is_lines = error.msg == "Extra data"
+        if is_lines or not re.search(r'"(trialTemplate|parameters)"\s*:\s*\{', error.doc):
+            return None
+        line = f"{file}, line {error.lineno}"
+        raise InputError(f"{line}: this is not valid JSON: {error.msg}.") from None
+    except (OSError, ValueError, RecursionError):
+        return None  # it is taken for a table, whose reader says what is wrong
     return from_keys(keys, str(file), file.absolute().parent)
 
 

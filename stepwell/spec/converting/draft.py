@@ -68,7 +68,9 @@ class Draft:
         return self.origins.get(("tune", "space", name)) or self.origins["train", "params", name]
 
     def set_name(self, origin: Field) -> None:
-        self.set("name", slug(origin.text()), origin)
+        self.set("name", name := slug(origin.text()), origin)
+        if name != origin.text():
+            self.note(origin, f"became {name}, which is also the model's name.")
 
     def note(self, origin: Field, text: str) -> None:
         self._notes.append((origin, text))

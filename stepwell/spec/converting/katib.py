@@ -15,7 +15,8 @@ _VERSION = "kubeflow.org/v1beta1"
 def is_manifest(keys: object) -> bool:
     if not isinstance(keys, dict) or keys.get("kind") == "sweep":
         return False
-    return isinstance(keys.get("kind"), str) and bool(keys.keys() & {"apiVersion", "spec"})
+    named = [key for key in ("apiVersion", "kind") if isinstance(keys.get(key), str)]
+    return len(named) + ("spec" in keys) >= 2
 
 
 def convert_manifests(documents: list[Field], draft: Draft) -> None:
@@ -34,7 +35,7 @@ def convert_manifests(documents: list[Field], draft: Draft) -> None:
     for each in (experiment, job):
         draft.leave_unread(each)
     for each in objects:
-        if each is not experiment and not each.is_touched():
+        if each is not experiment and not each["data"].is_touched():
             draft.leave(each["kind"], f"Stepwell does not create the {_described(each)}.")
 
 
@@ -49,7 +50,7 @@ def _described(manifest: Field) -> str:
 
 
 def _the_experiment(objects: list[Field], file: Field) -> Field:
-    experiments = [each for each in objects if each["kind"].raw == "Experiment"]
+    experiments = [each for each in objects if each["kind"].text() == "Experiment"]
     if not experiments:
         holds = f", only {listing(map(_described, objects))}" if objects else ""
         raise file.mistake(f"there is no Katib Experiment in it{holds}.")
@@ -59,7 +60,6 @@ def _the_experiment(objects: list[Field], file: Field) -> Field:
             "each a file of its own."
         )
     [experiment] = experiments
-    experiment["kind"].take()
     if (version := experiment["apiVersion"].text()) != _VERSION:
         raise experiment["apiVersion"].mistake(f"Stepwell reads {_VERSION}, not {version}.")
     return experiment

@@ -34,7 +34,13 @@ def convert_command(experiment: Field, job: Field, container: Field, draft: Draf
         )
         return
     _require_all_passed([*everything, place or []], draft)
-    if not place:
+    if place:
+        draft.note(
+            container["workingDir"],
+            "became a cd, which leaves the trial's own copy of this file's folder. To run without "
+            "the image, take it out.",
+        )
+    else:
         _note_relative_script(words, draft)
     lines.append(command_line({field: move(word) for field, word in words.items()}, draft))
     draft.set("train.command", "\n".join(lines), container["command"])

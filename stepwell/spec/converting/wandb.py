@@ -15,9 +15,11 @@ _ALGORITHMS = {"grid": "grid", "random": "random", "bayes": "tpe"}
 def is_sweep(keys: object) -> bool:
     if not isinstance(keys, dict) or keys.keys() & {"data", "train", "tune"}:
         return False
-    # A table in JSON may have such columns.
-    named = any(isinstance(keys.get(key), str) for key in ("method", "program"))
-    return named or (isinstance(keys.get("parameters"), dict) and "metric" in keys)
+    # By their types, since a table in JSON may have columns of these names.
+    parameters = keys.get("parameters")
+    if isinstance(parameters, dict) and any(isinstance(e, dict) for e in parameters.values()):
+        return True
+    return any(isinstance(keys.get(key), str) for key in ("method", "program"))
 
 
 def convert_sweep(sweep: Field, folder: Path, draft: Draft) -> None:
