@@ -1,4 +1,4 @@
-"""What a store can do without: checkpoints, and shards that a new run would build again."""
+"""What a store can do without: checkpoints, the results of trials that lost, and shards."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,6 +12,7 @@ from stepwell.storage.records.dataset import Manifest, dataset_prefix, manifest_
 from stepwell.storage.run import Run
 from stepwell.storage.runs import all_runs
 from stepwell.storage.status import RunState
+from stepwell.storage.trial import Trial, ranked
 
 
 class Removal(NamedTuple):
@@ -29,7 +30,7 @@ class _RunInfo(NamedTuple):
 
 
 def clean(*, yes: bool = False, all: bool = False, store: Location | None = None) -> dict[str, Any]:
-    """List the checkpoints and shards that are not needed and, with `yes`, remove them.
+    """List the checkpoints, results and shards that are not needed and, with `yes`, remove them.
 
     `all` takes also those of runs that could be resumed, and the shards of the newest runs.
     """
@@ -47,9 +48,12 @@ def removable(store: Store, everything: bool) -> list[Removal]:
     """With `everything`, also what a resume or the next run would use. Never what is in use."""
     runs = in_parallel(_inspect, all_runs(store))
     spared = [each for each in runs if each.is_live or not (everything or each.has_succeeded)]
-    origins = {each.run.spec.train.start_from for each in spared}
-    ids = {each.run.id for each in spared}
-    found = [r for each in runs if each.run.id not in ids for r in _of_run(each.run, origins)]
+    # A run that has succeeded may yet be given more trials, which start where its others did.
+    origins = {each.run.spec.train.start_from for each in (spared if everything else runs)}
+    lineages = (version.lineage for model in Versions.all_models(store) for version in model.all())
+    registered, ids = {(each.run, each.trial) for each in lineages}, {s.run.id for s in spared}
+    ended = (each.run for each in runs if each.run.id not in ids)
+    found = [removal for run in ended for removal in _of_run(run, origins, registered, everything)]
     kept = _datasets_kept(store, runs, spared, everything)
     found += [_shards(store, each) for each in store.children("datasets") if each not in kept]
     return [removal for removal in found if removal.bytes]
@@ -75,11 +79,25 @@ def _inspect(run: Run) -> _RunInfo:
     return _RunInfo(run, is_live, is_whole, prepared.dataset if prepared else None)
 
 
-def _of_run(run: Run, origins: set[str | None]) -> Iterator[Removal]:
-    labels = (label for label in run.trials.labels() if f"{run.id}/{label}" not in origins)
-    folders = [f"{run.trials.prefix_of(label)}/checkpoints" for label in labels]
-    yield _measured(run.store, "checkpoints", run.id, folders)
+def _of_run(
+    run: Run, origins: set[str | None], registered: set[tuple[str, int | None]], everything: bool
+) -> Iterator[Removal]:
+    every = run.trials.trainings()
+    best = ranked(every, run.objective)[0] if any(t.state == "succeeded" for t in every) else None
+    trainings = [trial for trial in every if f"{run.id}/{trial.label}" not in origins]
+    lost = [trial for trial in trainings if trial is not best]
+    # A rerun starts a network from its model, and a command from its checkpoint.
+    ended = trainings if everything or run.spec.workload.is_network else lost
+    checkpoints = [f"{trial.prefix}/checkpoints" for trial in (*ended, *run.trials.scorings())]
+    yield _measured(run.store, "checkpoints", run.id, checkpoints)
+    unregistered = (trial for trial in lost if (run.id, trial.record.number) not in registered)
+    yield _measured(run.store, "results", run.id, [k for t in unregistered for k in _results(t)])
     yield _measured(run.store, "shards", run.id, [run.comparisons_key])
+
+
+def _results(trial: Trial) -> list[str]:
+    """Of all its attempts, with their models."""
+    return [f"{trial.prefix}/attempts/{number}/result" for number in range(1, trial.attempts + 1)]
 
 
 def _datasets_kept(

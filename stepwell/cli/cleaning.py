@@ -19,7 +19,7 @@ def clean(
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Free checkpoints and unused shards. It shows them first."""
+    """Free checkpoints, the models of trials that lost, and unused shards. It shows them first."""
     from stepwell.api import cleaning
     from stepwell.api.arguments import chosen_store
     from stepwell.reporting.messages import size

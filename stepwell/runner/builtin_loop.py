@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from importlib import import_module
 
+from stepwell.errors import CannotStartError
 from stepwell.runner.metrics import Metrics
 from stepwell.runner.metrics.files import LoggedLines
 from stepwell.runner.program import Outcome, Program, execute
@@ -36,6 +37,12 @@ class LoopProgram(Program):
         start = self._space.root / "start" / self._space.checkpoint.name
         start.mkdir(parents=True)
         if origin.state == "succeeded":
+            if not origin.store.entries(origin.model_key):
+                raise CannotStartError(
+                    f"the model of {self._space.run.spec.train.start_from} has been removed, as "
+                    "`stepwell clean` does with those that lost. Leave out --trial, to start from "
+                    "that run's best"
+                )
             origin.store.download(origin.model_key, start)
         else:
             self._restore_checkpoint_of(origin, start.parent)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 import stepwell
 from rig import warm
 from rig.servers import until
@@ -45,8 +47,7 @@ def test_it_shows_first_and_then_frees_what_it_has_shown(bucket):
     assert stepwell.clean(yes=True, store=bucket) == planned | {"removed": True}
     gone = before.keys() - files(bucket).keys()
     assert sum(before[key] for key in gone) == planned["bytes"]
-    assert {key.split("/")[0] for key in gone} == {"runs", "datasets"}
-    assert not [key for key in files(bucket) if "/checkpoints/" in key]
+    assert {key.split("/")[0] for key in gone} == {"datasets"}
     assert with_shards(bucket) == {each["data"]["dataset"] for each in (champion, newest)}
     assert stepwell.status(unused["run"], store=bucket) == unused
     assert stepwell.report(unused["run"], store=bucket).exists()
@@ -59,9 +60,43 @@ def test_a_run_that_could_be_resumed_is_spared_unless_all_is_asked():
     train(2)
     stepwell.clean(yes=True)
     assert paused["data"]["dataset"] in with_shards()
-    assert {key.split("/")[1] for key in files() if "/checkpoints/" in key} == {paused["run"]}
+    assert paused["run"] in {key.split("/")[1] for key in files() if "/checkpoints/" in key}
     assert cli("clean", "--all", "--yes").returncode == 0
     assert not with_shards()
+    assert not [key for key in files() if "/checkpoints/" in key]
+
+
+def holders(run, part):
+    """The trials that still have their result, or their checkpoints."""
+    keys = (key for key in files() if key.startswith(f"runs/{run['run']}/") and f"/{part}/" in key)
+    return {key.split("/")[3] for key in keys}
+
+
+def test_it_frees_the_results_of_trials_that_lost_and_nothing_that_is_still_needed():
+    command = """
+        cat $CHECKPOINT_DIR/x || true; echo from{x} > $CHECKPOINT_DIR/x
+        echo {x} | tee $RESULT_DIR/model/x $RESULT_DIR/plot $LOG_DIR/notes; echo loss={x}
+    """
+    settings = {"tune": {"metric": "loss", "algorithm": "grid", "space": {"x": [1, 2, 3, 4]}}}
+    settings |= {"train.params.x": 9, "evaluate.command": "echo loss=$(cat $MODEL_DIR/x)"}
+    run = stepwell.run(command_spec(command, settings), quiet=True)
+    label = {trial["params"]["x"]: str(trial["id"]) for trial in run["trials"]}
+    stepwell.rerun(from_checkpoint=True, trial=label[3], until="train", quiet=True)
+    planned = stepwell.clean(yes=True)
+    assert [each["kind"] for each in planned["items"]] == ["checkpoints", "results"]
+    assert holders(run, "result") == holders(run, "checkpoints") == {label[1], label[3]}
+    assert len(holders(run, "logs")) == 5
+    assert stepwell.status(run["run"]) == run
+    assert stepwell.report(run["run"]).exists()
+
+    stepwell.rerun(run["run"], from_checkpoint=True, until="train", quiet=True)
+    assert "from1" in stepwell.logs(trial="baseline")
+    with pytest.raises(stepwell.InputError, match="no checkpoint"):
+        stepwell.rerun(run["run"], from_checkpoint=True, trial=label[2])
+    stepwell.clean(yes=True, all=True)
+    assert (holders(run, "result"), holders(run, "checkpoints")) == ({label[1]}, set())
+    again = {"evaluate.command": "echo loss=1$(cat $MODEL_DIR/x)"}
+    assert stepwell.resume(run["run"], set=again, quiet=True)["test"] == {"loss": 11}
 
 
 def test_a_live_run_keeps_all_it_has_even_if_it_began_after_the_listing():
