@@ -62,12 +62,7 @@ CASES = [
         {"train.setup": "python missing_import.py {rate}", **SOUND_BASELINE},
     ),
     *in_both("metric-missing", "wrong_metric.py"),
-    Case(
-        "storage",
-        "baseline",
-        "damages_data.py {rate}",
-        {"data": {"source": "t.csv", "target": "y"}},
-    ),
+    Case("data-changed", "baseline", "damages_data.py {rate}", {"data": {"source": "t.csv"}}),
     *in_both("crashed", "crashes.py"),
     *in_both("out-of-memory", "out_of_memory.py"),
     *in_both("diverged", "diverges.py"),
@@ -120,6 +115,7 @@ def with_stepwell(case: Case, trials: int) -> tuple[stepwell.Summary, Spent]:
         }
         if "data" in settings:
             settings["data"] = settings["data"] | {"source": str(project / "t.csv")}
+            settings["train.env"] = {"TABLE": str(project / "t.csv")}
         started, store = time.perf_counter(), Path(folder, "store")
         summary = stepwell.run(project, trials=trials, set=settings, store=store, quiet=True)
         return summary, Spent(len(summary["trials"]), time.perf_counter() - started)

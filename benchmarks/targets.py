@@ -24,6 +24,7 @@ BENCHMARKS = (
     "report",
     "large_store",
     "injected_runner",
+    "data_view",
 )
 
 

@@ -1,11 +1,14 @@
 """A shard as a local file. The runner comes here, so it needs no HDF5."""
 
+import os
 from pathlib import Path
 
 from stepwell.errors import StorageError
 from stepwell.storage import Store
 from stepwell.storage.files import file_lock, replacing, sha256_of
 from stepwell.storage.records.dataset import Shard
+
+VERIFIED_AT = 1_000_000_000  # the time of a file that has passed its checksum
 
 
 def local_path(store: Store, copies: Path | None, shard: Shard) -> Path:
@@ -34,6 +37,7 @@ def _copy(store: Store, shard: Shard, path: Path) -> None:
         for _ in range(2):  # the fault may lie on the way, and not in the store
             store.download(shard.key, draft)
             if sha256_of(draft) == shard.sha256:
+                os.utime(draft, (VERIFIED_AT, VERIFIED_AT))
                 return
         uri = store.uri(shard.key)
         raise StorageError(f"{uri} fails its checksum. Delete it: a new run rebuilds it.")

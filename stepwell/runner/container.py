@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from stepwell.errors import CannotStartError
@@ -54,7 +54,7 @@ class Container:
         return [
             *("apptainer", "--quiet", "exec", f"--pwd={space.work}"),
             *["--nv"] * bool(space.gpus),
-            *map(_mount, [space.root, *_few(set(_linked(space)))]),
+            _mount(str(space.root)),
             *(self._image, "bash", "-c", _FIRST_PROCESS, str(script), *arguments),
         ]
 
@@ -67,23 +67,23 @@ class Container:
         return f"Apptainer cannot start {self._image}: {error}"
 
 
-def _linked(space: Workspace) -> Iterator[Path]:
-    """What the workspace's links to the data lead to."""
-    for root in (space.data, space.test):
-        linked = (Path(at, name) for at, dirs, files in os.walk(root) for name in dirs + files)
-        targets = (link.readlink() for link in (root, *linked) if link.is_symlink())
-        yield from (path for path in targets if not path.is_relative_to(space.root))
+def with_read_only(arguments: list[str], paths: Iterable[str]) -> list[str]:
+    """They come before the workspace's own mount, which may lie below one of them."""
+    place = arguments.index("exec") + 1
+    mounts = (f"{_mount(path)},readonly" for path in few(paths, _MAX_MOUNTS))
+    return [*arguments[:place], *mounts, *arguments[place:]]
 
 
-def _few(paths: set[Path]) -> list[Path]:
-    """A folder hides what the image has there, so it stands for its files only if they are many."""
-    while len(paths) > _MAX_MOUNTS:
-        depth = max(len(path.parts) for path in paths)
-        paths = {path.parent if len(path.parts) == depth else path for path in paths}
-    return sorted(path for path in paths if path.exists() and paths.isdisjoint(path.parents))
+def few(paths: Iterable[str], most: int) -> list[str]:
+    """A folder stands for its files only if they are many, since its mount takes in much else."""
+    chosen = set(paths)
+    while len(chosen) > most:
+        depth = max(path.count("/") for path in chosen)
+        chosen = {path.rpartition("/")[0] if path.count("/") == depth else path for path in chosen}
+    return sorted(path for path in chosen if chosen.isdisjoint(map(str, Path(path).parents)))
 
 
-def _mount(path: Path) -> str:
+def _mount(path: str) -> str:
     """Unlike --bind, it takes a path with a comma or a colon."""
-    quoted = str(path).replace('"', '""')
+    quoted = path.replace('"', '""')
     return f'--mount=type=bind,"source={quoted}","destination={quoted}"'

@@ -15,3 +15,4 @@ class TrialRequest(NamedTuple):
     rank: int = 0  # of this node among them
     rendezvous: tuple[str, int] | None = None  # the first node's, unless PET_ variables name it
     signal_delay: float = 0  # seconds by which a scheduler's SIGTERM may reach the program first
+    shared: Path | None = None  # a folder for all trials here, should data not be safe in place

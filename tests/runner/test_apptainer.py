@@ -14,7 +14,7 @@ from rig.gitlab import call
 from rig.user_images import root_of
 from stepwell import InputError
 from stepwell.runner.apptainer import image_file, require_image
-from stepwell.runner.container import _few
+from stepwell.runner.container import few
 from stepwell.spec import load_spec
 from support import (
     COMMAND,
@@ -161,5 +161,15 @@ def test_a_failure_is_the_images_or_the_commands(apptainer, image, command, caus
 
 def test_many_linked_files_are_shown_by_their_folders(tmp_path):
     files = {tmp_path / f"data/{n % 70}/{n}" for n in range(140)} | {tmp_path / "alone"}
-    write(dict.fromkeys(files, ""))
-    assert _few(files) == [tmp_path / "alone", tmp_path / "data"]
+    assert few(map(str, files), 64) == [f"{tmp_path}/alone", f"{tmp_path}/data"]
+
+
+@pytest.mark.servers
+def test_large_data_is_read_only_in_the_container_even_for_root(apptainer):
+    write({"data/small": "1", "data/large": "2"})
+    os.truncate("data/large", 65 << 20)
+    command = "echo 3 > ../data/small; read -n1 n < ../data/large; echo 3 > ../data/large"
+    run_command(command, {"train.image": str(root_of("no-python")), "data.source": "../data"})
+    attempt = last_run().trials.baseline().attempt
+    assert (attempt.cause, "large: Read-only" in attempt.error) == ("data-changed", True)
+    assert (Path("data/small").read_text(), Path("data/large").stat().st_size) == ("1", 65 << 20)

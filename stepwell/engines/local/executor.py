@@ -12,6 +12,7 @@ from stepwell.engines.local.devices import plan_devices
 from stepwell.engines.local.pool import HarnessPool
 from stepwell.engines.local.processes import Exited, ProcessExecutor
 from stepwell.runner.request import TrialRequest
+from stepwell.spec import Spec
 from stepwell.spec.paths import is_url
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
@@ -44,7 +45,9 @@ class LocalExecutor(ProcessExecutor):
         else:
             [(device, _)] = (self._slots - Counter(self._devices.values())).most_common(1)
         self._devices[trial.label] = device
-        self.pool.launch(TrialRequest(self._run.uri, trial.label, device, self._copies))
+        copies = self._shared if _is_in_bucket(self._run.spec) else None
+        request = TrialRequest(self._run.uri, trial.label, device, copies, shared=self._shared)
+        self.pool.launch(request)
 
     def _interrupt(self, label: str) -> None:
         self.pool.interrupt(label)
@@ -63,9 +66,13 @@ class LocalExecutor(ProcessExecutor):
         return Counter(plan_devices(spec.train.resources, spec.tune.parallel, any_framework))
 
     @cached_property
-    def _copies(self) -> Path | None:
-        """One copy of a bucket's data for all the trials here."""
+    def _shared(self) -> Path | None:
+        """For one copy of the data, if the trials here need one."""
         spec = self._run.spec
-        if not is_url(spec.store if spec.has_shards else spec.data.source):
+        if not spec.data.source or (spec.has_shards and not _is_in_bucket(spec)):
             return None
         return Path(self._cleanup.enter_context(TemporaryDirectory(prefix="stepwell-")))
+
+
+def _is_in_bucket(spec: Spec) -> bool:
+    return is_url(spec.store if spec.has_shards else spec.data.source)

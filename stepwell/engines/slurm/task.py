@@ -43,7 +43,7 @@ def work(job: Job) -> int:
     with ExitStack() as stack:
         name = f"stepwell-{os.environ['SLURM_JOB_ID']}-{node}"
         scratch = stack.enter_context(node_scratch(run.spec.slurm.scratch, name))
-        worker = Worker(run, channel, number, scratch / "copies" if run.spec.copies_data else None)
+        worker = Worker(run, channel, number, scratch / "copies", run.spec.copies_data)
         signal.signal(signal.SIGTERM, lambda *_: _heed_signal(worker))
         serves = run.spec.slurm.board and request.trials and not number
         board = _serve_board(run, worker.address.host, stack) if serves else None

@@ -81,7 +81,10 @@ def test_a_broken_script_stops_at_its_gate_and_the_later_jobs_never_start(slurm)
 def test_a_stage_spreads_over_nodes_with_one_copy_of_the_data_on_each(slurm, monkeypatch):
     script = """
         import json, os, pathlib, socket, sys, time
-        shard = pathlib.Path(os.environ["DATA_DIR"], "train/00000.h5").resolve()
+        # A shard as small as this is copied on, for the trial alone.
+        own = pathlib.Path(os.environ["DATA_DIR"], "train/00000.h5")
+        copies = (own.parents[3] / "copies").glob("*.h5")
+        [shard] = (copy for copy in copies if copy.read_bytes() == own.read_bytes())
         seen = {"host": socket.gethostname(), "shard": [str(shard), shard.stat().st_ino]}
         seen |= {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "SLURM_NTASKS")}
         met = pathlib.Path(sys.argv[1])

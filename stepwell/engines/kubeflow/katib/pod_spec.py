@@ -1,5 +1,6 @@
 """What all of Stepwell's pods have in common, so that an administrator's rules admit them."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepwell.engines.kubeflow.katib.objects import Json
@@ -45,6 +46,17 @@ def pod_spec(
         "volumes": [{"name": names[path], **source} for path, source in volumes.items()],
     }
     return {key: value for key, value in (spec | more).items() if value}
+
+
+def mount_read_only(spec: Json, path: Path, volume: str) -> None:
+    """A part of the volume that the main container has mounted at `volume`, or all of it."""
+    mounts = spec["containers"][0]["volumeMounts"]
+    [whole] = (mount for mount in mounts if mount["mountPath"] == volume)
+    if path == Path(volume):
+        whole["readOnly"] = True
+    else:
+        part = {"mountPath": str(path), "subPath": str(path.relative_to(volume)), "readOnly": True}
+        mounts.append(whole | part)
 
 
 def placed_on(placement: Placement) -> Json:

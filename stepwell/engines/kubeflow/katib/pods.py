@@ -1,12 +1,15 @@
 """A training's pod: what it is given, and what its exit status means."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote
 
 from stepwell.engines.kubeflow.katib import injection
 from stepwell.engines.kubeflow.katib.objects import RUN_LABEL, Json
 from stepwell.engines.kubeflow.katib.pod_spec import (
     Identity,
+    mount_read_only,
     patched,
     placed_on,
     pod_metadata,
@@ -14,6 +17,7 @@ from stepwell.engines.kubeflow.katib.pod_spec import (
 )
 from stepwell.engines.local.pool import FORK_SAFE
 from stepwell.spec import Resources, Spec, in_seconds, size_in_bytes
+from stepwell.spec.globs import split_glob
 from stepwell.spec.kubeflow import CONTAINER, INIT_CONTAINER
 from stepwell.spec.values import kubernetes_size
 from stepwell.storage import retry
@@ -59,6 +63,8 @@ class Pod:
             "terminationGracePeriodSeconds": _GRACE,
         }
         spec = pod_spec(settings, identity, self._containers(), self._volumes(), **fields, **more)
+        if data := self._data_on_volume():
+            mount_read_only(spec, data, settings.mount_of(str(data)) or "")
         ours = {
             "metadata": pod_metadata(settings, {RUN_LABEL: job_tag(self.job)}),
             "spec": spec | {"automountServiceAccountToken": False},
@@ -110,6 +116,17 @@ class Pod:
         for claim, path in settings.volumes.items():
             volumes[path] = {"persistentVolumeClaim": {"claimName": claim}}
         return volumes
+
+    def _data_on_volume(self) -> Path | None:
+        """What a command must not change there. A mount is the one guard that every pod has."""
+        spec = self.spec
+        place = f"{spec.store}/datasets" if spec.has_shards else spec.data.source
+        if not (spec.train.command and spec.kubeflow.mount_of(place)) or split_glob(place)[1]:
+            return None
+        real = Path(place).resolve()  # the kubelet does not follow a link as the pod would
+        holds_store = Path(spec.store).resolve().is_relative_to(real)
+        is_plain = not re.search(r"[$:]", str(real))  # Katib and a runtime read these as syntax
+        return real if spec.kubeflow.mount_of(str(real)) and is_plain and not holds_store else None
 
     def _environment(self) -> dict[str, str]:
         access = Access.to_store()

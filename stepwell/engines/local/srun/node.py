@@ -30,7 +30,7 @@ def serve(uri: str, channel: Channel, number: int) -> Left:
         return Left(task=number)
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         in_bucket = is_url(spec.store if spec.has_shards else spec.data.source)
-        worker = Worker(run, channel, number, Path(scratch) if in_bucket else None)
+        worker = Worker(run, channel, number, Path(scratch), in_bucket)
         signal.signal(signal.SIGTERM, lambda *_: setattr(worker, "is_signalled", True))
         alone = spec.train.resources.model_copy(update={"processes": 1, "nodes": 1})
         return worker.serve(lambda: devices, scoring=spec.evaluate.resources or alone)

@@ -55,8 +55,10 @@ def rendezvous(task: int) -> Address:
 
 
 class Worker:
-    def __init__(self, run: Run, channel: Channel, number: int, copies: Path | None) -> None:
-        self._run, self._channel, self._number, self._copies = run, channel, number, copies
+    def __init__(self, run: Run, channel: Channel, number: int, shared: Path, copies: bool) -> None:
+        """`shared` is a folder for all trials on its node. With `copies`, their data goes there."""
+        self._run, self._channel, self._number = run, channel, number
+        self._shared, self._copies = shared, shared if copies else None
         self._running: dict[str, str] = {}  # each trial's device
         self.address = rendezvous(number)
         self.is_signalled = False
@@ -103,6 +105,8 @@ class Worker:
 
     def _start(self, pool: HarnessPool, order: Start, device: str) -> None:
         where = (at.host, at.port) if (at := order.rendezvous) else None
-        request = TrialRequest(self._run.uri, order.trial, device, self._copies)
+        request = TrialRequest(
+            self._run.uri, order.trial, device, self._copies, shared=self._shared
+        )
         pool.launch(request._replace(nodes=order.nodes, rank=order.rank, rendezvous=where))
         self._running[order.trial] = device

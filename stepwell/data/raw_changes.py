@@ -1,0 +1,123 @@
+"""Whether a run's raw data is still what it began with."""
+
+import os
+import random
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from stepwell.data.raw import FEW_FILES, SMALL_BYTES, Listing, scan
+from stepwell.errors import DataChangedError, InputError
+from stepwell.spec.loading import SPEC_FILE
+from stepwell.spec.paths import is_url
+from stepwell.storage import Entry
+from stepwell.storage.files import sha256_of
+from stepwell.storage.records.step import Files
+from stepwell.storage.run import Run
+
+# What editors, file managers and NFS leave behind.
+_LITTER = re.compile(
+    r"(^|/)(\.ipynb_checkpoints/.*|\.DS_Store|\.nfs\w+|\.#.*|\.~lock.*)$|(\.sw.|~)$"
+)
+# Where the source is the project itself, its owner goes on working there.
+_NO_DATA_OF_A_PROJECT = re.compile(r"\.(py|sh|ipynb|md|ya?ml|toml|html|log|out|err)$|(^|/)\.")
+
+
+def record_listing(run: Run) -> Files:
+    listing = _scan(run)
+    if not listing.files:
+        raise InputError(f"data.source: there is no file at {listing.source}.")
+    summary = listing.summary()
+    if not is_url(listing.source) and summary.bytes <= SMALL_BYTES and summary.count <= FEW_FILES:
+        listing.checksums = {f.key: sha256_of(Path(listing.path(f.key))) for f in listing.files}
+    run.store.write(_key(run), listing.encode())
+    return summary
+
+
+def read_listing(run: Run) -> Listing:
+    """Of the run's data, where that is now."""
+    stored = run.store.read(_key(run))
+    recorded = Listing.decode(stored) if stored else None
+    if recorded and recorded.source == run.spec.data.source:
+        return recorded
+    # A resume has uploaded it for a cluster, which keeps no times, or no listing was recorded.
+    listing, began_with = _scan(run), run.preprocessed.files
+    assert began_with is not None
+    summary, has_moved = (
+        listing.summary(),
+        listing.source != run.first_record.spec["data"]["source"],
+    )
+    if summary != (
+        began_with.replace(fingerprint=summary.fingerprint) if has_moved else began_with
+    ):
+        raise _changed(run, f"{listing.source} has changed")
+    return listing
+
+
+def require_unchanged(run: Run, listing: Listing, seconds: float | None = None) -> None:
+    """With `seconds`, a look at very many files may end before it has seen them all."""
+    is_brief = seconds is not None and len(listing.files) > FEW_FILES
+    if is_brief and (is_url(listing.source) or not _seems_changed(listing, seconds or 0)):
+        return
+    if change := next(_changes(listing, _scan(run), _holds_project(run, listing)), None):
+        raise _changed(run, change)
+
+
+def _changes(before: Listing, now: Listing, holds_project: bool) -> Iterator[str]:
+    old, new = ({file.key: file for file in each.files} for each in (before, now))
+    for key in sorted(key for key in old | new if old.get(key) != new.get(key)):
+        if _LITTER.search(key) or (holds_project and _NO_DATA_OF_A_PROJECT.search(key)):
+            continue
+        if key not in old:
+            yield f"{now.path(key)} was added"
+        elif key not in new:
+            yield f"{before.path(key)} was removed"
+        elif not _is_same(before, old[key], new[key]):
+            yield f"{before.path(key)} was written to"
+
+
+def _is_same(listing: Listing, old: Entry, new: Entry) -> bool:
+    if (old.size, old.tag) == (new.size, new.tag):
+        return True
+    checksum = listing.checksums.get(old.key) if old.size == new.size else None
+    return checksum is not None and checksum == sha256_of(Path(listing.path(old.key)))
+
+
+def _seems_changed(listing: Listing, seconds: float) -> bool:
+    """Folders come first: their times tell of any file that was added, removed or replaced."""
+    deadline = time.monotonic() + seconds
+    first = random.randrange(len(listing.files))  # so that many trials see them all
+    files = ((f.key, int(f.tag)) for f in listing.files[first:] + listing.files[:first])
+    for key, modified in chain(listing.folders.items(), files):
+        if time.monotonic() > deadline:
+            break
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if os.stat(listing.path(key)).st_mtime_ns == modified:  # noqa: PTH116
+                continue
+        return True
+    return False
+
+
+def _holds_project(run: Run, listing: Listing) -> bool:
+    code = run.spec.train.code
+    is_above_code = code is not None and Path(code).is_relative_to(listing.source)
+    return is_above_code or any(file.key == SPEC_FILE for file in listing.files)
+
+
+def _changed(run: Run, change: str) -> DataChangedError:
+    return DataChangedError(
+        f"The data is no longer what {run.id} began with: {change}. If the script did that, have "
+        "it use $DATA_DIR, and not the data's absolute path. To start anew on the data as it is "
+        f"now: stepwell rerun {run.id}"
+    )
+
+
+def _scan(run: Run) -> Listing:
+    return scan(run.spec.data, str(run.store.path() or ""))
+
+
+def _key(run: Run) -> str:
+    return f"{run.prefix}/listing.json.gz"

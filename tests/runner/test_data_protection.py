@@ -1,0 +1,192 @@
+"""Whatever a script does to its data, the original is safe and every trial sees the same."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import stepwell
+from rig.machines import MISSING_CALLS, NOBODY, start_on
+from stepwell.runner import data_view, landlock, mounts
+from stepwell.runner.harness import run_attempt
+from stepwell.runner.request import TrialRequest
+from stepwell.storage.files import files_below, sha256_of
+from support import command_spec, houses, last_run, save, write
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the machines are Linux's")
+
+FILES = ("top", "sub/a", "sub/b", "sub/c", "sub/d", "sub/e", "sub/f", "sub/deep/g")
+SEE = 'test "$(cat data/top data/sub/? data/sub/deep/g data/linked | tr -d "\\n")" = 111111111'
+# Each acts on a file of its own.
+IN_PLACE = 'echo 2 > data/top; echo 2 >> "$DATA_DIR/sub/a"; truncate -s 0 data/sub/b'
+BY_NAME = """
+    echo 2 > data/sub/new; mv data/sub/new data/sub/c; rm data/sub/d; sed -i s/1/2/ data/sub/e
+    rm -r data/sub/deep; mkdir data/sub/deep data/cache; touch data/sub/cache
+"""
+CHMOD = "chmod 777 data/sub/f"
+ADVISED = 'cp data/sub/a "$TMPDIR/a"; chmod u+w "$TMPDIR/a"; echo 2 >> "$TMPDIR/a"'
+
+
+@pytest.fixture(params=["root", "user"])
+def user(request, monkeypatch):
+    """In a folder that the user can reach."""
+    is_root = os.getuid() == 0
+    if request.param == "root" and not is_root:
+        pytest.skip("it needs root")
+    user = NOBODY if is_root and request.param == "user" else os.getuid()
+    with tempfile.TemporaryDirectory(prefix="a, b:") as folder:
+        monkeypatch.chdir(folder)
+        yield user
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """So that any data is too large to be copied for each trial."""
+    monkeypatch.setattr(data_view, "SMALL_BYTES", 0)
+
+
+@pytest.fixture
+def without_overlays(monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(mounts, "_mount_overlay", refuse)
+
+
+def require(machine, user):
+    def probe():
+        if machine == "workstation":
+            assert mounts.Mounts(Path(), [], []).are_possible()
+        assert machine != "pod" or landlock.is_available()
+
+    if os.waitpid(start_on(machine, user, probe), 0)[1]:
+        pytest.skip(f"this machine cannot stand for a {machine}")
+
+
+def raw_data():
+    write({f"project/data/{name}": "1" for name in (*FILES, "test/t", ".git/x")} | {"far": "1"})
+    Path("project/data/linked").symlink_to("../../far")
+    return {"data.source": "data"}
+
+
+def state(*places):
+    files = (path for place in places for path in files_below(Path(place)))
+    return {path: (sha256_of(path), path.stat().st_mode, path.stat().st_mtime) for path in files}
+
+
+def attempts(machine, user, settings, *commands, copies=False):
+    """A trial for each command, one after another, as a node's trials are run."""
+    script = 'eval "$(cat "$SCRIPTS/$SUBID")"; echo loss=1'
+    settings = settings | {"train.env.SCRIPTS": str(Path("scripts").resolve())}
+    stepwell.run(command_spec(script, settings), until="preprocess", quiet=True)
+    run, shared = last_run(), Path("shared").resolve()
+    trials = [run.trials.add(number, 1, {}) for number in range(len(commands))]
+    write({f"scripts/{number}": command for number, command in enumerate(commands)})
+    subprocess.run(["chown", "-R", f"{user}:{user}" if user == NOBODY else str(user), "."])
+    require(machine, user)
+    before = state("project/data", "far")
+    for trial in trials:
+        request = TrialRequest(
+            run.uri, trial.label, "cpu", shared if copies else None, shared=shared
+        )
+
+        def attempt(request=request):
+            (scratch := Path(f"scratch/{request.trial}").resolve()).mkdir(parents=True)
+            run_attempt(request, scratch, lambda *_: lambda _: False)
+            shutil.rmtree(scratch)
+
+        assert os.waitpid(start_on(machine, user, attempt), 0)[1] == 0
+    assert state("project/data", "far") == before
+    return [trial.reread().attempt for trial in trials]
+
+
+def errors(ended):
+    return [attempt.error for attempt in ended]
+
+
+def is_refused(attempt):
+    return attempt.cause == "data-changed" and "write what it changes to $TMPDIR" in attempt.error
+
+
+def test_a_script_does_as_it_likes_with_small_data(user):
+    spoil = f"{IN_PLACE}; {CHMOD}; echo 2 > data/linked; {BY_NAME}"
+    assert errors(attempts("old", user, raw_data(), spoil, SEE)) == [None, None]
+    assert not Path("shared").exists()
+
+
+@pytest.mark.parametrize("copies", [False, True], ids=["in place", "from a node's copy"])
+def test_and_with_large_data_under_an_overlay(user, large, copies):
+    look = """
+        test "$(ls -A "$DATA_DIR" | xargs)" = "linked sub top"
+        test "$(find "$DATA_DIR" -type f ! -name linked | wc -l)" = 8
+    """
+    spoil = f"{IN_PLACE}; {CHMOD}; {BY_NAME}"
+    ended = attempts("workstation", user, raw_data(), spoil, look + SEE, copies=copies)
+    assert errors(ended) == [None, None]
+    assert Path("shared").exists() == copies
+
+
+def test_an_overlay_copies_no_huge_file_and_shows_no_way_to_the_original(user, large, monkeypatch):
+    monkeypatch.setattr(data_view, "_HUGE_BYTES", 1)
+    settings = raw_data()
+    write({"project/data/huge": "22"})
+    original = f"echo 2 > '{Path('project/data/top').resolve()}'"
+    writes = ("echo 3 >> data/huge", "rm data/huge", "echo 2 > data/linked", original)
+    ended = attempts("workstation", user, settings, *writes)
+    assert all(map(is_refused, ended)), errors(ended)
+
+
+@pytest.mark.parametrize("machine", MISSING_CALLS)
+def test_without_one_a_write_in_place_is_refused_with_advice_that_works(
+    user, large, without_overlays, machine
+):
+    if (machine, user) == ("old", 0):
+        pytest.skip("nothing refuses root there")
+    writes = [*IN_PLACE.split(";"), "echo 2 > data/linked"]
+    tolerant = "echo 2 > data/top || true"
+    ended = attempts(machine, user, raw_data(), *writes, BY_NAME, ADVISED, tolerant, SEE)
+    assert all(map(is_refused, ended[:4])), errors(ended)
+    assert errors(ended[4:]) == [None] * 4
+    assert Path("shared").exists() == (machine == "old")
+
+
+def test_where_nothing_guards_a_shared_copy_no_trial_counts_once_it_is_spoilt(user, large):
+    ended = attempts("old", user, raw_data(), SEE, f"{CHMOD}; echo 2 > data/sub/f", "true")
+    assert [attempt.cause for attempt in ended] == [None, "data-changed", "data-changed"]
+
+
+def test_under_landlock_a_script_writes_anywhere_but_into_the_folders_above_its_data(user, large):
+    settings, here = raw_data(), Path.cwd()
+    write({"beside/old": ""})
+    beside = f"cd '{here}/beside'; echo > new; mkdir in; ln new in/new; echo > /dev/null"
+    advised = 'echo > "$RESULT_DIR/new"'
+    *fine, above = attempts("pod", user, settings, beside, advised, f"echo > '{here}/new'")
+    assert errors(fine) == [None, None]
+    assert "the folders above it" in above.error
+
+
+@pytest.mark.parametrize("machine", MISSING_CALLS)
+@pytest.mark.parametrize("source", ["data/sub/a", "data/sub/[ab]"])
+def test_one_large_file_or_a_glob_is_guarded_too(user, large, machine, source):
+    raw_data()
+    look = 'test "$(cat data/sub/a "$DATA_DIR/a")" = 11; test ! -e "$DATA_DIR/c"'
+    first, second = attempts(machine, user, {"data.source": source}, look, "echo > data/sub/a")
+    assert (first.error, is_refused(second)) == (None, True), second.error
+
+
+@pytest.mark.parametrize("machine", MISSING_CALLS)
+@pytest.mark.parametrize("is_large", [False, True])
+def test_no_trial_counts_that_could_have_read_a_spoilt_shard(user, machine, is_large, request):
+    if is_large:
+        request.getfixturevalue("large")
+    settings = {"data": {"source": str(save(houses(60))), "target": "price"}}
+    shard = '"$DATA_DIR/train/00000.h5"'
+    spoil = f"chmod u+w {shard}; echo spoilt 1<> {shard}"
+    first, second = attempts(machine, user, settings, spoil, f"test $(grep -c spoilt {shard}) = 0")
+    assert first.cause == ("data-changed" if is_large else None)
+    assert second.cause == ("storage" if is_large and machine == "old" else None)
+    assert stepwell.run("project", set={"train.command": "echo loss=1"}, quiet=True)["best"]
