@@ -77,7 +77,8 @@ class Engine(ABC):
 
 def require_own_algorithm(spec: Spec) -> None:
     if spec.tune.algorithm not in SAMPLERS:
+        without = ", and without tune.settings" if spec.tune.settings else ""
         raise InputError(
             f"tune.algorithm: {spec.tune.algorithm} needs a cluster with Katib. Use --on kubeflow, "
-            f"or start a run with one of Stepwell's own algorithms: {', '.join(SAMPLERS)}."
+            f"or start a run with one of Stepwell's own algorithms: {', '.join(SAMPLERS)}{without}."
         )

@@ -2,6 +2,7 @@
 
 from stepwell.errors import InputError
 from stepwell.registry.versions import Versions
+from stepwell.storage.advice import command_for
 from stepwell.storage.records.model import Promotion
 
 
@@ -32,7 +33,7 @@ def roll_back(versions: Versions, pin: bool | None, why: str | None) -> None:
     if not versions.promote(champions[-2], reason, history[-1], by="rollback", pinned=pinned):
         raise InputError(
             f"The champion of {versions.name!r} has just been moved, so it was not rolled back. "
-            f"See: stepwell promote {versions.name} --history"
+            f"See: {command_for(versions.store, 'promote', versions.name, '--history')}"
         )
 
 

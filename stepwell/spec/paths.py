@@ -22,7 +22,7 @@ def bucket_url(text: str) -> tuple[str, str, str]:
         known = " or ".join(f"{each}://" for each in STORES)
         raise ValueError(
             f"should be a path, or start with {known}, not {scheme[:10]}://. For any S3 "
-            "service, write s3://BUCKET/PATH and name the service as the endpoint."
+            "service, write s3://BUCKET/PATH and set AWS_ENDPOINT_URL to its address."
         )
     if not re.fullmatch(r"[\w.-]{3,255}", bucket, re.ASCII):
         raise ValueError(f"should have a bucket's name after {scheme}://, without a host or keys.")

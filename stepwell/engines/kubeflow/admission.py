@@ -33,12 +33,12 @@ _OPERATORS_CONTAINER = {
     "resources": {"limits": {"cpu": "100m", "memory": "20Mi"}},
 }
 _EXCEEDED = re.compile(r"exceeded quota: .*requested: (\S+), used: .*limited: (\S*\w)")
+_SECTIONS = {"baseline": "train.resources", "test": "evaluate.resources"}  # by a pod's label
 # By words of a refusal.
 _CURES = {
     "PriorityClass": "Correct kubeflow.priority_class.",
     "RuntimeClass": "Correct kubeflow.runtime_class.",
     "runAsUser=0": "Remove kubeflow.run_as_user.",
-    "usage per": "Set that amount in train.resources.",
     "unknown field": "Correct kubeflow.pod_template or kubeflow.affinity.",
 }
 _TASK_CURES = {
@@ -78,7 +78,8 @@ def trainings(spec: Spec, cluster: Cluster) -> Outcome:
         pod = manifests.training_pod(label, resources)
         if isinstance(manifests.controller_of(resources), PyTorchJob):
             pod = patched(pod, {"spec": {"initContainers": [_OPERATORS_CONTAINER]}})
-        if refusal := _refusal(cluster, kinds.PODS, pod, cures):
+        amounts = {"usage per": f"Set that amount in {_SECTIONS[label]}."}
+        if refusal := _refusal(cluster, kinds.PODS, pod, cures | amounts):
             return "failed", refusal
     return "ok", f"The cluster would accept the search, and a training's {controller.NAME} and pod."
 
@@ -116,7 +117,7 @@ def quota(spec: Spec, cluster: Cluster) -> Outcome:
     """A pod that does not fit now waits. One that can never fit is a mistake."""
     quotas = [each for each in cluster.find(_QUOTAS) if set(each["spec"]) == {"hard"}]  # no scopes
     tuning, fitting = _quota_names(task_resources("tune", spec)), []
-    for pod, nodes in _pods(spec):
+    for section, pod, nodes in _pods(spec):
         needed = _quota_names(_resources(pod))
         for each in quotas:
             for name, hard in each["spec"]["hard"].items():
@@ -127,7 +128,7 @@ def quota(spec: Spec, cluster: Cluster) -> Outcome:
                 if fitting[-1] < 1:
                     return "failed", (
                         f"The ResourceQuota {name_of(each)} allows {hard} of {name}, which is too "
-                        "little for one training beside its task. Ask for less in train.resources."
+                        f"little for one training beside its task. Ask for less in {section}."
                     )
     if not fitting:
         return "ok", "No ResourceQuota limits the trainings."
@@ -143,7 +144,7 @@ def placement(spec: Spec, cluster: Cluster) -> Outcome:
             "one, or name whole GPUs in kubeflow.gpu_resource."
         )
     found = (cluster.request("GET", f"{kinds.PODS.api}/nodes") or {})["items"]
-    for pod, nodes in _pods(spec):
+    for _, pod, nodes in _pods(spec):
         reasons = [next(_misfits(pod, node), None) for node in found]
         if (fit := reasons.count(None)) < nodes:
             said = "".join(f" {each}" for each in sorted(set(filter(None, reasons)))[:4])
@@ -171,11 +172,11 @@ def _is_quota_in_use(refusal: str) -> bool:
     return all(parse_quantity(asked[name]) <= parse_quantity(hard[name]) for name in hard)
 
 
-def _pods(spec: Spec) -> Iterator[tuple[Json, int]]:
-    """The spec of each kind of pod, and how many run together."""
+def _pods(spec: Spec) -> Iterator[tuple[str, Json, int]]:
+    """Of each kind of pod, the keys that size it, its spec, and how many run together."""
     manifests = Manifests.before_a_run(spec, Job())
     for label, resources in manifests.resources.items():
-        yield manifests.training_pod(label, resources)["spec"], resources.nodes
+        yield _SECTIONS[label], manifests.training_pod(label, resources)["spec"], resources.nodes
 
 
 def _resources(pod: Json) -> Json:

@@ -84,7 +84,10 @@ def _image(spec: Spec) -> Outcome:
         return "failed", "Build and push an image, and name it in kubeflow.image."
     require_registry_image(spec)
     if spec.train.resources.gpu and not (spec.train.image or spec.kubeflow.gpu_image):
-        return "warning", f"Trials ask for a GPU, so {spec.kubeflow.image} must have CUDA's torch."
+        return "warning", (
+            f"Trials ask for a GPU, so {spec.kubeflow.image} must have CUDA's torch. "
+            "If it has not, name an image that has in kubeflow.gpu_image."
+        )
     return "ok", f"{image_of(spec, spec.train.resources)} is named. It is not pulled."
 
 
@@ -140,7 +143,7 @@ def _secrets(spec: Spec, cluster: Cluster) -> Outcome:
     found: dict[str, set[str]] = {}
     for name in [*with_keys, *settings.pull_secrets, *settings.env_secrets]:
         if (secret := cluster.get(_SECRETS, name)) is None:
-            return "failed", f"There is no Secret {name}. deploy/secret.example.yaml shows one."
+            return "failed", f"There is no Secret {name}. {_how_to_make(name, spec, cluster)}"
         found[name] = set(secret.get("data") or {})
         if name in with_keys and not holds_keys(found[name]):
             return "failed", (
@@ -156,6 +159,16 @@ def _secrets(spec: Spec, cluster: Cluster) -> Outcome:
     if is_url(spec.store) and not settings.secret:
         return "warning", "Without kubeflow.secret, pods need a workload identity for the store."
     return "ok", f"Found {', '.join(found)}." if found else "None is needed."
+
+
+def _how_to_make(secret: str, spec: Spec, cluster: Cluster) -> str:
+    create = f"Make it: kubectl create secret -n {cluster.namespace}"
+    if secret in spec.kubeflow.pull_secrets:
+        flags = "--docker-server=HOST --docker-username=USER --docker-password=TOKEN"
+        return f"{create} docker-registry {secret} {flags}"
+    if secret in spec.kubeflow.env_secrets:
+        return f"{create} generic {secret} --from-literal=VARIABLE=VALUE"
+    return "deploy/secret.example.yaml, in Stepwell's clone, shows one."
 
 
 def _volumes(spec: Spec, cluster: Cluster) -> Outcome:

@@ -14,7 +14,9 @@ from stepwell.text import listing
 
 _PASSWORD_FORM = re.compile(r".*/auth/[^/]+/login")
 _PORTS = {"http": 80, "https": 443}
-_OTHER_WAYS = "Unset KUBEFLOW_PASSWORD, and set KUBEFLOW_COOKIE to your browser's cookie."
+_OTHER_WAYS = (
+    "Unset KUBEFLOW_PASSWORD and KUBEFLOW_TOKEN, and set KUBEFLOW_COOKIE to your browser's cookie."
+)
 
 
 def session_cookie(host: str, username: str, password: str) -> str:

@@ -26,6 +26,7 @@ from stepwell.errors import GateStopError, InputError, StepwellError, exit_on_er
 from stepwell.spec import Spec, load_spec
 from stepwell.spec.steps import stage_step
 from stepwell.storage import open_store, retry
+from stepwell.storage.advice import command_for
 from stepwell.storage.claims import earlier_jobs
 from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run, find_run, open_run, run_of_job
@@ -132,7 +133,7 @@ def _revoke_lease(job: str, compiled: str, store: str, overrides: str) -> Run | 
     if run is None:
         return "The run did not begin. The log of its preprocess task says why."
     if run.record.job != job:
-        return f"{run.id} has been resumed since. See stepwell status {run.id}"
+        return f"{run.id} has been resumed since. See {command_for(run.store, 'status', run.id)}"
     write_lease(run, Lease(state="finished"))
     return run
 

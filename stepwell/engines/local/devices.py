@@ -12,10 +12,10 @@ from stepwell.text import counted
 
 
 def plan_devices(
-    resources: Resources, parallel: int | None, any_framework: bool = False
+    resources: Resources, parallel: int | None, any_framework: bool = False, section: str = "train"
 ) -> list[str]:
     """The device of each trial that may run side by side. GPUs that are asked for are its own."""
-    devices = [] if resources.gpu == 0 else _devices(resources, any_framework)
+    devices = [] if resources.gpu == 0 else _devices(resources, any_framework, section)
     allocated = allocated_cpus()
     if not (slots := parallel):
         import joblib  # unlike os.cpu_count, it knows a container's or a job's share of the cores
@@ -32,16 +32,18 @@ def plan_devices(
     return list(islice(devices if resources.gpu else cycle(devices or ["cpu"]), slots))
 
 
-def _devices(resources: Resources, any_framework: bool) -> list[str]:
+def _devices(resources: Resources, any_framework: bool, section: str) -> list[str]:
     # A command may bring another framework, so this torch need not be able to use its GPU.
     gpus = [f"cuda:{index}" for index in range(count_gpus())] if any_framework else []
     gpus = gpus or (_gpus() if resources.gpu or not any_framework else [])
     each = resources.whole_gpus or resources.processes
     if resources.gpu and len(gpus) < each:
+        keys = ["gpu", "processes"] if gpus and resources.processes == each else ["gpu"]
+        less = " ".join(f"--set {section}.resources.{key}={len(gpus)}" for key in keys)
         raise InputError(
-            f"train.resources.gpu asks for {counted(each, 'GPU')}, but torch finds "
-            f"{len(gpus) or 'none'} here. Ask for less, or install a build of torch for this "
-            "machine's GPU."
+            f"{section}.resources.gpu asks for {counted(each, 'GPU')}, but torch finds "
+            f"{len(gpus) or 'none'} here. Install a build of torch for this machine's GPU, or ask "
+            f"for less: {less}"
         )
     groups = [gpus[start : start + each] for start in range(0, len(gpus) - each + 1, each)]
     devices = [

@@ -125,8 +125,9 @@ def _require_machine(spec: Spec) -> None:
     if spec.train.image:
         require_apptainer()
     nodes = allocated_spread().nodes
-    for resources in filter(None, (spec.train.resources, spec.evaluate.resources)):
-        if resources.gpu and nodes == 1:  # of several, each looks for its own
-            plan_devices(resources, spec.tune.parallel, not spec.workload.is_network)
+    asked = {"train": spec.train.resources, "evaluate": spec.evaluate.resources}
+    for section, resources in asked.items():
+        if resources and resources.gpu and nodes == 1:  # of several, each looks for its own
+            plan_devices(resources, spec.tune.parallel, not spec.workload.is_network, section)
     if spec.train.resources.nodes > nodes:
         warnings.warn(f"train.resources.nodes needs a cluster. Here it is {nodes}.", stacklevel=2)

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from stepwell.errors import InputError, StepwellError, StorageError
+from stepwell.storage.advice import command_for
 from stepwell.storage.records.heartbeat import Heartbeat
 from stepwell.storage.retry import wait_until, waiting_out_outages
 from stepwell.storage.run import Run
@@ -51,7 +52,7 @@ def require_no_driver(run: Run) -> None:
     if driver and _is_driven(run):
         raise InputError(
             f"{run.id} is running, in process {driver.pid} on {driver.host}. "
-            f"Wait for it, or end it there: stepwell cancel {run.id}"
+            f"Wait for it, or end it there: {command_for(run.store, 'cancel', run.id)}"
         )
 
 

@@ -13,6 +13,7 @@ from stepwell.engines.local.processes import Exited
 from stepwell.errors import StepwellError
 from stepwell.runner.diagnosis import explain_exit
 from stepwell.runner.request import TrialRequest
+from stepwell.storage.advice import command_for
 from stepwell.storage.run import Run
 
 _SERVER = "stepwell.engines.local.forkserver"
@@ -81,5 +82,5 @@ class HarnessPool:
             ending = explain_exit(code) if (code := self._server.wait()) else "was told to end"
             raise StepwellError(
                 f"The process that starts the trials {ending}. "
-                f"To go on: stepwell resume {self._run.id}"
+                f"To go on: {command_for(self._run.store, 'resume', self._run.id)}"
             ) from None

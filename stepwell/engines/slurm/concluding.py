@@ -7,7 +7,7 @@ Slurm's programs are called outside any container.
 import sys
 
 from stepwell.engines.slurm.attempts import Ending, Job
-from stepwell.engines.slurm.requests import Request, as_array, outline, plan_rest
+from stepwell.engines.slurm.requests import Request, as_array, outline, plan_rest, time_key
 from stepwell.engines.slurm.requeues import SIGNALLED_EXIT, has_stalled, requeues, should_requeue
 from stepwell.engines.slurm.scripts import FOLLOW_EXIT, KEPT_MARK, REQUEUE_EXIT, UNCHANGED_EXIT
 from stepwell.engines.slurm.shell import replacing_script
@@ -40,7 +40,8 @@ def conclude(job: Job, srun_status: int) -> int:
         return 0
     label = job_label(step, job.element)
     if has_stalled(run, label, requeues()):
-        run.end("failed", f"The job for {step} gets nowhere before it is ended. Raise slurm.time.")
+        limit = time_key(run.spec, step)
+        run.end("failed", f"The job for {step} gets nowhere before it is ended. Raise {limit}.")
         return 1
     if ending == "handover":
         return _hand_over(job)

@@ -24,6 +24,7 @@ from stepwell.reporting.tensorboard import BOARD_PORT
 from stepwell.runner.apptainer import require_image
 from stepwell.spec import Spec, in_seconds
 from stepwell.spec.steps import plan_steps
+from stepwell.storage.advice import command_for
 from stepwell.storage.jobs import jobs_of, read_chain, save_chain
 from stepwell.storage.records.jobs import BatchJob
 from stepwell.storage.retry import waiting_out_outages
@@ -154,7 +155,7 @@ def _report_queue(run: Run, relay: Relay, jobs: list[BatchJob], seconds: float) 
     if seconds > in_seconds(timeout := run.spec.tune.queue_timeout):
         raise StepwellError(
             f"No job of {run.id} has run for {timeout}, which is tune.queue_timeout. "
-            "It is still queued: see why with stepwell status, or cancel it."
+            f"It is still queued. Cancel it, or see why: {command_for(run.store, 'status', run.id)}"
         )
 
 

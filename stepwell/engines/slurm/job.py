@@ -14,6 +14,7 @@ from stepwell.engines.slurm.requests import request_for
 from stepwell.engines.slurm.requeues import SIGNALLED_EXIT, requeues, stop_waiting_for_the_store
 from stepwell.engines.slurm.scripts import REQUEUE_EXIT
 from stepwell.errors import StepwellError, exit_on_error
+from stepwell.storage.advice import command_for
 from stepwell.storage.records.jobs import job_label
 from stepwell.storage.retry import waiting_out_outages
 from stepwell.storage.runs import open_run
@@ -51,7 +52,7 @@ def _run(given: argparse.Namespace) -> int:
         return conclude(job, given.conclude)
     if given.trials is None:  # its script does not connect the tasks
         run.end("failed", stale := "Its jobs were queued by an earlier release of Stepwell.")
-        raise StepwellError(f"{stale} To go on: stepwell resume {run.id}")
+        raise StepwellError(f"{stale} To go on: {command_for(run.store, 'resume', run.id)}")
     from stepwell.engines.slurm.task import work
 
     return work(job)

@@ -7,7 +7,7 @@ from stepwell.engines.slurm.attempts import job_attempts
 from stepwell.engines.slurm.commands import SlurmError
 from stepwell.engines.slurm.job_logs import log_of_last_attempt
 from stepwell.engines.slurm.job_status import query_jobs
-from stepwell.engines.slurm.requests import plan_rest, trains
+from stepwell.engines.slurm.requests import memory_key, plan_rest, time_key, trains
 from stepwell.engines.slurm.requeues import should_requeue
 from stepwell.engines.slurm.scripts import CUT_SHORT_MARK
 from stepwell.engines.slurm.submitting import held, scripts_of
@@ -81,9 +81,8 @@ def _resubmit(run: Run, chain: Chain, broken: BatchJob) -> Chain:
 def _ending(run: Run, job: BatchJob) -> str:
     name = f"Job {job.id}, for {job.step}," if job.id else f"The job for {job.step}"
     if ending := _ENDINGS.get(job.state):
-        section = "slurm" if trains(job.step) else "slurm.other_steps"
-        memory = "train.resources" if trains(job.step) else section
-        return f"{name} {ending.format(time=f'{section}.time', memory=f'{memory}.memory')}."
+        time, memory = time_key(run.spec, job.step), memory_key(run.spec, job.step)
+        return f"{name} {ending.format(time=time, memory=memory)}."
     if _can_resubmit(run, job):
         return f"{name} saved its trials, but could not requeue itself."
     lines = [line for line in log_of_last_attempt(job).splitlines()[1:] if line.strip()]

@@ -110,6 +110,18 @@ def request_for(spec: Spec, step: str, trials: int) -> Request:
     return Request(step, each, 0, partition, time, directives)
 
 
+def time_key(spec: Spec, step: str) -> str:
+    """The key of the spec that gives this step's job more time."""
+    is_other = not (trains(step) or _resources_in(spec, step).gpu)
+    return "slurm.other_steps.time" if is_other else "slurm.time"
+
+
+def memory_key(spec: Spec, step: str) -> str:
+    if step == "evaluate" and spec.evaluate.resources:
+        return "evaluate.resources.memory"
+    return "train.resources.memory" if trains(step) else "slurm.other_steps.memory"
+
+
 def _resources_in(spec: Spec, step: str) -> Resources:
     """A GPU is asked for or left alone: one that a node happens to show is someone else's."""
     asked, other = spec.train.resources, spec.slurm.other_steps

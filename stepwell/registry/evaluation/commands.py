@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from stepwell.errors import Cause, InputError
 from stepwell.registry.evaluation.evaluator import Evaluator
 from stepwell.spec import Params
+from stepwell.storage.advice import command_for
 from stepwell.storage.jobs import submitted_spec
 from stepwell.storage.records.base import note, stop, warning
 from stepwell.storage.records.dataset import Manifest, SplitContents
@@ -43,8 +44,8 @@ class CommandEvaluator(Evaluator):
         if ours.attempt and ours.state == "succeeded":
             return unscored.replace(test=ours.attempt.metrics)
         remedy = (
-            f"Mend the script, and stepwell resume {run.id} goes on without training again. "
-            "To change the command, add --set evaluate.command=COMMAND."
+            f"Mend the script, and {command_for(run.store, 'resume', run.id)} goes on without "
+            "training again. To change the command, add --set evaluate.command=COMMAND."
         )
         if not Path(run.spec.train.code or "").is_dir():  # the run has a copy, for a cluster
             remedy += " To upload the mended script, add --set train.code=FOLDER."

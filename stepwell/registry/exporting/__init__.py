@@ -18,7 +18,7 @@ def graphs_to_export(spec: Spec) -> list[Graph]:
     if named and not spec.workload.is_network:
         raise InputError(
             "register.export: a command's model is in its own format, so Stepwell cannot export "
-            "it. Have the script save its graph with the model."
+            "it. Remove this key, and have the script save its graph with the model."
         )
     if named and "onnx" in named and not has_onnx:
         raise InputError(

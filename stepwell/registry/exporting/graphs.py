@@ -147,7 +147,7 @@ def _not_exported(graph: Graph, error: Exception) -> Finding:
     return warning(
         "not-exported",
         f"The version has no {graph} graph: {reason}. It still loads in Stepwell. To stop "
-        "trying, name the graphs that you want in register.export.",
+        "trying, name the graphs that you want in register.export, or [] for none.",
     )
 
 

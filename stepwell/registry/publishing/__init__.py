@@ -7,6 +7,7 @@ from stepwell.registry.publishing.entries import Registry, RegistryError
 from stepwell.registry.versions import Versions
 from stepwell.spec.schema import Publish
 from stepwell.storage import retry
+from stepwell.storage.advice import command_for
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.model import Publication, VersionRecord, publications_prefix
 
@@ -46,10 +47,11 @@ def publish(versions: Versions, version: VersionRecord, destination: Publication
             lambda error: isinstance(error, RegistryError) and error.retryable,
         )
     except StepwellError as error:
+        again = command_for(versions.store, "publish", version.reference)
         return warning(
             "not-published",
             f"{version.reference} is safe in the store, but {where} is not up to date: "
-            f"{str(error).rstrip('.')}. To try again: stepwell publish {version.reference}",
+            f"{str(error).rstrip('.')}. To try again: {again}",
         )
     return note("published", f"{version.reference} is listed in {where}.")
 

@@ -41,7 +41,10 @@ class ModelRegistry:
             entry = self._send("POST", "model_versions", {"name": name, **fields})
         stored_id = entry.get("customProperties", {}).get(ID_TAG, {}).get("string_value")
         if stored_id != entries.unique_id(version):
-            raise RegistryError(f"it has another model's {version.reference}. Use another name")
+            raise RegistryError(
+                f"it has another model's {version.reference}. Train yours under another name, "
+                "with --set name=NAME, or name another registry with --kubeflow"
+            )
         artifacts = f"model_versions/{entry['id']}/artifacts"
         if not (self._find(artifacts) or {}).get("items"):
             self._send("POST", artifacts, self._artifact(version))
@@ -71,7 +74,9 @@ class ModelRegistry:
             root = f"{self._address}/api/model_registry/{api}"
             if self._request("GET", f"{root}/registered_models?pageSize=1") is not None:
                 return root
-        raise RegistryError("it serves neither v1 nor v1alpha3 of the API. Name only its host")
+        raise RegistryError(
+            "it serves neither v1 nor v1alpha3 of the API. Name only its host, with --kubeflow"
+        )
 
     def _find(self, path: str, **query: str) -> Json | None:
         return self._request("GET", f"{self._root}/{path}?{urlencode(query)}".rstrip("?"))

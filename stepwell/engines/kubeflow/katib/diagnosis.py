@@ -29,7 +29,9 @@ _DEAD_ENDS = {
     "ImagePullBackOff": _IMAGE_CURE,
     "ErrImageNeverPull": _IMAGE_CURE,
     "InvalidImageName": _IMAGE_CURE,
-    "CreateContainerConfigError": "Check kubeflow.run_as_user and kubeflow.secret",
+    "CreateContainerConfigError": (
+        "Check kubeflow.run_as_user, kubeflow.secret, kubeflow.env_secrets and data.secret"
+    ),
     "CreateContainerError": "Check {image}",
 }
 # A quota that is used up is a queue. Any other refusal lasts.
@@ -85,7 +87,8 @@ def refusal(event: str) -> Obstacle | None:
 def obstacle(pod: Json | None) -> Obstacle | None:
     containers = _containers(pod)
     is_injected = any(each["name"] == INIT_CONTAINER for each in containers)
-    images = dict.fromkeys(_OURS, "train.image" if is_injected else "kubeflow.image")
+    usual = "kubeflow.gpu_image, kubeflow.image" if _has_gpu(pod) else "kubeflow.image"
+    images = dict.fromkeys(_OURS, "train.image" if is_injected else usual)
     images[INIT_CONTAINER] = "kubeflow.image"
     for container in containers:
         waiting = container["state"].get("waiting", {})
@@ -151,6 +154,13 @@ def _container(pod: Json | None) -> Json:
         if is_init and (last or {}).get("terminated", {}).get("exitCode"):
             return each
     return next((each for each in containers if each["name"] in _OURS), {})
+
+
+def _has_gpu(pod: Json | None) -> bool:
+    """Unlike those of CPU and memory, a GPU's name has a domain, as nvidia.com/gpu has."""
+    containers = (pod or {}).get("spec", {}).get("containers", [])
+    limits = (each.get("resources", {}).get("limits", {}) for each in containers)
+    return any("/" in name for names in limits for name in names)
 
 
 def _exit(pod: Json | None) -> Json:

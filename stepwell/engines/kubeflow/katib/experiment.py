@@ -11,6 +11,7 @@ from stepwell.engines.kubeflow.katib.manifests import EXPERIMENT_LABEL, Manifest
 from stepwell.engines.kubeflow.katib.objects import Json, condition, name_of
 from stepwell.engines.kubeflow.katib.queue import Queue
 from stepwell.errors import StepwellError
+from stepwell.storage.advice import command_for
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 
@@ -106,7 +107,8 @@ class Experiment:
         return found
 
     def _lost(self, how: str) -> StepwellError:
+        resume = command_for(self._run.store, "resume", self._run.id)
         return StepwellError(
-            f"Katib's Experiment {self.name} {how}. stepwell resume, or the form's field resume, "
-            "goes on in a new one, and stepwell rerun starts again with other settings."
+            f"Katib's Experiment {self.name} {how}. stepwell rerun starts again with other "
+            f"settings. To go on in a new Experiment, fill in the form's field resume, or: {resume}"
         )
