@@ -18,6 +18,7 @@ from stepwell.registry.exporting import service_name
 from stepwell.registry.exporting.kserve import storage_uri
 from stepwell.spec import Kubeflow
 from support import TINY, cli, houses, pictures, run_command, save, write
+from support.advice import found
 
 BOTH = TINY | {"name": "m", "register.export": ["torch", "onnx"]}
 
@@ -128,6 +129,11 @@ def test_a_graph_that_fails_its_check_is_left_out_and_the_model_is_kept(line, re
     assert reason in message
     assert summary["model"]["promoted"]
     assert not list(Path(".stepwell").rglob("*.pt2"))
+    assert "It still loads in Stepwell" in message
+    assert len(stepwell.load("m").predict("table.csv")) == 200
+    key, none = found(r"want in (\S+), or (\S+) for none", message).groups()
+    again = stepwell.rerun(set=[f"{key}={none}"], quiet=True)
+    assert "not-exported" not in [each["code"] for each in again["findings"]]
 
 
 def test_graphs_that_cannot_be_made_are_refused_before_training(monkeypatch):

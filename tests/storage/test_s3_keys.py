@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import ssl
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -17,11 +16,11 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from rig import servers
-from rig.programs import need
 from rig.servers import KEY, SECRET
 from stepwell import InputError
 from stepwell.errors import RefusedError
 from stepwell.storage import open_store
+from support.advice import found, private_authority, refusal
 
 ROLE = "arn:aws:iam::123456789012:role/lab"
 LASTING = f"aws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n"
@@ -190,6 +189,10 @@ def test_sso_is_left_to_the_aws_command(s3, profile, passing, monkeypatch):
     program("aws", passing)
     use(s3.bucket)
     assert Path("calls").read_text() == "configure export-credentials --profile lab\n"
+    Path("aws").unlink()
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    use(f"{s3.bucket}/with keys")
 
 
 @pytest.fixture
@@ -240,12 +243,7 @@ def test_with_neither_keys_nor_an_endpoint_nothing_is_sent(s3, monkeypatch):
 
 @pytest.mark.parametrize("named_in", ["environment", "profile"])
 def test_a_private_authority(s3, profile, serve, named_in, monkeypatch):
-    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out ca.pem"
-    names = "-subj /CN=lab -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([need("openssl"), *make.split(), *names.split()], check=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain("ca.pem", "key")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", serve(s3, tls))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", serve(s3, private_authority()))
     profile(LASTING)
     with pytest.raises(RefusedError, match=r"is not trusted.*AWS_CA_BUNDLE"):
         use(s3.bucket)
@@ -313,3 +311,25 @@ def test_the_store_needs_none_of_aws_own_libraries():
     script = "import sys, stepwell.storage.s3; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"boto3", "botocore", "requests", "numpy"}.isdisjoint(loaded)
+
+
+def test_a_refusal_names_the_variables_that_get_past_it(s3, minio, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"{minio}/lab")
+    assert "belong in the s3:// URL" in refusal(use, s3.bucket)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3.url)
+    names = found(r"endpoint \((\w+)\), the keys \((\w+) and (\w+)", refusal(use, s3.bucket))
+    for name, value in zip(names.groups(), (minio, KEY, SECRET), strict=True):
+        monkeypatch.setenv(name, value)
+    use(s3.bucket)
+
+
+def test_a_role_without_keys_gets_them_in_either_way(s3, profile, metadata, sts, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata[0])
+    profile(role := f"role_arn = {ROLE}\n")
+    advice = r"Give it a (\w+) .* on EC2, (\w+ = \w+) and set (\w+)=(\w+)"
+    source, line, *variable = found(advice, refusal(use, s3.bucket)).groups()
+    profile(f"{role}{source} = base", f"[base]\n{LASTING}")
+    use(f"{s3.bucket}/a")
+    profile(role + line)
+    monkeypatch.setenv(*variable)
+    use(f"{s3.bucket}/b")

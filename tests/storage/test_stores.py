@@ -23,6 +23,7 @@ from stepwell.spec import load_spec
 from stepwell.storage import Access, Entry, bucket, in_parallel, open_store, retry
 from stepwell.storage.runs import create_run, open_run
 from support import cli
+from support.advice import found, refusal
 
 BUCKETS = ["minio", "seaweedfs 4.18", "seaweedfs 4.09", "s3 without conditions"]
 BUCKETS += ["gcs", "gcs without conditions"]
@@ -285,6 +286,17 @@ def test_retries_end(service):
         open_store(service.bucket).read("a")
     assert 2 <= len(service.seen) < 40
     assert time.monotonic() - began > 2
+
+
+def test_an_outage_is_outlasted_by_the_variable_that_the_message_names(s3, monkeypatch):
+    def is_back_soon(request, body):
+        return s3.forward(request, body) if time.monotonic() > back else (503, {}, b"")
+
+    store, s3.intercept, back = open_store(s3.bucket), is_back_soon, float("inf")
+    monkeypatch.setenv("STEPWELL_TIMEOUT", "1")
+    monkeypatch.setenv(found(r"which (\w+) sets", refusal(store.read, "a"))[1], "60")
+    back = time.monotonic() + 1.5
+    assert store.read("a") is None
 
 
 def test_requests_in_parallel_are_tried_as_often_as_their_caller_asks(s3):

@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from loop_support import NETWORK, Project, assert_same_weights
 from stepwell.spec import load_spec
 from support import ROOT, pictures
+from support.advice import found
 
 IMAGES_HOOK = """
 from PIL import Image
@@ -111,6 +112,7 @@ def test_a_restart_hides_the_images_that_came_after_its_checkpoint():
 
 
 SGD = "torch.optim.SGD(n.parameters())"
+GROUPS = "torch.optim.SGD([dict(params=n.parameters(), x={})])"
 
 
 @pytest.mark.parametrize(
@@ -143,6 +145,42 @@ def test_a_wrong_hook_cannot_start(hook, reason):
     assert cause == "cannot-start"
     assert error.startswith(f"stepwell_{hook.split()[0]} in model.py")
     assert reason in error
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice", "mended"),
+    [
+        (
+            f"stepwell_optimiser = lambda n, *_: {SGD}",
+            r"Did you mean (\w+)",
+            rf"\1 = lambda n, *_: {SGD}",
+        ),
+        (
+            "stepwell_loss = lambda out, y: (out - y).abs().mean()",
+            r"a function of \((.*?)\)",
+            r"stepwell_loss = lambda \1: (outputs - targets).abs().mean()",
+        ),
+        (
+            "stepwell_optimizer = lambda n, *_: torch.optim.LBFGS(n.parameters())",
+            "Choose another",
+            f"stepwell_optimizer = lambda n, *_: {SGD}",
+        ),
+        (
+            f"stepwell_optimizer = lambda n, *_: {GROUPS.format('{1}')}",
+            "only tensors, numbers, text, lists",
+            f"stepwell_optimizer = lambda n, *_: {GROUPS.format('[1]')}",
+        ),
+        (
+            "stepwell_pictures = lambda *_: {'a': torch.ones(2, 5, 5)}",
+            r"with (\d), 3 or 4 channels first",
+            r"stepwell_pictures = lambda *_: {'a': torch.ones(\1, 5, 5)}",
+        ),
+    ],
+)
+def test_a_hook_that_is_mended_as_advised_trains(wrong, advice, mended):
+    error = Project(NETWORK + wrong, epochs=1).train().outcome.error
+    project = Project(NETWORK + found(advice, error).expand(mended), epochs=1)
+    assert project.train("mended").statuses == [0]
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ from stepwell.training import networks
 from stepwell.training.networks import hf
 from stepwell.training.networks.backbones import prepare_backbone
 from support import ROOT, pictures
+from support.advice import found, refusal
 
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.25, 0.3]
 SMALL = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1, "image_size": 16}
@@ -243,3 +244,14 @@ def test_the_dev_extra_brings_the_hf_extra():
         "optional-dependencies"
     ]
     assert set(extras["hf"]) <= set(extras["dev"])
+
+
+def test_a_folder_is_mended_as_its_refusals_advise():
+    folder = backbone("vit")
+    with hf.quiet_transformers() as transformers:
+        processor = transformers.AutoImageProcessor.from_pretrained(folder)
+    (folder / "preprocessor_config.json").unlink()
+    assert "Save its image processor beside it" in refusal(prepared, folder)
+    processor.save_pretrained(folder)
+    size = found(r"Without data\.image_size it gets (\d+)", refusal(prepared, folder, 4))[1]
+    assert prepared(folder).size == int(size)

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import yaml
 
 import stepwell
 from rig.kubernetes import LABEL, katib_crd, open_crd
@@ -61,7 +62,7 @@ def test_each_fault_is_named_with_its_cure(check, cluster, s3, kfp_server):
         f"patch experiments, create trials in {namespace.name}. Apply this release's deploy/"
         in found.pop("rbac")
     )
-    assert f"kubectl label namespace {namespace.name} {LABEL}=enabled" in found.pop("namespace")
+    labelling = re.search(r"kubectl label namespace (\S+) (\S+)=(\S+)", found.pop("namespace"))
     assert "failed: There is no Secret lost" in found.pop("secret")
     assert "failed: There is no claim eos" in found.pop("volumes")
     assert "ignores conditional writes" in found.pop("store")
@@ -69,6 +70,72 @@ def test_each_fault_is_named_with_its_cure(check, cluster, s3, kfp_server):
     assert "denied the request" in found.pop("admission")
     assert "its own namespace" in found.pop("pipelines")
     assert found == {}
+
+    name, label, value = labelling.groups()
+    namespace.api.must(
+        "PATCH", f"/api/v1/namespaces/{name}", {"metadata": {"labels": {label: value}}}
+    )
+    _, role, _ = yaml.safe_load_all((ROOT / "deploy/rbac.yaml").read_text())
+    namespace.patch("roles/stepwell", role)
+    assert set(check()) == {"store", "pipelines"}
+    assert "pipelines" not in check(**{"kubeflow.namespace": "kubeflow"})
+
+
+def test_what_a_namespace_lacks_is_made_or_named_as_advised(check, cluster):
+    namespace = cluster.namespace
+    lacking = {
+        "kubeflow.service_account": None,
+        "kubeflow.secret": None,
+        "kubeflow.volumes": {"eos": "/eos"},
+        "train.resources.gpu": 1,
+    }
+    found = check(**lacking)
+    assert "Create it" in found["volumes"]
+    for name, mode in (("eos", "ReadWriteOnce"), ("shared", "ReadWriteMany")):
+        claim = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+        namespace.create("persistentvolumeclaims", {"metadata": {"name": name}, "spec": claim})
+    assert "Use ReadWriteMany" in check(**lacking)["volumes"]
+    mended = lacking | {
+        re.search(r"its account in (\S+)\.", found["rbac"])[1]: "stepwell",
+        re.search(r"Without (\S+),", found["secret"])[1]: "store",
+        re.search(r"has in (\S+)\.", found["image"])[1]: "lab/cuda:1",
+        "kubeflow.volumes": {"shared": "/eos"},
+    }
+    assert set(check(**mended)) <= {"placement"}
+    assert (
+        "Name your own in kubeflow.namespace" in check(**{"kubeflow.namespace": "a"})["namespace"]
+    )
+    assert check(**{"kubeflow.namespace": namespace.name}) == {}
+
+
+@pytest.mark.parametrize(("key", "kind"), [("pull", "docker-registry"), ("env", "generic")])
+def test_a_missing_secret_is_to_be_made_of_its_own_kind(check, cluster, key, kind):
+    named = {f"kubeflow.{key}_secrets": "lab"}
+    command = f"kubectl create secret -n {cluster.namespace.name} {kind} lab "
+    assert command in check(**named)["secret"]
+    cluster.namespace.add_secret("lab", {"VARIABLE": "VALUE"})
+    assert check(**named) == {}
+
+
+@pytest.mark.parametrize("section", ["train", "evaluate"])
+def test_a_pod_that_is_too_large_names_the_keys_that_size_it(check, cluster, section):
+    def objections(**asked):
+        scored = {"train.command": "true", "tune.metric": "loss", "evaluate.command": "true"}
+        return check(**scored | asked)
+
+    limit = {"type": "Container", "default": {"cpu": "1"}, "max": {"cpu": "8"}}
+    cluster.namespace.create(
+        "limitranges", {"metadata": {"name": "a"}, "spec": {"limits": [limit]}}
+    )
+    cluster.namespace.add_quota({"requests.cpu": "8"})
+    found = until(
+        lambda: (
+            (said := objections(**{f"{section}.resources.cpu": 9})).keys() >= {"admission"} and said
+        )
+    )
+    keys = [re.search(r" in (\S+)\.$", found[name])[1] for name in ("admission", "quota")]
+    assert keys == [f"{section}.resources"] * 2
+    assert objections(**{f"{keys[0]}.cpu": 2}) == {}
 
 
 def test_katib_is_asked_whether_it_has_the_algorithm(check):
@@ -81,6 +148,7 @@ def test_a_secret_must_lead_pods_to_the_store(check, cluster):
     cluster.namespace.add_secret("bare", {"AWS_ACCESS_KEY_ID": "x", "AWS_SECRET_ACCESS_KEY": "y"})
     assert "needs AWS_ACCESS_KEY_ID" in check(**{"kubeflow.secret": "wrong"})["secret"]
     assert "on AWS" in check(**{"kubeflow.secret": "bare", "kubeflow.endpoint": None})["secret"]
+    assert check(**{"kubeflow.secret": "bare"}) == {}
 
 
 def test_what_the_user_may_not_see_is_skipped_and_not_passed(check, cluster, monkeypatch):
@@ -107,6 +175,7 @@ def test_missing_crds_are_named(check, cluster):
         assert "no CRDs for suggestions" in check()["katib"]
     finally:
         cluster.namespace.api.install(katib_crd("suggestion"))
+    assert "katib" not in check()
 
 
 def test_pod_security_and_a_quota_admit_a_training_and_say_what_the_tasks_need(check, cluster):
@@ -194,6 +263,8 @@ def test_a_pod_that_no_node_would_take_is_warned_of(check, cluster):
     assert said(**fitting, node_selector={"pool": "a"}) is None
     assert "kubeflow.node_selector" in said(**fitting, node_selector={"pool": "b"})
     assert "NCCL cannot join" in said(2, **fitting)
+    cluster.namespace.api.add_node("whole", has | {"lab.example/gpu": "2"})
+    assert said(2, gpu_resource="lab.example/gpu") is None
 
 
 def test_an_address_inside_the_cluster_needs_its_service(check, cluster):
@@ -205,3 +276,4 @@ def test_an_address_inside_the_cluster_needs_its_service(check, cluster):
     found = check(**{"kubeflow.endpoint": "http://minio-service.kubeflow:9000"})
     assert found["services"].startswith("failed: No Service answers at http://minio-service")
     assert "no metrics" in check(**{"kubeflow.katib_db": None})["services"]
+    assert check(**{"kubeflow.katib_db": f"seaweedfs.{cluster.namespace.name}.svc:8333"}) == {}

@@ -123,7 +123,10 @@ def test_cancel_ends_the_trials_without_the_exit_task_and_without_a_kubeconfig(
     assert [trial.state for trial in tasks.run.trials.search()[1:]] == ["interrupted"] * 2
     assert (cluster.node.falls_idle(), len(cluster.node.pods)) == (True, 3)
     assert tasks("tune-2") == 1  # as one that KFP had just started
-    assert "has just been cancelled" in capsys.readouterr().err
+    assert "has just been cancelled. To go on, retry in a minute" in capsys.readouterr().err
+    (marks / "end").touch()
+    monkeypatch.setattr(lease.Lease, "age", 60)
+    assert tasks("tune-2") == 0
 
 
 def test_a_retry_after_a_killed_task_and_the_exit_task_goes_on_from_the_store(

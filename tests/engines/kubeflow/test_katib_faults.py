@@ -14,6 +14,7 @@ from rig.webhooks import job_of
 from stepwell.engines.kubeflow.katib import executor
 from stepwell.engines.kubeflow.katib.cleanup import clean_up
 from stepwell.engines.kubeflow.katib.lease import read_lease
+from support.advice import found
 
 EVICTED = {
     "phase": "Failed",
@@ -246,7 +247,11 @@ def test_an_experiment_or_a_trial_that_someone_deletes_is_noticed(cluster):
     cluster.node.fate = fate
     assert tasks("tune-1") == tasks("tune-1") == 1  # a retry makes no new Experiment
     assert [trial.cause for trial in tasks.run.trials.search()] == ["evicted", None]
-    assert "has been deleted" in tasks.run.step("tune-1").error
+    field = found(r"has been deleted.* the form's field (\w+)", tasks.run.step("tune-1").error)[1]
+    cluster.node.fate = lambda *_: None
+    again = Tasks.of(cluster.settings, "second", **{field: tasks.run.id})
+    assert (tasks("finish"), again("preprocess", "tune-1")) == (0, 0)
+    assert again.run.trials.get(0).state == "succeeded"
 
 
 @pytest.mark.parametrize("algorithm", ["random", "katib/random"])

@@ -172,6 +172,7 @@ def test_a_train_job_is_passed_over_for_a_pod_that_it_cannot_make(cluster):
     assert chosen({"image": "lab/own:1"}) == "PyTorchJob"
     with pytest.raises(stepwell.InputError, match=r"spec\.schedulerName\. Set kubeflow\.trainer"):
         chosen(scheduler="volcano", trainer="TrainJob")
+    assert chosen(scheduler="volcano", trainer="Job") == "Job"
 
 
 def test_the_api_server_takes_whole_what_each_release_is_sent(cluster, kfp_server, monkeypatch):
@@ -236,6 +237,7 @@ def test_the_api_server_takes_whole_what_each_release_is_sent(cluster, kfp_serve
         monkeypatch.setenv("KUBEFLOW_NAMESPACE", cluster.namespace.name)
         checks = stepwell.check("project", on="kubeflow", set=LOSS | two_nodes)
         assert [each["result"] for each in checks if each["check"] == "nodes"] == ["failed"]
+        assert Tasks.of(two_nodes | {"kubeflow.trainer": "Job"}, "plain")("preprocess") == 0
     finally:
         api.install(trainer_crd(OLD))
         api.install(trainer_crd(OPERATOR))

@@ -8,6 +8,7 @@ from rig.servers import serving
 from stepwell import InputError, StepwellError
 from stepwell.engines.kubeflow.server import Server
 from stepwell.spec import Kubeflow
+from support.advice import found, private_authority, refusal
 
 SPEC = {
     "store": "s3://lab/store",
@@ -67,8 +68,8 @@ def test_a_wrong_password_is_tried_once_and_not_quoted(gateway, monkeypatch):
 
 def test_a_password_needs_its_user(gateway, monkeypatch):
     monkeypatch.delenv("KUBEFLOW_USERNAME")
-    with pytest.raises(InputError, match="set KUBEFLOW_USERNAME too"):
-        stepwell.schedules()
+    monkeypatch.setenv(found(r"set (\w+) too", refusal(stepwell.schedules))[1], USERNAME)
+    assert stepwell.schedules() == []
 
 
 def test_the_user_says_where_the_account_is_if_dex_knows_several_places(gateway, monkeypatch):
@@ -80,13 +81,27 @@ def test_the_user_says_where_the_account_is_if_dex_knows_several_places(gateway,
     assert stepwell.schedules() == []
 
 
-def test_single_sign_on_is_not_visited(gateway):
+def test_single_sign_on_is_not_visited_and_a_cookie_gets_past_it(gateway, monkeypatch):
+    monkeypatch.setenv("KUBEFLOW_TOKEN", SERVICE_ACCOUNT_TOKEN)  # left over
     visits = []
     with serving(lambda request, _: visits.append(request.path)) as elsewhere:
         gateway.connectors = {"campus": f"{elsewhere}/auth/campus/login"}
-        with pytest.raises(InputError, match=rf"leaves signing in to {elsewhere}.*KUBEFLOW_COOKIE"):
-            stepwell.schedules()
+        advice = rf"leaves signing in to {elsewhere}.* Unset (.*), and set (\w+)"
+        unset, variable = found(advice, refusal(stepwell.schedules)).groups()
     assert visits == []
+    for name in unset.split(" and "):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv(variable, COOKIE)
+    assert stepwell.schedules() == []
+
+
+@pytest.mark.servers
+def test_a_private_authority_is_trusted_once_it_is_named(kfp_server, monkeypatch):
+    with serving(kfp_server, private_authority()) as url:
+        monkeypatch.setenv("KUBEFLOW_HOST", f"{url}/pipeline")
+        variable = found(r"(\w+) names a private authority", refusal(stepwell.schedules))[1]
+        monkeypatch.setenv(variable, "ca.pem")
+        assert stepwell.schedules() == []
 
 
 @pytest.mark.parametrize(

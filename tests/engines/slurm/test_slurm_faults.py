@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from slurm_support import COUNTING, SPACE, Waiting, ended, run_on_slurm
+from slurm_support import COUNTING, ONE_STAGE, SPACE, Waiting, ended, run_on_slurm
 
 import stepwell
 from rig.servers import until
@@ -14,7 +14,8 @@ from stepwell.engines.slurm import commands
 from stepwell.engines.slurm import job as batch_job
 from stepwell.spec import load_spec
 from stepwell.storage.runs import create_run
-from support import cli, command_spec, last_run
+from support import cli, command_spec, last_run, write
+from support.advice import command_in, found, refusal, typed
 
 
 @pytest.fixture
@@ -153,9 +154,32 @@ def test_a_job_whose_task_can_start_no_more_trials_ends(slurm):
 
 def test_a_run_that_waits_too_long_says_so_and_stays_queued(slurm):
     project = command_spec("echo loss=1", {"slurm.partition": "closed", "tune.queue_timeout": "3s"})
-    result = cli("run", project, "--on=slurm", "--until=train")
+    result = cli("run", project, "--on=slurm", "--until=train", "--store=lab")
     assert (result.returncode, "tune.queue_timeout" in result.stderr) == (1, True)
     assert len(slurm.queue()) == 2
+    assert "PartitionDown" in typed(*command_in(result.stderr))
+
+
+def test_where_arrays_are_refused_the_trials_are_packed(slurm, monkeypatch):
+    sbatch = f"""\
+        #!/bin/bash
+        script=$(cat)
+        [[ $script != *"#SBATCH --array"* ]] || {{ echo "sbatch: error: no arrays" >&2; exit 1; }}
+        {slurm.folder}/bin/sbatch "$@" <<<"$script"
+    """
+    write({"site/sbatch": sbatch})
+    Path("site/sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("site").resolve()), prepend=os.pathsep)
+    settings = ONE_STAGE | {"slurm": {"array": True, "partition": "closed"}}
+    run = [
+        "run",
+        command_spec("echo loss={x}", settings),
+        "--on=slurm",
+        "--no-wait",
+        "--until=tune",
+    ]
+    typed(*run, *found(r"into one job: (.*)", typed(*run, status=2))[1].split())
+    assert len(slurm.queue()) == 3
 
 
 def test_a_job_asks_nothing_while_a_trial_runs_and_rides_out_an_outage(slurm, s3):
@@ -187,6 +211,9 @@ def test_a_job_from_an_earlier_release_says_how_to_go_on(monkeypatch):
     run = create_run(load_spec(command_spec("echo loss=1")), "slurm", job="chain")
     monkeypatch.setenv("SLURM_JOB_ID", "1")
     monkeypatch.setattr("sys.argv", ["job", run.uri, "chain", "preprocess"])
-    with pytest.raises(stepwell.StepwellError, match=f"earlier release.*stepwell resume {run.id}"):
-        batch_job.main()
+    message = refusal(batch_job.main)
+    assert "earlier release" in message
     assert run.step("preprocess").state == "failed"
+    monkeypatch.delenv("SLURM_JOB_ID")
+    typed(*command_in(message), "--on=local")
+    assert stepwell.status()["status"] == "succeeded"

@@ -1,0 +1,150 @@
+"""What Stepwell says about Slurm and Kubeflow, followed as far as that needs neither.
+
+The rest is followed in tests/engines, where their servers run.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import stepwell
+from rig.node import waiting
+from stepwell.engines import get_engine
+from stepwell.engines.kubeflow.form import apply_form
+from stepwell.engines.kubeflow.katib.diagnosis import obstacle
+from stepwell.engines.kubeflow.katib.manifests import Manifests
+from stepwell.engines.slurm import reconcile
+from stepwell.engines.slurm.requests import plan
+from stepwell.engines.slurm.scratch import node_scratch
+from stepwell.engines.slurm.submitting import require_software
+from stepwell.spec import load_spec, parse_overrides
+from stepwell.spec.loading import with_changes
+from stepwell.storage.records.jobs import BatchJob
+from stepwell.storage.runs import create_run
+from stepwell.workflow.changes import changed_spec
+from support import command_spec, form_and_spec, write
+from support.advice import found, refusal, typed
+
+SPEC = {
+    "store": "s3://lab/store",
+    "data": {"source": "s3://lab/houses.csv", "target": "price"},
+    "kubeflow": {"image": "app:1"},
+}
+LIMITS = {"time": "1h", "other_steps": {"time": "1h", "memory": "1Gi"}}
+
+
+@pytest.mark.parametrize(
+    ("step", "scoring"),
+    [
+        *(("preprocess", None), ("train", None), ("tune-1", None), ("evaluate", None)),
+        *(("evaluate", {"memory": "1Gi"}), ("evaluate", {"gpu": 1}), ("register", {"gpu": 1})),
+    ],
+)
+def test_a_job_that_ran_out_of_time_or_memory_gets_more_by_the_key_that_is_named(step, scoring):
+    settings = {"slurm": LIMITS, "evaluate": {"command": "true", "resources": scoring}}
+    run = create_run(load_spec(command_spec("true", settings | {"tune.space.x": [1]})), "slurm")
+
+    def key(state):
+        ending = reconcile._ending(run, BatchJob(step=step, log="", state=state))
+        return found(r"Raise (\S+)\.", ending)[1]
+
+    more = parse_overrides({key("timeout"): "9h", key("out-of-memory"): "9Gi"})
+    [request] = plan(changed_spec(run, more), [step])
+    assert (request.time, request.each.memory) == ("9h", "9Gi")
+
+
+def test_a_venv_is_named_by_its_folder():
+    spec = load_spec(command_spec("true", {"slurm.venv": sys.executable}))
+    assert "Name the environment's folder" in refusal(require_software, spec)
+    write({"env/bin/python": ""})
+    require_software(with_changes(spec, {"slurm.venv": "env"}))
+
+
+def test_a_node_without_a_usable_disk_is_given_one(monkeypatch):
+    def scratch(settings):
+        with node_scratch(load_spec(command_spec("true", settings)).slurm.scratch, "job") as folder:
+            return folder.is_dir()
+
+    monkeypatch.setattr("tempfile.tempdir", None)
+    monkeypatch.setenv("TMPDIR", "")
+    monkeypatch.setenv("SLURM_TMPDIR", os.devnull)
+    assert scratch({found(r"Set (\S+)\.", refusal(scratch, {}))[1]: str(Path.cwd())})
+
+
+@pytest.mark.parametrize("variable", ["KUBEFLOW_HOST", "KUBEFLOW_NAMESPACE"])
+def test_the_way_to_kubeflow_is_named_in_either_place(kfp_server, monkeypatch, variable):
+    monkeypatch.setattr("stepwell.engines.kubeflow.katib.cluster._OWN_NAMESPACE", Path("none"))
+    value = os.environ[variable]
+    monkeypatch.delenv(variable)
+    key, variable = found(r" in (\S+) or (\w+)", refusal(stepwell.schedules)).groups()
+    assert stepwell.schedules(set={key: value}) == []
+    monkeypatch.setenv(variable, value)
+    assert stepwell.schedules() == []
+
+
+def test_a_schedule_is_made_and_removed_as_advised(kfp_server):
+    write({"lab.yaml": str(SPEC | {"name": "lab"})})
+    flag = found(r"one of (--\w+)", typed("schedule", "lab.yaml", status=2))[1]
+    line = found(r"'([^']*)' is every night", typed("schedule", "lab.yaml", flag, "2", status=2))[1]
+    typed("schedule", "lab.yaml", flag, line)
+    flag = found(r"with (--\w+) or a spec", typed("schedule", "--remove", status=2))[1]
+    near = found("Did you mean '(.*)'", typed("schedule", "--remove", flag, "labs", status=2))[1]
+    typed("schedule", "--remove", flag, near)
+    assert stepwell.schedules() == []
+
+
+def test_what_pods_cannot_reach_is_put_where_they_can():
+    def compiled(settings):
+        return stepwell.compile(project, set={"kubeflow.image": "app:1"} | settings)
+
+    def previewed(settings):
+        spec = load_spec(project, parse_overrides({"kubeflow.image": "app:1"} | settings))
+        return get_engine("kubeflow").dry_run(spec, None)
+
+    project, volume = command_spec("true"), Path("volume").resolve()
+    scheme, key = found(r"Name an (\S+) or .* in (\S+)\.", refusal(previewed, {})).groups()
+    in_bucket = {"store": f"{scheme}lab/store"}
+    assert previewed(in_bucket)
+    on_volume = {"store": str(volume / "store"), key: {"claim": str(volume)}}
+    assert "mounts it at that path" in refusal(compiled, on_volume)
+    volume.mkdir()
+    assert previewed(on_volume)
+    in_file = in_bucket | {"train.image": "own.sif"}
+    assert "Name an image in a registry" in refusal(previewed, in_file)
+    assert "image: lab/own:1" in previewed(in_file | {"train.image": "lab/own:1"})
+
+
+def test_a_pipeline_is_compiled_again_for_what_its_form_cannot_change():
+    def filled(overrides, **settings):
+        form, spec = form_and_spec(stepwell.compile(SPEC, "other.yaml", set=settings))
+        return apply_form(spec, **form | {"overrides": overrides})
+
+    assert "Name another file" in refusal(stepwell.compile, SPEC, "stepwell.yaml")
+    example = found(r"such as (\{.*\})", refusal(filled, "seed=1"))[1]
+    assert filled(example).seed == 1
+    assert "Compile it again" in refusal(filled, "{kubeflow.secret: other}")
+    assert filled("{kubeflow.secret: other}", **{"kubeflow.secret": "other"})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"train.image": "lab/typo"},
+        {"train.resources.gpu": 1, "kubeflow.gpu_image": "lab/typo"},
+    ],
+)
+def test_an_image_that_cannot_be_pulled_is_replaced_by_the_key_that_is_named_first(settings):
+    def pod_of(spec):
+        manifests = Manifests(spec, "run", "job", spec.objective())
+        return manifests.training_pod("baseline", spec.train.resources)
+
+    spec = load_spec(command_spec("true", {"kubeflow.image": "lab/typo"} | settings))
+    pod, status = pod_of(spec), waiting("ErrImagePull", "not found")
+    first = pod["spec"].get("initContainers", [])
+    status["initContainerStatuses"] = [{"name": each["name"], "state": {}} for each in first]
+    key = found(r"Check ([\w.]+)", obstacle(pod | {"status": status}).reason)[1]
+    mended = pod_of(with_changes(spec, {key: "lab/app:1"}))
+    assert mended["spec"]["containers"][0]["image"] == "lab/app:1"

@@ -1,0 +1,233 @@
+"""What Stepwell says about a run on this machine, followed.
+
+The runs are in a store that commands do not find by themselves, so advice has to name it.
+"""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import stepwell
+from rig import warm
+from rig.servers import until
+from stepwell.engines import get_engine
+from stepwell.engines.local import devices
+from stepwell.spec import load_spec, parse_overrides
+from stepwell.storage import open_store
+from stepwell.storage.advice import command_for
+from stepwell.storage.runs import create_run
+from stepwell.storage.snapshots import store_code
+from support import COMMAND, command_spec, houses, pictures, save, write
+from support.advice import command_in, finding, found, refusal, typed
+
+STORE = "lab store"
+TRAIN = "echo 1 > $RESULT_DIR/model/m; echo loss=1"
+GRID = {"tune.space": {"x": [1, 2]}, "tune.algorithm": "grid", "tune.ramp": []}
+
+
+def run(command=TRAIN, settings=(), **options):
+    return stepwell.run(command_spec(command, settings), store=STORE, quiet=True, **options)
+
+
+def last():
+    return stepwell.status(store=STORE)
+
+
+def paste(printed, after):
+    """Type the command that stands on the line after these words."""
+    _, *arguments = shlex.split(found(rf"{after}[^\n]*\n([^\n]*)", printed)[1])
+    return typed(*arguments)
+
+
+def test_a_command_names_its_store_only_if_it_has_to(monkeypatch):
+    def advised(location):
+        return command_for(open_store(location), "status")
+
+    assert advised(".stepwell") == "stepwell status"
+    assert advised("s3://lab/s") == "stepwell status --store s3://lab/s"
+    monkeypatch.setenv("STEPWELL_STORE", "s3://lab/s/")
+    assert advised("s3://lab/s") == "stepwell status"
+    write({"stepwell.yaml": "{"})
+    assert advised("s3://lab/s") == "stepwell status --store s3://lab/s"
+
+
+def test_a_run_goes_on_with_the_line_that_it_ends_with():
+    project = command_spec(TRAIN, GRID | {"data.source": "../data"})
+    write({"data/a": ""})
+    paste(typed("run", project, "--store", STORE, "--until=train"), "To go on")
+    assert last()["model"]["version"] == 1
+    paste(typed("run", project, "--store", STORE, "--recurring"), "To train all the same")
+    assert last()["model"]["version"] == 2
+
+
+def test_a_gate_is_overruled_with_the_line_that_it_gives():
+    project = command_spec(f"{TRAIN}; [ $SUBID = baseline ] # {{x}}", GRID)
+    paste(typed("run", project, "--store", STORE, status=3), "to overrule the gate")
+    assert last()["status"] == "succeeded"
+
+
+def test_a_finished_run_is_given_more_trials_or_another_grid():
+    run(f"{TRAIN}{{x}}", GRID | {"tune.trials": 1})
+    flag = found(r"nothing left to do\. (--\w+) N", typed("resume", "--store", STORE))[1]
+    typed("resume", "--store", STORE, flag, 2)
+    assert len(last()["trials"]) == 2
+    verb = found(r"whole grid.*stepwell (\w+)", typed("resume", "--store", STORE))[1]
+    typed(verb, "--store", STORE, "--set=tune.space.x=[3]", "--until=tune")
+    assert [trial["params"] for trial in last()["trials"]] == [{"x": 3}]
+
+
+def test_a_run_whose_trials_cannot_be_started_any_more_is_resumed():
+    once = Path("once").resolve()
+    killer = "kill -KILL $(cut -d ' ' -f 4 /proc/$PPID/stat); sleep 900"  # the harness's parent
+    message = refusal(run, f"if mkdir {once}; then {killer}; fi; {TRAIN}")
+    typed(*command_in(message))
+    assert last()["status"] == "succeeded"
+
+
+def test_a_run_that_is_still_going_is_cancelled_and_then_goes_on():
+    began = Path("began").resolve()
+    project = command_spec(f"if mkdir {began}; then sleep 900; fi; {TRAIN}")
+    going = warm.Popen([*COMMAND, "run", project, "--store", STORE], stderr=subprocess.PIPE)
+    try:
+        until(began.exists)
+        message = refusal(stepwell.cancel, "last", trial="baseline", store=STORE)
+        assert "Cancel the whole run" in message
+        typed(*command_in(refusal(stepwell.resume, store=STORE)))
+    except BaseException:
+        going.terminate()
+        raise
+    finally:
+        said = going.communicate()[1].decode()
+    paste(said, "To go on from here")
+    assert last()["status"] == "succeeded"
+
+
+def test_a_test_script_is_named_mended_and_replaced_without_training_again():
+    key = found(r"Name an (\S+)", finding(run(), "validation-only"))[1]
+    write({"project/test.sh": "exit 1"})
+    stopped = stepwell.resume(set={key: "bash test.sh"}, store=STORE, quiet=True)
+    message = finding(stopped, "crashed")
+    write({"project/test.sh": "echo loss=2"})
+    typed(*command_in(message))
+    assert last()["test"] == {"loss": 2}
+    change = found(r"add --set (\S+=)COMMAND", message)[1]
+    typed(*command_in(message), "--set", f"{change}echo loss=3")
+    assert (last()["test"], last()["baseline"]["attempts"]) == ({"loss": 3}, 1)
+
+
+def test_a_rerun_starts_from_a_checkpoint_once_the_command_saves_one():
+    run(until="train")
+    message = refusal(stepwell.rerun, from_checkpoint=True, store=STORE)
+    folder = found(r"save one in (\$\w+)", message)[1]
+    run(f"echo loss=$(cat {folder}/state || echo 1); echo 2 > {folder}/state", until="train")
+    rerun = ["rerun", "--store", STORE, "--until=train", "--trial=baseline"]
+    typed(*rerun, found(r"Add (--[\w-]+)", typed(*rerun, status=2))[1])
+    assert last()["baseline"]["value"] == 2
+
+
+SCORED = {"train": {"command": "true"}, "tune": {"metric": "loss"}}
+SCORED["evaluate"] = {"command": "true", "resources": {"gpu": 1}}
+
+
+@pytest.mark.parametrize(
+    ("gpus", "keys"),
+    [
+        (0, {"train": {"resources": {"gpu": 0.5}}}),
+        (1, {"train": {"resources": {"gpu": 4, "processes": 4}}}),
+        (0, SCORED),
+    ],
+)
+def test_a_machine_with_too_few_gpus_says_what_to_ask_for(monkeypatch, gpus, keys):
+    def submit(*settings):
+        table = {"data": {"source": "t.csv", "target": "y"}}
+        return get_engine("local").submit(load_spec(table | keys, parse_overrides(settings)), None)
+
+    monkeypatch.setattr(devices, "_gpus", lambda: ["cuda:0"] * gpus)
+    monkeypatch.setattr(devices, "count_gpus", lambda: gpus)
+    assert submit(*re.findall(r"--set (\S+)", refusal(submit))).id
+
+
+def test_without_apptainer_the_command_trains_in_this_machines_environment(monkeypatch):
+    project = command_spec(TRAIN, {"train.image": "lab/torch:1"})
+    monkeypatch.setattr("stepwell.runner.apptainer.shutil", SimpleNamespace(which=lambda _: None))
+    flags = found(r"with (--set \S+)\.", typed("run", project, status=2))[1]
+    assert "own@1 is registered" in typed("run", project, *flags.split())
+
+
+def test_a_command_exports_its_own_graph():
+    message = refusal(run, TRAIN, {"register.export": "onnx"})
+    assert "Remove this key, and have the script save its graph with the model" in message
+    summary = run("echo graph > $RESULT_DIR/model/model.onnx; echo loss=1")
+    assert Path(summary["model"]["uri"], "model.onnx").exists()
+
+
+NEAREST = r"(?:Did you mean|Choose from|several runs:) '(.*?)'"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice", "mended"),
+    [
+        ("status own-2030-aaab", NEAREST, r"status \1"),
+        ("status zzz", NEAREST, r"status \1"),
+        ("status aaaa", NEAREST, r"status \1"),
+        ("logs --trial basline", NEAREST, r"logs --trial \1"),
+        ("run projekt --dry-run", NEAREST, r"run \1 --dry-run"),
+        ("run project --on slrum --dry-run", NEAREST, r"run project --on \1 --dry-run"),
+        ("run project --until preproces", NEAREST, r"run project --until \1"),
+        ("run project --no-wait", "has to be waited for", "run project --until preprocess"),
+        ("report -o project", "Name a file", "report -o page.html"),
+        ("report -o page.pdf", r"written as (\.\w+)", r"report -o page\1"),
+        ("trials -o all.xlsx", r"written as (\.\w+)", r"trials -o all\1"),
+        ("runs --store file", "Name a folder", "runs --store folder"),
+        (
+            "run project --store file/store",
+            r"Choose another with (--\w+)",
+            r"run project \1 other --until preprocess",
+        ),
+    ],
+)
+def test_a_command_is_typed_again_as_advised(wrong, advice, mended):
+    Path("file").touch()
+    spec = load_spec(command_spec(TRAIN))
+    runs = [create_run(spec, "local", id=id) for id in ("own-2030-aaaa", "own-2031-aaaa")]
+    runs[-1].trials.add_baseline({})
+    typed(*found(advice, typed(*wrong.split(), status=2)).expand(mended).split())
+
+
+def test_a_run_from_a_snapshot_is_given_the_folder_of_its_mended_script():
+    write({"project/test.sh": "exit 1"})
+    settings = {"evaluate.command": "bash test.sh"}
+    snapshot = Path(store_code(load_spec(command_spec(TRAIN, settings))))
+    stopped = run(TRAIN, settings | {"train.code": f"../.stepwell/{snapshot}"})
+    write({"project/test.sh": "echo loss=2"})
+    change = found(r"add --set (\S+=)FOLDER", message := finding(stopped, "crashed"))[1]
+    typed(*command_in(message), "--set", f"{change}project")
+    assert last()["test"] == {"loss": 2}
+
+
+def test_clean_removes_with_the_flags_that_it_names():
+    save(houses(60))
+    stepwell.run("table.csv", target="price", until="preprocess", quiet=True)
+    everything = found(r"With (--\w+), there may be", typed("clean"))[1]
+    typed("clean", everything, found(r"With (--\w+),", typed("clean", everything))[1])
+    assert not list(Path(".stepwell").rglob("*.h5"))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice", "mended"),
+    [
+        ("new --target price", r"with (--\w+)", r"new --target price \1 table.csv"),
+        ("photos --data photos", "another folder", "new --data photos"),
+        ("taken", "in a new folder", "new"),
+        ("table.csv/new", "another place", "new"),
+    ],
+)
+def test_a_project_is_started_as_advised(wrong, advice, mended):
+    save(houses(60)), pictures("photos", each=10), write({"taken/model.py": ""})
+    message = typed("init", *wrong.split(), status=2)
+    typed("init", *found(advice, message).expand(mended).split())
+    assert load_spec("new").name == "new"
