@@ -244,6 +244,7 @@ def test_the_pod_carries_over():
         "env": [
             {"name": "MODE", "value": "fast"},
             {"name": "HF_TOKEN", "value": "hf_abcdefghijklmnopqrstuvwxyz"},
+            {"name": "DB", "value": "postgres://bob:hunter2@db/runs"},
             key := {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}},
         ],
         "envFrom": [{"secretRef": {"name": "keys"}}],
@@ -272,7 +273,7 @@ def test_the_pod_carries_over():
     }
     for named in ("requests.memory", "requests.cpu", "env[HF_TOKEN]", "hostNetwork", "[data]"):
         assert named in notes
-    assert "hf_abc" not in notes + stepwell.convert(given)
+    assert not re.search("hf_abc|hunter2", notes + stepwell.convert(given))
 
 
 def replicas(kind="PyTorchJob", key="pytorchReplicaSpecs", worker=(), **container):

@@ -9,6 +9,7 @@ from stepwell.spec.converting.katib_pods import ONLY_THERE, add_to_container, as
 from stepwell.spec.converting.katib_references import References
 from stepwell.spec.converting.katib_shell import command_line
 from stepwell.spec.converting.words import Parameter, Word, quoted, text_of
+from stepwell.spec.secrets import secrets_among
 
 # Stepwell sets these for each trial, so the Experiment's own are set after that.
 _OURS = re.compile(r"(DATA|RESULT|CHECKPOINT|LOG|MODEL|TEST)_DIR|SUBID")
@@ -61,8 +62,15 @@ def _variables(env: Field, references: References, draft: Draft) -> dict[Field, 
 
 def _convert_variable(field: Field, value: Word, draft: Draft) -> list[str]:
     """Returns the line that exports it, if train.env cannot hold it."""
-    name = field["name"].text()
-    if all(isinstance(piece, str) for piece in value) and not _OURS.fullmatch(name):
+    name, is_fixed = field["name"].text(), all(isinstance(piece, str) for piece in value)
+    if is_fixed and any(secrets_among({name: text_of(value)})):
+        draft.leave(
+            field,
+            "It looks like a secret, and a spec is stored with its run. Export it in your shell "
+            "or, on Kubeflow, name a Secret in kubeflow.env_secrets.",
+        )
+        return []
+    if is_fixed and not _OURS.fullmatch(name):
         draft.offer(("train", "env", name), text_of(value), field)
         return []
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
