@@ -45,7 +45,7 @@ $(MLFLOW)/.installed: $(INSTALLED) | $(UV)
 $(LIBRARIES)/.installed: $(INSTALLED) | $(UV)
 	.ci/borrowing-venv "$(LIBRARIES)" "$(BIN)/python" $(filter-out pip,$(LARGE)) tensorboard transformers
 	$(UV) pip install --quiet --python "$(LIBRARIES)" --constraints constraints.txt accelerate cloudml-hypertune \
-		hydra-core keras lightgbm lightning tensorboard transformers wandb xgboost-cpu
+		hydra-core keras lightgbm lightning scikit-learn tensorboard transformers wandb xgboost-cpu
 	touch "$@"
 
 demo: $(INSTALLED)

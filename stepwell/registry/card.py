@@ -48,9 +48,11 @@ def _scores(version: VersionRecord) -> Iterator[str]:
 
     yield "## Scores"
     metrics = version.test | version.validation
-    yield _table(["metric", "test", "95% interval", "validation"], list(map(row, metrics)))
+    # A command may report values of its training data too.
+    other = "validation" if version.is_network else "reported"
+    yield _table(["metric", "test", "95% interval", other], list(map(row, metrics)))
     yield (
-        f"It was chosen by its validation {escape(version.objective.metric)}, which flatters that "
+        f"It was chosen by its {other} {escape(version.objective.metric)}, which flatters that "
         "score." + (" The intervals are a bootstrap of the test rows." if version.intervals else "")
     )
 

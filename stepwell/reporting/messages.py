@@ -4,6 +4,7 @@ import posixpath
 import shlex
 import shutil
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial, ranked
 from stepwell.text import counted, listing, number, percent, settings
+
+_MAX_ORIGINS = 4  # the summary has all
 
 
 def duration(seconds: float) -> str:
@@ -78,6 +81,20 @@ def step_outcome(run: Run, step: StepRecord, forecast: bool = True) -> str:
         case RegisterResult(registration=registration):
             return f"{registration.name}@{registration.version}" if registration else "no model"
     return f"waiting: {step.waiting}" if step.waiting else step.state
+
+
+def origin_lines(run: Run, step: StepRecord) -> Iterator[str]:
+    """Where a command's baseline reported each of its metrics."""
+    is_wanted = step.step == "train" and not run.spec.workload.is_network
+    baseline = run.trials.baseline() if is_wanted else None
+    if not (baseline and (attempt := baseline.attempt) and attempt.series and baseline.has_result):
+        return
+    metric, by_origin = run.objective.metric, defaultdict(list)
+    for name, origin in attempt.origins.items():
+        alias = f" is {attempt.series.name!r}" if metric == name != attempt.series.name else ""
+        by_origin[origin].append(f"{name} {number(attempt.metrics.get(name))}{alias}")
+    for origin, values in list(by_origin.items())[:_MAX_ORIGINS]:
+        yield f"{', '.join(values[:_MAX_ORIGINS])}, from {origin}"
 
 
 def _describe_stage(run: Run, step: StageResult) -> str:
@@ -176,11 +193,16 @@ def registered_message(model: Json) -> str:
     return f"{model['name']}@{model['version']} is registered, {role}: {model['reason']}."
 
 
+def objective_name(run: Run) -> str:
+    """Only of the built-in loop is it known on which rows it was measured."""
+    return "validation " * run.spec.workload.is_network + run.objective.metric
+
+
 def result_lines(run: Run, summary: Summary) -> Iterator[str]:
     assert summary["best"] is not None
     assert summary["baseline"] is not None
     best, before = summary["best"], summary["baseline"]["value"]
-    result = f"validation {run.objective.metric} {number(best['value'])}"
+    result = f"{objective_name(run)} {number(best['value'])}"
     if best["trial"] is not None:
         gain = f"{percent(abs(best['value'] / before - 1))} better than" if before else "against"
         against = "" if before is None else f", {gain} the baseline's {number(before)}"

@@ -57,7 +57,7 @@ def summarize(run: Run) -> Summary:
         forecast=state.forecast.model_dump() if state.forecast else None,
         data=_data(run, prepared) if prepared and run.spec.data.source else None,
         objective=asdict(run.objective) if prepared else None,
-        baseline=_trial(baseline, state) if baseline else None,
+        baseline=_baseline(baseline, state) if baseline else None,
         stages=[
             {"trials": step.result.trials, "verdict": "stop" if step.state == "stopped" else "pass"}
             for step in state.steps.values()
@@ -110,6 +110,10 @@ def _trial(trial: Trial, state: RunState) -> Json:
         "seconds": trial.seconds if trial.finished or state.status == "running" else None,
         "usage": usage.model_dump() if trial.attempt and (usage := trial.attempt.usage) else None,
     }
+
+
+def _baseline(trial: Trial, state: RunState) -> Json:
+    return _trial(trial, state) | {"origins": trial.attempt.origins if trial.attempt else {}}
 
 
 def _best(trial: Trial) -> Json:

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepwell.reporting.messages import duration, job_state, size, step_outcome
+from stepwell.reporting.messages import duration, job_state, origin_lines, size, step_outcome
 from stepwell.reporting.summary import Json
 from stepwell.spec import Resources
 from stepwell.storage.jobs import jobs_of
@@ -64,6 +64,7 @@ def step_view(run: Run, step: StepRecord) -> Iterable[RenderableType]:
     outcome = text(step_outcome(run, step))
     outcome.highlight_regex("(?<=gate: )(pass|stop)", _STYLES[step.state])
     yield step_row(text(_MARKS[step.state], _STYLES[step.state]), step.step, outcome)
+    yield from (_below_step(text(line, "dim")) for line in origin_lines(run, step))
     yield from map(_finding_view, step.findings)
 
 
@@ -74,6 +75,10 @@ def waiting_step_view(name: str) -> RenderableType:
 def _finding_view(finding: Finding) -> RenderableType:
     line = Text.assemble(text(f"{finding.level}: ", _STYLES[finding.level]), text(finding.message))
     line.overflow = "fold"
+    return _below_step(line)
+
+
+def _below_step(line: Text) -> RenderableType:
     return Padding(line, (0, 0, 0, _NAME_WIDTH + 3), expand=False)
 
 

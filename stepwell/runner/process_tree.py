@@ -1,6 +1,7 @@
 """A program and all that it starts. On Linux not even a daemon gets away."""
 
 import ctypes
+import fcntl
 import os
 import select
 import signal
@@ -15,7 +16,7 @@ import psutil
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _FILTERS = ("tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "ts", "cut")
 _MOUNTS = ("squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs")  # of an Apptainer image
-_CHUNK = 1 << 16
+_CHUNK = 1 << 20
 _MAX_KILL_SECONDS = 10  # a process that waits for a dead disk cannot be killed
 
 
@@ -38,6 +39,10 @@ class ProcessTree:
         self._on_output = on_output
         self.exit_code: int | None = None
         reader, writer = os.pipe()
+        with suppress(
+            AttributeError, OSError
+        ):  # on Linux, so that a burst never blocks the program
+            fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _CHUNK)
         sys.stdout.flush()
         self._pid = os.fork()
         if self._pid == 0:

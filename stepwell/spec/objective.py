@@ -21,14 +21,17 @@ METRICS: dict[Task, dict[str, Goal]] = {
 GOALS = METRICS["regression"] | METRICS["classification"]
 # Words in the names that scripts give their metrics.
 _WORDS: dict[Goal, str] = {
-    "minimize": "loss error err rmse mse mae mape nll perplexity ppl wer cer fid",
-    "maximize": "accuracy acc f1 auc auroc r2 precision recall iou miou dice bleu psnr ssim reward",
+    "minimize": """loss error err rmse mse mae mape rmsle nll perplexity ppl wer cer fid logloss
+        mlogloss merror""",
+    "maximize": """accuracy acc f1 auc auroc aucpr auprc r2 precision recall iou miou dice bleu psnr
+        ssim reward ndcg mrr""",
 }
 
 
 def words_of(metric: str) -> set[str]:
-    """Of its name, as in val_loss or Accuracy/test."""
-    return set(re.split(r"[^a-z0-9]+", metric.lower()))
+    """Of its name, as in val_loss, ValLoss or Accuracy/test."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", metric)
+    return set(re.split(r"[^a-z0-9]+", spaced.lower()))
 
 
 def usual_goal(metric: str) -> Goal | None:

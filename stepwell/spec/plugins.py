@@ -16,6 +16,9 @@ SAMPLERS = {
 GATES = {
     "no-model": "stepwell.tuning.gates.results:no_model",
     "not-learning": "stepwell.tuning.gates.results:not_learning",
+    "suspect-result": "stepwell.tuning.gates.winners:suspect_result",
+    "last-not-best": "stepwell.tuning.gates.winners:last_not_best",
+    "tuned-on-test": "stepwell.tuning.gates.winners:tuned_on_test",
     "leak": "stepwell.tuning.gates.results:leak",
     "oversized-request": "stepwell.tuning.gates.usage:oversized_request",
     "best-at-edge": "stepwell.tuning.gates.edges:best_at_edge",
@@ -30,10 +33,15 @@ STORES = {
     "gs": "stepwell.storage.gcs:GcsStore",
 }
 
-# Of a command. The first that has the objective wins.
+# Of a command. Where several have the same series, the first one counts.
 METRIC_SOURCES = {
     "stepwell.log": "stepwell.runner.metrics.files:LoggedLines",
     "val_dict_list.json": "stepwell.runner.metrics.files:DictList",
+    "tune.metrics_file": "stepwell.runner.metrics.text_files:MetricsFile",
     "tensorboard": "stepwell.runner.metrics.events:EventFiles",
     "output": "stepwell.runner.metrics.printed:Printed",
+    "csv": "stepwell.runner.metrics.text_files:CsvLogs",
+    "wandb": "stepwell.runner.metrics.wandb:WandbRuns",
+    "mlflow.db": "stepwell.runner.metrics.mlflow:MlflowDatabases",
+    "mlruns": "stepwell.runner.metrics.mlflow:MlflowFolders",
 }

@@ -84,7 +84,7 @@ class Command(Workload):
         return None
 
     def kept_value(self, values: Sequence[float], objective: Objective) -> float:
-        return values[-1]
+        return min(values, key=objective.loss) if self._spec.tune.value == "best" else values[-1]
 
     def unused_param_advice(self, name: str) -> str:
         if f"{{{name}}}" in (self._spec.train.command or ""):

@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 
 from stepwell.errors import StorageError
-from stepwell.reporting.messages import step_outcome, trial_outcome
+from stepwell.reporting.messages import origin_lines, step_outcome, trial_outcome
 from stepwell.reporting.views import step_row, step_view, text, trials_view, waiting_step_view
 from stepwell.storage import retry
 from stepwell.storage.records.step import StepRecord
@@ -43,6 +43,8 @@ class PlainProgress(Callback):
         if step.step == "preprocess":
             self._say(f"run {run.id}")
         self._say(f"{step.step}: {step_outcome(run, step)}")
+        for line in origin_lines(run, step):
+            self._say(f"  {line}")
         for finding in step.findings:
             self._say(f"{finding.level} ({finding.code}): {finding.message}")
 

@@ -28,7 +28,7 @@ def test_a_sweep_runs_with_all_five_examples():
     space = {"x": {"min": 1, "max": 99}, "y": {"min": 1, "max": 99}}
     settings = {"tune.algorithm": "nearby", "tune.space": space, "tune.trials": 2}
     settings |= {"tune.ramp": [1], "store": "scratch://lab/store"}
-    spec = command_spec("printf 'loss\\n%s\\n' $(( {x} + {y} )) > metrics.csv", settings)
+    spec = command_spec("echo loss = $(( {x} + {y} )) > scores.toml", settings)
     variables = {"PYTHONPATH": str(Path("copy").resolve()), "SCRATCH": str(Path.cwd())}
     result = subprocess.run(
         [*COMMAND, "run", spec, "--on=background", "--json"],

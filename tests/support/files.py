@@ -1,6 +1,7 @@
 """What lies outside tests/: the benchmarks' modules, and the optional ../shared."""
 
 import importlib
+import sys
 
 import pytest
 
@@ -10,7 +11,7 @@ from rig.programs import ROOT
 def from_benchmarks(name):
     """Their folder is on the path only meanwhile, since both have a module `sweeps`."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "benchmarks")
+        patch.setattr(sys, "path", [str(ROOT / "benchmarks"), *sys.path])
         return importlib.import_module(name)
 
 

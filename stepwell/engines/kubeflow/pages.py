@@ -6,6 +6,7 @@ from stepwell.markdown import escape, page, table
 from stepwell.reporting.messages import (
     describe_column,
     duration,
+    origin_lines,
     registered_message,
     result_lines,
     step_outcome,
@@ -54,6 +55,7 @@ def gate_page(run: Run, name: str) -> str:
         [
             "# The gate passed",
             escape(f"{name}: {step_outcome(run, step)}."),
+            *map(escape, origin_lines(run, step)),
             _findings(step.findings),
             _trials(run, [t for t in run.trials.trainings() if t.step == name], "running"),
         ]

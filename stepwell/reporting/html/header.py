@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from stepwell.reporting.messages import duration, unchanged_message
+from stepwell.reporting.messages import duration, objective_name, unchanged_message
 from stepwell.storage.records.base import now
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
@@ -85,5 +85,5 @@ def _gain(run: Run, best: Trial, baseline: Trial) -> KeyFigure:
     change = best.value - baseline.value
     gain = percent(abs(change / baseline.value)) if baseline.value > 0 else number(abs(change))
     return KeyFigure(
-        label, gain, f"validation {metric} {number(baseline.value)} → {number(best.value)}"
+        label, gain, f"{objective_name(run)} {number(baseline.value)} → {number(best.value)}"
     )

@@ -16,7 +16,7 @@ from stepwell.reporting.html import header
 from stepwell.reporting.html.images import galleries
 from stepwell.reporting.html.score_charts import confusion, score_charts
 from stepwell.reporting.html.search_charts import SearchCharts
-from stepwell.reporting.messages import describe_column, duration, step_outcome
+from stepwell.reporting.messages import describe_column, duration, origin_lines, step_outcome
 from stepwell.runner.recorder import last_lines
 from stepwell.spec.space import holds
 from stepwell.storage import in_parallel, retry
@@ -141,5 +141,5 @@ def _templates() -> Environment:
     filters = (number, parameter, counted, duration, describe_column)
     templates.filters |= {function.__name__: function for function in filters}
     templates.filters["thousands"] = "{:,}".format
-    templates.globals["step_outcome"] = step_outcome
+    templates.globals |= {"step_outcome": step_outcome, "origin_lines": origin_lines}
     return templates

@@ -2,94 +2,91 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
+from stepwell.spec.objective import Goal
 from stepwell.storage.records.trial import Point, Scores
 
 MAX_POINTS = 500
-_MAX_SERIES = 16
-_MAX_NAMES = 100
-_MAX_NAME_LENGTH = 200
+_MAX_CURVES = 16
 
 
-class _Series:
-    """Every `stride`-th report, and the last."""
+class Report(NamedTuple):
+    step: int
+    value: float | None  # None if it was not finite
+    origin: str = ""  # the line or the file
+
+
+class Series:
+    """It keeps every `stride`-th report, the last, the lowest and the highest."""
 
     def __init__(self) -> None:
         self.count, self._stride = 0, 1
-        self._kept: list[tuple[int, float | None]] = []
-        self._last: tuple[int, float | None] | None = None
+        self._kept: list[Report] = []
+        self.last = Report(0, None)
+        self.best: dict[Goal, Report] = {}
 
-    def add(self, step: int | None, value: float | None) -> None:
-        """A repeated step replaces its value. One that is missing or falls is counted on."""
-        before = self._last[0] if self._last else None
-        if step is None or (before is not None and step < before):
-            step = (before or 0) + 1
-        if step != before:
-            if self._last and self.count % self._stride == 0:
-                self._kept.append(self._last)
-            if len(self._kept) == MAX_POINTS:
-                self._kept, self._stride = self._kept[1::2], 2 * self._stride
-            self.count += 1
-        self._last = step, value
+    def add(self, step: int | None, value: float | None, origin: str = "") -> None:
+        """Each report is a step. One that is missing, repeats or falls is counted on."""
+        if step is None or (self.count and step <= self.last.step):
+            step = self.last.step + 1
+        if self.count and self.count % self._stride == 0:
+            self._kept.append(self.last)
+        if len(self._kept) == MAX_POINTS:
+            self._kept, self._stride = self._kept[1::2], 2 * self._stride
+        self.count += 1
+        self.last = Report(
+            step, value if value is not None and math.isfinite(value) else None, origin
+        )
+        if (finite := self.last.value) is not None:
+            lowest, highest = (self.best.get(goal) for goal in ("minimize", "maximize"))
+            if lowest is None or finite < (lowest.value or 0):
+                self.best["minimize"] = self.last
+            if highest is None or finite > (highest.value or 0):
+                self.best["maximize"] = self.last
 
-    def __iter__(self) -> Iterator[tuple[int, float | None]]:
+    def at(self, step: int) -> Report | None:
+        """What was reported only once holds for every step."""
+        return self.last if self.count == 1 else next((r for r in self if r.step == step), None)
+
+    def __iter__(self) -> Iterator[Report]:
         yield from self._kept
-        yield from [self._last] if self._last else []
+        yield from [self.last] if self.count else []
 
 
 class Curve:
-    def __init__(self, objective: str, earlier: Sequence[Point] = ()) -> None:
-        self.objective, self._earlier = objective, earlier
-        self._series: dict[str, _Series] = {}
-        self.latest: Scores = {}
+    """The series of one training, by the names under which they are recorded."""
+
+    def __init__(self, objective: str, series: Mapping[str, Series]) -> None:
+        self.objective, self.series = objective, series
 
     @classmethod
     def of(cls, objective: str, points: Sequence[Point]) -> Self:
-        curve = cls(objective)
+        series: dict[str, Series] = {}
         for point in points:
-            curve.add(point.step, point.metrics)
-        return curve
-
-    def add(self, step: int | None, metrics: Mapping[str, float | None]) -> None:
-        for name, given in metrics.items():
-            value = self.set_latest(name, given)
-            if name not in self._series and name in self.latest:
-                self._begin(name, step)
-            if name in self._series:
-                self._series[name].add(step, value)
-
-    def set_latest(self, name: str, given: float | None) -> float | None:
-        """Note a metric's latest value, without a point on the curve."""
-        value = given if given is not None and math.isfinite(given) else None
-        has_room = len(self.latest) < _MAX_NAMES and len(name) <= _MAX_NAME_LENGTH
-        if has_room or name in self.latest or name == self.objective:
-            self.latest[name] = value
-        return value
-
-    def _begin(self, name: str, step: int | None) -> None:
-        """What was reported after the checkpoint is reported anew, and so is dropped."""
-        if len(self._series) < _MAX_SERIES or name == self.objective:
-            series = self._series[name] = _Series()
-            for point in self._earlier:
-                if name in point.metrics and (step is None or point.step < step):
-                    series.add(point.step, point.metrics[name])
+            for name, value in point.metrics.items():
+                series.setdefault(name, Series()).add(point.step, value)
+        return cls(objective, series)
 
     @property
     def reports(self) -> int:
         """Of the objective."""
-        return self._series[self.objective].count if self.objective in self._series else 0
+        return self.series[self.objective].count if self.objective in self.series else 0
+
+    @property
+    def latest(self) -> Scores:
+        return {name: series.last.value for name, series in self.series.items()}
 
     @property
     def value(self) -> float | None:
-        return self.latest.get(self.objective)
+        return self.series[self.objective].last.value if self.reports else None
 
     def values(self) -> list[float | None]:
-        return [value for _, value in self._series.get(self.objective, ())]
+        return [report.value for report in self.series.get(self.objective, ())]
 
     def points(self) -> list[Point]:
         by_step: dict[int, Scores] = {}
-        for name, series in self._series.items():
-            for step, value in series:
-                by_step.setdefault(step, {})[name] = value
+        for name, series in list(self.series.items())[:_MAX_CURVES]:
+            for report in series:
+                by_step.setdefault(report.step, {})[name] = report.value
         return [Point(step=step, metrics=by_step[step]) for step in sorted(by_step)]

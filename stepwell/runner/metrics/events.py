@@ -1,80 +1,35 @@
 """TensorBoard's event files: their scalars, read as they grow, and their pictures."""
 
-import os
-import re
 import struct
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stepwell.runner.metrics.curve import Curve
 from stepwell.runner.metrics.source import MetricSource
-from stepwell.runner.workspace import Workspace
 
 _HEADER, _FOOTER = 12, 4  # a record's length with its checksum, and the data's checksum
 _MAX_EVENT_BYTES = 1 << 20  # a larger one is a picture or a graph
 _MAX_IMAGE_BYTES = 16 << 20
 _FLOAT_FORMATS = {1: "<f", 2: "<d"}  # by TensorFlow's number for the type
-_MAX_FOLDERS = 64
-_RANKS = dict.fromkeys(("val", "valid", "validation", "eval", "dev"), 0)
-_RANKS |= {"test": 1, "train": 3, "training": 3}
-_UNNAMED_RANK = 2
 
 
 class EventFiles(MetricSource):
-    """Each folder is a curve of its own, as it is a run of its own in TensorBoard."""
+    """Each folder is a table of its own, as it is a run of its own in TensorBoard."""
 
-    def __init__(self, space: Workspace, new_curve: Callable[[], Curve]) -> None:
-        super().__init__(space, new_curve)
-        self._roots = [space.logs, space.result, space.work]
-        self._curves: dict[Path, Curve] = {}
+    def start(self) -> None:
         self._offsets: dict[Path, int] = {}
-        self._next_search = 0.0
-
-    @property
-    def files(self) -> list[Path]:
-        return sorted(self._offsets)
-
-    def finish(self, log: bytes) -> None:
-        self._next_search = 0
-        self.read()
 
     def read(self) -> None:
-        if (began := time.monotonic()) >= self._next_search:
-            self._offsets = dict.fromkeys(self._search(), 0) | self._offsets
-            # A script may have unpacked a million files here.
-            self._next_search = began + max(0.5, 50 * (time.monotonic() - began))
-        for path in self.files:
-            if path.parent not in self._curves and len(self._curves) < _MAX_FOLDERS:
-                self._curves[path.parent] = self.new_curve()
-            if curve := self._curves.get(path.parent):
-                with suppress(OSError):
-                    for record in self._new_records(path):
-                        curve.add(*_scalars(record))
-
-    def curves(self) -> list[Curve]:
-        """Those of validation first, and those of training last."""
-        order = sorted(self._curves, key=lambda folder: (self._rank(folder), folder))
-        return [self._curves[folder] for folder in order]
-
-    def _rank(self, folder: Path) -> int:
-        """By the innermost name that tells, as in val/20260101-1200."""
-        root = next(root for root in self._roots if folder.is_relative_to(root))
-        for name in reversed(folder.relative_to(root).parts):
-            words = re.split(r"[^a-z]+", name.lower())
-            if ranks := [_RANKS[word] for word in words if word in _RANKS]:
-                return ranks[-1]
-        return _UNNAMED_RANK
-
-    def _search(self) -> Iterator[Path]:
-        for root in self._roots:
-            for folder, _, names in os.walk(root):
-                yield from (Path(folder, name) for name in names if "tfevents" in name)
+        for path in self.new_files.matching(lambda path: "tfevents" in path.name):
+            self.files.add(path)
+            with suppress(OSError):
+                for record in self._new_records(path):
+                    (table := self.table(path.parent)).name_by_path()
+                    table.add(*_scalars(record))
 
     def _new_records(self, path: Path) -> Iterator[bytes]:
-        for record, end in _records(path, self._offsets[path], _MAX_EVENT_BYTES):
+        for record, end in _records(path, self._offsets.get(path, 0), _MAX_EVENT_BYTES):
             self._offsets[path] = end
             if record:
                 yield record

@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stepwell.runner.metrics.curve import Curve
 from stepwell.runner.metrics.source import MetricSource
 
 _MAX_LIST_BYTES = 32 << 20
@@ -22,7 +21,8 @@ class LoggedLines(MetricSource):
             while self._offset < end and (line := file.readline()).endswith(b"\n"):
                 self._offset += len(line)
                 with suppress(ValueError):  # two processes wrote at once
-                    self.curve.add(*json.loads(line))
+                    step, values = json.loads(line)
+                    self.table("stepwell.log").add(step, values, is_declared=True)
 
 
 class DictList(MetricSource):
@@ -39,27 +39,32 @@ class DictList(MetricSource):
             status = self._path.stat()
             if (status.st_size, status.st_mtime_ns) != self._read_as:
                 self._read_as = status.st_size, status.st_mtime_ns
-                self.curve, self.hint = self._parse(status.st_size), None
+                self._parse(status.st_size)
+                self.hint = None
         except FileNotFoundError:
             pass
         except (OSError, ValueError, RecursionError) as error:  # it may be half written
             self.hint = f"{self._path.name} cannot be read: {error}"
 
-    def _parse(self, size: int) -> Curve:
+    def _parse(self, size: int) -> None:
         if size > _MAX_LIST_BYTES:
             raise ValueError(f"it is over {_MAX_LIST_BYTES >> 20} MiB")
-        found, curve = json.loads(self._path.read_bytes()), self.new_curve()
-        for entry in found if isinstance(found, list) else [found]:
-            if not isinstance(entry, dict):
-                raise ValueError('it should be a list such as [{"steps": 1, "accuracy": 0.7}]')
-            numbers = {k: n for k, each in entry.items() if (n := _number(each)) is not None}
+        found = json.loads(self._path.read_bytes())
+        entries = found if isinstance(found, list) else [found]
+        if not all(isinstance(entry, dict) for entry in entries):
+            raise ValueError('it should be a list such as [{"steps": 1, "accuracy": 0.7}]')
+        table = self.table(self._path, anew=True)
+        for entry in entries:
+            numbers = numbers_in(entry)
             steps = [numbers.pop(key) for key in _STEP_KEYS if key in numbers]
-            curve.add(int(steps[0]) if steps and steps[0].is_integer() else None, numbers)
-        return curve
+            step = int(steps[0]) if steps and steps[0].is_integer() else None
+            table.add(step, numbers, is_declared=True)
 
 
-def _number(value: Any) -> float | None:
-    """Scripts put str() around numpy's numbers, which JSON refuses."""
-    with suppress(ValueError, TypeError, OverflowError):
-        return None if isinstance(value, bool) else float(value)
-    return None
+def numbers_in(row: dict[str, Any]) -> dict[str, float]:
+    """Also those in text: scripts put str() around numpy's numbers, which JSON refuses."""
+    numbers = {}
+    for name, value in row.items():
+        with suppress(ValueError, TypeError, OverflowError):
+            numbers |= {} if isinstance(value, bool) else {name: float(value)}
+    return numbers

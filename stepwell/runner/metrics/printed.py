@@ -1,83 +1,89 @@
-"""Metrics in a program's output: `name=value`, `name: value`, or `tune.pattern`."""
+"""Metrics in a program's output. The program never waits for them to be read."""
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
+import string
+from collections import Counter, deque
+from itertools import compress, count
 
-from stepwell.runner.metrics.curve import Curve
+from stepwell.runner.metrics.lines import MAX_LINE_LENGTH, TextReader
+from stepwell.runner.metrics.names import Name
 from stepwell.runner.metrics.source import MetricSource
-from stepwell.runner.workspace import Workspace
+from stepwell.runner.metrics.table import Table
+from stepwell.spec.objective import usual_goal
 
-_MAX_LINE_LENGTH = 1 << 13
+_OUTPUT = "the output"
 _SEARCHED_TAIL = 1 << 16
-_ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_NUMBER = (
-    r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})++(?:\.\d+)?|\d++\.(?:\d++|(?=[eE][-+]?\d))|\.\d++|\d++(?!,\d|\.\d))"
-    r"(?:[eE][-+]?\d+)?+|[-+]?(?i:nan|inf(?:inity)?)"
-)
-# Also as a dict, JSON or a tensor prints. A count such as 98/100, a time or a date is no value.
-_WRAPPER = r"""(?:[\w.]{1,20}\(|['"])?(?:\[(?=[^,\s\]]{1,40}\]))?"""
-_VALUE = rf"""['"]?[ \t]*[=:][ \t]*{_WRAPPER}({_NUMBER})(?!\w|[/:.-]\d)"""
-_OF_ANOTHER = re.compile(r"(?i)\b(best|min|max|train|training|previous)[ \t]$")
-_NAME_START = r"(?<![\w/@-])(?<!\w\.)"
-_PAIR = re.compile(rf"{_NAME_START}([^\W\d][\w/.@-]{{0,99}}+){_VALUE}")
-_STEPS = [
-    re.compile(rf"""(?i)(?<![\w/]){word}['"]?[ \t]*[=:]?[ \t]*\[?[ \t]*(\d{{1,15}})(?!\.?\d)""")
-    for word in ("epoch", "step")
-]
+_SLICE = 1 << 15  # some milliseconds' work
+_FLOOD, _MAX_BACKLOG = 4 << 20, 12 << 20
+_FREQUENT = 50
+_NO_LETTERS = bytes(set(range(256)) - set(f"{string.ascii_letters}\n".encode()))
+_ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 
 
 def plain(output: bytes) -> str:
     return _ANSI.sub("", output.decode(errors="replace"))
 
 
-def _is_qualified(found: re.Match[str]) -> bool:
-    return bool(_OF_ANOTHER.search(found.string, max(found.start() - 12, 0), found.start()))
-
-
 class Printed(MetricSource):
-    def __init__(self, space: Workspace, new_curve: Callable[[], Curve]) -> None:
-        super().__init__(space, new_curve)
-        self._name, self._rest, pattern = space.metric, b"", space.pattern
-        self._pattern = re.compile(pattern) if pattern else None
-        self.hint = "its output is read by tune.pattern" if pattern else None
-        # Its name may hold what others cannot, such as a space.
-        self._own = re.compile(_NAME_START + re.escape(self._name) + _VALUE)
+    """Output waits in a backlog, of which each `read` takes a little."""
+
+    def start(self) -> None:
+        self._reader = TextReader(self.table(_OUTPUT))
+        self._backlog: deque[bytes] = deque()
+        self._bytes, self._rest = 0, b""
+        self.hint = "its output is read by tune.pattern" if self.query.patterns else None
 
     def feed(self, output: bytes) -> None:
-        """A progress bar ends its lines with a carriage return."""
-        whole, _, rest = (self._rest + output).replace(b"\r", b"\n").rpartition(b"\n")
-        self._rest = rest[-_MAX_LINE_LENGTH:]
-        if self._pattern or self._name.encode() in whole:
-            for line in plain(whole).split("\n"):
-                if self._pattern or self._name in line:
-                    self._read(line[-_MAX_LINE_LENGTH:])
+        self._backlog.append(output)
+        self._bytes += len(output)
+        while self._bytes > _MAX_BACKLOG:
+            self.read()
+
+    def read(self) -> None:
+        is_flood = self._bytes > _FLOOD
+        text = self._rest + self._take(32 * _SLICE if is_flood else _SLICE)
+        end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+        whole, self._rest = text[:end], text[end:][-MAX_LINE_LENGTH:]
+        if whole:
+            whole += b"\r" * whole.endswith(b"\r")
+            self._reader.read(plain(_thinned(whole) if is_flood else whole))
 
     def finish(self, log: bytes) -> None:
         """Other metrics may stand on lines of their own, which were passed over for speed."""
         self.feed(b"\n")
-        for line in plain(log[-_SEARCHED_TAIL:]).splitlines():
-            for name, value in self._pairs(line[-_MAX_LINE_LENGTH:]).items():
-                if name != self._name:
-                    self.curve.set_latest(name, value)
+        while self._backlog:
+            self.read()
+        table, tail = self.table(_OUTPUT), Table(self.query)
+        TextReader(tail, every_line=True).read(plain(log[-_SEARCHED_TAIL:]))
+        has_begun = False  # before its first report, a script prints its settings
+        for key, series in tail.series.items():
+            has_begun |= series.extras is not None
+            if series.extras is None and key not in table.series:
+                is_metric = has_begun or series.is_declared or _ends_like_a_metric(series.name)
+                (table.others if is_metric else table.settings).append(series)
 
-    def _read(self, line: str) -> None:
-        if self._name in (pairs := self._pairs(line)):
-            step = next(filter(None, (pattern.search(line) for pattern in _STEPS)), None)
-            self.curve.add(int(step[1]) if step else None, pairs)
+    def _take(self, size: int) -> bytes:
+        pieces = []
+        while self._backlog and size > 0:
+            pieces.append((piece := self._backlog.popleft())[:size])
+            if len(piece) > size:
+                self._backlog.appendleft(piece[size:])
+            size -= len(pieces[-1])
+            self._bytes -= len(pieces[-1])
+        return b"".join(pieces)
 
-    def _pairs(self, line: str) -> dict[str, float]:
-        if self._pattern is None:
-            # Of "best loss" and "loss" in one line, the plain one is meant, so it comes last.
-            own = sorted(self._own.finditer(line), key=lambda at: not _is_qualified(at))
-            found = _PAIR.findall(line) + [(self._name, at[1]) for at in own]
-        elif self._pattern.groups == 1:
-            found = [(self._name, text) for text in self._pattern.findall(line)]
-        else:
-            found = self._pattern.findall(line)
-        pairs = {}
-        for name, text in found:
-            with suppress(ValueError):
-                if name == self._name or name.lower() not in ("epoch", "step"):
-                    pairs[name] = float(text.replace(",", ""))
-        return pairs
+
+def _ends_like_a_metric(name: Name) -> bool:
+    """As val_f1 does, and loss_weight does not."""
+    return bool(usual_goal(re.split(r"[\s_/.-]", name.text)[-1]))
+
+
+def _thinned(text: bytes) -> bytes:
+    """Of many lines that have the same words, the last."""
+    if b"\r" in text:
+        text = b"\n".join(b"\r".join(line.rsplit(b"\r", 3)[-3:]) for line in text.split(b"\n"))
+    shapes = text.translate(None, _NO_LETTERS).split(b"\n")
+    kept = set(dict(zip(shapes, count())).values())
+    if rare := {shape for shape, lines in Counter(shapes).items() if 1 < lines < _FREQUENT}:
+        kept.update(compress(count(), map(rare.__contains__, shapes)))
+    return b"\n".join(map(text.split(b"\n").__getitem__, sorted(kept)))

@@ -23,6 +23,13 @@ class TrialKind(StrEnum):
     SCORING = "scoring"  # a run of evaluate.command
 
 
+class SeriesName(Part):
+    """Which of the series that a command reports is its metric."""
+
+    name: str
+    is_declared: bool = False  # as by stepwell.log, and not merely printed or logged
+
+
 class TrialRecord(Record):
     """Created once, which is how a trial takes its number."""
 
@@ -34,6 +41,7 @@ class TrialRecord(Record):
     params: Params
     seed: int = 0
     created: datetime = Field(default_factory=now)
+    series: SeriesName | None = None  # the baseline's, by which a search trial is measured too
     # Of a scoring.
     model: str | None = None  # the prefix of the files to score
     code: str | None = None  # the key of a snapshot
@@ -93,6 +101,8 @@ class Attempt(Record):
     value: float | None = None
     metrics: Scores = Field(default_factory=dict)
     best_step: int | None = None
+    series: SeriesName | None = None
+    origins: dict[str, str] = Field(default_factory=dict)  # the line or file of each metric
     has_model: bool = True
     has_logs: bool = True  # if not, a reader saves the requests to look for them
     unwritten: list[str] = Field(default_factory=list)  # of train.outputs

@@ -57,8 +57,9 @@ def failure_stop(evidence: Evidence, ignored: Collection[str]) -> Stop | None:
 
 def _outage(trials: Sequence[Trial], causes: list[Cause | None]) -> Stop | None:
     """Faults that no parameter can cause. Once a trial has succeeded, one may be a bad node."""
-    if Cause.QUEUE_TIMEOUT in causes:
-        return Stop(Cause.QUEUE_TIMEOUT)
+    for cause in (Cause.QUEUE_TIMEOUT, Cause.DATA_CHANGED):
+        if cause in causes:
+            return Stop(cause)
     if Cause.STORAGE not in causes and Cause.CANNOT_START not in causes:
         return None
     outages = [

@@ -50,7 +50,10 @@ def leak(evidence: Evidence) -> Finding | None:
     rows, best = evidence.validation_rows, ranked(evidence.healthy, evidence.objective)[:1]
     if not best or (rows is not None and rows < _MIN_VALIDATION_ROWS):
         return None
-    metrics = best[0].attempt.metrics if best[0].attempt else {}
+    # A command's other metrics may be of its training data, as the `accuracy` of Keras is.
+    metrics = (
+        best[0].attempt.metrics if best[0].attempt and evidence.spec.workload.is_network else {}
+    )
     scores = {evidence.objective.metric: best[0].value}
     scores |= {name: metrics[name] for name in ("accuracy", "r2") if name in metrics}
     if not (name := next((name for name in scores if _is_perfect(name, scores[name])), None)):

@@ -1,0 +1,113 @@
+"""Reading lines of text into a table, by the usual forms or by `tune.pattern`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from stepwell.runner.metrics.names import BAR, Name
+from stepwell.runner.metrics.pairs import NUMBER, as_float, pairs_in, step_of, without_positions
+from stepwell.runner.metrics.phrases import heading_split, names_of, split_in
+from stepwell.runner.metrics.table import Table
+
+LINE = "the line "
+MAX_LINE_LENGTH = 1 << 13
+_MAX_HEADING_LENGTH = 200
+_KEPT_FRAMES = 20
+_SETTINGS = ("seed", "lr", "learning_rate", "epochs", "batch_size", "device", "v_num")
+_LOG_PREFIX = re.compile(r"^.{0,120}?\b(?:INFO|DEBUG|WARNING|WARN)\b(?::[\w.]+:)?")
+_PROGRESS = re.compile(r"\d%\||[━█]{5}|[=>.]{9}\]")
+_SPLIT_FIELD = re.compile(r"""\b(?:split|subset|phase|stage|mode)['"]?\s*[=:]\s*['"]?(\w+)""")
+_A_VALUE = re.compile(r"""[=:\s][-+.'"]*\d""")
+# Katib's {metricName: loss, metricValue: 0.3}, and its like in JSON.
+_DECLARATION = re.compile(
+    r"""\b(?:metric_?name|metric|name)['"]?\s*[=:]\s*['"]?([^,'"\s][^,'"]{0,99})['"]?,\s*"""
+    rf"""['"]?(?:metric_?)?value['"]?\s*[=:]\s*['"]?({NUMBER})""",
+    re.IGNORECASE,
+)
+
+
+class _Value(NamedTuple):
+    name: Name
+    number: float
+    is_declared: bool = False
+
+
+class _Section:
+    """A heading such as "Validation:" holds for the lines below it."""
+
+    def __init__(self) -> None:
+        self.split = ""
+        self._indent: int | None = None  # of its first line with a value
+
+    def follow(self, line: str) -> None:
+        if not _A_VALUE.search(without_positions(line)):
+            if line.strip() or self._indent is not None:
+                self.split, self._indent = heading_split(line), None
+        elif self.split:
+            indent = len(line) - len(line.lstrip())
+            if self._indent not in (None, indent) or (not indent and step_of(line) is not None):
+                self.split = ""
+            self._indent = indent
+
+
+class TextReader:
+    """It takes only the lines that have the metric, unless it is to read `every_line`."""
+
+    def __init__(self, table: Table, prefix: str = "", every_line: bool = False) -> None:
+        self._table, self._query, self._prefix = table, table.query, prefix + LINE
+        query, self._every_line, self._section = table.query, every_line, _Section()
+        self._patterns = list(map(re.compile, query.patterns))
+        self._settings = {query.name(name).key for name in (*query.params, *_SETTINGS)}
+        # The first letters are the same in every spelling.
+        start = re.match(r"[a-z]{0,2}", query.wanted.parts[-1])
+        self._needle = start[0] if start and not (query.patterns or every_line) else ""
+        self._names = lru_cache(1024)(lambda *line: list(names_of(query, *line)))
+        self._is_ours = lru_cache(1024)(lambda name: name.extras(query.wanted) is not None)
+
+    def read(self, text: str) -> None:
+        """A progress bar overwrites its line with frames. A text that ends in one ends in CR CR."""
+        for line in text.removesuffix("\n").split("\n"):
+            *frames, last = line.rstrip("\r").split("\r")
+            if line.endswith("\r\r"):
+                frames.append(last)
+            for frame in frames[-_KEPT_FRAMES:]:
+                self._read_line(frame, is_frame=True)
+            if not line.endswith("\r\r"):
+                self._read_line(last, is_frame=False)
+
+    def _read_line(self, line: str, is_frame: bool) -> None:
+        line = line[-MAX_LINE_LENGTH:]
+        if len(line) < _MAX_HEADING_LENGTH and not is_frame:
+            self._section.follow(_LOG_PREFIX.sub("", line))
+        values = list(self._values(line)) if self._needle in line.lower() else []
+        if not (self._every_line or any(self._is_ours(value.name) for value in values)):
+            return
+        step = step_of(line)
+        for name, number, is_declared in values:
+            is_setting = name.key in self._settings and not (is_declared or self._is_ours(name))
+            if not is_setting and (series := self._table.find(name, step, is_declared)):
+                is_redrawn = is_frame and BAR in name.qualifiers and series.last.value == number
+                if not is_redrawn:
+                    series.add(step, number, self._prefix + line)
+
+    def _values(self, line: str) -> Iterator[_Value]:
+        if self._patterns or _DECLARATION.search(line):
+            yield from self._declared(line)
+            return
+        text = _LOG_PREFIX.sub("", line)
+        pairs = list(pairs_in(text))
+        split = split_in(_SPLIT_FIELD.findall(text)) or self._section.split
+        context = (BAR,) if _PROGRESS.search(text) else ()
+        names = self._names(tuple(label for label, _ in pairs), split, context)
+        for name, (_, number) in zip(names, pairs, strict=True):
+            if name and number is not None:
+                yield _Value(name, number)
+
+    def _declared(self, line: str) -> Iterator[_Value]:
+        for pattern in self._patterns or [_DECLARATION]:
+            for found in pattern.findall(line):
+                name, text = (self._query.wanted.text, found) if pattern.groups == 1 else found
+                with suppress(ValueError):
+                    yield _Value(self._query.name(name.strip()), as_float(text), True)

@@ -1,0 +1,69 @@
+"""What MLflow writes when it has no server: a database, or a folder such as mlruns."""
+
+import math
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+from stepwell.runner.metrics.new_files import Tail
+from stepwell.runner.metrics.source import MetricSource
+from stepwell.storage.files import files_below
+
+_ROWS = "SELECT rowid, key, value, is_nan, step FROM metrics WHERE rowid > ? ORDER BY rowid"
+_LARGEST = 1.7976931348623157e308  # it stands for infinity
+
+
+class MlflowDatabases(MetricSource):
+    def start(self) -> None:
+        old = {path: _rows(path, 0) for path in self.new_files.old if _is_database(path)}
+        self._last_row = {path: rows[-1][0] for path, rows in old.items() if rows}
+
+    def read(self) -> None:
+        for path in self.new_files.matching(_is_database):
+            for row, name, value, is_nan, step in _rows(path, self._last_row.get(path, 0)):
+                value = math.nan if is_nan or abs(value) == _LARGEST else value
+                self.table(path).add(step, {name: value})
+                self._last_row[path] = row
+                self.files.add(path)
+
+
+def _is_database(path: Path) -> bool:
+    return path.suffix in (".db", ".sqlite")
+
+
+def _rows(path: Path, after: int) -> list[tuple[int, str, float, bool, int]]:
+    """It has none while it is locked, or if it is not MLflow's."""
+    address = f"{path.absolute().as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0, uri=True)) as opened:
+        return opened.execute(_ROWS, [after]).fetchall()
+    return []
+
+
+class MlflowFolders(MetricSource):
+    """A run's folder has a file for each metric, with a line for each time, value and step."""
+
+    def start(self) -> None:
+        self._tails = {
+            path: Tail(path, is_old=True) for path in filter(_run_of, self.new_files.old)
+        }
+
+    def read(self) -> None:
+        for path in self.new_files.matching(_run_of):
+            run = _run_of(path) or path
+            name = path.relative_to(run / "metrics").as_posix()
+            new, _ = self._tails.setdefault(path, Tail(path)).read(is_final=False)
+            for line in new.splitlines():
+                with suppress(ValueError):
+                    _, value, step = line.split()[:3]
+                    self.table(run).add(int(step), {name: float(value)})
+
+    def finish(self, log: bytes) -> None:
+        self.read()
+        for run in filter(None, set(map(_run_of, self.new_files.matching(_run_of)))):
+            self.files |= {run.parent / "meta.yaml", *files_below(run, ("artifacts",))}
+
+
+def _run_of(path: Path) -> Path | None:
+    """Its id has 32 hexadecimal digits."""
+    runs = (each.parent for each in path.parents if each.name == "metrics")
+    return next((run for run in runs if len(run.name) == 32), None)

@@ -1,0 +1,94 @@
+"""The syntax of a printed line: its step, and each number with the words in front of it."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+NUMBER = (
+    r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})++(?:\.\d+)?|\d++\.(?:\d++|(?=[eE][-+]?\d))|\.\d++"
+    r"|\d++(?!,\d|\.\d))(?:[eE][-+]?\d+)?+|[-+]?(?i:nan|inf(?:inity)?)"
+)
+# Also as a dict, JSON or a tensor prints it. A time, a date or a version is no value.
+_VALUE = re.compile(
+    r"""(?: (?P<sign> [=:] | [-=]> | \b(?:is|was|of)\b ) [ \t]*
+            (?: [\w.]{1,20}\( | ['"] )? (?: \[(?=[^,\s\]]{1,40}\]) )?
+          | (?<=[ \t]) )"""
+    rf"(?P<number>{NUMBER}) (?: [ ]?/[ ]?(?P<total>\d++) )? (?! \w | [/:.-]\d )",
+    re.VERBOSE,
+)
+_WORD = r"(?<![\w.@/-])[^\W\d][\w/.@'-]*+"
+# Words that only single spaces divide, and perhaps a remark in brackets.
+_PHRASE = re.compile(
+    rf"{_WORD}(?:(?<!\.) \w[\w/.@'-]*+){{0,11}}(?: ?[(\[][^()\[\]]{{1,30}}[)\]])?(?=['\"]?[ \t│|]*$)"
+)
+_POSITION = re.compile(
+    r"""(?<![\w/.-])(epoch|(?:global_)?steps?|iter(?:ation)?|batch|fold|round|episode)"""
+    r"""['"]?[ \t]*[=:#]?[ \t]*['"\[]?[ \t]*(\d{1,15}+)(?!\.\d|\w)(?:[ \t]*/[ \t]*\d+)?\]?"""
+    r"|^\[(\d{1,15})\](?=\t)",  # a round of XGBoost or LightGBM
+    re.IGNORECASE,
+)
+_NUMBERED = re.compile(r"(?i)\b(top|class|task|head|layer|label|level|model|the|on|for|at) +$")
+_NEXT_PAIR = re.compile(r"[ \t]*(?:$|[^\w\s]|(?:[\w/.@-]++[ \t]*){1,3}?(?:[=:]|(?<=\s)[-+.]?\d))")
+_PROSE_AFTER = re.compile(r" +(?:is|was|or|to|would|will|means)\b")
+_REMARK_AFTER = re.compile(r"(?i)[ %]*(?:\((?=[a-z ]+\))|on (?:the )?)([a-z]+)")
+
+
+class Label(NamedTuple):
+    """In "Test set: mean loss: 1 (final)", they are "Test", "set"; "mean loss"; and "final"."""
+
+    lead: tuple[str, ...]
+    phrase: str
+    remark: str
+    has_sign: bool
+
+
+def as_float(number: str) -> float:
+    return float(number.replace(",", ""))
+
+
+def step_of(line: str) -> int | None:
+    """The epoch or, without one, the step."""
+    found = {(unit or "step").lower(): int(a or b) for unit, a, b in _POSITION.findall(line)}
+    counts = (count for unit, count in found.items() if unit not in ("batch", "fold"))
+    return found.get("epoch", next(counts, None))
+
+
+def without_positions(line: str) -> str:
+    """Of "Fold 2/5", the word is left."""
+    return _POSITION.sub(lambda found: f"{found[1]} " if found[1] else "", line)
+
+
+def pairs_in(line: str) -> Iterator[tuple[Label, float | None]]:
+    """The number is None if it only tells the progress."""
+    text, start = without_positions(line), 0
+    for found in _VALUE.finditer(text):
+        before = text[start : found.start()][-200:]
+        if _is_value(found, before):
+            phrase, remark = _PHRASE.search(before), _REMARK_AFTER.match(text, found.end())
+            lead = re.findall(_WORD, before[: phrase.start()] if phrase else before)
+            words = tuple(filter(str.isalpha, (word.rstrip("'.") for word in lead)))
+            name = phrase[0].rstrip("'.") if phrase else ""
+            label = Label(words, name, remark[1] if remark else "", bool(found["sign"]))
+            yield label, _number(found, name)
+            start = (remark or found).end()
+
+
+def _is_value(found: re.Match[str], before: str) -> bool:
+    """After a mere space, a whole number may be part of a name or of a sentence."""
+    if found["sign"] and not found["sign"].isalpha():
+        return True
+    if _PROSE_AFTER.match(found.string, found.end()):
+        return False
+    if not found["number"].lstrip("+-").isdecimal():
+        return True
+    return bool(_NEXT_PAIR.match(found.string, found.end()) and not _NUMBERED.search(before))
+
+
+def _number(found: re.Match[str], phrase: str) -> float | None:
+    """A count such as "Accuracy: 92/96" is a share. Of a loss or without a sign it is progress."""
+    number = as_float(found["number"])
+    if found["total"] is None:
+        return number
+    total, is_count = as_float(found["total"]), found["number"].isdecimal() and found["sign"]
+    is_share = is_count and total and number <= total and "loss" not in phrase.lower()
+    return number / total if is_share else None

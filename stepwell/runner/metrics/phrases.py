@@ -1,0 +1,101 @@
+"""Naming a line's values by all the words that qualify them, and telling them from prose."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from stepwell.runner.metrics.names import FILLERS, Name, split_word, words_in
+from stepwell.runner.metrics.pairs import Label
+from stepwell.runner.metrics.query import Query
+from stepwell.spec.objective import usual_goal
+
+_REMARK = re.compile(r"(?i) ?[(\[]| (?:on|for|of|in|over|at|after) ")
+# A sentence with one of these speaks of the metric, and gives another number.
+_PROSE = frozenset(
+    """target threshold goal expect expected require required since without until if when monitor
+    monitoring patience below above chance reaches should must want need needs will
+    """.split()  # noqa: SIM905
+)
+_PAST = frozenset(("finished", "done", "complete", "completed", "after", "ended", "stopped"))
+_STEP_WORDS = ("epoch", "step", "iter")
+_LINE_QUALIFIERS = ("fold", "batch", "best")
+_HEADING_WORDS = FILLERS | {"running", "starting", "best", "phase", "loop"}
+
+
+def split_in(words: Iterable[str]) -> str:
+    """The word that names a split, as it is spelt. Not in "Training finished"."""
+    single = [word for word in _without_past_training([*words]) if len(words_in(word)) == 1]
+    last = split_word(words_in(" ".join(single)))
+    return next((word for word in reversed(single) if words_in(word) == (last,)), "")
+
+
+def heading_split(line: str) -> str:
+    """The "Training..." that announces the loop is none: all that follows would be below it."""
+    words = re.findall(r"[^\W\d]+", line)
+    split, others = split_in(words), {word.lower() for word in words if not split_in([word])}
+    is_a_list = line.rstrip().endswith((":", "{")) or others & {"results", "metrics", "scores"}
+    is_heading = others <= _HEADING_WORDS - _PAST and (is_a_list or words_in(split) != ("train",))
+    return split if is_heading else ""
+
+
+def names_of(
+    query: Query, labels: Sequence[Label], split: str, context: Sequence[str]
+) -> Iterator[Name | None]:
+    """What stands before the first value, such as "Test set:", holds for all of them.
+
+    So does the split in "Val loss: 1, acc: 2", but not that in "val_loss=1 acc=2".
+    """
+    named: set[str] = set()  # since the split was last given
+    for place, label in enumerate(labels):
+        context = [*context, *_qualifiers_in(label.lead, is_first=not place)]
+        if given := split_in([label.remark]) or split_in(label.lead):
+            split, named = given, set()
+        *words, last = label.phrase.split() or [""]
+        carried = [split] if split and last.lower() not in named else []
+        yield _name(query, label, [*context, *carried])
+        if (usual_goal(label.phrase) or last.lower() in FILLERS) and (given := split_in(words)):
+            split, named = given, set()
+        named.add(last.lower())
+
+
+def _qualifiers_in(lead: Sequence[str], is_first: bool) -> list[str]:
+    """After a step or a value, an unknown word is a remark on the moment, such as "improved"."""
+    lowered = [word.lower() for word in lead]
+    free = min((lowered.index(w) for w in _STEP_WORDS if w in lowered), default=len(lead))
+    return [
+        word
+        for place, word in enumerate(lead)
+        if (word.lower() in _LINE_QUALIFIERS or (is_first and place < free))
+        and not split_in([word])
+    ]
+
+
+def _name(query: Query, label: Label, context: Sequence[str]) -> Name | None:
+    """With the metric's own word last, so that "Accuracy on test" is "test Accuracy"."""
+    phrase = label.phrase
+    if _PROSE & {*words_in(" ".join((*context, phrase)))} - query.words:
+        return None
+    head, *remarks = _REMARK.split(phrase.rstrip(")]"))
+    kept = _without_past_training(re.findall(r"[^\s()\[\]]+", phrase))
+    if query.name(phrase).is_spelt(query.wanted):
+        head, remarks = " ".join(kept), []
+    own = [word for word in head.split() if word in kept]
+    own = [word for word in own if word.lower() not in FILLERS - query.words]
+    if not own or not (label.has_sign or _stands_alone(query, " ".join(own))):
+        return None
+    words = [*context, *(word for word in " ".join(remarks).split() if word in kept)]
+    words = [word for word in words if word.lower() not in FILLERS | _PAST]
+    if split_word(words_in(" ".join(own))):
+        words = [word for word in words if not split_in([word])]
+    return query.name(" ".join([*dict.fromkeys(words), *own]))
+
+
+def _stands_alone(query: Query, words: str) -> bool:
+    """Without a sign, other words before the name make a sentence: "Resumed from loss 0.3"."""
+    name = query.name(words)
+    extras = name.extras(query.wanted)
+    return len(name.parts) == 1 if extras is None else extras.isdisjoint(name.parts)
+
+
+def _without_past_training(words: list[str]) -> list[str]:
+    is_past = _PAST & {word.lower() for word in words}
+    return [word for word in words if not (is_past and word.lower() == "training")]

@@ -1,0 +1,110 @@
+"""A best trial that may be best for the wrong reason."""
+
+from statistics import median
+
+from stepwell.runner.metrics.names import parse_name
+from stepwell.spec.objective import words_of
+from stepwell.storage.records.base import Finding, stop, warning
+from stepwell.storage.trial import Trial, ranked
+from stepwell.text import counted, number, settings
+from stepwell.tuning.evidence import Evidence
+
+_CODE = "suspect-result"
+_FEW_REPORTS, _SHORT_SHARE = 2, 1 / 3
+_LOSSES = {"loss", "logloss", "nll", "mse", "rmse", "mae"}
+
+
+def suspect_result(evidence: Evidence) -> Finding | None:
+    """The sampler would be drawn to such a trial, so a clear case stops the run at once."""
+    whole = ranked(evidence.trainings, evidence.objective)
+    if len(whole) < 2 or evidence.spec.workload.is_network:
+        return None
+    if not (doubt := _perfect_score(whole, evidence) or _early_exit(whole, evidence)):
+        return None
+    (seen, is_clear), best = doubt, whole[0]
+    return (stop if is_clear else warning)(
+        _CODE,
+        f"{best.name.capitalize()} ({settings(best.record.params)}) is best, but {seen}. Have the "
+        "script fail in that case, or keep tune.space out of there, and start a new run. "
+        f"Its log is {best.store.uri(best.log_key)}",
+    )
+
+
+def last_not_best(evidence: Evidence) -> Finding | None:
+    spec, objective = evidence.spec, evidence.objective
+    if evidence.left or spec.tune.value or spec.workload.is_network:
+        return None
+
+    def best_loss(trial: Trial) -> float:
+        values = [trial.value, *trial.values(objective.metric)]
+        return min(objective.loss(value) for value in values if value is not None)
+
+    by_last = ranked(evidence.trainings, objective)
+    if not by_last or (other := min(by_last, key=best_loss)) is by_last[0]:
+        return None
+    return warning(
+        "last-not-best",
+        f"By its last {objective.metric}, {number(by_last[0].value)}, {by_last[0].name} is best. "
+        f"But {other.name} reached {number(objective.loss(best_loss(other)))} before it ended at "
+        f"{number(other.value)}. If the script keeps its best checkpoint, rerun with "
+        "--set tune.value=best. If it keeps the last, say so with tune.value: last.",
+    )
+
+
+def tuned_on_test(evidence: Evidence) -> Finding | None:
+    attempt = evidence.baseline and evidence.baseline.attempt
+    name = attempt.series.name if attempt and attempt.series else ""
+    if parse_name(name).split != "test" or parse_name(evidence.objective.metric).split:
+        return None
+    return warning(
+        "tuned-on-test",
+        f"The search chooses by {name!r}, so that will flatter the winner, and is no test score. "
+        "Have the script report a validation value too or, if you mean this one, name it in "
+        "tune.metric.",
+    )
+
+
+def _perfect_score(whole: list[Trial], evidence: Evidence) -> tuple[str, bool] | None:
+    """A loss of 0 is what a mean over no batches gives. Among whole numbers it is a result."""
+    metric, best = evidence.objective.metric, whole[0]
+    others = [trial for trial in whole if trial.value != 0]
+    if best.value != 0 or evidence.objective.goal != "minimize" or not others:
+        return None
+    usual = f"{others[0].name} has {number(others[0].value)}"
+    learns = any(len(set(trial.values(metric))) > 1 for trial in others)
+    if learns and _reports(best) > 1 and set(best.values(metric)) == {0}:
+        return f"its {metric} was exactly 0 from its first report on, while {usual}", True
+    are_counts = all(float(trial.value or 0).is_integer() for trial in others)
+    if _LOSSES & words_of(metric) and not are_counts and (learns or _reports(best) == 1):
+        return f"its {metric} is exactly 0, while {usual}", False
+    return None
+
+
+def _early_exit(whole: list[Trial], evidence: Evidence) -> tuple[str, bool] | None:
+    """Scripts stop early by design too, or for as many epochs as a parameter says."""
+    own = _reports(best := whole[0])
+    longer = [_reports(trial) for trial in whole if _reports(trial) * _SHORT_SHARE >= own]
+    if not longer or best.attempts > 1 or _length_follows_a_parameter(whole, evidence):
+        return None
+    are_alike = len(set(longer)) == 1 and all(
+        _reports(trial) in (own, longer[0]) for trial in whole
+    )
+    if own > _FEW_REPORTS and not are_alike:
+        return None
+    usual = number(float(median(longer)))
+    seen = f"it ended after {counted(own, 'report')}, where other trainings made {usual}"
+    return seen, own == 1 and are_alike and len(longer) > 1
+
+
+def _length_follows_a_parameter(whole: list[Trial], evidence: Evidence) -> bool:
+    for name in evidence.spec.space:
+        values = [(trial.record.params.get(name), _reports(trial)) for trial in whole]
+        counts = [(value, reports) for value, reports in values if type(value) is int and value]
+        ratios, gaps = {r / v for v, r in counts}, {r - v for v, r in counts}
+        if len(counts) == len(whole) and 1 in (len(ratios), len(gaps)):
+            return True
+    return False
+
+
+def _reports(trial: Trial) -> int:
+    return (trial.attempt and (trial.attempt.reports or len(trial.attempt.curve))) or 1

@@ -1,0 +1,265 @@
+"""Which printed number is the metric."""
+
+import random
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stepwell.runner.metrics import printed
+from stepwell.storage.records.trial import SeriesName
+from support.metrics import advised, heard, reader, result, steps
+
+KERAS = "6/6 - 0s - 6ms/step - accuracy: 0.9 - loss: 0.1 - val_accuracy: 0.5 - val_loss: 0.7"
+MNIST = (
+    "Train Epoch: 1 [0/60000 (0%)]\tLoss: 2.3\nTest set: Average loss: 0.1, Accuracy: 97/100 (97%)"
+)
+KATIB = "2026-01-02T03:04:05Z INFO     {metricName: acc, metricValue: 0.1};{metricName: loss, metricValue: 0.5}"  # noqa: E501
+BOOSTING = "[7]\tvalidation_0-logloss:0.1\tvalidation_1-logloss:0.5"
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("loss=0.5", 0.5),
+        ("Epoch 3/10 - loss: -1.5e-07, acc: 0.9", -1.5e-7),
+        ("train_loss=9 loss = .25 top.loss=7", 0.25),
+        ('{"loss": 2, "epoch": 1}', 2),
+        ("{'loss': np.float64(0.125)}", 0.125),
+        ("loss: tensor(0.75, grad_fn=<Mean>)", 0.75),
+        ("The final loss: 1,234.5.", 1234.5),
+        ("loss=1,acc=2", 1),
+        ("loss: 93%", 93),
+        ("\x1b[1mloss\x1b[0m: \x1b[32m0.5\x1b[0m", 0.5),
+        (" 10%|█| [loss=3]\r 20%|██| [loss=2]\r", 2),
+        ("loss=0\r\n", 0),
+        ("loss=3.e-05", 3e-5),
+        ("loss: tensor([0.25])", 0.25),
+        ("loss: 0.5, best loss: 0.1", 0.5),
+        ("loss 0.5", 0.5),
+        ("step 10 loss 2 lr 0.1", 2),
+        ("The loss was 0.5.", 0.5),
+        ("loss -> 0.5", 0.5),
+        ("Loss after epoch 3: 0.5", 0.5),
+        ("│   loss   │   0.5   │", 0.5),
+        ("INFO:train:loss=0.5", 0.5),
+        ("[2026-01-02 03:04:05,678][train][INFO] - loss: 0.5", 0.5),
+        ("Training finished. Loss: 0.5", 0.5),
+        ("Training...\nloss=1\nloss=0.5", 0.5),
+        ("train samples: 100, test samples: 20, loss: 0.5", 0.5),
+        ('{"metric": "loss", "value": 0.5}', 0.5),
+        ('{"global_step": "1", "loss": "0.5", "timestamp": 1798622222.6, "trial": "0"}', 0.5),
+    ],
+)
+def test_a_printed_value_is_read(line, value):
+    assert result(b"\xff\xfe\n" + line.encode()) == value
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("losses=1", "aux_loss=1", "loss_weight: 0.5", "loss scale: 1024", "loss: 98/100"),
+        *("loss=12:30", "loss=0,5", "loss=3rd", "loss: info", "Target loss: 0.01"),
+        *("loss improved from 0.8 to 0.7", "Epochs without a lower loss: 3"),
+        *("Will log the loss 10 times", "loss 3 epochs in a row", "loss at epoch 3"),
+        *("Stopping when loss 0.01", "Resumed from a checkpoint with loss 0.01"),
+        *("Monitoring loss, patience=5", "loss 0.01 is the aim", "saved to loss-0.5.pt"),
+    ],
+)
+def test_what_only_mentions_the_metric_is_no_value(line):
+    assert result(line) == "metric-missing"
+
+
+@pytest.mark.parametrize(
+    ("metric", "output"),
+    [
+        ("accuracy", "Validation accuracy: 0.5\nTraining accuracy: 0.99"),
+        ("accuracy", "Train acc 0.99 | Val acc 0.5\nTest acc 0.7"),
+        ("accuracy", "Accuracy (val): 0.5\nAccuracy (train): 0.99"),
+        ("accuracy", "Accuracy on the validation set: 0.5\nAccuracy on the test set: 0.9"),
+        ("accuracy", "[valid] loss=1 accuracy=0.5\n[train] loss=1 accuracy=0.9"),
+        ("accuracy", "Val loss: 1, acc: 0.5 | Train loss: 1, acc: 0.9"),
+        ("accuracy", "val Loss: 1.0 Acc: 0.5\ntrain Loss: 1.0 Acc: 0.9\nBest val Acc: 0.7"),
+        ("accuracy", "Validation results:\n  accuracy: 0.5\nTest results:\n  accuracy: 0.9"),
+        ("accuracy", "=== Validation ===\naccuracy: 0.5\nepoch 2 accuracy: 0.9"),
+        ("accuracy", "{'val': {'loss': 1, 'accuracy': 0.5}, 'train': {'accuracy': 0.9}}"),
+        ("accuracy", "epoch=1 phase=val accuracy=0.5\nepoch=1 phase=train accuracy=0.9"),
+        ("accuracy", '{"accuracy": 0.5, "split": "val"}\n{"accuracy": 0.9, "split": "train"}'),
+        ("accuracy", "accuracy: 0.5\nTraining accuracy: 0.99"),
+        ("accuracy", "Accuracy: 0.5\nAccuracy for class 3: 0.9\nTop-5 accuracy: 0.9"),
+        ("accuracy", "Fold 1 accuracy: 0.1\nFold 2 accuracy: 0.9\nMean accuracy: 0.5"),
+        ("accuracy", "Accuracy of the network on the 10000 test images: 0.5"),
+        ("accuracy", "Accuracy: 48/96"),
+        ("accuracy", "    accuracy                           0.5       100"),
+        ("accuracy", "Valid. accuracy: 0.5\nTrain. accuracy: 0.9"),
+        ("accuracy", "acc 0.5 (val), acc 0.9 (train)"),
+        ("accuracy", "accuracy: val=0.5 train=0.9"),
+        ("accuracy", "Val set: 100 images, accuracy: 0.5\nTest set: 100 images, accuracy: 0.9"),
+        ("accuracy", KERAS),
+        ("top1_accuracy", "Top 1 accuracy: 0.5, Top 5 accuracy: 0.9"),
+        ("acc@1", " * Acc@1 0.5 Acc@5 0.9"),
+        ("loss", f"Train Epoch: 1 [0/60 (0%)]\tloss=2.2\n{KATIB}\nloss=2.2"),
+        ("loss", "{'loss': '1', 'epoch': '0.5'}\n{'eval_loss': '0.5'}\n{'train_loss': '2'}"),
+        ("val_loss", "Val Loss: 0.5"),
+        ("val_loss", "epoch 1 train_loss 0.1 val_loss 0.5"),
+        ("val_loss", "VALLOSS=0.5"),
+        ("val_loss", "Loss/validation: 0.5"),
+        ("val_loss", "val_loss=0.5 eval_loss=1"),
+        ("val_loss", "val_loss=0.5\nBest epoch: 3, val_loss: 0.1\nbest_val_loss=0.1"),
+        ("val_loss", "val_loss=0.5\nLoaded the checkpoint (val_loss=0.1)"),
+        ("val_loss", "Epoch 1: val_loss=1\nEpoch 2 (improved): val_loss=0.5"),
+        ("val_loss", "val_loss=1\nFinal val_loss: 0.5"),
+        ("val_loss", "val_loss=0.5\nEpoch 2: 50%|█| 1/2 [00:01<00:01, 1.0it/s, val_loss=1]"),
+        ("Val Loss", "train loss: 2\nval_loss: 0.5"),
+        ("final_loss", "Final loss: 0.5\nloss: 1"),
+        ("f1_score", "F1 score: 0.5"),
+        ("f1", "F1-score: 0.5"),
+        ("score", "Score: 0.5\nBest score: 1"),
+        ("mAP", "map=0.5"),
+        ("точность", "Точность: 0.5"),
+        ("validation_1-logloss", BOOSTING),
+        ("logloss", "[3]\ttraining's binary_logloss: 0.1\tvalid_1's binary_logloss: 0.5"),
+        ("test-rmse", "[1]\ttrain-rmse:0.2+0.01\ttest-rmse:0.5+0.03"),
+    ],
+)
+def test_the_metric_picks_one_series(metric, output):
+    assert result(output, metric) == 0.5
+
+
+@given(st.randoms(use_true_random=False))
+def test_validation_wins_in_any_spelling_and_order(rng: random.Random):
+    words = {0.5: ("val", "Valid", "validation", "eval", "dev"), 0.9: ("train", "Training")}
+    words[0.7] = ("test", "Testing")
+    form = rng.choice(["{s} {m}", "{s}_{m}", "{s}/{m}", "{m}/{s}", "{m} ({s})", "[{s}] {m}"])
+    name, sign = rng.choice(["acc", "Accuracy", "ACC"]), rng.choice(["=", ": ", " = ", " "])
+    pairs = [form.format(s=rng.choice(s), m=name) + sign + str(v) for v, s in words.items()]
+    rng.shuffle(pairs)
+    output = rng.choice(["", "Epoch 3: "]) + rng.choice(["\n", ", ", " | ", "  "]).join(pairs)
+    assert result(output, rng.choice(["accuracy", "val_acc", "Validation Accuracy"])) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("metric", "output", "values"),
+    [
+        ("accuracy", "Train accuracy: 0.9\nTest accuracy: 0.5", [0.9, 0.5]),
+        ("accuracy", "Training accuracy: 0.9", [0.9]),
+        ("loss", "Epoch 1 loss: 0.9\nTest loss: 0.5", [0.9, 0.5]),
+        ("loss", MNIST, [2.3, 0.1]),
+        ("accuracy", "Teacher: accuracy=0.9\nStudent: accuracy=0.5", [0.9, 0.5]),
+        ("accuracy", "Top-1 accuracy: 0.5\nTop-5 accuracy: 0.9", [0.5, 0.9]),
+        ("accuracy", "accuracy: 0.5\nMean accuracy: 0.9", [0.5, 0.9]),
+        ("accuracy", "accuracy: 0.9\nBest val accuracy: 0.5", [0.9, 0.5]),
+        ("logloss", BOOSTING, [0.1, 0.5]),
+    ],
+)
+def test_an_unclear_choice_lists_the_candidates_each_with_a_setting_that_takes_it(
+    metric, output, values
+):
+    cause, error, _ = heard(output, metric).outcome()
+    assert cause == "metric-ambiguous"
+    assert all(" ".join(line.split()) in error for line in output.split("\n"))
+    settings = [{"metric": metric} | advised(line) for line in error.splitlines()[1:]]
+    assert [result(output, **each) for each in settings] == values
+
+
+@pytest.mark.parametrize(
+    ("metric", "output"),
+    [
+        ("val_loss", "loss=0.5"),
+        ("los", "val_loss=0.5"),
+        ("error", "epoch 1 train_loss=0.9 val_loss=0.5"),
+        ("val_f1", "val_f1_macro: 0.5"),
+        ("val_loss", "Epoch 3 [7s] val_loss ~ 0.5 (lr 0.1)"),
+        ("val_loss", "Epoch 3: the model got a val_loss around 0.5"),
+        ("val_loss", "epoch  train_loss  valid_loss  time\n0  0.9  0.8  00:01\n1  0.7  0.5  00:01"),
+        ("val_loss", "0.5"),
+        ("accuracy", "0.5 accuracy"),
+    ],
+)
+def test_a_miss_quotes_the_nearest_line_and_gives_a_setting_that_reads_it(metric, output):
+    cause, error, _ = heard(f"Loading\n{output}", metric).outcome()
+    assert cause == "metric-missing"
+    assert " ".join(output.splitlines()[-1].split()) in error
+    assert result(output, **{"metric": metric} | advised(error.splitlines()[-1])) == 0.5
+
+
+def test_a_scoring_takes_the_test_value():
+    assert result("Val accuracy: 0.9\nTest accuracy: 0.5", "accuracy", is_scoring=True) == 0.5
+
+
+def test_a_trial_is_measured_by_the_baselines_series_or_not_at_all():
+    pinned = heard("adam val loss: 1\nloss_scale=2").progress["series"]
+    assert pinned == SeriesName(name="adam val loss")
+    assert result("sgd val loss: 0.5\nloss: 0.1", pinned=pinned) == 0.5
+    assert result("loss: 0.1", pinned=pinned) == "metric-missing"
+    assert result("loss=0.1", pinned=heard(KATIB).progress["series"]) == "metric-missing"
+
+
+def test_settings_are_no_metrics():
+    config = (
+        "seed: 1\nmodel:\n  hidden: 64\n  loss_weight: 0.5\nlatency_ms: 3\noptimizer:\n  lr: 0.1\n"
+    )
+    output = config + "epoch 1 loss=0.5 depth=2 f1=0.25\nTraining accuracy: 0.75\nseconds: 4\n"
+    metrics = heard(output, params=("depth",), required=("latency_ms",)).outcome().metrics
+    assert metrics == {
+        "loss": 0.5,
+        "f1": 0.25,
+        "Training accuracy": 0.75,
+        "seconds": 4,
+        "latency_ms": 3,
+    }
+
+
+def test_each_value_names_its_line():
+    origins = heard("epoch 1 loss=1\nepoch 2   loss=0.5\nf1: 0.25\n").progress["origins"]
+    assert origins == {"loss": 'the line "epoch 2 loss=0.5"', "f1": 'the line "f1: 0.25"'}
+
+
+@pytest.mark.parametrize(
+    "epochs", [[1, 1, 1, 2, 2, 2], [1, 2, 3, 1, 2, 3]], ids=["within an epoch", "folds"]
+)
+def test_each_report_is_a_step(epochs):
+    output = "".join(f"epoch {epoch} loss={9 - at}\n" for at, epoch in enumerate(epochs))
+    assert steps(heard(output)) == {1: 9, 2: 8, 3: 7, 4: 6, 5: 5, 6: 4}
+
+
+def test_the_best_value_comes_with_the_metrics_of_its_step():
+    output = "epoch 1 loss=2 f1=1\nepoch 2 loss=1 f1=2\nepoch 3 loss=nan f1=3\nsize: 7"
+    assert heard(output, takes_best=True).outcome() == (1, {"loss": 1, "f1": 2, "size": 7}, 2)
+
+
+@pytest.mark.parametrize("word", ["nan", "NaN", "-inf", "Infinity", "1e999"])
+def test_a_value_that_is_not_finite_hides_no_earlier_one(word):
+    metrics = heard(f"loss=1\nloss={word}\n")
+    assert (metrics.curve.values(), metrics.outcome().cause) == ([1, None], "diverged")
+
+
+@given(st.lists(st.integers(1, 40), min_size=1))
+def test_it_does_not_matter_where_the_output_is_cut(sizes):
+    output, metrics = b"".join(b"epoch %d: loss=0.%d5\r\n" % (n, n) for n in range(9)), reader()
+    for size in [*sizes, len(output)]:
+        metrics.feed(output[:size])
+        metrics.read()
+        output = output[size:]
+    assert steps(metrics) == {n: float(f"0.{n}5") for n in range(9)}
+
+
+@pytest.mark.parametrize("pattern", [r"scored (\S+) now", r"(\w+) scored (\S+)"])
+def test_a_pattern_replaces_the_usual_forms(pattern):
+    output = "loss scored 3 now\nloss scored x now\nloss=1\n"
+    assert steps(heard(output, patterns=(pattern,))) == {1: 3}
+
+
+@pytest.mark.parametrize("end", ["\r", "\n"])
+def test_a_flood_of_progress_bars_is_thinned_and_loses_no_other_line(end, monkeypatch):
+    monkeypatch.setattr(printed, "_FLOOD", 1000)
+    bars = "".join(f"{at % 100}%|██| {at}/9 [1it/s, loss=0.{at}]{end}" for at in range(1, 5000))
+    metrics = heard("".join(f"{bars}\nepoch {at} val_loss={at}\n" for at in range(1, 10)))
+    assert metrics.curve.values() == list(range(1, 10))
+
+
+@given(st.text(alphabet=st.sampled_from([*"loss valtrin=:/.,-_()[]{}'\"%|1e\t\n\r"]), max_size=60))
+def test_no_output_breaks_the_reader(output):
+    outcome = heard(f"loss {output}").outcome()
+    assert not isinstance(outcome[1], str) or re.match("it ", outcome[1])

@@ -1,0 +1,75 @@
+"""A trial does not win unnoticed for the wrong reason."""
+
+import pytest
+
+import stepwell
+from support import run_command
+
+GRID = {"tune.space.x": [1, 2, 3], "tune.algorithm": "grid", "train.outputs": ["model"]}
+GRID |= {"tune.metric": "val_loss", "train.params.x": 1, "tune.ramp": [3]}
+
+
+def sweep(third, settings=()):
+    """Trainings report 0.9x down to 0.3x, but for the third."""
+    usual = "$(for e in 9 8 7 6 5 4 3; do echo 0.$e{x}; done)"
+    values = f'$([ {{x}} = 3 ] && echo "{third}" || echo "{usual}")'
+    command = f"echo weights > model; for v in {values}; do echo val_loss=$v; done"
+    summary = run_command(command, GRID | dict(settings))
+    return summary, {finding["code"]: finding for finding in summary["findings"]}
+
+
+@pytest.mark.parametrize(
+    ("third", "seen"),
+    [("0 0 0 0 0 0 0", "exactly 0 from its first report"), ("0.1", "ended after 1 report")],
+)
+def test_a_trial_that_did_not_train_stops_the_run_until_the_space_avoids_it(third, seen):
+    summary, findings = sweep(third)
+    assert (summary["status"], summary["model"]) == ("stopped", None)
+    assert seen in findings["suspect-result"]["message"]
+    narrower = stepwell.rerun(set={"tune.space.x": [1, 2]}, quiet=True)
+    assert (narrower["findings"][-1]["code"], narrower["model"]["version"]) == (
+        "validation-only",
+        1,
+    )
+
+
+def test_a_loss_that_falls_to_zero_is_a_result_with_a_warning():
+    summary, findings = sweep("0.9 0.5 0.4 0.3 0.2 0.1 0")
+    assert (summary["best"]["value"], findings["suspect-result"]["level"]) == (0, "warning")
+
+
+def test_a_training_may_be_short_because_a_parameter_says_so():
+    command = "for e in $(seq {x}); do echo val_loss=0.{x}$e; done"
+    summary = run_command(command, GRID | {"tune.space.x": [1, 7], "train.params.x": 7})
+    assert "suspect-result" not in str(summary["findings"])
+
+
+def test_a_script_that_keeps_its_best_checkpoint_is_ranked_by_it_once_the_spec_says_so():
+    summary, findings = sweep("0.9 0.5 0.1 0.5 0.6 0.7 0.8")
+    assert summary["best"]["value"] == 0.31
+    assert "--set tune.value=best" in findings["last-not-best"]["message"]
+    for value, best in (("best", 0.1), ("last", 0.31)):
+        again = stepwell.rerun(set={"tune.value": value}, quiet=True)
+        assert again["best"]["value"] == best
+        assert "last-not-best" not in str(again["findings"])
+
+
+@pytest.mark.parametrize(
+    ("output", "metric", "warns"),
+    [
+        ("Test loss: 1", "loss", True),
+        ("Test loss: 1", "test_loss", False),
+        ("Test loss: 1, val loss: 2", "loss", False),
+    ],
+)
+def test_choosing_by_the_test_score_is_said_unless_it_was_asked_for(output, metric, warns):
+    summary = run_command(f"echo '{output}'", {"tune.metric": metric})
+    assert ("tuned-on-test" in str(summary["findings"])) == warns
+
+
+def test_the_baseline_shows_where_its_value_came_from(capsys):
+    summary = run_command("echo 'Validation loss: 0.8'; echo 'Training loss: 0.1'")
+    line = 'the line "Validation loss: 0.8"'
+    assert (summary["baseline"]["value"], summary["baseline"]["origins"]["loss"]) == (0.8, line)
+    stepwell.rerun()
+    assert f"loss 0.8 is 'Validation loss', from {line}" in capsys.readouterr().err
