@@ -16,7 +16,7 @@ import stepwell
 from stepwell import InputError
 from stepwell.spec import load_spec
 from support import ROOT, cli, write
-from support.foreign import LR, converted, sweep
+from support.foreign import LR, converted, experiment, parameter, sweep
 
 PAGE = (ROOT / "docs/coming-from.md").read_text()
 [SCRIPT, OPTUNA, _] = re.findall(r"```python\n(.*?)```", PAGE, re.S)
@@ -45,6 +45,41 @@ def test_the_pages_optuna_script_runs(monkeypatch):
     write({"train.py": SCRIPT, "search.py": OPTUNA})
     monkeypatch.setitem(sys.modules, "train", SimpleNamespace(**runpy.run_path("train.py")))
     assert len(runpy.run_path("search.py")["study"].trials) == 12
+
+
+TO_A_FILE = """
+    echo "{metricName: loss, metricValue: 0.$2}" >"$1"
+    echo "{metricName: loss, metricValue: 9}" >>"$1"
+"""
+TO_EVENTS = """
+    import sys
+    from tensorboard.summary import Writer
+
+    for split, loss in {"train": 0.0, "held": int(sys.argv[2]) / 10, "valid": 5.0}.items():
+        writer = Writer(f"{sys.argv[1]}/{split}")
+        writer.add_scalar("loss", loss, step=1)
+        writer.close()
+"""
+FORMAT = r"{metricName: ([\w|-]+), metricValue: ((-?\d+)(\.\d+)?)}"
+
+
+@pytest.mark.parametrize(
+    ("command", "kind", "path"),
+    [
+        (["bash", "file.sh", "/katib/m.log", LR], "File", "/katib/m.log"),
+        (["python", "events.py", "/katib", LR], "TensorFlowEvent", "/katib/held"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Not all of")
+def test_a_trial_is_ranked_by_the_best_value_that_its_collector_would_see(command, kind, path):
+    write({"file.sh": TO_A_FILE, "events.py": TO_EVENTS})
+    source = {"fileSystemPath": {"path": path}, "filter": {"metricsFormat": [FORMAT]}}
+    changes = {
+        "metricsCollectorSpec": {"collector": {"kind": kind}, "source": source},
+        "parameters": [parameter("int", min="5", max="5")],
+    }
+    given = experiment({"command": command, "image": None}, changes=changes)
+    assert stepwell.run(given, until="train", quiet=True)["baseline"]["value"] == 0.5
 
 
 @pytest.mark.filterwarnings("ignore:Not all of")

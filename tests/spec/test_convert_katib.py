@@ -206,26 +206,20 @@ def collector(kind, path=None, **source):
 
 
 @pytest.mark.parametrize(
-    ("changes", "given", "passed", "metric", "file"),
+    ("changes", "given", "passed", "file"),
     [
-        (
-            collector("File", "/k/m.log"),
-            "--to=/k/m.log",
-            "--to=/my logs/m.log",
-            "loss",
-            "$LOG_DIR/m.log",
-        ),
-        (collector("File", "/k/m.log"), "/k/", "/my logs/", "loss", "$LOG_DIR/m.log"),
-        (collector("File", "/k/m.log"), "/k/m.logs", "/k/m.logs", "loss", "/k/m.log"),
-        (collector("File"), "/var/log/katib", "/my logs", "loss", "$LOG_DIR/metrics.log"),
-        (collector("TensorFlowEvent", "/tb/"), "/tb/run", "/my logs/run", "loss", None),
-        (collector("TensorFlowEvent", "/tb/test"), "/tb", "/my logs", "test/loss", None),
+        (collector("File", "/k/m.log"), "--to=/k/m.log", "--to=/my logs/m.log", "$LOG_DIR/m.log"),
+        (collector("File", "/k/m.log"), "/k/", "/my logs/", "$LOG_DIR/m.log"),
+        (collector("File", "/k/m.log"), "/k/m.logs", "/k/m.logs", "/k/m.log"),
+        (collector("File"), "/var/log/katib", "/my logs", "$LOG_DIR/metrics.log"),
+        (collector("TensorFlowEvent", "/tb/"), "/tb/run", "/my logs/run", None),
+        (collector("TensorFlowEvent", "/tb/test"), "/tb", "/my logs", "$LOG_DIR/test"),
     ],
 )
-def test_each_trial_has_the_collectors_path_to_itself(changes, given, passed, metric, file):
+def test_each_trial_has_the_collectors_path_to_itself(changes, given, passed, file):
     spec, _ = converted(experiment({"args": [given, "/k/data"]}, changes=changes))
     assert words(spec) == ["0.5", passed, "/k/data"]
-    assert (spec.tune.metric, spec.tune.metrics_file) == (metric, file)
+    assert spec.tune.metrics_file == file
 
 
 def test_of_a_formats_groups_the_first_two_count():

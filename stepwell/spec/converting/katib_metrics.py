@@ -64,7 +64,7 @@ def convert_collector(spec: Field, words: list[Word], folder: str, draft: Draft)
             "its own for the events. Pass it to the script in args or env."
         )
     elif named[0] != path:  # the folders beside it, such as train, are not the collector's
-        draft.set("tune.metric", f"{path.name}/{draft.get('tune.metric')}", place["path"])
+        draft.set("tune.metrics_file", f"${folder}/{path.name}", place["path"])
     if not named:
         return lambda word: word
     rest = f"/{path.name}" if named[0] == path and kind == "File" else ""
