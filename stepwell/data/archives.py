@@ -27,6 +27,7 @@ MAX_MEMBERS = 20_000_000
 # What the standard library raises for a compressed stream that is damaged or cut short.
 CORRUPTION_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
 
+_UNPACK = "unpack it yourself"
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _MIN_FILE_BYTES = 1024  # what even an empty file takes on disk
@@ -53,7 +54,9 @@ def is_junk(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
-def check_expansion(path: Path, unpacked_bytes: int, members: int = 1) -> None:
+def check_expansion(
+    path: Path, unpacked_bytes: int, members: int = 1, remedy: str = _UNPACK
+) -> None:
     """Refuse a file that unpacks to too many bytes or too many files."""
     if members > MAX_MEMBERS:
         excess = f"holds over {MAX_MEMBERS:,} files"
@@ -63,7 +66,7 @@ def check_expansion(path: Path, unpacked_bytes: int, members: int = 1) -> None:
         excess = f"expands to over {MAX_RATIO} times its size"
     else:
         return
-    raise InputError(f"{path} {excess}, which is the limit. If you trust it, unpack it yourself.")
+    raise InputError(f"{path} {excess}, which is the limit. If you trust it, {remedy}.")
 
 
 @contextmanager
@@ -87,16 +90,19 @@ def members(archive: Path, encoding: str | None = None) -> Iterator[Member]:
         yield from (_zip_members if is_zip else _tar_members)(archive, encoding)
 
 
-def zip_entries(archive: zipfile.ZipFile, path: Path) -> list[zipfile.ZipInfo]:
+def zip_entries(
+    archive: zipfile.ZipFile, path: Path, remedy: str = _UNPACK
+) -> list[zipfile.ZipInfo]:
     """The zip's entries, after checking that they are safe to open."""
     entries = archive.infolist()
-    check_expansion(path, sum(max(e.file_size, _MIN_FILE_BYTES) for e in entries), len(entries))
+    size = sum(max(entry.file_size, _MIN_FILE_BYTES) for entry in entries)
+    check_expansion(path, size, len(entries), remedy)
     if any(entry.flag_bits & _ENCRYPTED for entry in entries):
         raise InputError(f"{path} is encrypted. Unpack it with its password first.")
     if any(entry.compress_type not in _BOUNDED_CODECS for entry in entries):
         raise InputError(
             f"{path} is not compressed with Deflate, the usual method of zip. "
-            "Unpack it yourself, or pack it again with that."
+            f"Pack it again with that, or {remedy}."
         )
     return entries
 

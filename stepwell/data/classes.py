@@ -55,5 +55,6 @@ def _imbalanced(labels: list[Label], counts: list[int]) -> Iterator[Finding]:
     yield note(
         "imbalanced-classes",
         f"The classes are imbalanced in training: {', '.join(shown)}. If the rare ones matter as "
-        "much, set train.balance: true and tune.metric: balanced_accuracy.",
+        "much, set train.balance: true and tune.metric: balanced_accuracy or, if you have a "
+        "train.command, weight the classes in it.",
     )

@@ -1,6 +1,7 @@
 """The checks that open the source: a table's columns, arrays, archives and image folders."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -20,23 +21,28 @@ from stepwell.storage import Access, open_store
 from stepwell.text import listing, nearest
 
 _FEW_IMAGES = 4  # a table may come with a logo or a plot
+_NAME_TARGET = "name the column to predict, here or with --target."
+_ONE_FILE = "Arrays, and a table of image paths, are read from one file. Name it."
 
 
 def check_image_folder(data: Data) -> None:
+    if data.in_arrays:
+        raise InputError(_ONE_FILE)
     if not data.in_class_folders:
-        raise InputError(f"{data.source} is a folder. Name a table's file, or drop the target.")
+        keys = " and ".join(f"data.{key}" for key in ("target", "images") if getattr(data, key))
+        raise InputError(f"{data.source} is a folder. Name a table's file, or drop {keys}.")
     if not is_url(data.source):
         label_images(list_images(Path(data.source)))
 
 
 def file_mistakes(data: Data) -> Iterator[Mistake]:
     if split_glob(data.source)[1] and (data.in_arrays or tables.is_image_table(data)):
-        raise InputError("Arrays, and a table of image paths, are read from one file. Name it.")
+        raise InputError(_ONE_FILE)
     if data.in_arrays:
         yield from _array_mistakes(data)
-    elif is_archive(data.source) and _is_image_archive(data):
+    elif is_image_archive(data):
         if data.holds == "table":
-            remedy = "set it to images for the archive's pictures, or to table for its table alone."
+            remedy = "set it to images for the archive's pictures. For its table alone, unpack it."
             yield Mistake(("data", "format"), remedy, mend="images")
     elif data.format == "images" and data.in_class_folders:
         raise InputError(
@@ -47,7 +53,7 @@ def file_mistakes(data: Data) -> Iterator[Mistake]:
         table = open_table(data)
         yield from list(_unknown_columns(data, table)) or _path_mistakes(table, data)
     elif data.target is None:
-        yield Mistake(("data", "target"), "name the column to predict, here or with --target.")
+        yield Mistake(("data", "target"), _NAME_TARGET)
     elif data.holds == "images":
         images = tables.RemoteImages(data.source, data.image_folder, data.endpoint)
         if not images.entries():
@@ -69,14 +75,17 @@ def _array_mistakes(data: Data) -> Iterator[Mistake]:
         require_format(layout, data)
 
 
-def _is_image_archive(data: Data) -> bool:
-    """Whether an archive is meant for its images and not its table. Only its start is read."""
+def is_image_archive(data: Data) -> bool:
+    """Whether the source is an archive that is meant for its images, and not just its table."""
+    if not is_archive(data.source):
+        return False
     if is_url(data.source) or data.format == "table":
         return data.holds == "images"
     visible = (m.parts for m in members(Path(data.source)) if not any(map(is_junk, m.parts)))
     found = (parts for parts in visible if is_image(parts[-1], ALL_SUFFIXES))
     count = len(list(islice(found, _FEW_IMAGES + 1)))
-    return count > (_FEW_IMAGES if data.holds == "table" else 0) or data.format == "images"
+    declared = data.format == "images" and data.in_class_folders
+    return count > (_FEW_IMAGES if data.holds == "table" else 0) or declared
 
 
 def _path_mistakes(table: Table, data: Data) -> Iterator[Mistake]:
@@ -89,8 +98,8 @@ def _path_mistakes(table: Table, data: Data) -> Iterator[Mistake]:
 
 def _unknown_columns(data: Data, table: Table) -> Iterator[Mistake]:
     if data.target is None:
-        message = f"name the column to predict, here or with --target. {_describe_columns(table)}"
-        yield Mistake(("data", "target"), message)
+        hint = _describe_columns(table, data)
+        yield Mistake(("data", "target"), f"{_NAME_TARGET} {hint}")
     named: list[tuple[tuple[str | int, ...], str]] = [(("target",), name) for name in data.targets]
     named += data.roles.items()
     named += [(("images",), data.images)] if data.images else []
@@ -98,14 +107,29 @@ def _unknown_columns(data: Data, table: Table) -> Iterator[Mistake]:
     named += [(("types", name), name) for name in data.types]
     for path, name in named:
         if name not in table.columns:
-            hint = _suggest_column(name, table)
+            hint = _suggest_column(name, table) or _describe_columns(table, data)
             parts = [part.strip() for part in name.strip("[]").split(",")]
             if path == ("target",) and len(parts) > 1 and set(parts) <= set(table.columns):
-                hint = f"For several, repeat --target, or write a list: [{', '.join(parts)}]."
+                hint = (
+                    f"For several, repeat --target, or set data.target to [{listing(parts, 99)}]."
+                )
+            elif path == ("target",) and (delimiter := _delimiter_with(name, table, data)):
+                hint = f"It has one if you set data.delimiter to {delimiter!r}."
             yield Mistake(("data", *path), f"{table.path.name} has no column {name!r}. {hint}")
 
 
-def _suggest_column(name: str, table: Table) -> str:
+def _delimiter_with(name: str, table: Table, data: Data) -> str | None:
+    """A delimiter with which a text file's header has this name, and its first rows fit."""
+    if table.dialect.delimiter and not table.dialect.sheet and table.path.is_file():
+        for delimiter in ",;\t|:~^":
+            with suppress(InputError):
+                other = open_table(data.model_copy(update={"delimiter": delimiter}))
+                if name in other.columns and not other.dialect.columns and next(other.chunks()):
+                    return delimiter
+    return None
+
+
+def _suggest_column(name: str, table: Table) -> str | None:
     columns = table.columns
     if (index := position_of(name, len(columns))) is not None:
         return f"Did you mean {columns[index]!r}?"
@@ -113,11 +137,13 @@ def _suggest_column(name: str, table: Table) -> str:
         from_1, from_0 = columns[int(name) - 1 : int(name) + 1]
         return f"Did you mean {from_1!r} or, counting from 0, {from_0!r}?"
     near = nearest(name, columns)
-    return f"Did you mean {near!r}?" if near else _describe_columns(table)
+    return near and f"Did you mean {near!r}?"
 
 
-def _describe_columns(table: Table) -> str:
-    if table.dialect.columns:
+def _describe_columns(table: Table, data: Data) -> str:
+    if isinstance(data.header, list):
+        choice = f"data.header has {listing(table.columns, 30)}."
+    elif table.dialect.columns:
         choice = (
             f"It has no header, so its columns are {listing(table.columns, 30)}, and the target "
             "may be 'first' or 'last'. If it has one, set data.header to true, or to its row."

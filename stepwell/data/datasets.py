@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data.archives import is_archive
 from stepwell.data.classes import check_class_count, class_findings
 from stepwell.data.leaks import LeakDetector
 from stepwell.data.opening import open_source
@@ -48,6 +49,8 @@ def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, boo
 
 def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
     fingerprint, settings = source.fingerprint(), data.settings
+    if data.image_folder and is_archive(data.source):  # it chooses among the archive's images
+        settings["image_folder"] = data.image_folder
     identity = json.dumps([_PREPROCESSING_VERSION, fingerprint, settings], sort_keys=True)
     dataset = hashlib.sha256(identity.encode()).hexdigest()[:16]
     key = manifest_key(dataset)

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from stepwell.data.archives import is_archive, is_junk, unpacked
 from stepwell.data.arrays.source import ArraySource
 from stepwell.data.checks import require_data
+from stepwell.data.content_checks import is_image_archive
 from stepwell.data.images.folders import ImageFolder
 from stepwell.data.images.tables import ImageTable, RemoteImages, is_image_table
 from stepwell.data.reading.files import file_stamp
@@ -53,7 +54,8 @@ def open_source(data: Data, progress: Progress, cleanup: ExitStack) -> Source:
 
     if data.in_arrays and path.is_file():
         return _open_packed(path, arrays)
-    return _open_packed(path, archive) if is_archive(path) else images(path)
+    packed = is_archive(path) if data.in_class_folders else is_image_archive(data)
+    return _open_packed(path, archive) if packed else images(path)
 
 
 class _LazySource:

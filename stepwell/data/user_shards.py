@@ -21,6 +21,9 @@ from stepwell.errors import InputError
 from stepwell.script import MANIFEST_FILE
 
 Array = NDArray[Any]
+_FOR_SHARDS = (
+    "Name the data in data.source, and set data.format to images or, with a data.target, to table."
+)
 
 
 class Split:
@@ -95,7 +98,7 @@ def shards(split: str = "train") -> Split:
     file = Path(data, MANIFEST_FILE)
     manifest = json.loads(file.read_bytes()) if file.exists() else None
     if not (isinstance(manifest, dict) and manifest.get("record") == "dataset"):
-        raise InputError(f"{data} has no shards. Set data.target, or data.format: images.")
+        raise InputError(f"{data} has no shards. {_FOR_SHARDS}")
     if split not in manifest["splits"]:
         raise InputError("Trials never see the test split. It is given to evaluate.command.")
     folder = os.environ["TEST_DIR"] if split == "test" else f"{data}/{split}"

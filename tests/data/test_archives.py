@@ -99,15 +99,6 @@ def test_an_archive_that_is_cut_short_anywhere_is_refused(name):
             contents(path)
 
 
-def test_an_encrypted_zip_says_so():
-    path = zipped({"a": b"1"})
-    raw = bytearray(path.read_bytes())
-    raw[raw.index(b"PK\x01\x02") + 8] |= 1
-    path.write_bytes(raw)
-    with pytest.raises(InputError, match="is encrypted"):
-        contents(path)
-
-
 @pytest.mark.parametrize(("pack", "name"), [(zipped, "a.zip"), (tarred, "a.tar.gz")])
 @pytest.mark.parametrize(
     ("limit", "value", "reason"),

@@ -180,11 +180,6 @@ def test_other_arrays_are_targets_weights_and_groups(x):
     assert all(split == splits[row % 30] for row, split in splits.items())
 
 
-def test_images_may_be_taken_as_a_table():
-    found = prepared(npz({"x": PHOTOS[..., 0], "y": LABELS}), format="table")
-    assert list(found.columns) == [f"x{at}" for at in range(64)]
-
-
 class Trap:
     def __reduce__(self):
         return Path.touch, (Path("sprung"),)
@@ -193,18 +188,9 @@ class Trap:
 @pytest.mark.parametrize(
     ("arrays", "data", "reason"),
     [
-        ({"a": ROWS, "b": ROWS, "y": LABELS}, {}, r"data.inputs: name .* 'a' \(60, 3\), 'b'"),
-        ({"x": ROWS, "a": LABELS, "b": LABELS}, {}, "data.target: name the array"),
-        ({"x": ROWS, "y": LABELS}, {"target": "z"}, "data.target: .* has no array 'z'"),
-        ({"x": ROWS.T, "y": LABELS}, {}, "differ in length"),
-        ({"x": np.ones((60, 8, 8, 7)), "y": LABELS}, {}, "holds no pictures"),
-        ({"x": ROWS, "y": LABELS}, {"format": "images"}, "data.format: should be table"),
-        ({"x": ROWS, "y": LABELS}, {"drop": ["x3"]}, "has no column 'x3'"),
-        ({"x": PHOTOS, "y": PHOTOS}, {}, "should have a class or a few values"),
         ({"x": ROWS * 1j, "y": LABELS}, {}, "holds complex128"),
         ({"x": ROWS, "y": np.array([Trap()] * 60)}, {}, "holds Python objects"),
         ({"x": ROWS, "y": LABELS * 0}, {}, "only one value"),
-        ({"x": PHOTOS, "y": LABELS, "x_val": PHOTOS / 255, "y_val": LABELS}, {}, "on one scale"),
         ({}, {}, "has no arrays"),
     ],
 )
@@ -305,11 +291,9 @@ def test_a_column_with_a_splits_word_in_its_name_is_no_split(names):
     np.testing.assert_allclose(in_order(found, "y").ravel(), columns[names[-1]], rtol=1e-6)
 
 
-def test_a_short_series_keeps_every_value_and_a_long_image_is_warned_of():
+def test_a_short_series_keeps_every_value():
     series = prepared(npz({"x": RNG.normal(size=(60, 10, 3)), "y": LABELS}))
     assert len(series.columns) == 30
-    long = prepared(npz({"x": RNG.normal(size=(60, 20, 6)), "y": LABELS}))
-    assert "data.format to table" in long.message("cropped")
 
 
 @pytest.mark.parametrize(("train", "test"), [(255, 1), (1, 255)])

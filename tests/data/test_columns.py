@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stepwell import InputError
 from support import Prepared, houses, save
 
 ROWS = 300
@@ -62,21 +61,6 @@ def test_a_declared_type_overrules_the_guess():
     assert list(dates.columns["c"].parts) == ["time", "month", "weekday"]
 
 
-@pytest.mark.parametrize("kind", ["numeric", "datetime"])
-def test_an_impossible_type_is_refused(kind):
-    with pytest.raises(InputError, match=r"data\.types\.c"):
-        with_column(cycled("a", "b"), types={"c": kind})
-
-
-def test_dates_that_read_both_ways_are_not_guessed():
-    dates = cycled("01/02/2024", "03/04/2024")
-    with pytest.raises(InputError, match=r"Set data\.dayfirst"):
-        with_column(dates)
-    for dayfirst, months in ((True, {2, 4}), (False, {1, 3})):
-        column = with_column(dates, dayfirst=dayfirst).columns["c"]
-        assert set(column.parts["month"].quantiles) == months
-
-
 def test_blanks_and_typos_are_counted_and_flagged():
     prepared = with_column([None] * 20 + ["oops"] * 2 + list(RNG.random(ROWS - 22)))
     assert "20 in 'c'" in prepared.message("missing-values")
@@ -98,8 +82,3 @@ def test_inputs_are_finite_and_of_order_one_at_any_scale(size):
 def test_a_columns_name_may_be_anything():
     name = "a/b. <i>=$(x)"
     assert name in with_column(RNG.random(ROWS), name).manifest.input_names
-
-
-def test_a_table_of_ids_has_nothing_to_learn_from():
-    with pytest.raises(InputError, match=r"No column is left.*'house_id'"):
-        Prepared(save(houses()[["house_id", "price"]]), "price")

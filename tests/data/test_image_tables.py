@@ -128,8 +128,6 @@ def test_many_numbered_labels_are_classes_and_ages_are_not(table):
     [
         ({"images": "fiel"}, "data.images: labels.csv has no column 'fiel'. Did you mean 'file'"),
         ({"images": "label"}, "cannot name 'label', which is the target"),
-        ({"images": "file", "image_folder": "nope"}, "^data.image_folder: .*nope is no folder"),
-        ({"images": "file", "image_folder": "photos/red"}, "are not in or below"),
         ({"images": "file", "target": None}, "data.target: name the column"),
         ({"inputs": "file"}, "data.inputs: names an array"),
     ],

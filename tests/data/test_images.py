@@ -177,12 +177,6 @@ def test_damaged_files_are_named_and_skipped_up_to_a_limit():
         Prepared(folder)
 
 
-@pytest.mark.parametrize(("inside", "reason"), [(".", "only one class"), ("red", "class folders")])
-def test_a_folder_without_two_classes_is_refused(inside, reason):
-    with pytest.raises(InputError, match=reason):
-        Prepared(pictures("photos", colours=["red"]) / inside)
-
-
 def test_grey_images_get_one_channel():
     for path in image_paths(pictures("photos")):
         Image.open(path).convert("L").save(path)

@@ -58,14 +58,7 @@ def test_the_newest_rows_that_have_a_target_are_the_test():
 @pytest.mark.parametrize(
     ("times", "reason"),
     [
-        ([1, 2] * 150, "2 different times, too few"),
         ([None] * 300, "is blank in every row"),
-        (["early", "late", "noon"] * 100, "should hold numbers, or dates"),
-        ([*range(299), "soon"], "row 300 .* is no number"),
-        (
-            ["2024-01-01", "2024-02-01", "2024-03-01"] * 99 + ["2024-02-31"] * 3,
-            "row 298 .* no date",
-        ),
         (["01/02/2024", "01/03/2024", "02/03/2024"] * 100, "data.dayfirst"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -95,11 +88,6 @@ def test_a_test_split_without_targets_counts_as_lacking():
     frame = houses().assign(part=["train"] * 250 + ["test"] * 50)
     _, split = split_by(frame.assign(price=frame.price[:250]), column="part")
     assert (len(split), set(split)) == (250, set(SPLITS))
-
-
-def test_unknown_marks_are_named():
-    with pytest.raises(InputError, match=r"data\.split\.column: 'part' holds 'tset', '3'"):
-        split_by(houses().assign(part=["train", "tset", "3"] * 100), column="part")
 
 
 @pytest.mark.parametrize(

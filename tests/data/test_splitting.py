@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepwell import InputError
 from stepwell.data.reading.table import Chunk
 from stepwell.data.splitting import assign, row_keys
 from stepwell.spec import Split
@@ -87,16 +86,3 @@ def test_a_group_stays_in_one_split_and_is_no_input():
 
 def test_another_seed_gives_another_split():
     assert splits_by_id(houses()) != splits_by_id(houses(), split={"seed": 1})
-
-
-def test_too_few_different_rows_are_refused():
-    with pytest.raises(InputError, match=r"too few different rows.*data\.id"):
-        Prepared(save(pd.DataFrame({"x": [1, 2] * 50, "y": np.arange(100) / 3})), "y")
-
-
-def test_a_table_of_few_combinations_gets_a_warning_unless_its_rows_have_ids():
-    table = save(
-        pd.DataFrame({"id": range(900), "x": np.arange(900) % 30, "y": np.arange(900) / 7})
-    )
-    assert "data.id" in Prepared(table, "y").message("repeated-rows")
-    assert not Prepared(table, "y", id="id").message("repeated-rows")

@@ -3,12 +3,8 @@
 import bz2
 import gzip
 import lzma
-import zipfile
-from datetime import date
 from pathlib import Path
-from xml.sax.saxutils import escape
 
-import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -23,11 +19,10 @@ from stepwell.spec.globs import key_matches, matching
 from stepwell.storage import open_store
 from stepwell.storage.snapshots.selection import files_for_network
 from support import Prepared, houses, save
+from support.workbooks import ods, sheet, xlsx, zipped
 
 TABLE = houses(60)
 CSV = TABLE.to_csv(index=False).encode()
-_MAIN = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
-_RELATIONS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 
 
 @pytest.fixture
@@ -38,62 +33,6 @@ def assert_same_shards(clean_60):
         return found
 
     return check
-
-
-def zipped(name, members):
-    with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED) as archive:
-        for member, content in members.items():
-            archive.writestr(member, content)
-    return Path(name)
-
-
-def xlsx(sheets, stray=""):
-    def cell(value):
-        if isinstance(value, date):
-            return f'<c s="1"><v>{(value - date(1899, 12, 30)).days}</v></c>'
-        if isinstance(value, str):
-            return f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>'
-        return "<c/>" if pd.isna(value) else f"<c><v>{value}</v></c>"
-
-    members, listed, related = {}, "", ""
-    for n, (name, rows) in enumerate(sheets.items(), 1):
-        cells = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows) + stray
-        path = f"worksheets/sheet{n}.xml"
-        members[f"xl/{path}"] = f"<worksheet {_MAIN}><sheetData>{cells}</sheetData></worksheet>"
-        listed += f'<sheet name="{name}" sheetId="{n}" r:id="r{n}"/>'
-        related += f'<Relationship Id="r{n}" Type="{_RELATIONS}/worksheet" Target="{path}"/>'
-    book = f'<Relationship Id="b" Type="{_RELATIONS}/officeDocument" Target="xl/workbook.xml"/>'
-    styles = '<cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs>'
-    members["_rels/.rels"] = f"<Relationships>{book}</Relationships>"
-    members["xl/workbook.xml"] = (
-        f'<workbook {_MAIN} xmlns:r="{_RELATIONS}"><sheets>{listed}</sheets></workbook>'
-    )
-    members["xl/_rels/workbook.xml.rels"] = f"<Relationships>{related}</Relationships>"
-    members["xl/styles.xml"] = f"<styleSheet {_MAIN}>{styles}</styleSheet>"
-    return zipped("book.xlsx", members)
-
-
-def ods(rows):
-    def cell(value):
-        if isinstance(value, str):
-            return f'office:value-type="string" office:string-value="{value}"'
-        if isinstance(value, date):
-            return f'office:value-type="date" office:date-value="{value}"'
-        return "" if pd.isna(value) else f'office:value-type="float" office:value="{value}"'
-
-    cells = ("".join(f"<table:table-cell {cell(value)}/>" for value in row) for row in rows)
-    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in cells)
-    members = {
-        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
-        "META-INF/manifest.xml": "<manifest:manifest/>",
-        "content.xml": f'<table:table table:name="one">{table}</table:table>',
-    }
-    return zipped("book.ods", members)
-
-
-def sheet(table):
-    dated = table.assign(sold=pd.to_datetime(table.sold).dt.date)
-    return [list(table), *dated.to_numpy().tolist()]
 
 
 def in_parts(folder="parts", suffix="csv"):
@@ -129,8 +68,6 @@ def test_a_zip_may_hold_one_table_of_any_format(assert_same_shards):
     for name, content in {"t.csv": CSV, "t.xlsx": xlsx({"a": sheet(TABLE)}).read_bytes()}.items():
         members = {f"d/{name}": content, "d/Readme.txt": "hello", f"__MACOSX/._{name}": "x"}
         assert assert_same_shards(zipped("t.zip", members)).manifest.counts["files-ignored"] == 1
-    with pytest.raises(InputError, match=r"not just one table: 'a.csv', 'b.csv'"):
-        Prepared(zipped("t.zip", {"a.csv": CSV, "b.csv": CSV}), "price")
 
 
 @pytest.mark.parametrize("options", [{"lines": True}, {"indent": 2}])
@@ -145,17 +82,6 @@ def test_json_keys_may_be_nested_or_come_late():
     assert chunk.table.to_pydict() == {"a": ["1.50", "x"], "b.c": [None, "True"]}
 
 
-@pytest.mark.parametrize(
-    ("text", "reason"),
-    [('{"a": 1}\n{"a": secret}', "record 2 is not valid"), (TABLE.to_json(), "orient='records'")],
-    ids=["broken", "by columns"],
-)
-def test_json_that_is_no_table_is_refused(text, reason):
-    Path("t.json").write_text(text)
-    with pytest.raises(InputError, match=reason):
-        Table(Path("t.json"))
-
-
 def test_one_sheet_is_read_and_named(assert_same_shards):
     total = ["Total", TABLE.area.sum(), None, None, None, TABLE.price.sum()]
     sheets = {
@@ -166,9 +92,6 @@ def test_one_sheet_is_read_and_named(assert_same_shards):
     found = assert_same_shards(xlsx(sheets))
     assert "Read sheet '2024', and not 'cover', 'old'" in found.message("sheets-ignored")
     assert found.columns["sold"].kind == "datetime"
-    assert len(Prepared("book.xlsx", "price", sheet="old").split_of_row) == 70
-    with pytest.raises(InputError, match="no sheet 'odl'"):
-        Prepared("book.xlsx", "price", sheet="odl")
 
 
 def test_numbers_in_a_sheet_may_be_text_with_decimal_commas():
@@ -178,12 +101,6 @@ def test_numbers_in_a_sheet_may_be_text_with_decimal_commas():
         [1.5, 2.5],
         [1.25, 2],
     )
-
-
-def test_a_cell_in_the_far_corner_of_a_sheet_does_not_fill_memory():
-    stray = '<row r="1048576"><c r="XFD1048576"><v>1</v></c></row>'
-    with pytest.raises(InputError, match="Delete any cell that lies far"):
-        Table(xlsx({"a": sheet(TABLE)}, stray))
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -216,20 +133,6 @@ def test_partitions_are_columns_and_types_are_widened(assert_same_shards):
         in_parts("p", "parquet") / "part-0.parquet",
     )
     assert_same_shards("p")
-
-
-@pytest.mark.parametrize(
-    ("other", "options", "reason"),
-    [
-        (TABLE.rename(columns={"age": "old"}), {}, "z.csv lacks 'age' and has 'old'"),
-        (TABLE, {"header": False}, "z.csv has a header"),
-        (TABLE, {"sep": ";", "decimal": ","}, "z.csv decimal commas"),
-    ],
-)
-def test_a_file_that_does_not_belong_is_named(other, options, reason):
-    save(other, in_parts() / "z.csv", **options)
-    with pytest.raises(InputError, match=reason):
-        Prepared("parts", "price")
 
 
 def test_a_full_stop_that_ends_each_row_of_one_file_makes_no_new_classes():

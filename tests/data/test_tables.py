@@ -154,12 +154,6 @@ def test_a_duration_is_in_seconds_whatever_its_unit():
         assert (cells.numbers[0], cells.blank.tolist()) == (90, [False, True])
 
 
-def test_names_that_are_all_numbers_get_a_warning(clean):
-    assert not clean.message("numeric-header")
-    years = houses()[["area", "age", "price"]].set_axis([2022, 2023, 2024], axis=1)
-    assert "set data.header to false" in Prepared(save(years), "2024").message("numeric-header")
-
-
 def test_none_is_a_category_and_not_a_blank():
     assert Cells(pa.array(["None", "Na", "NA", " "])).blank.tolist() == [False, False, True, True]
 

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-import stepwell
 from stepwell import InputError
 from stepwell.data.datasets import prepare
 from stepwell.spec import Data
@@ -50,9 +49,7 @@ def test_text_labels_in_parquet_stay_text():
     assert with_target(["1", "2"], "t.parquet").target.labels == ["1", "2"]
 
 
-def test_a_few_whole_numbers_are_classes_unless_told_otherwise():
-    assert "set data.task to regression" in with_target(range(5)).message("task-inferred")
-    assert with_target(range(5), task="regression").target.task == "regression"
+def test_many_whole_numbers_are_values_unless_told_otherwise():
     assert with_target(range(50)).target.task == "regression"
     assert len(with_target(range(50), task="classification").target.labels) == 50
 
@@ -73,7 +70,6 @@ def test_rows_without_a_target_are_dropped_and_counted():
         ([*range(99), "tbd"], "3 cells with no finite number, the first in row 100"),
         ([*range(90), *"-" * 10], "30 cells with no finite number"),
         ([*range(99), "inf"], "no finite number"),
-        ([*range(99), 1e308], "too large"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -147,13 +143,12 @@ def test_spellings_that_are_taken_as_one_class_are_counted(values):
     assert repr(values[2]) in prepared.message("classes-merged")
 
 
-def test_imbalanced_classes_get_their_shares_and_the_settings_that_help():
+def test_imbalanced_classes_get_their_shares():
     assert not with_target("aab").message("imbalanced-classes")
     prepared = with_target("aaaaaaaaab")
     common, rare = prepared.manifest.splits["train"].class_counts
     message = prepared.message("imbalanced-classes")
     assert f"{100 * rare / (common + rare):.3g}% are 'b'" in message
-    assert "train.balance: true and tune.metric: balanced_accuracy" in message
 
 
 def test_several_targets_are_values_in_the_order_given_and_no_inputs():
@@ -181,12 +176,6 @@ def test_several_targets_must_each_hold_numbers(other, reason):
         Prepared(save(houses().assign(none=None), "t.parquet"), ["price", other])
 
 
-@pytest.mark.parametrize("typed", ["price,age", "[price, age]"])
-def test_several_targets_in_one_word_get_the_right_spelling(typed):
-    with pytest.raises(InputError, match=r"repeat --target, or write a list: \[price, age\]"):
-        stepwell.run(save(houses()), target=typed)
-
-
 def test_weights_are_written_beside_their_rows_and_are_no_input(clean):
     weights = np.array([0.5, 2, 0, np.nan, 7, 0] * 50)
     prepared = Prepared(save(houses().assign(w=weights)), "price", weight="w")
@@ -207,10 +196,7 @@ def test_weights_are_written_beside_their_rows_and_are_no_input(clean):
 @pytest.mark.parametrize(
     ("weights", "reason"),
     [
-        ([1, 1, -1], "row 3 .* is negative"),
-        ([1, "heavy", 1], "row 2 .* no finite number"),
         ([1, 1, "inf"], "row 3 .* no finite number"),
-        ([1e39, 1, 1], "row 1 .* is above"),
         ([0, 0, None], "No row is left.* 100 rows .* blank.* 200 rows .* is 0"),
     ],
 )

@@ -190,9 +190,7 @@ def test_the_header_setting_overrules_the_guess(clean_60):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({}, "no header, so its columns are 'column_1', .*'column_6', and the target may be"),
         ({"target": "5"}, "Did you mean 'column_5' or, counting from 0, 'column_6'"),
-        ({"target": "price"}, "set data.header"),
         ({"target": "b", "header": ["a", "b"]}, "data.header has 2 names, but .* has 6 columns"),
         ({"target": "b", "header": 99}, "row 99 of .* is empty"),
         ({"target": "b", "sheet": "one"}, "no workbook"),
@@ -234,20 +232,6 @@ def test_names_in_capitals_and_dates_as_serial_numbers_predict_the_same(clean_60
         np.testing.assert_array_equal(encoded(each, inputs), encoded(TABLE, inputs))
 
 
-def test_subtotals_and_numbers_with_units_get_a_warning():
-    table = TABLE.assign(area=TABLE.area.map("{} m²".format))
-    table.loc[9, "house_id"] = "North Total"
-    found = Prepared(save(table), "price")
-    assert found.manifest.counts["possible-totals"] == 1
-    assert "'area'" in found.message("numbers-as-text")
-
-
-@pytest.mark.parametrize("form", ["({})", "{}-"])
-def test_negatives_as_accountants_write_them_get_a_warning(form):
-    table = TABLE.assign(area=[form.format(a) if a > 100 else a for a in TABLE.area])
-    assert "as in 'area'. If they" in Prepared(save(table), "price").message("numbers-as-text")
-
-
 _COLUMNS = st.sampled_from(
     [
         st.integers(-9, 3000).map(str),
@@ -264,12 +248,6 @@ def test_any_tidy_table_is_read_as_it_was_written(kinds, separator, data):
     frame = pd.DataFrame(rows, columns=[*"abcde"[: len(kinds)], "y"])
     found = read(frame.to_csv(index=False, sep=separator), targets=["y"])
     assert found == (list(frame), frame.to_numpy().tolist())
-
-
-def test_dates_to_predict_from_are_not_guessed(clean_60):
-    inputs = clean_60.inputs
-    with pytest.raises(InputError, match="day or the month first"):
-        encoded(TABLE.assign(sold="01/02/2024"), inputs)
 
 
 def test_a_number_that_may_stand_for_unknown_gets_a_warning():

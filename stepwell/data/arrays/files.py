@@ -20,6 +20,7 @@ from stepwell.errors import InputError
 
 _BLOCK_BYTES = 1 << 23
 _MAX_READ_BYTES = 1 << 29
+_UNCOMPRESSED = "save its arrays uncompressed, up to 4 TB in all"
 
 Blocks = Iterator[NDArray[Any]]
 _BLOCK_CELLS = 1 << 21
@@ -70,7 +71,8 @@ def list_arrays(path: Path) -> list[Array]:
         with path.open("rb") as file:
             magic = file.read(2)
         found = {b"PK": _in_npz, b"\x93N": _in_npy}.get(magic, _in_hdf5)(path)
-    check_expansion(path, sum(each.shape[0] * each.row_bytes for each in found if each.shape))
+    size = sum(each.shape[0] * each.row_bytes for each in found if each.shape)
+    check_expansion(path, size, remedy=_UNCOMPRESSED)
     return [field for each in found if each.shape and each.shape[0] for field in _fields(each)]
 
 
@@ -99,7 +101,8 @@ def _in_npz(path: Path) -> list[Array]:
             return archive.open(name)
 
     with zipfile.ZipFile(path) as archive:
-        names = [e.filename for e in zip_entries(archive, path) if e.filename.endswith(".npy")]
+        entries = zip_entries(archive, path, _UNCOMPRESSED)
+    names = [entry.filename for entry in entries if entry.filename.endswith(".npy")]
     kept = (name for name in names if not any(map(is_junk, name.split("/"))))
     return [_npy(name.removesuffix(".npy"), partial(opened, name), path) for name in kept]
 
@@ -188,7 +191,7 @@ def _input_errors(path: Path) -> Iterator[None]:
         yield
     except (*CORRUPTION_ERRORS, OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         reason = str(error).partition("\n")[0]
-        remedy = "Is it whole?"
+        remedy = "If it is cut short, copy or download it again."
         if "plugin" in reason or "filter" in reason:
             remedy = "Save it with gzip, lzf or no compression."
         raise InputError(f"{path} cannot be read as arrays: {reason:.200}. {remedy}") from None
@@ -224,7 +227,8 @@ def _to_arrow(values: NDArray[Any], array: Array, encoding: str | None) -> pa.Ar
         return pa.array(values.astype(values.dtype.newbyteorder("=")))
     except UnicodeError:
         raise InputError(
-            f"The text in {array} is not {encoding or 'UTF-8'}. Name its encoding in data.encoding."
+            f"The text in {array} is not {encoding or 'UTF-8'}. Save it in that encoding or, "
+            "to train, name its own in data.encoding."
         ) from None
     except pa.ArrowException:
         raise InputError(f"{array} holds {array.dtype}, not numbers, text or dates.") from None

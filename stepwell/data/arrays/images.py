@@ -12,6 +12,7 @@ from stepwell.data.arrays.files import Array, Blocks
 from stepwell.data.epochs import Positions
 from stepwell.data.images.pixels import MAX_PIXELS, Pixels, pixels, to_uint8, too_many_pixels
 from stepwell.data.images.source import BLOCK_BYTES, initial_inputs, rescaled_note
+from stepwell.data.reading.names import MAX_COLUMNS
 from stepwell.data.sources import Progress
 from stepwell.data.splitting import Keys
 from stepwell.errors import InputError
@@ -19,8 +20,6 @@ from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import counting
 from stepwell.storage.records.transform import ImageInputs
 from stepwell.text import counted
-
-AS_TABLE = "To take each value as a column, set data.format to table."
 
 
 class ArrayImages:
@@ -62,7 +61,8 @@ class ArrayImages:
             message = "The fourth channel is taken as opacity, and the pictures are laid on white."
             self.findings.append(counting(len(self._ranges), note("fourth-channel", message)))
         if height != width:
-            self.findings.append(counting(len(self._ranges), _crop_finding(height, width)))
+            cropped = _crop_finding(height, width, as_table(self._arrays[0]))
+            self.findings.append(counting(len(self._ranges), cropped))
         self._inputs = initial_inputs(self._size, min(height, width), channels == 1, levels)
         return self._inputs
 
@@ -104,6 +104,12 @@ def image_shape(array: Array, remedy: str = "") -> tuple[int, int, int]:
     return height, width, channels
 
 
+def as_table(array: Array) -> str:
+    """The advice to read the array as a table, if it can be one."""
+    fits = array.dtype.kind != "c" and 0 < array.width < MAX_COLUMNS
+    return "To take each value as a column, set data.format to table." if fits else ""
+
+
 def array_pixels(block: NDArray[Any], inputs: ImageInputs) -> Pixels:
     """Convert images exactly as if they had been read from files."""
     block = _channels_last(block)
@@ -133,11 +139,11 @@ def off_scale_message(origin: str, levels: tuple[float, float]) -> str:
     )
 
 
-def _crop_finding(height: int, width: int) -> Finding:
+def _crop_finding(height: int, width: int, remedy: str) -> Finding:
     message = f"The pictures of {height} by {width} are cropped to their central square."
     if max(height, width) <= 2 * min(height, width):
         return note("cropped", message)
-    return warning("cropped", f"{message} That loses most of each. {AS_TABLE}")
+    return warning("cropped", f"{message} That loses most of each. {remedy}".rstrip())
 
 
 def _axes(shape: tuple[int, ...]) -> tuple[int, ...] | None:

@@ -41,6 +41,11 @@ class Layout(NamedTuple):
 def infer_layout(data: Data) -> Layout:
     path = Path(data.source)
     arrays = flatten_row_vectors(list_arrays(path))
+    if len(arrays) < 2:
+        raise InputError(
+            f"{path} has {show(arrays)}, and training needs both inputs and a target. "
+            "Save them in one file, as numpy.savez('data.npz', x=inputs, y=labels) does."
+        )
     parts = group_by_split(arrays)
     training = parts[TRAIN]
     others = {name: find_role(name, training, path, key) for key, name in _named(data).items()}

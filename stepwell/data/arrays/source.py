@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from stepwell.data.arrays.files import Array, as_indices, is_one_hot, numbered, to_tables
-from stepwell.data.arrays.images import AS_TABLE, ArrayImages, image_shape
+from stepwell.data.arrays.images import ArrayImages, as_table, image_shape
 from stepwell.data.arrays.roles import Layout, infer_layout
 from stepwell.data.images.source import ImageSource, TableLabels
 from stepwell.data.reading.cells import Cells
@@ -19,6 +19,7 @@ from stepwell.data.reading.table import Chunk
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TRAIN
 from stepwell.data.tables.source import TableSource
+from stepwell.data.tables.splitters import SPLIT_COLUMN
 from stepwell.data.tables.targets import numbered_classes
 from stepwell.errors import InputError
 from stepwell.spec import Data
@@ -26,7 +27,7 @@ from stepwell.storage.records.base import Finding, note
 from stepwell.storage.records.dataset import SPLITS, counting
 from stepwell.storage.records.transform import Classes, Dialect, TableInputs, Values
 
-SPLIT_COLUMN = "(split)"
+_FEWER = "Save fewer values for each example."
 
 
 class ArraySource:
@@ -96,7 +97,7 @@ class ArraySource:
 
     def _columns(self, name: str, arrays: list[Array]) -> dict[str, Any]:
         width = arrays[0].width
-        check_column_count(width, repr(name))
+        check_column_count(width, repr(name), _FEWER)
         names = numbered(width, name) if width > 1 else [name]
         parts = (t for array in arrays for t in to_tables([array], names, self._data.encoding))
         return dict(zip(names, _concat(parts, arrays).columns, strict=True))
@@ -114,7 +115,7 @@ class ArraySource:
             self._override(task="classification")
             self._findings.append(inferred)
         self._write(labels, scratch)
-        self._override(source=str(scratch), encoding=None)
+        self._override(source=str(scratch), format="table", encoding=None)
         return TableSource(self._data, self._progress)
 
     def _write(self, labels: pa.Table, path: Path) -> None:
@@ -149,7 +150,7 @@ def require_format(layout: Layout, data: Data) -> None:
     if data.holds != layout.holds and data.format != "table":
         raise InputError(f"data.format: should be {layout.holds}, as {inputs} in {data.source} is.")
     if data.holds == "images":
-        image_shape(inputs, AS_TABLE)
+        image_shape(inputs, as_table(inputs))
     elif not (names := input_names(layout)):
         raise InputError(f"data.inputs: {inputs} in {data.source} has no columns.")
     elif unknown := [name for name in (*data.drop, *data.types) if name not in names]:
@@ -163,7 +164,7 @@ def input_names(layout: Layout) -> list[str]:
     first = layout.parts[TRAIN][layout.inputs[0]]
     if len(first.shape) == 1 or len(layout.inputs) > 1:
         return layout.inputs
-    check_column_count(first.width, repr(layout.inputs[0]))
+    check_column_count(first.width, repr(layout.inputs[0]), _FEWER)
     return numbered(first.width)
 
 

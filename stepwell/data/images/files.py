@@ -13,7 +13,7 @@ import numpy as np
 from stepwell.data.epochs import Positions
 from stepwell.data.images import decoding
 from stepwell.data.images.decoding import ImageInfo
-from stepwell.data.images.pixels import Pixels
+from stepwell.data.images.pixels import UNSUPPORTED_SUFFIXES, Pixels, is_image
 from stepwell.data.images.source import BLOCK_BYTES, initial_inputs, rescaled_note
 from stepwell.data.sources import Progress
 from stepwell.data.splitting import Keys
@@ -113,9 +113,12 @@ class ImageFiles:
         absent = sum(self._stamps[at] is None for at in damaged)
         fault = f"cannot be read ({absent:,} missing)" if absent else "cannot be read"
         if too_many_unreadable(len(damaged), len(self._paths)):
+            remedy = "Put whole copies there"
+            if any(is_image(self._names[at], UNSUPPORTED_SUFFIXES) for at in damaged):
+                remedy = "Convert them to JPEG or PNG and name those in the table"
             raise InputError(
                 f"{len(damaged):,} of the {len(self._paths):,} images in {self._folder} "
-                f"{fault}: {names}. Put whole copies there, or leave them out."
+                f"{fault}: {names}. {remedy}, or leave them out."
             )
         if len(damaged):
             message = f"Left out {counted(len(damaged), 'image')} that {fault}: {names}."

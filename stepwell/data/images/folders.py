@@ -185,7 +185,7 @@ def _class_folder_findings(folders: Folders) -> Iterator[Finding]:
         yield warning(
             "nested-classes",
             f"{classes}, yet each holds the folders {listing(sorted(shared))}. "
-            "If those are the classes, name the outer ones train and test.",
+            "If those are the classes, name the outer ones for their splits: train, val or test.",
         )
     elif divided := {top for top, below in inside.items() if len(below) > 1}:
         message = (

@@ -42,7 +42,7 @@ from stepwell.errors import DataWarning, InputError, renaming
 from stepwell.spec.data import names_arrays
 from stepwell.spec.paths import existing_path
 from stepwell.storage import Access, open_store
-from stepwell.storage.records.transform import ImageInputs
+from stepwell.storage.records.transform import Dialect, ImageInputs
 from stepwell.text import counted, listing
 
 ImageLike = Path | Image.Image | np.ndarray[Any, Any]
@@ -54,7 +54,8 @@ def image_batches(source: Any, inputs: ImageInputs, rows: int) -> Iterator[Batch
             source.astype("string").rename(columns=str), preserve_index=False
         )
         whole = Chunk(frame, np.arange(len(frame)))
-        yield from _from_paths_column(whole, Path.cwd() / "the DataFrame", inputs, rows)
+        remedy = "Put their folder before each path."
+        yield from _from_paths_column(whole, Path.cwd() / "the DataFrame", inputs, rows, remedy)
         return
     if isinstance(source, np.ndarray) and source.dtype.kind in "OU":
         source = source.tolist()
@@ -141,16 +142,18 @@ def _from_collection(path: Path, inputs: ImageInputs, rows: int) -> Iterator[Bat
 
 
 def _from_table(path: Path, inputs: ImageInputs, rows: int, images: Path) -> Iterator[Batch]:
+    declared = Dialect(decimal=".")  # no number is read, so none can be ambiguous
     try:
-        table = Table(path)
+        table = Table(path, Hints(declared=declared))
         if any(name.lower().endswith(ALL_SUFFIXES) for name in table.columns):  # a plain list
-            table = Table(path, Hints(header=False))
+            table = Table(path, Hints(declared=declared, header=False))
         whole = Chunk.join([chunk for chunk, _ in table.chunks()])
     except InputError as error:
         raise InputError(f"{path} cannot be read as an image, nor as a table: {error}") from None
     for finding in table.findings():
         _warn(finding.message)
-    return _from_paths_column(whole, images / path.name, inputs, rows)
+    remedy = "Put the table in their folder, or the folder before each path."
+    return _from_paths_column(whole, images / path.name, inputs, rows, remedy)
 
 
 def _from_folder(folder: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
@@ -178,7 +181,7 @@ def _from_folder(folder: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch
 
 
 def _from_paths_column(
-    whole: Chunk, table: Path, inputs: ImageInputs, rows: int
+    whole: Chunk, table: Path, inputs: ImageInputs, rows: int, remedy: str
 ) -> Iterator[Batch]:
     """Each prediction is named by its path as the table spells it."""
     if not len(whole):
@@ -192,7 +195,6 @@ def _from_paths_column(
         )
     [column] = found
     assert column is not None
-    remedy = "Put the table beside their folder, or the folder before each path."
     folder, names = locate(path_cells(whole, column), table, remedy=remedy)
     cells = iter(whole.table[column].to_pylist())
     for x, _ in _from_images([folder / name for name in names], inputs, rows):

@@ -28,8 +28,8 @@ _MAX_FOLDERS = 30
 _ENDINGS = (*SUFFIXES, ".JPG", ".JPEG", ".PNG", *UNSUPPORTED_SUFFIXES, "")
 _IMAGE_COLUMN = re.compile(r"image|img|file|path|photo|pic|id$", re.IGNORECASE)
 _NAME_FOLDER = (
-    "Name their folder, unpacked, in data.image_folder or, if they are spread over several, "
-    "put the folder before each path."
+    "Set data.image_folder to the path from the table to their folder, unpacked, or put that "
+    "path before each name."
 )
 
 
@@ -76,7 +76,7 @@ def locate(
     """Find the folder and file names. `image_folder` is relative to the table's folder."""
     start = Path(os.path.normpath(table.parent / (image_folder or "")))
     if not start.is_dir():
-        raise InputError(f"data.image_folder: {start} is no folder. Name it from the table's own.")
+        raise InputError(f"data.image_folder: {start} is no folder. Give its path from the table.")
     if not any(cells):
         raise InputError(f"The paths in {table.name} are all blank. Fill them in.")
     folders, cut = _matching_folders(cells, start)

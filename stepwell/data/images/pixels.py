@@ -59,12 +59,17 @@ def list_images(folder: Path) -> Listing:
         images = [name for name in files if is_image(name)]
         stems = {name.rpartition(".")[0] for name in images}
         other_formats = [n for n in files if is_image(n, UNSUPPORTED_SUFFIXES)]
-        other_formats = [name for name in other_formats if name.rpartition(".")[0] not in stems]
+        other_formats = [name for name in other_formats if stems.isdisjoint(_stems(name))]
         others -= len(folders) + len(images) + len(other_formats)
         names += [inside + name for name in images]
         unsupported += [inside + name for name in other_formats]
     names.sort(key=lambda name: name.replace("/", "\0"))  # folder by folder
     return Listing(folder, names, sorted(unsupported), others)
+
+
+def _stems(name: str) -> tuple[str, str]:
+    """A converter turns a.nii.gz into a.png, or into a.nii.gz.png."""
+    return name.removesuffix(".gz").rpartition(".")[0], name
 
 
 def is_image(name: str, suffixes: tuple[str, ...] = SUFFIXES) -> bool:

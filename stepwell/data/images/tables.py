@@ -73,10 +73,11 @@ def sole_image_input(table: Table, data: Data) -> str | None:
 def unused_image_findings(sample: Chunk, data: Data) -> Iterator[Finding]:
     """Warn if a table model's data has a column of image paths."""
     if not data.format and (found := _image_columns(sample, data)):
+        join = "" if Path(data.source).is_file() else "name one file and "
         yield warning(
             "pictures-unused",
             f"The column {found[0]!r} names pictures, but the model learns from the other columns. "
-            f"For the pictures instead, set data.images to {found[0]!r}. "
+            f"For the pictures instead, {join}set data.images to {found[0]!r}. "
             "If this is what you want, set data.format to table.",
         )
 
@@ -96,7 +97,8 @@ def _only_image_column(table: Table, data: Data) -> str:
     if len(found) != 1:
         raise InputError(
             f"data.images: name the column of {Path(data.source).name} that holds the pictures' "
-            f"paths: {listing(found or table.columns, 30)}. If none does, set data.format to table."
+            f"paths: {listing(found or table.columns, 30)}. If none does, set data.format to "
+            "table, with the table's own file as data.source."
         )
     return found[0]
 

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -58,8 +59,8 @@ class Cells:
         blank = _mask(pc.is_null(self.raw, nan_is_null=True))
         if not self._holds_numbers and self._fast_numbers is None:
             blank |= self._is_marker
-        if self._missing:  # -200 also stands for -200.0
-            blank |= np.isin(self._all_numbers, Cells(pa.array(self._missing)).numbers)
+        if self._missing:  # -200 also stands for -200.0, and inf for a typed infinity
+            blank |= np.isin(self._all_numbers, list(map(_as_number, self._missing)))
         return blank
 
     @cached
@@ -137,6 +138,11 @@ class Cells:
             filled = pc.if_else(is_marker, _NO_TEXT, text) if is_marker.any() else text
             numbers = _parse_numbers(filled, self._decimal)
         return np.asarray(numbers.to_numpy(zero_copy_only=False), dtype=np.float64)
+
+
+@cache
+def _as_number(text: str) -> float:
+    return float(_parse_numbers(pa.array([text.strip()]), ".").to_numpy(zero_copy_only=False)[0])
 
 
 def _mask(flags: pa.Array) -> NDArray[np.bool_]:

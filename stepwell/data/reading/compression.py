@@ -76,10 +76,11 @@ class SourceFile:
     def _table_in_zip(self) -> str | None:
         """The name of the zip's only table, or None for a workbook, which is a zip too."""
         with zipfile.ZipFile(self.path) as archive:
+            if _WORKBOOK_PARTS & set(archive.namelist()):
+                zip_entries(archive, self.path, remedy="save the sheet as CSV")
+                return None
             entries = [entry for entry in zip_entries(archive, self.path) if not entry.is_dir()]
         names = [entry.filename for entry in entries if not is_metadata(entry.filename)]
-        if _WORKBOOK_PARTS & set(names):
-            return None
         data = [name for name in names if not is_document(Path(name).name)]
         tables = [name for name in data if is_table(Path(name).name)] or data or names
         if len(tables) != 1:

@@ -52,7 +52,9 @@ class CsvPart(Part):
         self._layout = self._find_layout(rows, profile, features)
         self._lines_above = lines[self._layout.start]
         header = self._names(profile, delimiter)
-        self.columns = names.match_case(names.column_names(header, content.name), hints.trained)
+        remedy = " If that row is not the header, set data.header." if hints.has_spec else ""
+        columns = names.column_names(header, content.name, remedy)
+        self.columns = names.match_case(columns, hints.trained)
         self._cleaner = RowCleaner(header, profile, keeps_empty=bool(hints.trained))
         body = [row for row in rows[self._layout.start :] if len(row) == len(header)]
         has_tags = any(re.match(r"#\w", row[0]) for row in body) and 0 not in profile.numeric
@@ -165,10 +167,11 @@ class CsvPart(Part):
     def _row_error(self, number: int, cells: int) -> InputError:
         top = "the first row" if self._layout.header is None else "the header"
         where = f"row {number:,}" + ("" if self._layout.header is None else " below the header")
+        settings = ", or set data.delimiter or data.header" if self._hints.has_spec else ""
         return InputError(
             f"{self.content.name}: {where} has {counted(cells, 'cell')}, but {top} has "
-            f"{len(self.columns):,}. Look there for a stray quote or {self._syntax.delimiter!r}, "
-            "or set data.delimiter or data.header."
+            f"{len(self.columns):,}. Look there for a stray quote or {self._syntax.delimiter!r}"
+            f"{settings}."
         )
 
 

@@ -12,6 +12,7 @@ from stepwell.errors import InputError
 
 DecimalMark = Literal[".", ","]
 
+FORMATS = "Stepwell reads tables from CSV, Parquet, JSON Lines and Excel files."
 _DELIMITERS = ",;\t|"
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -31,7 +32,9 @@ def decode(head: bytes, declared: str | None, fallback: str | None, origin: str)
     """Detect the encoding. Returns its name and the decoded text."""
     marked = [name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)]
     candidates = marked[:1] or ([declared] if declared else ["utf-8", *filter(None, [fallback])])
-    for encoding in candidates:
+    if not (plausible := [each for each in candidates if "\0" not in head.decode(each, "replace")]):
+        raise _nul_error(head, origin)
+    for encoding in plausible:
         try:
             # Not final: the head may end in the middle of a character.
             text = codecs.getincrementaldecoder(encoding)().decode(head)
@@ -39,6 +42,14 @@ def decode(head: bytes, declared: str | None, fallback: str | None, origin: str)
             continue
         return encoding, text.removeprefix("\ufeff")
     raise encoding_error(origin, candidates[0])
+
+
+def _nul_error(head: bytes, origin: str) -> InputError:
+    order = "be" if head[::2].count(0) > head[1::2].count(0) else "le"
+    return InputError(
+        f"{origin} holds NUL bytes, so it is no text, unless it is UTF-16. If it is, save it as "
+        f"UTF-8 or, to train, set data.encoding to utf-16-{order}. {FORMATS}"
+    )
 
 
 def encoding_error(origin: str, encoding: str | None) -> InputError:

@@ -59,8 +59,8 @@ def _no_table_error(source: str | Path, is_glob: bool) -> InputError:
     if is_glob:
         return InputError(f"No table matches {source}. Check the path.")
     return InputError(
-        f"{source} is a folder with no table in it. Name a table's file or, for images in class "
-        "folders, drop the target."
+        f"{source} is a folder with no table in it. Name a table's file or, to train on images "
+        "in class folders, drop the target."
     )
 
 

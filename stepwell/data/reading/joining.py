@@ -27,7 +27,8 @@ def require_same_columns(
     ]
     if differences and (first.dialect.columns is None) != (other.dialect.columns is None):
         raise InputError(
-            f"Only one of {a} and {b} has a header. Set data.header, or give each one."
+            f"Only one of {a} and {b} has a header. Give each one or, to train, list the "
+            "columns' names in data.header."
         )
     if differences:
         raise InputError(f"Unlike {a}, {b} {' and '.join(differences)}. {_REMEDY}")

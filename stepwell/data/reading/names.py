@@ -12,13 +12,13 @@ UNNAMED = "Unnamed: "  # as pandas calls them, so that a DataFrame's names match
 MAX_COLUMNS = 100_000
 
 
-def column_names(header: Sequence[object], origin: str) -> list[str]:
+def column_names(header: Sequence[object], origin: str, remedy: str = "") -> list[str]:
     check_column_count(len(header), origin)
     names = [str(name).strip() or f"{UNNAMED}{index}" for index, name in enumerate(header)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
-            f"{origin} has several columns named {listing(repeated, 3)}. The header must give each "
-            "a name of its own. If that row is not the header, set data.header."
+            f"{origin} has several columns named {listing(repeated, 3)}. "
+            f"Give each a name of its own.{remedy}"
         )
     return names
 
@@ -33,12 +33,11 @@ def match_case(names: list[str], trained: TableInputs | None) -> list[str]:
     return [spelling.get(name.casefold(), name) for name in names]
 
 
-def check_column_count(count: int, origin: str) -> None:
+def check_column_count(
+    count: int, origin: str, remedy: str = "Each example should be a row."
+) -> None:
     if count > MAX_COLUMNS:
-        raise InputError(
-            f"{origin} has over {MAX_COLUMNS:,} columns, which is the limit. "
-            "Each example should be a row."
-        )
+        raise InputError(f"{origin} has over {MAX_COLUMNS:,} columns, which is the limit. {remedy}")
 
 
 def numbered(width: int, empty: Collection[int], targets: Sequence[str]) -> list[str]:

@@ -25,6 +25,7 @@ class Hints:
     header: Header | None = None
     targets: Sequence[str] = ()
     trained: TableInputs | None = None  # in prediction, the training data resolves ambiguity
+    has_spec: bool = False  # prediction has none, so its messages must not advise a setting
 
     @property
     def fallback(self) -> Dialect:

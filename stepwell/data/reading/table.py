@@ -19,7 +19,7 @@ from stepwell.data.reading import joining
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.csv_part import CsvPart
-from stepwell.data.reading.dialect import decode, encoding_error
+from stepwell.data.reading.dialect import FORMATS, decode, encoding_error
 from stepwell.data.reading.files import file_stamp, table_files
 from stepwell.data.reading.json_part import JsonPart, is_json
 from stepwell.data.reading.names import UNNAMED
@@ -44,7 +44,6 @@ _OTHER_FORMATS = {
     b"ARROW1": "an Arrow file",
     b"SQLite format": "a database",
 }
-_FORMATS = "Stepwell reads tables from CSV, Parquet, JSON Lines and Excel files."
 _ROW_FINDINGS = {
     "title-rows": (note, "Left out {} of titles or units above the data."),
     "empty-rows": (note, "Left out {} with no cell filled."),
@@ -141,11 +140,11 @@ class Table:
         unread = [file for file in (*files.tables, *files.others) if file not in self._parts]
         in_zips = [name for part in parts for name in part.content.skipped]
         read, left_out = [*map(files.name_of, self._parts)], [*map(files.name_of, unread), *in_zips]
-        remedy = "" if hints.trained or hints.declared.sheet else " data.sheet chooses another."
-        guessed = self.dialect.columns and hints.header is None and not hints.trained
+        can_choose = hints.has_spec and not hints.declared.sheet
+        guessed = self.dialect.columns and hints.header is None and hints.has_spec
         return [
             *_file_findings(read, left_out),
-            *_sheet_findings(parts, remedy),
+            *_sheet_findings(parts, " data.sheet chooses another." if can_choose else ""),
             *([_no_header(self.columns)] if guessed else []),
             *_row_findings(self._counts),
         ]
@@ -172,7 +171,8 @@ def open_table(data: Data) -> Table:
     declared = Dialect(
         delimiter=data.delimiter, decimal=data.decimal, encoding=data.encoding, sheet=data.sheet
     )
-    return Table(Path(data.source), Hints(data.missing, declared, data.header, data.targets))
+    hints = Hints(data.missing, declared, data.header, data.targets, has_spec=True)
+    return Table(Path(data.source), hints)
 
 
 def _open_part(file: Path, hints: Hints) -> Part:
@@ -187,15 +187,10 @@ def _open_part(file: Path, hints: Hints) -> Part:
             return ParquetPart(content, hints)
         for signature, kind in _OTHER_FORMATS.items():
             if head.startswith(signature):
-                raise InputError(f"{file} is {kind}. {_FORMATS}")
+                raise InputError(f"{file} is {kind}. {FORMATS}")
         if head.startswith(b"ustar", 257):
             raise InputError(f"{file} is a tar archive. Unpack it, and name a file or a glob.")
         encoding, text = decode(head, hints.declared.encoding, hints.fallback.encoding, str(file))
-        if "\0" in text:
-            raise InputError(
-                f"{file} holds NUL bytes, so it is no text, unless data.encoding should be "
-                f"utf-16-le. {_FORMATS}"
-            )
         return (
             JsonPart(content, hints, encoding)
             if is_json(text)

@@ -25,6 +25,7 @@ from stepwell.storage.records.transform import (
     Ignored,
     Numeric,
     Reason,
+    TableInputs,
 )
 from stepwell.text import listing
 
@@ -50,11 +51,9 @@ def fit_columns(sample: Chunk, data: Data) -> list[Column]:
     columns = list(parallel_map(lambda name: _fit(name, sample, data), names))
     features = [column for column in columns if not isinstance(column, Ignored)]
     if not features:
-        reasons = "".join(f" {finding.message}" for finding in column_findings(columns))
-        raise InputError(
-            f"No column is left to learn from.{reasons} "
-            "If a column names pictures, set data.images to it."
-        )
+        reasons = "".join(f" {finding.message}" for finding in column_findings(columns, data))
+        hint = "" if data.format else " If a column names pictures, set data.images to it."
+        raise InputError(f"No column is left to learn from.{reasons}{hint}")
     counters = {each.name for each in features if _is_row_counter(sample[each.name], sample.rows)}
     if len(counters) == len(features):  # then position is all there is to learn from
         return columns
@@ -62,18 +61,25 @@ def fit_columns(sample: Chunk, data: Data) -> list[Column]:
     return [Ignored(name=each.name, reason="id") if each.name in ids else each for each in columns]
 
 
-def column_findings(columns: list[Column]) -> Iterator[Finding]:
+def header_findings(inputs: TableInputs, data: Data) -> Iterator[Finding]:
+    """Only text and sheets have a row that may be mistaken for a header."""
+    if data.header is not None or not inputs.dialect.delimiter:
+        return
+    columns = inputs.columns
     numeric = [column.name for column in columns if isinstance(column, Numeric)]
     positions = {str(index) for index in range(len(columns) + 2)}
     if set(numeric) - positions and not Cells(pa.array(numeric)).non_numeric.any():
         yield warning(
             "numeric-header",
-            "Every numeric column is named by a number. "
-            "If that row is data, set data.header to false.",
+            "Every numeric column is named by a number. If that row is data, set data.header to "
+            "false, and data.target to its column's place, such as first, last or -2.",
         )
+
+
+def column_findings(columns: list[Column], data: Data) -> Iterator[Finding]:
+    unasked = [each for each in columns if isinstance(each, Ignored) and each.name != data.id]
     for reason, why in _WHY_IGNORED.items():
-        ignored = [c.name for c in columns if isinstance(c, Ignored) and c.reason == reason]
-        if ignored:
+        if ignored := [column.name for column in unasked if column.reason == reason]:
             hint = " To use one, give it a type in data.types." if reason in ("id", "text") else ""
             message = f"Columns left out {why}: {listing(ignored)}.{hint}"
             yield counting(len(ignored), note("column-ignored", message))
@@ -94,13 +100,21 @@ def _fit(name: str, sample: Chunk, data: Data) -> Column:
         return Ignored(name=name, reason="constant")
     match declared:
         case "numeric":
+            if np.isnan(cells.numbers).all():
+                other = ", or correct data.decimal" if data.decimal == sample.decimal else ""
+                raise InputError(
+                    f"data.types.{name}: none of its cells is a number. "
+                    f"Write them as in 1234{sample.decimal}5{other}."
+                )
             return _numeric(name, cells, width)
         case "categorical":
             return _categorical(name, cells)
         case "datetime":
             pattern = find_pattern(name, cells, data.dayfirst, declared=True)
             if pattern is None:
-                raise InputError(f"data.types.{name}: its cells are no dates. Try 2024-12-31.")
+                raise InputError(
+                    f"data.types.{name}: its cells are no dates. Write them as in 2024-12-31."
+                )
             return _datetime(name, cells, pattern, width)
     return _infer(name, cells, data.dayfirst, width)
 
@@ -145,8 +159,6 @@ def _is_row_counter(cells: Cells, rows: NDArray[np.int64]) -> bool:
 
 def _numeric(name: str, cells: Cells, width: int) -> Numeric:
     absent = np.isnan(cells.numbers)
-    if absent.all():
-        raise InputError(f"data.types.{name}: none of its cells is a number. Check data.decimal.")
     return Numeric(
         name=name, scale=fit_scale(cells.numbers, width), flag_missing=bool(absent.any())
     )

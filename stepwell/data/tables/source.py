@@ -16,7 +16,7 @@ from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TEST
 from stepwell.data.tables import suspicious_values
-from stepwell.data.tables.columns import column_findings, fit_columns
+from stepwell.data.tables.columns import column_findings, fit_columns, header_findings
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.filtering import filter_rows, target_cells, weights
 from stepwell.data.tables.scan import ASSIGNMENT, LEFT_OUT, TableScan, new_sample
@@ -86,7 +86,8 @@ class TableSource:
             test_sample.add(chunk, rows.key, splits == TEST)
         test_rows = test_sample.rows()
         test_rows.table = test_rows.table.drop_columns(dropped)
-        findings = [*self._table.findings(), *self._findings, *column_findings(inputs.columns)]
+        findings = [*self._table.findings(), *self._findings, *header_findings(inputs, self._data)]
+        findings += column_findings(inputs.columns, self._data)
         return Encoded(self._transform, [*findings, *encoder.findings()], test_rows)
 
     def _scan(self, splitter: Splitter, rare: list[str]) -> TableScan:

@@ -13,13 +13,15 @@ from stepwell.data.splitting import SPLIT_NAMES, TRAIN, Keys, assign, row_keys
 from stepwell.data.tables.dates import date_parts, find_pattern
 from stepwell.data.tables.raw_rows import RowSample
 from stepwell.errors import InputError
-from stepwell.spec import Data
+from stepwell.spec import Data, Split
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import SPLITS, counting
 from stepwell.storage.records.transform import Column, Datetime, Ignored
 from stepwell.text import counted, listing
 
+SPLIT_COLUMN = "(split)"  # stands for the splits' words in the names of arrays
 _TIME_SAMPLE_ROWS = 200_000
+_FEW_GROUPS = 1000
 
 
 def splitter_for(data: Data, chunks: Iterable[Chunk]) -> "Splitter":
@@ -37,10 +39,9 @@ class Splitter:
     """Splits by each row's own key. Subclasses split by group, by time or by a column."""
 
     _unit = "rows"
-    _remedy = "Add rows or, since equal rows stay together, name a column of ids in data.id."
 
     def __init__(self, data: Data, column: str = "") -> None:
-        self._split, self._column = data.split, column
+        self._split, self._column, self._id = data.split, column, data.id
         self.findings: list[Finding] = []
 
     def assign(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
@@ -52,7 +53,12 @@ class Splitter:
         return columns
 
     def require_rows(self, counts: Iterable[int]) -> None:
-        splitting.require_rows(counts, self._unit, self._remedy)
+        splitting.require_rows(counts, self._unit, self._remedy())
+
+    def _remedy(self) -> str:
+        if self._id:
+            return "Rows with one id stay together. Add ids, or name a finer column in data.id."
+        return "Add rows or, since equal rows stay together, name a column of ids in data.id."
 
     def _report_blanks(self, blanks: int) -> None:
         if blanks:
@@ -63,15 +69,33 @@ class Splitter:
 
 class _ByGroup(Splitter):
     _unit = "groups of rows"
-    _remedy = "Whole groups go to one split. Add groups, or change data.split.seed."
+
+    def __init__(self, data: Data, column: str) -> None:
+        super().__init__(data, column)
+        self._groups: set[int] = set()  # all of them, if they are few
 
     def assign(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
-        return assign(row_keys(chunk, [self._column]), self._split)
+        groups = row_keys(chunk, [self._column])
+        if len(self._groups) < _FEW_GROUPS:
+            self._groups.update(np.unique(groups).tolist())
+        return assign(groups, self._split)
+
+    def _remedy(self) -> str:
+        seed = _better_seed(np.array(list(self._groups), np.uint64), self._split)
+        other = f", or set data.split.seed to {seed}" if seed else ""
+        return f"Whole groups go to one split. Add groups{other}."
+
+
+def _better_seed(groups: Keys, split: Split) -> int | None:
+    """If the split's own seed leaves a split without a group, the next one that does not."""
+    for seed in range(split.seed, min(split.seed + 1000, 2**32)):
+        if len(set(assign(groups, split.model_copy(update={"seed": seed})))) == len(SPLITS):
+            return None if seed == split.seed else seed
+    return None
 
 
 class _ByTime(Splitter):
     _unit = "times"
-    _remedy = "Rows of one time stay together. Name a finer column in data.split.time."
 
     def __init__(self, data: Data, column: str, chunks: Iterable[Chunk]) -> None:
         super().__init__(data, column)
@@ -101,6 +125,10 @@ class _ByTime(Splitter):
         rest = [_without_time(each) if each.name == self._column else each for each in columns]
         return columns if self._declared or all(isinstance(c, Ignored) for c in rest) else rest
 
+    def _remedy(self) -> str:
+        """Each split has had a time, so the rows have been moved, or are very few."""
+        return "Training takes all rows of a class that it would lack. Add earlier rows of each."
+
     def _times(self, chunk: Chunk) -> NDArray[np.float64]:
         cells = chunk[self._column]
         times = date_parts(cells, self._pattern)["time"] if self._pattern else cells.numbers
@@ -118,7 +146,7 @@ class _ByTime(Splitter):
         if len(distinct) < len(SPLITS):
             raise InputError(
                 f"{self._column!r} has {counted(len(distinct), 'different time')}, too few for "
-                f"three splits. {self._remedy}"
+                "three splits. Name a finer column in data.split.time."
             )
         from_here = np.cumsum(counts[::-1])[::-1] / len(times)
         test = 2 + np.abs(from_here[2:] - self._split.test).argmin()
@@ -146,8 +174,6 @@ def _time_pattern(column: str, cells: Cells, data: Data) -> str | None:
 
 
 class _ByColumn(Splitter):
-    _remedy = "Mark more rows in the column that data.split.column names."
-
     def __init__(self, data: Data, column: str, chunks: Iterable[Chunk]) -> None:
         super().__init__(data, column)
         marked: set[int] = set()
@@ -166,13 +192,20 @@ class _ByColumn(Splitter):
     def assign(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
         return splitting.fill_missing_splits(self._marks(chunk), self._marked, keys, self._split)
 
+    def _remedy(self) -> str:
+        if self._column == SPLIT_COLUMN:
+            return "Add rows to the training arrays."
+        return f"Mark rows of each class for each split in {self._column!r}."
+
     def _marks(self, chunk: Chunk) -> NDArray[np.int64]:
         text = chunk[self._column].text.fill_null(SPLITS[TRAIN]).dictionary_encode()
         words = text.dictionary.to_pylist()
         if unknown := [word for word in words if word.casefold() not in SPLIT_NAMES]:
+            seed = _better_seed(np.unique(row_keys(chunk, [self._column])), self._split)
             raise InputError(
                 f"data.split.column: {self._column!r} holds {listing(unknown, 5)}. It should say "
-                "train, validation or test in each row. For folds or sites, use data.split.group."
+                "train, validation or test in each row. For folds or sites, name it in "
+                f"data.split.group instead{f', and set data.split.seed to {seed}' if seed else ''}."
             )
         splits = np.array([SPLIT_NAMES[word.casefold()] for word in words], np.int64)
         return splits[np.asarray(text.indices, np.int64)]

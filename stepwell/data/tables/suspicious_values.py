@@ -34,11 +34,14 @@ def value_findings(sample: Chunk, transform: Transform) -> Iterator[Finding]:
         for value in _placeholders(sample[name].numbers):
             found[value].append(name)
     for value, names in found.items():
-        yield warning(
-            "placeholder-values",
+        missing = ", ".join([*map(repr, inputs.missing), str(value)])
+        message = (
             f"{value} recurs far from the other values of {listing(names, 5)}. If it stands for "
-            f"'unknown', set data.missing to [{value}].",
+            f"'unknown', set data.missing to [{missing}]."
         )
+        if others := [n for n in numeric if n not in names and value in sample[n].numbers]:
+            message += f" If it is a true value in {listing(others, 5)}, blank the cells instead."
+        yield warning("placeholder-values", message)
 
 
 def _numbers_with_units(sample: Chunk, inputs: TableInputs) -> Iterator[Finding]:

@@ -67,7 +67,7 @@ class TargetStats:
             if distinct > MAX_CLASSES:
                 self.task(declared)
 
-    def task(self, declared: Task | None) -> Task:
+    def task(self, declared: Task | None, alone: bool = True) -> Task:
         """The declared or inferred task. Raises if the values do not allow it."""
         distinct = len(self._spellings)
         if distinct < 2:
@@ -75,13 +75,16 @@ class TargetStats:
                 f"The target {self.column!r} has only one value, so there is nothing to learn."
             )
         task = declared or self._suggested_task()
+        many = distinct > max(_FEW_VALUES, self._filled / 2)
         if task == "regression" and self._words:
+            as_classes = alone and not many and not self._overflowed
             raise InputError(
                 f"The target {self.column!r} has {counted(self._words, 'cell')} with no finite "
-                f"number, the first in row {self._first_word:,} below the header. Correct them, "
-                "list them in data.missing, or set data.task to classification."
+                f"number, the first in row {self._first_word:,} below the header. Correct them, or "
+                "list them in data.missing."
+                + (" If they are classes, set data.task to classification." if as_classes else "")
             )
-        like_ids = not declared and distinct > max(_FEW_VALUES, self._filled / 2)
+        like_ids = many and not declared
         if task == "classification" and (distinct > MAX_CLASSES or self._overflowed or like_ids):
             raise InputError(
                 f"The target {self.column!r} has {distinct:,} different values in {self._filled:,} "
@@ -97,7 +100,7 @@ class TargetStats:
                 f"data.target: several targets must all be numbers, but {self.column!r} holds "
                 "text. Train a model of its own for a column of classes."
             )
-        self.task("regression")
+        self.task("regression", alone=False)
 
     def _suggested_task(self) -> Task:
         distinct = len(self._spellings)

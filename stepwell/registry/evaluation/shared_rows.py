@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data.arrays.source import SPLIT_COLUMN
 from stepwell.data.datasets import prepare
 from stepwell.data.epochs import Positions
 from stepwell.data.keys import among, learnt_keys, read_keys
@@ -17,6 +16,7 @@ from stepwell.data.splitting import row_keys
 from stepwell.data.tables.encoding import TableEncoder, numbers_of
 from stepwell.data.tables.raw_rows import read_rows
 from stepwell.data.tables.scan import key_columns
+from stepwell.data.tables.splitters import SPLIT_COLUMN
 from stepwell.errors import InputError, StepwellError
 from stepwell.registry.evaluation.evaluator import IncomparableError
 from stepwell.registry.evaluation.rewritten_rows import may_be_rewritten, seen_inputs
