@@ -33,6 +33,7 @@ FLAT = {name.replace("/", "-"): pixels for name, pixels in PHOTOS.items()}
 FLAT_TABLE = TABLE.assign(file=list(FLAT))
 HEIC = {name.replace(".png", ".heic"): b"heic" for name in PHOTOS}
 DAMAGED = {f"photos/cat/0{number}.png": b"" for number in range(3)}
+THIRDS = ["data.split.validation=0.3", "data.split.test=0.3"]  # so that few images fill each split
 TARGET, NO_TARGET = "data.target=label", "data.target=null"
 CONVERT = "in a format that Stepwell does not read.* Convert them to JPEG or PNG"
 NAME_FOLDER = "Set data.image_folder to the path from the table to their folder, unpacked, or put"
@@ -146,7 +147,7 @@ FOLDERS = [
 TABLES = [
     Case(
         [{"labels.csv": WIDER}, CLEAN, TARGET],
-        r"instead, set data.images to '(\w+)'. If this is what you want, set data.format to (table)",
+        r"set data.images to '(\w+)'. If this is what you want, set data.format to (table)",
         way("data.images={1}"),
         way("data.format={2}", inputs={"size": "numeric"}),
     ),
@@ -372,18 +373,21 @@ PREDICTIONS = [
     ),
 ]
 
-clean = clean_data(CLEAN)
+clean = clean_data(CLEAN, *THIRDS)
 
 
 @pytest.mark.parametrize("case", [*FOLDERS, *TABLES, *ARCHIVES, *PREDICTIONS], ids=str)
 def test_the_advice_works(case, clean):
-    follow(case, clean)
+    follow(case, clean, THIRDS)
 
 
 def test_another_folder_of_an_archive_is_another_dataset():
     write({"set.zip": CLEAN | LABELS | {"masks": OTHERS}})
+    split = {"validation": 0.3, "test": 0.3}
     for folder in ("masks", "photos"):
-        assert not Prepared("set.zip", "label", images="file", image_folder=folder).reused
+        assert not Prepared(
+            "set.zip", "label", images="file", image_folder=folder, split=split
+        ).reused
 
 
 def test_a_prediction_is_not_told_to_change_a_spec(clean):
@@ -404,5 +408,5 @@ def test_the_advice_about_a_bucket_works(bucket, clean):
         way(unpack("set.tar"), "data.source=unpacked/labels.csv", inputs={"size": "numeric"}),
     )
     paths = Case([LABELS, table, TARGET], r"data.images: set it to '(\w+)'", way("data.images={1}"))
-    follow(whole, clean)
-    follow(paths, clean)
+    follow(whole, clean, THIRDS)
+    follow(paths, clean, THIRDS)

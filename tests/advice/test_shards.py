@@ -3,45 +3,38 @@
 import pytest
 
 import stepwell
-from support import houses, pictures, run_command, save
+from support import houses, pictures, run_command, save, write
 
 COUNT = """
-    import sys, stepwell
-    for split in sys.argv[1:]:
-        try:
-            stepwell.log(1, loss=1, **{f"rows_{split}": len(stepwell.shards(split))})
-        except stepwell.InputError as error:
-            print(error, file=open(NOTES, "a"))
+    import pathlib, sys, stepwell
+    pathlib.Path("model.txt").write_text("a model")
+    stepwell.log(1, loss=1, rows=sum(len(stepwell.shards(split)) for split in sys.argv[1:]))
 """
 
 
-def run(tmp_path, data):
-    """What the script was told, and the run's summary."""
-    notes = tmp_path / "notes.txt"
-    notes.write_text("")
-    script = COUNT.replace("NOTES", repr(str(notes))) + "    stepwell.log(1, loss=1)"
-    settings = {"data": data, "evaluate.command": "python count.py test"}
-    summary = run_command("python count.py train validation val test", settings, count=script)
-    return notes.read_text(), summary
-
-
-def test_outside_a_run_it_names_the_command(monkeypatch):
-    monkeypatch.delenv("DATA_DIR", raising=False)
-    with pytest.raises(stepwell.InputError, match=r"given to a spec's train\.command"):
-        stepwell.shards()
-
-
-def test_a_run_without_shards_names_the_settings(tmp_path):
-    said, _ = run(tmp_path, {})
-    assert "data.source, and set data.format to images or, with a data.target, to table" in said
+@pytest.mark.parametrize(
+    ("folder", "split", "advice"),
+    [
+        ("", "train", r"given to a spec's train\.command"),
+        ("raw", "train", r"data\.source, and set data\.format to images or, with .* to table"),
+        ("trial", "val", "Choose 'train', 'validation' or 'test'"),
+        ("trial", "test", r"It is given to evaluate\.command"),
+    ],
+)
+def test_a_script_is_told_how_to_get_its_shards(folder, split, advice, monkeypatch):
+    write({"trial/manifest.json": '{"record": "dataset", "splits": {}}'})
+    monkeypatch.setenv("DATA_DIR", folder)
+    with pytest.raises(stepwell.InputError, match=advice):
+        stepwell.shards(split)
 
 
 @pytest.mark.parametrize("format", ["images", "table"])
-def test_with_those_settings_each_command_gets_its_splits(format, tmp_path):
+def test_a_script_that_does_all_that_gets_them(format):
     source, target = (pictures("photos"), None) if format == "images" else (save(houses()), "price")
-    said, summary = run(tmp_path, {"source": str(source), "format": format, "target": target})
-    assert said.splitlines() == [
-        "There is no split 'val'. Choose 'train', 'validation' or 'test'.",
-        "Trials never see the test split. It is given to evaluate.command.",
-    ]
-    assert summary["test"]["rows_test"] == summary["data"]["rows"]["test"]
+    settings = {
+        "data": {"source": str(source), "format": format, "target": target},
+        "train.outputs": "model.txt",
+        "evaluate.command": "python count.py test",
+    }
+    summary = run_command("python count.py train validation", settings, count=COUNT)
+    assert summary["test"]["rows"] == summary["data"]["rows"]["test"]
