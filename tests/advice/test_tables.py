@@ -478,6 +478,11 @@ SPLITS = [
         way("data.missing=2024-02-31", rows=60),
     ),
     Case(
+        [having(day=["1900-01-01", *ROW]), "data.split.time=day"],
+        "row 1 .* is no number like the others.* list it in data.missing",
+        way("data.missing=[1900-01-01]", test_rows=ROW[51:]),
+    ),
+    Case(
         [having(day=["early", "late", "noon"]), "data.split.time=day"],
         "'day' should hold numbers, or dates like 2024-12-31",
         way(having(day=ROW), test_rows=ROW[51:]),
