@@ -53,6 +53,10 @@ def parameter(value: object) -> str:
     """Spelt as in a spec."""
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, str) and re.fullmatch(r"true|false|null|-?[\d.]+(e[-+]?\d+)?", value):
+        return f'"{value}"'
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e12:
+        return f"{value:,.1f}"  # 1 may be another choice
     return "null" if value is None else number(value, 3)
 
 

@@ -1,22 +1,53 @@
 """Handing a trial's parameters to a script that does not take them from its command."""
 
-import json
 from collections.abc import Callable
 
+from stepwell.errors import CannotStartError
+from stepwell.runner.configs import Configs
+from stepwell.runner.configs.yaml_text import as_yaml
 from stepwell.runner.workspace import Workspace
+from stepwell.spec.command_checks import placeholder_problems
+from stepwell.spec.names import leaves, with_groups
+from stepwell.spec.placeholders import Template
+from stepwell.storage.records.trial import TrialKind
+
+_WANDB_VARIABLE = "WANDB_SWEEP_PARAM_PATH"
 
 
 def hand_over(space: Workspace, say: Callable[[str], object]) -> dict[str, str]:
-    """Returns the variables that the script needs to find them."""
-    _write_config(space, say)
-    return {}
+    """Returns the variables that the script needs to find them.
+
+    Only the baseline is refused, so a run that is past it can always go on.
+    """
+    if space.trial.kind == TrialKind.BASELINE:
+        for key, problem in placeholder_problems(space.run.spec):
+            raise CannotStartError(f"{'.'.join(key)}: {problem}")
+    _write_configs(space, say)
+    return _write_for_wandb(space)
 
 
-def _write_config(space: Workspace, say: Callable[[str], object]) -> None:
-    """A config.json of the project's own keeps its other keys."""
-    path = space.work / "config.json"
-    try:
-        own = json.loads(path.read_bytes()) if path.exists() else {}
-        path.write_text(json.dumps({**own, **space.params}, indent=1))
-    except (ValueError, TypeError):
-        say("The project's config.json is no JSON object, so the parameters are not put into it.")
+def _write_configs(space: Workspace, say: Callable[[str], object]) -> None:
+    spec, searched = space.run.spec, list(space.run.spec.space)
+    scripts = (spec.train.setup, spec.evaluate.command if space.is_scoring else spec.train.command)
+    commands = [Template(text, space.params, {}) for text in scripts if text]
+    configs = Configs(space.work, "\n".join(each.preview() for each in commands), spec.train.config)
+    for name, value in dict(leaves(space.params, lambda name, _: name not in searched)).items():
+        if spec.train.config or not any(each.passes(name) for each in commands):
+            configs.set(name, value)
+        if space.trial.kind != TrialKind.BASELINE or any(each.uses(name) for each in commands):
+            continue
+        if (obstacle := configs.obstacle(name)) and name in searched:
+            raise CannotStartError(f"{name} would not reach the script: {obstacle}")
+        if obstacle:
+            say(f"{name} of train.params may not reach the script: {obstacle}.")
+    configs.save()
+    configs.write_json(space.params, searched, say)
+
+
+def _write_for_wandb(space: Workspace) -> dict[str, str]:
+    """The file that W&B's agent writes. Without a sweep's id, the run stays an ordinary one."""
+    if not space.params or _WANDB_VARIABLE in space.run.spec.train.env:
+        return {}
+    path, values = space.root / "wandb-parameters.yaml", with_groups(space.params)
+    path.write_text(as_yaml({name: {"value": value} for name, value in values.items()}))
+    return {_WANDB_VARIABLE: str(path)}

@@ -13,6 +13,7 @@ from stepwell.runner import image_variables
 from stepwell.runner.checkpoints import Checkpoints
 from stepwell.runner.metrics import Metrics
 from stepwell.runner.metrics.source import MetricSource
+from stepwell.runner.ports import ReservedPort
 from stepwell.runner.workspace import Workspace
 from stepwell.spec import Spec
 from stepwell.storage.records.checkpoint import STATE
@@ -29,6 +30,7 @@ class Program(ABC):
 
     def __init__(self, space: Workspace, say: Callable[[str], object]) -> None:
         self._space, self._say = space, say
+        self._port = ReservedPort() if space.request.nodes == 1 else None
 
     @classmethod
     def preload(cls, spec: Spec) -> None:
@@ -64,6 +66,10 @@ class Program(ABC):
         for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"):  # a PyTorchJob's count pods
             os.environ.pop(name, None)
         variables = self._torchrun_variables() if self._is_distributed else {}
+        if self._port:
+            variables["MASTER_ADDR"] = "127.0.0.1"
+            variables["MASTER_PORT"] = str(self._port.number)
+            variables.setdefault("PET_MASTER_PORT", variables["MASTER_PORT"])
         variables |= self._space.variables()
         if image_variables.is_in_image():
             image_variables.restore()

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
+from stepwell.spec.names import innermost
 from stepwell.spec.objective import Task
 from stepwell.spec.paths import is_url
 from stepwell.spec.section import Section
@@ -90,7 +91,12 @@ class Builtin:
         rows_per_step = 2 ** round(math.log2(max(problem.rows / 32, 16)))
         fitted: Params = {"batch_size": min(rows_per_step, self.largest_batch)}
         fitted |= self.fitted(problem)
-        return self.params.model_validate(fitted | given).model_dump()
+        params = self.params.model_validate(fitted | given).model_dump()
+        groups = {name: value for name, value in params.items() if isinstance(value, dict)}
+        for name in params.keys() - groups.keys():  # a searched `head.width` goes into `head` too
+            group, member = innermost(groups, name)
+            group[member] = params[name]
+        return params
 
 
 _FOR_FEW_PHOTOS: Params = {

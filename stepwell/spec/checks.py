@@ -21,8 +21,8 @@ from stepwell.text import listing, suggest
 
 MAX_GRID_POINTS = 100_000
 _MAX_CONFLICTS = 50
-# Samplers compute in floats, which hold whole numbers exactly only so far, and they take squares.
-_MAX_WHOLE, _MAX_NUMBER = 2**53, 1e100
+# Samplers compute in floats, and take squares.
+_LARGEST, _PRECISION, _MAX_STEPS = 1e100, 1e-12, 2**53
 # Beside the key that it names, these decide whether a conflict is one.
 _DEPENDS_ON: dict[KeyPath, list[KeyPath]] = {
     ("tune", "settings"): [("tune", "algorithm")],
@@ -255,18 +255,17 @@ def _range_conflicts(spec: Spec) -> Iterator[Mistake]:
         # A run goes on with the ranges that it has stored, and it stores `log` with each.
         if isinstance(span, list) or (is_from_a_run and "log" in span.model_fields_set):
             continue
-        if problem := _too_wide(span) or (name not in typed and _ambiguous(span)):
+        if problem := _unsearchable(span) or (name not in typed and _ambiguous(span)):
             yield Mistake(("tune", "space", name), problem)
 
 
-def _too_wide(span: Range) -> str | None:
-    most = _MAX_WHOLE if span.whole else _MAX_NUMBER
-    if max(-span.min, span.max) > most:
-        return f"is too wide to search. Keep min and max between {-most:.0e} and {most:.0e}."
-    if span.step and (span.points or 0) > _MAX_WHOLE:
+def _unsearchable(span: Range) -> str | None:
+    if (reach := max(-span.min, span.max)) > _LARGEST:
+        return f"is too wide to search. Keep min and max between {-_LARGEST} and {_LARGEST}."
+    if span.step and (span.points or 0) > _MAX_STEPS:
         return "has too many steps to count. Use a larger step, or none."
-    if span.max - span.min < 1 / _MAX_NUMBER:
-        return f"is too narrow to search. Keep min and max at least {1 / _MAX_NUMBER:.0e} apart."
+    if span.max - span.min < max(reach * _PRECISION, 1 / _LARGEST):
+        return "is too narrow to search. Widen it, or list its values."
     return None
 
 

@@ -25,12 +25,10 @@ def placeholder_problems(spec: Spec) -> Iterator[tuple[tuple[str, str], str]]:
         ("evaluate", "command"): spec.evaluate.command,
     }
     params = spec.workload.params({}, None)
-    templates = {key: Template(text or "", params, {"epochs": 1}) for key, text in scripts.items()}
+    templates = {k: Template(text, params, {"epochs": 1}) for k, text in scripts.items() if text}
     for key, template in templates.items():
-        setup = templates["train", "setup"]
-        command = templates["train", "command"] if template is setup else template
-        spreads = any(each.form == "all" for each in command.placeholders)
-        unplaced = [n for n in spec.space if not (spreads or command.places(n) or setup.places(n))]
+        partner = templates.get(("train", "command" if key[1] == "setup" else "setup"), template)
+        unplaced = [n for n in spec.space if not (template.passes(n) or partner.passes(n))]
         for each in [p for p in template.placeholders if p.form != "value"][:_MAX_EXAMINED]:
             if each.form == "other":
                 problem = _typo(template, each, unplaced)

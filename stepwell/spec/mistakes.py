@@ -13,6 +13,7 @@ from stepwell.spec.space import CHOICES_TAG, RANGE_TAG, Range
 from stepwell.text import suggest
 
 _MAX_EXPLAINED = 50
+_MAX_LENGTH = 5000  # a message may quote a value
 _RESOURCES_IN_SLURM = {
     **dict.fromkeys(("cpu", "cpus", "cpus_per_task"), "cpu"),
     **dict.fromkeys(("mem", "memory"), "memory"),
@@ -27,7 +28,8 @@ class Mistake(NamedTuple):
     mend: str | None = None  # for a key that is not set, the value that the data calls for
 
     def __str__(self) -> str:
-        return f"{'.'.join(map(str, self.path))}: {self.message}"
+        text = f"{'.'.join(map(str, self.path))}: {self.message}"
+        return text if len(text) <= _MAX_LENGTH else f"{text[:200]} ... {text[-200:]}"
 
 
 def mistakes_in(error: ValidationError, root: type[Section] = Spec) -> list[Mistake]:

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from stepwell.errors import InputError
-from stepwell.spec.limits import require_limits
+from stepwell.spec.limits import MAX_NAME, limited_yaml
 from stepwell.spec.names import innermost
 from stepwell.spec.space import Range
 
@@ -92,12 +92,11 @@ def _parse(text: str) -> Override:
 def read_yaml(text: str, origin: str) -> Any:
     """Parse YAML 1.2, in which 1e-4 is a number and `no` is a word."""
     try:
-        require_limits(text, origin)
-        return YAML(typ="safe", pure=True).load(text)
+        return limited_yaml(text, origin).load(text)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{origin}{line}: this is not valid YAML: {error.problem}.") from None
-    except (YAMLError, ValueError) as error:
+    except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{origin}: this is not valid YAML: {error}") from None
 
 
@@ -126,5 +125,7 @@ def line_numbers(text: str) -> dict[KeyPath, int]:
 def _spellings(path: KeyPath) -> Iterator[KeyPath]:
     """A mistake in a nested parameter, or in a key of its range, is told by its dotted name."""
     yield path
-    for end in (len(path), len(path) - 1) if path[:2] in _PARAMETERS and len(path) > 3 else ():
-        yield (*path[:2], ".".join(map(str, path[2:end])), *path[end:])
+    parts = list(map(str, path[2:]))
+    if path[:2] in _PARAMETERS and len(parts) > 1 and sum(map(len, parts)) <= MAX_NAME:
+        yield (*path[:2], ".".join(parts))
+        yield (*path[:2], ".".join(parts[:-1]), path[-1])

@@ -2,10 +2,10 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from stepwell.spec.flags import as_flag, as_override
+from stepwell.spec.flags import as_flag, as_override, as_text
 from stepwell.spec.names import by_any_name, cuts, leaves
 from stepwell.spec.quoting import COMMENT, LITERAL_TEXT, QUOTES, TEXT, contexts
 from stepwell.spec.space import Params
@@ -14,6 +14,9 @@ _BRACES = re.compile(r"(?<![$\\])\{([^{}]+)\}")
 _FLAG = re.compile(r"--(?P<name>\w[\w.-]*)(?: ?/ ?--?\w[\w.-]*)?")
 _WORD_START = re.compile(r"(?<![^\s;&|(`])")
 _WORD_END = re.compile(r"(\\\n)*([\s;&|)<>`]|\Z)")
+_VALUE_START = re.compile(r"""(?<![^\s;&|(`"'=,:\[])|(?<=\s-\w)""")
+_VALUE_END = re.compile(r"""[\s;&|)<>`"',\]}\\]|\Z""")
+_CONFIG_END = re.compile(r"[\w./-]*\.(json|ya?ml|toml)\b")
 
 
 class Placeholder(NamedTuple):
@@ -35,15 +38,34 @@ class Template:
         self.script, self.values = script, given | by_any_name(params)
         self._by_flag = {name.replace("-", "_"): name for name in self.values}
         self.placeholders = list(self._find())
-        # With `model: resnet` beside `model.depth`, as in Hydra, {model} is no group.
-        self._placed = {each.name for each in self.placeholders if each.name}
-        self._groups = {name for name in self._placed if isinstance(self.values[name], dict)}
-        rest = (name for name, _ in leaves(params) if not self.places(name))
+        self._spreads = any(
+            each.form == "all" and self.can_spread(each) for each in self.placeholders
+        )
+        self._used = {each.name for each in self.placeholders}
+        self._passed = {each.name for each in self.placeholders if self._is_argument(each)}
+        rest = (name for name, _ in leaves(params) if not self._is_among(name, self._passed))
         self.rest = {name: self.values[name] for name in rest}  # what {args} stands for
 
-    def places(self, name: str) -> bool:
-        """By its own name, or by that of its group."""
-        return name in self._placed or any(group in self._groups for group, _ in cuts(name))
+    def uses(self, name: str) -> bool:
+        """In any way, if only as a part of a folder's name."""
+        return self._spreads or self._is_among(name, self._used)
+
+    def passes(self, name: str) -> bool:
+        """As an argument of its own."""
+        return self._spreads or self._is_among(name, self._passed)
+
+    def fill(self, spell: Callable[[str, Placeholder], str]) -> str:
+        """With each word that a placeholder stands for, as `spell` writes it."""
+        parts, done = [], 0
+        for each in self.placeholders:
+            if (words := self._words(each)) is not None:
+                parts += [self.script[done : each.start], " ".join(spell(w, each) for w in words)]
+                done = each.end
+        return "".join([*parts, self.script[done:]])
+
+    def preview(self) -> str:
+        """To read, and not to run: nothing is quoted."""
+        return self.fill(lambda word, _: word)
 
     def can_spread(self, placeholder: Placeholder) -> bool:
         """Whether it stands where bash takes several words, or none."""
@@ -51,8 +73,12 @@ class Template:
         ends = _WORD_END.match(self.script, placeholder.end)
         return bool(starts and ends) and placeholder.context not in (*QUOTES, TEXT, LITERAL_TEXT)
 
-    def words(self, placeholder: Placeholder) -> list[str]:
-        """Of a flag or of all parameters. Raises ValueError for a value that has no spelling."""
+    def _words(self, placeholder: Placeholder) -> list[str] | None:
+        """None for braces that stay. Raises ValueError for a value that has no spelling."""
+        if placeholder.form == "value":
+            return [as_text(self.values[placeholder.text])]
+        if not ((placeholder.name or placeholder.form == "all") and self.can_spread(placeholder)):
+            return None
         if placeholder.name:
             flag, _, opposite = placeholder.text.replace(" ", "").partition("/")
             return as_flag(flag, self.values[placeholder.name], opposite)
@@ -60,6 +86,17 @@ class Template:
             return [as_override(name, value) for name, value in self.rest.items()]
         flags = ((name if name[:1] == "-" else f"--{name}", v) for name, v in self.rest.items())
         return [word for flag, value in flags for word in as_flag(flag, value)]
+
+    def _is_argument(self, placeholder: Placeholder) -> bool:
+        """As in `--lr {lr}`, `lr={lr}`, `-j{jobs}` and `{model}.yaml`, and not in `runs/{lr}`."""
+        starts = _VALUE_START.match(self.script, placeholder.start)
+        ends = _VALUE_END.match(self.script, placeholder.end)
+        return bool((starts and ends) or _CONFIG_END.match(self.script, placeholder.end))
+
+    def _is_among(self, name: str, names: set[str | None]) -> bool:
+        """With `model: vit` beside `model.depth`, as in Hydra, `model` is no group."""
+        groups = (group for group, _ in cuts(name) if isinstance(self.values.get(group), dict))
+        return name in names or not names.isdisjoint(groups)
 
     def _find(self) -> Iterator[Placeholder]:
         starts, kinds = zip(*contexts(self.script), strict=True)

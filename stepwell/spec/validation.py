@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from stepwell.spec.limits import require_name
 from stepwell.spec.mistakes import Mistake, mistakes_in, path_of
 from stepwell.spec.names import cuts, leaves
 from stepwell.spec.overrides import KeyPath
@@ -35,6 +36,10 @@ def validate(keys: dict[str, Any]) -> tuple[Spec, list[Mistake]]:
 def _name_with_dots(keys: dict[str, Any]) -> list[Mistake]:
     """Flatten the space, and the groups of a command's train.params that it searches a part of."""
     train, tune = keys.get("train"), keys.get("tune")
+    for section, key in ((train, "params"), (tune, "space")):
+        tree = section.get(key) if isinstance(section, dict) else None
+        for name, _ in leaves(tree) if isinstance(tree, dict) else ():
+            require_name(name)
     if not isinstance(tune, dict) or not isinstance(tune.get("space"), dict):
         return []
     dimensions = list(leaves(tune["space"], lambda _, inner: is_group(inner)))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stepwell.registry.versions import Versions
 from stepwell.spec import Params
-from stepwell.spec.space import holds
+from stepwell.spec.space import holds, identity
 from stepwell.storage.records.base import Finding, note
 from stepwell.storage.records.model import MODEL_FILE, ModelRecord
 from stepwell.storage.run import Run
@@ -21,7 +21,7 @@ def baseline_notes(run: Run, baseline: Trial) -> Iterator[Finding]:
         cure = "To start afresh: --set train.start_from=null"
         yield note("started-from", f"Every training starts from what {origin} has left. {cure}")
     champion, params = _champions_params(run)
-    if params and baseline.record.params | params == baseline.record.params:
+    if params and identity(baseline.record.params | params) == identity(baseline.record.params):
         yield note("from-champion", f"The baseline has the parameters of {champion}.")
 
 

@@ -86,6 +86,20 @@ def test_parameters_become_flags_and_overrides(placeholders, words):
     assert bash(f"printf '%s|' {placeholders}", **params) == f"{words}|"
 
 
+@pytest.mark.parametrize(
+    ("script", "printed"),
+    [
+        ("echo runs/{x} {x}-a {args}", "runs/1 1-a --x 1"),
+        ("echo -j{x} {args}", "-j1"),
+        ("echo configs/{x}.yaml {args}", "configs/1.yaml"),
+        ("""echo '{"x": {x}}' {args}""", '{"x": 1}'),
+        ("""bash -c 'echo "$@"' - {args}""", "--x 1"),
+    ],
+)
+def test_args_leaves_out_only_what_is_passed_as_an_argument(script, printed):
+    assert bash(script, x=1) == f"{printed}\n"
+
+
 def test_a_parameter_keeps_its_name_even_if_that_is_a_form():
     params = {"args": "a b", "overrides": [1], "--lr": 2}
     assert bash("printf '%s|' {args} '{overrides}' {--lr}", **params) == "a b|[1]|2|"

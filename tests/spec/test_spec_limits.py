@@ -21,8 +21,10 @@ def aliased(first, copies, levels):
         ("".join(f"{' ' * n}a:\n" for n in range(60)), "may have 50 levels"),
         (aliased("x", 1, 60), "may have 50 levels"),
         ("a: &a [*a, *a]", "refers to itself"),
+        ("a: &a [" + "1," * 100 + "]\nb: [" + "*a," * 300 + "]", "25,000 keys and values"),
+        ("tune: {space: {" + "a." * 60 + "a: [1]}}", "is too long"),
     ],
-    ids=["long", "aliases", "aliased text", "brackets", "indented", "chained", "circular"],
+    ids=lambda value: value[:20],
 )
 def test_a_spec_past_a_limit_is_refused(text, reason):
     Path("stepwell.yaml").write_text(text)
@@ -38,3 +40,10 @@ def test_a_setting_has_the_same_limits():
 def test_aliases_work():
     Path("stepwell.yaml").write_text("data: {source: t.csv, target: y, drop: &a [b], missing: *a}")
     assert load_spec("stepwell.yaml").data.missing == ["b"]
+
+
+def test_many_mistakes_and_long_values_give_a_short_message():
+    keys = {f"key{n}": 1 for n in range(5000)} | {"name": "x" * 500_000}
+    with pytest.raises(InputError, match="more mistakes") as caught:
+        load_spec(keys)
+    assert len(str(caught.value)) < 10_000

@@ -92,7 +92,7 @@ def show_ending(run: Run | str, verdict: Any, events: Any, ui_metadata: Any) -> 
 def _tensorboard(run: Run | str, trials: list[Trial], events: Any, ui_metadata: Any) -> None:
     viewers = []
     if isinstance(run, Run) and trials:
-        write_events(trials, Path(events.path))
+        write_events(trials, run.spec.space, Path(events.path))
         viewers.append(_viewer(events.uri, run.spec.kubeflow))
     _write(ui_metadata, json.dumps({"outputs": viewers}))
 

@@ -11,23 +11,24 @@ from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from stepwell.spec.space import Dimension, Space
 from stepwell.storage import in_parallel
 from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 
 
-def write_events(trials: Iterable[Trial], folder: Path) -> None:
+def write_events(trials: Iterable[Trial], space: Space, folder: Path) -> None:
     """A folder for each trial, which TensorBoard shows as a run."""
     for trial in trials:
-        TrialEvents(folder / trial.label).sync(trial)
+        TrialEvents(folder / trial.label, space).sync(trial)
 
 
 class TrialEvents:
     """One trial's event file. It is only appended to, as TensorBoard requires."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / "events.out.tfevents.stepwell"
+    def __init__(self, folder: Path, space: Space) -> None:
+        self._space, self._path = space, folder / "events.out.tfevents.stepwell"
         self._attempt, self._step, self._ended = 0, -1, False
 
     def sync(self, trial: Trial) -> None:
@@ -47,7 +48,8 @@ class TrialEvents:
         if attempt.number != self._attempt:
             # Every START after the first makes TensorBoard drop the earlier attempt's points.
             yield Event(wall_time=time, session_log=SessionLog(status=SessionLog.START))
-            yield Event(wall_time=time, summary=_hparams(trial, attempt.started.timestamp()))
+            hparams = _hparams(trial, self._space, attempt.started.timestamp())
+            yield Event(wall_time=time, summary=hparams)
             self._attempt, self._step, self._ended = attempt.number, -1, False
         for point in attempt.curve:
             if point.step > self._step:
@@ -66,12 +68,22 @@ def _scalars(scores: Scores) -> Summary:
     return Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in known])
 
 
-def _hparams(trial: Trial, started: float) -> Any:
+def _hparams(trial: Trial, space: Space, started: float) -> Any:
+    """TensorBoard takes 1, 1.0 and true for one number, so such choices are given as text."""
+    alike = {name for name, each in space.items() if _has_equal_choices(each)}
     plain = {
-        name: value if isinstance(value, int | float | str) else json.dumps(value)
+        name: value
+        if isinstance(value, int | float | str) and name not in alike
+        else json.dumps(value)
         for name, value in trial.record.params.items()
     }
     return hparams_pb(plain, trial.label, started)
+
+
+def _has_equal_choices(dimension: Dimension) -> bool:
+    choices = dimension if isinstance(dimension, list) else []
+    numbers = [choice for choice in choices if isinstance(choice, int | float)]
+    return len(set(numbers)) < len(numbers)
 
 
 def _session_end(trial: Trial, time: float) -> Summary:
@@ -105,7 +117,7 @@ class RunEvents:
 
     def _sync_trial(self, trial: Trial) -> None:
         folder = self._folder / trial.label
-        self._events.setdefault(trial.label, TrialEvents(folder)).sync(trial)
+        self._events.setdefault(trial.label, TrialEvents(folder, self._run.spec.space)).sync(trial)
         new = [
             e
             for e in trial.logged_files()

@@ -29,6 +29,7 @@ DISTRIBUTIONS = (
     "pydantic",
     "ruamel.yaml",
     "tenacity",
+    "tomlkit",
 )
 _EVENT_FORMAT = re.compile(r"tensorboard/(compat/)?(__init__|lazy|version|proto/\w+)\.py")
 _UNUSED = re.compile(

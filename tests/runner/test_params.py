@@ -1,0 +1,143 @@
+"""Whole runs of scripts that are not changed for Stepwell."""
+
+import json
+import socket
+from pathlib import Path
+
+import pytest
+
+import stepwell
+from rig.programs import python_with_libraries
+from stepwell.errors import CannotStartError
+from stepwell.runner import ports
+from support import last_run, run_command, write
+
+GRID = {"tune.algorithm": "grid", "tune.ramp": []}
+OFFLINE = {
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_BASE_URL": "http://127.0.0.1:1",
+}
+READ_RATE = "echo loss=$(sed -n 's/ *lr: //p' {})"
+
+
+def values():
+    return sorted(trial.value for trial in last_run().trials.search())
+
+
+def stopped_by(summary):
+    [message] = (each["message"] for each in summary["findings"] if each["level"] == "stop")
+    return message
+
+
+def test_a_nested_space_reaches_the_file_that_a_parameter_chooses():
+    write({"project/configs/big.yaml": "size: 9\noptimizer:\n  lr: 1\n"})
+    command = "grep 'size: 9' configs/{size}.yaml; " + READ_RATE.format("configs/{size}.yaml")
+    settings = {"tune.space": {"optimizer": {"lr": [2, 3]}}, "train.params.size": "big"}
+    summary = run_command(command, GRID | settings | {"train.outputs": "configs"})
+    assert (values(), summary["best"]["params"]["optimizer.lr"]) == ([2, 3], 2)
+    assert summary["model"] is None  # a config is none
+    assert Path("project/configs/big.yaml").read_text().endswith("lr: 1\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "reason", "cure"),
+    [
+        ("lr", "Did you mean 'optimizer.lr'?", {"tune.space": {"optimizer.lr": [2, 3]}}),
+        (
+            "optimizer.lr",
+            "Name those that should get it in train.config",
+            {"train.config": "a.yaml"},
+        ),
+    ],
+)
+def test_a_parameter_that_would_not_arrive_stops_the_baseline(name, reason, cure):
+    write(dict.fromkeys(["project/a.yaml", "project/b.yaml"], "optimizer:\n  lr: 1\n"))
+    command = READ_RATE.format("a.yaml") + "; cat b.yaml" * (name != "lr")
+    message = stopped_by(run_command(command, GRID | {"tune.space": {name: [2, 3]}}))
+    assert f"{name} would not reach the script" in message
+    assert reason in message
+    assert not last_run().trials.search()
+    stepwell.resume(set=cure, quiet=True)
+    assert values() == [2, 3]
+
+
+def test_a_placeholder_is_checked_in_a_run_that_is_changed_too():
+    run_command("echo loss={lr}", {"train.params.lr": 1})
+    summary = stepwell.rerun(set={"train.command": "echo loss=1 {--lrr}"}, quiet=True)
+    assert "{--lrr} names no parameter" in stopped_by(summary)
+
+
+WANDB = """
+    import json, os, wandb
+    run = wandb.init(config={"lr": 1, "kept": 1, "opt": {"eps": 1, "name": "a"}})
+    wandb.config.update({"lr": 2})
+    seen = {"config": dict(wandb.config), "sweep": run.sweep_id or run.settings.sweep_id}
+    json.dump(seen, open(os.environ["SEEN"], "w"))
+    print(f"loss={wandb.config.lr}")
+"""
+
+
+@pytest.mark.servers
+def test_wandb_config_has_the_trials_values_and_the_run_is_in_no_sweep():
+    seen, params = Path("seen.json").resolve(), {"lr": 1e-05, "opt.eps": "no", "sizes": [1, None]}
+    folders = {f"WANDB_{name}_DIR": str(Path.cwd()) for name in ("CONFIG", "CACHE", "DATA")}
+    settings = {"train.params": params, "train.env": OFFLINE | folders | {"SEEN": str(seen)}}
+    summary = run_command(f"{python_with_libraries()} train.py", settings, train=WANDB)
+    assert summary["baseline"]["value"] == 1e-05
+    config = params | {"kept": 1, "opt": {"eps": "no", "name": "a"}}
+    assert json.loads(seen.read_text()) == {"config": config, "sweep": None}
+
+
+HYDRA = """
+    import hydra
+
+    @hydra.main(version_base=None, config_path="conf", config_name="config")
+    def main(config):
+        assert (config.model.name, config.note) == ("big", "1, 2")
+        print(f"loss={config.optimizer.lr * config.model.depth}")
+
+    main()
+"""
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("passed", ["{overrides}", "model={model} model.depth={model.depth}"])
+def test_hydra_gets_overrides_and_its_own_file(passed):
+    config = "defaults: [model: small, _self_]\nnote:\noptimizer: {lr: 1}"
+    write(
+        {
+            "project/conf/config.yaml": config,
+            "project/conf/model/small.yaml": "{name: small, depth: 1}",
+            "project/conf/model/big.yaml": "{name: big, depth: 2}",
+        }
+    )
+    params = {"model": "big", "model.depth": 4, "note": "1, 2", "optimizer": {"lr": 1e-05}}
+    command = f"{python_with_libraries()} train.py {passed}"
+    summary = run_command(command, {"train.params": params}, train=HYDRA)
+    assert summary["baseline"]["value"] == 4e-05
+
+
+def test_trials_that_run_at_once_have_ports_of_their_own(monkeypatch):
+    monkeypatch.setenv("MASTER_PORT", "29500")
+    met = Path("met").resolve()
+    met.mkdir()
+    command = f"""
+        test "$MASTER_ADDR $PET_MASTER_PORT" = "127.0.0.1 $MASTER_PORT"
+        test $SUBID = baseline || touch {met}/$SUBID
+        until test $SUBID = baseline -o $(ls {met} | wc -l) = 2; do sleep 0.05; done
+        echo {{x}} loss=$MASTER_PORT
+    """
+    settings = {"tune.space.x": [1, 2], "tune.parallel": 2}
+    run_command(command, GRID | settings | {"train.timeout": "2m"})
+    assert len({port for port in values() if port in ports.PORTS}) == 2
+
+
+def test_a_port_is_held_before_its_script_binds_it(monkeypatch):
+    first, busy = ports.ReservedPort(), ports.ReservedPort().number
+    monkeypatch.setattr(ports, "PORTS", [first.number, busy])
+    with socket.create_server(("127.0.0.1", busy)), pytest.raises(CannotStartError, match="port"):
+        ports.ReservedPort()
+    assert ports.ReservedPort().number == busy
+    with socket.socket() as plain:  # without SO_REUSEADDR
+        plain.bind(("127.0.0.1", first.number))
