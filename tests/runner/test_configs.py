@@ -182,6 +182,12 @@ def test_a_script_may_get_a_parameter_in_another_way(script, files):
     assert changed_by("python train.py", files | {"train.py": script}, "lr") == []
 
 
+@pytest.mark.parametrize(("also", "changed"), [("", ["net.json"]), ("'config.json'", [])])
+def test_json_of_any_name_counts_if_the_script_has_no_other_way(also, changed):
+    files = {"train.py": f"open('net.json'); {also}", "net.json": '{"depth": 1}'}
+    assert changed_by("python train.py", files, "depth") == changed
+
+
 def test_a_key_that_is_added_as_advised_gets_its_value():
     assert "Add the key" in changed_by("run", {"config.yaml": YAML}, "zoom")
     assert changed_by("run", {"config.yaml": YAML + "zoom:"}, "zoom") == ["config.yaml"]

@@ -67,7 +67,7 @@ class Configs:
     def obstacle(self, name: str) -> str | None:
         """Why a parameter that the command does not pass would not reach the script."""
         problem = None if self._listed == [] else self._obstacle(name)
-        return None if problem and _READS_WANDB.search(self._project.code) else problem
+        return None if problem and self._reads_wandb else problem
 
     def _obstacle(self, name: str) -> str | None:
         holders = self._holders(name)
@@ -104,8 +104,9 @@ class Configs:
         if unreadable := [self._unreadable[path] for path in paths if not self._open(path)]:
             return f"{unreadable[0]}. Mend that file, or {_PASS_IT}"
         keys = [key for path in paths for key in self._files[path].names()]
-        meant = [key for key in keys if _last(key) == _last(name)] or [nearest(name, keys)]
-        guess = f"Did you mean {listing(meant, 3)}? If not, add" if any(meant) else "Add"
+        near = filter(None, [nearest(name, keys)])
+        meant = [key for key in keys if _last(key) == _last(name)] or list(near)
+        guess = f"Did you mean {listing(meant, 3)}? If not, add" if meant else "Add"
         other = "" if self._listed else ", name another file in train.config"
         files = " or ".join(map(str, paths))
         return f"there is no such key in {files}. {guess} the key{other}, or {_PASS_IT}"
@@ -125,9 +126,12 @@ class Configs:
         named = self._project.named_configs()
         # A file that the command names takes the place of a default with the same keys.
         given = {key for path in named for key in self._top_keys(path)}
-        mentioned = self._project.mentioned_configs()
+        has_other_way = named or self._reads_wandb or self._project.mentions(_CONFIG_JSON.name)
         kept = [
-            path for path in mentioned if path not in named and not given & self._top_keys(path)
+            path
+            for path in self._project.mentioned_configs()
+            if not (path in named or (has_other_way and may_be_data(path)))
+            and given.isdisjoint(self._top_keys(path))
         ]
         return [[path for path in paths if path != _CONFIG_JSON] for paths in (named, kept)]
 
@@ -140,6 +144,10 @@ class Configs:
             is_replaced = any(own & self._top_keys(path) for path in named)
             return _CONFIG_JSON.name in self._project.code and not is_replaced
         return self._project.mentions(_CONFIG_JSON.name)
+
+    @cached_property
+    def _reads_wandb(self) -> bool:
+        return bool(_READS_WANDB.search(self._project.code))
 
     @cached_property
     def _project(self) -> Project:

@@ -55,7 +55,7 @@ class ConfigFile(ABC):
 
     def names(self) -> Iterator[str]:
         """Of its groups and values, the outer ones first."""
-        waiting, seen = deque([("", self._root)]), set()
+        waiting, seen = deque([("", self._root)]), set[int]()
         while waiting and len(seen) < _MAX_NAMES:
             prefix, group = waiting.popleft()
             for key, member in self._members(group).items() if id(group) not in seen else ():

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from stepwell.spec.schema import CONFIG_SUFFIXES
@@ -52,9 +53,9 @@ class Project:
             path
             for path in self._configs
             if (path in by_hydra or (path.name in self._words and self._knows_folder_of(path)))
-            and not may_be_data(path)
         ]
-        return mentioned or [path for path in self._configs if _USUAL.fullmatch(str(path))]
+        usual = [path for path in self._configs if _USUAL.fullmatch(str(path))]
+        return [*filterfalse(may_be_data, mentioned)] or usual or mentioned
 
     def outside_configs(self) -> dict[str, Path]:
         """Those on the command line that are no part of the copy, and so must stay as they are."""

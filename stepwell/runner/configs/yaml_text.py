@@ -120,8 +120,8 @@ def _edits(group: Node) -> Iterator[tuple[int, int, str]]:
     if group.changes:  # they go before the first key, and win over what `<<` brings
         first = group.children[0]
         between = ", " if group.event.flow_style else "\n" + " " * first.event.start_mark.column
-        for key, node in group.changes.items():
-            yield first.start, first.start, f"{as_yaml(key)}: {_inline(node)}{between}"
+        for name, node in group.changes.items():
+            yield first.start, first.start, f"{as_yaml(name)}: {_inline(node)}{between}"
     for index, node in enumerate(group.children):
         if node.new_text is None and not (node.target and node.changes):
             yield from _edits(node)

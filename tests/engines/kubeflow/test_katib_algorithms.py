@@ -48,7 +48,7 @@ def test_a_dimension_is_searched_as_it_was_written_or_is_refused_by_name(algorit
     endless = [LOG, LOG | {"min": 1e-14}, {"min": 16, "max": 4096, "log": True}]
     refusals = []
     for dimension in (*finite, *endless, {"min": 0.1, "max": 0.9}):
-        others = {name: {"min": 1, "max": 2} for name in "ab"} if algorithm == "cmaes" else {}
+        others = {name: {"min": 1, "max": 3} for name in "ab"} if algorithm == "cmaes" else {}
         spec = spec_with(algorithm, {"odd {x}": dimension} | others)
         try:
             require_fit(spec)
