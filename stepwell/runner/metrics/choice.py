@@ -75,9 +75,10 @@ def choose_named(name: str, sources: Sequence[MetricSource], is_scoring: bool) -
 def _named_like(name: Name, found: Sequence[Candidate]) -> list[Candidate]:
     """One of its words may differ between trials, such as that of an optimizer."""
     form = name.split, name.qualifiers, len(name.parts)
-    return [each for each in found if each.name.key == name.key] or [
-        c for c in found if (c.name.split, c.name.qualifiers, len(c.name.parts)) == form
+    alike = [
+        c for c in found if (c.name.split, c.name.qualifiers - {BAR}, len(c.name.parts)) == form
     ]
+    return [each for each in found if each.name.is_spelt(name)] or alike
 
 
 def _by_split(wanted: Name, found: Sequence[Candidate], is_scoring: bool) -> Candidate | None:
@@ -95,12 +96,16 @@ def _by_split(wanted: Name, found: Sequence[Candidate], is_scoring: bool) -> Can
         return _closest(wanted, test or plain or validation)
     if validation:
         best = _closest(wanted, validation)
-        is_doubtful = best and best.distance == _RELATED and any(not c.extras for c in plain)
+        is_doubtful = best and best.distance >= _IN_A_BAR and any(not c.extras for c in plain)
         return None if is_doubtful else best
     # TensorBoard's tutorials name the folders of their two writers train and test.
     if in_folder := [each for each in test if each.table.split_word == "test"]:
         return _closest(wanted, in_folder)
-    return None if test and (plain or training) else _closest(wanted, plain or test)
+    if not test or not (plain or training):
+        return _closest(wanted, plain or test)
+    # Beside the other two, a plain one is the validation's, unless it comes with every batch.
+    best, most = _closest(wanted, plain), max((c.series.count for c in training), default=0)
+    return best if best and not best.extras and best.series.count <= most else None
 
 
 def _closest(wanted: Name, found: Sequence[Candidate]) -> Candidate | None:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from stepwell.runner.metrics.choice import Candidate, choose_named
 from stepwell.runner.metrics.lines import LINE, TextReader
-from stepwell.runner.metrics.names import BAR, parse_name, words_in
+from stepwell.runner.metrics.names import parse_name, words_in
 from stepwell.runner.metrics.new_files import NewFiles
 from stepwell.runner.metrics.pairs import NUMBER
+from stepwell.runner.metrics.phrases import TWO_SPLITS
 from stepwell.runner.metrics.printed import plain
 from stepwell.runner.metrics.query import Query
 from stepwell.runner.metrics.source import MetricSource
@@ -21,9 +22,9 @@ from stepwell.text import listing, nearest, number, printable
 _MAX_QUOTE, _MAX_LISTED = 200, 8
 _SEARCHED_TAIL = 1 << 16
 _MAX_SEARCHED_FILE, _SEARCHED_FILES = 1 << 20, 20
-_A_NUMBER = re.compile(rf"(?<![\w.])(?:{NUMBER})(?![\w])")
+_A_NUMBER = re.compile(rf"(?<![\w.^])(?:{NUMBER}|\d+,\d+)(?![\w])")
 _CELL, _GAP = r"[^\s,|│]+", r"[\s,|│]"
-_GROUP = r"([-+]?[\d.]+(?:e[-+]?\d+)?|nan)"
+_GROUP = r"([-+]?[\d.,]*\d(?:e[-+]?\d+)?|nan)"
 
 
 def quoted(origin: str) -> str:
@@ -73,11 +74,12 @@ class Explanation:
 
     def _cures(self, found: Sequence[NamedSeries], near: Sequence[str]) -> Iterator[str]:
         """The likeliest first."""
-        names = [series.name.text for series in found]
-        alike = [series.name.text for series in found if self._mentions(series.name.text)]
-        alike.sort(key=lambda name: parse_name(name).split != "validation")
-        if guess := next(iter(alike), None) or nearest(self._metric, names):
+        usable = [series.name for series in found if series.name.split != "training"]
+        names = [name.text for name in sorted(usable, key=lambda name: name.split != "validation")]
+        if guess := next(filter(self._mentions, names), None) or nearest(self._metric, names):
             yield f"Did you mean {guess!r}? Then: {self._naming(guess)}"
+        if any(self._mentions(series.name.text) for series in found):
+            return  # it is of the training data
         if self._query.is_scoring:  # it shares the other settings with the training
             return
         for path in self._files_with_metric():
@@ -86,7 +88,6 @@ class Explanation:
         has_cue = any(map(self._mentions, near))
         if names and not has_cue:
             scores = [name for name in names if usual_goal(name)] or names
-            scores.sort(key=lambda name: parse_name(name).split != "validation")
             yield f"To take {scores[0]!r} instead: {self._naming(scores[0])}"
         for value, pattern in self._patterns(near):
             yield f"If {value} is the value: {_set('tune.pattern', pattern)}"
@@ -102,7 +103,7 @@ class Explanation:
         if sum(each.name.key == one.name.key for each in listed) > 1:
             return _set("tune.metrics_file", re.sub(r"\d.*", "*", one.table.origin))
         chosen = choose_named(one.name.text, self._sources, self._query.is_scoring)
-        is_clear = chosen and chosen.name.key == one.name.key and BAR not in one.name.qualifiers
+        is_clear = chosen and chosen.name.key == one.name.key
         if is_clear or self._query.is_scoring:
             return self._naming(one.name.text)
         return _set("tune.series", one.name.text)
@@ -129,7 +130,8 @@ class Explanation:
             if is_ours and parse_name(name).split != "training" and _A_NUMBER.match(cells[column]):
                 yield cells[column], rf"^{_GAP}*(?:{_CELL}{_GAP}+){{{column}}}{_GROUP}"
         named = [found for found in numbers if self._mentions(line[: found.start()])] or numbers
-        found = next((each for each in named if not each[0].isdecimal()), named[0])
+        shares = [each for each in named if not each[0].isdecimal()] or named
+        found = shares[1 if len(shares) > 1 and TWO_SPLITS.search(line) else 0]
         before, after = line[: found.start()][-40:].lstrip(), line[found.end() :][:20].rstrip()
         before = before.partition(" ")[2] if found.start() > 40 else before
         if re.search(r"[^\W\d]", before):

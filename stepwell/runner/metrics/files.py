@@ -63,7 +63,7 @@ class DictList(MetricSource):
 
 def numbers_in(row: dict[str, Any]) -> dict[str, float]:
     """Also those in text: scripts put str() around numpy's numbers, which JSON refuses."""
-    numbers = {}
+    numbers: dict[str, float] = {}
     for name, value in row.items():
         with suppress(ValueError, TypeError, OverflowError):
             numbers |= {} if isinstance(value, bool) else {name: float(value)}

@@ -7,7 +7,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from stepwell.runner.metrics.names import BAR, Name
-from stepwell.runner.metrics.pairs import NUMBER, as_float, pairs_in, step_of, without_positions
+from stepwell.runner.metrics.pairs import (
+    NUMBER,
+    Label,
+    as_float,
+    pairs_in,
+    step_of,
+    without_positions,
+)
 from stepwell.runner.metrics.phrases import heading_split, names_of, split_in
 from stepwell.runner.metrics.table import Table
 
@@ -19,6 +26,7 @@ _SETTINGS = ("seed", "lr", "learning_rate", "epochs", "batch_size", "device", "v
 _LOG_PREFIX = re.compile(r"^.{0,120}?\b(?:INFO|DEBUG|WARNING|WARN)\b(?::[\w.]+:)?")
 _PROGRESS = re.compile(r"\d%\||[━█]{5}|[=>.]{9}\]")
 _SPLIT_FIELD = re.compile(r"""\b(?:split|subset|phase|stage|mode)['"]?\s*[=:]\s*['"]?(\w+)""")
+_CODE_FOLLOWS = re.compile(r'  File ".*", line \d|\S+:\d+: \w*Warning: ')
 _A_VALUE = re.compile(r"""[=:\s][-+.'"]*\d""")
 # Katib's {metricName: loss, metricValue: 0.3}, and its like in JSON.
 _DECLARATION = re.compile(
@@ -58,12 +66,13 @@ class TextReader:
     def __init__(self, table: Table, prefix: str = "", every_line: bool = False) -> None:
         self._table, self._query, self._prefix = table, table.query, prefix + LINE
         query, self._every_line, self._section = table.query, every_line, _Section()
+        self._precedes_code = False
         self._patterns = list(map(re.compile, query.patterns))
         self._settings = {query.name(name).key for name in (*query.params, *_SETTINGS)}
         # The first letters are the same in every spelling.
         start = re.match(r"[a-z]{0,2}", query.wanted.parts[-1])
         self._needle = start[0] if start and not (query.patterns or every_line) else ""
-        self._names = lru_cache(1024)(lambda *line: list(names_of(query, *line)))
+        self._names = lru_cache(1024)(self._name_all)
         self._is_ours = lru_cache(1024)(lambda name: name.extras(query.wanted) is not None)
 
     def read(self, text: str) -> None:
@@ -78,7 +87,10 @@ class TextReader:
                 self._read_line(last, is_frame=False)
 
     def _read_line(self, line: str, is_frame: bool) -> None:
-        line = line[-MAX_LINE_LENGTH:]
+        line = line[-MAX_LINE_LENGTH:].replace("\N{MINUS SIGN}", "-")
+        is_code, self._precedes_code = self._precedes_code, bool(_CODE_FOLLOWS.match(line))
+        if is_code and line.startswith("  "):
+            return
         if len(line) < _MAX_HEADING_LENGTH and not is_frame:
             self._section.follow(_LOG_PREFIX.sub("", line))
         values = list(self._values(line)) if self._needle in line.lower() else []
@@ -99,11 +111,14 @@ class TextReader:
         text = _LOG_PREFIX.sub("", line)
         pairs = list(pairs_in(text))
         split = split_in(_SPLIT_FIELD.findall(text)) or self._section.split
-        context = (BAR,) if _PROGRESS.search(text) else ()
-        names = self._names(tuple(label for label, _ in pairs), split, context)
+        names = self._names(tuple(label for label, _ in pairs), split, bool(_PROGRESS.search(text)))
         for name, (_, number) in zip(names, pairs, strict=True):
             if name and number is not None:
                 yield _Value(name, number)
+
+    def _name_all(self, labels: tuple[Label, ...], split: str, is_bar: bool) -> list[Name | None]:
+        names, bar = names_of(self._query, labels, split), {BAR} if is_bar else set()
+        return [name and name._replace(qualifiers=name.qualifiers | bar) for name in names]
 
     def _declared(self, line: str) -> Iterator[_Value]:
         for pattern in self._patterns or [_DECLARATION]:

@@ -9,9 +9,11 @@ from typing import Literal, NamedTuple
 
 Split = Literal["validation", "test", "training"]
 
-BAR = "bar"  # the qualifier of a value in a progress bar
+BAR = "in a progress bar"  # a qualifier that no word gives
 _SYNONYMS = {
-    **dict.fromkeys(("valid", "validation", "validating", "validate", "holdout"), "val"),
+    **dict.fromkeys(
+        ("valid", "validation", "validating", "validate", "holdout", "cv", "oob"), "val"
+    ),
     **dict.fromkeys(("evaluation", "evaluating", "evaluate"), "eval"),
     **dict.fromkeys(("testing", "tst"), "test"),
     **dict.fromkeys(("training", "trn", "tr"), "train"),
@@ -21,16 +23,17 @@ _SYNONYMS = {
 _SPLITS: dict[str, Split] = {"val": "validation", "eval": "validation", "dev": "validation"}
 _SPLITS |= {"test": "test", "train": "training"}
 # With these it is still the metric, as in val_loss_epoch. With the others it is a related one.
-MILD_QUALIFIERS = frozenset(("mean", "epoch", "final", "score", "binary", "multi"))
+MILD_QUALIFIERS = frozenset(("mean", "epoch", "final", "score", "binary", "multi", "cross"))
 _QUALIFIERS = MILD_QUALIFIERS | {
     *("best", "min", "max", "lowest", "highest", "previous", "prev", "last"),
-    *("batch", "step", "running", "fold", BAR),
+    *("batch", "step", "running", "fold"),
 }
 # Words that say nothing when they stand alone, as in "The final loss on the test set".
 FILLERS = frozenset(
     """a an the and is was on for of in at with set data dataset split model metric metrics result
     results score scores final finished done complete completed end current overall epoch step iter
-    iteration mon tue wed thu fri sat sun jan feb mar apr may jun jul aug sep oct nov dec utc am pm
+    iteration episode round mon tue wed thu fri sat sun
+    jan feb mar apr may jun jul aug sep oct nov dec utc am pm
     """.split()  # noqa: SIM905
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=\D)|(?<=\D)(?=\d)|'s\b")
@@ -71,7 +74,7 @@ class Name(NamedTuple):
     def extras(self, wanted: "Name") -> frozenset[str] | None:
         """What it says beyond `wanted` and its split. None if it is another metric."""
         if self.is_spelt(wanted):
-            return frozenset()
+            return self.qualifiers & {BAR}
         if wanted.split not in (None, self.split) or not wanted.qualifiers <= self.qualifiers:
             return None
         for start in range(len(self.parts)):

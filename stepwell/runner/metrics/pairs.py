@@ -8,18 +8,20 @@ NUMBER = (
     r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})++(?:\.\d+)?|\d++\.(?:\d++|(?=[eE][-+]?\d))|\.\d++"
     r"|\d++(?!,\d|\.\d))(?:[eE][-+]?\d+)?+|[-+]?(?i:nan|inf(?:inity)?)"
 )
-# Also as a dict, JSON or a tensor prints it. A time, a date or a version is no value.
+# Also as a dict, JSON or a tensor prints it. A time, a date, a path or a bar's share is no value.
 _VALUE = re.compile(
-    r"""(?: (?P<sign> [=:] | [-=]> | \b(?:is|was|of)\b ) [ \t]*
+    r"""(?: (?P<sign> [=:] | [-=]> | \b(?:is|was|of)\b | (?<=\w[ ])-(?=[ ]) ) [ \t]*
             (?: [\w.]{1,20}\( | ['"] )? (?: \[(?=[^,\s\]]{1,40}\]) )?
           | (?<=[ \t]) )"""
-    rf"(?P<number>{NUMBER}) (?: [ ]?/[ ]?(?P<total>\d++) )? (?! \w | [/:.-]\d )",
+    rf"(?P<number>{NUMBER}) (?: (?:[ ]?/[ ]?|[ ](?:out[ ])?of[ ]) (?P<total>\d++(?!\.\d)) )?"
+    r"(?! \w | [:-]\d | [/.]\w | %\| )",
     re.VERBOSE,
 )
-_WORD = r"(?<![\w.@/-])[^\W\d][\w/.@'-]*+"
+_WORD = r"(?<![\w.@/-])[^\W\d][\w/.@'^-]*+"
 # Words that only single spaces divide, and perhaps a remark in brackets.
 _PHRASE = re.compile(
-    rf"{_WORD}(?:(?<!\.) \w[\w/.@'-]*+){{0,11}}(?: ?[(\[][^()\[\]]{{1,30}}[)\]])?(?=['\"]?[ \t│|]*$)"
+    rf"{_WORD}(?:(?<!\.) \w[\w/.@'^-]*+){{0,11}}(?: ?[(\[][^()\[\]]{{1,30}}[)\]])?"
+    r"(?=['\"]?[ \t│|]*$)"
 )
 _POSITION = re.compile(
     r"""(?<![\w/.-])(epoch|(?:global_)?steps?|iter(?:ation)?|batch|fold|round|episode)"""
@@ -30,6 +32,11 @@ _POSITION = re.compile(
 _NUMBERED = re.compile(r"(?i)\b(top|class|task|head|layer|label|level|model|the|on|for|at) +$")
 _NEXT_PAIR = re.compile(r"[ \t]*(?:$|[^\w\s]|(?:[\w/.@-]++[ \t]*){1,3}?(?:[=:]|(?<=\s)[-+.]?\d))")
 _PROSE_AFTER = re.compile(r" +(?:is|was|or|to|would|will|means)\b")
+_UNIT_AFTER = re.compile(
+    r" +(?:samples?|examples?|images?|rows?|epochs|batches|steps|times|seconds|sec|s|ms)"
+    r"\b(?! *[=:\d])"
+)
+_OF_PROGRESS = re.compile(r"(?i)loss|^(train|test|val|eval)[a-z]*$")
 _REMARK_AFTER = re.compile(r"(?i)[ %]*(?:\((?=[a-z ]+\))|on (?:the )?)([a-z]+)")
 
 
@@ -40,10 +47,12 @@ class Label(NamedTuple):
     phrase: str
     remark: str
     has_sign: bool
+    is_progress: bool  # as in "Test: [3/196]"
 
 
 def as_float(number: str) -> float:
-    return float(number.replace(",", ""))
+    """A comma divides thousands where it can, and else the decimals."""
+    return float(re.sub(r"(?<!\b0),(?=\d{3}(?!\d))", "", number).replace(",", "."))
 
 
 def step_of(line: str) -> int | None:
@@ -66,16 +75,21 @@ def pairs_in(line: str) -> Iterator[tuple[Label, float | None]]:
         if _is_value(found, before):
             phrase, remark = _PHRASE.search(before), _REMARK_AFTER.match(text, found.end())
             lead = re.findall(_WORD, before[: phrase.start()] if phrase else before)
+            number = _number(found, phrase[0] if phrase else "")
             words = tuple(filter(str.isalpha, (word.rstrip("'.") for word in lead)))
             name = phrase[0].rstrip("'.") if phrase else ""
-            label = Label(words, name, remark[1] if remark else "", bool(found["sign"]))
-            yield label, _number(found, name)
+            label = Label(
+                words, name, remark[1] if remark else "", bool(found["sign"]), number is None
+            )
+            yield label, number
             start = (remark or found).end()
 
 
 def _is_value(found: re.Match[str], before: str) -> bool:
     """After a mere space, a whole number may be part of a name or of a sentence."""
-    if found["sign"] and not found["sign"].isalpha():
+    if not found["total"] and _UNIT_AFTER.match(found.string, found.end()):
+        return False
+    if found["sign"] in ("=", ":", "->", "=>"):
         return True
     if _PROSE_AFTER.match(found.string, found.end()):
         return False
@@ -90,5 +104,5 @@ def _number(found: re.Match[str], phrase: str) -> float | None:
     if found["total"] is None:
         return number
     total, is_count = as_float(found["total"]), found["number"].isdecimal() and found["sign"]
-    is_share = is_count and total and number <= total and "loss" not in phrase.lower()
+    is_share = is_count and total and number <= total and not _OF_PROGRESS.search(phrase)
     return number / total if is_share else None

@@ -15,6 +15,7 @@ _PROSE = frozenset(
     monitoring patience below above chance reaches should must want need needs will
     """.split()  # noqa: SIM905
 )
+TWO_SPLITS = re.compile(r"(?i)\btrain(ing)?/(val|test|eval|dev)[a-z]*\b")  # and two values
 _PAST = frozenset(("finished", "done", "complete", "completed", "after", "ended", "stopped"))
 _STEP_WORDS = ("epoch", "step", "iter")
 _LINE_QUALIFIERS = ("fold", "batch", "best")
@@ -33,17 +34,18 @@ def heading_split(line: str) -> str:
     words = re.findall(r"[^\W\d]+", line)
     split, others = split_in(words), {word.lower() for word in words if not split_in([word])}
     is_a_list = line.rstrip().endswith((":", "{")) or others & {"results", "metrics", "scores"}
-    is_heading = others <= _HEADING_WORDS - _PAST and (is_a_list or words_in(split) != ("train",))
-    return split if is_heading else ""
+    if words_in(split) == ("train",):
+        return split if is_a_list and others <= _HEADING_WORDS - _PAST else ""
+    unknown = others - (_HEADING_WORDS - _PAST)
+    return split if len(unknown) <= bool(is_a_list) else ""
 
 
-def names_of(
-    query: Query, labels: Sequence[Label], split: str, context: Sequence[str]
-) -> Iterator[Name | None]:
+def names_of(query: Query, labels: Sequence[Label], split: str) -> Iterator[Name | None]:
     """What stands before the first value, such as "Test set:", holds for all of them.
 
     So does the split in "Val loss: 1, acc: 2", but not that in "val_loss=1 acc=2".
     """
+    context: list[str] = []
     named: set[str] = set()  # since the split was last given
     for place, label in enumerate(labels):
         context = [*context, *_qualifiers_in(label.lead, is_first=not place)]
@@ -52,7 +54,10 @@ def names_of(
         *words, last = label.phrase.split() or [""]
         carried = [split] if split and last.lower() not in named else []
         yield _name(query, label, [*context, *carried])
-        if (usual_goal(label.phrase) or last.lower() in FILLERS) and (given := split_in(words)):
+        words += [last] * label.is_progress
+        if (label.is_progress or usual_goal(label.phrase) or last.lower() in FILLERS) and (
+            given := split_in(words)
+        ):
             split, named = given, set()
         named.add(last.lower())
 
@@ -72,7 +77,10 @@ def _qualifiers_in(lead: Sequence[str], is_first: bool) -> list[str]:
 def _name(query: Query, label: Label, context: Sequence[str]) -> Name | None:
     """With the metric's own word last, so that "Accuracy on test" is "test Accuracy"."""
     phrase = label.phrase
-    if _PROSE & {*words_in(" ".join((*context, phrase)))} - query.words:
+    if (
+        TWO_SPLITS.search(phrase)
+        or _PROSE & {*words_in(" ".join((*context, phrase)))} - query.words
+    ):
         return None
     head, *remarks = _REMARK.split(phrase.rstrip(")]"))
     kept = _without_past_training(re.findall(r"[^\s()\[\]]+", phrase))
