@@ -1,5 +1,6 @@
 """Copies of a trial's files without its secrets. The files themselves are never changed."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -15,6 +16,7 @@ Files = dict[str, Path]  # by the names that they get in the store
 _CHUNK = 1 << 20
 _CHUNKS_OF_WEIGHTS = 8  # torch and safetensors put all but the tensors first
 _TEXT_SUFFIXES = (".log", ".txt", ".out", ".err")
+_VOCABULARY = re.compile(r"vocab|merges|tokenizer\.")
 _SCORES = "predictions.csv"  # its rows are compared with another run's
 
 
@@ -29,7 +31,7 @@ class MaskedFiles:
         """Only its settings change, and only by what cannot be anything but a secret."""
         if not (certain := self._masker.certain()).needles:
             return files
-        settings = {n: p for n, p in files.items() if _is_text(p) and not is_weights(Path(n))}
+        settings = {n: p for n, p in files.items() if _is_setting(Path(n), p)}
         self.inspect({name: path for name, path in files.items() if name not in settings})
         return files | {name: _masked(path, certain, scratch) for name, path in settings.items()}
 
@@ -83,6 +85,10 @@ def _may_hold(path: Path, masker: Masker) -> bool:
 
 def _new_file(scratch: Path) -> Path:
     return Path(mkdtemp(dir=scratch), "masked")
+
+
+def _is_setting(name: Path, path: Path) -> bool:
+    return not (is_weights(name) or _VOCABULARY.search(name.name)) and _is_text(path)
 
 
 def _is_text(path: Path) -> bool:

@@ -90,7 +90,8 @@ class Masker:
                 rules[needle] = _Rule(re.compile(re.escape(needle)), _MASK, is_certain)
                 continue
             if _is_rare(value) and not is_metric:
-                rules[needle] = _Rule(_as_whole_word(needle), _MASK)
+                is_mixed = not (value.isalpha() or value.isdecimal())
+                rules[needle] = _Rule(_as_whole_word(needle), _MASK, is_certain and is_mixed)
             for before, after in _places(secret.name):
                 pattern = re.escape(before + needle + after) + rb"(?![\w.])" * (not after)
                 rules[before + needle + after] = _Rule(

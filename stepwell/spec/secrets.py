@@ -40,12 +40,12 @@ _ASSIGNMENTS = [
         r"(?<![\w.$-])([\w.-]{2,80})=",
         r"(?<![\w-])(--?[\w.-]{2,80})(?:[ \t]|\\\n)+(?![-<>#])",
         r"""["']([\w.-]{2,80})\\?["']\]? *[:=] *""",
-        r"\$\{(\w{2,80}):?[-=](?=[^}]*\})",
     )
 ]
+_ASSIGNMENTS.append(re.compile(r"\$\{(\w{2,80}):?[-=]([^{}]*)\}"))  # a default in the shell
 _IN_PLACE = {
     "a URL's password": r"://[^\s/:@]*:([^\s/\"']+)@(?!sha256:)",
-    "a password": r"\b(?:curl\b[^\n|;]*? (?:-u|--user)[ =]?['\"]?[^\s:]+:|sshpass -p ?['\"]?)"
+    "a password": r"\b(?:curl\b[^\n|;]{0,500}? (?:-u|--user)[ =]?['\"]?[^\s:]+:|sshpass -p ?['\"]?)"
     r"([^\s'\"]+)",
     "a token": r"(?i)(?:authorization['\"]?: *['\"]?\w+|x-api-key:|private-token:"
     r"|wandb login(?: --\w+)*) +['\"]?([\w.~+/=][\w.~+/=-]{7,})",
@@ -109,7 +109,7 @@ def secrets_in(text: str) -> Iterator[Secret]:
     """In a command, a URL or a connection string."""
     for pattern in _ASSIGNMENTS:
         for name, *spellings in pattern.findall(text):
-            if is_secret(name, value := "".join(spellings).removesuffix("}" * ("${" in text))):
+            if is_secret(name, value := "".join(spellings)):
                 yield Secret(name, value)
     for what, place in _IN_PLACE.items():
         yield from (Secret(what, value) for value in re.findall(place, text))

@@ -17,6 +17,7 @@ import stepwell
 from rig.programs import python_with_libraries
 from stepwell.runner.masked_files import MaskedFiles
 from stepwell.runner.masking import MaskedStream, Masker
+from stepwell.runner.own_output import masking_own_output
 from stepwell.spec import Spec
 from support import TINY, cli, command_spec, houses, last_run, run_command, save, write
 
@@ -127,11 +128,30 @@ def test_the_built_in_loops_error_is_masked(monkeypatch):
     assert ("<masked>" in last_run().trials.baseline().attempt.error, leaks(KEY)) == (True, [])
 
 
+def test_a_models_settings_lose_a_secret_but_no_plain_word():
+    write({"hparams.yaml": f"{KEY} hunter2 postgres"})
+    masked = MaskedFiles(masker_of(HF_TOKEN=KEY, DB_PASS="hunter2", PGPASSWORD="postgres"))
+    [copy] = masked.of_model({"hparams.yaml": Path("hparams.yaml")}, Path()).values()
+    assert copy.read_text() == "<masked> <masked> postgres"
+
+
+def test_what_a_users_network_says_outside_a_trial_is_masked(monkeypatch, capsys):
+    monkeypatch.setenv("HF_TOKEN", KEY)
+
+    def build():
+        print(KEY, flush=True)
+        raise ValueError(f"refused {KEY}") from KeyError(KEY)
+
+    with pytest.raises(ValueError, match="refused <masked>") as raised, masking_own_output(Spec()):
+        build()
+    assert (capsys.readouterr().out, raised.value.__cause__.args) == ("<masked>\n", ("<masked>",))
+
+
 def test_weights_stay_as_they_are_and_no_other_binary_file_keeps_a_secret():
     files = {name: Path(name) for name in ("last.ckpt", "dump.gz", "picture.png")}
     for name, path in files.items():
-        path.write_bytes(b"\0" + (b"hunter2" if "png" in name else KEY.encode()))
-    masked = MaskedFiles(masker_of(HF_TOKEN=KEY, PGPASSWORD="hunter2"))
+        path.write_bytes(b"\0" + (b"postgres" if "png" in name else KEY.encode()))
+    masked = MaskedFiles(masker_of(HF_TOKEN=KEY, PGPASSWORD="postgres"))
     assert masked.of_model(files, Path()) == files
     assert masked.of_others(files, Path()) == {n: files[n] for n in ("last.ckpt", "picture.png")}
     assert "dump.gz holds a secret that cannot be masked, so it is not stored." in masked.notes
