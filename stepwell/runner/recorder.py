@@ -59,7 +59,12 @@ class Recorder:
         self._ended = now()
         self._thread.shutdown(cancel_futures=True)
 
-    def save(self, **changes: object) -> None:
+    def save(self, **changes: Any) -> None:
+        mask = self.masker.mask_text  # these may quote a file, and not the log
+        if error := changes.get("error"):
+            changes["error"] = mask(error)
+        if origins := changes.get("origins"):
+            changes["origins"] = {name: mask(line) for name, line in origins.items()}
         self.trial = self.trial.save(**changes)
 
     def save_log(self) -> None:
@@ -67,9 +72,8 @@ class Recorder:
 
     def end(self, state: TrialState, **outcome: object) -> Trial:
         ending = {"state": state, "ended": self._ended or now(), "last_lines": last_lines(self.log)}
-        if error := outcome.get("error"):  # the built-in loop's does not come from the log
-            ending["error"] = self.masker.mask_text(str(error))
-        return self.trial.save(**outcome | ending)
+        self.save(**outcome | ending)
+        return self.trial
 
     def fail(self, failure: Failure, restarts: int = 0, **progress: Any) -> Trial:
         assert self.trial.attempt is not None

@@ -71,8 +71,8 @@ def is_secret(name: str, value: str) -> bool:
             return True
         case "likely":
             is_word = re.fullmatch(r"[\w.~+/=:-]{8,}", value) and not is_number(value)
-            is_word = is_word and (len(value) >= 12 or re.search(r"\d", value))
-            return bool(is_word) or looks_random(value)
+            is_odd = len(value) >= 12 or re.search(r"\d", value)
+            return bool(is_word and is_odd) or looks_random(value)
         case "possible":
             return looks_random(value)
     return False

@@ -120,6 +120,12 @@ def test_a_setup_that_fails_shows_no_secret_either(ending):
     assert ("refused <masked>" in stepwell.logs(), leaks(OTHER)) == (True, [])
 
 
+def test_the_line_of_a_metrics_file_is_masked(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", KEY)
+    summary = run_command('echo "loss=2 $HF_TOKEN" >m.log', {"tune.metrics_file": "m.log"})
+    assert (summary["baseline"]["value"], leaks(KEY)) == (2, [])
+
+
 def test_the_built_in_loops_error_is_masked(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", KEY)
     write({"model.py": "import os\ndef build(*_): raise KeyError(os.environ['HF_TOKEN'])"})
