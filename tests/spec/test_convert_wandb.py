@@ -188,9 +188,18 @@ def test_values_are_spelt_as_in_python_and_the_json_file_has_their_types():
 
 
 def test_the_commands_own_words_stay_text():
-    command = ["${interpreter}", "${program}", HOSTILE, "", 3, True, "${envvar:A}/${envvar:B}"]
+    command = [
+        "${interpreter}",
+        "${program}",
+        HOSTILE,
+        "'{lr}'",
+        "",
+        3,
+        True,
+        "${envvar:A}/${envvar:B}",
+    ]
     spec, _ = converted(sweep(program="my $0.py", command=command))
-    assert words(spec, A="x y") == ["my $0.py", HOSTILE, "", "3", "True", "x y/B"]
+    assert words(spec, A="x y") == ["my $0.py", HOSTILE, "'{lr}'", "", "3", "True", "x y/B"]
     assert not Path("x").exists()
     spec, _ = converted(sweep(command=["${env}", "A=1 2", "bash", "-c", 'show "$A"']))
     assert words(spec) == ["1 2"]

@@ -37,6 +37,8 @@ def quoted(word: Word) -> str:
 
 
 def _quoted_text(text: str) -> str:
+    if "'" in text and not re.search(r'["$`\\]', text):  # it is easier to read
+        return _BRACED.sub('{""', f'"{text}"')
     return _BRACED.sub("{''", shlex.quote(text))
 
 
