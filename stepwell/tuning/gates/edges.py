@@ -13,7 +13,8 @@ from stepwell.text import number
 from stepwell.tuning.evidence import Evidence
 
 _MIN_TRIALS = 12
-_EDGE, _NEAR_THE_EDGE = 0.05, 0.15  # shares of a range
+_EDGE, _NEAR_THE_EDGE = 0.02, 0.15  # shares of a range
+_ALIKE = 0.1  # a share of the value at the end
 _CLEAR_TREND = 2.5  # standard errors of a rank correlation
 
 
@@ -52,12 +53,22 @@ def _edge(dimension: Dimension, values: list[Any], losses: NDArray[Any]) -> str 
     marks = np.linspace(0, 1, len(scale))
     places = np.interp(measure(np.array(values, float)), measure(np.array(scale, float)), marks)
     # Nothing lies below 0, a count below 1, or a share above 1.
-    if low != 0 and not (low == 1 and isinstance(low, int)) and _improves_towards(places, losses):
-        return f"lower end, {number(low)}"
+    is_count = low == 1 and isinstance(low, int)
     is_share = high == 1 and not (isinstance(dimension, Range) and dimension.log)
-    if high != 0 and not is_share and _improves_towards(1 - places, losses):
-        return f"upper end, {number(high)}"
+    ends = (("lower", low, places, is_count), ("upper", high, 1 - places, is_share))
+    for side, end, distances, is_limit in ends:
+        best = max(np.flatnonzero(losses == losses.min()), key=distances.__getitem__)
+        is_there = _is_at(end, values[best], distances[best], distances.min())
+        if end != 0 and not is_limit and is_there and _improves_towards(distances, losses):
+            return f"{side} end, {number(end)}"
     return None
+
+
+def _is_at(end: float, best: float, distance: float, least: float) -> bool:
+    """If a trial went further and did worse, the optimum may lie within, unless it hardly did."""
+    if distance == least:
+        return distance <= _NEAR_THE_EDGE
+    return distance <= _EDGE and isinstance(best, float) and math.isclose(best, end, rel_tol=_ALIKE)
 
 
 def _scale(dimension: Dimension) -> list[Any]:
@@ -69,10 +80,7 @@ def _scale(dimension: Dimension) -> list[Any]:
 
 
 def _improves_towards(distances: NDArray[Any], losses: NDArray[Any]) -> bool:
-    """Whether the best trials are all at the edge, and others are worse with their distance."""
-    furthest = distances[losses == losses.min()].max()
-    if furthest > _EDGE and (furthest > _NEAR_THE_EDGE or furthest > distances.min()):
-        return False
+    """Whether trials are worse with their distance from the edge."""
     if np.ptp(distances) == 0 or losses.min() == losses.max():
         return False
     trend = np.corrcoef(_ranks(distances), _ranks(losses))[0, 1]
