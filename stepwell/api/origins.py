@@ -13,6 +13,7 @@ from stepwell.api.arguments import SpecArguments
 from stepwell.engines import get_engine
 from stepwell.reporting.messages import command_line
 from stepwell.spec import Override, Spec, SpecSource, parse_overrides
+from stepwell.spec.flag_text import as_flags
 from stepwell.spec.loading import SPEC_FILE, _open, with_changes
 from stepwell.storage import open_store
 from stepwell.storage.records.run import Origin
@@ -20,16 +21,17 @@ from stepwell.storage.run import Run
 from stepwell.storage.snapshots import store_code
 from stepwell.storage.snapshots.commit import commit_of
 from stepwell.text import printable
-from stepwell.workflow.changes import as_flags, flattened
+from stepwell.workflow.changes import flattened
 
 
 def origin_of(given: SpecArguments, spec: Spec) -> Origin:
-    file, keys = _read(given.spec)
+    file, keys, notes = _read(given.spec)
     named = {"data.target": given.target, "tune.trials": given.trials, "store": given.store}
     flags = [Override(key, value) for key, value in named.items() if value is not None]
     origin = Origin(
         file=file,
         digests={key: _digest(value) for key, value in keys.items()},
+        notes=notes,
         code=spec.train.code,
         source=spec.data.source,
     )
@@ -98,7 +100,7 @@ class Edits:
         for edit, flag in product(starmap(Override, self._values.items()), self._earlier):
             outer, inner = sorted((edit, flag), key=lambda each: len(each.key))
             if _covers(outer.key, inner.key) and not _is_set(inner.key, self._flags):
-                wanted, kept = (_below(e.value, inner.path[len(e.path) :]) for e in (edit, flag))
+                wanted, kept = (_below(e.value, inner.key[len(e.key) :]) for e in (edit, flag))
                 if wanted is not None and _digest(wanted) != _digest(kept):
                     yield Override(inner.key, wanted)
 
@@ -122,7 +124,9 @@ def _edited(origin: Origin) -> dict[str, Any]:
     if not Path(origin.file).is_file():
         warnings.warn(f"{origin.file} is not here, so the run keeps its own spec.", stacklevel=1)
         return {}
-    _, keys = _read(origin.file)
+    _, keys, notes = _read(origin.file)
+    if new := "".join(f"\n  - {note}" for note in notes if note not in origin.notes):
+        warnings.warn(f"Not all of {origin.file} carries over as it is:{new}", stacklevel=1)
     before = dict.fromkeys(keys, _digest(None)) | origin.digests
     return {key: keys.get(key) for key in before if _digest(keys.get(key)) != before[key]}
 
@@ -137,15 +141,17 @@ def _warn_if_newer(file: Path, run: Run) -> None:
         )
 
 
-def _read(source: SpecSource) -> tuple[str | None, dict[str, Any]]:
+def _read(source: SpecSource) -> tuple[str | None, dict[str, Any], list[str]]:
+    """The file, its keys, and what could not be converted."""
     document = _open(source)
+    notes = list(document.draft.notes) if document.draft else []
     keys = {key: value for key, value in flattened(document.keys) if value is not None}
     if not document.file:
-        return None, keys
+        return None, keys, notes
     file = document.file.absolute()
     if keys.get("train.command") or ".py" in str(keys.get("train.model")):
         keys["train.code"] = keys.get("train.code") or str(file.parent)
-    return str(file), keys
+    return str(file), keys, notes
 
 
 def _with_flags(origin: Origin, flags: Sequence[Override]) -> Origin:
@@ -173,7 +179,10 @@ def _covers(key: str, other: str) -> bool:
     return f"{other}.".startswith(f"{key}.")
 
 
-def _below(value: Any, path: Sequence[str]) -> Any:
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
+def _below(value: Any, rest: str) -> Any:
+    """`rest` is the end of a key, such as .lr.max. A parameter's name may hold dots itself."""
+    if not rest:
+        return value
+    members = value.items() if isinstance(value, dict) else ()
+    found = (_below(each, rest[len(k) + 1 :]) for k, each in members if _covers(f".{k}", rest))
+    return next(found, None)

@@ -17,6 +17,12 @@ from stepwell.runner.workspace import Workspace
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.trial import Failure
 
+ONLY_A_COPY = (
+    "It runs in a copy of the project, without what .gitignore names, hidden files such as .venv, "
+    "secrets, links to outside, and the data's test/. Name data in data.source, or take a file in "
+    "with a line !NAME in .stepwellignore"
+)
+
 _TAIL = 1 << 15
 _EXCEPTION = re.compile(r"(?:\[\w+\]: *)?((?!\S*ChildFailed)[\w.]*(?:Error|Exception)(?::.*)?)")
 _OUT_OF_MEMORY = re.compile(
@@ -32,6 +38,7 @@ _NO_START = re.compile(
 _WORKER_SIGNAL = re.compile(r"Signal (\d+) \(SIG\w+\) received by PID")  # in torchrun's words
 _WORKER_STATUS = re.compile(r"exitcode +: (\d+) \(pid")
 _LOST_PEER = re.compile(r"(closed|reset) by peer|ncclRemoteError|DistNetworkError|Broken pipe")
+_AFTER_HYDRAS_ERROR = "Set the environment variable HYDRA_FULL_ERROR=1"
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
 _FULL_DISK = 1 << 16  # free bytes
 
@@ -55,6 +62,7 @@ def signal_of(code: int, log: bytes) -> int | None:
 def last_error(log: bytes) -> str:
     """The last exception or, without one, the last line."""
     lines = [line.strip() for line in plain(log[-_TAIL:]).splitlines() if line.strip()]
+    lines = [line for line in lines if not line.startswith(_AFTER_HYDRAS_ERROR)]
     raised = [found[1] for line in lines[-150:] if (found := _EXCEPTION.fullmatch(line))]
     by_torchrun = any("ChildFailedError" in line for line in lines)
     # A warning long ago may have quoted an exception that the script got over.
@@ -131,11 +139,7 @@ def with_hint(error: str) -> str:
     elsewhere = re.search(r"['\"]/(?!.*/stepwell-)", error)  # by an absolute path
     if elsewhere or not re.search("No such file|does not exist|ENOENT", error):
         return error
-    return (
-        f"{error.rstrip('.')}. It runs in a copy of the project, without what .gitignore names, "
-        "hidden files such as .venv, secrets, links to outside, and the data's test/. Name data in "
-        "data.source, or take a file in with a line !NAME in .stepwellignore"
-    )
+    return f"{error.rstrip('.')}. {ONLY_A_COPY}"
 
 
 def oom_kills() -> int:

@@ -8,10 +8,13 @@ from typing import NamedTuple
 from stepwell.storage.records.step import Forecast
 from stepwell.storage.trial import Trial
 from stepwell.tuning import waits
-from stepwell.tuning.evidence import FIRST_TRIALS, Evidence
+from stepwell.tuning.evidence import FIRST_TRIALS, Evidence, is_healthy
 
 HOUR = 3600
 _MIN_TRIALS_WITHOUT_BASELINE = 3
+_WARM_UP = (
+    2  # a baseline that is so many times slower than any trial has filled a cache, or the like
+)
 # A pruner has few rivals to compare the first trials with, so they do not show what it will save.
 _MIN_TRIALS_FOR_PRUNING = 20
 _USUAL_SHARE_WITH_PRUNING, _MIN_SHARE_WITH_PRUNING = 0.6, 0.3
@@ -112,7 +115,9 @@ def _sample(evidence: Evidence) -> list[Trial]:
     """Failed and pruned trials are part of it, as they will be of those to come."""
     ended = [t for t in evidence.trainings if t.finished and t.state != "cancelled"]
     trials = [trial for trial in ended if trial is not evidence.baseline]
-    return trials if len(trials) >= _MIN_TRIALS_WITHOUT_BASELINE else ended
+    longest = max(map(_hours, filter(is_healthy, trials)), default=math.inf)
+    warmed_up = evidence.baseline and _hours(evidence.baseline) > _WARM_UP * longest
+    return trials if warmed_up or len(trials) >= _MIN_TRIALS_WITHOUT_BASELINE else ended
 
 
 def _hours(trial: Trial) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 from stepwell.errors import InputError
 from stepwell.reporting.messages import command_line
 from stepwell.spec import Override, Spec, load_spec
+from stepwell.spec.flag_text import as_flags
 from stepwell.spec.loading import DataCheck
 from stepwell.spec.schema import DEFAULT_TRIALS
 from stepwell.storage.run import Run
@@ -106,11 +107,6 @@ def flattened(keys: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from ((f"{name}.{key}", each) for key, each in value.items())
         elif value is not None:
             yield name, value
-
-
-def as_flags(overrides: Iterable[Override]) -> Iterator[str]:
-    for key, value in overrides:
-        yield from ("--set", f"{key}={json.dumps(value, default=str, ensure_ascii=False)}")
 
 
 def _is_in(key: str, sections: Iterable[str]) -> bool:

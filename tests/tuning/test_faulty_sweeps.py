@@ -36,10 +36,11 @@ def codes(summary):
     return {f["code"]: f["level"] for f in summary["findings"] if f["level"] != "note"}
 
 
-@pytest.mark.parametrize("case", faulty.CASES, ids=lambda case: f"{case.code}-{case.shown_by}")
+@pytest.mark.parametrize(
+    "case", [case for case in faulty.CASES if case.shown_by == "trials"], ids=lambda case: case.code
+)
 def test_each_fault_is_found_within_seven_trials_of_a_hundred(case):
-    few = 12 if case.code == "best-at-edge" else 0
-    summary, _ = faulty.with_stepwell(case, few if case.shown_by == "warning" else 100)
+    summary, _ = faulty.with_stepwell(case, 100)
     assert faulty.is_as_promised(case, summary), summary["findings"]
 
 

@@ -62,9 +62,9 @@ def test_the_time_left_on_a_cluster_comes_true_and_gpu_hours_count_no_wait():
 
 
 def test_the_budget_counts_a_trials_wait_but_not_that_between_steps():
-    sweep, fields = next(on_a_cluster())
+    _, (sweep, fields), *_ = on_a_cluster()
     message = findings(sweep, {"tune.budget.hours": 30}, **fields)["over-budget"].message
-    assert "about 75 hours, after 5 so far" in message
+    assert "about 70 hours, after 10 so far" in message
     assert levels(sweep, {"tune.budget.hours": 81}, **fields) == {}
 
 
@@ -100,16 +100,17 @@ def test_a_gpu_that_was_taken_unasked_is_counted():
 @pytest.mark.parametrize(
     ("trainings", "settings", "level"),
     [
-        (1, {"tune.budget.hours": 30}, "stop"),
-        (1, {"tune.budget.hours": 30, "tune.ramp": []}, "stop"),
-        (1, {"tune.budget.hours": 80}, None),
+        (1, {"tune.budget.hours": 2}, None),
+        (1, {"tune.budget.hours": 1}, "stop"),
+        (2, {"tune.budget.hours": 30}, "stop"),
+        (2, {"tune.budget.hours": 80}, None),
         (8, {"tune.budget.hours": 80}, "stop"),
         (8, {"tune.budget.hours": 80, "tune.early_stopping": "asha"}, None),
         (8, {"tune.budget.hours": 102}, None),
         (9, {"tune.budget.hours": 80}, None),
-        (1, {"tune.budget.gpu_hours": 30}, None),
-        (1, {"tune.budget.gpu_hours": 30, "train.resources.gpu": 1}, "stop"),
-        (1, {"tune.budget.hours": 30, "tune.ignore": "over-budget"}, "warning"),
+        (2, {"tune.budget.gpu_hours": 30}, None),
+        (2, {"tune.budget.gpu_hours": 30, "train.resources.gpu": 1}, "stop"),
+        (2, {"tune.budget.hours": 30, "tune.ignore": "over-budget"}, "warning"),
         (3, {"tune.budget.hours": 2}, "stop"),
         (3, {"tune.budget.hours": 2, "tune.ignore": "over-budget"}, "warning"),
         (3, {"tune.budget.hours": 2, "tune.trials": 3}, "warning"),
@@ -122,10 +123,11 @@ def test_the_budget(trainings, settings, level):
     assert levels(hourly(trainings), settings).get("over-budget") == level
 
 
-def test_a_stop_says_how_many_trials_would_fit():
-    message = findings(hourly(1), {"tune.budget.hours": 30.5})["over-budget"].message
-    assert "about 100 hours, after 1 so far" in message
-    assert "Lower tune.trials to about 23" in message
+def test_a_baseline_that_fills_a_cache_neither_stops_the_run_nor_stays_in_the_forecast():
+    sweep = [training(1.0, hours=(0, 8)), training(2.0, hours=(8, 8.1))]
+    budget = {"tune.budget.hours": 20}
+    assert levels(sweep[:1], budget) == levels(sweep, budget) == {}
+    assert forecast(evidence(sweep)).hours == pytest.approx(9.9)
 
 
 def test_one_slow_trial_does_not_condemn_the_rest():

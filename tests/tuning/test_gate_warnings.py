@@ -199,6 +199,22 @@ def test_a_best_trial_at_the_edge(dimension, optimum, trials, edge):
     assert edge in found["best-at-edge"].message if edge else not found
 
 
+@pytest.mark.parametrize(
+    ("dimension", "values", "best"),
+    [
+        ({"min": 2, "max": 400}, [2, 3, 4, 6, *range(20, 400, 20)], 6),
+        ({"min": 2, "max": 400}, [*range(20, 400, 20), 396, 398, 400], 396),
+        ({"min": 1e-5, "max": 0.1}, [1e-4, 1e-3, *(n / 200 for n in range(1, 20))], 1e-3),
+        ({"min": 2.0, "max": 4.0}, [*(2 + n / 10 for n in range(19)), 3.92, 4.0], 3.92),
+        (list(range(2, 200)), [2, 3, 4, 6, *range(20, 200, 10)], 6),
+    ],
+    ids=["count", "upper end", "rate", "value", "choices"],
+)
+def test_no_edge_is_reported_where_the_trials_beyond_the_best_did_worse(dimension, values, best):
+    sweep = [training(abs(x - best), {"x": x}) for x in [values[5], *values]]
+    assert not findings(sweep, {"tune.space": {"x": dimension}, "tune.trials": len(values)})
+
+
 def test_an_edge_that_chance_explains_is_not_reported():
     random, settings = np.random.default_rng(0), {"tune.space.x.min": 0.001, "tune.trials": 20}
     sweeps = (random.normal(size=21).tolist() for _ in range(100))

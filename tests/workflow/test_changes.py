@@ -152,6 +152,21 @@ def test_an_edit_is_taken_where_it_can_be_and_named_where_it_cannot():
     assert "edited" not in cli("resume", "--until=train").stderr
 
 
+def test_an_edit_of_another_tools_file_is_converted():
+    sweep = {
+        "method": "grid",
+        "program": "train.py",
+        "metric": {"name": "loss", "goal": "minimize"},
+    }
+    write({"train.py": "import sys; print('loss=' + sys.argv[-1].rpartition('=')[2])"})
+    write({"sweep.yaml": json.dumps(sweep | {"parameters": {"x": {"values": [1, 2, 3]}}})})
+    cli_json("run", "sweep.yaml", "--until=preprocess")
+    edit({"parameters.x.values": [4, 5, 6], "colour": "red"}, "sweep.yaml")
+    resumed = cli("resume", "--until=train", "--json")
+    assert ("Taking its tune.space." in resumed.stderr, "colour" in resumed.stderr) == (True, True)
+    assert json.loads(resumed.stdout)["baseline"]["value"] == 5
+
+
 def test_a_file_that_is_broken_or_gone_is_named():
     cli("run", command_spec("echo loss=1"), "--until=preprocess")
     edit({"tune.trails": 3})

@@ -54,6 +54,7 @@ class Origin(Record):
 
     file: str | None = None
     digests: dict[str, str] = Field(default_factory=dict)  # of each key that the run has taken
+    notes: list[str] = Field(default_factory=list)  # of what did not carry over from another tool
     flags: dict[str, Any] = Field(default_factory=dict)
     # As they were before an engine uploaded them.
     code: str | None = None

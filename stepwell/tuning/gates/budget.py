@@ -4,7 +4,7 @@ import math
 
 from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.text import counted, number
-from stepwell.tuning.evidence import Evidence
+from stepwell.tuning.evidence import Evidence, is_healthy
 from stepwell.tuning.forecast import HOUR, Cost, expected_cost, gpus_per_trial, min_cost, spent
 
 _CODE = "over-budget"
@@ -35,20 +35,28 @@ def over_budget(evidence: Evidence) -> Finding | None:
     used = spent(evidence)
     if key := _exceeded(limits, used):
         return _budget_spent(evidence, key, limits[key])
-    ahead = expected_cost(evidence) if evidence.healthy and not evidence.in_last_stage else None
+    # The baseline alone says too little: it may have filled a cache, or compiled.
+    has_trial = any(map(is_healthy, evidence.trials))
+    ahead = expected_cost(evidence) if has_trial and not evidence.in_last_stage else None
     least = Cost(*map(sum, zip(used, min_cost(evidence), strict=True)))
     if not ahead or not (key := _exceeded(limits, least)):
         return None
     gone, needed = getattr(used, key), getattr(ahead, key)
     affordable = len(evidence.trials) + int(_MARGIN * evidence.left * (limits[key] - gone) / needed)
-    wider = ", run more at once" if key == "hours" else ""
+    wider = ", raise tune.parallel" if key == "hours" else ""
     return stop(
         _CODE,
         f"The {counted(evidence.left, 'trial')} still to run would take about {number(needed, 3)} "
         f"{_UNITS[key]}, after {number(gone, 3)} so far, and tune.budget.{key} is "
         f"{number(limits[key])}. Lower tune.trials to about {affordable:,}{wider}, "
-        "or raise the budget.",
+        f"or raise the budget to {_rounded_up(gone + needed / _MARGIN):g}.",
     )
+
+
+def _rounded_up(value: float) -> float:
+    """To two digits."""
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return math.ceil(value / unit) * unit
 
 
 def _budget_spent(evidence: Evidence, key: str, limit: float) -> Finding:

@@ -3,11 +3,13 @@
 import re
 
 from stepwell.errors import OUTAGES, Cause
+from stepwell.runner.diagnosis import ONLY_A_COPY
 from stepwell.spec import Spec
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.trial import Trial
 from stepwell.text import counted, settings
 from stepwell.tuning.evidence import Evidence, is_healthy
+from stepwell.tuning.gates.outside import cure_for_outside, may_be_outside
 from stepwell.tuning.gates.regions import Region, failing_regions
 
 # What a training with this cause did, and the cure.
@@ -36,7 +38,10 @@ _CAUSES = {
         "failed to use the store",
         "Check the store, its free space and the credentials.",
     ),
-    Cause.QUEUE_TIMEOUT: ("waited in vain", "Ask for less, or raise tune.queue_timeout."),
+    Cause.QUEUE_TIMEOUT: (
+        "waited in vain",
+        "Ask for less in train.resources, or raise tune.queue_timeout.",
+    ),
 }
 # Where the error has these words, the usual cure would mislead.
 _OTHER_CURES = {
@@ -55,6 +60,10 @@ _OTHER_CURES = {
     ),
 }
 _IMAGE = " On a cluster, train.image names the image in which it runs."
+_OUTSIDE = (
+    "If what it misses lies outside the project's folder, set train.code to a folder that holds "
+    "both, and begin train.setup with cd into the project."
+)
 _NO_ROOM = r"Cannot write to .*(Free some space|ulimit)"  # this error has its own cure
 _FULL_SCRATCH = r"scratch folder.*Free some space"
 _CURE_FOR_SCRATCH = "Or set $TMPDIR to a larger disk or, on a cluster, raise train.resources.disk."
@@ -67,27 +76,61 @@ _CURES_AFTER_START_FROM = {
 def describe_failure(trial: Trial, spec: Spec) -> str:
     """Of one failed training. It ends with the log, so that nothing clings to the address."""
     assert trial.cause is not None
-    happened, cure = _CAUSES[trial.cause]
     error = (trial.attempt and trial.attempt.error) or "no reason was recorded"
+    is_full = trial.cause == Cause.STORAGE and re.search(_NO_ROOM, error)
+    happened = "ran out of disk space" if is_full else _CAUSES[trial.cause][0]
+    if cure := _cure_for_outside(trial, error, spec):
+        error = error.removesuffix(ONLY_A_COPY).rstrip()
+    elif is_full:
+        cure = _CURE_FOR_SCRATCH if re.search(_FULL_SCRATCH, error) else ""
+    else:
+        cure = _cure(trial, error, spec)
+    params = f" ({settings(trial.record.params)})" if trial.record.params else ""
+    is_plain = trial.kind == TrialKind.BASELINE and spec.workload.is_network
+    which = trial.name.capitalize() + ("" if is_plain else params)
+    log = f"Its log is {trial.store.uri(trial.log_key)}"
+    return _joined([f"{which} {happened}: {error}", cure, log])
+
+
+def _joined(parts: list[str]) -> str:
+    """An indented line is a quotation or a command, so nothing may cling to it."""
+    text = ""
+    for part in filter(None, parts[:-1]):
+        if part.rpartition("\n")[2].startswith(" "):
+            text += f"{part}\n"
+        else:
+            text += f"{part} " if part.endswith("?") else f"{part.rstrip('.')}. "
+    return text + parts[-1]
+
+
+def _cure(trial: Trial, error: str, spec: Spec) -> str:
+    assert trial.cause is not None
+    cure = _CAUSES[trial.cause][1]
     if (other := _OTHER_CURES.get(trial.cause)) and re.search(other[0], error):
         cure = other[1]
-    if trial.cause == Cause.STORAGE and re.search(_NO_ROOM, error):
-        happened = "ran out of disk space"
-        cure = _CURE_FOR_SCRATCH if re.search(_FULL_SCRATCH, error) else ""
-    is_baseline = trial.kind == TrialKind.BASELINE
     cure = cure.format(
-        where="train.params" if is_baseline else "tune.space",
+        where="train.params" if trial.kind == TrialKind.BASELINE else "tune.space",
         launch=spec.workload.launch_keys,
         image=_IMAGE if spec.train.command and not spec.slurm.container else "",
     )
+    if spec.train.command and may_be_outside(error, spec):
+        cure = f"{cure} {_OUTSIDE}".lstrip()
     if spec.train.start_from and trial.cause in _CURES_AFTER_START_FROM:
         origin = f"It began with the checkpoint of {spec.train.start_from}."
-        cure = f"{origin} {_CURES_AFTER_START_FROM[trial.cause]} {cure}"
-    params = f" ({settings(trial.record.params)})" if trial.record.params else ""
-    which = trial.name.capitalize() + ("" if is_baseline and spec.workload.is_network else params)
-    log = trial.store.uri(trial.log_key)
-    said = error if error.endswith("?") else f"{error.rstrip('.')}."
-    return f"{which} {happened}: {said} {cure}".rstrip() + f" Its log is {log}"
+        cure = f"{origin} {_CURES_AFTER_START_FROM[trial.cause]} {cure}".rstrip()
+    return cure
+
+
+def _cure_for_outside(trial: Trial, error: str, spec: Spec) -> str:
+    if trial.cause not in (Cause.CANNOT_START, Cause.CRASHED):
+        return ""
+    if not (cure := cure_for_outside(error, spec)):
+        return ""
+    verb = "resume" if trial.kind == TrialKind.BASELINE else "rerun"
+    return (
+        f"It runs in a copy of train.code, {spec.train.code}, and {cure.missed} is outside that "
+        f"folder. To take it in:\n  stepwell {verb} {trial.prefix.split('/')[1]} {cure.flags}"
+    )
 
 
 def summarize_failures(cause: Cause, evidence: Evidence) -> str:
