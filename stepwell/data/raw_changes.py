@@ -4,12 +4,12 @@ import os
 import random
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import filterfalse, takewhile
 from pathlib import Path
 
-from stepwell.data.raw import FEW_FILES, SMALL_BYTES, Listing, scan
+from stepwell.data.raw import FEW_FILES, NO_DATA, SMALL_BYTES, Listing, scan
 from stepwell.errors import DataChangedError, InputError
 from stepwell.spec.loading import SPEC_FILE
 from stepwell.spec.paths import is_url
@@ -24,6 +24,8 @@ _LITTER = re.compile(
 )
 # Where the source is the project itself, its owner goes on working there.
 _NO_DATA_OF_A_PROJECT = re.compile(r"\.(py|sh|ipynb|md|ya?ml|toml|html|log|out|err)$|(^|/)\.")
+
+Filter = Callable[[str], object]
 
 
 def record_listing(run: Run) -> Files:
@@ -59,18 +61,20 @@ def read_listing(run: Run) -> Listing:
 
 def require_unchanged(run: Run, listing: Listing, seconds: float | None = None) -> None:
     """With `seconds`, a look at very many files may end before it has seen them all."""
-    is_brief = seconds is not None and len(listing.files) > FEW_FILES
-    if is_brief and (is_url(listing.source) or not _seems_changed(listing, seconds or 0)):
-        return
-    if change := next(_changes(listing, _scan(run), _holds_project(run, listing)), None):
+    is_ignored = _ignored(run, listing)
+    if seconds is not None and len(listing.files) > FEW_FILES:
+        deadline = time.monotonic() + seconds
+        signs = () if is_url(listing.source) else _signs_of_change(listing, is_ignored)
+        if not any(takewhile(lambda _: time.monotonic() < deadline, signs)):
+            return
+    if change := next(_changes(listing, _scan(run), is_ignored), None):
         raise _changed(run, change)
 
 
-def _changes(before: Listing, now: Listing, holds_project: bool) -> Iterator[str]:
+def _changes(before: Listing, now: Listing, is_ignored: Filter) -> Iterator[str]:
     old, new = ({file.key: file for file in each.files} for each in (before, now))
-    for key in sorted(key for key in old | new if old.get(key) != new.get(key)):
-        if _LITTER.search(key) or (holds_project and _NO_DATA_OF_A_PROJECT.search(key)):
-            continue
+    differing = (key for key in old | new if old.get(key) != new.get(key))
+    for key in sorted(filterfalse(is_ignored, differing)):
         if key not in old:
             yield f"{now.path(key)} was added"
         elif key not in new:
@@ -86,25 +90,37 @@ def _is_same(listing: Listing, old: Entry, new: Entry) -> bool:
     return checksum is not None and checksum == sha256_of(Path(listing.path(old.key)))
 
 
-def _seems_changed(listing: Listing, seconds: float) -> bool:
-    """Folders come first: their times tell of any file that was added, removed or replaced."""
-    deadline = time.monotonic() + seconds
-    first = random.randrange(len(listing.files))  # so that many trials see them all
-    files = ((f.key, int(f.tag)) for f in listing.files[first:] + listing.files[:first])
-    for key, modified in chain(listing.folders.items(), files):
-        if time.monotonic() > deadline:
-            break
-        with suppress(FileNotFoundError, NotADirectoryError):
-            if os.stat(listing.path(key)).st_mtime_ns == modified:  # noqa: PTH116
-                continue
-        return True
-    return False
+def _signs_of_change(listing: Listing, is_ignored: Filter) -> Iterator[bool]:
+    """An answer for each request to the disk, the most telling first."""
+    times = {file.key: int(file.tag) for file in listing.files}
+    known = {*times, *listing.folders, *listing.skipped}
+
+    def differs(key: str) -> bool:
+        return _modified(listing.path(key)) != times[key] and not is_ignored(key)
+
+    # A folder's time tells that a file was added, removed or replaced.
+    for folder, modified in listing.folders.items():
+        yield (now := _modified(listing.path(folder))) is None
+        if now != modified:
+            names = set(os.listdir(listing.path(folder))) - {*NO_DATA}  # noqa: PTH208
+            keys = {f"{folder}/{name}".lstrip("/") for name in names}
+            yield not all(map(is_ignored, keys - known))
+            yield from map(differs, (key for key in times if key.rpartition("/")[0] == folder))
+    files, first = list(times), random.randrange(len(times))  # so that many trials see them all
+    yield from map(differs, files[first:] + files[:first])
 
 
-def _holds_project(run: Run, listing: Listing) -> bool:
+def _modified(path: str) -> int | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.stat(path).st_mtime_ns  # noqa: PTH116
+    return None
+
+
+def _ignored(run: Run, listing: Listing) -> Filter:
     code = run.spec.train.code
     is_above_code = code is not None and Path(code).is_relative_to(listing.source)
-    return is_above_code or any(file.key == SPEC_FILE for file in listing.files)
+    is_project = is_above_code or any(file.key == SPEC_FILE for file in listing.files)
+    return lambda key: _LITTER.search(key) or (is_project and _NO_DATA_OF_A_PROJECT.search(key))
 
 
 def _changed(run: Run, change: str) -> DataChangedError:

@@ -44,7 +44,9 @@ class View:
     """It takes the best guard that this machine has. No file is made before `build`."""
 
     def __init__(self, space: Workspace, trees: list[Tree], needs_guard: bool = True) -> None:
-        self._space, self._copied = space, _to_copy(trees)
+        for tree in trees:
+            tree.folder.mkdir(exist_ok=True)
+        self._space, self._trees, self._copied = space, [*trees], _to_copy(trees)
         self._shared = _shared_places(trees, self._copied)
         self._in_container = bool(space.run.spec.train.image) and not is_in_image()
         self._mounts, self._has_landlock = None, False
@@ -62,9 +64,10 @@ class View:
         if needs_guard:
             yield Mounts(self._space.root, [], self._shared)
 
-    def build(self, trees: list[Tree]) -> None:
+    def build(self) -> None:
         overlaid = [overlay.folder for overlay in self._mounts.overlays] if self._mounts else []
-        for tree in trees:
+        while self._trees:  # a million names are much to hold while it trains
+            tree = self._trees.pop()
             copied = self._copied[tree.folder]
             if tree.folder in overlaid:
                 # In a folder of its own, a trial can add a file whoever owns the original.

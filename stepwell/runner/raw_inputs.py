@@ -4,7 +4,6 @@ import os
 import secrets
 import shutil
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -20,13 +19,13 @@ from stepwell.spec.paths import is_url
 from stepwell.storage import in_parallel
 from stepwell.storage.files import file_lock
 
-_SECONDS_TO_CHECK, _SHARE_TO_CHECK = 3, 0.02  # of a training's time
+_SECONDS_TO_CHECK = 3  # a training that is preempted has yet to store its checkpoint
 _COPIED_AT = 1_000_000_000  # the time of a shared copy's file that nothing has written to
 
 
 class RawInputs:
     def __init__(self, space: Workspace, usual_place: str | None) -> None:
-        self._space, self._began = space, time.monotonic()
+        self._space = space
         self._unguarded: list[Path] = []  # shared copies
         listing = raw_changes.read_listing(space.run)
         self._is_remote = is_url(listing.source)
@@ -45,16 +44,15 @@ class RawInputs:
                 "A training has written to the copy of the data that all on its machine share. "
                 "Have it open the data only for reading, and write what it changes to $TMPDIR."
             )
-        run, seconds = self._space.run, _SHARE_TO_CHECK * (time.monotonic() - self._began)
-        listing = raw_changes.read_listing(run)
-        raw_changes.require_unchanged(run, listing, max(seconds, _SECONDS_TO_CHECK))
+        run = self._space.run
+        raw_changes.require_unchanged(run, raw_changes.read_listing(run), _SECONDS_TO_CHECK)
 
     def _show(self, listing: Listing, trees: list[Tree]) -> View:
         space = self._space
         if not (self._is_remote or space.request.copies):
             view = View(space, trees, is_writable(map(listing.path, listing.by_rights)))
             if view.is_safe:
-                view.build(trees)
+                view.build()
                 return view
         shared = space.request.copies or space.request.shared
         if shared is None or shared.is_relative_to(space.root):  # as in a pod, it is alone
@@ -66,7 +64,7 @@ class RawInputs:
             self._unguarded = [shared / tree.folder.name for tree in trees]
             for folder in self._unguarded:
                 _seal(folder)
-        view.build(trees)
+        view.build()
         return view
 
     def _copy_once(self, listing: Listing, tree: Tree, folder: Path) -> Tree:

@@ -39,7 +39,7 @@ class ShardInputs:
                 path.chmod(path.stat().st_mode & ~0o222)
         self.require_unchanged()
         self.view = View(space, trees, is_writable(self._checksums))
-        self.view.build(trees)
+        self.view.build()
         listed = manifest.replace(splits={name: manifest.splits[name] for name in places})
         (space.data / MANIFEST_FILE).write_bytes(listed.encode())
 

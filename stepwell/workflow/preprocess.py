@@ -1,12 +1,10 @@
 """The preprocess step: the code's snapshot, the shards, and what only the data can settle."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from stepwell.data import raw_changes
 from stepwell.errors import InputError
 from stepwell.spec import METRICS, Mistake, Spec, metric_conflicts
-from stepwell.spec.globs import split_glob
 from stepwell.storage.jobs import submitted_spec
 from stepwell.storage.records.dataset import Manifest
 from stepwell.storage.records.step import PreprocessResult
@@ -25,13 +23,6 @@ def preprocess(run: Run, callback: Callback) -> PreprocessResult:
     result = _build_shards(run, callback) if run.spec.has_shards else _list_raw_data(run)
     result = result.replace(code=code, commit=commit)
     return compare_with_last_run(run, result) if run.spec.recurring and not run.resumes else result
-
-
-def require_same_data(run: Run) -> None:
-    """In full, which a trial has no time for if the files are very many."""
-    source = run.spec.data.source
-    if run.preprocessed.files and Path(split_glob(source)[0]).exists():  # not every step sees it
-        raw_changes.require_unchanged(run, raw_changes.read_listing(run))
 
 
 def _list_raw_data(run: Run) -> PreprocessResult:

@@ -11,7 +11,8 @@ import stepwell
 from stepwell.data import raw_changes
 from stepwell.errors import DataChangedError
 from stepwell.storage import open_store
-from stepwell.workflow.preprocess import require_same_data
+from stepwell.workflow.changed_data import stop_if_data_changed
+from stepwell.workflow.resuming import reopen
 from support import cli, command_spec, last_run, run_command, write
 
 
@@ -48,13 +49,15 @@ def test_a_change_is_named(edit, change, are_many, monkeypatch):
             raw_changes.require_unchanged(run, listing, seconds=600)
 
 
-def test_a_trial_looks_at_very_many_files_only_for_a_while_and_a_step_at_all(monkeypatch):
+def test_a_trial_looks_at_very_many_files_only_for_a_while_and_a_resume_at_all(monkeypatch):
     run = prepared()
     monkeypatch.setattr(raw_changes, "FEW_FILES", 1)
     write({"project/data/a.txt": "22"})
     raw_changes.require_unchanged(run, raw_changes.read_listing(run), seconds=-1)
-    with pytest.raises(DataChangedError):
-        require_same_data(run)
+    resumed = reopen(run, run.spec, "local")
+    assert [each.code for each in stop_if_data_changed(resumed, "train").findings] == [
+        "data-changed"
+    ]
 
 
 def test_work_on_a_project_that_is_its_own_data_is_no_change(monkeypatch):
@@ -70,10 +73,10 @@ def test_work_on_a_project_that_is_its_own_data_is_no_change(monkeypatch):
 def test_a_run_without_a_listing_is_held_to_its_fingerprint():
     run = prepared()
     run.store.path(f"{run.prefix}/listing.json.gz").unlink()
-    require_same_data(run)
+    assert len(raw_changes.read_listing(run).files) == 3
     os.utime("project/data/a.txt", (1, 1))
     with pytest.raises(DataChangedError, match="project/data has changed"):
-        require_same_data(run)
+        raw_changes.read_listing(run)
 
 
 def test_no_trial_on_changed_data_is_ranked_not_even_after_a_resume():

@@ -93,15 +93,18 @@ def attempts(machine, user, settings, *commands, copies=False):
         request = TrialRequest(
             run.uri, trial.label, "cpu", shared if copies else None, shared=shared
         )
-
-        def attempt(request=request):
-            (scratch := Path(f"scratch/{request.trial}").resolve()).mkdir(parents=True)
-            run_attempt(request, scratch, lambda *_: lambda _: False)
-            shutil.rmtree(scratch)
-
-        assert os.waitpid(start_on(machine, user, attempt), 0)[1] == 0
+        run_on(machine, user, request)
     assert state("project/data", "far") == before
     return [trial.reread().attempt for trial in trials]
+
+
+def run_on(machine, user, request):
+    def attempt():
+        (scratch := Path(f"scratch/{request.trial}").resolve()).mkdir(parents=True)
+        run_attempt(request, scratch, lambda *_: lambda _: False)
+        shutil.rmtree(scratch)
+
+    assert os.waitpid(start_on(machine, user, attempt), 0)[1] == 0
 
 
 def errors(ended):
@@ -128,6 +131,20 @@ def test_and_with_large_data_under_an_overlay(user, large, copies):
     ended = attempts("workstation", user, raw_data(), spoil, look + SEE, copies=copies)
     assert errors(ended) == [None, None]
     assert Path("shared").exists() == copies
+
+
+def test_a_test_script_has_such_a_view_of_the_test_data_too(large):
+    require("workstation", os.getuid())
+    settings = raw_data() | {"train.outputs": "m"}
+    settings["evaluate.command"] = """
+        echo -n 0 >> $TEST_DIR/t; echo -n 0 >> data/top; echo loss=$(cat data/test/t data/top)
+    """
+    stepwell.run(command_spec("echo 1 > m; echo loss=1", settings), until="train", quiet=True)
+    before, run = state("project/data"), last_run()
+    scoring = run.trials.add_scoring("baseline", run.trials.baseline().model_key, {}, None, None)
+    request = TrialRequest(run.uri, scoring.label, "cpu")
+    run_on("workstation", os.getuid(), request)
+    assert (scoring.reread().value, state("project/data")) == (1010, before)
 
 
 def test_an_overlay_copies_no_huge_file_and_shows_no_way_to_the_original(user, large, monkeypatch):
