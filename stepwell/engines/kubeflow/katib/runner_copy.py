@@ -35,8 +35,8 @@ _EVENT_FORMAT = re.compile(r"tensorboard/(compat/)?(__init__|lazy|version|proto/
 _UNUSED = re.compile(
     r"""(.*/)?(__pycache__|tests?|SelfTest)(/|$) | .*\.(pyi|proto|[ch])$ | \.\./
     | (site-packages|dist-packages|config-.*|distutils|ensurepip|idlelib|lib2to3|pydoc_data
-       |sqlite3|tkinter|turtledemo|unittest|venv|Crypto/(Math|PublicKey))(/|$)
-    | lib-dynload/(_?(ctypes_)?test|_?xx|_curses|_g?dbm|_sqlite|_tkinter|nis|readline)""",
+       |tkinter|turtledemo|unittest|venv|Crypto/(Math|PublicKey))(/|$)
+    | lib-dynload/(_?(ctypes_)?test|_?xx|_curses|_g?dbm|_tkinter|nis|readline)""",
     re.VERBOSE,
 )
 # These are loaded later, to look up a host or by the GPU's driver, and must match the C library.
