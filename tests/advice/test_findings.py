@@ -220,6 +220,7 @@ GATED = [
 # fmt: on
 ADVICE = [*FAILURES, *OUTSIDE, *GATED]
 WITHOUT_ROWS = {"metric-missing", "metric-ambiguous", "data-changed"}
+WITHOUT_ROWS |= {"suspect-result", "last-not-best", "tuned-on-test"}
 
 
 @pytest.fixture(autouse=True)
@@ -260,6 +261,20 @@ def test_the_advice_works(advice):
     assert (summary["status"], messages(summary).get(advice.code)) == ("succeeded", None)
     if "m.pt" in advice.settings.get("train.outputs", []):
         assert summary["model"]
+
+
+@pytest.mark.parametrize(
+    ("config", "reads"),
+    [("project/config.json", "config.json"), ("config.json", "../config.json")]
+    + [("project/conf/a.yaml", "conf/a.yaml"), ("config.yaml", "../config.yaml")],
+)
+def test_parameters_reach_their_config_once_the_folder_above_is_taken_in(config, reads):
+    text = f"import json; open('../words'); print('loss=%d' % json.load(open({reads!r}))['x'])"
+    files = {"project/train.py": text, "words": "", config: '{"x": 9}'}
+    [message] = messages(provoke(Advice("", "", "", PYTHON, grid([2]), files))).values()
+    assert re.search(PASTED, message), message
+    summary = stepwell(*shlex.split(re.search(PASTED, message)[1]))
+    assert [each["value"] for each in (summary["baseline"], *summary["trials"])] == [1, 2], summary
 
 
 def test_a_package_that_is_not_installed_is_not_sought_beside_the_project():

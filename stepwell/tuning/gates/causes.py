@@ -49,10 +49,6 @@ _OTHER_CURES = {
         r"\b(CUDA|GPU|HIP|MPS)",
         "Ask for a smaller batch or model in {where}, or use a GPU with more memory.",
     ),
-    Cause.STORAGE: (
-        r"\$DATA_DIR",
-        "Have the script change a copy. The next run rebuilds the shard.",
-    ),
     Cause.CANNOT_START: (r"\bstepwell_\w", "Mend the hook."),
     Cause.TIMEOUT: (
         "^its job ended",
