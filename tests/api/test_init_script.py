@@ -92,6 +92,21 @@ def test_nothing_else_is_searched_or_copied_into_the_spec():
     assert "hunter2" not in Path("stepwell.yaml").read_text()
 
 
+def test_a_config_file_that_is_not_given_leaves_the_defaults_alone():
+    loading = "if parser.parse_known_args()[0].config: parser.set_defaults(**load())"
+    assert init(script(LR, "'--config'", loading))[0].train.params == {"lr": 0.01}
+
+
+def test_a_positional_argument_is_never_given_in_anothers_place():
+    options = "'name', nargs='?'", "'lr', type=float, nargs='?', default=0.1"
+    assert init(script(*options))[0].space == {}
+
+
+def test_a_required_option_gets_the_default_that_it_names():
+    spec, notes = init(script(LR, "'--model', required=True, default='a net'"))
+    assert (spec.train.command, notes) == ("python train.py --model 'a net' {args}", "")
+
+
 def test_a_width_stays_a_multiple_of_the_heads():
     spec, _ = init(script("'--d-model', type=int, default=24", "'--heads', type=int, default=8"))
     assert spec.space == {"d-model": [24, 48]}
@@ -157,7 +172,7 @@ def test_every_trial_gets_its_values_whatever_the_form_of_the_flags():
     ("body", "metric", "note"),
     [
         ("print('train loss', a, 'val loss', b)", "val_loss", ""),
-        ("print(f'Validation: loss {a:.3f}, accuracy {b:.1%}')", "val_accuracy", ""),
+        ("print(f'Validation: loss {a:.3f}, accuracy {b:.1%}')", "validation_accuracy", ""),
         ("logging.info('epoch %d valid_rmse=%.4f', epoch, a)", "valid_rmse", ""),
         ("print('Best val acc: {}'.format(a), 'val_loss: ' + str(b))", "val_loss", ""),
         ("print(json.dumps({'loss': a, 'val_f1': b}))", "val_f1", ""),

@@ -275,6 +275,25 @@ def test_a_default_that_only_running_would_show_is_not_guessed(lines):
     assert not is_known(defaults(read(source))["lr"])
 
 
+def test_a_subclass_of_the_parser_is_read_but_not_trusted():
+    script = read("""
+        import argparse
+        class Parser(argparse.ArgumentParser):
+            def __init__(self):
+                super().__init__(description="")
+                self.add_argument("--lr", default=0.1)
+        Parser().parse_args()
+    """)
+    assert (defaults(script), script.is_certain) == ({"lr": 0.1}, False)
+
+
+def test_a_large_package_does_not_hide_the_modules_beside_it():
+    library = {f"large/m{n}.py": f"import large.m{n + 1}\n#{'.' * 100_000}" for n in range(9)}
+    options = {"options.py": f"{PARSER}parser.add_argument('--lr'){PARSED}"}
+    script = read(library | options | {"train.py": "import large.m0, options"})
+    assert (defaults(script), len(script.trees)) == ({"lr": None}, 6)
+
+
 def test_defaults_from_a_file_are_not_guessed():
     lines = "parser.add_argument('--lr', default=0.1)\nparser.set_defaults(**load())"
     assert defaults(read(PARSER + lines + PARSED)) == {"lr": UNKNOWN}

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from stepwell.spec.scripts import absl_options, argparse_options, click_options
+from stepwell.spec.scripts.modules import nodes_in
 from stepwell.spec.scripts.options import CommandLine, Option
 from stepwell.spec.scripts.tracer import Tracer
 from stepwell.spec.scripts.values import Call, Value
@@ -35,8 +37,10 @@ class Script:
 
     @cached_property
     def texts(self) -> set[str]:
-        nodes = (node for tree in self.trees.values() for node in ast.walk(tree))
-        return {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
+        return {node.value for node in self.nodes(ast.Constant) if isinstance(node.value, str)}
+
+    def nodes(self, kind: type[ast.AST]) -> list[Any]:
+        return [node for tree in self.trees.values() for node in nodes_in(tree, (kind,))]
 
 
 def read_script(

@@ -148,8 +148,8 @@ def _options(line: CommandLine, call: Call, is_argument: bool = False) -> list[O
     option.dest = named[0] if named and not is_argument else _dest(named or [option.flag])
     option.help, option.repeats = known_text(call.get("help")), call.get("multiple") is True
     unset = "default" not in call.keywords and call.get("nargs") != -1
-    asked = call.get("prompt") is not None or is_argument
-    option.required = unset and call.get("required", default=asked) is True
+    option.required = unset and call.get("required", default=is_argument) is True
+    option.required |= bool(call.get("prompt"))  # nobody is there to answer
     if call.get("nargs") not in (None, 1):
         option.takes = "several"
     if negations or call.get("is_flag") or call.get("count") or "flag_value" in call.keywords:

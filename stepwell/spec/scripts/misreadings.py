@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -17,6 +18,7 @@ from stepwell.spec.scripts import Option, Script, read_script
 from stepwell.spec.scripts.invocations import Invocation, invocations
 from stepwell.spec.scripts.values import is_known
 
+_CONFIG_FILE = re.compile(r"config\.(json|ya?ml|toml)")
 _NEGATIVE_WORDS = {"no", "not", "non", "disable", "without", "skip", "off", "dont"}
 
 
@@ -154,14 +156,13 @@ class _Handover:
         siblings = {f for e in self._script.options if e.dest == option.dest for f in e.flags}
         given = {word.partition("=")[0] for word in self._invocation.literals}
         given |= {f"--{other}" for other in self._values if other != name}
-        nodes = (node for tree in self._script.trees.values() for node in ast.walk(tree))
         return bool(
             siblings & given
             or self._invocation.hides_flags
-            or any("config.json" in text for text in self._script.texts)
+            or any(map(_CONFIG_FILE.search, self._script.texts))
             or (
                 any(call.origin == "wandb.init" for call in self._script.calls)
-                and any(getattr(node, "attr", "") == "config" for node in nodes)
+                and any(node.attr == "config" for node in self._script.nodes(ast.Attribute))
             )
         )
 

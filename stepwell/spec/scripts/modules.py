@@ -3,7 +3,9 @@
 import ast
 import os
 import warnings
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from stepwell.errors import InputError
 
@@ -14,13 +16,23 @@ def parse(file: Path) -> ast.Module:
     try:
         if file.stat().st_size > _MAX_BYTES:
             raise InputError(f"{file} is over {_MAX_BYTES >> 20} MiB, which is too long to read.")
-        with warnings.catch_warnings(action="ignore"):  # such as of "\d" in a text
-            return ast.parse(file.read_bytes())
+        return _tree_of(file.read_bytes())
     except SyntaxError as error:
         line = f", line {error.lineno}" if error.lineno else ""
         raise InputError(f"{file}{line}: this cannot be read as Python: {error.msg}.") from None
     except (OSError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"{file} cannot be read as Python: {error}") from None
+
+
+@lru_cache(256)  # init reads a script several times, with other values
+def _tree_of(source: bytes) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # such as of "\d" in a text
+        return ast.parse(source)
+
+
+@lru_cache(4096)
+def nodes_in(tree: ast.AST, kinds: tuple[type[ast.AST], ...]) -> list[Any]:
+    return [node for node in ast.walk(tree) if isinstance(node, kinds)]
 
 
 def find(name: str, folders: list[Path]) -> Path | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stepwell.spec.scripts.expressions import Expressions
+from stepwell.spec.scripts.modules import nodes_in
 from stepwell.spec.scripts.operations import apply, items_of
 from stepwell.spec.scripts.values import (
     UNKNOWN,
@@ -30,6 +31,7 @@ class Statements(Expressions):
         super().__init__()
         self.doubts = 0  # how many of the branches that lead here may not be taken
         self.raises = 0
+        self.decorated: list[Function] = []  # by a library
 
     @abstractmethod
     def load(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None: ...
@@ -137,22 +139,21 @@ class Statements(Expressions):
 
     def _do_for(self, node: ast.For, scope: Scope) -> None:
         items = items_of(self.value(node.iter, scope))
-        jumps = any(isinstance(each, ast.Break | ast.Continue) for each in ast.walk(node))
         if not items or len(items) > _MAX_ROUNDS:
             self.assign(node.target, UNKNOWN, scope)
             self._do_while(node, scope)
             return
         for item in items:
             self.assign(node.target, item, scope)
-            if jumps:
+            if nodes_in(node, (ast.Break, ast.Continue)):
                 self._any_of([node.body, []], scope)
             else:
                 self.follow(node.body, scope)
 
     def _do_while(self, node: ast.While | ast.For, scope: Scope) -> None:
         """One round stands for all, so what the loop changes is not known in it."""
-        for each in ast.walk(node):
-            if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
+        for each in nodes_in(node, (ast.Name,)):
+            if isinstance(each.ctx, ast.Store):
                 scope.set(each.id, UNKNOWN)
         self._any_of([node.body, []], scope)
 
@@ -178,6 +179,7 @@ class Statements(Expressions):
             return self.call(decorator, Call("", [value], {}))
         if isinstance(value, Function):
             value.marks.append(decorator)
+            self.decorated.append(value)
         return value
 
     def _do_classdef(self, node: ast.ClassDef, scope: Scope) -> None:

@@ -6,6 +6,7 @@ has a stand-in for it.
 
 import ast
 import os
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
@@ -33,6 +34,7 @@ from stepwell.spec.scripts.values import (
 )
 
 _MAX_ORIGIN = 200
+_MAX_PACKAGE_BYTES = 400_000  # the rest of a larger one is taken for a library
 
 
 class Tracer(Statements):
@@ -46,6 +48,7 @@ class Tracer(Statements):
         self._script, self._folder = script, folder
         self._search_path = [script.parent, python_path]
         self._modules: dict[Path, Scope] = {}
+        self._bytes: Counter[tuple[str, ...]] = Counter()
         self._instances: list[Object] = []
         self._stack: list[ast.AST] = []
         self._entered: set[ast.AST] = set()
@@ -79,6 +82,10 @@ class Tracer(Statements):
 
     def _module(self, file: Path, name: str) -> Value:
         if file not in self._modules:
+            package = Path(os.path.relpath(file, self._folder)).parts[:1]
+            if self._bytes[package] > _MAX_PACKAGE_BYTES:
+                return Unknown(name)
+            self._bytes[package] += file.stat().st_size
             names = {"__name__": name, "__file__": os.path.relpath(file, self._folder)}
             self._modules[file] = scope = Scope(file, names)
             with suppress(InputError):  # a folder has no code, and others may be Python 2
@@ -106,9 +113,10 @@ class Tracer(Statements):
     def _inherited(self, owner: Object, name: str) -> Value:
         lineage = owner.lineage()
         holder = next((e for e in lineage if isinstance(e, Object) and name in e.names), None)
+        instance = owner.names.get("super()", owner)
         if holder is None:
-            return Unknown(f"self.{name}")
-        found, instance = holder.names[name], owner.names.get("super()", owner)
+            return self.attribute(instance.names.get("base()", Unknown("self")), name)
+        found = holder.names[name]
         if not (isinstance(found, Function) and holder.is_class):
             return found
         if Unknown("staticmethod") in found.marks:
@@ -163,7 +171,11 @@ class Tracer(Statements):
             self._enter(function, Call("", args, {"**": UNKNOWN}))
 
     def _call_hooks(self) -> None:
-        """The methods that only a library calls, such as Lightning's validation_step."""
+        """What only a library calls, such as Lightning's validation_step or an event's handler."""
+        for function in self.decorated:
+            is_handler = any("()." in getattr(mark, "origin", "") for mark in function.marks)
+            if is_handler and function.node not in self._entered:
+                self._call_somehow(function, [])
         for instance in self._instances:
             if any(isinstance(base, Unknown) for base in instance.lineage()):
                 classes = [each for each in instance.lineage() if isinstance(each, Object)]
@@ -175,9 +187,12 @@ class Tracer(Statements):
     def _instantiate(self, of: Object, call: Call) -> Value:
         instance = Object({}, [of])
         self._instances.append(instance)
+        for base in filter(callable, of.lineage()):  # such as a subclass of ArgumentParser
+            if isinstance(made := base(Call("", [], {})), StandIn):
+                instance.names["base()"] = made.lent()
         if isinstance(start := self._inherited(instance, "__init__"), Function):
             self._enter(start, call)
-        elif call.args or "**" in call.keywords:
+        elif "base()" not in instance.names and (call.args or "**" in call.keywords):
             return UNKNOWN
         else:  # a dataclass
             instance.names |= call.keywords
@@ -196,7 +211,7 @@ class Tracer(Statements):
             ends = [] if self.follow(node.body, scope) else [None]
         finally:
             self._stack.pop()
-        is_generator = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))
+        is_generator = modules.nodes_in(node, (ast.Yield, ast.YieldFrom))
         return UNKNOWN if is_generator else either(*scope.returned, *ends)
 
 

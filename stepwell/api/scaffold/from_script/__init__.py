@@ -1,7 +1,9 @@
 """A spec for a script that the user already has, worked out from its source."""
 
 import os
+import shlex
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 from stepwell.api.scaffold.from_script import paths
@@ -19,6 +21,9 @@ from stepwell.spec import Data, Mistake, load_spec
 from stepwell.spec.loading import SPEC_FILE
 from stepwell.spec.paths import existing_path, is_url
 from stepwell.spec.scripts import Option
+from stepwell.spec.scripts.values import is_known
+
+_SECRET = r".*(token|secret|password|passwd|key|credentials?|url|uri|dsn)"
 
 
 def init(script: Path, data: str | None = None) -> Path:
@@ -47,19 +52,34 @@ def _draft(script: Path, data: str | None) -> Draft:
     likely = layouts(script)
     with_data = (at for at in likely if paths.read_data(read(at, {}).calls, at.working))
     layout = next(with_data, likely[0])
-    found = Draft(layout, read(layout))
+    # Its options are those that it has by default, and how it uses them shows on every branch.
+    anyhow = read(layout)
+    found = Draft(layout, replace(read(layout, {}), calls=anyhow.calls, tested=anyhow.tested))
     add_space(found)
     add_data(found, data)
     add_outputs(found)
+    _add_required_defaults(found)
     add_metrics(found)
     found.notes[:0] = [_ask_for(option, found) for option in found.missing]
     return found
 
 
+def _add_required_defaults(found: Draft) -> None:
+    """A default beside `required=True` is never used, but shows what is meant."""
+    for option in found.missing:
+        is_word = type(option.default) in (str, int, float) and is_known(option.default)
+        if is_word and option.flags and option.takes == "one" and not is_named(option, _SECRET):
+            found.fixed[option] = (shlex.quote(str(option.default)), option.default)
+
+
 def _ask_for(option: Option, found: Draft) -> str:
+    value = '"$VARIABLE"' if is_named(option, _SECRET) else "VALUE"
     start = " ".join([found.file, *found.script.subcommands[: option.level]])
-    value = '"$VARIABLE"' if is_named(option, r".*(token|secret|password|key)") else "VALUE"
-    cure = f"Put {' '.join([*option.flags[-1:], value])} into train.command, after {start}."
+    cure = f"Put {option.flag} {value} into train.command, after {start}."
     if option is data_option(found):
         cure = f"Delete {SPEC_FILE}, and run init again with --data PATH."
-    return f"{found.file} cannot start without {option.flag}, which has no default. {cure}"
+    elif not option.flags:
+        positional = [e for e in found.script.options if not e.flags and e.level == option.level]
+        place = positional.index(option) + 1
+        cure = f"Put its value into train.command, as positional argument {place} after {start}."
+    return f"{found.file} cannot start without {option.flag}. {cure}"

@@ -29,7 +29,9 @@ def add_data(found: Draft, given: str | None) -> None:
         written = [found.layout.working / path for path in paths.written(calls)]
         found.source = _source(found, inputs, list(filter(os.path.exists, written)))
         _note_left_behind(found, inputs)
-    elif folders := [each for each in paths.downloaded(calls) if each[0] not in "/~"]:
+    elif folders := [
+        each for each in paths.downloaded(calls) if each[0] not in "/~" and each.strip("./")
+    ]:
         found.notes.append(
             f"Each trial will download the data again. To avoid that, run {found.file} once by "
             f"hand, and add `data: {{source: {found.shown(found.layout.working / folders[0])}}}`."

@@ -48,9 +48,17 @@ class Draft:
         values |= {option.dest: UNKNOWN for option in self.params}
         return read(self.layout, values)
 
+    def has_place(self, option: Option) -> bool:
+        """An optional positional argument would be taken for one before it that is left out."""
+        if option.flags or option.required:
+            return True
+        before = self.script.options[: self.script.options.index(option)]
+        given = [*self.params, *self.fixed]
+        return all(each in given for each in before if not each.flags)
+
     def path_options(self, pattern: str) -> list[Option]:
         """Those that are required come first."""
-        named = (each for each in self.script.options if is_named(each, pattern))
+        named = (e for e in self.script.options if is_named(e, pattern) and self.has_place(e))
         plain = (e for e in named if e.takes in ("one", "one or none") and not e.choices)
         return sorted((e for e in plain if e.read("a") == "a"), key=lambda each: not each.required)
 

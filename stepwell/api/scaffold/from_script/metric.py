@@ -12,7 +12,7 @@ from stepwell.spec.scripts.values import HOLE, as_text, is_known
 
 Split = Literal["val", "test", "", "train"]
 _SPLITS: dict[Split, str] = {
-    "val": "val valid validation validate eval evaluation dev cv",
+    "val": "val vali valid validation validate eval evaluation dev cv",
     "test": "test testing",
     "train": "train training",
 }
@@ -66,7 +66,9 @@ def reported(calls: list[Call]) -> list[Metric]:
 
     A score goes before a loss, which scripts often sum in a way that depends on the batch size.
     """
-    found = {each.name.lower(): each for call in calls for each in _of_call(call, calls) if each}
+    found = {
+        (*_words(each.name),): each for call in calls for each in _of_call(call, calls) if each
+    }
     order = ["val", "test", "", "train"]
     return sorted(found.values(), key=lambda each: (order.index(each.split), each.is_loss))
 
@@ -89,7 +91,9 @@ def _of_library(call: Call, calls: list[Call]) -> list[str]:
     """What it reports by itself."""
     if call.origin.startswith("transformers.") and call.name.endswith("Trainer"):
         return ["eval_loss"] if call.get("eval_dataset") is not None else []
-    if call.name == "fit" and (call.get("validation_data") or call.get("validation_split")):
+    if call.name.startswith("fit") and (
+        call.get("validation_data") or call.get("validation_split")
+    ):
         return ["val_loss"] if any("keras" in each.origin for each in calls) else []
     if call.origin.startswith(("xgboost.", "lightgbm.")):
         settings = call.keywords | next((e for e in call.values if isinstance(e, dict)), {})
@@ -114,13 +118,13 @@ def _of_line(line: str) -> Iterator[Metric | None]:
 
 def _described(words: list[str], before: str) -> Metric | None:
     """Of `Average loss` after `Test set:`."""
-    split = _split_in(words) or _split_in(_words(before))
+    split = [word for word in [*_words(before), *words] if _split_in([word])][-1:]
     rest = [word for word in words if word not in _AVERAGE and not _split_in([word])]
     rest = rest[:-1] if rest[-1:] == ["score"] else rest
     if not rest or "best" in words:
         return None
     own = rest[-2:] if rest[-2:-1] and rest[-2] in _OF_A_KIND else rest[-1:]
-    return _named("_".join([split, *own] if split else own))
+    return _named("_".join([*split, *own]))
 
 
 def _named(name: str) -> Metric | None:

@@ -5,8 +5,6 @@ import ast
 from stepwell.api.scaffold.from_script import space
 from stepwell.api.scaffold.from_script.draft import TRAINING, Draft
 from stepwell.api.scaffold.from_script.space import is_named
-from stepwell.spec.scripts import Option
-from stepwell.spec.scripts.values import UNKNOWN
 
 _MAX_SEARCHED = 6  # about as many as 20 trials can tell apart
 _EPOCHS = r"(n_?|num_|max_)?(train_)?epochs?"
@@ -20,20 +18,25 @@ def add_space(found: Draft) -> None:
                 f"{option.flag} is not searched: {reason} add {option.name} to tune.space, and "
                 "its baseline to train.params."
             )
-        elif _has_place(option, found) and (proposal := space.propose(option, kind, script)):
+        elif proposal := space.propose(option, kind, script):
             found.proposals.append(proposal)
     found.proposals = [
         each
         for at, each in enumerate(found.proposals)
         if at < _MAX_SEARCHED or each.option.required
     ]
+    for option in script.options:
+        if not found.has_place(option):
+            found.proposals = [each for each in found.proposals if each.option is not option]
     unset = (each for each in found.proposals if each.option.default is None)
     if guessed := [each.option.flag for each in unset if each.baseline is not None]:
         found.notes.append(
             f"{file} has no default for {', '.join(guessed)}, so the baseline and the space hold "
             "usual values. Check them."
         )
-    counts = (each for each in script.options if is_named(each, _EPOCHS) and each.flags)
+    counts = (
+        each for each in script.options if is_named(each, _EPOCHS) and each.flags and each.default
+    )
     found.epochs = next((e for e in counts if type(e.default) is type(e.read("1")) is int), None)
     if script.subcommands and not script.subcommands[-1].startswith(TRAINING):
         found.notes.append(f"Check that the subcommand {script.subcommands[-1]} is what trains.")
@@ -41,20 +44,10 @@ def add_space(found: Draft) -> None:
         found.notes.append(f"Only the baseline will be trained, since {_why_no_space(found)}")
 
 
-def _has_place(option: Option, found: Draft) -> bool:
-    """A positional argument can be given only if those before it are."""
-    positional = [e for e in found.script.options if not e.flags and e.level == option.level]
-    before = positional[: positional.index(option)] if option in positional else []
-    named = {each.dest for each, _ in space.candidates(found.script) if each.default is not UNKNOWN}
-    return all(each.required or each.dest in named for each in before)
-
-
 def _why_no_space(found: Draft) -> str:
     if found.script.options:
         return f"no option of {found.file} is known to be worth a search. Add some to tune.space."
-    tree = found.script.trees[found.layout.script]
-    names = {getattr(node, "id", "") for node in ast.walk(tree)}
     cure = "If it takes flags, add {args} to train.command, and their names to tune.space."
-    if "hydra" in names:
+    if any(node.id == "hydra" for node in found.script.nodes(ast.Name)):
         cure = "Add {overrides} to train.command, and the keys of its config to tune.space."
     return f"{found.file} shows no options of argparse, click, typer or absl. {cure}"

@@ -178,7 +178,10 @@ def propose(option: Option, kind: Kind, script: Script) -> Proposal | None:
         default = float(default)
     if type(default) is not type(kind.usual) or (type(default) is float and not _is_sane(default)):
         return None
-    dimension = _allowed(kind.around(default), default, option, script)
+    keeps = kind.around is _dropout and "keep" in option.help.lower()  # as in TensorFlow 1
+    dimension = _allowed(
+        (_share(0.5, 1.0) if keeps else kind.around)(default), default, option, script
+    )
     return Proposal(option, default, dimension) if dimension else None
 
 
