@@ -2,6 +2,7 @@
 
 import ast
 import os
+import platform
 import warnings
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +20,8 @@ def parse(file: Path) -> ast.Module:
         return _tree_of(file.read_bytes())
     except SyntaxError as error:
         line = f", line {error.lineno}" if error.lineno else ""
-        raise InputError(f"{file}{line}: this cannot be read as Python: {error.msg}.") from None
+        python = f"Python {platform.python_version()}"
+        raise InputError(f"{file}{line}: this cannot be read as {python}: {error.msg}.") from None
     except (OSError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"{file} cannot be read as Python: {error}") from None
 
