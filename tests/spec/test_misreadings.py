@@ -164,6 +164,7 @@ def test_the_script_is_found_however_it_is_started(command):
         (with_argparse("'--x_y', dest='other', action='store_false'"), "{args}", BOTH),
         (with_argparse("'--x_y', type=int, default=os.cpu_count()"), "{args}", [None, 1]),
         (with_argparse(NEGATABLE), "--no-x_y {args}", BOTH),
+        (with_argparse(NEGATABLE, "'--file'"), "--file base.yaml {args}", BOTH),
         (with_argparse(NEGATABLE), "$FLAGS {args}", BOTH),
         (with_argparse(NEGATABLE), "{args} $(cat flags)", BOTH),
         (with_argparse(NEGATABLE, "parser.set_defaults(**load())"), "{args}", BOTH),

@@ -39,7 +39,7 @@ class Script:
     def texts(self) -> set[str]:
         return {node.value for node in self.nodes(ast.Constant) if isinstance(node.value, str)}
 
-    def nodes(self, kind: type[ast.AST]) -> list[Any]:
+    def nodes(self, kind: type) -> list[Any]:
         return [node for tree in self.trees.values() for node in nodes_in(tree, (kind,))]
 
 

@@ -18,7 +18,7 @@ from stepwell.spec.scripts import Option, Script, read_script
 from stepwell.spec.scripts.invocations import Invocation, invocations
 from stepwell.spec.scripts.values import is_known
 
-_CONFIG_FILE = re.compile(r"config\.(json|ya?ml|toml)")
+_CONFIG_FILE = re.compile(r"\.(ya?ml|toml)$|(conf|param|setting).*\.json$")
 _NEGATIVE_WORDS = {"no", "not", "non", "disable", "without", "skip", "off", "dont"}
 
 
@@ -49,7 +49,8 @@ def _problems(spec: Spec, command: str) -> Iterator[str]:
     for invocation in invocations(template, spec.train.setup or "", folder):
         script = _read(invocation, folder)
         if script and script.is_certain:
-            yield from _Handover(script, invocation, values).problems(template)
+            named = [*invocation.literals, *(spec.train.config or [])]
+            yield from _Handover(script, invocation, values, named).problems(template)
 
 
 def _read(invocation: Invocation, folder: Path) -> Script | None:
@@ -66,8 +67,14 @@ def _read(invocation: Invocation, folder: Path) -> Script | None:
 
 class _Handover:
     def __init__(
-        self, script: Script, invocation: Invocation, values: dict[str, list[JsonValue]]
+        self,
+        script: Script,
+        invocation: Invocation,
+        values: dict[str, list[JsonValue]],
+        named: list[str],
     ) -> None:
+        """`named` are the spec's words that may be a config file, which gets the parameters too."""
+        self._named = named
         self._script, self._invocation, self._values = script, invocation, values
         self._file = invocation.file.name
         self._by_flag = {flag: option for option in script.options for flag in option.flags}
@@ -159,7 +166,7 @@ class _Handover:
         return bool(
             siblings & given
             or self._invocation.hides_flags
-            or any(map(_CONFIG_FILE.search, self._script.texts))
+            or any(map(_CONFIG_FILE.search, [*self._script.texts, *self._named]))
             or (
                 any(call.origin == "wandb.init" for call in self._script.calls)
                 and any(node.attr == "config" for node in self._script.nodes(ast.Attribute))
