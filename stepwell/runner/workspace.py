@@ -29,9 +29,6 @@ class Workspace:
         self.code = trial.record.code or run.preprocessed.code
         self.checkpoints = Checkpoints(trial, trial.given_up)
         self.outputs = [] if self.is_scoring else run.spec.train.outputs
-        own_metric = run.spec.evaluate.metric if self.is_scoring else None
-        self.metric = own_metric or run.objective.metric
-        self.pattern = None if own_metric else run.spec.tune.pattern
         # The working folder has a parent of its own, for data that lies beside the project.
         names = ("work/project", "data", "result", "checkpoint", "logs", "tmp")
         self.work, self.data, self.result, self.checkpoint, self.logs, self.tmp = folders = [

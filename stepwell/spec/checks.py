@@ -107,6 +107,7 @@ def _loop_conflicts(spec: Spec) -> Iterator[Mistake]:
         ("train", "outputs"): train.outputs,
         ("train", "env"): train.env,
         ("tune", "value"): spec.tune.value,
+        ("tune", "series"): spec.tune.series,
         ("tune", "pattern"): spec.tune.pattern,
         ("tune", "metrics_file"): spec.tune.metrics_file,
         ("evaluate",): spec.evaluate.model_dump(exclude_none=True),

@@ -19,7 +19,7 @@ _TEXT_KEYS = {
     *("data.images", "data.image_folder", "data.inputs"),
     *("data.drop", "data.missing", "data.delimiter", "data.decimal", "data.sheet"),
     *("train.command", "train.setup", "evaluate.command", "tune.metric", "tune.pattern"),
-    "tune.metrics_file",
+    *("tune.series", "tune.metrics_file"),
 }
 _PARAMETERS = (("train", "params"), ("tune", "space"))
 _FREE_NAMES = (

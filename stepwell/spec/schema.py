@@ -141,7 +141,8 @@ class Tune(Section):
     metric: Text | None = None
     goal: Goal | None = None
     value: Literal["last", "best"] | None = None
-    pattern: Pattern | None = None
+    series: Text | None = None
+    pattern: Annotated[list[Pattern], BeforeValidator(listed)] | None = None
     metrics_file: Text | None = None
     algorithm: Annotated[str, AfterValidator(_algorithm)] = "tpe"
     settings: Params = Field(default_factory=dict)

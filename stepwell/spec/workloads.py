@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from stepwell.spec.builtins import Problem
 from stepwell.spec.objective import METRICS, Objective
+from stepwell.spec.placeholders import Template
 from stepwell.spec.space import Params, Space, middle
 
 if TYPE_CHECKING:
@@ -87,9 +88,12 @@ class Command(Workload):
         return min(values, key=objective.loss) if self._spec.tune.value == "best" else values[-1]
 
     def unused_param_advice(self, name: str) -> str:
-        if f"{{{name}}}" in (self._spec.train.command or ""):
+        if Template(self._spec.train.command or "", self.params({}, None), {}).passes(name):
             return f"The command passes {{{name}}}: check that the script uses it."
-        return f"Put {{{name}}} into train.command, or have the script read config.json."
+        return (
+            f"Put {{{name}}} or {{args}} into train.command, "
+            "or name the script's config in train.config."
+        )
 
 
 class BuiltinLoop(Workload):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from stepwell.runner.metrics import printed
 from stepwell.storage.records.trial import SeriesName
+from support import run_command
 from support.metrics import advised, heard, reader, result, steps
 
 KERAS = "6/6 - 0s - 6ms/step - accuracy: 0.9 - loss: 0.1 - val_accuracy: 0.5 - val_loss: 0.7"
@@ -277,3 +278,9 @@ def test_a_flood_of_progress_bars_is_thinned_and_loses_no_other_line(end, monkey
 def test_no_output_breaks_the_reader(output):
     outcome = heard(f"loss {output}").outcome()
     assert not isinstance(outcome[1], str) or re.match("it ", outcome[1])
+
+
+def test_a_spec_may_have_several_patterns():
+    patterns = [r"(\w+) is about (\S+)", r"(\w+) ~ (\S+)"]
+    summary = run_command("echo 'f1 ~ 2'; echo loss is about 1", {"tune.pattern": patterns})
+    assert summary["baseline"]["origins"].keys() == {"loss", "f1"}

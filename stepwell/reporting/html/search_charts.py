@@ -7,7 +7,7 @@ from typing import Any
 
 from stepwell.reporting.html.charts import Axis, Chart
 from stepwell.spec import Objective, Range
-from stepwell.spec.space import Dimension
+from stepwell.spec.space import Dimension, identity
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial, ranked
@@ -153,14 +153,13 @@ def _parameter_axis(
         positions = {key: value for key, value in given.items() if isinstance(value, int | float)}
         ends = (dimension.min, dimension.max)
         return Axis.for_values("", [*ends, *positions.values()], dimension.log), positions
-    choices: list[Any] = [*dimension]
-    for value in given.values():
-        choices += [] if value in choices else [value]
+    choices: list[Any] = list({identity(v): v for v in (*dimension, *given.values())}.values())
     if all(isinstance(each, int | float) for each in choices):
         choices.sort()
     # Jitter the trials of one choice, so that they do not hide each other.
     jitter = (0.4 * (at * 0.618 % 1 - 0.5) for at in range(len(given)))
-    positions = {key: choices.index(value) + next(jitter) for key, value in given.items()}
+    places = {identity(choice): place for place, choice in enumerate(choices)}
+    positions = {key: places[identity(value)] + next(jitter) for key, value in given.items()}
     return Axis.for_categories("", list(map(parameter, choices))), positions
 
 
