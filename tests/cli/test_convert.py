@@ -82,6 +82,12 @@ def test_a_trial_is_ranked_by_the_best_value_that_its_collector_would_see(comman
     assert stepwell.run(given, until="train", quiet=True)["baseline"]["value"] == 0.5
 
 
+@pytest.mark.parametrize(("changes", "value"), [({}, 1), ({"tune.metric": "val_loss"}, 2)])
+def test_a_sweep_is_ranked_by_the_very_metric_that_it_names(changes, value):
+    given = sweep(program=None, command=["echo", "loss=1", "val_loss=2", "${args}"])
+    assert stepwell.run(given, set=changes, until="train", quiet=True)["baseline"]["value"] == value
+
+
 @pytest.mark.filterwarnings("ignore:Not all of")
 def test_check_and_compile_take_an_experiment():
     write({"experiment.yaml": KATIB})

@@ -6,9 +6,10 @@ from stepwell.spec.converting.draft import Draft
 from stepwell.spec.converting.fields import Field
 from stepwell.spec.converting.wandb_command import convert_command
 from stepwell.spec.converting.wandb_space import convert_parameters
-from stepwell.spec.objective import usual_goal
+from stepwell.spec.objective import usual_goal, words_of
 from stepwell.spec.schema import DEFAULT_TRIALS
 
+_SPLITS = {"val", "valid", "validation", "eval", "dev", "test", "train"}
 _ALGORITHMS = {"grid": "grid", "random": "random", "bayes": "tpe"}
 
 
@@ -55,6 +56,8 @@ def _convert_metric(sweep: Field, draft: Draft) -> None:
         )
         return
     draft.set("tune.metric", metric["name"].text(), metric["name"])
+    if not words_of(metric["name"].text()) & _SPLITS:  # or val_loss would be taken for loss
+        draft.set("tune.series", metric["name"].text(), metric["name"])
     goal = metric["goal"]
     draft.set("tune.goal", goal.choice(("minimize", "maximize"), "minimize"), goal)
     if not goal and usual_goal(metric["name"].text()) == "maximize":
