@@ -4,6 +4,7 @@ The rest is followed in tests/engines, where their servers run.
 """
 
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 import stepwell
 from rig.node import waiting
 from stepwell.engines import get_engine
+from stepwell.engines.kubeflow import tasks
 from stepwell.engines.kubeflow.form import apply_form
 from stepwell.engines.kubeflow.katib.diagnosis import obstacle
 from stepwell.engines.kubeflow.katib.manifests import Manifests
@@ -21,11 +23,12 @@ from stepwell.engines.slurm.scratch import node_scratch
 from stepwell.engines.slurm.submitting import require_software
 from stepwell.spec import load_spec, parse_overrides
 from stepwell.spec.loading import with_changes
+from stepwell.storage import open_store
 from stepwell.storage.records.jobs import BatchJob
-from stepwell.storage.runs import create_run
+from stepwell.storage.runs import create_run, find_run
 from stepwell.workflow.changes import changed_spec
 from support import command_spec, form_and_spec, write
-from support.advice import found, refusal, typed
+from support.advice import command_in, found, refusal, typed
 
 SPEC = {
     "store": "s3://lab/store",
@@ -33,6 +36,16 @@ SPEC = {
     "kubeflow": {"image": "app:1"},
 }
 LIMITS = {"time": "1h", "other_steps": {"time": "1h", "memory": "1Gi"}}
+
+
+def on_a_volume(settings=()):
+    (volume := Path("volume").resolve()).mkdir()
+    kubeflow = {"image": "app:1", "volumes": {"claim": str(volume)}}
+    return command_spec("true", {"store": f"{volume}/store", "kubeflow": kubeflow} | dict(settings))
+
+
+def last_in_volume():
+    return find_run(open_store("volume/store"), "last")
 
 
 @pytest.mark.parametrize(
@@ -125,7 +138,9 @@ def test_a_pipeline_is_compiled_again_for_what_its_form_cannot_change():
     example = found(r"such as (\{.*\})", refusal(filled, "seed=1"))[1]
     assert filled(example).seed == 1
     assert "Compile it again" in refusal(filled, "{kubeflow.secret: other}")
-    assert filled("{kubeflow.secret: other}", **{"kubeflow.secret": "other"})
+    assert "Compile it again" in refusal(filled, "{tune.ramp: [1]}")
+    changes = {"kubeflow.secret": "other", "tune.ramp": [1]}
+    assert filled(str(changes), **changes).tune.stages == 2
 
 
 @pytest.mark.parametrize(
@@ -148,3 +163,33 @@ def test_an_image_that_cannot_be_pulled_is_replaced_by_the_key_that_is_named_fir
     key = found(r"Check ([\w.]+)", obstacle(pod | {"status": status}).reason)[1]
     mended = pod_of(with_changes(spec, {key: "lab/app:1"}))
     assert mended["spec"]["containers"][0]["image"] == "lab/app:1"
+
+
+def test_a_run_that_goes_on_after_ctrl_c_is_ended_with_the_line_that_it_gives(
+    kfp_server, monkeypatch
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("stepwell.api.running.wait_for", interrupt)
+    said = typed("run", on_a_volume(), "--on=kubeflow", status=1)
+    _, *line = shlex.split(found("To end it:\n(.*)", said)[1])
+    typed(*line)
+    assert stepwell.status(store="volume/store")["status"] == "cancelled"
+
+
+def test_a_run_that_no_task_works_on_is_cancelled_and_then_resumed_by_the_form(
+    kfp_server, monkeypatch
+):
+    monkeypatch.setattr("stepwell.engines.kubeflow.engine._POLL_SECONDS", 0.2)
+    project = on_a_volume({"tune.queue_timeout": "1s"})
+    assert "or cancel it" in refusal(stepwell.run, project, on="kubeflow", quiet=True)
+    run = last_in_volume()
+    message = refusal(tasks._resume, run, run.spec, None, "second")
+    assert "Cancel it first" in message
+    stepwell.cancel(run.id, store="volume/store")
+    assert tasks._resume(last_in_volume(), run.spec, None, "second").record.job == "second"
+
+    compiled = run.spec.model_dump_json()
+    said = tasks._revoke_lease(run.record.job, compiled, "", "")
+    assert run.id in typed(*command_in(said))

@@ -79,6 +79,9 @@ def test_a_network_predicts_with_the_line_that_its_run_ends_with():
     assert "written as CSV" in typed(*line, "-o", "predictions.xlsx", status=2)
     typed(*line)
     assert len(pd.read_csv("predictions.csv")) == 80
+    model = stepwell.load("my-houses", store="store")
+    method = found(r"Use (\w+)", refusal(model.predict_proba, table))[1]
+    assert len(getattr(model, method)(table)) == 80
 
 
 def test_models_are_compared_row_by_row_once_the_script_writes_what_is_asked_for():

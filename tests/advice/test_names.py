@@ -17,7 +17,7 @@ SECTIONS = "data|train|tune|evaluate|register|kubeflow|slurm"
 COMMANDS = get_command(app).commands
 # Those of other programs, and of users' scripts in examples.
 OTHERS_FLAGS = {"--dereference", "--lr", "--overwrite", "--profile", "--qos"}
-OTHERS_NAMES = re.compile("MLFLOW_TRACKING_.*|ALLOC_FAILED|THIS_FILE")
+OTHERS_NAMES = re.compile("(MLFLOW_TRACKING|HYDRA)_.*|ALLOC_FAILED|THIS_FILE")
 
 
 def texts(node):
@@ -95,7 +95,7 @@ def is_extra(name):
 
 
 KINDS = {
-    "keys": (rf"(?<![\w./-])(?:{SECTIONS})(?:\.(?!(?:py|sh|csv|org|example)\b)\w+)+", is_key),
+    "keys": (rf"(?<![\w./-])(?:{SECTIONS})(?:\.(?!(?:py|sh|csv|npz|org|example)\b)\w+)+", is_key),
     "commands": (r"(?<![\w./-])stepwell ([a-z]+(?: (?:--)?[\w{}=.@-]+)*)", is_command),
     "flags": (r"(?<![\w-])--[a-z][a-z-]+", is_flag),
     "variables": (r"\b[A-Z]{2,}(?:_[A-Z0-9]+)+\b", is_variable),

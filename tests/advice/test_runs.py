@@ -231,3 +231,18 @@ def test_a_project_is_started_as_advised(wrong, advice, mended):
     message = typed("init", *wrong.split(), status=2)
     typed("init", *found(advice, message).expand(mended).split())
     assert load_spec("new").name == "new"
+
+
+def test_a_value_that_cannot_stand_in_the_command_is_read_from_its_file():
+    settings = {"train.params.x": "a\nb"}
+    stopped = run("cat <<'END'\n{x}\nEND", settings)
+    file = found(r"Read (\w+\.json)", finding(stopped, "cannot-start"))[1]
+    assert run(f"echo loss=$(grep -c a.nb {file})", settings)["baseline"]["value"] == 1
+
+
+def test_a_run_whose_report_cannot_be_written_shows_where_else_to_look(monkeypatch):
+    monkeypatch.setattr("stepwell.reporting.html.report.render", lambda _: 1 / 0)
+    with pytest.warns(UserWarning, match="report could not be written"):
+        summary = stepwell.run(command_spec(TRAIN), until="preprocess", quiet=True)
+    page = Path(".stepwell/runs", summary["run"], "report.html").read_text()
+    assert summary["run"] in typed(*command_in(page))

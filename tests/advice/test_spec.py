@@ -14,6 +14,7 @@ import stepwell
 from stepwell.data.checks import check_data
 from stepwell.engines import get_engine
 from stepwell.spec import load_spec, parse_overrides
+from stepwell.storage.snapshots import store_code
 from support import command_spec, houses, pictures, run_command, save, write
 from support.advice import found, refusal
 
@@ -69,6 +70,12 @@ def rows(*table):
     ),
     ("data.encoding=ansi8", r"Try (\S+) or (\S+)\.", r"data.encoding=\2"),
     ("data.delimiter=;;", r"such as '(.)'", r"data.delimiter=\1"),
+    ("data.target={a: 1}", "a list of names", "data.target=[a, b]"),
+    (
+        "data.images=file & data.image_folder=s3://lab/a",
+        "a path from the table's folder",
+        "data.images=file & data.image_folder=a",
+    ),
     ("data.header=0", "counted from 1", "data.header=1"),
     ("data.split={validation: 0.5, test: 0.5}", "less than 1", "data.split={test: 0.5}"),
     ("data.split={group: a, time: b}", r"one of (\w+)", r"data.split={\1: a}"),
@@ -142,6 +149,12 @@ def test_a_table(wrong, advice, mended):
     ("slurm.container=docker://a", "should be a path", "slurm.container=a.sif"),
     ("slurm.directives=['=']", r", as (\S+),", r"slurm.directives=[\1]"),
     ("slurm.directives=[-q a -C b]", "each by itself", "slurm.directives=[-q a, -C b]"),
+    ("kubeflow.volumes.eos=eos", "an absolute path", "kubeflow.volumes.eos=/eos"),
+    (
+        "kubeflow.pod_template.spec.initContainers=[{name: a}]",
+        "needs an image",
+        "kubeflow.pod_template.spec.initContainers=[{name: a, image: b}]",
+    ),
     ("kubeflow.image=my app", r"such as (\S+),", r"kubeflow.image=\1"),
     ("kubeflow.labels={kueue.x-k8s.io/queue-name: a}", r"Set (\S+)\.", r"\1=a"),
     (
@@ -181,12 +194,15 @@ def test_with_the_data_at_hand(wrong, advice, mended):
 
 @pytest.mark.parametrize(
     ("directive", "value"),
-    [("--time=01:30:00", "90m"), ("--cpus-per-task=3", "3"), ("--gpus-per-task=2", "2")],
+    [
+        *(("--time=01:30:00", "90m"), ("--cpus-per-task=3", 3), ("--gpus-per-task=2", 2)),
+        *(("--ntasks=6", 6), ("--array=0-3", "true")),
+    ],
 )
 def test_a_refused_directive_names_the_key_that_asks_for_the_same(directive, value):
     message = refusal(loaded, COMMAND, f"slurm.directives=[{directive}]")
     key = found(r"(?:set by|follows from) ([\w.]*\w)", message)[1]
-    script = get_engine("slurm").dry_run(loaded(COMMAND, f"{key}={value}"), "train")
+    script = get_engine("slurm").dry_run(loaded(COMMAND, f"{key}={value}"), None)
     assert f"#SBATCH {directive}\n" in script
 
 
@@ -267,3 +283,25 @@ def test_code_that_is_too_large_is_ignored_or_named_as_data():
     assert code(**{key: f"project/{largest}"})["result"] == "ok"
     write({f"project/{ignore_file}": largest})
     assert code()["result"] == "ok"
+
+
+def test_a_script_is_named_in_the_spec_that_the_message_shows():
+    write({"project/train.py": "import sys; print('val_loss:', sys.argv[2])"})
+    message = refusal(stepwell.run, "project/train.py")
+    file, example = found(r"in a (\S+) beside it, and run that folder:\n(.*)", message).groups()
+    write({f"project/{file}": example})
+    assert stepwell.run("project", until="train", quiet=True)["baseline"]["value"] == 0.001
+
+
+def test_an_empty_spec_names_the_least_that_it_needs():
+    write({"stepwell.yaml": ""})
+    section, key = found(r"at least (\w+)\.(\w+)", refusal(load_spec, ".")).groups()
+    write({"stepwell.yaml": f"{section}: {{{key}: photos}}"})
+    assert load_spec(".").model == "cnn"
+
+
+def test_a_model_file_that_is_ignored_is_taken_back_in():
+    write({"model.py": "", ".gitignore": "*.py"})
+    spec = loaded(TABLE, "train.model=model.py:build")
+    write({found(r"because (\S+) or", refusal(store_code, spec))[1]: ""})
+    assert store_code(spec)

@@ -13,6 +13,7 @@ from stepwell.registry.evaluation.predictions import Predictions, paired_losses
 from stepwell.spec import Objective
 from stepwell.spec.objective import usual_goal
 from support import run_command, save
+from support.advice import found, refusal
 
 # A model is the number of the 100 test rows that it gets right.
 SCORER = """
@@ -105,3 +106,13 @@ def test_rows_that_cannot_be_compared_say_why(ours, words):
     with pytest.raises(InputError, match=words) as raised:
         losses("mae", ours, theirs, [1.0, 1.0])
     assert "secret" not in str(raised.value).replace(str(Path.cwd()), "")
+
+
+def test_rows_in_another_order_are_compared_once_they_have_ids():
+    ours, theirs = (
+        {"target": [5, 4], "prediction": [4, 5]},
+        {"target": [4, 5], "prediction": [5, 4]},
+    )
+    column = found(r"give each an '(\w+)'", refusal(losses, "mae", ours, theirs, [1.0, 1.0]))[1]
+    paired, _ = losses("mae", ours | {column: [2, 1]}, theirs | {column: [1, 2]}, [1.0, 1.0])
+    assert paired.tolist() == [1, 1]

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 import stepwell
+from loop_support import NETWORK, Project
 from support import cli, form_and_spec, houses, pictures, save, write
+from support.advice import found
 
 MODEL = """
 import gc
@@ -93,3 +95,10 @@ def test_code_in_the_image_needs_no_store():
     settings = OWN | {"kubeflow.code": "/app", "store": "s3://unreachable"}
     _, spec = form_and_spec(stepwell.compile(save(houses()), target="price", set=settings))
     assert json.loads(spec)["train"]["code"] == "/app"
+
+
+def test_a_function_that_is_misspelt_is_named_as_the_message_spells_it():
+    code = NETWORK.replace("def build", "def biuld")
+    near = found("Did you mean '(.*)'", Project(code, epochs=1).train().outcome.error)[1]
+    mended = Project(code, epochs=1, settings={"train.model": f"model.py:{near}"})
+    assert mended.train("mended").statuses == [0]

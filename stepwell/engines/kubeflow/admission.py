@@ -39,6 +39,7 @@ _CURES = {
     "PriorityClass": "Correct kubeflow.priority_class.",
     "RuntimeClass": "Correct kubeflow.runtime_class.",
     "runAsUser=0": "Remove kubeflow.run_as_user.",
+    "unable to convert": "Take what is false, 0 or empty out of kubeflow.pod_template.",
     "unknown field": "Correct kubeflow.pod_template or kubeflow.affinity.",
 }
 _TASK_CURES = {

@@ -240,6 +240,13 @@ def test_a_class_a_queue_or_a_field_that_the_cluster_lacks_is_named(check, clust
     assert "Correct kubeflow.priority_class" in refusal("priority_class", "urgent")
     assert "Correct kubeflow.runtime_class" in refusal("runtime_class", "gvisor")
     assert re.search("hostIPc.*pod_template", refusal("pod_template", {"spec": {"hostIPc": True}}))
+    api, name = cluster.namespace.api, cluster.namespace.name
+    named = {"metadata": {"name": name}}
+    api.must("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", named | {"value": 7})
+    api.must("POST", "/apis/node.k8s.io/v1/runtimeclasses", named | {"handler": "nvidia"})
+    corrected = {"kubeflow.priority_class": name, "kubeflow.runtime_class": name}
+    assert "Take what is false" in refusal("pod_template", {"spec": {"hostIPC": False}})
+    assert check(**corrected, **{"kubeflow.pod_template.spec.dnsPolicy": "Default"}) == {}
     assert "has no Kueue" in check(**{"kubeflow.queue": "gpu"})["queue"]
     cluster.namespace.api.install(open_crd("kueue.x-k8s.io", "LocalQueue"))
     queue = {"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "LocalQueue"}
@@ -277,3 +284,30 @@ def test_an_address_inside_the_cluster_needs_its_service(check, cluster):
     assert found["services"].startswith("failed: No Service answers at http://minio-service")
     assert "no metrics" in check(**{"kubeflow.katib_db": None})["services"]
     assert check(**{"kubeflow.katib_db": f"seaweedfs.{cluster.namespace.name}.svc:8333"}) == {}
+
+
+@pytest.mark.parametrize(
+    ("limit", "advice", "value"),
+    [
+        ({"max": {"cpu": "1"}}, r"Lower (\S+) or", 1),
+        ({"maxLimitRequestRatio": {"cpu": "2"}}, r"Raise (\S+) or", 2),
+    ],
+    ids=["maximum", "ratio"],
+)
+def test_a_task_is_fitted_to_a_limit_range_by_the_key_that_is_named(
+    check, cluster, limit, advice, value
+):
+    limits = [{"type": "Container", "default": {"cpu": "1"}} | limit]
+    cluster.namespace.create("limitranges", {"metadata": {"name": "a"}, "spec": {"limits": limits}})
+    tasks = {"kubeflow.tasks.cpu": 2}
+    key = re.search(advice, until(lambda: check(**tasks).get("tasks")))[1]
+    assert "tasks" not in check(**tasks | {key: value})
+
+
+def test_the_way_into_a_cluster_is_given_as_advised(check, cluster, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", "none")
+    variable = re.search(r"Set (\w+), or work", check()["cluster"])[1]
+    monkeypatch.setenv(variable, cluster.namespace.api.kubeconfig("admin", "admin", namespace=""))
+    monkeypatch.delenv("KUBEFLOW_NAMESPACE")
+    key = re.search(r"namespace in (\S+) or", check()["cluster"])[1]
+    assert check(**{key: cluster.namespace.name}) == {}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import time
 from pathlib import Path
 
@@ -217,3 +218,19 @@ def test_a_job_from_an_earlier_release_says_how_to_go_on(monkeypatch):
     monkeypatch.delenv("SLURM_JOB_ID")
     typed(*command_in(message), "--on=local")
     assert stepwell.status()["status"] == "succeeded"
+
+
+def test_a_script_is_printed_anew_and_a_held_job_is_released(slurm):
+    def submit(script):
+        return subprocess.run(["bash"], input=script, capture_output=True, text=True)
+
+    run = ["run", command_spec("echo loss=1", {"slurm.partition": "closed"}), "--on=slurm"]
+    script = typed(*run, "--until=preprocess", "--dry-run")
+    assert submit(script).returncode == 0
+    flag = found(r"Print a new script with (\S+)\.", submit(script).stderr)[1]
+    job = submit(typed(*run, "--until=preprocess", flag)).stdout.split()[-1]
+
+    slurm("scontrol", "uhold", job)
+    release = found(r"held until (\w+ \w+)", stepwell.status()["waiting"])[1]
+    slurm(*release.split(), job)
+    assert "held" not in (stepwell.status()["waiting"] or "")
