@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from stepwell.spec import Override, Spec, SpecSource, default_store, load_spec, parse_overrides
 from stepwell.spec.loading import SPEC_FILE, DataCheck, with_changes
 from stepwell.spec.paths import user_path
+from stepwell.spec.scripts.misreadings import require_read_as_meant
 from stepwell.storage import Store, open_store
 from stepwell.storage.snapshots.commit import commit_in
 
@@ -30,6 +31,7 @@ class SpecArguments(NamedTuple):
         flags = {"data.target": self.target, "tune.trials": self.trials, "store": self.store}
         named = [Override(key, value) for key, value in flags.items() if value is not None]
         spec = load_spec(self.spec, [*parse_overrides(self.set), *named], check_data)
+        require_read_as_meant(spec)
         return spec if spec.has_code or spec.train.commit else _with_commit(spec, self.spec)
 
 

@@ -14,7 +14,6 @@ from stepwell.errors import InputError
 from stepwell.spec import SpecSource
 from stepwell.spec.loading import SPEC_FILE
 from stepwell.spec.paths import user_path
-from stepwell.spec.scripts.misreadings import require_read_as_meant
 
 
 def init(
@@ -59,6 +58,5 @@ def checks(given: SpecArguments, on: str) -> Iterator[Check]:
     engine = get_engine(on)
     check_data = partial(fixable_mistakes, remote_too=engine.SHARES_DATA)
     checked = given.load(check_data)
-    require_read_as_meant(checked)
     engine.require_algorithm(checked)
     return engine.check(checked)

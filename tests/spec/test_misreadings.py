@@ -194,8 +194,9 @@ def test_a_flag_that_is_named_for_the_negation_passes():
     check(script, "{args}", [1], **{"train.params": {"no-amp": False}})
 
 
-def test_check_refuses_it_and_a_fixed_value_and_the_test_script_count_too():
+@pytest.mark.parametrize("verb", [stepwell.check, stepwell.run])
+def test_it_is_refused_and_a_fixed_value_and_the_test_script_count_too(verb):
     settings = {"train.params": {"x_y": False}, "evaluate.command": "python train.py --x_y {x_y}"}
     with pytest.raises(InputError, match=r"^evaluate\.command: train\.py reads `--x_y false`"):
-        stepwell.check(command_spec("true", settings, train=TYPE_BOOL))
+        verb(command_spec("true", settings, train=TYPE_BOOL))
     assert not Path(".stepwell/runs").exists()

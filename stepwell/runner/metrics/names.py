@@ -12,7 +12,7 @@ Split = Literal["validation", "test", "training"]
 BAR = "in a progress bar"  # a qualifier that no word gives
 _SYNONYMS = {
     **dict.fromkeys(
-        ("valid", "validation", "validating", "validate", "holdout", "cv", "oob"), "val"
+        ("vali", "valid", "validation", "validating", "validate", "holdout", "cv", "oob"), "val"
     ),
     **dict.fromkeys(("evaluation", "evaluating", "evaluate"), "eval"),
     **dict.fromkeys(("testing", "tst"), "test"),
