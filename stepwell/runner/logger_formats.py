@@ -1,6 +1,7 @@
 """Masking in the binary files of TensorBoard, W&B and MLflow, such that they can still be read."""
 
 import shutil
+import sqlite3
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -91,10 +92,6 @@ def _wandb_records(file: BinaryIO) -> Iterator[list[tuple[int, int, bytes]]]:
 
 def _rewrite_database(path: Path, copy: Path, masker: Masker) -> bool:
     """Through SQL, since an index is ordered by the values. No deleted row stays either."""
-    try:
-        import sqlite3
-    except ImportError:  # a Python may be built without it
-        return False
     for part in with_journals(path):
         shutil.copyfile(part, f"{copy}{part.name.removeprefix(path.name)}")
     try:
