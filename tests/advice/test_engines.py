@@ -7,6 +7,7 @@ import os
 import shlex
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -21,6 +22,7 @@ from stepwell.engines.slurm import reconcile
 from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scratch import node_scratch
 from stepwell.engines.slurm.submitting import require_software
+from stepwell.runner.apptainer import require_image
 from stepwell.spec import load_spec, parse_overrides
 from stepwell.spec.loading import with_changes
 from stepwell.storage import open_store
@@ -75,15 +77,18 @@ def test_a_venv_is_named_by_its_folder():
     require_software(with_changes(spec, {"slurm.venv": "env"}))
 
 
-def test_a_node_without_a_usable_disk_is_given_one(monkeypatch):
+@pytest.mark.parametrize("is_anothers", [False, True])
+def test_a_node_without_a_usable_disk_is_given_one(monkeypatch, is_anothers):
     def scratch(settings):
         with node_scratch(load_spec(command_spec("true", settings)).slurm.scratch, "job") as folder:
             return folder.is_dir()
 
     monkeypatch.setattr("tempfile.tempdir", None)
     monkeypatch.setenv("TMPDIR", "")
-    monkeypatch.setenv("SLURM_TMPDIR", os.devnull)
-    assert scratch({found(r"Set (\S+)\.", refusal(scratch, {}))[1]: str(Path.cwd())})
+    monkeypatch.setenv("SLURM_TMPDIR", "shared" if is_anothers else os.devnull)
+    with mock.patch("os.getuid", return_value=os.getuid() + is_anothers):
+        key = found(r"Set (\S+)\.", refusal(scratch, {}))[1]
+    assert scratch({key: str(Path.cwd())})
 
 
 @pytest.mark.parametrize("variable", ["KUBEFLOW_HOST", "KUBEFLOW_NAMESPACE"])
@@ -193,3 +198,16 @@ def test_a_run_that_no_task_works_on_is_cancelled_and_then_resumed_by_the_form(
     compiled = run.spec.model_dump_json()
     said = tasks._revoke_lease(run.record.job, compiled, "", "")
     assert run.id in typed(*command_in(said))
+
+
+def test_an_image_is_pulled_again_once_its_file_is_deleted(monkeypatch, capsys):
+    write({"bin/apptainer": '#!/bin/sh\necho "$4" >> pulls; touch "$3"'})
+    Path("bin/apptainer").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
+    monkeypatch.setenv("APPTAINER_CACHEDIR", "cache")
+    spec = load_spec(command_spec("true", {"train.image": "lab/torch:1"}))
+    for _ in range(2):
+        require_image(spec)
+    Path(found("again, delete (.*)\n", capsys.readouterr().err)[1]).unlink()
+    require_image(spec)
+    assert Path("pulls").read_text() == "docker://lab/torch:1\n" * 2

@@ -146,3 +146,13 @@ def test_a_registry_with_a_private_authority_is_trusted_once_that_is_named(monke
         message = finding(train(settings), "not-published")
         monkeypatch.setenv(found(r"not trusted: see (\w+)", message)[1], "ca.pem")
         assert "own@1 is listed" in typed(*command_in(message))
+
+
+def test_a_model_that_cannot_meet_the_champion_is_promoted_by_hand():
+    def trained(table):
+        return stepwell.run(save(table), target="price", trials=0, set=TINY, quiet=True)
+
+    trained(houses(80))
+    message = finding(trained(houses(80, seed=1).drop(columns="age")), "incomparable")
+    verb = found(r"move it with stepwell (\w+)", message)[1]
+    assert typed(verb, "table@2") == "table@2 is the champion.\n"

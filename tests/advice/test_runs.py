@@ -80,11 +80,15 @@ def test_a_finished_run_is_given_more_trials_or_another_grid():
     assert [trial["params"] for trial in last()["trials"]] == [{"x": 3}]
 
 
-def test_a_run_whose_trials_cannot_be_started_any_more_is_resumed():
+@pytest.mark.parametrize("told_by", ["the error", "status"])
+def test_a_run_whose_trials_cannot_be_started_any_more_is_resumed(told_by):
     once = Path("once").resolve()
     killer = "kill -KILL $(cut -d ' ' -f 4 /proc/$PPID/stat); sleep 900"  # the harness's parent
     message = refusal(run, f"if mkdir {once}; then {killer}; fi; {TRAIN}")
-    typed(*command_in(message))
+    if told_by == "status":
+        paste(typed("status", "--store", STORE), "To go on from here")
+    else:
+        typed(*command_in(message))
     assert last()["status"] == "succeeded"
 
 

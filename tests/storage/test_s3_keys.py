@@ -333,3 +333,10 @@ def test_a_role_without_keys_gets_them_in_either_way(s3, profile, metadata, sts,
     profile(role + line)
     monkeypatch.setenv(*variable)
     use(f"{s3.bucket}/b")
+
+
+def test_a_file_of_keys_is_written_as_the_message_shows(s3):
+    Path("credentials").write_text(LASTING)
+    heading = found(r"such as (\S+) and name = value", refusal(use, s3.bucket))[1]
+    Path("credentials").write_text(f"{heading}\n{LASTING}")
+    use(s3.bucket)
