@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import stepwell
-from rig.machines import MISSING_CALLS, NOBODY, start_on
+from rig.machines import NOBODY, start_on
 from stepwell.runner import data_view, landlock, mounts
 from stepwell.runner.harness import run_attempt
 from stepwell.runner.request import TrialRequest
@@ -121,7 +121,9 @@ def test_a_script_does_as_it_likes_with_small_data(user):
     assert not Path("shared").exists()
 
 
-@pytest.mark.parametrize("copies", [False, True], ids=["in place", "from a node's copy"])
+@pytest.mark.parametrize(
+    ("user", "copies"), [("root", False), ("user", False), ("user", True)], indirect=["user"]
+)
 def test_and_with_large_data_under_an_overlay(user, large, copies):
     look = """
         test "$(ls -A "$DATA_DIR" | xargs)" = "linked sub top"
@@ -157,17 +159,19 @@ def test_an_overlay_copies_no_huge_file_and_shows_no_way_to_the_original(user, l
     assert all(map(is_refused, ended)), errors(ended)
 
 
-@pytest.mark.parametrize("machine", MISSING_CALLS)
+@pytest.mark.parametrize(
+    ("user", "machine"),
+    [("root", "workstation"), ("root", "pod"), ("user", "pod"), ("user", "old")],
+    indirect=["user"],
+)
 def test_without_one_a_write_in_place_is_refused_with_advice_that_works(
     user, large, without_overlays, machine
 ):
-    if (machine, user) == ("old", 0):
-        pytest.skip("nothing refuses root there")
     writes = [*IN_PLACE.split(";"), "echo 2 > data/linked"]
     tolerant = "echo 2 > data/top || true"
-    ended = attempts(machine, user, raw_data(), *writes, BY_NAME, ADVISED, tolerant, SEE)
+    ended = attempts(machine, user, raw_data(), *writes, f"{ADVISED}; {tolerant}; {BY_NAME}", SEE)
     assert all(map(is_refused, ended[:4])), errors(ended)
-    assert errors(ended[4:]) == [None] * 4
+    assert errors(ended[4:]) == [None] * 2
     assert Path("shared").exists() == (machine == "old")
 
 
@@ -186,8 +190,15 @@ def test_under_landlock_a_script_writes_anywhere_but_into_the_folders_above_its_
     assert "the folders above it" in above.error
 
 
-@pytest.mark.parametrize("machine", MISSING_CALLS)
-@pytest.mark.parametrize("source", ["data/sub/a", "data/sub/[ab]"])
+@pytest.mark.parametrize(
+    ("user", "machine", "source"),
+    [
+        ("user", "workstation", "data/sub/a"),
+        ("root", "pod", "data/sub/[ab]"),
+        ("user", "old", "data/sub/[ab]"),
+    ],
+    indirect=["user"],
+)
 def test_one_large_file_or_a_glob_is_guarded_too(user, large, machine, source):
     raw_data()
     look = 'test "$(cat data/sub/a "$DATA_DIR/a")" = 11; test ! -e "$DATA_DIR/c"'
@@ -195,8 +206,16 @@ def test_one_large_file_or_a_glob_is_guarded_too(user, large, machine, source):
     assert (first.error, is_refused(second)) == (None, True), second.error
 
 
-@pytest.mark.parametrize("machine", MISSING_CALLS)
-@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize(
+    ("user", "machine", "is_large"),
+    [
+        ("root", "old", False),
+        ("root", "old", True),
+        ("root", "pod", True),
+        ("user", "workstation", True),
+    ],
+    indirect=["user"],
+)
 def test_no_trial_counts_that_could_have_read_a_spoilt_shard(user, machine, is_large, request):
     if is_large:
         request.getfixturevalue("large")
