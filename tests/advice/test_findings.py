@@ -265,8 +265,12 @@ def test_the_advice_works(advice):
 
 @pytest.mark.parametrize(
     ("config", "reads"),
-    [("project/config.json", "config.json"), ("config.json", "../config.json")]
-    + [("project/conf/a.yaml", "conf/a.yaml"), ("config.yaml", "../config.yaml")],
+    [
+        ("project/config.json", "config.json"),
+        ("config.json", "../config.json"),
+        ("project/conf/a.yaml", "conf/a.yaml"),
+        ("config.yaml", "../config.yaml"),
+    ],
 )
 def test_parameters_reach_their_config_once_the_folder_above_is_taken_in(config, reads):
     text = f"import json; open('../words'); print('loss=%d' % json.load(open({reads!r}))['x'])"

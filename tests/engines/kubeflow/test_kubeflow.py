@@ -348,7 +348,7 @@ def test_a_project_of_ones_own_is_submitted_followed_and_registered(kfp_server, 
     assert len(stepwell.load("table", store=bucket).predict(houses())) == 300
 
 
-def test_rerun_submits_a_changed_copy_and_uploads_the_code_only_if_asked(kfp_server, bucket):
+def test_rerun_submits_a_changed_copy_with_the_code_as_it_is_now(kfp_server, bucket):
     write({"project/data/a.txt": "a", "project/data/test/b.txt": "b"})
     settings = {"store": bucket, "data.source": "data", "train.params.x": 1}
     project = command_spec("python a.py {x}", settings, a="first")
@@ -361,5 +361,5 @@ def test_rerun_submits_a_changed_copy_and_uploads_the_code_only_if_asked(kfp_ser
     assert [run.spec.train.params["x"] for run in runs] == [1, 2, 1]
     assert len({run.spec.data.source for run in runs}) == 1
     snapshots = [zipfile.ZipFile(io.BytesIO(open_store(r.spec.train.code).read(""))) for r in runs]
-    assert [each.read("a.py") for each in snapshots] == [b"first", b"first", b"second"]
-    assert snapshots[0].namelist() == snapshots[2].namelist()
+    assert [each.read("a.py") for each in snapshots] == [b"first", b"second", b"second"]
+    assert snapshots[0].namelist() == snapshots[1].namelist() == snapshots[2].namelist()
