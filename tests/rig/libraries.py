@@ -145,6 +145,8 @@ def mlflow():
     with mlflow.start_run():
         for step in range(3):
             mlflow.log_metrics({"val/loss": 1 / (step + 1), "train_loss": float("nan")}, step)
+        with mlflow.start_run(nested=True):
+            mlflow.log_metric("val/loss", 9)
     return 1 / 3
 
 

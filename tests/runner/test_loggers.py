@@ -34,7 +34,7 @@ CASES = [
     ("xgboost", ["validation_0-logloss", "logloss", "val_log_loss"], "the line", 5),
     ("lightgbm", ["binary_logloss", "logloss", "valid_1's binary_logloss"], "the line", 5),
     ("wandb", ["val/loss", "val_loss", "loss"], "wandb/offline-run-", 7),
-    ("hypertune", ["loss"], "katib/metrics.json, at the line", 7),
+    ("hypertune", ["loss"], "katib/metrics.json", 7),
     ("mlflow", ["val/loss", "loss"], "mlflow.db", 7),
     ("mlflow_folder", ["val/loss", "loss"], "mlruns/0/", 7),
 ]

@@ -1,6 +1,7 @@
 """Metrics in files, and the curve that is kept of them."""
 
 import json
+import os
 import shutil
 from functools import partial
 from itertools import pairwise
@@ -100,6 +101,24 @@ def test_logs_that_came_with_the_project_are_not_read():
     assert result() == "metric-missing"
     more = partial(write, {"work/old.csv": "epoch,loss\n1,2\n1,3\n"})
     assert heard(writing=more).curve.values() == [3]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("log.csv", "epoch,phase,loss\n1,val,0.5\n1,train,0.2\n1,test,0.1\n"),
+        ("val_log.tsv", "\ufeffEpoch\tloss\r\n1\t0.5\r\n"),
+        ("a.json", json.dumps({"loss": 0.5, "cat": {"loss": 0.1}, "predictions": [0.25] * 3000})),
+        ("history.json", json.dumps({"loss": [0.3, 0.2], "val_loss": [0.9, 0.5]}, indent=1)),
+    ],
+    ids=lambda each: each[:12],
+)
+def test_a_file_of_rows_gives_its_validation_value(name, text):
+    assert result(writing=partial(write, {f"work/{name}": text}), file=name) == 0.5
+
+
+def test_a_pipe_is_not_opened():
+    assert result("loss=1", writing=partial(os.mkfifo, "work/pipe.log")) == 1
 
 
 def test_predictions_are_no_log():

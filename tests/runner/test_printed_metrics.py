@@ -108,6 +108,36 @@ def test_what_only_mentions_the_metric_is_no_value(line):
         ("test_loss", "Test: [1/196]\tLoss 0.5 (1.0)\nEpoch: [0][1/5]\tLoss 6.9 (6.9)"),
         ("reward", "Episode 10\tLast reward: 20.00\tAverage reward: 0.5"),
         ("r2", "R^2: 0.5"),
+        ("val_loss", "val_loss=2.3\n\r 50%|█ | 1/2 [00:01<00:01, 1.0it/s]Epoch 1 val_loss=0.5"),
+        ("val_loss", "Epoch 0 val_loss=2.3\nEpoch 1 batch 500 val_loss=0.5"),
+        ("val_acc", "Epoch 1 val_acc=0.1\nNew best! Epoch 2 val_acc=0.5"),
+        ("val_loss", "Epoch 5 val_loss: 1\nEpoch 6 [BEST] val_loss: 0.5"),
+        ("val_loss", "Epoch 5 val_loss: 0.5\nBest epoch 3, val_loss: 0.1"),
+        ("val_loss", "val_loss=1\nval_loss=0.5 WARNING: overfitting"),
+        ("val_acc", "val_acc: 0.5\nval_acc 0.4 -> 0.5, saving"),
+        (
+            "accuracy",
+            "Validation results:\n---\naccuracy: 0.5\nTraining results:\n---\naccuracy: 1",
+        ),
+        ("accuracy", "Validation:\nMatrix:\n[[1 2]\n [3 4]]\naccuracy: 0.5\nTest:\naccuracy: 1"),
+        (
+            "accuracy",
+            "Val set performance\n- Accuracy: 0.5\nTraining set performance\n- Accuracy: 1",
+        ),
+        ("val_loss", "val_loss=0.5 train_eval_loss=0.1"),
+        ("accuracy", "Held-out accuracy: 0.5\nAccuracy: 0.99"),
+        ("loss", "vloss=0.5 loss=0.1"),
+        ("loss", "  batch 1000 loss: 0.3\nLOSS train 0.3 valid 0.5"),
+        ("loss", "Epoch 1 Loss: train 0.1, val 0.5 | Acc: train 0.9, val 0.8"),
+        ("loss", "Loss after mini-batch   500: 0.5"),
+        ("accuracy", "Accuracy for seed 3: 0.5"),
+        ("accuracy", "Model accuracy score with 10 trees : 0.1\naccuracy: 0.5"),
+        ("accuracy", '{"accuracy": 0.5, "per_class": {"cat": {"accuracy": 0.3}}}'),
+        ("val_loss", "epoch=1|val_acc=50.0%|val_loss=0.5"),
+        ("latency", "latency: 0.5 ms"),
+        ("rmse", "target: price, rmse: 0.5"),
+        ("f1", "[train] epoch=1 val_loss=0.3 f1=0.5"),
+        ("val_loss", "val_loss=0.5 epoch" + " " * 8000 + "x"),
         ("accuracy", KERAS),
         ("top1_accuracy", "Top 1 accuracy: 0.5, Top 5 accuracy: 0.9"),
         ("acc@1", " * Acc@1 0.5 Acc@5 0.9"),
@@ -162,6 +192,8 @@ def test_validation_wins_in_any_spelling_and_order(rng: random.Random):
         ("accuracy", "Top-1 accuracy: 0.5\nTop-5 accuracy: 0.9", [0.5, 0.9]),
         ("accuracy", "accuracy: 0.5\nMean accuracy: 0.9", [0.5, 0.9]),
         ("accuracy", "accuracy: 0.9\nBest val accuracy: 0.5", [0.9, 0.5]),
+        ("accuracy", "Train evaluation: acc 0.9\nTest evaluation: acc 0.5", [0.9, 0.5]),
+        ("accuracy", "Fold 2 val accuracy: 0.9\nMean accuracy: 0.5", [0.9, 0.5]),
         ("logloss", BOOSTING, [0.1, 0.5]),
     ],
 )
@@ -186,6 +218,10 @@ def test_an_unclear_choice_lists_the_candidates_each_with_a_setting_that_takes_i
         ("val_loss", "Epoch 3: the model got a val_loss around 0.5"),
         ("val_loss", "epoch  train_loss  valid_loss  time\n0  0.9  0.8  00:01\n1  0.7  0.5  00:01"),
         ("val_loss", "0.5"),
+        ("accuracy", "Accuracy for k=5: 0.5"),
+        ("auc", "Test AUC-ROC: 0.7 Val AUC-ROC: 0.5"),
+        ("loss", "loss: train ~ 0.7, val ~ 0.5"),
+        ("val_loss", "{'val_loss': [0.9, 0.7, 0.5]}"),
         ("rmse", "RMSE: 0,5"),
         ("loss", "train/val loss: 0.9, 0.5"),
         ("val_loss", "Training loss: 0.9\nTest loss: 0.5"),
@@ -242,6 +278,8 @@ def test_each_report_is_a_step(epochs):
 def test_the_best_value_comes_with_the_metrics_of_its_step():
     output = "epoch 1 loss=2 f1=1\nepoch 2 loss=1 f1=2\nepoch 3 loss=nan f1=3\nsize: 7"
     assert heard(output, takes_best=True).outcome() == (1, {"loss": 1, "f1": 2, "size": 7}, 2)
+    apart = "epoch 0 loss=2\nf1=1\nepoch 1 loss=1\nf1=2\nepoch 2 loss=3\nf1=3"
+    assert heard(apart, takes_best=True).outcome().metrics == {"loss": 1, "f1": 2}
 
 
 @pytest.mark.parametrize("word", ["nan", "NaN", "-inf", "Infinity", "1e999"])

@@ -1,6 +1,7 @@
 """A trial does not win unnoticed for the wrong reason."""
 
 import pytest
+from sweeps import levels, training
 
 import stepwell
 from support import run_command
@@ -26,16 +27,28 @@ def test_a_trial_that_did_not_train_stops_the_run_until_the_space_avoids_it(thir
     summary, findings = sweep(third)
     assert (summary["status"], summary["model"]) == ("stopped", None)
     assert seen in findings["suspect-result"]["message"]
-    narrower = stepwell.rerun(set={"tune.space.x": [1, 2]}, quiet=True)
+    assert stepwell.resume(ignore="suspect-result", quiet=True)["model"]["version"] == 1
+    narrower = stepwell.rerun(set={"tune.space.x": [1, 2], "tune.ignore": []}, quiet=True)
     assert (narrower["findings"][-1]["code"], narrower["model"]["version"]) == (
         "validation-only",
-        1,
+        2,
     )
 
 
 def test_a_loss_that_falls_to_zero_is_a_result_with_a_warning():
     summary, findings = sweep("0.9 0.5 0.4 0.3 0.2 0.1 0")
     assert (summary["best"]["value"], findings["suspect-result"]["level"]) == (0, "warning")
+
+
+@pytest.mark.parametrize(
+    ("metric", "values", "level"),
+    [("error", "0 0", "warning"), ("error", "0", "warning"), ("perplexity", "1 1", "stop")],
+)
+def test_a_perfect_score_stops_the_run_only_where_no_training_gives_it(metric, values, level):
+    count = len(values.split())
+    usual = [[5.5, 4.5][:count], [6.5, 3.5][:count]]
+    sweep = [training(each, metric=metric) for each in (*usual, [*map(int, values.split())])]
+    assert levels(sweep, {"tune.metric": metric})["suspect-result"] == level
 
 
 def test_a_training_may_be_short_because_a_parameter_says_so():

@@ -112,5 +112,5 @@ class Metrics:
         best = chosen.series.best.get(self._query.goal)
         if not (best and self._query.takes_best):
             return {name: series.last for name, series in all_series.items()}
-        at_best = {name: series.at(best.step) for name, series in all_series.items()}
+        at_best = {name: series.beside(best, chosen.series) for name, series in all_series.items()}
         return {name: each for name, each in (at_best | {self.name: best}).items() if each}

@@ -96,7 +96,7 @@ def _by_split(wanted: Name, found: Sequence[Candidate], is_scoring: bool) -> Can
         return _closest(wanted, test or plain or validation)
     if validation:
         best = _closest(wanted, validation)
-        is_doubtful = best and best.distance >= _IN_A_BAR and any(not c.extras for c in plain)
+        is_doubtful = best and best.distance > _MILD and any(c.distance == _EXACT for c in plain)
         return None if is_doubtful else best
     # TensorBoard's tutorials name the folders of their two writers train and test.
     if in_folder := [each for each in test if each.table.split_word == "test"]:

@@ -45,9 +45,15 @@ class Series:
             if highest is None or finite > (highest.value or 0):
                 self.best["maximize"] = self.last
 
-    def at(self, step: int) -> Report | None:
-        """What was reported only once holds for every step."""
-        return self.last if self.count == 1 else next((r for r in self if r.step == step), None)
+    def beside(self, report: Report, of: "Series") -> Report | None:
+        """Its own report of that moment. What was reported only once holds for every moment."""
+        if self.count == 1:
+            return self.last
+        if self.count == of.count:
+            return next((own for own, other in zip(self, of, strict=True) if other is report), None)
+        return next(
+            (own for own in self if own.origin == report.origin and own.step == report.step), None
+        )
 
     def __iter__(self) -> Iterator[Report]:
         yield from self._kept

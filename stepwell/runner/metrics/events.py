@@ -25,7 +25,8 @@ class EventFiles(MetricSource):
             self.files.add(path)
             with suppress(OSError):
                 for record in self._new_records(path):
-                    (table := self.table(path.parent)).name_by_path()
+                    table = self.table(path.parent)
+                    table.name_by_path(table.origin)
                     table.add(*_scalars(record))
 
     def _new_records(self, path: Path) -> Iterator[bytes]:

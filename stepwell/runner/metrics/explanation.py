@@ -24,6 +24,8 @@ _SEARCHED_TAIL = 1 << 16
 _MAX_SEARCHED_FILE, _SEARCHED_FILES = 1 << 20, 20
 _A_NUMBER = re.compile(rf"(?<![\w.^])(?:{NUMBER}|\d+,\d+)(?![\w])")
 _CELL, _GAP = r"[^\s,|│]+", r"[\s,|│]"
+_VALIDATION = re.compile(r"(?i)(?<![a-z])(val|eval|dev)\D*$")
+_LAST_OF_A_LIST = re.compile(rf"[^\]]* ({NUMBER})\]")
 _GROUP = r"([-+]?[\d.,]*\d(?:e[-+]?\d+)?|nan)"
 
 
@@ -31,7 +33,8 @@ def quoted(origin: str) -> str:
     """With a line in quotes, and cut to its end, where the value stands as a rule."""
     place, at, line = origin.partition(LINE)
     line = " ".join(line.split())
-    line = line if len(line) <= _MAX_QUOTE else f"...{line[-_MAX_QUOTE:]}"
+    if len(line) > _MAX_QUOTE:  # between words, since half of a secret would not be masked
+        line = f"... {line[-_MAX_QUOTE:].partition(' ')[2]}"
     return printable(f'{place}{at}"{line}"' if at else place)
 
 
@@ -62,6 +65,7 @@ class Explanation:
             return f"it reported no {pinned.name!r}, which is what the baseline was measured by"
         tables = [table for source in self._sources for table in source.tables.values()]
         found = [s for t in tables for s in (*t.series.values(), *t.others) if s.count]
+        found += [s for t in tables for s in t.settings if self._mentions(s.name.text)]
         seen = list(dict.fromkeys(series.name.text for series in found))
         others = f"only {listing(seen, 20)}" if seen else "nor any other metric"
         hints = "".join(f" ({source.hint})" for source in reversed(self._sources) if source.hint)
@@ -131,7 +135,18 @@ class Explanation:
                 yield cells[column], rf"^{_GAP}*(?:{_CELL}{_GAP}+){{{column}}}{_GROUP}"
         named = [found for found in numbers if self._mentions(line[: found.start()])] or numbers
         shares = [each for each in named if not each[0].isdecimal()] or named
-        found = shares[1 if len(shares) > 1 and TWO_SPLITS.search(line) else 0]
+        if TWO_SPLITS.search(line):
+            shares = shares[1:] or shares
+        found = next(
+            (each for each in shares if _VALIDATION.search(line, 0, each.start())), shares[0]
+        )
+        if line[: found.start()].endswith("[") and (
+            last := _LAST_OF_A_LIST.match(line, found.start())
+        ):
+            yield (
+                last[1],
+                _literal(line[: found.start()][-40:].lstrip()) + rf"(?:[^\]]* )?{_GROUP}\]",
+            )
         before, after = line[: found.start()][-40:].lstrip(), line[found.end() :][:20].rstrip()
         before = before.partition(" ")[2] if found.start() > 40 else before
         if re.search(r"[^\W\d]", before):

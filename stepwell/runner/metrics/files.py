@@ -1,6 +1,7 @@
 """Metrics in the file behind `stepwell.log`, and in val_dict_list.json."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -68,3 +69,12 @@ def numbers_in(row: dict[str, Any]) -> dict[str, float]:
         with suppress(ValueError, TypeError, OverflowError):
             numbers |= {} if isinstance(value, bool) else {name: float(value)}
     return numbers
+
+
+def flattened(name: str, value: Any) -> Iterator[tuple[str, float]]:
+    """The numbers in nested dicts. One with a `_type` is a histogram or a picture of W&B's."""
+    if isinstance(value, dict):
+        for key, each in value.items() if "_type" not in value else ():
+            yield from flattened(f"{name}/{key}" if name else key, each)
+    else:
+        yield from numbers_in({name: value}).items()

@@ -9,7 +9,12 @@ from stepwell.runner.metrics.new_files import Tail
 from stepwell.runner.metrics.source import MetricSource
 from stepwell.storage.files import files_below
 
-_ROWS = "SELECT rowid, key, value, is_nan, step FROM metrics WHERE rowid > ? ORDER BY rowid"
+_ROWS = """
+SELECT rowid, run_uuid, key, value, is_nan, step, EXISTS (
+    SELECT * FROM tags WHERE tags.run_uuid = metrics.run_uuid AND tags.key = 'mlflow.parentRunId'
+) FROM metrics WHERE rowid > ? ORDER BY rowid
+"""
+_NESTED = "nested/"  # so that a fold's run does not pass for its parent
 _LARGEST = 1.7976931348623157e308  # it stands for infinity
 
 
@@ -20,9 +25,12 @@ class MlflowDatabases(MetricSource):
 
     def read(self) -> None:
         for path in self.new_files.matching(_is_database):
-            for row, name, value, is_nan, step in _rows(path, self._last_row.get(path, 0)):
+            for row, run, name, value, is_nan, step, is_nested in _rows(
+                path, self._last_row.get(path, 0)
+            ):
                 value = math.nan if is_nan or abs(value) == _LARGEST else value
-                self.table(path).add(step, {name: value})
+                table = self.table(f"{self.new_files.shown(path)}, run {run[:8]}")
+                table.add(step, {_NESTED * is_nested + name: value})
                 self._last_row[path] = row
                 self.files.add(path)
 
@@ -31,7 +39,7 @@ def _is_database(path: Path) -> bool:
     return path.suffix in (".db", ".sqlite")
 
 
-def _rows(path: Path, after: int) -> list[tuple[int, str, float, bool, int]]:
+def _rows(path: Path, after: int) -> list[tuple[int, str, str, float, bool, int, bool]]:
     """It has none while it is locked, or if it is not MLflow's."""
     address = f"{path.absolute().as_uri()}?mode=ro"
     with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0, uri=True)) as opened:
@@ -52,6 +60,8 @@ class MlflowFolders(MetricSource):
             run = _run_of(path) or path
             name = path.relative_to(run / "metrics").as_posix()
             new, _ = self._tails.setdefault(path, Tail(path)).read(is_final=False)
+            if new and (run / "tags/mlflow.parentRunId").exists():
+                name = _NESTED + name
             for line in new.splitlines():
                 with suppress(ValueError):
                     _, value, step = line.split()[:3]

@@ -12,7 +12,7 @@ Split = Literal["validation", "test", "training"]
 BAR = "in a progress bar"  # a qualifier that no word gives
 _SYNONYMS = {
     **dict.fromkeys(
-        ("vali", "valid", "validation", "validating", "validate", "holdout", "cv", "oob"), "val"
+        ("vali", "valid", "validation", "validating", "validate", "cv", "oob", "oof"), "val"
     ),
     **dict.fromkeys(("evaluation", "evaluating", "evaluate"), "eval"),
     **dict.fromkeys(("testing", "tst"), "test"),
@@ -36,19 +36,34 @@ FILLERS = frozenset(
     jan feb mar apr may jun jul aug sep oct nov dec utc am pm
     """.split()  # noqa: SIM905
 )
+_COMPOUNDS = {
+    re.compile(r"(?i)\b(h[eo]ld[ _-]?out|out[ _-]of[ _-](sample|fold|bag))(?![a-z])"): "val",
+    re.compile(r"(?i)\bmini-?batch"): "batch",
+    re.compile(r"(?i)\bin[_-]sample(?![a-z])"): "train",
+    re.compile(r"(?i)\b(val|valid|eval|train|test)(?=loss|acc)"): r"\1_",
+    re.compile(r"(?i)\bv_?(?=(loss|acc)\b)"): "val_",
+}
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=\D)|(?<=\D)(?=\d)|'s\b")
 
 
 @lru_cache(4096)
 def words_in(text: str) -> tuple[str, ...]:
-    spaced = _WORD_BREAK.sub(" ", unicodedata.normalize("NFKC", text)).casefold()
+    spaced = _WORD_BREAK.sub(" ", _without_compounds(text)).casefold()
     return tuple(_SYNONYMS.get(word, word) for word in re.findall(r"[^\W_]+", spaced))
+
+
+def _without_compounds(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text)
+    for compound, words in _COMPOUNDS.items():
+        text = compound.sub(words, text)
+    return text
 
 
 def split_word(words: Sequence[str]) -> str:
     """The last one, unless that only says that the test or training split was evaluated."""
     found = [word for word in words if word in _SPLITS]
-    return "test" if found[-2:] == ["test", "eval"] else "".join(found[-1:])
+    is_of_another = found[-2:] in (["test", "eval"], ["train", "eval"])
+    return found[-2] if is_of_another else "".join(found[-1:])
 
 
 class Name(NamedTuple):
@@ -87,7 +102,7 @@ class Name(NamedTuple):
 def parse_name(text: str, keep: frozenset[str] | None = None) -> Name:
     """Fillers are dropped, apart from those to `keep`. By default, all are kept."""
     fillers = frozenset() if keep is None else FILLERS - keep
-    tokens = [words_in(token) for token in re.split(r"[\s/]+", text)]
+    tokens = [words_in(token) for token in re.split(r"[\s/]+", _without_compounds(text))]
     tokens = [token for token in tokens if len(token) != 1 or token[0] not in fillers]
     qualifiers, parts = set(), []
     for token in tokens:

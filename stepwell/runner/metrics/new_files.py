@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG
 
 from stepwell.runner.workspace import Workspace
 
@@ -51,8 +52,8 @@ class NewFiles:
                 for name in names:
                     if in_mlflow or name.endswith(_SUFFIXES) or "tfevents" in name:
                         with suppress(OSError):
-                            if not (path := Path(folder, name)).is_symlink():
-                                yield path, path.stat()
+                            if S_ISREG((status := Path(folder, name).lstat()).st_mode):
+                                yield Path(folder, name), status
 
 
 class Tail:

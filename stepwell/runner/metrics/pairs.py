@@ -8,13 +8,14 @@ NUMBER = (
     r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})++(?:\.\d+)?|\d++\.(?:\d++|(?=[eE][-+]?\d))|\.\d++"
     r"|\d++(?!,\d|\.\d))(?:[eE][-+]?\d+)?+|[-+]?(?i:nan|inf(?:inity)?)"
 )
+SHARE_OF_A_BAR = r"%\|[\s\d\#█▏▎▍▌▋▊▉]*+\|"
 # Also as a dict, JSON or a tensor prints it. A time, a date, a path or a bar's share is no value.
 _VALUE = re.compile(
     r"""(?: (?P<sign> [=:] | [-=]> | \b(?:is|was|of)\b | (?<=\w[ ])-(?=[ ]) ) [ \t]*
             (?: [\w.]{1,20}\( | ['"] )? (?: \[(?=[^,\s\]]{1,40}\]) )?
           | (?<=[ \t]) )"""
     rf"(?P<number>{NUMBER}) (?: (?:[ ]?/[ ]?|[ ](?:out[ ])?of[ ]) (?P<total>\d++(?!\.\d)) )?"
-    r"(?! \w | [:-]\d | [/.]\w | %\| )",
+    r"(?! \w | [:-]\d | [/.]\w | " + SHARE_OF_A_BAR + ")",
     re.VERBOSE,
 )
 _WORD = r"(?<![\w.@/-])[^\W\d][\w/.@'^-]*+"
@@ -24,18 +25,19 @@ _PHRASE = re.compile(
     r"(?=['\"]?[ \t│|]*$)"
 )
 _POSITION = re.compile(
-    r"""(?<![\w/.-])(epoch|(?:global_)?steps?|iter(?:ation)?|batch|fold|round|episode)"""
-    r"""['"]?[ \t]*[=:#]?[ \t]*['"\[]?[ \t]*(\d{1,15}+)(?!\.\d|\w)(?:[ \t]*/[ \t]*\d+)?\]?"""
+    r"""(?<![\w/.-])(epoch|(?:global_)?steps?|iter(?:ation)?|(?:mini-?)?batch|fold|round|episode)"""
+    r"""['"]?\s*+[=:#]?\s*+['"\[]?\s*+(\d{1,15}+)(?!\.\d|\w)(?:\s*+/\s*+\d+)?\]?"""
     r"|^\[(\d{1,15})\](?=\t)",  # a round of XGBoost or LightGBM
     re.IGNORECASE,
 )
-_NUMBERED = re.compile(r"(?i)\b(top|class|task|head|layer|label|level|model|the|on|for|at) +$")
+_NUMBERED = re.compile(
+    r"(?i)\b(top|class|task|head|layer|label|level|model|the|on|for|at|with|in) +$"
+)
 _NEXT_PAIR = re.compile(r"[ \t]*(?:$|[^\w\s]|(?:[\w/.@-]++[ \t]*){1,3}?(?:[=:]|(?<=\s)[-+.]?\d))")
 _PROSE_AFTER = re.compile(r" +(?:is|was|or|to|would|will|means)\b")
-_UNIT_AFTER = re.compile(
-    r" +(?:samples?|examples?|images?|rows?|epochs|batches|steps|times|seconds|sec|s|ms)"
-    r"\b(?! *[=:\d])"
-)
+_COUNTED = re.compile(r" +(?:samples|examples|images|rows|epochs|batches|steps)\b(?! *[=:\d])")
+# As in "Accuracy for k=5: 0.9" and "val_acc 0.7 -> 0.8".
+_VALUE_FOLLOWS = re.compile(r"\)?\s*+(?::|-+>|is |was )\s*+[-+.]?\d")
 _OF_PROGRESS = re.compile(r"(?i)loss|^(train|test|val|eval)[a-z]*$")
 _REMARK_AFTER = re.compile(r"(?i)[ %]*(?:\((?=[a-z ]+\))|on (?:the )?)([a-z]+)")
 
@@ -58,7 +60,7 @@ def as_float(number: str) -> float:
 def step_of(line: str) -> int | None:
     """The epoch or, without one, the step."""
     found = {(unit or "step").lower(): int(a or b) for unit, a, b in _POSITION.findall(line)}
-    counts = (count for unit, count in found.items() if unit not in ("batch", "fold"))
+    counts = (count for unit, count in found.items() if not unit.endswith(("batch", "fold")))
     return found.get("epoch", next(counts, None))
 
 
@@ -87,15 +89,16 @@ def pairs_in(line: str) -> Iterator[tuple[Label, float | None]]:
 
 def _is_value(found: re.Match[str], before: str) -> bool:
     """After a mere space, a whole number may be part of a name or of a sentence."""
-    if not found["total"] and _UNIT_AFTER.match(found.string, found.end()):
+    line, end, is_whole = found.string, found.end(), found["number"].lstrip("+-").isdecimal()
+    if _VALUE_FOLLOWS.match(line, end) or (
+        is_whole and not found["total"] and _COUNTED.match(line, end)
+    ):
         return False
     if found["sign"] in ("=", ":", "->", "=>"):
         return True
-    if _PROSE_AFTER.match(found.string, found.end()):
+    if _PROSE_AFTER.match(line, end):
         return False
-    if not found["number"].lstrip("+-").isdecimal():
-        return True
-    return bool(_NEXT_PAIR.match(found.string, found.end()) and not _NUMBERED.search(before))
+    return not is_whole or bool(_NEXT_PAIR.match(line, end) and not _NUMBERED.search(before))
 
 
 def _number(found: re.Match[str], phrase: str) -> float | None:

@@ -54,7 +54,8 @@ class Printed(MetricSource):
         while self._backlog:
             self.read()
         table, tail = self.table(_OUTPUT), Table(self.query)
-        TextReader(tail, every_line=True).read(plain(log[-_SEARCHED_TAIL:]))
+        whole_lines = (b"\n" + log)[-_SEARCHED_TAIL:].partition(b"\n")[2]
+        TextReader(tail, every_line=True).read(plain(whole_lines))
         has_begun = False  # before its first report, a script prints its settings
         for key, series in tail.series.items():
             has_begun |= series.extras is not None

@@ -33,10 +33,10 @@ class Table:
         self.settings: list[NamedSeries] = []
         self.path_words = self.split_word = ""
 
-    def name_by_path(self) -> None:
+    def name_by_path(self, qualifying: str) -> None:
         """Where the script chose it, a path such as runs/val/20260101 qualifies the series."""
         self.path_words = re.sub(r"\d", "", self.origin)
-        self.split_word = split_word(words_in(self.origin))
+        self.split_word = split_word(words_in(qualifying))
 
     def add(
         self, step: int | None, values: Mapping[str, float | None], is_declared: bool = False

@@ -1,62 +1,25 @@
 """Metrics in text files: CSV logs, as Lightning and Keras write them, and `tune.metrics_file`."""
 
 import codecs
-import csv
-from contextlib import suppress
 from pathlib import Path
 from string import Template
 
 from stepwell.errors import CannotStartError
 from stepwell.runner.image_variables import is_in_image
-from stepwell.runner.metrics.files import numbers_in
 from stepwell.runner.metrics.lines import TextReader
 from stepwell.runner.metrics.new_files import Tail
 from stepwell.runner.metrics.printed import plain
+from stepwell.runner.metrics.rows import CsvReader, JsonReader, csv_header, step_column
 from stepwell.runner.metrics.source import MetricSource
 from stepwell.runner.metrics.table import Table
 
-_STEP_COLUMNS = ("step", "global_step", "epoch", "iteration", "iter")
-_MAX_HEADER = 1 << 16
-
-
-class CsvReader:
-    def __init__(self, path: Path, table: Table) -> None:
-        self._table, (self._delimiter, self._columns) = table, _header(path)
-        self._step = _step_column(self._columns)
-        table.name_by_path()
-
-    def read(self, text: str) -> None:
-        for row in _rows(text, self._delimiter):
-            cells = [cell.replace(",", ".") for cell in row] if self._delimiter == ";" else row
-            numbers = numbers_in(dict(zip(self._columns, cells, strict=False)))
-            step = numbers.pop(self._step or "", None)
-            numbers.pop("", None)  # pandas' index
-            self._table.add(int(step) if step is not None and step.is_integer() else None, numbers)
-
-
-def _header(path: Path) -> tuple[str, list[str]]:
-    """The delimiter and the columns."""
-    with suppress(OSError), path.open("rb") as file:
-        if (line := file.readline(_MAX_HEADER).decode("utf-8-sig", "replace")).endswith("\n"):
-            delimiter = max(",\t;", key=line.count)
-            return delimiter, [name.strip() for row in _rows(line, delimiter)[:1] for name in row]
-    return ",", []
-
-
-def _step_column(columns: list[str]) -> str | None:
-    return next((name for step in _STEP_COLUMNS for name in columns if name.lower() == step), None)
-
-
-def _rows(text: str, delimiter: str) -> list[list[str]]:
-    with suppress(csv.Error):  # it is no table
-        return list(csv.reader(text.splitlines(), delimiter=delimiter))
-    return []
+Reader = CsvReader | JsonReader | TextReader
 
 
 class _TextFiles(MetricSource):
     def start(self) -> None:
         self._tails: dict[Path, Tail] = {}
-        self._readers: dict[Path, CsvReader | TextReader] = {}
+        self._readers: dict[Path, Reader] = {}
 
     def read(self) -> None:
         self._follow(is_final=False)
@@ -67,7 +30,7 @@ class _TextFiles(MetricSource):
     def _paths(self) -> list[Path]:
         raise NotImplementedError
 
-    def _reader(self, path: Path, table: Table) -> CsvReader | TextReader:
+    def _reader(self, path: Path, table: Table) -> Reader:
         return CsvReader(path, table)
 
     def _follow(self, is_final: bool) -> None:
@@ -93,8 +56,8 @@ class CsvLogs(_TextFiles):
     def _has_a_logs_header(self, path: Path) -> bool:
         """Data and predictions have no column for the step."""
         is_new = path not in self._is_log and path.suffix in (".csv", ".tsv", ".log")
-        if is_new and (columns := _header(path)[1]):
-            self._is_log[path] = len(columns) > 1 and bool(_step_column(columns))
+        if is_new and (columns := csv_header(path)[1]):
+            self._is_log[path] = len(columns) > 1 and bool(step_column(columns))
         return self._is_log.get(path, False)
 
 
@@ -125,7 +88,9 @@ class MetricsFile(_TextFiles):
     def _paths(self) -> list[Path]:
         return self._named
 
-    def _reader(self, path: Path, table: Table) -> CsvReader | TextReader:
+    def _reader(self, path: Path, table: Table) -> Reader:
         if path.suffix in (".csv", ".tsv"):
             return CsvReader(path, table)
+        if path.suffix in (".json", ".jsonl") and not self.query.patterns:
+            return JsonReader(table)
         return TextReader(table, f"{table.origin}, at ")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from stepwell.runner.metrics.files import flattened
 from stepwell.runner.metrics.source import MetricSource
 from stepwell.runner.metrics.table import Table
 
@@ -48,17 +49,8 @@ def _values(message: bytes) -> Iterator[tuple[str, float]]:
     for item in map(_fields, _fields(message).get(_ITEM, [])):
         if _FROM_HISTORY not in item:
             with suppress(KeyError, ValueError):
-                name = b".".join(item.get(_NESTED_KEY) or item[_KEY]).decode()
-                yield from _flattened(name or "?", json.loads(item[_JSON][0]))
-
-
-def _flattened(name: str, value: Any) -> Iterator[tuple[str, float]]:
-    """A dict with a `_type` is a histogram, a table or a picture."""
-    if isinstance(value, dict) and "_type" not in value:
-        for key, each in value.items():
-            yield from _flattened(f"{name}.{key}", each)
-    elif type(value) in (int, float) or value in ("NaN", "Infinity", "-Infinity"):
-        yield name, float(value)
+                name = b"/".join(item.get(_NESTED_KEY) or item[_KEY]).decode()
+                yield from flattened(name or "?", json.loads(item[_JSON][0]))
 
 
 def _fields(message: bytes) -> dict[int, list[Any]]:

@@ -3,7 +3,7 @@
 from statistics import median
 
 from stepwell.runner.metrics.names import parse_name
-from stepwell.spec.objective import words_of
+from stepwell.spec.objective import usual_goal, words_of
 from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.storage.trial import Trial, ranked
 from stepwell.text import counted, number, settings
@@ -11,7 +11,7 @@ from stepwell.tuning.evidence import Evidence
 
 _CODE = "suspect-result"
 _FEW_REPORTS, _SHORT_SHARE = 2, 1 / 3
-_LOSSES = {"loss", "logloss", "nll", "mse", "rmse", "mae"}
+_LOSSES = {"loss", "logloss", "nll", "mse", "rmse", "mae", "perplexity", "ppl"}
 
 
 def suspect_result(evidence: Evidence) -> Finding | None:
@@ -26,6 +26,7 @@ def suspect_result(evidence: Evidence) -> Finding | None:
         _CODE,
         f"{best.name.capitalize()} ({settings(best.record.params)}) is best, but {seen}. Have the "
         "script fail in that case, or keep tune.space out of there, and start a new run. "
+        f"If the result is sound, resume with --ignore {_CODE}. "
         f"Its log is {best.store.uri(best.log_key)}",
     )
 
@@ -41,6 +42,8 @@ def last_not_best(evidence: Evidence) -> Finding | None:
 
     by_last = ranked(evidence.trainings, objective)
     if not by_last or (other := min(by_last, key=best_loss)) is by_last[0]:
+        return None
+    if number(best_loss(other)) == number(best_loss(by_last[0])):
         return None
     return warning(
         "last-not-best",
@@ -67,16 +70,19 @@ def tuned_on_test(evidence: Evidence) -> Finding | None:
 def _perfect_score(whole: list[Trial], evidence: Evidence) -> tuple[str, bool] | None:
     """A loss of 0 is what a mean over no batches gives. Among whole numbers it is a result."""
     metric, best = evidence.objective.metric, whole[0]
-    others = [trial for trial in whole if trial.value != 0]
-    if best.value != 0 or evidence.objective.goal != "minimize" or not others:
+    floor = 1 if {"perplexity", "ppl"} & words_of(metric) else 0
+    others = [trial for trial in whole if trial.value != floor]
+    if best.value != floor or usual_goal(metric) != "minimize" or not others:
         return None
     usual = f"{others[0].name} has {number(others[0].value)}"
     learns = any(len(set(trial.values(metric))) > 1 for trial in others)
-    if learns and _reports(best) > 1 and set(best.values(metric)) == {0}:
-        return f"its {metric} was exactly 0 from its first report on, while {usual}", True
+    if learns and _reports(best) > 1 and set(best.values(metric)) == {floor}:
+        # An error rate can be 0 from the start, if the data is easy.
+        is_clear = bool(_LOSSES & words_of(metric))
+        return f"its {metric} was exactly {floor} from its first report on, while {usual}", is_clear
     are_counts = all(float(trial.value or 0).is_integer() for trial in others)
-    if _LOSSES & words_of(metric) and not are_counts and (learns or _reports(best) == 1):
-        return f"its {metric} is exactly 0, while {usual}", False
+    if not are_counts and (learns or _reports(best) == 1 or floor):
+        return f"its {metric} is exactly {floor}, while {usual}", False
     return None
 
 
@@ -93,7 +99,13 @@ def _early_exit(whole: list[Trial], evidence: Evidence) -> tuple[str, bool] | No
         return None
     usual = number(float(median(longer)))
     seen = f"it ended after {counted(own, 'report')}, where other trainings made {usual}"
-    return seen, own == 1 and are_alike and len(longer) > 1
+    # A choice such as a solver may report in its own way.
+    has_own_choice = any(
+        isinstance(value, str)
+        and all(_reports(t) == own for t in whole if t.record.params.get(name) == value)
+        for name, value in best.record.params.items()
+    )
+    return seen, own == 1 and are_alike and len(longer) > 1 and not has_own_choice
 
 
 def _length_follows_a_parameter(whole: list[Trial], evidence: Evidence) -> bool:
