@@ -9,8 +9,6 @@ from pydantic import AfterValidator, BeforeValidator
 from stepwell.spec.values import Text, listed, matching, parsed_by
 
 _GIVEN = ("DATA_DIR", "RESULT_DIR", "CHECKPOINT_DIR", "LOG_DIR", "SUBID", "MODEL_DIR", "TEST_DIR")
-_SECRET = re.compile(r"(.*_)?(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET)_KEY)", re.IGNORECASE)
-_MIN_SECRET = 12  # PAD_TOKEN is none
 
 
 def _no_nul(text: str) -> None:
@@ -23,14 +21,9 @@ def _as_typed(value: Any) -> Any:
 
 
 def _environment(variables: dict[str, str]) -> dict[str, str]:
-    for name, value in variables.items():
+    for name in variables:
         if name in _GIVEN or name.startswith("STEPWELL_"):
             raise ValueError(f"cannot set {name}, which Stepwell gives each trial.")
-        if _SECRET.fullmatch(name) and len(value) >= _MIN_SECRET:
-            raise ValueError(
-                f"{name} looks like a secret, and a spec is stored with its run. Export it in "
-                "your shell or, on Kubeflow, name a Secret in kubeflow.env_secrets."
-            )
     return variables
 
 

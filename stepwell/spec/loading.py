@@ -23,6 +23,7 @@ from stepwell.spec.limits import MAX_BYTES, require_size
 from stepwell.spec.overrides import KeyPath, Override, line_numbers, parse_overrides, read_yaml
 from stepwell.spec.paths import existing_path, is_url, user_path
 from stepwell.spec.schema import Spec
+from stepwell.spec.secret_checks import exposed_secrets, without_secrets
 from stepwell.spec.slugs import slug
 from stepwell.spec.validation import UNKNOWN, validate, with_typed_space
 
@@ -65,7 +66,10 @@ def _without(places: dict[KeyPath, T], key: KeyPath) -> dict[KeyPath, T]:
 
 
 def load_spec(
-    source: SpecSource, overrides: Sequence[Override] = (), check_data: DataCheck | None = None
+    source: SpecSource,
+    overrides: Sequence[Override] = (),
+    check_data: DataCheck | None = None,
+    is_stored: bool = False,
 ) -> Spec:
     """Read a spec from a file, its folder, a data source or a mapping.
 
@@ -77,7 +81,7 @@ def load_spec(
     come with their mend, such as the format of a file of arrays, are mended.
     """
     document = _open(source, overrides)
-    spec = _checked(document, check_data)
+    spec = _checked(document, check_data, overrides if is_stored else None)
     if document.draft and (notes := document.draft.notes):
         listed = "".join(f"\n  - {note}" for note in notes)
         origin = document.file or "the sweep"
@@ -100,7 +104,9 @@ def convert(source: SpecSource, overrides: Sequence[Override] = ()) -> str:
     return as_yaml(document.keys, heading, notes)
 
 
-def _checked(document: _Document, check_data: DataCheck | None) -> Spec:
+def _checked(
+    document: _Document, check_data: DataCheck | None, changes: Sequence[Override] | None = None
+) -> Spec:
     if document.draft and document.draft.needs:
         raise InputError("\n".join(document.draft.needs.values()))
     keys = _deep_copy(document.keys)
@@ -114,14 +120,14 @@ def _checked(document: _Document, check_data: DataCheck | None) -> Spec:
     if fixes := [Override(".".join(map(str, m.path)), m.mend) for m in mistakes if m.mend]:
         for fix in fixes:
             document.change(fix)
-        return _checked(document, check_data)
+        return _checked(document, check_data, changes)
     if any(mistake.path == ("data", "target") for mistake in mistakes) and not spec.data.target:
         # A table without its target would be checked as images.
         spec = spec.model_copy(update={"data": spec.data.model_copy(update={"target": UNKNOWN})})
     mistakes += parameter_conflicts(spec)
     if not mistakes:
         spec = with_typed_space(spec)
-    mistakes += conflicts(spec)
+    mistakes += [*conflicts(spec), *exposed_secrets(spec, only=changes)]
     if mistakes:
         raise InputError(_report(mistakes, document))
     return spec
@@ -129,7 +135,7 @@ def _checked(document: _Document, check_data: DataCheck | None) -> Spec:
 
 def with_changes(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     """With other values for these dotted keys, checked anew."""
-    return load_spec(spec.as_given(), parse_overrides(changes))
+    return load_spec(spec.as_given(), parse_overrides(changes), is_stored=True)
 
 
 def _fill_defaults(keys: dict[str, Any], project: Path) -> None:
@@ -278,8 +284,12 @@ def _stem(source: str) -> str:
     return stem if not pattern or re.search(r"[^\W_]", stem) else Path(folder).name
 
 
+def _masked(mistake: Mistake) -> Mistake:
+    return mistake._replace(message=without_secrets(mistake.message))
+
+
 def _report(mistakes: list[Mistake], document: _Document) -> str:
-    lines = list(map(document.told, dict.fromkeys(mistakes)))
+    lines = list(map(document.told, dict.fromkeys(map(_masked, mistakes))))
     if len(lines) == 1:
         return lines[0][1]
     lines.sort(key=lambda numbered: numbered[0])

@@ -1,5 +1,6 @@
 """YAML text, and `--set key.path=value`."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -95,7 +96,10 @@ def read_yaml(text: str, origin: str) -> Any:
         return limited_yaml(text, origin).load(text)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: this is not valid YAML: {error.problem}.") from None
+        bare = re.search(r"(?m)(?:[\[,]|^ *-) *(![^\s!,\]]+)", text)
+        cure = f" Put {bare[1]} in quotes." if bare else ""
+        problem = f"this is not valid YAML: {error.problem}.{cure}"
+        raise InputError(f"{origin}{line}: {problem}") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{origin}: this is not valid YAML: {error}") from None
 

@@ -42,7 +42,7 @@ def changed_spec(
     if trials is not None:
         changes.append(Override("tune.trials", trials))
     has_new_data = any(_is_in(each.key, ["data"]) and may_change(run, "data") for each in overrides)
-    spec = load_spec(run.record.spec, changes, check_data if has_new_data else None)
+    spec = load_spec(run.record.spec, changes, check_data if has_new_data else None, is_stored=True)
     if fixed := [each.key for each in overrides if not may_change(run, each.key)]:
         reason = "" if fixed[0] == "store" else " once a trial has run"
         copy = command_line(run, "rerun", run.id, *as_flags(overrides))
@@ -53,7 +53,7 @@ def changed_spec(
         )
     if codes := {*ignore}:
         overruled = Override("tune.ignore", sorted({*spec.tune.ignore, *codes}))
-        return load_spec(spec.as_given(), [overruled])
+        return load_spec(spec.as_given(), [overruled], is_stored=True)
     return spec
 
 

@@ -13,6 +13,7 @@ from stepwell.errors import (
 )
 from stepwell.registry.evaluation import evaluate
 from stepwell.reporting.html.report import write_report
+from stepwell.runner.own_output import masking_own_output
 from stepwell.storage import retry
 from stepwell.storage.records.base import now
 from stepwell.storage.records.step import Status, StepRecord, StepResult
@@ -54,9 +55,13 @@ def _run(
         case ["tune", stage]:
             return tuner.run_stage(int(stage))
         case ["evaluate"]:
-            return _outlasting_outages(run, partial(evaluate, run, tuner.run_alone))
+            with masking_own_output(run.spec):
+                return _outlasting_outages(run, partial(evaluate, run, tuner.run_alone))
         case ["register"]:
-            return _outlasting_outages(run, partial(register, run, tuner.run_alone, executor.image))
+            with masking_own_output(run.spec):
+                return _outlasting_outages(
+                    run, partial(register, run, tuner.run_alone, executor.image)
+                )
     raise StepwellError(f"This Stepwell has no step {name!r}.")
 
 

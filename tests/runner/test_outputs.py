@@ -147,3 +147,13 @@ def test_the_model_of_a_real_trainer_is_registered_without_its_checkpoints():
         f"out/{name}" for name in ("config.json", "model.safetensors", "training_args.bin")
     }
     assert not list(Path(".stepwell").rglob("optimizer.pt"))
+
+
+@pytest.mark.parametrize("outputs", ["[out, !out/step-*]", "\n  - out\n  - !out/step-*"])
+def test_an_exclusion_without_quotes_is_explained(outputs):
+    text = f"train:\n  command: x\n  outputs: {outputs}\ntune: {{metric: loss}}"
+    write({"stepwell.yaml": text})
+    with pytest.raises(stepwell.InputError, match=r"Put !out/step-\* in quotes"):
+        load_spec(".")
+    write({"stepwell.yaml": text.replace("!out/step-*", "'!out/step-*'")})
+    assert load_spec(".").train.outputs == ["out", "!out/step-*"]

@@ -1,9 +1,14 @@
 """A spec that holds a secret is refused. All secrets here are made up."""
 
+import json
+from pathlib import Path
+
 import pytest
 
-from stepwell.spec import Spec, parse_overrides
+import stepwell
+from stepwell.spec import Spec, load_spec, parse_overrides
 from stepwell.spec.secret_checks import exposed_secrets, without_secrets
+from support import command_spec, last_run, run_command
 
 WORD, RANDOM = "tr0ub4dor", "q7Zx0Lm3Vb9Kd2Wn8Rt5Yc1H"
 
@@ -12,10 +17,7 @@ def mistakes(key, value, only=None):
     keys = {"train": {"command": "true"}}
     for override in parse_overrides({key: value}):
         override.apply(keys)
-    variables = keys["train"].pop("env", {})
-    spec = Spec.model_validate(keys)
-    spec = spec.model_copy(update={"train": spec.train.model_copy(update={"env": variables})})
-    return list(map(str, exposed_secrets(spec, only)))
+    return list(map(str, exposed_secrets(Spec.model_validate(keys), only)))
 
 
 @pytest.mark.parametrize(
@@ -109,3 +111,28 @@ def test_of_a_stored_spec_only_the_changes_are_refused():
 
 def test_a_message_that_quotes_the_spec_loses_its_secrets():
     assert without_secrets(f"not ['HF_TOKEN={WORD}'].") == "not ['HF_TOKEN=<masked>']."
+
+
+@pytest.mark.parametrize("variables", [{"PGPASSWORD": WORD}, [f"PGPASSWORD={WORD}"]])
+def test_loading_refuses_it_without_repeating_it(variables):
+    with pytest.raises(stepwell.InputError, match=r"train\.env") as raised:
+        load_spec(command_spec("true", {"train.env": variables}))
+    assert WORD not in str(raised.value)
+
+
+def test_the_advice_works(monkeypatch):
+    command = "length() { echo loss=${#2}; }; length --api-key "
+    with pytest.raises(stepwell.InputError, match=r'Write "\$API_KEY" .* export API_KEY '):
+        run_command(command + WORD)
+    monkeypatch.setenv("API_KEY", WORD)
+    assert run_command(command + '"$API_KEY"')["baseline"]["value"] == len(WORD)
+
+
+def test_a_run_that_has_stored_a_secret_can_be_resumed():
+    stepwell.run(command_spec("echo loss=1 $PGPASSWORD"), until="preprocess", quiet=True)
+    record = Path(last_run().uri, "run.json")
+    fields = json.loads(record.read_text())
+    fields["spec"]["train"]["env"] = {"PGPASSWORD": WORD}
+    record.write_text(json.dumps(fields))
+    assert stepwell.resume(quiet=True, ignore="no-model")["status"] == "succeeded"
+    assert "loss=1 <masked>" in stepwell.logs(trial="baseline")
