@@ -70,7 +70,6 @@ CASES = [
     *in_both("evicted", "evicted.py", {"train.restarts": 1}),
     Case("params-ignored", "trials", "ignores_params.py {rate}"),
     Case("gpu-idle", "baseline", "slow.py {rate} 2", {"train.resources.gpu": 1}),
-    Case("over-budget", "baseline", "slow.py {rate} 1", {"tune.budget.hours": 8 / 3600}),
     Case(
         "over-budget",
         "trials",

@@ -25,6 +25,8 @@ BENCHMARKS = (
     "large_store",
     "injected_runner",
     "data_view",
+    "masking",
+    "progress_bars",
 )
 
 

@@ -14,7 +14,7 @@ from stepwell.engines import get_engine
 from stepwell.reporting.messages import command_line
 from stepwell.spec import Override, Spec, SpecSource, parse_overrides
 from stepwell.spec.flag_text import as_flags
-from stepwell.spec.loading import SPEC_FILE, _open, with_changes
+from stepwell.spec.loading import SPEC_FILE, open_document, with_changes
 from stepwell.storage import open_store
 from stepwell.storage.records.run import Origin
 from stepwell.storage.run import Run
@@ -143,7 +143,7 @@ def _warn_if_newer(file: Path, run: Run) -> None:
 
 def _read(source: SpecSource) -> tuple[str | None, dict[str, Any], list[str]]:
     """The file, its keys, and what could not be converted."""
-    document = _open(source)
+    document = open_document(source)
     notes = list(document.draft.notes) if document.draft else []
     keys = {key: value for key, value in flattened(document.keys) if value is not None}
     if not document.file:

@@ -94,6 +94,8 @@ def resume(
     hint = "--trials N sets its number of trials in all."
     if found.spec.tune.algorithm == "grid" and found.spec.trials == found.spec.points:
         hint = "It has tried its whole grid. stepwell rerun searches another."
+    if not found.spec.space:
+        hint = "To search, add --set 'tune.space.NAME=[1, 2]' --trials N."
     remark(f"{found.id} has nothing left to do. {hint}")
     if as_json:
         show_json(stepwell.status(found.id, store=store))

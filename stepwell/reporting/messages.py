@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from stepwell.reporting.next_steps import steps_after_stop
 from stepwell.reporting.summary import Json, Summary
-from stepwell.spec import Data, default_store
+from stepwell.spec import Data
 from stepwell.spec.paths import is_url
+from stepwell.storage.advice import is_default
 from stepwell.storage.records.jobs import BatchJob
 from stepwell.storage.records.step import (
     EvaluateResult,
@@ -168,13 +170,10 @@ def _outcome(run: Run, summary: Summary) -> Iterator[str]:
 
 
 def _after_gate_stop(run: Run, summary: Summary) -> Iterator[str]:
-    yield f"A gate stopped {run.id}, and nothing was registered. Mend the cause and run again."
-    yield "To go on from here, give any change to the spec as --set KEY=VALUE:"
-    yield command_line(run, "resume", run.id)
-    stops = [each["code"] for each in summary["findings"] if each["level"] == "stop"]
-    if summary["best"] and stops and run.step("evaluate") is None:
-        yield "Or, to overrule the gate and go on:"
-        yield command_line(run, "resume", run.id, *(f"--ignore={code}" for code in stops))
+    yield f"A gate stopped {run.id}, and nothing was registered."
+    for text, arguments in steps_after_stop(run, summary):
+        yield text
+        yield command_line(run, *arguments)
 
 
 def unchanged_message(earlier: str) -> str:
@@ -237,9 +236,7 @@ def command_line(run: Run, *arguments: str) -> str:
     script = Path(sys.executable).with_name("stepwell")
     on_path = shutil.which("stepwell") == str(script) or not script.exists()
     program = "stepwell" if on_path else _relative(script)
-    store, usual = run.store.uri(), default_store()
-    same = usual.rstrip("/") == store if is_url(usual) else Path(usual).resolve() == Path(store)
-    store_flag = [] if same else ["--store", _relative(store)]
+    store_flag = [] if is_default(run.store) else ["--store", _relative(run.store.uri())]
     return "  " + shlex.join([program, *arguments, *store_flag])
 
 

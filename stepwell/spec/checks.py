@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from decimal import Decimal
+from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
@@ -17,7 +18,7 @@ from stepwell.spec.overrides import KeyPath
 from stepwell.spec.paths import is_url
 from stepwell.spec.schema import Spec
 from stepwell.spec.space import Range, distinct
-from stepwell.text import listing, suggest
+from stepwell.text import listing
 
 MAX_GRID_POINTS = 100_000
 _MAX_CONFLICTS = 50
@@ -122,7 +123,7 @@ def _loop_conflicts(spec: Spec) -> Iterator[Mistake]:
         )
     for path, metric in _named_metrics(spec).items():
         if metric not in GOALS:
-            yield Mistake(path, f"there is no metric {metric!r}. {suggest(metric, GOALS)}")
+            yield Mistake(path, f"there is no metric {metric!r}. {_metrics_by_task(metric)}")
     goal = GOALS.get(spec.objective().metric)  # it is the same for both tasks' default metrics
     if goal and spec.tune.goal not in (None, goal):
         metric = spec.tune.metric or "the default metric"
@@ -136,15 +137,23 @@ def _named_metrics(spec: Spec) -> dict[KeyPath, str]:
     return tuned | {("register", "require", name): name for name in spec.registration.require}
 
 
+def _metrics_by_task(unknown: str) -> str:
+    """The nearest name, such as log_loss for val_loss, may be of the other task."""
+    if near := get_close_matches(unknown.lower(), GOALS, n=1, cutoff=0.8):
+        return f"Did you mean {near[0]!r}?"
+    return " ".join(f"For {task}, choose from {listing(METRICS[task])}." for task in METRICS)
+
+
 def metric_conflicts(spec: Spec, task: Task) -> Iterator[Mistake]:
     if spec.train.balance and task == "regression":
         yield Mistake(("train", "balance"), "is for classes. For values, use data.weight.")
+    is_fixed = spec.data.in_class_folders or len(spec.data.targets) > 1
+    other = "" if is_fixed else ", or change data.task"
     for path, metric in _named_metrics(spec).items():
         if metric in GOALS and metric not in METRICS[task]:
             yield Mistake(
                 path,
-                f"{metric} is no metric for {task}. "
-                f"Choose from {listing(METRICS[task])}, or change data.task.",
+                f"{metric} is no metric for {task}. Choose from {listing(METRICS[task])}{other}.",
             )
 
 

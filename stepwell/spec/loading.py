@@ -34,7 +34,7 @@ DataCheck = Callable[[Data], Iterable[Mistake]]
 
 
 @dataclass
-class _Document:
+class Document:
     keys: dict[str, Any]
     file: Path | None = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
@@ -80,7 +80,7 @@ def load_spec(
     InputError lists every mistake, with those that `check_data` finds in the data. Those that
     come with their mend, such as the format of a file of arrays, are mended.
     """
-    document = _open(source, overrides)
+    document = open_document(source, overrides)
     spec = _checked(document, check_data, overrides if is_stored else None)
     if document.draft and (notes := document.draft.notes):
         listed = "".join(f"\n  - {note}" for note in notes)
@@ -91,7 +91,7 @@ def load_spec(
 
 def convert(source: SpecSource, overrides: Sequence[Override] = ()) -> str:
     """The text of the spec for a Katib Experiment or a W&B sweep."""
-    document = _open(source, overrides)
+    document = open_document(source, overrides)
     if not document.draft:
         raise InputError(
             f"{'This' if isinstance(source, Mapping) else source} is neither a Katib Experiment, "
@@ -105,7 +105,7 @@ def convert(source: SpecSource, overrides: Sequence[Override] = ()) -> str:
 
 
 def _checked(
-    document: _Document, check_data: DataCheck | None, changes: Sequence[Override] | None = None
+    document: Document, check_data: DataCheck | None, changes: Sequence[Override] | None = None
 ) -> Spec:
     if document.draft and document.draft.needs:
         raise InputError("\n".join(document.draft.needs.values()))
@@ -158,14 +158,18 @@ def _fill_defaults(keys: dict[str, Any], project: Path) -> None:
 def default_store() -> str:
     """The store that the spec in the working directory names, else the usual one."""
     here = Path(SPEC_FILE)
-    named = _open(here).keys.get("store") if here.is_file() else None
+    named = open_document(here).keys.get("store") if here.is_file() else None
     return named if isinstance(named, str) else _fallback_store()
 
 
 def source_named_in(project: Path) -> str | None:
     """That of the project's own spec, which a flag, a form or an upload may have replaced."""
     with suppress(InputError):
-        data = _open(file).keys.get("data") if (file := project / SPEC_FILE).is_file() else None
+        data = (
+            open_document(file).keys.get("data")
+            if (file := project / SPEC_FILE).is_file()
+            else None
+        )
         source = data.get("source") if isinstance(data, dict) else None
         return source if isinstance(source, str) else None
     return None
@@ -175,23 +179,23 @@ def _fallback_store() -> str:
     return _absolute(os.environ.get("STEPWELL_STORE") or ".stepwell", Path.cwd())
 
 
-def _open(source: SpecSource, overrides: Sequence[Override] = ()) -> _Document:
+def open_document(source: SpecSource, overrides: Sequence[Override] = ()) -> Document:
     document = _read(source)
     for override in overrides:
         document.change(override)
     return document
 
 
-def _read(source: SpecSource) -> _Document:
+def _read(source: SpecSource) -> Document:
     if isinstance(source, Mapping):
         draft = converting.from_keys(keys := _deep_copy(source), "", Path.cwd())
-        return _Document(draft.keys if draft else keys, draft=draft)
+        return Document(draft.keys if draft else keys, draft=draft)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"A spec is a path or a dict, not a {type(source).__name__}. Save a table to a file."
         )
     if is_url(source) or (split_glob(user_path(source))[1] and matching(user_path(source))):
-        return _Document({"data": {"source": str(source)}})
+        return Document({"data": {"source": str(source)}})
     path = existing_path(source)
     if (path / SPEC_FILE).is_file():
         path /= SPEC_FILE
@@ -201,8 +205,8 @@ def _read(source: SpecSource) -> _Document:
         return _read_yaml(path)
     may_be_sweep = path.suffix.lower() == ".json" and path.stat().st_size <= MAX_BYTES
     if may_be_sweep and (draft := converting.from_json(path)):
-        return _Document(draft.keys, path, draft=draft)
-    return _Document({"data": {"source": str(path)}})
+        return Document(draft.keys, path, draft=draft)
+    return Document({"data": {"source": str(path)}})
 
 
 def _is_a_script(path: Path) -> str:
@@ -215,7 +219,7 @@ def _is_a_script(path: Path) -> str:
     )
 
 
-def _read_yaml(path: Path) -> _Document:
+def _read_yaml(path: Path) -> Document:
     try:
         require_size(path.stat().st_size, path)
         raw = path.read_bytes()
@@ -223,7 +227,7 @@ def _read_yaml(path: Path) -> _Document:
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from None
     if draft := converting.from_yaml(text, path):
-        return _Document(draft.keys, path, draft=draft)
+        return Document(draft.keys, path, draft=draft)
     keys = read_yaml(text, str(path))
     if not isinstance(keys, dict):
         raise InputError(f"{path} should hold keys and values, at least data.source.")
@@ -232,7 +236,7 @@ def _read_yaml(path: Path) -> _Document:
     except RecursionError:
         raise InputError(f"{path} has an alias that refers to itself.") from None
     _resolve_paths(keys, path.absolute().parent)
-    return _Document(keys, path, line_numbers(text))
+    return Document(keys, path, line_numbers(text))
 
 
 def _deep_copy(value: Any) -> Any:
@@ -288,7 +292,7 @@ def _masked(mistake: Mistake) -> Mistake:
     return mistake._replace(message=without_secrets(mistake.message))
 
 
-def _report(mistakes: list[Mistake], document: _Document) -> str:
+def _report(mistakes: list[Mistake], document: Document) -> str:
     lines = list(map(document.told, dict.fromkeys(map(_masked, mistakes))))
     if len(lines) == 1:
         return lines[0][1]

@@ -93,7 +93,8 @@ def _code(code: str) -> str:
 def _algorithm(name: str) -> str:
     if name not in SAMPLERS and not re.fullmatch(rf"{KATIB_PREFIX}[a-z0-9][a-z0-9-]*", name):
         known = [*SAMPLERS, f"{KATIB_PREFIX}NAME"]
-        raise ValueError(f"there is no algorithm {name!r}. {suggest(name, known)}")
+        meant = "tpe" if name.startswith("bayes") else name
+        raise ValueError(f"there is no algorithm {name!r}. {suggest(meant, known)}")
     return name
 
 

@@ -12,7 +12,7 @@ from stepwell.errors import InputError, StepwellError, StorageError
 from stepwell.spec import Params
 from stepwell.storage import in_parallel
 from stepwell.storage.records.base import numbers_in
-from stepwell.storage.records.trial import Attempt, Finished, TrialKind, TrialRecord
+from stepwell.storage.records.trial import Attempt, Finished, SeriesName, TrialKind, TrialRecord
 from stepwell.storage.trial import Trial
 from stepwell.text import suggest
 
@@ -123,7 +123,12 @@ class Trials:
 
     def add(self, number: int, stage: int, params: Params) -> Trial:
         record = TrialRecord(kind=TrialKind.SEARCH, number=number, stage=stage, params=params)
-        return self._add(number, record)
+        return self._add(number, record.replace(series=self._baselines_series))
+
+    @cached_property
+    def _baselines_series(self) -> SeriesName | None:
+        baseline = self.baseline()
+        return baseline.attempt.series if baseline and baseline.attempt else None
 
     def add_scoring(
         self, whose: str, model: str, params: Params, code: str | None, data: str | None = None

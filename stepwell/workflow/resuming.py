@@ -6,6 +6,7 @@ from stepwell.errors import OUTAGES, Cause, InputError
 from stepwell.runner.orphans import clean_up_after
 from stepwell.spec import Spec
 from stepwell.spec.steps import plan_steps, stage_step
+from stepwell.storage.advice import command_for
 from stepwell.storage.claims import claim_run
 from stepwell.storage.records.heartbeat import Process
 from stepwell.storage.records.run import Resume
@@ -19,7 +20,9 @@ _MAX_ORPHAN_SECONDS = 90
 
 
 def still_running(run: Run) -> InputError:
-    return InputError(f"{run.id} is running. Wait for it, or: stepwell cancel {run.id}")
+    return InputError(
+        f"{run.id} is running. Wait for it, or: {command_for(run.store, 'cancel', run.id)}"
+    )
 
 
 def wait_for_orphans(run: Run) -> None:

@@ -217,10 +217,38 @@ GATED = [
     Advice("over-budget", r"The best so far is taken.* with a higher (\S+)\.", "resume --set {}=9",
            settings=SPENT | {"tune.ramp": []}, cluster=hourly),
 ]
+SETTING = r"(--set .*)\n"
+ZERO = "for n in 3 2 1; do echo loss=$(( {x} > 2 ? 0 : n ))e-{x}; done"
+OVERFITS = "echo loss=0.$(( 5 - {x} )); echo loss=0.$(( 5 + {x} ))"
+METRICS = [
+    Advice("metric-missing", f"Did you mean.*{SETTING}", "resume {}", "echo aux_loss=1"),
+    Advice("metric-missing", f"is the value: {SETTING}", "resume {}", "echo 'a loss near 0.5'"),
+    Advice("metric-missing", f"that file: {SETTING}", "resume {}", "echo loss=1 > $LOG_DIR/a.txt"),
+    Advice("metric-missing", f"instead: {SETTING}", "resume {}", "echo Objective: 1; echo f1=1"),
+    Advice("metric-missing", "Print a line such as loss=0.5", "resume", "bash train.sh", {},
+           script(""), script("echo loss=0.5")),
+    Advice("metric-ambiguous", f"'loss' is 1.*{SETTING}", "resume {}",
+           "echo loss=1; echo Test loss=2"),
+    Advice("metric-ambiguous", f"'Test loss' is 2.*{SETTING}", "resume {}",
+           "echo Train loss=1; echo Test loss=2"),
+    Advice("cannot-start", r"write to (\S+), and name that",
+           "resume --set 'train.command=echo loss=1 > {0}' --set 'tune.metrics_file={0}'",
+           settings={"tune.metrics_file": "/katib/a.log"}),
+    Advice("suspect-result", "keep tune.space out", "rerun --set tune.space.x=[2]", ZERO,
+           grid([2, 3])),
+    Advice("suspect-result", "Have the script fail", "rerun", SCRIPT, grid([2, 3]),
+           script(ZERO.replace("{x}", "$1")), script("(( $1 < 3 )) && echo loss=0.$1")),
+    Advice("last-not-best", "rerun with (--set tune.value=best)", "rerun {}", OVERFITS, grid([2])),
+    Advice("last-not-best", "tune.value: last", "rerun --set tune.value=last", OVERFITS, grid([2])),
+    Advice("tuned-on-test", "name it in tune.metric", "rerun --set tune.metric=test_loss",
+           "echo Test loss: 1"),
+    Advice("tuned-on-test", "a validation value too", "rerun", "bash train.sh", {},
+           script("echo Test loss: 1"), script("echo Test loss: 1, val loss: 2")),
+    Advice("data-changed", r"stepwell (rerun \S+)", "{}", "[ -s $TRIES ] || echo 1 >> $TRIES; echo loss=1",
+           {"data.source": "../tries"}, {"tries": ""}),
+]
 # fmt: on
-ADVICE = [*FAILURES, *OUTSIDE, *GATED]
-WITHOUT_ROWS = {"metric-missing", "metric-ambiguous", "data-changed"}
-WITHOUT_ROWS |= {"suspect-result", "last-not-best", "tuned-on-test"}
+ADVICE = [*FAILURES, *OUTSIDE, *GATED, *METRICS]
 
 
 @pytest.fixture(autouse=True)
@@ -248,7 +276,7 @@ def messages(summary):
 
 
 def test_every_cause_and_every_gate_has_a_row():
-    assert {*Cause, *GATES} - {advice.code for advice in ADVICE} == WITHOUT_ROWS
+    assert {*Cause, *GATES} == {advice.code for advice in ADVICE}
 
 
 @pytest.mark.parametrize("advice", ADVICE, ids=lambda advice: f"{advice.code}: {advice.follow}")

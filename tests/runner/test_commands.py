@@ -220,7 +220,7 @@ def test_a_script_cannot_spoil_the_shards_of_other_trainings():
         ("python -c 'bytearray(10**15)'", {}, "out-of-memory", "MemoryError"),
         ("echo loss=1; kill -SEGV $$", {}, "crashed", "signal 11"),
         ("echo loss=1; echo loss=nan", {}, "diverged", "not finite"),
-        ("echo Loss=1 f1=2", {}, "metric-missing", "only 'Loss', 'f1'"),
+        ("echo aux_loss=1 f1=2", {}, "metric-missing", "only 'aux_loss', 'f1'"),
         ("read answer", {}, "crashed", "status 1"),
     ],
 )

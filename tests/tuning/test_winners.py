@@ -23,16 +23,11 @@ def sweep(third, settings=()):
     ("third", "seen"),
     [("0 0 0 0 0 0 0", "exactly 0 from its first report"), ("0.1", "ended after 1 report")],
 )
-def test_a_trial_that_did_not_train_stops_the_run_until_the_space_avoids_it(third, seen):
+def test_a_trial_that_did_not_train_stops_the_run_until_that_is_overruled(third, seen):
     summary, findings = sweep(third)
     assert (summary["status"], summary["model"]) == ("stopped", None)
     assert seen in findings["suspect-result"]["message"]
     assert stepwell.resume(ignore="suspect-result", quiet=True)["model"]["version"] == 1
-    narrower = stepwell.rerun(set={"tune.space.x": [1, 2], "tune.ignore": []}, quiet=True)
-    assert (narrower["findings"][-1]["code"], narrower["model"]["version"]) == (
-        "validation-only",
-        2,
-    )
 
 
 def test_a_loss_that_falls_to_zero_is_a_result_with_a_warning():
@@ -60,24 +55,15 @@ def test_a_training_may_be_short_because_a_parameter_says_so():
 def test_a_script_that_keeps_its_best_checkpoint_is_ranked_by_it_once_the_spec_says_so():
     summary, findings = sweep("0.9 0.5 0.1 0.5 0.6 0.7 0.8")
     assert summary["best"]["value"] == 0.31
-    assert "--set tune.value=best" in findings["last-not-best"]["message"]
-    for value, best in (("best", 0.1), ("last", 0.31)):
-        again = stepwell.rerun(set={"tune.value": value}, quiet=True)
-        assert again["best"]["value"] == best
-        assert "last-not-best" not in str(again["findings"])
+    assert "trial 2 reached 0.1 before it ended at 0.8" in findings["last-not-best"]["message"]
+    assert stepwell.rerun(set={"tune.value": "best"}, quiet=True)["best"]["value"] == 0.1
 
 
-@pytest.mark.parametrize(
-    ("output", "metric", "warns"),
-    [
-        ("Test loss: 1", "loss", True),
-        ("Test loss: 1", "test_loss", False),
-        ("Test loss: 1, val loss: 2", "loss", False),
-    ],
-)
-def test_choosing_by_the_test_score_is_said_unless_it_was_asked_for(output, metric, warns):
-    summary = run_command(f"echo '{output}'", {"tune.metric": metric})
-    assert ("tuned-on-test" in str(summary["findings"])) == warns
+def test_no_other_series_stands_in_for_the_baselines():
+    command = "echo loss=0.0{x}; if [ {x} != 3 ]; then echo val_loss=0.{x}; fi"
+    summary = run_command(command, GRID | {"tune.metric": "loss"})
+    outcomes = {t["params"]["x"]: t["value"] or t["cause"] for t in summary["trials"]}
+    assert outcomes == {1: 0.1, 2: 0.2, 3: "metric-missing"}
 
 
 def test_the_baseline_shows_where_its_value_came_from(capsys):

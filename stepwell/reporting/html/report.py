@@ -20,6 +20,7 @@ from stepwell.reporting.messages import describe_column, duration, origin_lines,
 from stepwell.runner.recorder import last_lines
 from stepwell.spec.space import holds
 from stepwell.storage import in_parallel, retry
+from stepwell.storage.advice import command_for
 from stepwell.storage.records.base import now
 from stepwell.storage.records.step import Evaluation
 from stepwell.storage.records.transform import Classes
@@ -33,7 +34,7 @@ _MAX_GALLERY_TRIALS = 12
 _MIN_TRIALS_FOR_IMPORTANCE = 9
 _NO_REPORT = (
     "<!doctype html><title>{id}</title><p>The report could not be written. "
-    "To see how the run went: <code>stepwell status {id}</code>"
+    "To see how the run went: <code>{command}</code>"
 )
 
 
@@ -53,7 +54,8 @@ def write_report(run: Run) -> None:
         warnings.warn(f"The report could not be written: {reason}", stacklevel=1)
         # The page of an earlier step would say that the run goes on. An empty one needs no room.
         with suppress(StorageError, OSError), retry.once():
-            for page in ("", _NO_REPORT.format(id=html.escape(run.id))):
+            command = html.escape(command_for(run.store, "status", run.id))
+            for page in ("", _NO_REPORT.format(id=html.escape(run.id), command=command)):
                 run.store.write(run.report_key, page.encode())
 
 

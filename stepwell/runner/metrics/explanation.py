@@ -58,7 +58,7 @@ class Explanation:
         doubt = f"it is unclear which of these is {self._metric!r}"
         if all(each.name.split == "training" for each in listed):
             doubt = f"it reported {self._metric!r} for the training data only"
-        return f"{doubt}:{''.join(lines)}\n"
+        return f"{doubt}:{''.join(lines)}"
 
     def of_absence(self) -> str:
         if pinned := self._query.pinned:
@@ -71,10 +71,10 @@ class Explanation:
         hints = "".join(f" ({source.hint})" for source in reversed(self._sources) if source.hint)
         missing = f"it reported no {self._query.series or self._metric!r}, {others}{hints}"
         near = self._nearest_lines()
-        quotes = "".join(f"\n  {quoted(LINE + line).removeprefix(LINE)}" for line in near)
-        parts = [f"The nearest lines are:{quotes}"] if near else []
+        quotes = "".join(f"\n    {quoted(LINE + line).removeprefix(LINE)}" for line in near)
+        parts = [f"  The nearest lines are:{quotes}"] if near else []
         cure = next(self._cures(found, near), f"Print a line such as {self._metric}=0.5")
-        return "\n".join([f"{missing}.", *parts, cure, ""])
+        return "\n".join([f"{missing}.", *parts, f"  {cure}"])
 
     def _cures(self, found: Sequence[NamedSeries], near: Sequence[str]) -> Iterator[str]:
         """The likeliest first."""

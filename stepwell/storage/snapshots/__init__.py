@@ -109,7 +109,8 @@ def _archive(root: Path, paths: set[Path], source_place: str | None = None) -> b
                 raise InputError(
                     f"The code in {root} is over the limit of {MAX_BYTES >> 20} MiB, with "
                     f"{largest}. Name what it can do without in .stepwellignore, and its data as "
-                    "data.source."
+                    "data.source. A file that the command names is kept all the same: move it out, "
+                    "and name it by its absolute path."
                 )
             if holds_secret(path, content := path.read_bytes(), in_shell):
                 warnings.warn(f"{name} seems to hold a secret, {_LEFT_OUT}", stacklevel=1)
@@ -124,5 +125,8 @@ def _read_snapshot(location: str) -> bytes:
     folder, _, name = location.rpartition("/")
     snapshot = open_store(folder).read(name)
     if snapshot is None or not zipfile.is_zipfile(io.BytesIO(snapshot)):
-        raise InputError(f"train.code: there is no snapshot at {location}. Upload the code again.")
+        raise InputError(
+            f"train.code: there is no snapshot at {location}. "
+            "Name the project's folder, with --set train.code=FOLDER."
+        )
     return snapshot

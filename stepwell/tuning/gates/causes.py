@@ -61,6 +61,11 @@ _OUTSIDE = (
     "both, and begin train.setup with cd into the project."
 )
 _NO_ROOM = r"Cannot write to .*(Free some space|ulimit)"  # this error has its own cure
+# So do these.
+_OF_PARAMETERS = (
+    r"would not reach the script|train\.config|names no parameter|must stand by itself"
+    r"|cannot spread|^tune\.metrics_file"
+)
 _FULL_SCRATCH = r"scratch folder.*Free some space"
 _CURE_FOR_SCRATCH = "Or set $TMPDIR to a larger disk or, on a cluster, raise train.resources.disk."
 _CURES_AFTER_START_FROM = {
@@ -104,6 +109,8 @@ def _cure(trial: Trial, error: str, spec: Spec) -> str:
     cure = _CAUSES[trial.cause][1]
     if (other := _OTHER_CURES.get(trial.cause)) and re.search(other[0], error):
         cure = other[1]
+    if trial.cause == Cause.CANNOT_START and re.search(_OF_PARAMETERS, error):
+        cure = ""
     cure = cure.format(
         where="train.params" if trial.kind == TrialKind.BASELINE else "tune.space",
         launch=spec.workload.launch_keys,

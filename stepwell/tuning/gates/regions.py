@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import xlogy
 
 from stepwell.spec import Params
+from stepwell.spec.space import identity
 from stepwell.text import number
 
 Array = NDArray[Any]
@@ -25,7 +26,7 @@ class Bound(NamedTuple):
     def holds(self, params: Params) -> bool:
         own: Any = params.get(self.name)
         if self.relation == "=" or not _is_number(own):
-            return bool(own == self.value)
+            return identity(own) == identity(self.value)
         return bool(own >= self.value if self.relation == "≥" else own <= self.value)
 
     def __str__(self) -> str:
@@ -127,7 +128,9 @@ def _candidates(
     """Bounds on one parameter, the trials within each, and their failures by permutation."""
     if not all(map(_is_number, values)):
         choices = list({repr(value): value for value in values}.values())
-        members = np.array([[value == choice for choice in choices] for value in values], float)
+        members = np.array(
+            [[repr(value) == repr(each) for each in choices] for value in values], float
+        )
         yield (
             [Bound(name, "=", each) for each in choices],
             members.sum(axis=0),

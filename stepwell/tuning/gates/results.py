@@ -26,9 +26,11 @@ def no_model(evidence: Evidence) -> Finding | None:
     which = empty[0].name.capitalize()
     if len(whole) > 1:
         which = f"{len(empty):,} of {counted(len(whole), 'training')}"
+    unwritten = empty[0].attempt.unwritten if empty[0].attempt else []
+    lack = f": nothing was written to {listing(unwritten)}" if unwritten else ""
     return warning(
         "no-model",
-        f"{which} left no model to register. "
+        f"{which} left no model to register{lack}. "
         "Save it under $RESULT_DIR/model, or name its files in train.outputs.",
     )
 

@@ -41,8 +41,9 @@ def from_text(dimension: Dimension, text: str) -> JsonValue:
 def require_fit(spec: Spec) -> None:
     """Refuse a space that Katib's algorithm would fail on, or would search as another space."""
     if algorithm := spec.tune.katib_algorithm:
+        own = "tpe without tune.settings" if spec.tune.settings else "tpe"
         for key, problem in _problems(spec, algorithm):
-            raise InputError(f"{key}: katib/{algorithm} {problem}, or use Stepwell's own tpe.")
+            raise InputError(f"{key}: katib/{algorithm} {problem}, or use Stepwell's own {own}.")
 
 
 def _problems(spec: Spec, algorithm: str) -> Iterator[tuple[str, str]]:
@@ -60,7 +61,7 @@ def _problems(spec: Spec, algorithm: str) -> Iterator[tuple[str, str]]:
             if not _is_plain(text := as_text(choice)) or texts[text] > 1:
                 yield key, f'cannot carry {choice!r}. Use distinct choices without ", \\ and $'
     if algorithm == "cmaes" and sum(isinstance(each, Range) for each in spec.space.values()) < 2:
-        yield "tune.space", "needs two parameters that are ranges. Add one"
+        yield "tune.space", "needs two parameters that are ranges. Add what is missing"
     if algorithm == "grid" and spec.points and spec.trials > spec.points:
         yield "tune.trials", f"fails beyond its last point. Set it to at most {spec.points}"
 
