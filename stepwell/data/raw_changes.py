@@ -14,6 +14,7 @@ from stepwell.errors import DataChangedError, InputError
 from stepwell.spec.loading import SPEC_FILE
 from stepwell.spec.paths import is_url
 from stepwell.storage import Entry
+from stepwell.storage.advice import command_for
 from stepwell.storage.files import sha256_of
 from stepwell.storage.records.step import Files
 from stepwell.storage.run import Run
@@ -127,7 +128,7 @@ def _changed(run: Run, change: str) -> DataChangedError:
     return DataChangedError(
         f"The data is no longer what {run.id} began with: {change}. If the script did that, have "
         "it use $DATA_DIR, and not the data's absolute path. To start anew on the data as it is "
-        f"now: stepwell rerun {run.id}"
+        f"now:\n  {command_for(run.store, 'rerun', run.id)}"
     )
 
 

@@ -167,7 +167,8 @@ class Harness:
         if not isinstance(outcome, Success):
             self._timer.save()
         store = self._space.run.store
-        require_intact_data = partial(self._program.require_intact_data, self._recorder.log)
+        log = self._recorder.log if isinstance(outcome, Failure) else b""
+        require_intact_data = partial(self._program.require_intact_data, log)
         retry.with_retries(require_intact_data, partial(is_away, store))
         if isinstance(outcome, Failure) and self._blames_checkpoint(outcome):
             return self._give_up_checkpoint(outcome)

@@ -31,6 +31,7 @@ class Inputs:
         return self._data.view.protect(arguments) if self._data else arguments
 
     def require_unchanged(self, log: bytes) -> None:
+        """`log` is that of a program that has failed, perhaps by a write that was refused."""
         if self._data is None:
             return
         try:
@@ -38,8 +39,5 @@ class Inputs:
         except DataChangedError:  # what it has learnt is of no use to a later attempt
             self._space.checkpoints.discard(self._space.checkpoints.numbers())
             raise
-        error = last_error(log)
-        # A script that has got over the error goes on to print its metric.
-        is_last = error in log[-10_000:].decode(errors="replace").strip().rpartition("\n")[2]
-        if (is_last or b"ChildFailedError" in log) and (refusal := self._data.view.explain(error)):
+        if refusal := self._data.view.explain(last_error(log)):
             raise DataChangedError(refusal)

@@ -42,13 +42,14 @@ def _build_shards(run: Run, callback: Callback) -> PreprocessResult:
     manifest, reused = prepare(data, run.store, callback.on_preprocess)
     if spec.workload.is_network and (mistakes := list(_metric_mistakes(spec, manifest))):
         raise InputError("\n".join(map(str, mistakes)))
+    ignored = {*spec.tune.ignore, *(["imbalanced-classes"] if spec.train.balance else [])}
     return PreprocessResult(
         objective=spec.objective(manifest.transform.target.task),
         dataset=manifest.id,
         reused=reused,
         backbone=backbone,
         epochs=spec.builtin.epochs(manifest.splits["train"].rows),
-        findings=[each for each in manifest.findings if each.code not in spec.tune.ignore],
+        findings=[each for each in manifest.findings if each.code not in ignored],
     )
 
 

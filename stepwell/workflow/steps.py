@@ -22,6 +22,7 @@ from stepwell.storage.run_folder import is_away
 from stepwell.tuning.executor import Executor
 from stepwell.tuning.samplers import MakeSampler, make_sampler
 from stepwell.workflow.callback import Callback
+from stepwell.workflow.changed_data import stop_if_data_changed
 from stepwell.workflow.preprocess import preprocess
 from stepwell.workflow.register import register
 
@@ -46,6 +47,8 @@ def _run(
 ) -> StepResult:
     if name == "preprocess":
         return _outlasting_outages(run, partial(preprocess, run, callback))
+    if stopped := stop_if_data_changed(run, name):
+        return stopped
     from stepwell.tuning.tuner import Tuner  # with scipy, which is slow to import
 
     tuner = Tuner(run, executor, partial(callback.on_trial, run), sampler)

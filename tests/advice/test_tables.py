@@ -581,7 +581,10 @@ def test_the_settings_for_imbalanced_classes_are_taken():
         return stepwell.run(table, target="price", set=settings, until="preprocess", quiet=True)
 
     [advice] = (f["message"] for f in preprocess()["findings"] if f["code"] == "imbalanced-classes")
-    preprocess([f"{key}={value}" for key, value in re.findall(r"(\w+\.\w+): (\w+)", advice)])
+    again = preprocess(
+        [f"{key}={value}" for key, value in re.findall(r"(\w+\.\w+): (\w+)", advice)]
+    )
+    assert "imbalanced-classes" not in str(again["findings"])
     spec = last_run().spec
     assert (spec.train.balance, spec.tune.metric) == (True, "balanced_accuracy")
     assert "if you have a train.command, weight the classes in it" in advice

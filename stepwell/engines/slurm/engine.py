@@ -55,13 +55,13 @@ class SlurmEngine(Engine):
         steps = [step for step in redo if step in planned]
         submitting.require_software(spec)
         require_image(spec)
-        spec = with_backbone(spec) if "preprocess" in steps else spec
+        staged = with_backbone(spec) if "preprocess" in steps else spec
         # Of two resumes at once, the one that loses must be able to tell its own jobs.
         name = f"{run.id}.r{run.resumes + 1}-{secrets.token_hex(2)}"
-        scripts = Scripts(spec, run.id, name, steps[-1], submitting.logs_folder(spec))
+        scripts = Scripts(staged, run.id, name, steps[-1], submitting.logs_folder(spec))
         requests = plan(spec, steps, final_trials(run, spec), run.trials.baseline())
         with held(scripts, requests, new_chain(scripts, steps)) as chain:
-            resumed = reopen(run, spec, self.name, until=until, job=name)
+            resumed = reopen(run, spec, self.name, until=until, job=name, staged=staged)
             save_chain(resumed, chain)
         return resumed
 
