@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from decimal import Decimal
-from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
@@ -18,7 +17,7 @@ from stepwell.spec.overrides import KeyPath
 from stepwell.spec.paths import is_url
 from stepwell.spec.schema import Spec
 from stepwell.spec.space import Range, distinct
-from stepwell.text import listing
+from stepwell.text import listing, nearest
 
 MAX_GRID_POINTS = 100_000
 _MAX_CONFLICTS = 50
@@ -139,8 +138,8 @@ def _named_metrics(spec: Spec) -> dict[KeyPath, str]:
 
 def _metrics_by_task(unknown: str) -> str:
     """The nearest name, such as log_loss for val_loss, may be of the other task."""
-    if near := get_close_matches(unknown.lower(), GOALS, n=1, cutoff=0.8):
-        return f"Did you mean {near[0]!r}?"
+    if (near := nearest(unknown, list(GOALS))) and "loss" not in unknown:
+        return f"Did you mean {near!r}?"
     return " ".join(f"For {task}, choose from {listing(METRICS[task])}." for task in METRICS)
 
 

@@ -45,7 +45,11 @@ class Document:
         # Its place in the file no longer says what is wrong.
         self.lines = _without(self.lines, override.path)
         if self.draft:
-            if override.key == "tune.metric" and self.draft.origins.pop(("tune", "series"), None):
+            if (
+                override.key == "tune.metric"
+                and (series := ("tune", "series")) in self.draft.origins
+            ):
+                del self.draft.origins[series]
                 del self.keys["tune"]["series"]  # which spelt out the file's own metric
             self.draft.origins = _without(self.draft.origins, override.path)
             self.draft.needs = _without(self.draft.needs, override.path)

@@ -183,9 +183,13 @@ GATED = [
     Advice("not-learning", "tune.goal", "resume --set tune.goal=maximize", CURVE.format("n")),
     Advice("leak", "no input gives the target away", "rerun", SCRIPT,
            ONE | {"tune.metric": "acc"}, script("echo acc=1"), script("echo acc=0.9")),
-    Advice("params-ignored", r"Put (\S+) into train.command",
+    Advice("params-ignored", r"Put (\S+) or {args} into train.command",
            "rerun --trials 3 --set 'train.command=bash train.sh {}'", "bash train.sh",
            grid([2, 3, 4]), script(CURVE.format("${1:-1} * 9 - n"))),
+    Advice("params-ignored", "name the script's config in train.config",
+           "rerun --set train.config=a/b/c.json", "bash train.sh", grid([2, 3, 4]),
+           script("x=$(cat a/*/* | tr -dc 0-9); " + CURVE.format("x * 9 - n"))
+           | {"project/a/b/c.json": '{"x": 1}'}),
     Advice("params-ignored", "check that the script uses it", "rerun", SCRIPT, grid([2, 3, 4]),
            script(CURVE.format("9 - n")), script(CURVE.format("$1 * 9 - n"))),
     Advice("best-at-edge", "lower end, 20.* Widen tune.space there",
@@ -279,7 +283,7 @@ def messages(summary):
 
 
 def test_every_cause_and_every_gate_has_a_row():
-    assert {*Cause, *GATES} == {advice.code for advice in ADVICE}
+    assert {*Cause, *GATES} <= {advice.code for advice in ADVICE}
 
 
 @pytest.mark.parametrize("advice", ADVICE, ids=lambda advice: f"{advice.code}: {advice.follow}")

@@ -258,7 +258,7 @@ def test_an_engine_without_katib_names_one_that_has_it_and_the_algorithms_that_i
 
 def test_a_secret_reaches_the_command_from_the_shell(monkeypatch):
     token = "hf_0123456789abcdef"
-    assert "Export it" in refusal(run_command, "true", {"train.env.HF_TOKEN": token})
+    assert "HF_TOKEN in your shell" in refusal(run_command, "true", {"train.env.HF_TOKEN": token})
     monkeypatch.setenv("HF_TOKEN", token)
     assert run_command("echo loss=${#HF_TOKEN}")["baseline"]["value"] == len(token)
 

@@ -178,5 +178,5 @@ def test_a_glob_is_data_and_not_code():
         "README.md",
         "_SUCCESS",
     }
-    copy = raw.copy_of(Data(source=source, format="raw"), Path("copies"), with_test=False)
-    assert sorted(path.name for path in copy.iterdir()) == ["part-0.txt", "part-1.txt"]
+    found = raw.listing(Data(source=source, format="raw"))
+    assert [entry.key for entry in found] == ["part-0.txt", "part-1.txt"]

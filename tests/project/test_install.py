@@ -79,7 +79,18 @@ def test_light_commands_import_no_heavy_library(arguments):
 
 
 def test_the_public_names_are_these():
-    verbs = {"run", "runs", "status", "models", "predict", "load", "compile", "init", "check"}
+    verbs = {
+        "run",
+        "runs",
+        "status",
+        "models",
+        "predict",
+        "load",
+        "compile",
+        "convert",
+        "init",
+        "check",
+    }
     verbs |= {"logs", "cancel", "upload", "schedule", "schedules", "unschedule"}
     verbs |= {"resume", "rerun", "log", "shards"}
     verbs |= {"report", "board", "board_manifest", "trial_table"}

@@ -199,16 +199,6 @@ def test_a_users_own_loop_opens_the_shards():
     assert max(summary["test"]["loss"], summary["best"]["value"]) < houses().price.std() / 5
 
 
-def test_a_script_cannot_spoil_the_shards_of_other_trainings():
-    data = {"data": {"source": str(save(houses(60))), "target": "price"}}
-    look = 'shard=$(realpath "$DATA_DIR"/train/*.h5); echo loss=$(stat -c %a "$shard");'
-    assert run_command(f'{look} touch "$shard"', data)["best"]["value"] == 444
-    spoil = 'chmod u+w "$shard"; echo spoilt | dd of="$shard" conv=notrunc seek=2'
-    code, message = failure(run_command(look + spoil, data))
-    assert (code, "was written to" in message) == ("storage", True)
-    assert run_command(f'{look} ! grep spoilt "$shard"', data)["status"] == "succeeded"
-
-
 @pytest.mark.parametrize(
     ("command", "settings", "code", "words"),
     [

@@ -99,7 +99,7 @@ def test_no_trial_on_changed_data_is_ranked_not_even_after_a_resume():
     assert cli("resume").returncode != 0
     assert values(stepwell.status()) == [5]
 
-    advised = shlex.split(stop["message"].rpartition(": stepwell ")[2].partition(". Its log")[0])
+    advised = shlex.split(stop["message"].rpartition("  stepwell ")[2].partition("\n")[0])
     assert cli(*advised, "--until=train").returncode == 0
     assert stepwell.status()["baseline"]["value"] == 0
     write({original: "5"})

@@ -225,7 +225,7 @@ def test_each_trial_has_the_collectors_path_to_itself(changes, given, passed, fi
 def test_of_a_formats_groups_the_first_two_count():
     formats = {"metricsFormat": [r"\(([(\w]+)\) (?:is )?((-?\d+)(?P<rest>\.\d+)?)"]}
     spec, _ = converted(experiment(changes=collector("StdOut", filter=formats)))
-    pattern = spec.as_given()["tune"]["pattern"]
+    [pattern] = spec.as_given()["tune"]["pattern"]
     assert re.findall(pattern, "(loss) is -1.5") == [("loss", "-1.5")]
 
 

@@ -72,7 +72,7 @@ def test_one_idle_parameter_does_not_stop_a_grid_but_is_named():
     assert levels(sweep[:4], space) == {}
     [finding] = findings(sweep, space).values()
     assert finding.level == "warning"
-    assert "Put {workers} into train.command" in finding.message
+    assert "Put {workers} or {args} into train.command" in finding.message
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_curves_that_do_not_improve(scale, offset, trend, noise, learns):
 
 
 def test_a_warning_is_said_once_and_the_last_gate_renews_or_withdraws_it():
-    flat = [[place] * 5 for place in range(8)]
+    flat = [[place + 1] * 5 for place in range(8)]
     earlier = gate(evidence(flat[:1]))
 
     def added(sweep, trials):

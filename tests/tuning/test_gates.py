@@ -124,7 +124,7 @@ def test_each_cause_gets_its_region_its_error_and_its_cure():
     found = findings([training(0.5, grid[0]), *trials])
     assert found["out-of-memory"].message.startswith(
         "4 of 4 trials with batch ≥ 512 ran out of memory, and none below did. Lower that bound. "
-        "Trial 15 (batch=512 lr=1) ran out of memory: the reason."
+        "Trial 15 (batch=512 lr=1.0) ran out of memory: the reason."
     )
     assert found["diverged"].message.startswith(
         "3 of 4 trials with lr ≥ 1 diverged, and none below"

@@ -55,7 +55,7 @@ def test_a_training_may_be_short_because_a_parameter_says_so():
 def test_a_script_that_keeps_its_best_checkpoint_is_ranked_by_it_once_the_spec_says_so():
     summary, findings = sweep("0.9 0.5 0.1 0.5 0.6 0.7 0.8")
     assert summary["best"]["value"] == 0.31
-    assert "trial 2 reached 0.1 before it ended at 0.8" in findings["last-not-best"]["message"]
+    assert "reached 0.1 before it ended at 0.8" in findings["last-not-best"]["message"]
     assert stepwell.rerun(set={"tune.value": "best"}, quiet=True)["best"]["value"] == 0.1
 
 

@@ -61,14 +61,15 @@ class Explanation:
         return f"{doubt}:{''.join(lines)}"
 
     def of_absence(self) -> str:
-        if pinned := self._query.pinned:
-            return f"it reported no {pinned.name!r}, which is what the baseline was measured by"
         tables = [table for source in self._sources for table in source.tables.values()]
         found = [s for t in tables for s in (*t.series.values(), *t.others) if s.count]
         found += [s for t in tables for s in t.settings if self._mentions(s.name.text)]
+        found = found or [series for table in tables for series in table.settings]
         seen = list(dict.fromkeys(series.name.text for series in found))
         others = f"only {listing(seen, 20)}" if seen else "nor any other metric"
         hints = "".join(f" ({source.hint})" for source in reversed(self._sources) if source.hint)
+        if pinned := self._query.pinned:
+            return f"it reported no {pinned.name!r}, the baseline's series, {others}{hints}"
         missing = f"it reported no {self._query.series or self._metric!r}, {others}{hints}"
         near = self._nearest_lines()
         quotes = "".join(f"\n    {quoted(LINE + line).removeprefix(LINE)}" for line in near)

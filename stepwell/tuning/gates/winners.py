@@ -10,7 +10,7 @@ from stepwell.text import counted, number, settings
 from stepwell.tuning.evidence import Evidence
 
 _CODE = "suspect-result"
-_FEW_REPORTS, _SHORT_SHARE = 2, 1 / 3
+_FEW_REPORTS, _SHORT_SHARE, _NEAR_SHARE = 2, 1 / 3, 1 / 3
 _LOSSES = {"loss", "logloss", "nll", "mse", "rmse", "mae", "perplexity", "ppl"}
 
 
@@ -68,7 +68,7 @@ def tuned_on_test(evidence: Evidence) -> Finding | None:
 
 
 def _perfect_score(whole: list[Trial], evidence: Evidence) -> tuple[str, bool] | None:
-    """A loss of 0 is what a mean over no batches gives. Among whole numbers it is a result."""
+    """A loss of 0 is what a mean over no batches gives. It may be a result if others come near."""
     metric, best = evidence.objective.metric, whole[0]
     floor = 1 if {"perplexity", "ppl"} & words_of(metric) else 0
     others = [trial for trial in whole if trial.value != floor]
@@ -80,8 +80,11 @@ def _perfect_score(whole: list[Trial], evidence: Evidence) -> tuple[str, bool] |
         # An error rate can be 0 from the start, if the data is easy.
         is_clear = bool(_LOSSES & words_of(metric))
         return f"its {metric} was exactly {floor} from its first report on, while {usual}", is_clear
-    are_counts = all(float(trial.value or 0).is_integer() for trial in others)
-    if not are_counts and (learns or _reports(best) == 1 or floor):
+    gaps = [(trial.value or 0) - floor for trial in others]
+    is_approached = gaps[0] < _NEAR_SHARE * median(gaps)
+    if not (is_approached or all(float(gap).is_integer() for gap in gaps)) and (
+        learns or _reports(best) == 1 or floor
+    ):
         return f"its {metric} is exactly {floor}, while {usual}", False
     return None
 
