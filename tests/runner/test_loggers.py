@@ -1,6 +1,7 @@
 """What the real libraries print and write is read with no change to the script."""
 
 import os
+import re
 import shutil
 import subprocess
 from functools import partial
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import stepwell
 from rig.programs import ROOT, need, python_with_libraries
 from support import last_run, run_command
 from support.metrics import heard, result
@@ -97,3 +99,11 @@ def test_a_loggers_file_is_kept_even_if_it_lacks_the_metric(name, kept, trained)
     summary = run_command(f"cp -R {trained(name)}/work/. .", {"tune.metric": "val_accuracy"})
     assert summary["baseline"]["cause"] == "metric-missing"
     assert any(file.key.endswith(kept) for file in last_run().trials.baseline().logged_files())
+
+
+def test_a_script_that_logs_to_a_server_is_told_how_to_log_to_a_file(trained, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:1")
+    database = trained("mlflow") / "work/mlflow.db"
+    command = f"if [[ $MLFLOW_TRACKING_URI = sqlite:* ]]; then cp {database} mlflow.db; fi"
+    [setting] = re.findall(r"--set (train.env[^ )]+)", str(run_command(command)["findings"]))
+    assert stepwell.resume(set=[setting], quiet=True)["baseline"]["value"] == 1 / 3

@@ -1,6 +1,7 @@
 """What MLflow writes when it has no server: a database, or a folder such as mlruns."""
 
 import math
+import os
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ SELECT rowid, run_uuid, key, value, is_nan, step, EXISTS (
     SELECT * FROM tags WHERE tags.run_uuid = metrics.run_uuid AND tags.key = 'mlflow.parentRunId'
 ) FROM metrics WHERE rowid > ? ORDER BY rowid
 """
+_CURE = "--set train.env.MLFLOW_TRACKING_URI=sqlite:///mlflow.db"
 _NESTED = "nested/"  # so that a fold's run does not pass for its parent
 _LARGEST = 1.7976931348623157e308  # it stands for infinity
 
@@ -21,6 +23,8 @@ _LARGEST = 1.7976931348623157e308  # it stands for infinity
 class MlflowDatabases(MetricSource):
     def start(self) -> None:
         old = {path: _rows(path, 0) for path in self.new_files.old if _is_database(path)}
+        if os.environ.get("MLFLOW_TRACKING_URI"):
+            self.hint = f"if it logs to $MLFLOW_TRACKING_URI, which Stepwell does not read: {_CURE}"
         self._last_row = {path: rows[-1][0] for path, rows in old.items() if rows}
 
     def read(self) -> None:
