@@ -114,6 +114,8 @@ def _trials(run: Run, given: Sequence[Trial], status: Status) -> str:
 
 
 def _findings(findings: Iterable[Finding]) -> str:
+    """Nothing may cling to a line that is a command."""
     return "\n".join(
-        f"- **{each.level}** ({each.code}): {escape(each.message)}" for each in findings
+        f"- **{each.level}** ({each.code}): " + "  \n  ".join(map(escape, each.message.split("\n")))
+        for each in findings
     )
