@@ -69,7 +69,7 @@ def board(
     advice = f"Run that on your own machine, and open http://localhost:{BOARD_PORT}"
     if port is None and (tunnel := engine.board_tunnel(run)):
         say([tunnel])
-        remark(f"{advice}. This board ends with its job: --port 6006 serves one from here.")
+        remark(f"{advice}. This board ends with its job: --port N serves one from here.")
         return
     with (
         suppress(KeyboardInterrupt),

@@ -18,7 +18,8 @@ from stepwell.engines.kubeflow import tasks
 from stepwell.engines.kubeflow.form import apply_form
 from stepwell.engines.kubeflow.katib.diagnosis import obstacle
 from stepwell.engines.kubeflow.katib.manifests import Manifests
-from stepwell.engines.slurm import reconcile
+from stepwell.engines.kubeflow.katib.push import Pusher
+from stepwell.engines.slurm import job, reconcile
 from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scratch import node_scratch
 from stepwell.engines.slurm.submitting import require_software
@@ -68,6 +69,39 @@ def test_a_job_that_ran_out_of_time_or_memory_gets_more_by_the_key_that_is_named
     more = parse_overrides({key("timeout"): "9h", key("out-of-memory"): "9Gi"})
     [request] = plan(changed_spec(run, more), [step])
     assert (request.time, request.each.memory) == ("9h", "9Gi")
+
+
+@pytest.mark.parametrize("step", ["preprocess", "train"])
+def test_a_job_that_gets_nowhere_gets_more_time_by_the_key_that_is_named(monkeypatch, step):
+    run = create_run(load_spec(command_spec("true", {"slurm": LIMITS})), "slurm", job="chain")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "99")
+    monkeypatch.setattr("sys.argv", ["job", run.uri, "chain", step, "--conclude=1"])
+    assert job.main() == 1
+    key = found(r"gets nowhere.* Raise (\S+)\.", stepwell.status()["error"])[1]
+    [request] = plan(changed_spec(run, parse_overrides({key: "9h"})), [step])
+    assert request.time == "9h"
+
+
+def test_katibs_database_gets_the_metrics_once_its_address_is_right(database, capsys):
+    def push(settings):
+        spec = load_spec(SPEC, parse_overrides(settings))
+        Pusher(spec.kubeflow.katib_db, "trial").finish({"loss": "1"})
+        return capsys.readouterr().err
+
+    key = found(r"The address is (\S+)\.", push({"kubeflow.katib_db": "127.0.0.1:1"}))[1]
+    assert "does not answer" not in push({key: database.address})
+    assert database.metrics == {"trial": {"loss": ["1"]}}
+
+
+def test_an_algorithm_of_katibs_gives_way_to_stepwells_own_without_its_settings():
+    def require(settings):
+        get_engine("kubeflow").require_algorithm(load_spec(project, parse_overrides(settings)))
+
+    search = {"tune.algorithm": "katib/hyperband", "tune.settings.eta": 3, "tune.space.x": [1, 2]}
+    project = command_spec("echo {x}", search)
+    name, key = found(r"Stepwell's own (\w+) without (\S+)\.", refusal(require, {})).groups()
+    require({"tune.algorithm": name, key: None})
 
 
 def test_a_venv_is_named_by_its_folder():

@@ -3,30 +3,38 @@
 The runs are in a store that commands do not find by themselves, so advice has to name it.
 """
 
+import operator
+import os
 import re
 import shlex
 import subprocess
+from ast import literal_eval
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import stepwell
+from advice.made_up_cluster import MadeUpCluster
 from rig import warm
+from rig.programs import need, unavailable
 from rig.servers import until
-from stepwell.engines import get_engine
+from stepwell.engines import ENGINES, get_engine
 from stepwell.engines.local import devices
+from stepwell.errors import Cause
 from stepwell.spec import load_spec, parse_overrides
 from stepwell.storage import open_store
 from stepwell.storage.advice import command_for
 from stepwell.storage.runs import create_run
 from stepwell.storage.snapshots import store_code
-from support import COMMAND, command_spec, houses, pictures, save, write
+from stepwell.storage.trial import Failure
+from support import COMMAND, TINY, cli, command_spec, houses, pictures, save, write
 from support.advice import command_in, finding, found, refusal, typed
 
 STORE = "lab store"
 TRAIN = "echo 1 > $RESULT_DIR/model/m; echo loss=1"
 GRID = {"tune.space": {"x": [1, 2]}, "tune.algorithm": "grid", "tune.ramp": []}
+HOLDS = {"≥": operator.ge, "≤": operator.le, "=": operator.eq}
 
 
 def run(command=TRAIN, settings=(), **options):
@@ -211,6 +219,116 @@ def test_a_run_from_a_snapshot_is_given_the_folder_of_its_mended_script():
     change = found(r"add --set (\S+=)FOLDER", message := finding(stopped, "crashed"))[1]
     typed(*command_in(message), "--set", f"{change}project")
     assert last()["test"] == {"loss": 2}
+
+
+@pytest.mark.parametrize("verb", ["resume", "rerun"])
+def test_a_run_whose_snapshot_is_gone_is_given_its_folder(verb):
+    snapshot = Path(".stepwell", store_code(load_spec(command_spec(TRAIN))))
+    run(TRAIN, {"train.code": f"../{snapshot}"}, until="preprocess")
+    snapshot.unlink()
+    again = [verb, "--store", STORE, "--set=train.setup=true"]
+    change = found(r"no snapshot.* --set (\S+=)FOLDER", typed(*again, status=2))[1]
+    assert "own@1 is registered" in typed(*again, "--set", f"{change}project")
+
+
+def test_a_large_file_that_the_command_names_is_moved_out_of_the_project(monkeypatch):
+    monkeypatch.setattr("stepwell.storage.snapshots.MAX_BYTES", 999)
+    write({"project/weights": "1" * 1000, "project/.stepwellignore": "weights"})
+    command = "echo loss=$(wc -c < {} )"
+    advice = r"with '(.*?)'.* move it out, and name it by its absolute path"
+    name = found(advice, refusal(run, command.format("weights")))[1]
+    moved = Path("project", name).rename(name).resolve()
+    assert run(command.format(moved))["baseline"]["value"] == 1000
+
+
+def test_a_store_whose_listings_lag_gives_way_to_another(monkeypatch):
+    kind = type(open_store("lagging"))
+    children = kind.children
+    monkeypatch.setattr(
+        kind, "children", lambda own, key: [] if own.uri().endswith("ing") else children(own, key)
+    )
+    project = command_spec(TRAIN)
+    assert "Choose another" in typed("check", project, "--store=lagging", status=1)
+    typed("check", project, "--store=other")
+
+
+def test_a_cancelled_run_is_resumed_as_its_report_says():
+    def page():
+        return stepwell.report(output="page.html").read_text()
+
+    create_run(load_spec(command_spec(TRAIN)), "local").end("cancelled")
+    typed(found(r"(\w+) it to go on", page())[1].lower())
+    assert "The run was cancelled" not in page()
+    assert stepwell.status()["model"]["version"] == 1
+
+
+def test_a_run_that_has_only_its_baseline_is_given_a_search():
+    run(f"{TRAIN}{{x}}", {"train.params.x": 3})
+    flags = found(r"To search, add (.*)\.", typed("resume", "--store", STORE))[1]
+    typed("resume", "--store", STORE, *shlex.split(flags.replace("NAME", "x").replace(" N", " 2")))
+    assert sorted(trial["value"] for trial in last()["trials"]) == [11, 12]
+
+
+def test_a_rerun_is_given_the_parameters_that_its_checkpoint_fits():
+    command = "cd $CHECKPOINT_DIR; [ -e width ] || echo {x} > width; grep {x} width; echo loss=1"
+    run(command, {"train.params.x": 1}, until="train")
+    options = {"until": "train", "store": STORE, "quiet": True}
+    stopped = stepwell.rerun(from_checkpoint=True, set={"train.params.x": 2}, **options)
+    assert "Check that it fits these parameters" in finding(stopped, "crashed")
+    assert stepwell.resume(set={"train.params.x": 1}, **options)["status"] == "succeeded"
+
+
+def test_a_network_starts_from_another_trial_or_from_none():
+    def trained(origin):
+        settings = TINY | {"train.start_from": f"{origin['run']}/baseline", "train.epochs": 1}
+        return stepwell.run(save(houses(60)), target="price", set=settings, **options)
+
+    options = {"until": "train", "store": STORE, "quiet": True}
+    stopped = trained(run(f"echo 1 > $CHECKPOINT_DIR/state; {TRAIN}", until="train"))
+    assert "Name another trial, or none" in finding(stopped, "cannot-start")
+    afresh = stepwell.resume(set={"train.start_from": None}, **options)
+    assert afresh["status"] == trained(afresh)["status"] == "succeeded"
+
+
+@pytest.mark.servers
+def test_a_full_scratch_folder_gives_way_to_a_larger_disk():
+    mounted = [need("unshare"), "-rm", "bash", "-c"]
+    if subprocess.run([*mounted, "true"]).returncode:
+        unavailable("a mount namespace")
+    project = command_spec("head -c 2M /dev/zero > $RESULT_DIR/model/m; echo loss=1")
+    script = 'mkdir small; mount -t tmpfs -o size=1m small small; TMPDIR=$PWD/small "$@"'
+    subprocess.run([*mounted, script, "-", *COMMAND, "run", project, "--until=train"])
+    variable = found(r"set \$(\w+) to a larger disk", finding(stepwell.status(), "storage"))[1]
+    (large := Path("large").resolve()).mkdir()
+    assert cli("resume", "--until=train", env=os.environ | {variable: str(large)}).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("space", "breaks", "cure"),
+    [
+        ({"x": range(12)}, lambda x: x < 6, "Raise that bound"),
+        ({"x": "abc", "y": range(5)}, lambda x, y: x == "c", "Take that value out"),
+        ({"x": range(30)}, lambda x: 7 < x < 21, "out of that region"),
+        ({"x": "abcdef", "y": range(6)}, lambda x, y: x in "ab", "out of these"),
+    ],
+)
+def test_the_space_is_kept_out_of_where_trials_fail(monkeypatch, space, breaks, cure):
+    def outcome(_, trial):
+        is_broken = trial.label != "baseline" and breaks(**trial.record.params)
+        return Failure(Cause.CRASHED, "it broke") if is_broken else {"value": 1}
+
+    def is_outside(x):
+        return not any(all(HOLDS[sign](x, literal_eval(end)) for sign, end in r) for r in regions)
+
+    monkeypatch.setitem(ENGINES, "made-up", "advice.made_up_cluster:MadeUpCluster")
+    monkeypatch.setattr(MadeUpCluster, "outcome", outcome)
+    settings = {"tune.space": {name: list(each) for name, each in space.items()}}
+    summary = run("true", GRID | settings | {"tune.max_failed": 1}, on="made-up", until="tune")
+    where = found(rf"trials with (.*?) crashed.*{cure}", finding(summary, "crashed"))[1]
+    regions = [re.findall(r"x (.) (\S+)", each) for each in where.split(", or with ")]
+    kept = {"tune.space.x": list(filter(is_outside, space["x"]))}
+    again = stepwell.rerun(set=kept, until="tune", store=STORE, quiet=True)
+    assert {trial["state"] for trial in again["trials"]} == {"succeeded"}
 
 
 def test_clean_removes_with_the_flags_that_it_names():

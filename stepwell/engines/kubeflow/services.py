@@ -30,5 +30,5 @@ def require_store_service() -> None:
     if service_at(url) and not resolves(urlsplit(url).hostname or ""):
         raise InputError(
             f"This cluster has no Service for the store's address, {url}. Correct "
-            "kubeflow.endpoint. Kubeflow's own store needs none."
+            "kubeflow.endpoint, and compile the pipeline again. Kubeflow's own store needs none."
         )

@@ -75,9 +75,11 @@ def limit_to(cpus: int, has_gpus: bool) -> None:
 def limit_to_allocation() -> None:
     if cpus := allocated_cpus():
         limit_to(cpus, any(map(os.environ.get, (VISIBLE, *_GPUS))))
-    elif _cpus_elsewhere():
+    elif cpus := _cpus_elsewhere():
         warnings.warn(
-            "This process is not on a node of your allocation. Start it with srun.", stacklevel=2
+            "This process is not on a node of your allocation. "
+            f"Start it with srun {' '.join(_one_task(cpus))}.",
+            stacklevel=2,
         )
 
 
@@ -85,13 +87,18 @@ def relaunch_in_allocation() -> None:
     """The shell of salloc may be on the login node. From there, this command begins anew."""
     if not (cpus := _cpus_elsewhere()):
         return
-    one_task, variables = ["--nodes=1", "--ntasks=1", f"--cpus-per-task={cpus}"], dict(os.environ)
+    one_task, variables = _one_task(cpus), dict(os.environ)
     if (spread := allocated_spread()).nodes > 1:  # it must leave everything to the trials' step
         one_task += [f"--jobid={os.environ['SLURM_JOB_ID']}", "--overlap", "--gres=none"]
         variables = variables_for_srun() | {_SPREAD: json.dumps(spread)}
     terminal = ["--pty"] if sys.stdin.isatty() and sys.stdout.isatty() else ["--disable-status"]
     again = [sys.executable, "-P", "-m", "stepwell", *sys.argv[1:]]
     os.execvpe("srun", ["srun", *one_task, "--export=ALL", "--quiet", *terminal, *again], variables)
+
+
+def _one_task(cpus: int) -> list[str]:
+    """A plain srun would start one copy for each of the allocation's tasks."""
+    return ["--nodes=1", "--ntasks=1", f"--cpus-per-task={cpus}"]
 
 
 def _cpus_elsewhere() -> int | None:

@@ -66,7 +66,7 @@ def _dimension(field: Field, draft: Draft) -> Dimension:
         return span(*ends(field, whole=True))
     if draft.get("tune.algorithm") == "grid":
         return _grid_steps(field, kind, draft)
-    low, high = _bounds(field, kind.removeprefix("q_"), draft)
+    low, high = _bounds(field, kind, draft)
     if not kind.startswith("q_"):
         return span(float(low), float(high), log="log" in kind)
     step = _whole_if_it_is(positive(field["q"], 1))

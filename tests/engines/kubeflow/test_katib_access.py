@@ -11,6 +11,7 @@ import yaml
 from rig.tasks import Tasks
 from stepwell.engines.kubeflow import services
 from support import houses, python_beside_katib, save, upstream
+from support.advice import found
 
 
 def test_a_store_on_a_volume_is_read_in_place_and_katibs_own_client_reads_the_search(cluster):
@@ -97,12 +98,20 @@ def test_a_folder_that_pods_cannot_see_is_no_store(cluster, capsys):
 
 
 def test_a_store_whose_service_the_cluster_lacks_is_not_waited_for(cluster, monkeypatch, capsys):
-    tasks = Tasks.of(cluster.settings)
-    monkeypatch.setenv("STEPWELL_S3_ENDPOINT", "http://minio-service.kubeflow:9000")
+    def compiled(settings, job):
+        """This process gets the address as the tasks' pods do."""
+        tasks = Tasks.of(cluster.settings | settings, job)
+        pipeline = Path("project/pipeline.yaml").read_text()
+        address = found(r"name: STEPWELL_S3_ENDPOINT\s+value: (\S+)", pipeline)[1]
+        monkeypatch.setenv("STEPWELL_S3_ENDPOINT", address)
+        return tasks
+
+    tasks = compiled({"kubeflow.endpoint": "http://minio-service.kubeflow:9000"}, "first")
     monkeypatch.setattr(services, "resolves", lambda host: host != "minio-service.kubeflow")
     assert (tasks("preprocess"), tasks("finish")) == (2, 0)
     assert "no Service for the store's address" in capsys.readouterr().err
-    assert "Correct kubeflow.endpoint" in tasks.page("finish")
+    key = found(r"Correct (\S+), and compile the pipeline again", tasks.page("finish"))[1]
+    assert compiled({key: cluster.settings[key]}, "second")("preprocess") == 0
 
 
 def test_a_task_does_with_the_rights_of_a_standalone_kfp(cluster):

@@ -11,10 +11,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import requests
 from slurm_support import SPACE, ended, run_on_slurm
 
 import stepwell
 from loop_support import real_backbone
+from rig import warm
+from rig.programs import free_port
 from rig.servers import until
 from rig.slurm import NODES
 from support import (
@@ -32,6 +35,7 @@ from support import (
     save,
     write,
 )
+from support.advice import found
 
 STEPS = ["preprocess", "train", "tune-1", "tune-2", "tune-3", "tune-4", "evaluate", "register"]
 
@@ -189,7 +193,7 @@ def test_a_board_runs_in_the_job_and_ends_with_it(slurm):
     command = f"echo loss=2; until [ -e {go} ]; do sleep 0.2; done; echo loss=1"
     run_on_slurm(command, {"slurm.board": True}, "train", wait=False)
     board = until(lambda: stepwell.status()["jobs"][1]["board"], pause=0.5)
-    ssh, flag, ports, *way = shlex.split(cli("board").stdout)
+    ssh, flag, ports, *way = shlex.split((told := cli("board")).stdout)
     assert (ssh, flag, ports) == ("ssh", "-L", f"6006:127.0.0.1:{board['port']}")
     assert way[-1] == "root@node1"
 
@@ -199,9 +203,16 @@ def test_a_board_runs_in_the_job_and_ends_with_it(slurm):
         return slurm(*slurm.inside, sys.executable, "-c", get, check=False)
 
     until(lambda: "baseline" in served(), pause=0.5)
-    go.touch()
-    assert ended()["jobs"][1]["board"] is None
-    assert served() == ""
+    flag, port = found(r"(--port) N serves one from here", told.stderr)[1], free_port()
+    with warm.Popen([*COMMAND, "board", flag, str(port)], stdout=subprocess.PIPE) as own:
+        try:
+            url = own.stdout.readline().decode().strip().rstrip("/")
+            go.touch()
+            assert ended()["jobs"][1]["board"] is None
+            assert served() == ""
+            until(lambda: "baseline" in requests.get(f"{url}/data/runs").text, pause=0.5)
+        finally:
+            own.terminate()
 
 
 def test_inside_salloc_a_plain_run_keeps_to_the_allocation(slurm):
@@ -216,6 +227,17 @@ def test_inside_salloc_a_plain_run_keeps_to_the_allocation(slurm):
         summary = json.loads(slurm("salloc", "--cpus-per-task=1", *asked, *gpus, *run))
         assert [trial["state"] for trial in summary["trials"]] == ["succeeded"] * 3
         assert f"node1 {visible}" in stepwell.logs(trial=2)
+
+
+def test_inside_salloc_a_python_program_is_started_once_and_on_a_node_as_advised(slurm):
+    call = f"import stepwell; stepwell.run({command_spec('true')!r}, until='preprocess')"
+    program = shlex.join([sys.executable, "-c", call])
+
+    def said(start=""):
+        return slurm("salloc", "--ntasks=2", "bash", "-c", f"{start} {program} 2>&1")
+
+    assert "not on a node" not in said(found(r"not on a node.* with (srun [^.]*)\.", said())[1])
+    assert len(stepwell.runs()) == 2
 
 
 def test_inside_salloc_a_plain_run_uses_every_node(slurm):
@@ -275,12 +297,12 @@ def test_modules_an_environment_and_an_apptainer_image(slurm, monkeypatch):
 
 
 def test_pretrained_weights_are_fetched_at_submission(slurm, monkeypatch):
-    found = real_backbone()
+    backbone = real_backbone()
     monkeypatch.setenv("HF_HOME", str(Path("empty").resolve()))  # for the job, which has no network
-    settings = {"train.model": f"hf:{found.name}"}
+    settings = {"train.model": f"hf:{backbone.name}"}
     options = {"on": "slurm", "until": "preprocess", "quiet": True}
     assert stepwell.run(pictures("photos"), set=settings, **options)["status"] == "succeeded"
-    assert last_run().preprocessed.backbone.revision == found.revision
+    assert last_run().preprocessed.backbone.revision == backbone.revision
 
 
 def test_a_recurring_run_that_finds_nothing_new_takes_its_later_jobs_along(slurm):

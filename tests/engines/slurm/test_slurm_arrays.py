@@ -11,6 +11,7 @@ import stepwell
 from rig.servers import until
 from stepwell.engines.slurm import commands
 from support import ROOT, cli, last_run, write
+from support.advice import found
 
 GPU = {"train.resources.gpu": 1}
 
@@ -107,6 +108,10 @@ def test_where_nodes_may_not_submit_the_trials_stay_packed_and_the_run_says_why(
     assert stage["note"].startswith("Trials are packed into one job, although the baseline took")
     assert "QOSMaxSubmitJobPerUserLimit" in stage["note"]
     assert stage["note"] in told.stderr
+
+    change = found(r"With (\S+), arrays", stage["note"])[1]
+    resume_on_slurm([change, "tune.trials=4", "slurm.partition=closed"])
+    assert stepwell.status()["jobs"][-1]["note"].startswith("Trials go out as an array")
 
 
 def test_a_packed_job_gives_back_the_gpus_that_a_slow_trial_keeps_idle(slurm, gpus):

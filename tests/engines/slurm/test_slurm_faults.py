@@ -73,6 +73,11 @@ def test_a_training_that_gets_nowhere_is_not_requeued_for_ever(slurm, saving, re
     summary = run_on_slurm(command, {"train.restarts": 0}, "train")
     assert (summary["status"], summary["baseline"]["cause"]) == ("stopped", "timeout")
     assert re.search(f"{reason}.*Raise slurm.time", summary["findings"][0]["message"])
+    if not saving:
+        state = found(r"save to (\S+) and go on", summary["findings"][0]["message"])[1] + "/x"
+        mended = f"[ -e {state} ] || {{ touch {state}; {command}; }}; echo step=2 loss=2"
+        summary = stepwell.resume(set={"train.command": mended}, until="train", quiet=True)
+        assert (summary["status"], summary["baseline"]["value"]) == ("succeeded", 2)
 
 
 def test_status_tells_the_ends_of_jobs_apart_with_or_without_accounts(slurm, monkeypatch):

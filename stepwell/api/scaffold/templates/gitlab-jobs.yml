@@ -14,7 +14,8 @@
 #   KUBEFLOW_USERNAME, KUBEFLOW_PASSWORD    an account on Kubeflow's sign-in page
 #   KUBEFLOW_TOKEN      instead, but only where an administrator has allowed tokens
 
-stages: [lint, build, test, compile, upload]
+# With deploy, for the jobs of a project that includes this file and has GitLab's default stages.
+stages: [lint, build, test, compile, upload, deploy]
 
 .build:
   stage: build
