@@ -58,6 +58,7 @@ def log(low, high):
         ({"distribution": "q_normal"}, {"min": -2, "max": 2}, "normal"),
         ({"distribution": "log_normal", "sigma": math.log(2)}, log(0.25, 4.0), "log_normal"),
         ({"distribution": "beta", "a": 2, "b": 5}, {"min": 0.0, "max": 1.0}, "beta"),
+        ({"distribution": "q_beta", "q": 0.5}, {"min": 0.0, "max": 1.0, "step": 0.5}, "beta"),
         ({"values": [1, 1.0, "1x", None, 3e6]}, [1, 1.0, "1x", None, 3_000_000], ""),
         ({"values": [1, 2, 1]}, [1, 2], "repeats"),
         ({"values": [1, 2, 3], "probabilities": [0.2, 0, 0.8]}, [1, 3], "probabilities"),

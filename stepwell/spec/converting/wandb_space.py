@@ -103,7 +103,7 @@ def _whole_if_it_is(number: float) -> float:
 
 
 def _bounds(field: Field, kind: str, draft: Draft) -> tuple[float, float]:
-    if kind == "beta":
+    if kind.endswith("beta"):
         field["a"].take(), field["b"].take()
         draft.note(field, "Stepwell has no beta distribution, so it draws uniformly from 0 to 1.")
         return 0, 1
