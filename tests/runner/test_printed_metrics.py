@@ -169,6 +169,17 @@ def test_the_metric_picks_one_series(metric, output):
     assert result(output, metric) == 0.5
 
 
+@pytest.mark.parametrize(
+    "other", ["Holdout", "Held-out", "CV", "OOB", "Out-Of-Sample", "out_of_fold"]
+)
+def test_another_kind_of_validation_is_a_series_of_its_own(other):
+    own = f"{other} accuracy: 0.7\n"
+    both = f"Validation accuracy: 0.5\n{own}"
+    assert result(both, "accuracy") == "metric-ambiguous"
+    assert (result(both, "val_accuracy"), result(both, f"{other} accuracy")) == (0.5, 0.7)
+    assert result(f"{own}Training accuracy: 1", "val_accuracy") == 0.7
+
+
 @given(st.randoms(use_true_random=False))
 def test_validation_wins_in_any_spelling_and_order(rng: random.Random):
     words = {0.5: ("val", "Valid", "validation", "eval", "dev"), 0.9: ("train", "Training")}

@@ -11,16 +11,16 @@ Split = Literal["validation", "test", "training"]
 
 BAR = "in a progress bar"  # a qualifier that no word gives
 _SYNONYMS = {
-    **dict.fromkeys(
-        ("vali", "valid", "validation", "validating", "validate", "cv", "oob", "oof"), "val"
-    ),
+    **dict.fromkeys(("vali", "valid", "validation", "validating", "validate"), "val"),
     **dict.fromkeys(("evaluation", "evaluating", "evaluate"), "eval"),
     **dict.fromkeys(("testing", "tst"), "test"),
     **dict.fromkeys(("training", "trn", "tr"), "train"),
     **dict.fromkeys(("average", "avg"), "mean"),
     "accuracy": "acc",
 }
-_SPLITS: dict[str, Split] = {"val": "validation", "eval": "validation", "dev": "validation"}
+# They are no synonyms: beside a validation score, a holdout score is another number.
+_VALIDATION = ("val", "eval", "dev", "holdout", "cv", "oob", "oof", "oos")
+_SPLITS: dict[str, Split] = dict.fromkeys(_VALIDATION, "validation")
 _SPLITS |= {"test": "test", "train": "training"}
 # With these it is still the metric, as in val_loss_epoch. With the others it is a related one.
 MILD_QUALIFIERS = frozenset(("mean", "epoch", "final", "score", "binary", "multi", "cross"))
@@ -37,7 +37,11 @@ FILLERS = frozenset(
     """.split()  # noqa: SIM905
 )
 _COMPOUNDS = {
-    re.compile(r"(?i)\b(h[eo]ld[ _-]?out|out[ _-]of[ _-](sample|fold|bag))(?![a-z])"): "val",
+    re.compile(r"(?i)\bh[eo]ld[ _-]?out(?![a-z])"): "holdout",
+    **{
+        re.compile(rf"(?i)\bout[ _-]of[ _-]{word}(?![a-z])"): f"oo{word[0]}"
+        for word in ("bag", "fold", "sample")
+    },
     re.compile(r"(?i)\bmini-?batch"): "batch",
     re.compile(r"(?i)\bin[_-]sample(?![a-z])"): "train",
     re.compile(r"(?i)\b(val|valid|eval|train|test)(?=loss|acc)"): r"\1_",
