@@ -19,6 +19,8 @@ _VALUE = re.compile(
     re.VERBOSE,
 )
 _WORD = r"(?<![\w.@/-])[^\W\d][\w/.@'^-]*+"
+# Not the name of a file, a logger or a process, with which a line may begin.
+_PLAIN_WORD = re.compile(r"(?i)[^\W\d_]+(?:-[^\W\d_]+)*|top-?\d+")
 # Words that only single spaces divide, and perhaps a remark in brackets.
 _PHRASE = re.compile(
     rf"{_WORD}(?:(?<!\.) \w[\w/.@'^-]*+){{0,11}}(?: ?[(\[][^()\[\]]{{1,30}}[)\]])?"
@@ -78,7 +80,7 @@ def pairs_in(line: str) -> Iterator[tuple[Label, float | None]]:
             phrase, remark = _PHRASE.search(before), _REMARK_AFTER.match(text, found.end())
             lead = re.findall(_WORD, before[: phrase.start()] if phrase else before)
             number = _number(found, phrase[0] if phrase else "")
-            words = tuple(filter(str.isalpha, (word.rstrip("'.") for word in lead)))
+            words = tuple(filter(_PLAIN_WORD.fullmatch, (word.rstrip("'.") for word in lead)))
             name = phrase[0].rstrip("'.") if phrase else ""
             label = Label(
                 words, name, remark[1] if remark else "", bool(found["sign"]), number is None

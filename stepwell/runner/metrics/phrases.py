@@ -31,6 +31,12 @@ _PRAISE = (
     "early",
     "stopping",
 )
+# After a value, these name another one. Other remarks there are on the moment: "0.3 (best)".
+_VARIANTS = frozenset(
+    """ema swa tta teacher ensemble quantized pruned smoothed balanced adversarial std baseline
+    random majority dummy reference initial previous target expected
+    """.split()  # noqa: SIM905
+)
 _LISTS = {"results", "metrics", "scores", "performance", "report", "summary", "stats"}
 _HEADING_WORDS = FILLERS | _LISTS | {"running", "starting", "best", "phase", "loop"}
 
@@ -71,7 +77,9 @@ def names_of(
         *words, last = label.phrase.split() or [""]
         is_repeated = last.lower() in named
         context = [*context, *_qualifiers_in(lead, takes_all=not place or is_repeated)]
-        yield _name(query, label, [*context, *([split] if split and not is_repeated else [])])
+        own = [label.remark] if label.remark.lower() in _VARIANTS else []
+        own += [split] if split and not is_repeated else []
+        yield _name(query, label, [*context, *own])
         words += [last] * label.is_progress
         is_heading = label.is_progress or last.lower() in FILLERS
         if (is_heading or usual_goal(label.phrase)) and (given := split_in(words)):
