@@ -72,6 +72,31 @@ def require_unchanged(run: Run, listing: Listing, seconds: float | None = None) 
         raise _changed(run, change)
 
 
+def watched_places(run: Run, listing: Listing) -> list[str]:
+    """The real paths on a disk at which a write would change the data."""
+    top = os.path.realpath(listing.top)
+    linked = [os.path.realpath(listing.path(key)) for key in listing.linked]
+    if not (listing.is_glob or _is_project(run, listing)):
+        return [top, *linked]
+    keys = {file.key for file in listing.files}.difference(listing.linked)  # it shares its folder
+    return [*(f"{top}/{key}" for key in filterfalse(_ignored(run, listing), keys)), *linked]
+
+
+def rescue(run: Run, listing: Listing, copy_of: Callable[[str], Path]) -> None:
+    """Of a small file that has changed, a trial's copy may be all that is left."""
+    is_ignored = _ignored(run, listing)
+
+    def is_intact(path: Path, key: str) -> bool:
+        return path.is_file() and sha256_of(path) == listing.checksums[key]
+
+    for key, _, time_ns, _ in listing.files if listing.checksums else ():
+        original = Path(listing.path(key))
+        if is_ignored(key) or _modified(str(original)) == int(time_ns):
+            continue
+        if not is_intact(original, key) and is_intact(copy_of(key), key):
+            run.store.upload(f"{_rescued(run)}/{key or original.name}", copy_of(key))
+
+
 def _changes(before: Listing, now: Listing, is_ignored: Filter) -> Iterator[str]:
     old, new = ({file.key: file for file in each.files} for each in (before, now))
     differing = (key for key in old | new if old.get(key) != new.get(key))
@@ -117,19 +142,29 @@ def _modified(path: str) -> int | None:
     return None
 
 
-def _ignored(run: Run, listing: Listing) -> Filter:
+def _is_project(run: Run, listing: Listing) -> bool:
     code = run.spec.train.code
     is_above_code = code is not None and Path(code).is_relative_to(listing.source)
-    is_project = is_above_code or any(file.key == SPEC_FILE for file in listing.files)
+    return is_above_code or any(file.key == SPEC_FILE for file in listing.files)
+
+
+def _ignored(run: Run, listing: Listing) -> Filter:
+    is_project = _is_project(run, listing)
     return lambda key: _LITTER.search(key) or (is_project and _NO_DATA_OF_A_PROJECT.search(key))
 
 
 def _changed(run: Run, change: str) -> DataChangedError:
+    if run.store.entries(_rescued(run)):
+        change += f". What was there before is saved in {run.store.uri(_rescued(run))}"
     return DataChangedError(
         f"The data is no longer what {run.id} began with: {change}. If the script did that, have "
         "it use $DATA_DIR, and not the data's absolute path. To start anew on the data as it is "
         f"now:\n  {command_for(run.store, 'rerun', run.id)}"
     )
+
+
+def _rescued(run: Run) -> str:
+    return f"{run.prefix}/rescued"
 
 
 def _scan(run: Run) -> Listing:

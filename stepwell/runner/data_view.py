@@ -2,7 +2,6 @@
 
 import heapq
 import os
-import re
 import shutil
 import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,16 +13,11 @@ from stepwell.data.raw import FEW_FILES, SMALL_BYTES
 from stepwell.runner import container, landlock
 from stepwell.runner.image_variables import is_in_image
 from stepwell.runner.mounts import Mounts, Overlay
+from stepwell.runner.refusals import Refusal
 from stepwell.runner.workspace import Workspace
 
 _HUGE_BYTES = 1 << 30  # an overlay copies a file as soon as it is opened for writing
 _MAX_MOUNTS = 1_000
-_QUOTES = "['\"`\u2018\u2019]"
-_READ_ONLY = re.compile(r"Read-only file system|readonly database", re.IGNORECASE)
-# An overlay gives the last three for a huge file, another owner's file, and a move into it.
-_REFUSED = re.compile(
-    r"Permission denied|not permitted|resource busy|Value too large|cross-device", re.IGNORECASE
-)
 
 
 class Tree(NamedTuple):
@@ -43,26 +37,35 @@ class Tree(NamedTuple):
 class View:
     """It takes the best guard that this machine has. No file is made before `build`."""
 
-    def __init__(self, space: Workspace, trees: list[Tree], needs_guard: bool = True) -> None:
+    def __init__(
+        self,
+        space: Workspace,
+        trees: list[Tree],
+        needs_guard: bool = True,
+        originals: Iterable[str] = (),
+    ) -> None:
+        """`originals` are the user's own files, which a script may know by their absolute paths."""
         for tree in trees:
             tree.folder.mkdir(exist_ok=True)
         self._space, self._trees, self._copied = space, [*trees], _to_copy(trees)
         self._shared = _shared_places(trees, self._copied)
+        self._read_only = container.few([*self._shared, *originals], _MAX_MOUNTS)
         self._in_container = bool(space.run.spec.train.image) and not is_in_image()
-        self._mounts, self._has_landlock = None, False
-        if self._shared and not self._in_container:
-            self._mounts = next(filter(Mounts.are_possible, self._offers(trees, needs_guard)), None)
-            self._has_landlock = needs_guard and not self._mounts and landlock.is_available()
-        is_guarded = bool(self._in_container or self._mounts or self._has_landlock)
-        self.is_safe = is_guarded or not (self._shared and needs_guard)
+        offers = () if self._in_container else self._offers(trees, needs_guard)
+        self._mounts = next(filter(Mounts.are_possible, offers), None)
+        self.has_mounts = bool(self._in_container or self._mounts)
+        is_exposed = needs_guard and bool(self._shared) and not self.has_mounts
+        # For originals alone it would be too strict: no trial could make a new ~/.cache.
+        self._has_landlock = is_exposed and landlock.is_available()
+        self.is_safe = self._has_landlock or not is_exposed
 
     def _offers(self, trees: list[Tree], needs_guard: bool) -> Iterator[Mounts]:
         whole = [tree for tree in trees if tree.origin in self._shared]
         if overlays := [Overlay(tree.origin, tree.folder) for tree in whole if tree.origin]:
             huge = (f"{t.folder}/{n}" for t in whole for n in _huge_files(t))
-            yield Mounts(self._space.root, overlays, [*self._shared, *huge])
-        if needs_guard:
-            yield Mounts(self._space.root, [], self._shared)
+            yield Mounts(self._space.root, overlays, [*self._read_only, *huge])
+        if needs_guard and self._read_only:
+            yield Mounts(self._space.root, [], self._read_only)
 
     def build(self) -> None:
         overlaid = [overlay.folder for overlay in self._mounts.overlays] if self._mounts else []
@@ -83,7 +86,7 @@ class View:
 
     def protect(self, arguments: list[str]) -> list[str]:
         if self._in_container:
-            return container.with_read_only(arguments, self._shared)
+            return container.with_read_only(arguments, self._read_only)
         if self._mounts:
             self._mounts.enter()
         if self._has_landlock:
@@ -92,20 +95,19 @@ class View:
 
     def explain(self, error: str) -> str | None:
         """If the error is that of a write which the trial's view has refused."""
-        if not (self._shared and (_READ_ONLY.search(error) or _REFUSED.search(error))):
-            return None
-        space = self._space
-        parts = {*re.split(_QUOTES, error), *error.split(": "), *error.split()}
-        named = [Path(os.path.realpath(space.work / part)) for part in parts if "\0" not in part]
-        places = [space.data.resolve(), space.test.resolve(), *map(Path, self._shared)]
-        names_no_path = "/" not in error and _READ_ONLY.search(error)
-        if names_no_path or any(path.is_relative_to(at) for path in named for at in places):
+        space, refusal = self._space, Refusal(error, self._space.work)
+        own = [space.data.resolve(), space.test.resolve()]
+        if self._shared and refusal.is_in([*own, *self._shared]):
             return (
                 f"It tried to change data that is too large to copy for each trial: {error}. Have "
                 "it open the data only for reading, and write what it changes to $TMPDIR."
             )
-        above = {folder for place in self._shared for folder in Path(place).parents}
-        if self._has_landlock and any(_is_new_in(above, path) for path in named):
+        if self.has_mounts and refusal.is_by_mount and refusal.is_in(self._read_only):
+            return (
+                f"It tried to change your original data: {error}. To give it a copy of its own, "
+                "have it use $DATA_DIR, and not the data's absolute path."
+            )
+        if self._has_landlock and refusal.is_above(self._shared):
             return (
                 "To protect the data on this machine, a trial cannot write new files into the "
                 f"folders above it: {error}. Have it write to $TMPDIR or $RESULT_DIR."
@@ -119,11 +121,6 @@ def is_writable(files: Iterable[str | Path]) -> bool:
         exposed = (Path(file) for file in files if not os.statvfs(file).f_flag & os.ST_RDONLY)
         return any(os.access(p, os.W_OK) or p.stat().st_uid == os.geteuid() for p in exposed)
     return True
-
-
-def _is_new_in(folders: set[Path], path: Path) -> bool:
-    """Landlock lets a file be made there, and then refuses to open it."""
-    return path.is_file() and not folders.isdisjoint(path.parents) and not path.stat().st_size
 
 
 def _to_copy(trees: list[Tree]) -> dict[Path, set[str]]:

@@ -14,7 +14,9 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _GET_VERSION = _PATH_BENEATH = 1
 _OLDEST_VERSION = 3  # that of Linux 6.2. Before it, a file can still be truncated
 _NO_NEW_PRIVILEGES = 38
-_WRITE, _MOVE, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
+_WRITE = 1 << 1 | 1 << 14  # into a file, also by truncating it
+_REMOVE = 1 << 4 | 1 << 5  # from a folder, also by renaming or replacing
+_MOVE = 1 << 13
 
 
 def is_available() -> bool:
@@ -26,11 +28,11 @@ def is_available() -> bool:
 
 def forbid_writing(paths: Collection[str], but: Path) -> None:
     """To the files at these real paths and below them, for this process and its descendants."""
-    ruleset = _syscall(_CREATE_RULESET, struct.pack("Q", _WRITE | _TRUNCATE | _MOVE), 8, 0)
+    ruleset = _syscall(_CREATE_RULESET, struct.pack("Q", _WRITE | _REMOVE | _MOVE), 8, 0)
     _allow(ruleset, Path("/"), _MOVE)  # it is forbidden unless it is allowed
     for path in (but, *_all_else(set(map(Path, paths)))):
         with suppress(OSError):  # what cannot be opened cannot be written to
-            _allow(ruleset, path, _WRITE | _TRUNCATE)
+            _allow(ruleset, path, _WRITE | _REMOVE if path.is_dir() else _WRITE)
     call("prctl", _NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     _syscall(_RESTRICT_SELF, ruleset, 0)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
+_LIBC = ctypes.CDLL(None, use_errno=True)
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _RECEIVE_ONLY = 1, 0x20, 0x1000, 0x4000, 0x80000
 _LOCKED = 0b1110  # nosuid, nodev and noexec, which a remount has to repeat
@@ -92,6 +93,6 @@ def _mount(source: str | Path, at: str | Path, flags: int, kind: str = "", data:
 
 def call(function: str, *arguments: object) -> int:
     """One of the C library's."""
-    if (result := getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments)) < 0:
+    if (result := getattr(_LIBC, function)(*arguments)) < 0:
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
     return int(result)

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from stepwell.data import raw_changes
@@ -45,12 +46,17 @@ class RawInputs:
                 "Have it open the data only for reading, and write what it changes to $TMPDIR."
             )
         run = self._space.run
-        raw_changes.require_unchanged(run, raw_changes.read_listing(run), _SECONDS_TO_CHECK)
+        listing = raw_changes.read_listing(run)
+        if not self.view.has_mounts:  # so the script could reach the originals
+            raw_changes.rescue(run, listing, partial(_place_of, self._space, listing))
+        raw_changes.require_unchanged(run, listing, _SECONDS_TO_CHECK)
 
     def _show(self, listing: Listing, trees: list[Tree]) -> View:
         space = self._space
+        needs_guard = not self._is_remote and is_writable(map(listing.path, listing.by_rights))
+        originals = raw_changes.watched_places(space.run, listing) if needs_guard else []
         if not (self._is_remote or space.request.copies):
-            view = View(space, trees, is_writable(map(listing.path, listing.by_rights)))
+            view = View(space, trees, needs_guard, originals)
             if view.is_safe:
                 view.build()
                 return view
@@ -58,9 +64,9 @@ class RawInputs:
         if shared is None or shared.is_relative_to(space.root):  # as in a pod, it is alone
             for tree in trees:
                 self._copy(listing, tree, tree.folder)
-            return View(space, [])
+            return View(space, [], originals=originals)
         trees = [self._copy_once(listing, tree, shared / tree.folder.name) for tree in trees]
-        if not (view := View(space, trees)).is_safe:
+        if not (view := View(space, trees, originals=originals)).is_safe:
             self._unguarded = [shared / tree.folder.name for tree in trees]
             for folder in self._unguarded:
                 _seal(folder)
@@ -133,6 +139,11 @@ def _tree(folder: Path, listing: Listing, prefix: str) -> Tree:
     return Tree(folder, sizes, elsewhere, origin, subfolders, hidden)
 
 
+def _place_of(space: Workspace, listing: Listing, key: str) -> Path:
+    """Where the trial finds a file of the listing."""
+    return space.data / (PurePosixPath(listing.top).name if _is_file(listing) else key)
+
+
 def _is_file(listing: Listing) -> bool:
     return not listing.files[0].key
 
@@ -179,8 +190,7 @@ def _link_usual_place(space: Workspace, listing: Listing, usual_place: str) -> N
         shown = (key for key in keys if space.is_scoring or not key.startswith(f"{TEST_FOLDER}/"))
         links = {folder / key: space.data / key for key in shown}
     else:
-        name = PurePosixPath(listing.top).name if _is_file(listing) else ""
-        links = {space.work / usual_place: space.data / name}
+        links = {space.work / usual_place: _place_of(space, listing, "")}
     for link, target in links.items():
         if not (usual := Path(os.path.normpath(link))).exists():
             usual.parent.mkdir(parents=True, exist_ok=True)

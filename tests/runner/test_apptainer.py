@@ -165,6 +165,15 @@ def test_many_linked_files_are_shown_by_their_folders(tmp_path):
 
 
 @pytest.mark.servers
+def test_a_small_original_is_read_only_in_the_container(apptainer):
+    write({"data/small": "1"})
+    command = f"echo 3 > ../data/small; echo 3 > {Path('data/small').resolve()}"
+    run_command(command, {"train.image": str(root_of("no-python")), "data.source": "../data"})
+    assert "your original data" in last_run().trials.baseline().attempt.error
+    assert Path("data/small").read_text() == "1"
+
+
+@pytest.mark.servers
 def test_large_data_is_read_only_in_the_container_even_for_root(apptainer):
     write({"data/small": "1", "data/large": "2"})
     os.truncate("data/large", 65 << 20)

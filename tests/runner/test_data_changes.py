@@ -82,9 +82,10 @@ def test_a_run_without_a_listing_is_held_to_its_fingerprint():
 def test_no_trial_on_changed_data_is_ranked_not_even_after_a_resume():
     write({"project/data/n": "5"})
     original = Path("project/data/n").resolve()
+    (alias := Path("alias").resolve()).hardlink_to(original)  # which no guard knows of
     command = f"""
         test ! -e $CHECKPOINT_DIR/state; touch $CHECKPOINT_DIR/state
-        if [ $SUBID = 1 ] && mkdir {original.parents[2]}/once; then echo -n 0 > {original}; fi
+        if [ $SUBID = 1 ] && mkdir {original.parents[2]}/once; then echo -n 0 > {alias}; fi
         echo loss=$(cat {original})
     """
     grid = {"metric": "loss", "algorithm": "grid", "parallel": 1, "space": {"x": [1, 2, 3]}}

@@ -11,11 +11,13 @@ import pytest
 
 import stepwell
 from rig.machines import NOBODY, start_on
+from stepwell.data import raw_changes
 from stepwell.runner import data_view, landlock, mounts
 from stepwell.runner.harness import run_attempt
 from stepwell.runner.request import TrialRequest
 from stepwell.storage.files import files_below, sha256_of
 from support import command_spec, houses, last_run, save, write
+from support.advice import found
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the machines are Linux's")
 
@@ -78,7 +80,7 @@ def state(*places):
     return {path: (sha256_of(path), path.stat().st_mode, path.stat().st_mtime) for path in files}
 
 
-def attempts(machine, user, settings, *commands, copies=False):
+def attempts(machine, user, settings, *commands, copies=False, is_spoilt=False):
     """A trial for each command, one after another, as a node's trials are run."""
     script = 'eval "$(cat "$SCRIPTS/$SUBID")"; echo loss=1'
     settings = settings | {"train.env.SCRIPTS": str(Path("scripts").resolve())}
@@ -94,7 +96,7 @@ def attempts(machine, user, settings, *commands, copies=False):
             run.uri, trial.label, "cpu", shared if copies else None, shared=shared
         )
         run_on(machine, user, request)
-    assert state("project/data", "far") == before
+    assert (state("project/data", "far") != before) == is_spoilt
     return [trial.reread().attempt for trial in trials]
 
 
@@ -119,6 +121,57 @@ def test_a_script_does_as_it_likes_with_small_data(user):
     spoil = f"{IN_PLACE}; {CHMOD}; echo 2 > data/linked; {BY_NAME}"
     assert errors(attempts("old", user, raw_data(), spoil, SEE)) == [None, None]
     assert not Path("shared").exists()
+
+
+@pytest.mark.parametrize(
+    ("user", "source"),
+    [
+        ("root", "data"),
+        ("user", "data"),
+        ("user", "."),
+        ("user", "data/sub/a"),
+        ("root", "data/*/?"),
+    ],
+    indirect=["user"],
+)
+def test_but_not_with_the_original_which_it_may_only_read(user, source):
+    raw_data()
+    file = f"'{Path('project/data/sub/a').resolve()}'"
+    writes = (f"echo 2 >> {file}", f"rm {file}", f"chmod 777 {file}", f"touch a; mv a {file}")
+    advised = f'grep 1 {file}; echo 2 >> "$(find "$DATA_DIR" -name a)"'
+    *refused, last = attempts("workstation", user, {"data.source": source}, *writes, advised)
+    assert [each.cause for each in refused] == ["data-changed"] * 4, errors(refused)
+    assert all("have it use $DATA_DIR" in error for error in errors(refused))
+    assert last.error is None
+
+
+@pytest.mark.parametrize("name", ["project/data/test/t", "project/data/new", "far"])
+def test_nor_does_a_setup_reach_test_data_or_a_linked_file_or_add_a_file(name):
+    settings = raw_data() | {"train.setup": f"echo 2 > '{Path(name).resolve()}'"}
+    [attempt] = attempts("workstation", os.getuid(), settings, "true")
+    assert "tried to change your original data" in attempt.error
+
+
+@pytest.mark.parametrize("source", [".", "data/*/?"])
+def test_what_lies_beside_the_originals_can_be_written_to(user, source):
+    settings = raw_data() | {"data.source": source}
+    write = f"cd '{Path('project').resolve()}'; echo > train.log; mkdir .cache; echo > .cache/a"
+    assert errors(attempts("workstation", user, settings, write)) == [None]
+
+
+@pytest.mark.parametrize(("source", "key"), [("data", "sub/a"), ("data/sub/a", "a")])
+@pytest.mark.parametrize("spoil", ["echo 2 >", "rm"])
+def test_without_mounts_a_spoilt_original_can_be_put_back(source, key, spoil):
+    raw_data()
+    original = Path("project/data/sub/a").resolve()
+    [attempt] = attempts(
+        "pod", os.getuid(), {"data.source": source}, f"{spoil} '{original}'", is_spoilt=True
+    )
+    saved = Path(found(r"is saved in (.*?)\. If", attempt.error)[1])
+    assert list(files_below(saved)) == [saved / key]
+    shutil.copyfile(saved / key, original)
+    assert original.read_text() == "1"
+    raw_changes.require_unchanged(last_run(), raw_changes.read_listing(last_run()))
 
 
 @pytest.mark.parametrize(
@@ -173,6 +226,13 @@ def test_without_one_a_write_in_place_is_refused_with_advice_that_works(
     assert all(map(is_refused, ended[:4])), errors(ended)
     assert errors(ended[4:]) == [None] * 2
     assert Path("shared").exists() == (machine == "old")
+
+
+def test_under_landlock_no_original_is_removed_or_replaced_through_its_link(large):
+    real = '"$(realpath data/top)"'
+    writes = (f"rm {real}", f"touch a; mv a {real}", f'cd "$(dirname {real})"; mv "$PWD/sub" other')
+    ended = attempts("pod", os.getuid(), raw_data(), *writes)
+    assert all(map(is_refused, ended)), errors(ended)
 
 
 def test_where_nothing_guards_a_shared_copy_no_trial_counts_once_it_is_spoilt(user, large):
