@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import stat
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -82,6 +83,11 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def _is_scratch(folder: str, name: str) -> bool:
+    """$TMPDIR, in which Stepwell has its workspaces, may lie in the data."""
+    return name.startswith("stepwell-") and Path(folder).samefile(tempfile.gettempdir())
+
+
 class _Walk:
     """With strings, since a Path costs more than a stat."""
 
@@ -116,7 +122,7 @@ class _Walk:
             links = {child.name: child.is_symlink() for child in children}
         for name, is_link in links.items():
             key = f"{folder}/{name}" if folder else name
-            if name in NO_DATA:
+            if name in NO_DATA or _is_scratch(self._found.path(folder), name):
                 self._skip(key)
             else:
                 self.visit(key, is_linked or is_link, above)

@@ -13,7 +13,7 @@ from stepwell.errors import DataChangedError
 from stepwell.storage import open_store
 from stepwell.workflow.changed_data import stop_if_data_changed
 from stepwell.workflow.resuming import reopen
-from support import cli, command_spec, last_run, run_command, write
+from support import COMMAND, cli, command_spec, last_run, run_command, write
 
 
 def prepared(source="data", **settings):
@@ -68,6 +68,14 @@ def test_work_on_a_project_that_is_its_own_data_is_no_change(monkeypatch):
     )
     write({"project/train.py": "edited", "project/slurm-1.out": "", "project/.idea/x": ""})
     assert stepwell.resume(set={"evaluate.command": "echo loss=2"}, quiet=True)["test"]
+
+
+def test_a_trials_workspace_in_the_data_is_no_change():
+    write({"project/data/a": "loss=1", "project/data/tmp/b": ""})
+    spec = command_spec("cat data/a; touch $TMPDIR/c", {"data.source": "data"})
+    scratch = {"TMPDIR": str(Path("project/data/tmp").resolve())}
+    subprocess.run([*COMMAND, "run", spec, "--until=train"], env=os.environ | scratch, check=True)
+    assert last_run().trials.baseline().value == 1
 
 
 def test_a_run_without_a_listing_is_held_to_its_fingerprint():
