@@ -88,10 +88,14 @@ def _of_run(
     lost = [trial for trial in trainings if trial is not best]
     # A rerun starts a network from its model, and a command from its checkpoint.
     ended = trainings if everything or run.spec.workload.is_network else lost
-    checkpoints = [f"{trial.prefix}/checkpoints" for trial in (*ended, *run.trials.scorings())]
+    outdated = run.trials.outdated_baselines()
+    checkpoints = [
+        f"{trial.prefix}/checkpoints" for trial in (*ended, *outdated, *run.trials.scorings())
+    ]
     yield _measured(run.store, "checkpoints", run.id, checkpoints)
     unregistered = (trial for trial in lost if (run.id, trial.record.number) not in registered)
-    yield _measured(run.store, "results", run.id, [k for t in unregistered for k in _results(t)])
+    results = [key for trial in (*unregistered, *outdated) for key in _results(trial)]
+    yield _measured(run.store, "results", run.id, results)
     yield _measured(run.store, "shards", run.id, [run.comparisons_key])
 
 

@@ -158,4 +158,4 @@ def _checkpointed(run: Run, label: int | str | None) -> Trial:
             return trial
     who = candidates[0].name.capitalize() if len(candidates) == 1 else "Every training"
     cure = "" if is_network else " A command has to save one in $CHECKPOINT_DIR."
-    raise InputError(f"{who} of {run.id} has left no checkpoint.{cure}")
+    raise InputError(f"{who} of {run.id} has left no checkpoint, or clean has removed it.{cure}")

@@ -58,7 +58,10 @@ class Program(ABC):
     def _restore_checkpoint_of(self, origin: Trial, root: Path) -> None:
         if not Checkpoints(origin).restore(root, self._say, only=STATE):
             name = self._space.run.spec.train.start_from
-            raise CannotStartError(f"{name} has left no checkpoint")
+            raise CannotStartError(
+                f"{name} has left no checkpoint, or clean has removed it. To start afresh: "
+                "--set train.start_from=null"
+            )
 
     def _enter_workspace(self) -> dict[str, str]:
         """Returns the variables that the program is to be given."""

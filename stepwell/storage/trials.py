@@ -43,15 +43,22 @@ class Trials:
         return self._store.children(self._prefix)
 
     def prefix_of(self, label: int | str) -> str:
-        if label == _BASELINE and (resume := self._run.baseline_resume):
-            return f"{self._run.prefix}/baselines/{resume}/{label}"
+        if label == _BASELINE:
+            return self._baseline_prefix(self._run.baseline_resume)
         return f"{self._prefix}/{label}"
 
+    def _baseline_prefix(self, resume: int) -> str:
+        folder = f"{self._run.prefix}/baselines/{resume}" if resume else self._prefix
+        return f"{folder}/{_BASELINE}"
+
     def get(self, label: int | str) -> Trial | None:
-        record = TrialRecord.find(self._store, f"{self.prefix_of(label)}/trial.json")
+        return self._at(self.prefix_of(label))
+
+    def _at(self, prefix: str) -> Trial | None:
+        record = TrialRecord.find(self._store, f"{prefix}/trial.json")
         if record and "seed" not in record.model_fields_set:  # the first release stored none
             record = record.replace(seed=self._run.spec.seed)
-        return Trial(self._store, self.prefix_of(label), record).reread() if record else None
+        return Trial(self._store, prefix, record).reread() if record else None
 
     def training(self, number: int | None) -> Trial | None:
         """As results name one: by its number, or None for the baseline."""
@@ -66,6 +73,10 @@ class Trials:
 
     def baseline(self) -> Trial | None:
         return self.get(_BASELINE)
+
+    def outdated_baselines(self) -> list[Trial]:
+        prefixes = map(self._baseline_prefix, range(self._run.baseline_resume))
+        return list(filter(None, map(self._at, prefixes)))
 
     def search(self) -> list[Trial]:
         """The search trials, in the order of their numbers."""

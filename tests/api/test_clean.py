@@ -10,6 +10,7 @@ from rig.servers import until
 from stepwell.api.cleaning import removable, remove
 from stepwell.storage import open_store
 from support import COMMAND, cli, command_spec, houses, save
+from support.advice import finding, found
 
 TRAIN = "echo state > $CHECKPOINT_DIR/state; echo w > $RESULT_DIR/model/w; echo loss=1"
 
@@ -97,6 +98,23 @@ def test_it_frees_the_results_of_trials_that_lost_and_nothing_that_is_still_need
     assert (holders(run, "result"), holders(run, "checkpoints")) == ({label[1]}, set())
     again = {"evaluate.command": "echo loss=1$(cat $MODEL_DIR/x)"}
     assert stepwell.resume(run["run"], set=again, quiet=True)["test"] == {"loss": 11}
+
+
+def test_it_frees_an_outdated_baseline_but_not_the_one_that_counts():
+    stepwell.run(command_spec(TRAIN), until="train", quiet=True)
+    run = stepwell.resume(set={"train.command": f"true; {TRAIN}"}, quiet=True)
+    stepwell.clean(yes=True)
+    assert holders(run, "result") == holders(run, "checkpoints") == {"1"}  # of baselines/1
+
+
+def test_a_run_whose_starting_point_is_gone_can_start_afresh():
+    stepwell.run(command_spec(TRAIN), quiet=True)
+    stepwell.rerun(from_checkpoint=True, quiet=True)
+    stepwell.clean(yes=True, all=True)
+    message = finding(stepwell.rerun(quiet=True), "cannot-start")
+    assert "Check train.command" not in message
+    advised = found(r"clean has removed it\. To start afresh: (--set) ([\w.]+=\w+)", message)
+    assert cli("resume", *advised.groups()).returncode == 0
 
 
 def test_a_live_run_keeps_all_it_has_even_if_it_began_after_the_listing():
