@@ -53,14 +53,15 @@ class MaskedFiles:
 
     def _choose(self, name: str, path: Path, scratch: Path) -> Path | None:
         certain, safe = self._masker.certain(), True
-        if is_weights(path):
+        if _must_stay(path):
             self.inspect({name: path})
         elif rewrite := logger_formats.rewriter_of(path):
             if _may_hold(path, self._masker):
                 original, path = path, _new_file(scratch)
                 safe = rewrite(original, path, self._masker) and not _holds(path, certain)
         elif _is_text(path):
-            path = _masked(path, certain if name == _SCORES else self._masker, scratch)
+            is_data = name == _SCORES or is_weights(path)
+            path = _masked(path, certain if is_data else self._masker, scratch)
         else:
             safe = name.endswith(logger_formats.JOURNALS) or not _holds(path, certain)
         if not safe:
@@ -88,7 +89,12 @@ def _new_file(scratch: Path) -> Path:
 
 
 def _is_setting(name: Path, path: Path) -> bool:
-    return not (is_weights(name) or _VOCABULARY.search(name.name)) and _is_text(path)
+    return not (_must_stay(name) or _VOCABULARY.search(name.name)) and _is_text(path)
+
+
+def _must_stay(path: Path) -> bool:
+    """A model.json is as often a script's settings, and stays valid with a mask."""
+    return is_weights(path) and path.suffix != ".json"
 
 
 def _is_text(path: Path) -> bool:

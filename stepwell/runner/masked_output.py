@@ -17,6 +17,12 @@ READY = "setup-has-ended"
 _VARIABLES, _HELD = "setup-variables", "setup-output"
 _CHUNK, _SECONDS_OF_SILENCE = 1 << 16, 10
 _TRACED = re.compile(rb"\++ (?:export |declare -x )?'?\w+=.*")
+_SEPARATOR = re.compile(r"[;|\n]|(?<!>)&")
+# Unlike the shell's own commands and functions, these cannot give it a variable.
+_PROGRAM = re.compile(
+    r"\s*(#|$|([\w./~-]*/[\w.-]+|python[\d.]*|pip3?|uv|apt|apt-get|bash|sh|make|git|curl|wget|rsync"
+    r"|tar|unzip|cp|mv|ln|mkdir|cd|echo|sleep)(\s|$))"
+)
 # In a subshell, so that it changes nothing, and `set -x` shows none of it.
 _TELL = r"""(
     set +eux; unset IFS
@@ -35,13 +41,18 @@ def watched_setup(setup: str, space: Workspace) -> tuple[str, dict[str, str]]:
     return script, {"STEPWELL_TELL": _TELL} | {name: str(path) for name, path in files.items()}
 
 
+def may_set_variables(setup: str) -> bool:
+    commands = _SEPARATOR.split(setup.replace("\\\n", " "))
+    return bool(re.search(r"\$\{\w+:?=", setup)) or not all(map(_PROGRAM.match, commands))
+
+
 class MaskedOutput:
-    """That of train.setup waits in a file, since only its end tells which secrets it has set."""
+    """That of a train.setup that may set a secret waits in a file: only its end tells which."""
 
     def __init__(self, space: Workspace, masker: Masker, to: Callable[[bytes], object]) -> None:
         self._root, self._masker, self._to = space.root, masker, to
         self._stream = MaskedStream(masker)
-        self._is_waiting = bool(space.run.spec.train.setup)
+        self._is_waiting = may_set_variables(space.run.spec.train.setup or "")
         self._explain_at = time.monotonic() + _SECONDS_OF_SILENCE
 
     def write(self, output: bytes) -> None:

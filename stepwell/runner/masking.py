@@ -1,5 +1,6 @@
 """Keeping the values of secret variables out of what a trial prints and stores."""
 
+import html
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from stepwell.spec.secrets import (
     is_number,
     looks_random,
     secrets_among,
+    with_secrets_filled_in,
 )
 from stepwell.storage.access import mounted
 
@@ -48,7 +50,8 @@ class Masker:
             for name, value in mounted(f"env-{place}").items():  # some are mere settings
                 masker._add(Secret(name, value.strip()), is_certain=looks_random(value))
         params = {name: each for name, each in spec.train.params.items() if isinstance(each, str)}
-        for variables in (os.environ, mounted("store"), mounted("source"), spec.train.env, params):
+        own = with_secrets_filled_in(spec.train.env)
+        for variables in (os.environ, mounted("store"), mounted("source"), own, params):
             masker.learn(variables)
         return masker
 
@@ -127,11 +130,18 @@ class MaskedStream:
 
 
 def _spellings(value: str) -> Iterator[str]:
-    """As it is, in JSON, YAML or a URL, and as Python and `set -x` quote it."""
+    """As it is, and as the formats quote it in which scripts print and save."""
     for each in {value, unquote(value)}:
         raw = os.fsencode(each)
-        forms = {each, json.dumps(each)[1:-1], repr(each)[1:-1], each.replace("'", r"'\''")}
-        forms |= {each.replace("'", "''"), quote(raw), quote(raw, safe=""), quote_plus(raw)}
+        forms = {
+            each,
+            *(json.dumps(each, ensure_ascii=only)[1:-1] for only in (True, False)),
+            *(repr(each)[1:-1], repr(raw)[2:-1]),  # Python
+            each.replace("'", r"'\''"),  # set -x
+            *(each.replace("'", "''"), each.replace('"', '""')),  # YAML and CSV
+            *(quote(raw), quote(raw, safe=""), quote_plus(raw)),
+            html.escape(each),
+        }
         yield from (form for form in forms if form and "\n" not in form)
     if "\n" in value:  # a private key
         yield from filter(is_distinctive, map(str.strip, value.splitlines()))

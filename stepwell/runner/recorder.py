@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from stepwell.errors import StorageError
 from stepwell.runner.masking import Masker
 from stepwell.storage import retry
 from stepwell.storage.records.base import now
-from stepwell.storage.records.trial import TrialState
+from stepwell.storage.records.trial import Scores, TrialState
 from stepwell.storage.trial import Failure, Trial, progress_interval
 
 _MAX_LOG_BYTES = 1 << 20
@@ -60,12 +61,7 @@ class Recorder:
         self._thread.shutdown(cancel_futures=True)
 
     def save(self, **changes: Any) -> None:
-        mask = self.masker.mask_text  # these may quote a file, and not the log
-        if error := changes.get("error"):
-            changes["error"] = mask(error)
-        if origins := changes.get("origins"):
-            changes["origins"] = {name: mask(line) for name, line in origins.items()}
-        self.trial = self.trial.save(**changes)
+        self.trial = self.trial.save(**changes | _masked(changes, self.masker))
 
     def save_log(self) -> None:
         self.trial.store.write(self.trial.log_key, self.log)
@@ -90,6 +86,25 @@ class Recorder:
                 also()
         except (StorageError, OSError):
             self.has_missed_the_store = True
+
+
+def _masked(fields: dict[str, Any], masker: Masker) -> dict[str, Any]:
+    """Those of a record that may quote a file, and not the log. So may a metric's name."""
+    mask, mask_name = masker.mask_text, cache(masker.certain().mask_text)
+
+    def renamed(scores: Scores) -> Scores:
+        return {mask_name(name): value for name, value in scores.items()}
+
+    masked: dict[str, Any] = {}
+    if error := fields.get("error"):
+        masked["error"] = mask(error)
+    if origins := fields.get("origins"):
+        masked["origins"] = {mask_name(name): mask(line) for name, line in origins.items()}
+    if metrics := fields.get("metrics"):
+        masked["metrics"] = renamed(metrics)
+    if curve := fields.get("curve"):
+        masked["curve"] = [point.replace(metrics=renamed(point.metrics)) for point in curve]
+    return masked
 
 
 def last_lines(log: bytes) -> list[str]:

@@ -12,6 +12,7 @@ from stepwell.runner.image_variables import is_in_image
 from stepwell.runner.request import TrialRequest
 from stepwell.script import REPORTS_VARIABLE
 from stepwell.spec import Params
+from stepwell.spec.secrets import with_secrets_filled_in
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.runs import find_run
@@ -73,7 +74,8 @@ class Workspace:
         given |= _account(self.root / "home")
         if self.is_scoring:
             given |= {"MODEL_DIR": self.scored, "TEST_DIR": self.test}
-        return {name: str(value) for name, value in given.items()} | self.run.spec.train.env
+        own = with_secrets_filled_in(self.run.spec.train.env)
+        return {name: str(value) for name, value in given.items()} | own
 
 
 def _search_path() -> str:

@@ -15,7 +15,9 @@ _SURE = re.compile(
     re.VERBOSE,
 )
 _LIKELY = re.compile(r".*token|(.*_)?(pass|pat|auth|authorization|credentials?|creds|cookie|jwt)")
-_POSSIBLE = re.compile(r"(.*_)?(key|sig|signature)")
+_POSSIBLE = re.compile(
+    r"(.*_)?(key|sig|signature|secrets|passwords|(api|access|auth)_?(keys|tokens)|webhook(_url)?)"
+)
 _HARMLESS = re.compile(
     r"""(use|no|ask|with|has|is|max|min|num|n|add)_.*
     | (.*_)?(pad|padding|eos|bos|unk|sep|cls|mask|start|end|stop|special|image|video|audio|class
@@ -44,7 +46,8 @@ _ASSIGNMENTS = [
 ]
 _ASSIGNMENTS.append(re.compile(r"\$\{(\w{2,80}):?[-=]([^{}]*)\}"))  # a default in the shell
 _IN_PLACE = {
-    "a URL's password": r"://[^\s/:@]*:([^\s/\"']+)@(?!sha256:)",
+    # One that was generated may hold a slash, but so does what follows a port.
+    "a URL's password": r"://[^\s/:@]*:([^\s/\"']+|(?!\d*/|[{$])[\w+=]*/[\w+/=]*)@(?!sha256:)",
     "a password": r"\b(?:curl\b[^\n|;]{0,500}? (?:-u|--user)[ =]?['\"]?[^\s:]+:|sshpass -p ?['\"]?)"
     r"([^\s'\"]+)",
     "a token": r"(?i)(?:authorization['\"]?: *['\"]?\w+|x-api-key:|private-token:"
@@ -70,7 +73,7 @@ def is_secret(name: str, value: str) -> bool:
         case "sure":
             return True
         case "likely":
-            is_word = re.fullmatch(r"[\w.~+/=:-]{8,}", value) and not is_number(value)
+            is_word = re.fullmatch(r"[\w.~+/=:!@#%^&*-]{8,}", value) and not is_number(value)
             is_odd = len(value) >= 12 or re.search(r"\d", value)
             return bool(is_word and is_odd) or looks_random(value)
         case "possible":
@@ -122,6 +125,17 @@ def secrets_among(variables: Mapping[str, str]) -> Iterator[Secret]:
         if is_secret(name, value.strip()):
             yield Secret(name, value.strip())
         yield from secrets_in(value)
+
+
+def with_secrets_filled_in(variables: Mapping[str, str]) -> dict[str, str]:
+    """A spec can only refer to a secret, as in postgres://bob:$PW@host. Any other $ stays."""
+
+    def filled_in(name: str, value: str) -> str:
+        expanded = os.path.expandvars(value)
+        found = secrets_among({name: expanded})
+        return expanded if any(secret.value not in value for secret in found) else value
+
+    return {name: filled_in(name, value) for name, value in variables.items()}
 
 
 def secrets_in_shell() -> list[Secret]:

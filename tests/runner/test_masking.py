@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import stepwell
 from rig.programs import python_with_libraries
 from stepwell.runner.masked_files import MaskedFiles
+from stepwell.runner.masked_output import may_set_variables
 from stepwell.runner.masking import MaskedStream, Masker
 from stepwell.runner.own_output import masking_own_output
 from stepwell.spec import Spec
@@ -48,6 +49,8 @@ def leaks(*secrets):
         ({"DB": "postgres://bob:pw@host"}, "bob:pw@host pw=1", "bob:#@host pw=1"),
         ({"DB": "postgres://bob:p%40ss-word@host"}, "p@ss-word p%40ss-word", "# #"),
         ({"PASSWORD": 'it\'s "é"'}, r"""'it'\''s "é"' it's \"\u00e9\" it\'s "é" """, "'#' # # "),
+        ({"PASSWORD": 'a&"b"é1'}, r'a&amp;&quot;b&quot;é1 a&""b""é1 a&"b"\xc3\xa91', "# # #"),
+        ({"DB": "postgres://bob:x9/Qa+1@host/db"}, "bob:x9/Qa+1@host", "bob:#@host"),
         ({"PRIVATE_KEY": f"{KEY}\n{OTHER}\n"}, f"{OTHER}\r\n{KEY}\\n{OTHER}", "#\r\n#"),
         ({"API_KEY": "25"}, "API_KEY=25 val_loss=25 0.25", "API_KEY=# val_loss=25 0.25"),
         ({"API_KEY": "12345678"}, "12345678 0.12345678 12345678.5", "# 0.12345678 12345678.5"),
@@ -118,6 +121,53 @@ def test_a_setup_that_fails_shows_no_secret_either(ending):
     setup = f"X_TOKEN=$(cat {Path('vault').resolve()}); echo refused $X_TOKEN; {ending}"
     run_command("echo loss=1", {"train.setup": setup, "train.restarts": 0})
     assert ("refused <masked>" in stepwell.logs(), leaks(OTHER)) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("setup", "waits"),
+    [
+        ("cd fit && pip install -e . 'numpy==2' 2>&1", False),
+        ("# first\n./fetch.sh \\\n  --to=data\npython3.11 prepare.py\n", False),
+        ("pip install x; . ./keys", True),
+        ("echo a & A_TOKEN=/x/y", True),
+        ("python a.py && export A_TOKEN=$(cat a)", True),
+        ("echo ${A_TOKEN:=$(cat a)}", True),
+        ("module load keys", True),
+    ],
+)
+def test_only_a_setup_that_may_set_a_secret_has_its_output_held(setup, waits):
+    assert may_set_variables(setup) == waits
+
+
+def test_any_other_setup_is_seen_while_it_runs(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", KEY)
+    log = f"{Path('.stepwell').resolve()}/runs/*/trials/baseline/attempts/1/log.txt"
+    write({"project/wait.sh": f"until grep -qs 'with <masked>' {log}; do sleep 0.1; done"})
+    settings = {"train.setup": "echo with $HF_TOKEN; bash wait.sh", "train.timeout": "30s"}
+    assert run_command("echo loss=1", settings)["baseline"]["value"] == 1
+
+
+def test_a_reference_to_a_secret_in_train_env_is_filled_in_and_masked(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", KEY)
+    monkeypatch.setenv("PW", OTHER)
+    variables = {"HF_TOKEN": "$HF_TOKEN", "DB": "mysql://bob:${PW}@host", "PROMPT": "$HOME"}
+    command = "echo $HF_TOKEN $DB $PROMPT; echo loss=${#HF_TOKEN}.${#DB}"
+    value = run_command(command, {"train.env": variables})["baseline"]["value"]
+    assert value == float(f"{len(KEY)}.{len(f'mysql://bob:{OTHER}@host')}")
+    assert "<masked> mysql://bob:<masked>@host $HOME" in stepwell.logs(trial="baseline")
+    assert leaks(KEY, OTHER) == []
+
+
+def test_a_metrics_name_and_a_model_in_json_are_masked(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", KEY)
+    train = """
+        import os, stepwell
+        stepwell.log(1, loss=2, **{os.environ["HF_TOKEN"]: 3})
+    """
+    command = "python train.py; cd $RESULT_DIR; echo $HF_TOKEN | tee model/model.json >weights.json"
+    run_command(command, train=train)
+    assert last_run().trials.baseline().attempt.metrics == {"loss": 2, "<masked>": 3}
+    assert leaks(KEY) == []
 
 
 def test_the_line_of_a_metrics_file_is_masked(monkeypatch):
