@@ -34,7 +34,8 @@ def _matches_of_each(patterns: Sequence[str], folder: Path) -> dict[str, list[Pa
     is_excluded = excluded_by(patterns, folder)
 
     def files(pattern: str) -> Iterator[Path]:
-        return (path for found in _glob(folder, pattern) for path in files_below(found))
+        found = (p for p in _glob(folder, pattern) if p == folder / pattern or not _is_data(p))
+        return (path for each in found for path in files_below(each))
 
     return {each: list(filterfalse(is_excluded, files(each))) for each in inclusions(patterns)}
 
@@ -42,6 +43,13 @@ def _matches_of_each(patterns: Sequence[str], folder: Path) -> dict[str, list[Pa
 def is_new(path: Path) -> bool:
     """Whether it was written here, and did not come with the project."""
     return path.stat().st_mtime != UNPACKED_AT
+
+
+def _is_data(path: Path) -> bool:
+    """Its link in the project, which *.h5 matches as well as a model."""
+    with suppress(FileNotFoundError):
+        return path.is_symlink() and path.lstat().st_mtime == UNPACKED_AT
+    return False
 
 
 def copy_outputs(patterns: Sequence[str], source: Path, target: Path) -> None:

@@ -19,6 +19,7 @@ from stepwell.runner.workspace import Workspace
 from stepwell.spec.paths import is_url
 from stepwell.storage import in_parallel
 from stepwell.storage.files import file_lock
+from stepwell.storage.snapshots import UNPACKED_AT
 
 _SECONDS_TO_CHECK = 3  # a training that is preempted has yet to store its checkpoint
 _COPIED_AT = 1_000_000_000  # the time of a shared copy's file that nothing has written to
@@ -195,3 +196,4 @@ def _link_usual_place(space: Workspace, listing: Listing, usual_place: str) -> N
         if not (usual := Path(os.path.normpath(link))).exists():
             usual.parent.mkdir(parents=True, exist_ok=True)
             usual.symlink_to(target)
+            os.utime(usual, (UNPACKED_AT, UNPACKED_AT), follow_symlinks=False)  # it is no output

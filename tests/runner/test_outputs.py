@@ -157,3 +157,12 @@ def test_an_exclusion_without_quotes_is_explained(outputs):
         load_spec(".")
     write({"stepwell.yaml": text.replace("!out/step-*", "'!out/step-*'")})
     assert load_spec(".").train.outputs == ["out", "!out/step-*"]
+
+
+@pytest.mark.parametrize(
+    ("source", "pattern"), [("train.h5", "*.h5"), ("t*.h5", "*.h5"), ("more", "m*")]
+)
+def test_data_that_a_wildcard_matches_is_no_part_of_the_model(source, pattern):
+    write({"project/train.h5" if "." in source else "project/more/a": "data"})
+    settings = {"data.source": source, "train.outputs": [pattern]}
+    assert registered(run_command("echo w > model.h5; echo loss=1", settings)) == {"model.h5"}
