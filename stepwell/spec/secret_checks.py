@@ -35,7 +35,7 @@ def exposed_secrets(spec: Spec, only: Sequence[Override] | None = None) -> Itera
 
 def without_secrets(text: str) -> str:
     """For a message that quotes what the user has typed."""
-    for secret in filter(_is_literal, secrets_in(text)):
+    for secret in (*filter(_is_literal, secrets_in(text)), *secrets_in_shell()):
         text = re.sub(rf"(?<!\w){re.escape(secret.value)}(?!\w)", MASK, text)
     return text
 

@@ -118,6 +118,12 @@ def test_a_message_that_quotes_the_spec_loses_its_secrets():
     assert without_secrets(f"not ['HF_TOKEN={WORD}'].") == "not ['HF_TOKEN=<masked>']."
 
 
+def test_a_mistake_does_not_repeat_a_secret_that_the_shell_has_expanded(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", RANDOM)
+    with pytest.raises(stepwell.InputError, match="not '<masked>'"):
+        load_spec(command_spec("true", {"train.epochs": RANDOM}))
+
+
 @pytest.mark.parametrize("variables", [{"PGPASSWORD": WORD}, [f"PGPASSWORD={WORD}"]])
 def test_loading_refuses_it_without_repeating_it(variables):
     with pytest.raises(stepwell.InputError, match=r"train\.env") as raised:
