@@ -10,6 +10,7 @@ from stepwell.errors import DataChangedError
 from stepwell.runner.data_view import Tree, View, is_writable
 from stepwell.runner.workspace import Workspace
 from stepwell.script import MANIFEST_FILE
+from stepwell.spec import Spec
 from stepwell.storage import in_parallel
 from stepwell.storage.files import sha256_of
 from stepwell.storage.records.dataset import Manifest, SplitName, manifest_key
@@ -38,7 +39,7 @@ class ShardInputs:
             with suppress(OSError):  # it may be another user's
                 path.chmod(path.stat().st_mode & ~0o222)
         self.require_unchanged()
-        self.view = View(space, trees, is_writable(self._checksums))
+        self.view = View(space, trees, is_writable(self._checksums), _originals(space.run.spec))
         self.view.build()
         listed = manifest.replace(splits={name: manifest.splits[name] for name in places})
         (space.data / MANIFEST_FILE).write_bytes(listed.encode())
@@ -63,3 +64,10 @@ class ShardInputs:
             with suppress(OSError):
                 os.utime(path, (VERIFIED_AT, VERIFIED_AT))
         return is_intact
+
+
+def _originals(spec: Spec) -> list[str]:
+    """The shards' source, if it is a file or a folder here and does not hold the project."""
+    source = Path(spec.data.source)
+    is_project = Path(spec.train.code or "").is_relative_to(source)
+    return [os.path.realpath(source)] if os.access(source, os.F_OK) and not is_project else []

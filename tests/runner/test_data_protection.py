@@ -152,6 +152,13 @@ def test_nor_does_a_setup_reach_test_data_or_a_linked_file_or_add_a_file(name):
     assert "tried to change your original data" in attempt.error
 
 
+def test_nor_does_a_script_change_the_source_of_its_shards():
+    source = save(houses(60)).resolve()
+    before, settings = state(source), {"data": {"source": str(source), "target": "price"}}
+    [attempt] = attempts("workstation", os.getuid(), settings, f"echo > '{source}'")
+    assert ("your original data" in attempt.error, state(source)) == (True, before)
+
+
 @pytest.mark.parametrize("source", [".", "data/*/?"])
 def test_what_lies_beside_the_originals_can_be_written_to(user, source):
     settings = raw_data() | {"data.source": source}
