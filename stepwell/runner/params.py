@@ -30,10 +30,14 @@ def _write_configs(space: Workspace, say: Callable[[str], object]) -> None:
     spec, searched = space.run.spec, list(space.run.spec.space)
     scripts = (spec.train.setup, spec.evaluate.command if space.is_scoring else spec.train.command)
     commands = [Template(text, space.params, {}) for text in scripts if text]
-    configs = Configs(space.work, "\n".join(each.preview() for each in commands), spec.train.config)
+    words = [*(each.preview() for each in commands), *spec.train.env.values()]
+    configs = Configs(space.work, "\n".join(words), spec.train.config)
     for name, value in dict(leaves(space.params, lambda name, _: name not in searched)).items():
+        is_flag = any(each.passes_as_flag(name) for each in commands)
         if spec.train.config or not any(each.passes(name) for each in commands):
             configs.set(name, value)
+        elif is_flag and (name in searched or value is False or value is None):
+            configs.match_flag(name, value)
         if space.trial.kind != TrialKind.BASELINE or any(each.uses(name) for each in commands):
             continue
         if (obstacle := configs.obstacle(name)) and name in searched:

@@ -54,6 +54,10 @@ class Template:
         """As an argument of its own."""
         return self._spreads or self._is_among(name, self._passed)
 
+    def passes_as_flag(self, name: str) -> bool:
+        """As one that has the parameter's own name."""
+        return any(self._is_flag_for(name, each) for each in self.placeholders)
+
     def fill(self, spell: Callable[[str, Placeholder], str]) -> str:
         """With each word that a placeholder stands for, as `spell` writes it."""
         parts, done = [], 0
@@ -86,6 +90,14 @@ class Template:
             return [as_override(name, value) for name, value in self.rest.items()]
         flags = ((name if name[:1] == "-" else f"--{name}", v) for name, v in self.rest.items())
         return [word for flag, value in flags for word in as_flag(flag, value)]
+
+    def _is_flag_for(self, name: str, placeholder: Placeholder) -> bool:
+        if placeholder.form == "all":
+            return placeholder.text == "args" and name in self.rest
+        if placeholder.name != name:
+            return False
+        before = self.script[: placeholder.start].rstrip("\"'= ").replace("_", "-")
+        return placeholder.form == "flag" or before.endswith(f"--{name.replace('_', '-')}")
 
     def _is_argument(self, placeholder: Placeholder) -> bool:
         """As in `--lr {lr}`, `lr={lr}`, `-j{jobs}` and `{model}.yaml`, and not in `runs/{lr}`."""

@@ -213,3 +213,61 @@ def test_nothing_outside_the_copy_is_changed(monkeypatch):
     assert "is outside the trial's copy" in changed_by(f"run {original}", {})
     assert changed_by("run", {}) == []
     assert (original.read_text(), "12345" in Path("config.yaml").read_text()) == (YAML, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "changed"),
+    [
+        ("--exp big", ["configs/config.yaml", "configs/big.yaml"]),
+        ("experiment=wide", ["configs/config.yaml", "configs/experiment/wide.yaml"]),
+        ("--config configs/small.yaml --exp big", ["configs/small.yaml", "configs/big.yaml"]),
+        ("--out runs/big", ["configs/config.yaml"]),
+    ],
+)
+def test_a_file_that_a_word_of_the_command_chooses_gets_the_parameter_too(words, changed):
+    names = ("config", "small", "big", "experiment/wide")
+    files = {f"configs/{name}.yaml": YAML for name in names} | {"old/big.yaml": YAML}
+    files["train.py"] = "open(f'configs/{name}.yaml')"
+    assert changed_by(f"python train.py {words}", files) == changed
+
+
+@pytest.mark.parametrize(
+    ("words", "files", "advice"),
+    [
+        ("--drop-rate 1", {"config.yaml": "drop_rate: 1"}, "has --drop-rate. Write {drop_rate}"),
+        ("++drop_rate=1", {"config.yaml": "drop_rate: 1"}, "has ++drop_rate=. Write {drop_rate}"),
+        ("", {"train.py": "add_argument('--drop-rate')"}, "Add {--drop-rate} to"),
+        ("", {"train.py": 'option("--drop_rate/--keep")'}, "Add {--drop_rate} to"),
+        ("", {"train.py": "DEFINE_float(\n'drop_rate', 1)"}, "Add {--drop_rate} to"),
+    ],
+)
+def test_a_flag_that_the_command_fixes_or_lacks_is_named(words, files, advice):
+    assert advice in changed_by(f"python train.py {words}", files, "drop_rate")
+
+
+def test_a_script_with_a_flag_may_read_config_json_instead():
+    files = {"train.py": "add_argument('--lr'); open('config.json')"}
+    assert changed_by("python train.py --lr 1", files, "lr") == []
+
+
+def test_a_group_is_not_offered_for_a_key_that_it_lacks():
+    assert "Did you mean" not in changed_by("run a.yaml", {"a.yaml": "train: {a: 1}"}, "train.lr")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "value", "is_changed"),
+    [
+        ("config.yaml", "model: cnn", "vit", True),
+        ("config.yaml", "model: [1, 2]", [3], True),
+        ("config.yaml", "model: {depth: 1}", "vit", False),
+        ("vit.yaml", "model: vit_base_16", "vit", False),
+        ("labels.json", '{"model": 1}', 2, False),
+    ],
+)
+def test_a_flag_changes_only_a_key_that_means_the_same(file, text, value, is_changed):
+    write({file: text})
+    configs = Configs(Path.cwd(), f"run {file}", None)
+    configs.match_flag("model", value)
+    configs.save()
+    expected = {"model": value} if is_changed else yaml.safe_load(text)
+    assert yaml.safe_load(Path(file).read_text()) == expected

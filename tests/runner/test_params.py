@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,46 @@ def test_a_parameter_that_would_not_arrive_stops_the_baseline(name, reason, cure
     assert reason in message
     assert not last_run().trials.search()
     stepwell.resume(set=cure, quiet=True)
+    assert values() == [2, 3]
+
+
+FLAGS = """
+    import argparse
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--lr", type=int, default=1)
+    parser.add_argument("--amp", action="store_true")
+    settings = vars(parser.parse_args())
+    {}
+    print(f"loss={{settings['lr'] + 10 * settings['amp']}}")
+"""
+
+
+@pytest.mark.parametrize("words", ["{args}", "--lr={lr} {--amp}"])
+def test_a_config_that_wins_over_the_flags_has_their_values(words):
+    write({"project/config.yaml": "lr: 1\namp: true"})
+    script = FLAGS.format("import yaml; settings |= yaml.safe_load(open('config.yaml'))")
+    settings = GRID | {"tune.space.lr": [2, 3], "train.params.amp": False}
+    run_command(f"{sys.executable} train.py {words}", settings, train=script)
+    assert values() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("words", "advice", "cure"),
+    [("", "Add {--lr} to train.command", "{--lr}"), ("--lr 1", "Write {lr} for", "--lr {lr}")],
+)
+def test_a_flag_that_is_not_passed_stops_the_baseline(words, advice, cure):
+    settings = GRID | {"tune.space.lr": [2, 3]}
+    summary = run_command(f"python train.py {words}", settings, train=FLAGS.format(""))
+    assert advice in stopped_by(summary)
+    stepwell.resume(set={"train.command": f"python train.py {cure}"}, quiet=True)
+    assert values() == [2, 3]
+
+
+def test_a_variable_may_name_the_config():
+    write(dict.fromkeys(["project/base.yaml", "project/big.yaml"], "lr: 1"))
+    settings = {"tune.space.lr": [2, 3], "train.env.CONFIG": "big.yaml"}
+    write({"project/train.sh": "file=${CONFIG:-$(echo base.yaml)}; " + READ_RATE.format("$file")})
+    run_command("bash train.sh", GRID | settings)
     assert values() == [2, 3]
 
 

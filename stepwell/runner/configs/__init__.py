@@ -38,12 +38,28 @@ class Configs:
     def set(self, name: str, value: JsonValue) -> None:
         """Only where the key exists, since a script takes no notice of a new one."""
         holders = self._holders(name)
-        for path in holders if self._listed or len(holders) == 1 else []:
-            try:
-                self._files[path].set(name, value)
-            except ValueError as error:
-                raise CannotStartError(f"{name} cannot be written into {path}: {error}") from None
-            self._changed.add(path)
+        clear = holders if self._listed or len(holders) == 1 else []
+        for path in {*clear, *self._having(name, self._chosen)}:
+            self._write(path, name, value)
+
+    def match_flag(self, name: str, value: JsonValue) -> None:
+        """A config may win over a flag, and is all that counts where the flag is left out."""
+        for path in {
+            *filterfalse(may_be_data, self._holders(name)),
+            *self._having(name, self._chosen),
+        }:
+            # With `--model vit`, the key `model` of vit.yaml, or a group, is another thing.
+            names_file = isinstance(value, str) and value and value in path.stem
+            is_group = any(key.startswith(f"{name}.") for key in self._files[path].names())
+            if not names_file and (isinstance(value, list | dict) or not is_group):
+                self._write(path, name, value)
+
+    def _write(self, path: Path, name: str, value: JsonValue) -> None:
+        try:
+            self._files[path].set(name, value)
+        except ValueError as error:
+            raise CannotStartError(f"{name} cannot be written into {path}: {error}") from None
+        self._changed.add(path)
 
     def save(self) -> None:
         for path in self._changed:
@@ -75,6 +91,22 @@ class Configs:
             return None
         if self._reads_json:
             return None if len(holders) == 1 else self._obstacle_in_json(name)
+        if overruled := self._obstacle_in_command(name):
+            return overruled
+        if len(holders) > 1:
+            files = ", ".join(map(str, holders))
+            return f"{files} each have that key. Name those that should get it in train.config"
+        if holders or self._having(name, self._chosen):
+            return None
+        if others := [path for paths in [*self._candidates, self._chosen] for path in paths]:
+            return self._missing_from(list(dict.fromkeys(others)), name)
+        if flag := self._project.flag_for(name):
+            return f"the script has a flag for it. Add {{{flag}}} to train.command"
+        return self._obstacle_in_json(name)
+
+    def _obstacle_in_command(self, name: str) -> str | None:
+        if word := self._project.word_that_sets(name):
+            return f"the command itself has {word}. Write {{{name}}} for its value there"
         for word, path in self._project.outside_configs().items():
             with suppress(OSError, ValueError):
                 if open_config(path).find(name):
@@ -82,13 +114,7 @@ class Configs:
                         f"{word} is outside the trial's copy of the project, so it is not changed. "
                         f"Keep it in the project and name it by a relative path, or {_PASS_IT}"
                     )
-        if len(holders) > 1:
-            files = ", ".join(map(str, holders))
-            return f"{files} each have that key. Name those that should get it in train.config"
-        if holders:
-            return None
-        others = [path for paths in self._candidates for path in paths]
-        return self._missing_from(others, name) if others else self._obstacle_in_json(name)
+        return None
 
     def _obstacle_in_json(self, name: str) -> str | None:
         """Here a missing key is added, which is enough if the script asks for it."""
@@ -104,8 +130,8 @@ class Configs:
         if unreadable := [self._unreadable[path] for path in paths if not self._open(path)]:
             return f"{unreadable[0]}. Mend that file, or {_PASS_IT}"
         keys = [key for path in paths for key in self._files[path].names()]
-        near = filter(None, [nearest(name, keys)])
-        meant = [key for key in keys if _last(key) == _last(name)] or list(near)
+        near = nearest(_last(name), list(map(_last, keys)))
+        meant = [key for key in keys if _last(key) == near]
         guess = f"Did you mean {listing(meant, 3)}? If not, add" if meant else "Add"
         other = "" if self._listed else ", name another file in train.config"
         files = " or ".join(map(str, paths))
@@ -114,9 +140,18 @@ class Configs:
     def _holders(self, name: str) -> list[Path]:
         """Of the files with this key, those that most clearly are the script's config."""
         for paths in self._candidates:
-            if found := [path for path in paths if (file := self._open(path)) and file.find(name)]:
+            if found := self._having(name, paths):
                 return found if self._listed else [*filterfalse(may_be_data, found)] or found
         return []
+
+    def _having(self, name: str, paths: list[Path]) -> list[Path]:
+        return [path for path in paths if (file := self._open(path)) and file.find(name)]
+
+    @cached_property
+    def _chosen(self) -> list[Path]:
+        """Such a file is often laid over the script's usual one, so both get a parameter."""
+        is_wanted = self._listed is None and not self._reads_json
+        return self._project.chosen_configs() if is_wanted else []
 
     @cached_property
     def _candidates(self) -> list[list[Path]]:

@@ -41,14 +41,14 @@ class Project:
         """Those on the command line."""
         words = (re.sub(r"^\$\{?PWD\}?/", "", word) for word in _PATH.findall(self._command))
         named = set(map(os.path.normpath, words))
-        by_hydra = self._hydras(_HYDRA_OPTION.findall(self._command))
+        by_hydra = self._by_stem(_HYDRA_OPTION.findall(self._command))
         found = [path for path in self._configs if str(path) in named or path in by_hydra]
         # After `cd`, a path starts somewhere else.
         return found or [p for p in self._configs if any(str(p).endswith(f"/{n}") for n in named)]
 
     def mentioned_configs(self) -> list[Path]:
         """Those that the code names or, if it names none, those at the usual places."""
-        by_hydra = self._hydras(_HYDRA_ARGUMENT.findall(self.code))
+        by_hydra = self._by_stem(_HYDRA_ARGUMENT.findall(self.code))
         mentioned = [
             path
             for path in self._configs
@@ -57,11 +57,28 @@ class Project:
         usual = [path for path in self._configs if _USUAL.fullmatch(str(path))]
         return [*filterfalse(may_be_data, mentioned)] or usual or mentioned
 
+    def chosen_configs(self) -> list[Path]:
+        """Those that a word of the command may stand for, as `--exp big` for configs/big.yaml."""
+        stems = (word for word in _PATH.findall(self._command) if not _may_be_config(Path(word)))
+        return [*filterfalse(may_be_data, self._by_stem(list(stems)))]
+
     def outside_configs(self) -> dict[str, Path]:
         """Those on the command line that are no part of the copy, and so must stay as they are."""
         words = (word for word in _PATH.findall(self._command) if _may_be_config(Path(word)))
         paths = {word: self._root / os.path.expanduser(word) for word in words}  # noqa: PTH111
         return {word: path for word, path in paths.items() if _is_outside(path, self._root)}
+
+    def word_that_sets(self, name: str) -> str | None:
+        """In the command: a flag, or one of Hydra's overrides."""
+        spelt = _either_spelling(name)
+        found = re.search(rf"(?<= )(--{spelt}(?![\w.-])|\+*{spelt}=)", self._command)
+        return found[0] if found else None
+
+    def flag_for(self, name: str) -> str | None:
+        """That the code defines, with argparse, click or absl."""
+        pattern = rf"""(?:["']--|DEFINE_\w+\(\s*["'])({_either_spelling(name)})["'/]"""
+        found = re.search(pattern, self.code)
+        return f"--{found[1]}" if found else None
 
     def mentions(self, word: str) -> bool:
         """Anywhere in its code, since not every way to import a file can be followed."""
@@ -69,9 +86,9 @@ class Project:
         others = (self._read(path) for path in self._sources if path not in self._reached)
         return bool(pattern.search(self.code)) or any(map(pattern.search, others))
 
-    def _hydras(self, names: list[str]) -> list[Path]:
-        """Hydra takes a file's name without its folder and its ending."""
-        files = {f"/{name}{ending}" for name in names for ending in ("", ".yaml", ".yml")}
+    def _by_stem(self, names: list[str]) -> list[Path]:
+        """A name may lack the file's folder and its ending, as Hydra's do."""
+        files = {f"/{name}{ending}" for name in names for ending in ("", *CONFIG_SUFFIXES)}
         found = (path for path in self._configs if f"/{path}".endswith(tuple(files)))
         return [path for path in found if self._knows_folder_of(path)]
 
@@ -120,6 +137,11 @@ def _may_be_config(path: Path) -> bool:
         str(path.parent)
     )
     return path.suffix.lower() in CONFIG_SUFFIXES and not is_foreign
+
+
+def _either_spelling(name: str) -> str:
+    """A pattern for batch_size and batch-size alike."""
+    return "[-_]".join(map(re.escape, re.split("[-_]", name)))
 
 
 def _module(path: Path) -> str:
