@@ -13,7 +13,9 @@ from stepwell import InputError
 from stepwell.runner.shell import substitute
 from stepwell.spec import load_spec
 from stepwell.spec.scripts.misreadings import require_read_as_meant
-from support import command_spec
+from support import command_spec, write
+from support.foreign import converted, sweep
+from support.foreign import words as words_of
 
 BOTH = [False, True]
 
@@ -120,6 +122,11 @@ def test_the_advice_gives_the_script_each_value(case):
         (TYPE_BOOL, "{args}", BOTH, "wants a value after --x_y"),
         (with_argparse("'--x_y', type=int, default=5"), "{args}", [None, 1], "its default, 5"),
         (with_argparse("'--x_y', action='store_true', default=True"), "{args}", BOTH, "no flag"),
+        (with_argparse("'--xy'", parse=KNOWN), "{args}", [1, 2], "Did you mean '--xy'?"),
+        (
+            with_argparse("'--z'", parse=KNOWN, after="args, rest = parser.parse_known_args()"),
+            *("--x_y={x_y}", [1, 2], "has no --x_y, and passes over"),
+        ),
         (with_argparse("'--x_y'"), "{args} --x_y 3", [1, 2], "comes again"),
         (
             with_argparse("'--x_y', default=False", after="if args.x_y: pass"),
@@ -175,6 +182,16 @@ def test_the_script_is_found_however_it_is_started(command):
         (with_argparse("'--x_y', type=bool", parse="parse_args(own())"), "--x_y {x_y}", BOTH),
         ("import sys\nsys.argv = own()\n" + TYPE_BOOL, "--x_y {x_y}", BOTH),
         ("import sys\nsys.argv[2] = ''\n" + TYPE_BOOL, "--x_y {x_y}", BOTH),
+        *(
+            (with_argparse("'--z'", parse=KNOWN, after=other_reader), "{args}", [1, 2])
+            for other_reader in (
+                "args, rest = parser.parse_known_args(); merge(rest)",
+                "merge(sys.argv)",
+                "import transformers; transformers.HfArgumentParser(Own)",
+                "import wandb; wandb.init().config",
+                "open('config.yaml')",
+            )
+        ),
         (TYPE_BOOL + "\nprint 2", "--x_y {x_y}", BOTH),
     ],
 )
@@ -200,3 +217,32 @@ def test_it_is_refused_and_a_fixed_value_and_the_test_script_count_too(verb):
     with pytest.raises(InputError, match=r"^evaluate\.command: train\.py reads `--x_y false`"):
         verb(command_spec("true", settings, train=TYPE_BOOL))
     assert not Path(".stepwell/runs").exists()
+
+
+def check_sweep(script, values, **keys):
+    write({"train.py": script})
+    spec, _ = converted(sweep({"x_y": {"values": values}}, **keys))
+    require_read_as_meant(spec)
+    return spec
+
+
+def test_a_sweep_is_checked_with_the_agents_words():
+    with pytest.raises(InputError, match=r"reads `--x_y=False` as true. Give x_y the value ''"):
+        check_sweep(TYPE_BOOL, BOTH)
+    assert words_of(check_sweep(TYPE_BOOL, ["", "true"]), {"x_y": ""}) == ["train.py", "--x_y="]
+    check_sweep(with_argparse("'--x_y', type=lambda text: text == 'True'"), BOTH)
+
+
+def test_a_sweep_is_told_the_macro_for_a_switch():
+    script, macro = with_argparse("'--x_y', action='store_true'"), "${args_no_boolean_flags}"
+    with pytest.raises(InputError, match=re.escape(macro)):
+        check_sweep(script, BOTH)
+    spec = check_sweep(script, BOTH, command=["python", "${program}", macro])
+    assert [words_of(spec, {"x_y": each})[1:] for each in BOTH] == [[], ["--x_y"]]
+
+
+def test_a_misread_flag_does_no_harm_to_a_script_that_takes_wandbs_config():
+    start = f"import wandb\n{TYPE_BOOL}\nwandb.init(config=args)\n"
+    check_sweep(start + "if wandb.config.x_y: pass", BOTH)
+    with pytest.raises(InputError, match="as true"):
+        check_sweep(start + "wandb.config.update(args)\nif args.x_y: pass", BOTH)

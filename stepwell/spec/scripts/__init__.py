@@ -1,6 +1,7 @@
 """What a Python script's source shows of its command line and its work. It is never run."""
 
 import ast
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ from stepwell.spec.scripts.tracer import Tracer
 from stepwell.spec.scripts.values import Call, Value
 
 __all__ = ["Call", "Option", "Script", "read_script"]
+
+_READS_COMMAND_LINE = re.compile(r"(?i)argv|\..*parse(r\b|\Z)|cli\b|fire|hydra|docopt|tyro|flags")
 
 
 @dataclass
@@ -30,6 +33,24 @@ class Script:
         """Whether it asks if the option's value is true, or None."""
         return option.unknown.origin in self.tested
 
+    def uses(self, option: Option) -> bool:
+        """Whether it tests the option's own value, or hands that to a library."""
+        return self.tests(option) or any(option.unknown in call.values for call in self.calls)
+
+    @property
+    def drops_unknown_flags(self) -> bool:
+        """Whether nothing reads what parse_known_args leaves, be it the script or a library."""
+        own = [node for node in self.nodes(ast.Attribute) if node.attr == "parse_known_args"]
+        read = {node.id for node in self.nodes(ast.Name) if isinstance(node.ctx, ast.Load)}
+        dropped = {
+            node.value.func
+            for node in [*self.nodes(ast.Assign), *self.nodes(ast.Subscript)]
+            if isinstance(node.value, ast.Call) and _keeps_only_first(node, read)
+        }
+        others = [call.origin for call in self.calls] + [n.attr for n in self.nodes(ast.Attribute)]
+        has_other_reader = any(map(_READS_COMMAND_LINE.search, others))
+        return dropped.issuperset(own) and not has_other_reader
+
     def negation(self, option: Option) -> Option | None:
         """The flag that sets the same variable to the opposite."""
         others = (each for each in self.options if each.dest == option.dest)
@@ -41,6 +62,15 @@ class Script:
 
     def nodes(self, kind: type) -> list[Any]:
         return [node for tree in self.trees.values() for node in nodes_in(tree, (kind,))]
+
+
+def _keeps_only_first(node: ast.Assign | ast.Subscript, read: set[str]) -> bool:
+    match node:
+        case ast.Subscript(slice=ast.Constant(value=0)):
+            return True
+        case ast.Assign(targets=[ast.Tuple(elts=[_, ast.Name(id=rest)])]):
+            return rest not in read
+    return False
 
 
 def read_script(

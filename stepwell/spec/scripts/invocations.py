@@ -18,11 +18,14 @@ _PROGRAM = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|.*\.py")
 _LAUNCHERS = ("torch.distributed.run", "torch.distributed.launch")
 # After these, a file's name or an option's default may not be what it seems.
 _UNCLEAR = re.compile(r"(?<![\w./-])(cd|pushd|sed|cp|mv|git)\s|<<|`|\x01")
+# With such a line, a converted W&B sweep spells a value as the agent does.
+_CASE = re.compile(r"^case (\x01\d+\x01) in (.*) \*\) (\w+)=\x01\d+\x01;; esac$", re.MULTILINE)
 
 
 class Invocation(NamedTuple):
     file: Path
     words: list[Word]  # `--lr={lr}` is the two words `--lr=` and `{lr}`
+    spellings: dict[str, dict[str, str]]  # by parameter, the script's word for each of Stepwell's
 
     @property
     def literals(self) -> list[str]:
@@ -44,10 +47,23 @@ def invocations(template: Template, setup: str, folder: Path) -> Iterator[Invoca
     script = template.script
     for place, each in reversed(list(enumerate(placeholders))):
         script = f"{script[: each.start]}\x01{place}\x01{script[each.end :]}"
+    spellings = {}
+    for mark, arms, variable in _CASE.findall(script):
+        spellings[placeholders[int(mark[1:-1])].text] = _spellings(arms)
+        script = script.replace(f'"${variable}"', mark)
     for command in _commands(script):
         if started := _started(list(dropwhile(_BEFORE_PROGRAM.fullmatch, command)), folder):
             file, rest = started
-            yield Invocation(file, [part for word in rest for part in _parts(word, placeholders)])
+            words = [part for word in rest for part in _parts(word, placeholders)]
+            yield Invocation(file, words, spellings)
+
+
+def _spellings(arms: str) -> dict[str, str]:
+    """Of `false) amp=False;; true) amp=True;;`."""
+    pairs = (arm for arm in _commands(arms) if arm)
+    return {
+        ours[0]: theirs[0].partition("=")[2] for ours, theirs in zip(pairs, pairs, strict=False)
+    }
 
 
 def _commands(script: str) -> list[list[str]]:

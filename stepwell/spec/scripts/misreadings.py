@@ -17,6 +17,7 @@ from stepwell.spec.schema import Spec
 from stepwell.spec.scripts import Option, Script, read_script
 from stepwell.spec.scripts.invocations import Invocation, invocations
 from stepwell.spec.scripts.values import is_known
+from stepwell.text import suggest
 
 _CONFIG_FILE = re.compile(r"\.(ya?ml|toml)$|(conf|param|setting).*\.json$")
 _NEGATIVE_WORDS = {"no", "not", "non", "disable", "without", "skip", "off", "dont"}
@@ -98,20 +99,25 @@ class _Handover:
         flag, values = before.removesuffix("="), self._values[name]
         if (option := self._by_flag.get(flag)) is None:
             return None
+        spellings = self._invocation.spellings.get(name, {})
         start = f"{self._file} reads `{before}{'' if before != flag else ' '}"
         if option.takes == "nothing":
             takes_value = before != flag and option.booleans  # absl's does
             if takes_value or not _has(values, False) or option.const is not True:
                 return None
             cure = f"Write {self._switch(name, option)} in place of {flag} and its value."
+            if spellings:
+                cure += " In a W&B sweep's command, that is ${args_no_boolean_flags} for ${args}."
             return f"{self._file} takes no value after {flag}, so false cannot go there. {cure}"
+        if self._reads_wandb() and not self._script.uses(option):
+            return None
         for value in values:
-            if reading := self._wrong_reading(name, option, value):
-                return f"{start}{as_text(value)}` as {reading}"
+            text = spellings.get(as_text(value), as_text(value))
+            if reading := self._wrong_reading(name, option, value, text):
+                return f"{start}{text}` as {reading}"
         return None
 
-    def _wrong_reading(self, name: str, option: Option, value: JsonValue) -> str | None:
-        text = as_text(value)
+    def _wrong_reading(self, name: str, option: Option, value: JsonValue, text: str) -> str | None:
         read, meant = option.read(text), _meaning(value)
         is_tested = read == text and not option.choices and self._script.tests(option)
         if meant is not None and read is (not meant) and option.booleans:
@@ -163,33 +169,42 @@ class _Handover:
         siblings = {f for e in self._script.options if e.dest == option.dest for f in e.flags}
         given = {word.partition("=")[0] for word in self._invocation.literals}
         given |= {f"--{other}" for other in self._values if other != name}
-        return bool(
-            siblings & given
-            or self._invocation.hides_flags
-            or any(map(_CONFIG_FILE.search, [*self._script.texts, *self._named]))
-            or (
-                any(call.origin == "wandb.init" for call in self._script.calls)
-                and any(node.attr == "config" for node in self._script.nodes(ast.Attribute))
-            )
-        )
+        return bool(siblings & given) or self._invocation.hides_flags or self._reads_settings()
+
+    def _reads_settings(self) -> bool:
+        named = [*self._script.texts, *self._named]
+        return any(map(_CONFIG_FILE.search, named)) or self._reads_wandb()
+
+    def _reads_wandb(self) -> bool:
+        starts = any("wandb" in call.origin.lower() for call in self._script.calls)
+        return starts and any(node.attr == "config" for node in self._script.nodes(ast.Attribute))
+
+    def _passed_over(self, name: str, flag: str) -> str | None:
+        """Of a flag that the script does not have."""
+        is_abbreviation = any(each.startswith(flag) for each in self._by_flag)
+        if is_abbreviation or not self._script.skips_unknown_flags:
+            return None
+        problem = f"{self._file} has no {flag}, and passes over flags that it does not know."
+        if twin := next((each for each in self._by_flag if _plain(each) == _plain(flag)), None):
+            cure = f"Spell it {twin}, or write {_placeholder(name, self._by_flag[twin])}."
+            is_lost = not self._has_other_source(name, self._by_flag[twin])
+        else:
+            cure = f"Name the parameter as its flag. {suggest(flag, self._by_flag)}"
+            is_lost = self._is_searched(name) and self._script.drops_unknown_flags
+            is_lost &= not self._reads_settings()
+        return f"{problem} {cure}" if is_lost else None
+
+    def _is_searched(self, name: str) -> bool:
+        return len(self._values[name]) > 1
 
     def _lost(self, name: str, flag: str, place: int) -> str | None:
-        option = self._by_flag.get(flag)
-        if option is None:
-            twins = (each for each in self._by_flag if _plain(each) == _plain(flag))
-            is_abbreviation = any(each.startswith(flag) for each in self._by_flag)
-            twin = next(twins, None) if self._script.skips_unknown_flags else None
-            if not twin or is_abbreviation or self._has_other_source(name, self._by_flag[twin]):
-                return None
-            cure = f"Spell it {twin}, or write {_placeholder(name, self._by_flag[twin])}."
-            return (
-                f"{self._file} has no {flag}, and passes over flags that it does not know. {cure}"
-            )
+        if (option := self._by_flag.get(flag)) is None:
+            return self._passed_over(name, flag)
         later = self._invocation.words[place + 1 :]
         again = [e for e in later if isinstance(e, str) and e.partition("=")[0] in option.flags]
         if not again or option.repeats or option.takes == "nothing" or self._script.subcommands:
             return None
-        if not self._values[name][1:]:  # it is not searched, so this may be meant
+        if not self._is_searched(name):  # this may be meant
             return None
         return f"{again[0]} comes again after {name}, and {self._file} takes the last. Take it out."
 
