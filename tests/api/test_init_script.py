@@ -322,3 +322,15 @@ def test_a_mistake_is_named_and_nothing_is_written(file, arguments, message):
     with pytest.raises(InputError, match=message):
         stepwell.init(file, **arguments)
     assert (set(Path().rglob("*")), Path("done/stepwell.yaml").read_text()) == (before, "mine")
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        ("import hydra\n@hydra.main()\ndef train(config): pass", "Add {overrides}"),
+        ("from hydra import main\n@main()\ndef train(config): pass", "Add {overrides}"),
+        ("import wandb\nwandb.init(config={'lr': 1})", "wandb.config go into tune.space alone"),
+    ],
+)
+def test_a_script_without_options_is_told_its_own_way(source, advice):
+    assert advice in init(source)[1]

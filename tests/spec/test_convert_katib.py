@@ -355,3 +355,11 @@ def test_the_template_may_be_in_a_config_map_of_the_same_file():
 def test_what_cannot_run_is_refused_in_the_experiments_own_terms(container, changes, message):
     with pytest.raises(InputError, match=message):
         stepwell.convert(experiment(container, changes=changes))
+
+
+@pytest.mark.parametrize(("value", "is_named"), [(LR, True), (f'"{LR}"', False)])
+def test_a_value_that_a_script_would_have_split_is_named(value, is_named):
+    choices = {"parameters": [parameter("categorical", list=["64 32", "64"])]}
+    spec, notes = converted(experiment({"command": ["sh", "-c", f"show {value}"]}, (), choices))
+    assert words(spec) == ["64 32"]
+    assert ("spec.parameters[lr]: arrives as one word" in notes) == is_named

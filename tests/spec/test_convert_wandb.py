@@ -27,7 +27,8 @@ def log(low, high):
     ("given", "dimension", "note"),
     [
         ({"min": 1, "max": 5}, {"min": 1, "max": 5}, ""),
-        ({"min": 0, "max": 1}, [0, 1], ""),
+        ({"min": 0, "max": 1}, [0, 1], "add `distribution: uniform`"),
+        ({"distribution": "int_uniform", "min": 0, "max": 1}, [0, 1], ""),
         ({"min": 0, "max": 0.5}, {"min": 0.0, "max": 0.5}, ""),
         ({"distribution": "uniform", "min": 0, "max": 1}, {"min": 0.0, "max": 1.0}, ""),
         ({"distribution": "int_uniform", "min": 1.0, "max": 9.0}, {"min": 1, "max": 9}, ""),

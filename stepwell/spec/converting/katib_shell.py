@@ -20,7 +20,7 @@ from stepwell.spec.converting.words import (
     text_of,
 )
 from stepwell.spec.placeholders import Template
-from stepwell.spec.quoting import ANSI_C, LITERAL_TEXT, TEXT, contexts
+from stepwell.spec.quoting import ANSI_C, LITERAL_TEXT, QUOTES, TEXT, contexts
 
 _SHELL = re.compile(r"(/usr)?(/bin/)?(ba|da)?sh")
 _OPERATORS = ("&&", "||", "|", ";", ">", ">>", "2>&1")
@@ -52,9 +52,13 @@ def _word(field: Field, word: Word, draft: Draft) -> str:
         return f"{quoted([flag])} {_word(field, joined([start, *word[1:]]), draft)}"
     if found := _IN_QUOTES.fullmatch(text):
         return quoted(replaced(word, found[2], lambda _: []))
-    if any(map(_SHELL_SYNTAX.search, [text, *_choices(word, draft)])):
-        draft.note(field, "arrives as one word, unchanged. Under Katib a shell read it first.")
+    _note_shell_syntax([text, *_choices(word, draft)], field, draft)
     return quoted(word)
+
+
+def _note_shell_syntax(texts: list[str], origin: Field, draft: Draft) -> None:
+    if any(map(_SHELL_SYNTAX.search, texts)):
+        draft.note(origin, "arrives as one word, unchanged. Under Katib a shell read it first.")
 
 
 def _choices(word: Word, draft: Draft) -> list[str]:
@@ -75,6 +79,8 @@ def _script(shell: Word, script: Word, draft: Draft) -> str:
         is_hidden = isinstance(piece, Variable) and context in ("'", ANSI_C, LITERAL_TEXT)
         if is_hidden or (not isinstance(piece, str) and line.endswith(("$", "\\"))):
             return _pasted(shell, script, draft)
+        if isinstance(piece, Parameter) and context not in (*QUOTES, TEXT, LITERAL_TEXT):
+            _note_shell_syntax(_choices([piece], draft), draft.origin_of(piece.name), draft)
         if isinstance(piece, Variable) and context in ('"', TEXT):
             line += f"${{{piece.name}}}"
         else:

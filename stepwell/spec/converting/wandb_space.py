@@ -63,7 +63,11 @@ def _dimension(field: Field, draft: Draft) -> Dimension:
     if kind.startswith("categorical"):
         return _choices(field, draft)
     if kind == "int_uniform":
-        return span(*ends(field, whole=True))
+        low, high = ends(field, whole=True)
+        if high - low == 1 and not field["distribution"]:
+            cure = "For all numbers between, add `distribution: uniform`."
+            draft.note(field, f"has whole ends, so only {low} and {high} are tried. {cure}")
+        return span(low, high)
     if draft.get("tune.algorithm") == "grid":
         return _grid_steps(field, kind, draft)
     low, high = _bounds(field, kind, draft)

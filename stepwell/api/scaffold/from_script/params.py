@@ -47,7 +47,14 @@ def add_space(found: Draft) -> None:
 def _why_no_space(found: Draft) -> str:
     if found.script.options:
         return f"no option of {found.file} is known to be worth a search. Add some to tune.space."
-    cure = "If it takes flags, add {args} to train.command, and their names to tune.space."
-    if any(node.id == "hydra" for node in found.script.nodes(ast.Name)):
-        cure = "Add {overrides} to train.command, and the keys of its config to tune.space."
-    return f"{found.file} shows no options of argparse, click, typer or absl. {cure}"
+    start = f"{found.file} shows no options that init can read."
+    names = {node.id for node in found.script.nodes(ast.Name)}
+    names |= {str(node.module).partition(".")[0] for node in found.script.nodes(ast.ImportFrom)}
+    if "hydra" in names:
+        return (
+            f"{start} Add {{overrides}} to train.command, and the keys of its config to tune.space."
+        )
+    return (
+        f"{start} If it takes flags, add {{args}} to train.command, and their names to tune.space. "
+        "The keys of a config file or of wandb.config go into tune.space alone."
+    )
