@@ -106,6 +106,8 @@ class CommandProgram(Program):
 def _hint(error: str) -> str | None:
     if error.endswith("No module named 'stepwell'"):
         return "Stepwell lends it through $PYTHONPATH, so keep that: PYTHONPATH=src:$PYTHONPATH"
+    if re.search(r"wandb.*(No API key|api_key not) configured", error):
+        return "To do without a W&B account: --set train.env.WANDB_MODE=offline"
     # bash does not tell a folder on PATH that it may not enter from one without the program.
     searched = os.environ.get("PATH", "") if error.endswith("command not found") else error
     closed = is_in_image() and Path("/root").exists() and not os.access("/root", os.X_OK)

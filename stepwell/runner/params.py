@@ -38,14 +38,22 @@ def _write_configs(space: Workspace, say: Callable[[str], object]) -> None:
             configs.set(name, value)
         elif is_flag and (name in searched or value is False or value is None):
             configs.match_flag(name, value)
-        if space.trial.kind != TrialKind.BASELINE or any(each.uses(name) for each in commands):
-            continue
-        if (obstacle := configs.obstacle(name)) and name in searched:
+        obstacle = space.trial.kind == TrialKind.BASELINE and _obstacle(name, commands, configs)
+        if obstacle and name in searched:
             raise CannotStartError(f"{name} would not reach the script: {obstacle}")
         if obstacle:
             say(f"{name} of train.params may not reach the script: {obstacle}.")
     configs.save()
     configs.write_json(space.params, searched, say)
+
+
+def _obstacle(name: str, commands: list[Template], configs: Configs) -> str | None:
+    users = [each for each in commands if each.uses(name)]
+    if not users:
+        return configs.obstacle(name)
+    [first, *others] = users
+    is_only_a_flag = not others and first.passes_as_flag(name) and "\n" not in first.script.strip()
+    return configs.obstacle_to_flag(name) if is_only_a_flag else None
 
 
 def _write_for_wandb(space: Workspace) -> dict[str, str]:

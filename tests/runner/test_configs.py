@@ -271,3 +271,21 @@ def test_a_flag_changes_only_a_key_that_means_the_same(file, text, value, is_cha
     configs.save()
     expected = {"model": value} if is_changed else yaml.safe_load(text)
     assert yaml.safe_load(Path(file).read_text()) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "is_dropped"),
+    [
+        ({"run.sh": "python train.py  # $1"}, True),
+        ({"run.sh": 'python train.py "$@"'}, False),
+        ({"run.sh": "python train.py --lr ${2}"}, False),
+        ({"run.sh": ". options.sh", "options.sh": "getopts a b"}, False),
+        ({"run.sh": "python train.py", "config.yaml": "lr: 1"}, False),
+        ({"run.sh": "python train.py", "train.py": "wandb.config.lr"}, False),
+        ({"other.sh": ""}, False),
+    ],
+)
+def test_a_shell_script_may_drop_a_flag(files, is_dropped):
+    write(files)
+    obstacle = Configs(Path.cwd(), "./run.sh --lr 1", None).obstacle_to_flag("lr")
+    assert bool(obstacle) == is_dropped

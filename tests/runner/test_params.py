@@ -95,6 +95,16 @@ def test_a_flag_that_is_not_passed_stops_the_baseline(words, advice, cure):
     assert values() == [2, 3]
 
 
+def test_a_shell_script_that_drops_its_arguments_stops_the_baseline():
+    write({"project/run.sh": "python train.py"})
+    settings = GRID | {"tune.space.lr": [2, 3]}
+    summary = run_command("bash run.sh {args}", settings, train=FLAGS.format(""))
+    assert 'run.sh does not read its arguments. Add "$@"' in stopped_by(summary)
+    write({"project/run.sh": 'python train.py "$@"'})
+    stepwell.resume(quiet=True)
+    assert values() == [2, 3]
+
+
 def test_a_variable_may_name_the_config():
     write(dict.fromkeys(["project/base.yaml", "project/big.yaml"], "lr: 1"))
     settings = {"tune.space.lr": [2, 3], "train.env.CONFIG": "big.yaml"}
@@ -128,6 +138,18 @@ def test_wandb_config_has_the_trials_values_and_the_run_is_in_no_sweep():
     assert summary["baseline"]["value"] == 1e-05
     config = params | {"kept": 1, "opt": {"eps": "no", "name": "a"}}
     assert json.loads(seen.read_text()) == {"config": config, "sweep": None}
+
+
+@pytest.mark.servers
+def test_a_script_for_wandb_runs_without_an_account_as_advised(monkeypatch):
+    for name in ("WANDB_MODE", "WANDB_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    online = {name: value for name, value in OFFLINE.items() if name != "WANDB_MODE"}
+    settings = {"train.params.lr": 3, "train.env": online | {"HOME": str(Path.cwd())}}
+    script = "import wandb; wandb.init(); print(f'loss={wandb.config.lr}')"
+    summary = run_command(f"{python_with_libraries()} train.py", settings, train=script)
+    assert (advice := "train.env.WANDB_MODE=offline") in stopped_by(summary)
+    assert stepwell.resume(set=[advice], quiet=True)["baseline"]["value"] == 3
 
 
 HYDRA = """

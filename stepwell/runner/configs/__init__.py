@@ -85,6 +85,17 @@ class Configs:
         problem = None if self._listed == [] else self._obstacle(name)
         return None if problem and self._reads_wandb else problem
 
+    def obstacle_to_flag(self, name: str) -> str | None:
+        """Why a parameter would not reach the script although the command has its flag."""
+        script = self._listed is None and self._project.script_without_arguments()
+        if not script or self._reads_json or self._reads_wandb:
+            return None
+        if self._holders(name) or self._having(name, self._chosen):
+            return None
+        return (
+            f'{script} does not read its arguments. Add "$@" to its line that starts the training'
+        )
+
     def _obstacle(self, name: str) -> str | None:
         holders = self._holders(name)
         if self._listed and holders:

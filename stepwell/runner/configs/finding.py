@@ -21,6 +21,8 @@ _USUAL = re.compile(r"config\.(ya?ml|toml)|conf(igs?)?/config\.ya?ml")
 _WORD = re.compile(r"[\w.-]+")
 _PATH = re.compile(r"""[^\s"'=;&|<>()`,]+""")
 _IMPORT = re.compile(r"^\s*(?:from|import)\s(?:[^\n(]*\([^)]*\)|.*)", re.MULTILINE)
+_ONLY_A_SHELL_SCRIPT = re.compile(r"(?:(?:ba)?sh +)?([\w./-]+\.sh) [^;&|\n]*")
+_READS_ARGUMENTS = re.compile(r"\$\{?[@*#!1-9]|getopts|BASH_ARGV|\bfor \w+\s*(;|do\b)")
 _HYDRA_OPTION = re.compile(r"""(?<!\S)(?:--config-name|-cn)[= ]+["']?([\w./-]+)""")
 _HYDRA_ARGUMENT = re.compile(r"""config_name\s*=\s*["']([\w./-]+)""")
 
@@ -79,6 +81,14 @@ class Project:
         pattern = rf"""(?:["']--|DEFINE_\w+\(\s*["'])({_either_spelling(name)})["'/]"""
         found = re.search(pattern, self.code)
         return f"--{found[1]}" if found else None
+
+    def script_without_arguments(self) -> Path | None:
+        """The shell script that the command starts, if no shell script reads what it is given."""
+        started = (_ONLY_A_SHELL_SCRIPT.fullmatch(line) for line in self._command.splitlines())
+        paths = [Path(found[1]) for found in started if found]
+        texts = (text for path, text in self._reached.items() if path.suffix == ".sh")
+        is_own = len(paths) == 1 and paths[0] in self._reached
+        return paths[0] if is_own and not any(map(_READS_ARGUMENTS.search, texts)) else None
 
     def mentions(self, word: str) -> bool:
         """Anywhere in its code, since not every way to import a file can be followed."""
