@@ -248,8 +248,6 @@ METRICS = [
            "echo Test loss: 1"),
     Advice("tuned-on-test", "a validation value too", "rerun", "bash train.sh", {},
            script("echo Test loss: 1"), script("echo Test loss: 1, val loss: 2")),
-    Advice("data-changed", PASTED, "{}", "[ -s $TRIES ] || echo 1 >> $TRIES; echo loss=1",
-           {"data.source": "../tries"}, {"tries": ""}),
     Advice("data-changed", r"have it use \$DATA_DIR",
            "rerun --set 'train.command=echo 1 >> $DATA_DIR/tries; echo loss=1'",
            "echo 1 >> $TRIES; echo loss=1", {"data.source": "../tries"}, {"tries": ""}),

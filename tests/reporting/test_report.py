@@ -71,7 +71,7 @@ TRAIN = """
         picture = Image.new("RGB", (epoch, 8))
         picture.save(os.environ["LOG_DIR"] + f"/<img src=x>-{epoch}.png")
     assert x != 3, "three is refused"
-    open(os.environ["RESULT_DIR"] + "/model/weights", "w")
+    open(os.environ["RESULT_DIR"] + "/model/weights", "w").write("1")
 """
 
 

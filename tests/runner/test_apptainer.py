@@ -75,7 +75,7 @@ def test_a_command_has_the_images_python_its_shards_and_its_variables(apptainer,
         assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
         held = bytearray(b"x") * (100 << 20)
         time.sleep(1)
-        open("model", "w").close()
+        open("model", "w").write("1")
         stepwell.log(1, loss=len(stepwell.shards(sys.argv[2]).x))
     """
     for name, value in {"EXPORTED": NASTY, "CONDA_PREFIX": "/host", "PYTHONPATH": "/host"}.items():

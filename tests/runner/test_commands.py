@@ -99,7 +99,7 @@ def test_evaluate_command_scores_the_best_model_and_the_champion_on_unseen_data(
     for name in ("train/a.txt", "test/answer.txt"):
         open_store(bucket).write(f"raw/{name}", b"5")
     train = 'test ! -e "$DATA_DIR/test"; echo {x} > "$RESULT_DIR/model/x"; echo loss={x}'
-    scorer = 'echo "miss=$(( $(cat "$TEST_DIR/answer.txt") - $(cat "$MODEL_DIR/x") ))"; echo x={x}'
+    scorer = 'echo "miss=$(( $(cat "$TEST_DIR/answer.txt") - $(cat "$MODEL_DIR/x") ))"; echo n={x}'
     settings = {
         "store": f"{bucket}/store",
         "data.source": f"{bucket}/raw",
@@ -111,7 +111,7 @@ def test_evaluate_command_scores_the_best_model_and_the_champion_on_unseen_data(
         return run_command(train, settings | {"train.params": {"x": x}})
 
     first = run(2)
-    assert (first["test"], first["model"]["promoted"]) == ({"miss": 3, "x": 2}, True)
+    assert (first["test"], first["model"]["promoted"]) == ({"miss": 3, "n": 2}, True)
     open_store(bucket).write("raw/test/answer.txt", b"7")
     second = run(3)["model"]
     assert (second["promoted"], second["reason"]) == (True, "its test miss beats the 5 of own@1")

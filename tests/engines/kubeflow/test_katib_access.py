@@ -101,7 +101,7 @@ def test_a_store_whose_service_the_cluster_lacks_is_not_waited_for(cluster, monk
     def compiled(settings, job):
         """This process gets the address as the tasks' pods do."""
         tasks = Tasks.of(cluster.settings | settings, job)
-        pipeline = Path("project/pipeline.yaml").read_text()
+        pipeline = Path("pipeline.yaml").read_text()
         address = found(r"name: STEPWELL_S3_ENDPOINT\s+value: (\S+)", pipeline)[1]
         monkeypatch.setenv("STEPWELL_S3_ENDPOINT", address)
         return tasks

@@ -26,7 +26,7 @@ def waiting():
 
 def test_a_search_outlasts_a_signal_a_preemption_and_its_time_limit(slurm, waiting):
     settings = SPACE | waiting.settings | {"tune.ramp": [], "tune.trials": 5, "tune.parallel": 2}
-    settings["slurm.time"] = "1h"
+    settings |= {"slurm.time": "1h", "tune.ignore": ["suspect-result"]}  # only two report again
     run = run_on_slurm("python count.py {x} 4 1 2", settings, "tune", False, count=COUNTING)["run"]
     waiting("1-1", "2-1")
     job = slurm.job(run, "tune-1")
