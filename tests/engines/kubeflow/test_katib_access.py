@@ -99,7 +99,8 @@ def test_a_folder_that_pods_cannot_see_is_no_store(cluster, capsys):
 
 def test_a_store_whose_service_the_cluster_lacks_is_not_waited_for(cluster, monkeypatch, capsys):
     def compiled(settings, job):
-        """This process gets the address as the tasks' pods do."""
+        """This process compiles as the user, and then gets the address as the tasks' pods do."""
+        monkeypatch.delenv("STEPWELL_S3_ENDPOINT", raising=False)
         tasks = Tasks.of(cluster.settings | settings, job)
         pipeline = Path("pipeline.yaml").read_text()
         address = found(r"name: STEPWELL_S3_ENDPOINT\s+value: (\S+)", pipeline)[1]
