@@ -34,6 +34,17 @@ class Range(Section):
     log: bool = False
     step: Number | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _is_no_list(cls, keys: Any) -> Any:
+        """As other tools write one."""
+        if isinstance(keys, dict) and keys.keys().isdisjoint(cls.model_fields):
+            if (listed := keys.get("values", keys.get("choices"))) is not None:
+                raise ValueError(f"write its choices as a plain list: {listed!r:.60}.")
+            if "value" in keys:
+                raise ValueError("has one value. Put that in train.params.")
+        return keys
+
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         if self.min >= self.max:
