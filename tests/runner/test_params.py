@@ -196,6 +196,15 @@ def test_trials_that_run_at_once_have_ports_of_their_own(monkeypatch):
     assert len({port for port in values() if port in ports.PORTS}) == 2
 
 
+def test_a_script_with_a_port_of_its_own_is_told_of_the_trials():
+    script = "import os, socket; {}\nsocket.create_server(('127.0.0.1', port)); print('loss=1')"
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        own = script.format(f"port = {taken.getsockname()[1]}")
+        assert "take the one in $MASTER_PORT" in stopped_by(run_command("python a.py", a=own))
+        write({"project/a.py": script.format("port = int(os.environ['MASTER_PORT'])")})
+        assert stepwell.resume(quiet=True)["baseline"]["value"] == 1
+
+
 def test_a_port_is_held_before_its_script_binds_it(monkeypatch):
     first, busy = ports.ReservedPort(), ports.ReservedPort().number
     monkeypatch.setattr(ports, "PORTS", [first.number, busy])

@@ -45,6 +45,11 @@ _CAUSES = {
 }
 # Where the error has these words, the usual cure would mislead.
 _OTHER_CURES = {
+    Cause.CRASHED: (
+        r"(?i)address already in use|EADDRINUSE",
+        "Trials that run at once cannot share a port. Have the script take the one in "
+        "$MASTER_PORT, and not set its own, or set tune.parallel to 1.",
+    ),
     Cause.OUT_OF_MEMORY: (
         r"\b(CUDA|GPU|HIP|MPS)",
         "Ask for a smaller batch or model in {where}, or use a GPU with more memory.",
