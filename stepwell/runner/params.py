@@ -32,14 +32,15 @@ def _write_configs(space: Workspace, say: Callable[[str], object]) -> None:
     commands = [Template(text, space.params, {}) for text in scripts if text]
     words = [*(each.preview() for each in commands), *spec.train.env.values()]
     configs = Configs(space.work, "\n".join(words), spec.train.config)
-    for name, value in dict(leaves(space.params, lambda name, _: name not in searched)).items():
-        is_flag = any(each.passes_as_flag(name) for each in commands)
+    values = dict(leaves(space.params, lambda name, _: name not in searched))
+    for name, value in values.items():
+        is_left_out = value is False or value is None
         if spec.train.config or not any(each.passes(name) for each in commands):
             configs.set(name, value)
-        elif is_flag and (name in searched or value is False or value is None):
+        elif (name in searched or is_left_out) and any(c.passes_as_flag(name) for c in commands):
             configs.match_flag(name, value)
-        obstacle = space.trial.kind == TrialKind.BASELINE and _obstacle(name, commands, configs)
-        if obstacle and name in searched:
+    for name in values if space.trial.kind == TrialKind.BASELINE else ():
+        if (obstacle := _obstacle(name, commands, configs)) and name in searched:
             raise CannotStartError(f"{name} would not reach the script: {obstacle}")
         if obstacle:
             say(f"{name} of train.params may not reach the script: {obstacle}.")
@@ -51,7 +52,7 @@ def _obstacle(name: str, commands: list[Template], configs: Configs) -> str | No
     users = [each for each in commands if each.uses(name)]
     if not users:
         return configs.obstacle(name)
-    [first, *others] = users
+    [first, *others] = users  # on a second line, it may get there in another way
     is_only_a_flag = not others and first.passes_as_flag(name) and "\n" not in first.script.strip()
     return configs.obstacle_to_flag(name) if is_only_a_flag else None
 

@@ -235,7 +235,7 @@ def test_a_file_that_a_word_of_the_command_chooses_gets_the_parameter_too(words,
     ("words", "files", "advice"),
     [
         ("--drop-rate 1", {"config.yaml": "drop_rate: 1"}, "has --drop-rate. Write {drop_rate}"),
-        ("++drop_rate=1", {"config.yaml": "drop_rate: 1"}, "has ++drop_rate=. Write {drop_rate}"),
+        ("++drop_rate=1", {"config.yaml": "drop_rate: 1"}, "has ++drop_rate=1. Write"),
         ("", {"train.py": "add_argument('--drop-rate')"}, "Add {--drop-rate} to"),
         ("", {"train.py": 'option("--drop_rate/--keep")'}, "Add {--drop_rate} to"),
         ("", {"train.py": "DEFINE_float(\n'drop_rate', 1)"}, "Add {--drop_rate} to"),
@@ -243,6 +243,11 @@ def test_a_file_that_a_word_of_the_command_chooses_gets_the_parameter_too(words,
 )
 def test_a_flag_that_the_command_fixes_or_lacks_is_named(words, files, advice):
     assert advice in changed_by(f"python train.py {words}", files, "drop_rate")
+
+
+@pytest.mark.parametrize("command", ["true; lr=1", "echo lr=$(cat x)", "run --lr-decay 1 a.lr=1"])
+def test_other_words_with_its_name_do_not_fix_a_parameter(command):
+    assert changed_by(command, {"config.yaml": "lr: 1"}, "lr") == ["config.yaml"]
 
 
 def test_a_script_with_a_flag_may_read_config_json_instead():

@@ -71,10 +71,11 @@ class Project:
         return {word: path for word, path in paths.items() if _is_outside(path, self._root)}
 
     def word_that_sets(self, name: str) -> str | None:
-        """In the command: a flag, or one of Hydra's overrides."""
+        """In the command: a flag or one of Hydra's overrides, and no variable of the shell."""
         spelt = _either_spelling(name)
-        found = re.search(rf"(?<= )(--{spelt}(?![\w.-])|\+*{spelt}=)", self._command)
-        return found[0] if found else None
+        flag, override = rf"--{spelt}(?![\w.-])", rf"\+*{spelt}=[\w.+-]+(?!\S)"
+        found = re.search(rf"[^\s;&|] +({flag}|{override})", self._command.replace("\\\n", " "))
+        return found[1] if found else None
 
     def flag_for(self, name: str) -> str | None:
         """That the code defines, with argparse, click or absl."""
