@@ -28,6 +28,8 @@ def as_flag(flag: str, value: JsonValue, opposite: str | None = None) -> list[st
 
 
 def _word(value: JsonValue) -> str:
+    if isinstance(value, float) and 1e3 <= abs(value) < 1e16 and value.is_integer():
+        return str(int(value))  # YAML makes a float of 1e4 steps, which type=int would refuse
     if isinstance(value, float) and value < 0:
         digits = f"{Decimal(repr(value)):f}"
         return digits if "." in digits else f"{digits}.0"

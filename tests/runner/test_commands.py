@@ -308,3 +308,9 @@ def test_the_painting_example_runs_unchanged_and_its_pictures_are_kept():
     events = EventAccumulator(trial.store.uri(f"{trial.logs_key}/logs/tb/test")).Reload()
     assert [event.value for event in events.Scalars("val_loss")] == trial.values("val_loss")
     assert (events.Images("painting")[-1].step, trial.value < 0.03) == (4, True)
+
+
+def test_the_table_of_trials_has_the_fixed_parameters_in_every_row():
+    search = {"tune.space.x": [1, 2], "tune.algorithm": "grid", "train.params.depth": 3}
+    run_command("echo loss={x}{depth}", search)
+    assert list(stepwell.trial_table()["params.depth"]) == [3, 3, 3]

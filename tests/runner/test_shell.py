@@ -100,6 +100,13 @@ def test_args_leaves_out_only_what_is_passed_as_an_argument(script, printed):
     assert bash(script, x=1) == f"{printed}\n"
 
 
+def test_a_large_whole_number_is_spelt_so_that_int_takes_it():
+    assert (
+        bash("echo {args}", a=1e4, b=[1.0, -2e3], c=1000.5)
+        == "--a 10000 --b 1.0 -2000 --c 1000.5\n"
+    )
+
+
 def test_a_parameter_keeps_its_name_even_if_that_is_a_form():
     params = {"args": "a b", "overrides": [1], "--lr": 2}
     assert bash("printf '%s|' {args} '{overrides}' {--lr}", **params) == "a b|[1]|2|"
