@@ -1,6 +1,5 @@
 """The `data` section."""
 
-from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
@@ -53,13 +52,6 @@ def _one_or_several(given: Any) -> str | list[str]:
     return names if len(names) > 1 else str(names[0])
 
 
-def _dates_as_text(given: Any) -> Any:
-    """YAML reads 9999-12-31, a common stand-in for no date, as a date."""
-    if isinstance(given, list):
-        return list(map(_dates_as_text, given))
-    return str(given) if isinstance(given, date) else given
-
-
 class Split(Section):
     validation: Share = 0.15
     test: Share = 0.15
@@ -96,7 +88,7 @@ class Data(Section):
     id: Text | None = None
     drop: Texts = Field(default_factory=list)
     types: dict[str, Literal["numeric", "categorical", "datetime"]] = Field(default_factory=dict)
-    missing: Annotated[Texts, BeforeValidator(_dates_as_text)] = Field(default_factory=list)
+    missing: Texts = Field(default_factory=list)
     not_missing: Texts = Field(default_factory=list)
     dayfirst: bool | None = None
     header: Annotated[Header, BeforeValidator(_header)] | None = None

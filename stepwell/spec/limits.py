@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 from ruamel.yaml.parser import Parser
 
@@ -21,6 +22,13 @@ class _Extent:
     size: int = 1
     values: int = 1
     depth: int = 0
+
+
+class _WithoutDates(SafeConstructor):
+    """As in YAML 1.2's core schema, so that 2024-12-31 and 0000-00-00 are both text."""
+
+
+_WithoutDates.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
 def require_size(size: int, origin: object, values: int = 0) -> None:
@@ -43,13 +51,8 @@ def limited_yaml(text: str, origin: str) -> YAML:
             return event
 
     yaml = YAML(typ="safe", pure=True)
-    yaml.Parser = LimitedParser
+    yaml.Parser, yaml.Constructor = LimitedParser, _WithoutDates
     return yaml
-
-
-def require_limits(text: str, origin: str) -> None:
-    for _ in limited_yaml(text, origin).parse(text):
-        pass
 
 
 def require_name(name: str) -> None:

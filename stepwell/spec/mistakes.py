@@ -1,6 +1,5 @@
 """A mistake in a spec, and pydantic's errors told as such."""
 
-from datetime import date
 from types import UnionType
 from typing import Any, NamedTuple, get_args
 
@@ -59,8 +58,6 @@ def _explain(error: ErrorDetails, root: type[Section]) -> Mistake:
             message = str(error["ctx"]["error"])
         case "model_type" | "dict_type":
             message = f"should hold keys and values, not {given!r:.60}."
-        case "invalid-json-value" if isinstance(given, date):
-            message = f"is a date to YAML. Put {given} in quotes."
         case "too_short" | "string_too_short":
             message = "should not be empty."
         case _:

@@ -476,6 +476,7 @@ SPLITS = [
         "row 1 .* is no date like the others. Correct it, or list it in data.missing",
         way(CLEAN, rows=60),
         way("data.missing=2024-02-31", rows=60),
+        way("data.missing=[2024-02-31, 0000-00-00]", rows=60),
     ),
     Case(
         [having(day=["1900-01-01", *ROW]), "data.split.time=day"],

@@ -154,6 +154,12 @@ def test_a_duration_is_in_seconds_whatever_its_unit():
         assert (cells.numbers[0], cells.blank.tolist()) == (90, [False, True])
 
 
+@pytest.mark.parametrize("kind", [np.float16, np.float32, np.float64])
+def test_a_listed_number_is_missing_at_any_precision(kind):
+    cells = Cells(pa.array(np.array([-99.9, -99.8, 0], kind)), missing=["-99.9", "unknown"])
+    assert cells.blank.tolist() == [True, False, False]
+
+
 def test_none_is_a_category_and_not_a_blank():
     assert Cells(pa.array(["None", "Na", "NA", " "])).blank.tolist() == [False, False, True, True]
 

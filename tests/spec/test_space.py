@@ -90,7 +90,6 @@ def test_a_network_of_ones_own_finds_a_searched_value_in_its_group():
         ("[1, 2]", "{values: [1, 2]}", "line 9: tune.space.depth: write its choices as a plain"),
         ("[1, 2]", "{type: categorical, choices: [1, 2]}", "as a plain list: [1, 2]."),
         ("[1, 2]", "{value: 1}", "Put that in train.params"),
-        ("[1, 2]", "[2020-01-01]", "Put 2020-01-01 in quotes"),
         ("metric: loss", "metric: [loss]", "line 5: tune.metric: should be a valid string"),
         ("metric: loss", "metric: score\n  goal: up", "line 6: tune.goal: should be"),
         ("metric: loss", "metric: loss\n  algorithm: katib\n  settings: {a: 1}", "no algorithm"),
@@ -100,6 +99,12 @@ def test_one_mistake_gives_one_message(old, new, expected):
     message = refusal(source=SPEC.replace(old, new))
     assert expected in message
     assert "\n" not in message
+
+
+def test_a_date_is_the_text_that_was_typed():
+    dates = ["2020-01-01", "0000-00-00", "2020-01-01T08:00:00Z"]
+    spec = load(source=SPEC.replace("[1, 2]", f"[{', '.join(dates)}]"))
+    assert list(spec.tune.space["depth"]) == dates
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,10 @@ class Cells:
         if not self._holds_numbers and self._fast_numbers is None:
             blank |= self._is_marker
         if self._missing:  # -200 also stands for -200.0, and inf for a typed infinity
-            blank |= np.isin(self._all_numbers, list(map(_as_number, self._missing)))
+            listed = pa.array(map(_as_number, self._missing), pa.float64())
+            if pa.types.is_floating(self.raw.type):  # float32 holds -999.9 as -999.90002
+                listed = listed.cast(self.raw.type, safe=False)
+            blank |= np.isin(self._all_numbers, listed.to_numpy())
         return blank
 
     @cached

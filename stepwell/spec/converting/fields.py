@@ -11,11 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from stepwell.errors import InputError
-from stepwell.spec.limits import require_limits
+from stepwell.spec.limits import limited_yaml
 from stepwell.spec.overrides import KeyPath
 from stepwell.text import nearest, suggest
 
@@ -152,9 +152,8 @@ def _name_of(raw: Any, default: object) -> str:
 
 def read_documents(text: str, name: str) -> list[Field]:
     """Those of a YAML file that are not empty."""
-    yaml, documents = YAML(typ="safe", pure=True), []
+    yaml, documents = limited_yaml(text, name), []
     try:
-        require_limits(text, name)
         for node in list(yaml.compose_all(text)):
             lines = dict(_walk(node, ()))
             documents.append(Field(yaml.constructor.construct_document(node), Origin(name, lines)))
