@@ -5,11 +5,12 @@ from stepwell.spec.data import Data, Split
 from stepwell.spec.kubeflow import Kubeflow
 from stepwell.spec.loading import SpecSource, default_store, load_spec
 from stepwell.spec.objective import METRICS, Objective, Task
-from stepwell.spec.overrides import Override, parse_overrides, read_yaml
+from stepwell.spec.overrides import Override, parse_overrides
 from stepwell.spec.resources import Resources
 from stepwell.spec.schema import Spec
 from stepwell.spec.space import Params, Range, grid_values
 from stepwell.spec.values import in_seconds, size_in_bytes
+from stepwell.spec.yaml_reader import read_yaml
 
 __all__ = [
     "METRICS",

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 from ruamel.yaml.parser import Parser
 
@@ -24,13 +22,6 @@ class _Extent:
     depth: int = 0
 
 
-class _WithoutDates(SafeConstructor):
-    """As in YAML 1.2's core schema, so that 2024-12-31 and 0000-00-00 are both text."""
-
-
-_WithoutDates.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
-
-
 def require_size(size: int, origin: object, values: int = 0) -> None:
     if size > MAX_BYTES or values > MAX_VALUES:
         raise InputError(
@@ -40,8 +31,8 @@ def require_size(size: int, origin: object, values: int = 0) -> None:
         )
 
 
-def limited_yaml(text: str, origin: str) -> YAML:
-    """A reader that stops at the first event past a limit, so no alias is ever expanded."""
+def limited_parser(text: str, origin: str) -> type[Parser]:
+    """One that stops at the first event past a limit, so no alias is ever expanded."""
     require_size(len(text), origin)
     meter = _Meter(origin)
 
@@ -50,9 +41,7 @@ def limited_yaml(text: str, origin: str) -> YAML:
             meter.add(event := super().get_event())
             return event
 
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Parser, yaml.Constructor = LimitedParser, _WithoutDates
-    return yaml
+    return LimitedParser
 
 
 def require_name(name: str) -> None:

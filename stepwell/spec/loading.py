@@ -20,12 +20,13 @@ from stepwell.spec.data import Data
 from stepwell.spec.globs import matching, split_glob
 from stepwell.spec.images import is_path
 from stepwell.spec.limits import MAX_BYTES, require_size
-from stepwell.spec.overrides import KeyPath, Override, line_numbers, parse_overrides, read_yaml
+from stepwell.spec.overrides import KeyPath, Override, line_numbers, parse_overrides
 from stepwell.spec.paths import existing_path, is_url, user_path
 from stepwell.spec.schema import Spec
 from stepwell.spec.secret_checks import exposed_secrets, without_secrets
 from stepwell.spec.slugs import slug
 from stepwell.spec.validation import UNKNOWN, validate, with_typed_space
+from stepwell.spec.yaml_reader import read_yaml
 
 SPEC_FILE = "stepwell.yaml"
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]

@@ -1,16 +1,15 @@
-"""YAML text, and `--set key.path=value`."""
+"""Paths of keys: their lines in a file, and `--set key.path=value`."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from stepwell.errors import InputError
-from stepwell.spec.limits import MAX_NAME, limited_yaml
+from stepwell.spec.limits import MAX_NAME
 from stepwell.spec.names import innermost
 from stepwell.spec.space import Range
+from stepwell.spec.yaml_reader import read_yaml
 
 KeyPath = tuple[str | int, ...]
 # YAML would make something else of a column named 1.10, a marker "-" or a delimiter "|".
@@ -88,20 +87,6 @@ def _parse(text: str) -> Override:
         if structured:
             raise
         return Override(key, value)  # such as "> 0.9", which YAML wants quoted
-
-
-def read_yaml(text: str, origin: str) -> Any:
-    """Parse YAML 1.2, in which 1e-4 is a number and `no` is a word."""
-    try:
-        return limited_yaml(text, origin).load(text)
-    except MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        bare = re.search(r"(?m)(?:[\[,]|^ *-) *(![^\s!,\]]+)", text)
-        cure = f" Put {bare[1]} in quotes." if bare else ""
-        problem = f"this is not valid YAML: {error.problem}.{cure}"
-        raise InputError(f"{origin}{line}: {problem}") from None
-    except (YAMLError, ValueError, TypeError) as error:
-        raise InputError(f"{origin}: this is not valid YAML: {error}") from None
 
 
 def line_numbers(text: str) -> dict[KeyPath, int]:

@@ -12,11 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ruamel.yaml import MappingNode, Node, ScalarNode, SequenceNode
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from stepwell.errors import InputError
-from stepwell.spec.limits import limited_yaml
 from stepwell.spec.overrides import KeyPath
+from stepwell.spec.yaml_reader import yaml_reader
 from stepwell.text import nearest, suggest
 
 _TAG = "tag:yaml.org,2002:"
@@ -152,16 +151,12 @@ def _name_of(raw: Any, default: object) -> str:
 
 def read_documents(text: str, name: str) -> list[Field]:
     """Those of a YAML file that are not empty."""
-    yaml, documents = limited_yaml(text, name), []
+    documents = []
     try:
-        for node in list(yaml.compose_all(text)):
-            lines = dict(_walk(node, ()))
-            documents.append(Field(yaml.constructor.construct_document(node), Origin(name, lines)))
-    except MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{name}{line}: this is not valid YAML: {error.problem}.") from None
-    except (YAMLError, ValueError, TypeError) as error:
-        raise InputError(f"{name}: this is not valid YAML: {error}") from None
+        with yaml_reader(text, name) as yaml:
+            for node in list(yaml.compose_all(text)):
+                origin = Origin(name, dict(_walk(node, ())))
+                documents.append(Field(yaml.constructor.construct_document(node), origin))
     except RecursionError:
         raise InputError(f"{name} has an alias that refers to itself.") from None
     return list(filter(None, documents))
@@ -180,5 +175,5 @@ def _walk(node: Node, path: KeyPath) -> Iterator[tuple[KeyPath, int]]:
     elif isinstance(node, ScalarNode):
         if node.style is None and node.value.lower() in _OLD_BOOLEANS:
             node.tag = f"{_TAG}bool"
-        elif node.tag in (f"{_TAG}timestamp", f"{_TAG}value"):
+        elif node.tag == f"{_TAG}value":
             node.tag = f"{_TAG}str"
