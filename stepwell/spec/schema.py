@@ -1,8 +1,6 @@
 """The keys of stepwell.yaml. docs/spec.md explains each."""
 
-import operator
 import re
-from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -17,10 +15,11 @@ from stepwell.spec.kubeflow import KATIB_PREFIX, Kubeflow
 from stepwell.spec.objective import METRICS, Goal, Objective, Task, usual_goal
 from stepwell.spec.paths import bucket_url, is_url
 from stepwell.spec.plugins import GATES, SAMPLERS
+from stepwell.spec.requirements import Constraint, Requirements, constraints_in
 from stepwell.spec.resources import Resources
 from stepwell.spec.section import Section
 from stepwell.spec.slurm import Slurm
-from stepwell.spec.space import Params, Space, count_points
+from stepwell.spec.space import Conditions, Number, Params, Space, active, count_points
 from stepwell.spec.values import (
     Count,
     CountOrZero,
@@ -38,13 +37,6 @@ from stepwell.text import suggest
 
 DEFAULT_TRIALS = 20
 CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml")
-
-_COMPARISONS: dict[str, Callable[[float, float], bool]] = {
-    "<=": operator.le,
-    ">=": operator.ge,
-    "<": operator.lt,
-    ">": operator.gt,
-}
 
 
 def _name(text: str) -> str:
@@ -75,13 +67,6 @@ def _model(name: str) -> str:
         )
     known = [*BUILTINS, "hf:NAME", "model.py:build"]
     raise ValueError(f"there is no model {name!r}. {suggest(name, known)}")
-
-
-def _condition(text: str) -> Callable[[float], bool]:
-    match = re.fullmatch(r"\s*([<>]=?)\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
-    if not match:
-        raise ValueError(f'should be a comparison such as "< 60000" or ">= 0.9", not {text!r}.')
-    return lambda value: _COMPARISONS[match[1]](value, float(match[2]))
 
 
 def _code(code: str) -> str:
@@ -151,6 +136,11 @@ class Tune(Section):
     ramp: list[Count] = Field(default_factory=lambda: [1, 2, 4])
     parallel: Count | None = None
     space: Annotated[Space, Field(min_length=1)] | None = None
+    require: Requirements = Field(default_factory=dict)
+    tradeoff: Annotated[dict[Text, Goal], Field(max_length=1)] = Field(default_factory=dict)
+    target: Number | None = None
+    confirm: CountOrZero = 0
+    warm_start: Literal[False] | Annotated[str, matching(r"[\w.-]+", "a run's id")] | None = None
     early_stopping: EarlyStopping | None = None
     max_failed: Annotated[float, Field(ge=0, le=1)] = 0.5
     budget: Budget = Budget()
@@ -191,18 +181,15 @@ class Publish(Section):
 
 
 class Register(Section):
-    require: dict[Text, Annotated[str, parsed_by(_condition)]] = Field(default_factory=dict)
+    require: Requirements = Field(default_factory=dict)
     promote: Literal["better", "not-worse", "never"] = "better"
     export: Annotated[list[Graph], BeforeValidator(listed)] | None = None
     publish: Publish = Publish()
 
     def unmet(self, scores: dict[str, float | None]) -> dict[str, str]:
         """The requirements that these scores miss. An undefined score meets nothing."""
-        return {
-            metric: text
-            for metric, text in self.require.items()
-            if (value := scores.get(metric)) is None or not _condition(text)(value)
-        }
+        missed = (each for each in constraints_in(self.require) if not each.holds(scores))
+        return {each.metric: self.require[each.metric] for each in missed}
 
 
 class Spec(Section):
@@ -277,8 +264,21 @@ class Spec(Section):
         return "balanced_accuracy" if self.train.balance else next(iter(METRICS[task]))
 
     @property
+    def second_objective(self) -> Objective | None:
+        """That of tune.tradeoff."""
+        return next((Objective(*each) for each in self.tune.tradeoff.items()), None)
+
+    @property
+    def constraints(self) -> list[Constraint]:
+        """What a winner has to meet. Those of register.require count where trials report them."""
+        shipping = constraints_in(self.registration.require, is_strict=False)
+        return constraints_in(self.tune.require) + shipping
+
+    @property
     def early_stopping(self) -> EarlyStopping:
-        return self.tune.early_stopping or self.workload.early_stopping
+        """A trial that trails in one metric may lie on the front of two."""
+        usual = "none" if self.tune.tradeoff else self.workload.early_stopping
+        return self.tune.early_stopping or usual
 
     @property
     def builtin(self) -> Builtin:
@@ -287,6 +287,14 @@ class Spec(Section):
     @property
     def space(self) -> Space:
         return self.tune.space or self.workload.default_space
+
+    @property
+    def conditions(self) -> Conditions:
+        return {}
+
+    def active(self, params: Params) -> Params:
+        """Without the parameters whose `when` does not hold."""
+        return active(params, self.conditions)
 
     @property
     def points(self) -> int | None:

@@ -129,6 +129,20 @@ def is_group(keys: dict[str, Any]) -> bool:
     return not (single & Range.model_fields.keys() or is_foreign)
 
 
+# For each parameter with a `when`, the values that others must have for it to be active.
+Conditions = dict[str, dict[str, list[JsonValue]]]
+
+
+def active(params: Params, conditions: Conditions) -> Params:
+    def is_active(name: str) -> bool:
+        return all(
+            parent in params and holds(values, params[parent]) and is_active(parent)
+            for parent, values in conditions.get(name, {}).items()
+        )
+
+    return {name: value for name, value in params.items() if is_active(name)}
+
+
 def grid_values(dimension: Dimension) -> list[JsonValue]:
     """Every value of a dimension that is not continuous."""
     if isinstance(dimension, list):

@@ -17,7 +17,8 @@ from stepwell.runner.metrics.curve import Curve
 from stepwell.spec import Objective
 from stepwell.storage import retry
 from stepwell.storage.records.base import now
-from stepwell.storage.records.trial import Standings, TrialKind
+from stepwell.storage.records.standings import Standings
+from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial, progress_interval
 
@@ -133,7 +134,7 @@ class Pruner:
         run = self._run
         with suppress(StorageError, OSError), retry.once():
             kept = Standings.find(run.store, run.standings_key)
-            if kept and kept.stage == self._stage and now() < kept.expires:
+            if kept and kept.stage >= self._stage and now() < kept.expires:
                 self._standings = kept
             else:
                 self._work_out()

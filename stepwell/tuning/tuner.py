@@ -19,7 +19,7 @@ from stepwell.tuning.gates import gate, must_stop
 from stepwell.tuning.gates.budget import seconds_left
 from stepwell.tuning.gates.new_findings import new_findings
 from stepwell.tuning.pruning import standings_of
-from stepwell.tuning.samplers import MakeSampler, make_sampler
+from stepwell.tuning.samplers import History, MakeSampler, make_sampler
 from stepwell.tuning.stages import space_notes, trials_wanted
 
 _SECONDS_TO_ASK_AGAIN = 1  # a sampler that cannot say yet
@@ -59,7 +59,7 @@ class Tuner:
     def run_stage(self, stage: int) -> StageResult:
         """Run what the stage still lacks, beginning with the trials that were interrupted."""
         run = self._run
-        sampler = self._make_sampler(run.spec, run.objective)
+        sampler = self._make_sampler(run.spec, run.objective, History(run.trials.baseline()))
         evidence = Evidence.of(run, stage, self._executor, run.trials.baseline())
         trials = run.trials.search()
         queue = [trial for trial in trials if not trial.finished]

@@ -4,7 +4,8 @@ import pytest
 
 import stepwell
 from stepwell.errors import Cause
-from stepwell.storage.records.trial import Point, Standings, TrialKind
+from stepwell.storage.records.standings import Standings
+from stepwell.storage.records.trial import Point, TrialKind
 from stepwell.storage.trial import Failure
 from stepwell.tuning.executor import Executor
 from stepwell.tuning.samplers import Sampler

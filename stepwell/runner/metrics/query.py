@@ -21,7 +21,7 @@ class Query:
     patterns: tuple[str, ...] = ()
     file: str | None = None
     params: tuple[str, ...] = ()  # a script may print them, but they are no metrics
-    required: tuple[str, ...] = ()  # by register.require
+    required: tuple[str, ...] = ()  # the other metrics that the spec names
 
     @classmethod
     def of(cls, space: Workspace) -> Self:
@@ -37,7 +37,7 @@ class Query:
             patterns=() if own_metric else tuple(spec.tune.pattern or ()),
             file=spec.tune.metrics_file,
             params=tuple(space.params),
-            required=tuple(spec.registration.require),
+            required=(*spec.tune.require, *spec.tune.tradeoff, *spec.registration.require),
         )
 
     @cached_property

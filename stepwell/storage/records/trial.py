@@ -20,6 +20,7 @@ TrialState = Literal["running", "succeeded", "pruned", "failed", "cancelled", "i
 class TrialKind(StrEnum):
     BASELINE = "baseline"
     SEARCH = "search"
+    CONFIRMATION = "confirmation"  # of a search trial or the baseline, with a new seed
     SCORING = "scoring"  # a run of evaluate.command
 
 
@@ -118,15 +119,3 @@ class Finished(Record):
 
     resume: int
     trials: dict[int, tuple[TrialRecord, Attempt]]
-
-
-class Standings(Record):
-    """What early stopping needs to know of a trial's siblings."""
-
-    KIND = "standings"
-
-    stage: int
-    expires: datetime
-    length: int  # how often a whole training reports
-    # For each number of reports at which a trial is judged, each sibling's best loss by then.
-    rungs: dict[int, dict[str, float]] = Field(default_factory=dict)

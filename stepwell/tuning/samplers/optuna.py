@@ -25,15 +25,15 @@ from stepwell.spec.checks import MAX_GRID_POINTS
 from stepwell.spec.space import Dimension, identity
 from stepwell.storage.trial import Trial
 from stepwell.tuning.optuna_logging import optuna_quietly
-from stepwell.tuning.samplers import Sampler
+from stepwell.tuning.samplers import NO_HISTORY, History, Sampler
 
 _REDRAWS = 50
 _STARTUP_TRIALS = 7  # the default ramp, after which TPE has something to learn from
 
 
 class OptunaSampler(Sampler):
-    def __init__(self, spec: Spec, objective: Objective) -> None:
-        super().__init__(spec, objective)
+    def __init__(self, spec: Spec, objective: Objective, history: History = NO_HISTORY) -> None:
+        super().__init__(spec, objective, history)
         self._algorithm, self._seed = spec.tune.algorithm, spec.seed
         self._points = spec.points or math.inf
         self._space = {

@@ -7,12 +7,14 @@ from stepwell.engines.kubeflow.katib.objects import name_of
 from stepwell.engines.kubeflow.katib.space import as_text, from_text
 from stepwell.spec import Objective, Params, Spec
 from stepwell.storage.trial import Trial
-from stepwell.tuning.samplers import Sampler
+from stepwell.tuning.samplers import History, Sampler
 from stepwell.tuning.stages import trials_wanted
 
 
 class KatibSampler(Sampler):
-    def __init__(self, executor: KatibExecutor, stage: int, spec: Spec, goal: Objective) -> None:
+    def __init__(
+        self, executor: KatibExecutor, stage: int, spec: Spec, goal: Objective, history: History
+    ) -> None:
         super().__init__(spec, goal)
         self._executor, self._stage = executor, stage
 
