@@ -93,7 +93,7 @@ def _config_file(name: str) -> None:
 
 ConfigFile = Annotated[str, parsed_by(_config_file)]
 Hours = Annotated[float, Field(gt=0)]
-EarlyStopping = Literal["asha", "median", "none"]
+EarlyStopping = Literal["predicted", "asha", "median", "none"]
 Graph = Literal["torch", "onnx"]
 
 
