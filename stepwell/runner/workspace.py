@@ -42,7 +42,7 @@ class Workspace:
 
     @property
     def params(self) -> Params:
-        return self.run.spec.train.params | self.trial.record.params
+        return self.run.spec.params_of(self.trial.record.params)
 
     def origin(self) -> Trial | None:
         """The earlier training that `train.start_from` names."""

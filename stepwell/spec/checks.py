@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from stepwell.spec.builtins import LoopParams
 from stepwell.spec.command_checks import placeholder_problems
+from stepwell.spec.condition_checks import condition_conflicts
 from stepwell.spec.data import Data
 from stepwell.spec.mistakes import Mistake as Mistake
 from stepwell.spec.mistakes import mistakes_in
@@ -16,7 +17,7 @@ from stepwell.spec.objective import GOALS, METRICS, Task, usual_goal
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.paths import is_url
 from stepwell.spec.schema import Spec
-from stepwell.spec.space import Range, distinct
+from stepwell.spec.space import Range, distinct, reachable
 from stepwell.text import listing, nearest
 
 MAX_GRID_POINTS = 100_000
@@ -65,6 +66,7 @@ def _conflicts(spec: Spec) -> Iterator[Mistake]:
     yield from _place_conflicts(spec)
     yield from _command_conflicts(spec) if spec.train.command else _loop_conflicts(spec)
     yield from _range_conflicts(spec)
+    yield from condition_conflicts(spec)
     if not spec.is_from_a_run:  # which has to go on. A changed command is checked by its baseline
         yield from (Mistake(*problem) for problem in placeholder_problems(spec))
     if spec.tune.algorithm == "grid":
@@ -230,7 +232,7 @@ def _parameter_conflicts(spec: Spec) -> Iterator[Mistake]:
     params = spec.builtin.params
     for name, value in spec.train.params.items():
         yield from _refused(params, ("train", "params", name), [value])
-    for name, dimension in (spec.tune.space or {}).items():
+    for name, dimension in spec.space.items() if spec.tune.space else ():
         values = dimension if isinstance(dimension, list) else _extremes(dimension)
         path, field = ("tune", "space", name), params.model_fields.get(name)
         if isinstance(dimension, Range) and field and field.annotation is bool:
@@ -260,7 +262,7 @@ def _refused(
 def _range_conflicts(spec: Spec) -> Iterator[Mistake]:
     typed = {} if spec.train.command else spec.builtin.params.model_fields
     is_from_a_run = spec.is_from_a_run
-    for name, span in (spec.tune.space or {}).items():
+    for name, span in spec.space.items() if spec.tune.space else ():
         # A run goes on with the ranges that it has stored, and it stores `log` with each.
         if isinstance(span, list) or (is_from_a_run and "log" in span.model_fields_set):
             continue
@@ -289,7 +291,7 @@ def _ambiguous(span: Range) -> str | None:
 
 
 def _grid_conflicts(spec: Spec) -> Iterator[Mistake]:
-    for name, dimension in spec.space.items():
+    for name, dimension in reachable(spec.space, spec.conditions).items():
         if isinstance(dimension, Range) and dimension.points is None:
             yield Mistake(("tune", "space", name), "a grid needs a list, or a range with a step.")
     if (points := spec.points or 0) > MAX_GRID_POINTS:

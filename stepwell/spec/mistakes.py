@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from stepwell.spec.conditions import SHAPES
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.schema import Spec
 from stepwell.spec.section import Section
-from stepwell.spec.space import CHOICES_TAG, RANGE_TAG, Range
 from stepwell.text import suggest
 
 _MAX_EXPLAINED = 50
@@ -41,7 +41,7 @@ def mistakes_in(error: ValidationError, root: type[Section] = Spec) -> list[Mist
 
 
 def path_of(error: ErrorDetails) -> KeyPath:
-    return tuple(part for part in error["loc"] if part not in (RANGE_TAG, CHOICES_TAG, "[key]"))
+    return tuple(part for part in error["loc"] if part not in (*SHAPES, "[key]"))
 
 
 def _explain(error: ErrorDetails, root: type[Section]) -> Mistake:
@@ -66,8 +66,8 @@ def _explain(error: ErrorDetails, root: type[Section]) -> Mistake:
 
 
 def _section_at(path: KeyPath, section: Any) -> type[Section]:
-    if RANGE_TAG in path:
-        return Range
+    if path and (shape := SHAPES.get(str(path[-1]))):
+        return shape
     for key in path:
         if isinstance(key, int):
             [section] = get_args(section)

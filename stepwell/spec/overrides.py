@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 
 from stepwell.errors import InputError
+from stepwell.spec.conditions import is_group
 from stepwell.spec.limits import MAX_NAME
 from stepwell.spec.names import innermost
 from stepwell.spec.space import Range
@@ -56,10 +57,20 @@ class Override(NamedTuple):
 def _place_of_parameter(
     tree: dict[str, Any], name: str, in_space: bool
 ) -> tuple[dict[str, Any], str]:
-    """Where it already stands, nested or dotted. A space's name may go on into a range."""
+    """Where it already stands, nested or dotted. A space's name may go on into its dimension."""
     tree, name = innermost(tree, name)
+    if not in_space or name in tree:
+        return tree, name
+    before, when, parent = f".{name}.".partition(".when.")
+    dimension = before[1:]
+    if when and isinstance(tree.get(dimension), list):
+        tree[dimension] = {"choices": tree[dimension]}
+        return _place_of_parameter(tree, name, in_space)
+    if parent and not dimension and tree and not is_group(tree):
+        tree["when"] = {}
+        return tree["when"], parent[:-1]
     dimension, _, key = name.rpartition(".")
-    if in_space and dimension and name not in tree and key in Range.model_fields:
+    if dimension and (key in Range.model_fields or (key == "choices" and dimension in tree)):
         tree[dimension] = {}
         return tree[dimension], key
     return tree, name

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from stepwell.errors import Cause
 from stepwell.spec.builtins import BUILTINS, OWN, PRETRAINED, PRETRAINED_PREFIX, Builtin
 from stepwell.spec.commands import Environment, Outputs, Pattern, Script
+from stepwell.spec.conditions import WrittenSpace, open_conditions, plain, written_conditions
 from stepwell.spec.data import Data
 from stepwell.spec.images import Image
 from stepwell.spec.kubeflow import KATIB_PREFIX, Kubeflow
@@ -135,7 +136,7 @@ class Tune(Section):
     trials: CountOrZero | None = None
     ramp: list[Count] = Field(default_factory=lambda: [1, 2, 4])
     parallel: Count | None = None
-    space: Annotated[Space, Field(min_length=1)] | None = None
+    space: Annotated[WrittenSpace, Field(min_length=1)] | None = None
     require: Requirements = Field(default_factory=dict)
     tradeoff: Annotated[dict[Text, Goal], Field(max_length=1)] = Field(default_factory=dict)
     target: Number | None = None
@@ -286,28 +287,41 @@ class Spec(Section):
 
     @property
     def space(self) -> Space:
-        return self.tune.space or self.workload.default_space
+        """Plain ranges and lists. What `when` says is in `conditions`."""
+        written = {name: plain(each) for name, each in (self.tune.space or {}).items()}
+        return written or self.workload.default_space
 
     @property
     def conditions(self) -> Conditions:
-        return {}
+        """One that train.params meets is left out. So a parent outside the space meets none."""
+        written = written_conditions(self.tune.space or {}, self.train.params)
+        return open_conditions(written, self.tune.space or {}, self.train.params)
 
     def active(self, params: Params) -> Params:
         """Without the parameters whose `when` does not hold."""
         return active(params, self.conditions)
 
+    def params_of(self, point: Params) -> Params:
+        """The fixed parameters and those of a trial, without the inactive."""
+        return self.active(self.train.params | point)
+
     @property
     def points(self) -> int | None:
         """How many different trials the space holds, or None if there is no end to them."""
-        return count_points(self.space)
+        return count_points(self.space, self.conditions)
+
+    @property
+    def default_trials(self) -> int:
+        """The whole grid, and otherwise no more than the space has points."""
+        points = (self.points or DEFAULT_TRIALS) if self.space else 0
+        return points if self.tune.algorithm == "grid" else min(points, DEFAULT_TRIALS)
 
     @property
     def trials(self) -> int:
         """N. A grid is searched whole unless fewer trials are asked for, and never twice."""
-        asked = self.tune.trials if self.space else 0
-        if self.tune.algorithm == "grid" and self.points:
-            return self.points if asked is None else min(asked, self.points)
-        return DEFAULT_TRIALS if asked is None else asked
+        if (asked := self.tune.trials) is None or not self.space:
+            return self.default_trials
+        return min(asked, self.points or asked) if self.tune.algorithm == "grid" else asked
 
     def as_given(self) -> dict[str, Any]:
         """The keys that were set, so that defaults still follow later overrides."""
@@ -319,7 +333,7 @@ class Spec(Section):
         trials = self.trials if self.tune.trials is None else self.tune.trials
         tune = self.tune.model_copy(
             update={
-                "space": self.space or None,
+                "space": self.tune.space or self.space or None,
                 "trials": trials,
                 "early_stopping": self.early_stopping,
             }

@@ -3,10 +3,12 @@
 import json
 import math
 import sys
+from collections.abc import Iterator
 from decimal import Decimal
+from itertools import product
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Discriminator, JsonValue, PlainValidator, Tag, model_validator
+from pydantic import AfterValidator, JsonValue, PlainValidator, model_validator
 
 from stepwell.spec.section import Section
 from stepwell.spec.values import unquoted
@@ -33,17 +35,6 @@ class Range(Section):
     max: Number
     log: bool = False
     step: Number | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _is_no_list(cls, keys: Any) -> Any:
-        """As other tools write one."""
-        if isinstance(keys, dict) and keys.keys().isdisjoint(cls.model_fields):
-            if (listed := keys.get("values", keys.get("choices"))) is not None:
-                raise ValueError(f"write its choices as a plain list: {listed!r:.60}.")
-            if "value" in keys:
-                raise ValueError("has one value. Put that in train.params.")
-        return keys
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -99,48 +90,11 @@ def distinct(choices: list[JsonValue]) -> list[JsonValue]:
     return choices
 
 
-RANGE_TAG, CHOICES_TAG = "<range>", "<choices>"
-
-
-def _shape(value: Any) -> str | None:
-    if isinstance(value, dict | Range):
-        return RANGE_TAG
-    return CHOICES_TAG if isinstance(value, list | tuple) else None
-
-
-Dimension = Annotated[
-    Annotated[Range, Tag(RANGE_TAG)]
-    | Annotated[list[JsonValue], AfterValidator(distinct), Tag(CHOICES_TAG)],
-    Discriminator(
-        _shape,
-        custom_error_type="dimension",
-        custom_error_message="should be a list of choices or a range such as {min: 1, max: 4}",
-    ),
-]
+Listed = Annotated[list[JsonValue], AfterValidator(distinct)]
+Dimension = Range | Listed
 Space = dict[str, Dimension]
-# How other tools write a dimension. These must not pass for a group's parameters.
-_FOREIGN_KEYS = {"values", "value", "choices", "distribution", "parameters", "type", "low", "high"}
-
-
-def is_group(keys: dict[str, Any]) -> bool:
-    """Whether a mapping in a space holds further parameters, and is not meant as a range."""
-    single = {key for key, value in keys.items() if not isinstance(value, list | dict)}
-    is_foreign = keys.keys() <= _FOREIGN_KEYS and keys.keys() != {"type"}
-    return not (single & Range.model_fields.keys() or is_foreign)
-
-
 # For each parameter with a `when`, the values that others must have for it to be active.
 Conditions = dict[str, dict[str, list[JsonValue]]]
-
-
-def active(params: Params, conditions: Conditions) -> Params:
-    def is_active(name: str) -> bool:
-        return all(
-            parent in params and holds(values, params[parent]) and is_active(parent)
-            for parent, values in conditions.get(name, {}).items()
-        )
-
-    return {name: value for name, value in params.items() if is_active(name)}
 
 
 def grid_values(dimension: Dimension) -> list[JsonValue]:
@@ -158,6 +112,17 @@ def holds(dimension: Dimension, value: JsonValue) -> bool:
     return dimension.min <= value <= dimension.max
 
 
+def takes(dimension: Dimension, value: JsonValue) -> bool:
+    """Whether a search can propose it: unlike for `holds`, it must also lie on a step."""
+    if not holds(dimension, value):
+        return False
+    if isinstance(dimension, list) or dimension.step is None:
+        return True
+    assert isinstance(value, int | float)
+    index = round((value - dimension.min) / dimension.step)
+    return identity(dimension.point(index)) == identity(value)
+
+
 def middle(dimension: Dimension) -> JsonValue:
     """Of choices that are not numbers, the first."""
     if isinstance(dimension, list):
@@ -171,7 +136,91 @@ def middle(dimension: Dimension) -> JsonValue:
     return float((_exact(dimension.min) + _exact(dimension.max)) / 2)
 
 
-def count_points(space: Space) -> int | None:
+def active(params: Params, conditions: Conditions) -> Params:
+    """Without those that have a parent which is missing, inactive, or of another value."""
+    found = params.keys() - conditions.keys()
+
+    def is_met(name: str) -> bool:
+        when = conditions[name].items()
+        return all(parent in found and holds(values, params[parent]) for parent, values in when)
+
+    while more := set(filter(is_met, params.keys() - found)):
+        found |= more
+    return {name: value for name, value in params.items() if name in found}
+
+
+def reachable(space: Space, conditions: Conditions) -> Space:
+    """The part of the space that is active at some point. A parent outside it meets nothing."""
+    needs: dict[str, dict[str, set[str]]] = {}  # of each parameter, from all its ancestors
+    while ready := [
+        name for name in space if name not in needs and conditions.get(name, {}).keys() <= {*needs}
+    ]:
+        for name in ready:
+            needs[name] = {}
+            for parent, values in conditions.get(name, {}).items():
+                own = {identity(value) for value in values if takes(space[parent], value)}
+                for ancestor, allowed in (*needs[parent].items(), (parent, own)):
+                    needs[name][ancestor] = needs[name].get(ancestor, allowed) & allowed
+    return {name: space[name] for name in space if name in needs and all(needs[name].values())}
+
+
+def grid_points(space: Space, conditions: Conditions) -> Iterator[Params]:
+    """Each different point of a space that is not continuous, with its active parameters only."""
+    space = reachable(space, conditions)
+    parents = (parent for name in space for parent in conditions.get(name, {}))
+    root = next((parent for parent in parents if not conditions.get(parent)), None)
+    if root is None:
+        for values in product(*map(grid_values, space.values())):
+            yield dict(zip(space, values, strict=True))
+        return
+    for value in grid_values(space[root]):
+        for point in grid_points(*_given(space, conditions, root, value)):
+            yield {root: value} | point
+
+
+def count_points(space: Space, conditions: Conditions | None = None) -> int | None:
     """How many different points a space holds, or None if it is continuous."""
-    sizes = [len(each) if isinstance(each, list) else each.points for each in space.values()]
-    return math.prod(size or 0 for size in sizes) or None
+    conditions = conditions or {}
+    return (
+        _count(space, conditions)
+        if all(map(_size, reachable(space, conditions).values()))
+        else None
+    )
+
+
+def _size(dimension: Dimension) -> int:
+    return len(dimension) if isinstance(dimension, list) else dimension.points or 0
+
+
+def _count(space: Space, conditions: Conditions) -> int:
+    """A parent's values count alike unless a condition names them, so no range is walked."""
+    total = 1
+    for family in _families(reachable(space, conditions), conditions):
+        root = next(name for name in family if not conditions.get(name))
+        listed = (value for name in family for value in conditions.get(name, {}).get(root, []))
+        named = {identity(value): value for value in listed if takes(family[root], value)}
+        rest = {name: each for name, each in family.items() if name != root}
+        total *= (_size(family[root]) - len(named)) * _count(rest, conditions) + sum(
+            _count(*_given(family, conditions, root, value)) for value in named.values()
+        )
+    return total
+
+
+def _families(space: Space, conditions: Conditions) -> list[Space]:
+    """The parts of the space that no condition joins."""
+    families = {name: {name: dimension} for name, dimension in space.items()}
+    for name in space:
+        for parent in conditions.get(name, {}):
+            joined = families[name] | families[parent]
+            families |= dict.fromkeys(joined, joined)
+    return [family for name, family in families.items() if name == next(iter(family))]
+
+
+def _given(
+    space: Space, conditions: Conditions, name: str, value: JsonValue
+) -> tuple[Space, Conditions]:
+    """What is left to choose once a parameter has this value."""
+    return {other: each for other, each in space.items() if other != name}, {
+        child: {p: values for p, values in when.items() if p != name or not holds(values, value)}
+        for child, when in conditions.items()
+    }

@@ -5,12 +5,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from stepwell.spec.conditions import ConditionalList, Written, is_group
 from stepwell.spec.limits import require_name
 from stepwell.spec.mistakes import Mistake, mistakes_in, path_of
 from stepwell.spec.names import cuts, leaves
 from stepwell.spec.overrides import KeyPath
 from stepwell.spec.schema import Spec
-from stepwell.spec.space import Dimension, Range, is_group
+from stepwell.spec.space import Range
 
 UNKNOWN = "\0"  # stands in for a key that is wrong, while the others are checked
 
@@ -55,6 +56,7 @@ def _name_with_dots(keys: dict[str, Any]) -> list[Mistake]:
 def _outermost_wrong(keys: dict[str, Any], path: KeyPath) -> KeyPath:
     """The key to go on without: a whole list for its item, and a section for a key it lacks."""
     section: Any = keys
+    path = path[:3] if path[:2] == ("tune", "space") else path  # half a dimension means another
     for depth, key in enumerate(path):
         if not isinstance(section, dict) or key not in section:
             return path[:depth]
@@ -82,12 +84,14 @@ def with_typed_space(spec: Spec) -> Spec:
         return spec
     params = spec.builtin.params
 
-    def typed(name: str, dimension: Dimension) -> Dimension:
+    def typed(name: str, dimension: Written) -> Written:
         def cast(value: Any) -> Any:
             return getattr(params.model_validate({name: value}), name)
 
         if name not in params.model_fields:
             return dimension
+        if isinstance(dimension, ConditionalList):
+            return dimension.model_copy(update={"choices": [*map(cast, dimension.choices)]})
         if not isinstance(dimension, Range):
             return [cast(choice) for choice in dimension]
         kind = type(cast(dimension.min))

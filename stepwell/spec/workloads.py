@@ -38,7 +38,7 @@ class Workload(ABC):
 
     @abstractmethod
     def params(self, given: Params, problem: Problem | None) -> Params:
-        """Every parameter of a training. With none `given`, those of the baseline."""
+        """Every active parameter of a training. With none `given`, those of the baseline."""
 
     @abstractmethod
     def metric_names(self, objective: Objective) -> list[str]:
@@ -76,7 +76,7 @@ class Command(Workload):
     def params(self, given: Params, problem: Problem | None) -> Params:
         """A parameter that is only searched takes the middle of its space."""
         middles = {name: middle(each) for name, each in self._spec.space.items()}
-        return middles | self._spec.train.params | given
+        return self._spec.active(middles | self._spec.train.params | given)
 
     def metric_names(self, objective: Objective) -> list[str]:
         return [objective.metric]
@@ -111,7 +111,10 @@ class BuiltinLoop(Workload):
 
     def params(self, given: Params, problem: Problem | None) -> Params:
         assert problem is not None
-        return self._spec.builtin.baseline(self._spec.train.params | given, problem)
+        spec, given = self._spec, self._spec.train.params | given
+        active = spec.active(spec.builtin.baseline(given, problem))  # a parent may be a default
+        kept = {name: value for name, value in given.items() if name in active}
+        return spec.active(spec.builtin.baseline(kept, problem))
 
     def metric_names(self, objective: Objective) -> list[str]:
         of_task = next(names for names in METRICS.values() if objective.metric in names)

@@ -163,14 +163,15 @@ def _model_sources(run: Run, model: ModelRecord, result: Path | None) -> Iterato
 
 
 def _model_record(run: Run, trial: Trial) -> ModelRecord:
-    spec, baseline = run.spec, run.trials.baseline()
+    spec, baseline, problem = run.spec, run.trials.baseline(), run.manifest.problem
     # The baseline holds the defaults of the release that began the run.
     given = (baseline.record.params if baseline else {}) | trial.record.params
     return ModelRecord(
         architecture=spec.builtin.architecture,
         entry=spec.entry,
         backbone=run.preprocessed.backbone,
-        params=spec.workload.params(given, run.manifest.problem),
+        # The loop needs a value for an inactive parameter too, and takes the model's default.
+        params=spec.builtin.baseline(spec.workload.params(given, problem), problem),
         transform=run.manifest.transform,
     )
 

@@ -202,7 +202,7 @@ def test_with_the_data_at_hand(wrong, advice, mended):
 def test_a_refused_directive_names_the_key_that_asks_for_the_same(directive, value):
     message = refusal(loaded, COMMAND, f"slurm.directives=[{directive}]")
     key = found(r"(?:set by|follows from) ([\w.]*\w)", message)[1]
-    script = get_engine("slurm").dry_run(loaded(COMMAND, f"{key}={value}"), None)
+    script = get_engine("slurm").dry_run(loaded(COMMAND, f"tune.trials=20 & {key}={value}"), None)
     assert f"#SBATCH {directive}\n" in script
 
 
