@@ -5,6 +5,7 @@ docs/contributing.md shows how to add one.
 
 # By tune.algorithm.
 SAMPLERS = {
+    "auto": "stepwell.tuning.samplers.auto:AutoSampler",
     "tpe": "stepwell.tuning.samplers.optuna:OptunaSampler",
     "random": "stepwell.tuning.samplers.optuna:OptunaSampler",
     "grid": "stepwell.tuning.samplers.optuna:OptunaSampler",
