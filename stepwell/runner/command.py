@@ -50,14 +50,15 @@ class CommandProgram(Program):
         self._ready = space.root / READY
         self._inputs = Inputs(space)
         command = spec.evaluate.command if space.is_scoring else spec.train.command
-        given: Params = {"epochs": space.run.epochs}
-        script, self._variables = substitute(command or "", space.params, given)
+        given: Params = {"epochs": space.run.epochs, "seed": space.trial.record.seed}
+        inactive = spec.inactive(space.params)
+        script, self._variables = substitute(command or "", space.params, given, inactive)
         self._variables |= hand_over(space, say)
         self._variables["STEPWELL_LENT"] = str(lend(space.root))
         if self._is_distributed and not _OWN_LAUNCHER.search(script):
             script = self._under_torchrun(script)
         if spec.train.setup:  # in the same shell, so that what it exports or activates holds
-            setup, variables = substitute(spec.train.setup, space.params, given)
+            setup, variables = substitute(spec.train.setup, space.params, given, inactive)
             setup, own = watched_setup(setup, space)
             self._variables |= variables | own
             script = f"{setup}; {_LEND}\n{script}"

@@ -130,7 +130,7 @@ def _has_started(space: Workspace, metrics: Metrics, restored: bool) -> bool:
     if metrics.has_reported:
         return True
     if not run.resumes:
-        return restored or space.trial.kind == TrialKind.SEARCH
+        return restored or space.trial.kind in (TrialKind.SEARCH, TrialKind.CONFIRMATION)
     ended = (trial.attempt for trial in run.trials.trainings() if trial.state == "succeeded")
     return any(attempt and attempt.resume == run.resumes for attempt in ended)
 

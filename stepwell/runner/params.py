@@ -1,14 +1,16 @@
 """Handing a trial's parameters to a script that does not take them from its command."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from stepwell.errors import CannotStartError
 from stepwell.runner.configs import Configs
 from stepwell.runner.configs.yaml_text import as_yaml
 from stepwell.runner.workspace import Workspace
+from stepwell.spec import Params
 from stepwell.spec.command_checks import placeholder_problems
 from stepwell.spec.names import leaves, with_groups
 from stepwell.spec.placeholders import Template
+from stepwell.spec.space import prerequisites
 from stepwell.storage.records.trial import TrialKind
 
 _WANDB_VARIABLE = "WANDB_SWEEP_PARAM_PATH"
@@ -19,33 +21,54 @@ def hand_over(space: Workspace, say: Callable[[str], object]) -> dict[str, str]:
 
     Only the baseline is refused, so a run that is past it can always go on.
     """
-    if space.trial.kind == TrialKind.BASELINE:
-        for key, problem in placeholder_problems(space.run.spec):
-            raise CannotStartError(f"{'.'.join(key)}: {problem}")
-    _write_configs(space, say)
+    spec, is_baseline = space.run.spec, space.trial.kind == TrialKind.BASELINE
+    for key, problem in placeholder_problems(spec) if is_baseline else ():
+        raise CannotStartError(f"{'.'.join(key)}: {problem}")
+    handover = _Handover(space, space.params)
+    if is_baseline:
+        handover.check(handover.values, say)
+        _check_inactive(space, say)
+    handover.configs.save()
+    handover.configs.write_json(space.params, list(spec.space), say)
     return _write_for_wandb(space)
 
 
-def _write_configs(space: Workspace, say: Callable[[str], object]) -> None:
-    spec, searched = space.run.spec, list(space.run.spec.space)
-    scripts = (spec.train.setup, spec.evaluate.command if space.is_scoring else spec.train.command)
-    commands = [Template(text, space.params, {}) for text in scripts if text]
-    words = [*(each.preview() for each in commands), *spec.train.env.values()]
-    configs = Configs(space.work, "\n".join(words), spec.train.config)
-    values = dict(leaves(space.params, lambda name, _: name not in searched))
-    for name, value in values.items():
-        is_left_out = value is False or value is None
-        if spec.train.config or not any(each.passes(name) for each in commands):
-            configs.set(name, value)
-        elif (name in searched or is_left_out) and any(c.passes_as_flag(name) for c in commands):
-            configs.match_flag(name, value)
-    for name in values if space.trial.kind == TrialKind.BASELINE else ():
-        if (obstacle := _obstacle(name, commands, configs)) and name in searched:
-            raise CannotStartError(f"{name} would not reach the script: {obstacle}")
-        if obstacle:
-            say(f"{name} of train.params may not reach the script: {obstacle}.")
-    configs.save()
-    configs.write_json(space.params, searched, say)
+class _Handover:
+    """The commands and the configs with these parameters. No file is written yet."""
+
+    def __init__(self, space: Workspace, params: Params) -> None:
+        spec = space.run.spec
+        command = spec.evaluate.command if space.is_scoring else spec.train.command
+        self._searched, inactive = list(spec.space), spec.inactive(params)
+        self._commands = commands = [
+            Template(text, params, {}, inactive) for text in (spec.train.setup, command) if text
+        ]
+        words = [*(each.preview() for each in commands), *spec.train.env.values()]
+        self.configs = Configs(space.work, "\n".join(words), spec.train.config)
+        self.values = dict(leaves(params, lambda name, _: name not in self._searched))
+        for name, value in self.values.items():
+            may_matter = name in self._searched or value is False or value is None
+            if spec.train.config or not any(each.passes(name) for each in commands):
+                self.configs.set(name, value)
+            elif may_matter and any(each.passes_as_flag(name) for each in commands):
+                self.configs.match_flag(name, value)
+
+    def check(self, names: Iterable[str], say: Callable[[str], object]) -> None:
+        for name in names:
+            obstacle = _obstacle(name, self._commands, self.configs)
+            if obstacle and name in self._searched:
+                raise CannotStartError(f"{name} would not reach the script: {obstacle}")
+            if obstacle:
+                say(f"{name} of train.params may not reach the script: {obstacle}.")
+
+
+def _check_inactive(space: Workspace, say: Callable[[str], object]) -> None:
+    """Each as in a trial that has it, since its parents may choose another config file."""
+    spec = space.run.spec
+    for name, needs in prerequisites(spec.space, spec.conditions).items():
+        if name not in space.params:
+            parents = {parent: values[0] for parent, values in needs.items()}
+            _Handover(space, spec.workload.params(space.params | parents, None)).check([name], say)
 
 
 def _obstacle(name: str, commands: list[Template], configs: Configs) -> str | None:

@@ -14,7 +14,9 @@ from stepwell.spec.quoting import ANSI_C, LITERAL_TEXT, TEXT
 _REFERENCES = {'"': "${%s}", TEXT: "${%s}", "'": "'\"${%s}\"'", ANSI_C: "'\"${%s}\"$'"}
 
 
-def substitute(script: str, params: Params, given: Params) -> tuple[str, dict[str, str]]:
+def substitute(
+    script: str, params: Params, given: Params, inactive: Params | None = None
+) -> tuple[str, dict[str, str]]:
     """The script, and the variables that it needs. `given` are Stepwell's own, such as epochs."""
     variables = {}
 
@@ -29,6 +31,6 @@ def substitute(script: str, params: Params, given: Params) -> tuple[str, dict[st
         return _REFERENCES.get(at.context, '"${%s}"') % name
 
     try:
-        return Template(script, params, given).fill(reference), variables
+        return Template(script, params, given, inactive).fill(reference), variables
     except ValueError as error:
         raise CannotStartError(str(error)) from None

@@ -61,6 +61,7 @@ class Workspace:
             "CHECKPOINT_DIR": self.checkpoint,
             "LOG_DIR": self.logs,
             "SUBID": self.trial.label,
+            "STEPWELL_SEED": self.trial.record.seed,
             "TMPDIR": self.tmp,  # it is cleared away, however the program ends
             "PYTHONUNBUFFERED": 1,
             REPORTS_VARIABLE: self.reports,

@@ -1,6 +1,6 @@
 """Finding every mistake in a spec, including those that involve several keys."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -18,6 +18,7 @@ from stepwell.spec.overrides import KeyPath
 from stepwell.spec.paths import is_url
 from stepwell.spec.schema import Spec
 from stepwell.spec.space import Range, distinct, reachable
+from stepwell.spec.tradeoff_checks import repeated_metric, tradeoff_conflicts
 from stepwell.text import listing, nearest
 
 MAX_GRID_POINTS = 100_000
@@ -67,6 +68,7 @@ def _conflicts(spec: Spec) -> Iterator[Mistake]:
     yield from _command_conflicts(spec) if spec.train.command else _loop_conflicts(spec)
     yield from _range_conflicts(spec)
     yield from condition_conflicts(spec)
+    yield from tradeoff_conflicts(spec)
     if not spec.is_from_a_run:  # which has to go on. A changed command is checked by its baseline
         yield from (Mistake(*problem) for problem in placeholder_problems(spec))
     if spec.tune.algorithm == "grid":
@@ -135,7 +137,12 @@ def _loop_conflicts(spec: Spec) -> Iterator[Mistake]:
 
 def _named_metrics(spec: Spec) -> dict[KeyPath, str]:
     tuned: dict[KeyPath, str] = {("tune", "metric"): spec.tune.metric} if spec.tune.metric else {}
-    return tuned | {("register", "require", name): name for name in spec.registration.require}
+    others: dict[KeyPath, Iterable[str]] = {
+        ("tune", "require"): spec.tune.require,
+        ("tune", "tradeoff"): spec.tune.tradeoff,
+        ("register", "require"): spec.registration.require,
+    }
+    return tuned | {(*key, name): name for key, names in others.items() for name in names}
 
 
 def _metrics_by_task(unknown: str) -> str:
@@ -148,6 +155,8 @@ def _metrics_by_task(unknown: str) -> str:
 def metric_conflicts(spec: Spec, task: Task) -> Iterator[Mistake]:
     if spec.train.balance and task == "regression":
         yield Mistake(("train", "balance"), "is for classes. For values, use data.weight.")
+    if not spec.tune.metric:
+        yield from repeated_metric(spec, spec.objective(task).metric)
     is_fixed = spec.data.in_class_folders or len(spec.data.targets) > 1
     other = "" if is_fixed else ", or change data.task"
     for path, metric in _named_metrics(spec).items():

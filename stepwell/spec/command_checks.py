@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from stepwell.spec.flags import as_flag
 from stepwell.spec.names import leaves
-from stepwell.spec.placeholders import Placeholder, Template
+from stepwell.spec.placeholders import GIVEN, Placeholder, Template
 from stepwell.spec.schema import Spec
 from stepwell.text import suggest
 
@@ -24,8 +24,8 @@ def placeholder_problems(spec: Spec) -> Iterator[tuple[tuple[str, str], str]]:
         ("train", "setup"): spec.train.setup,
         ("evaluate", "command"): spec.evaluate.command,
     }
-    params = spec.workload.params({}, None)
-    templates = {k: Template(text, params, {"epochs": 1}) for k, text in scripts.items() if text}
+    params = spec.every_param
+    templates = {key: Template(text, params, GIVEN) for key, text in scripts.items() if text}
     for key, template in templates.items():
         partner = templates.get(("train", "command" if key[1] == "setup" else "setup"), template)
         unplaced = [n for n in spec.space if not (template.passes(n) or partner.passes(n))]
@@ -36,6 +36,18 @@ def placeholder_problems(spec: Spec) -> Iterator[tuple[tuple[str, str], str]]:
                 problem = _misplaced(template, each) or _unspellable(template, each, spec)
             if problem:
                 yield key, f"{each} {problem}"
+        yield from ((key, problem) for problem in _not_omissible(template.script, spec))
+
+
+def _not_omissible(script: str, spec: Spec) -> Iterator[str]:
+    inactive = spec.inactive({})
+    always = {name: value for name, value in spec.every_param.items() if name not in inactive}
+    template = Template(script, always, GIVEN, inactive)
+    for each in template.placeholders:
+        try:
+            template.span(each)
+        except ValueError as error:
+            yield str(error)
 
 
 def _misplaced(template: Template, placeholder: Placeholder) -> str | None:

@@ -46,6 +46,15 @@ def _is_condition(key: str, value: Any) -> bool:
     return means_when and isinstance(value, dict) and not value.keys() >= {"min", "max"}
 
 
+def is_stray_condition(name: str, value: Any) -> bool:
+    """Whether this member of a space is a `when` that belongs to none of its parameters."""
+    return (
+        name.rpartition(".")[2] == "when"
+        and _is_condition("when", value)
+        and "choices" not in value
+    )
+
+
 def is_group(keys: dict[str, Any]) -> bool:
     """Whether a mapping in a space holds further parameters, and is not meant as one itself."""
     single = {key for key, value in keys.items() if not isinstance(value, list | dict)}

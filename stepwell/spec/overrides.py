@@ -66,6 +66,8 @@ def _place_of_parameter(
     if when and isinstance(tree.get(dimension), list):
         tree[dimension] = {"choices": tree[dimension]}
         return _place_of_parameter(tree, name, in_space)
+    if parent and dimension and parent[:-1] not in Range.model_fields:  # the checks then refuse it
+        return tree.setdefault(f"{dimension}.when", {}), parent[:-1]
     if parent and not dimension and tree and not is_group(tree):
         tree["when"] = {}
         return tree["when"], parent[:-1]

@@ -7,9 +7,12 @@ from typing import Literal, NamedTuple
 
 from stepwell.spec.flags import as_flag, as_override, as_text
 from stepwell.spec.names import by_any_name, cuts, leaves
+from stepwell.spec.omitting import omitted_span
 from stepwell.spec.quoting import COMMENT, LITERAL_TEXT, QUOTES, TEXT, contexts
 from stepwell.spec.space import Params
 
+# What Stepwell itself gives a command, for checks that need no real values.
+GIVEN: Params = {"epochs": 1, "seed": 0}
 _BRACES = re.compile(r"(?<![$\\])\{([^{}]+)\}")
 _FLAG = re.compile(r"--(?P<name>\w[\w.-]*)(?: ?/ ?--?\w[\w.-]*)?")
 _WORD_START = re.compile(r"(?<![^\s;&|(`])")
@@ -34,8 +37,12 @@ class Placeholder(NamedTuple):
 class Template:
     """A command with the parameters of one training. `given` are Stepwell's own, such as epochs."""
 
-    def __init__(self, script: str, params: Params, given: Params) -> None:
-        self.script, self.values = script, given | by_any_name(params)
+    def __init__(
+        self, script: str, params: Params, given: Params, inactive: Params | None = None
+    ) -> None:
+        present, absent = by_any_name(params), by_any_name(inactive or {})
+        self.script, self.values = script, given | absent | present
+        self._absent = absent.keys() - present.keys()
         self._by_flag = {name.replace("-", "_"): name for name in self.values}
         self.placeholders = list(self._find())
         self._spreads = any(
@@ -63,9 +70,24 @@ class Template:
         parts, done = [], 0
         for each in self.placeholders:
             if (words := self._words(each)) is not None:
-                parts += [self.script[done : each.start], " ".join(spell(w, each) for w in words)]
-                done = each.end
+                start, end = self.span(each)
+                parts += [self.script[done:start], " ".join(spell(w, each) for w in words)]
+                done = end
         return "".join([*parts, self.script[done:]])
+
+    def span(self, placeholder: Placeholder) -> tuple[int, int]:
+        """What it replaces. An inactive value takes its flag along, or raises ValueError."""
+        braces = placeholder.start, placeholder.end
+        if placeholder.form != "value" or placeholder.name not in self._absent:
+            return braces
+        if span := omitted_span(self.script, *braces, placeholder.context):
+            return span
+        name = placeholder.text
+        raise ValueError(
+            f"{placeholder} has no value in a trial whose `when` does not hold, and cannot be left "
+            f"out where it stands. Make it an argument of its own, outside other quotes, as in "
+            f"--{name}={placeholder} or --set={name}={placeholder}, or read it from config.json."
+        )
 
     def preview(self) -> str:
         """To read, and not to run: nothing is quoted."""
@@ -79,13 +101,14 @@ class Template:
 
     def _words(self, placeholder: Placeholder) -> list[str] | None:
         """None for braces that stay. Raises ValueError for a value that has no spelling."""
+        is_absent = placeholder.name in self._absent
         if placeholder.form == "value":
-            return [as_text(self.values[placeholder.text])]
+            return [] if is_absent else [as_text(self.values[placeholder.text])]
         if not ((placeholder.name or placeholder.form == "all") and self.can_spread(placeholder)):
             return None
         if placeholder.name:
             flag, _, opposite = placeholder.text.replace(" ", "").partition("/")
-            return as_flag(flag, self.values[placeholder.name], opposite)
+            return [] if is_absent else as_flag(flag, self.values[placeholder.name], opposite)
         if placeholder.text == "overrides":
             return [as_override(name, value) for name, value in self.rest.items()]
         flags = ((name if name[:1] == "-" else f"--{name}", v) for name, v in self.rest.items())

@@ -18,9 +18,10 @@ from stepwell.spec.paths import bucket_url, is_url
 from stepwell.spec.plugins import GATES, SAMPLERS
 from stepwell.spec.requirements import Constraint, Requirements, constraints_in
 from stepwell.spec.resources import Resources
+from stepwell.spec.search_limits import Confirm, Target, Tradeoff, WarmStart
 from stepwell.spec.section import Section
 from stepwell.spec.slurm import Slurm
-from stepwell.spec.space import Conditions, Number, Params, Space, active, count_points
+from stepwell.spec.space import Conditions, Params, Space, active, count_points, middle
 from stepwell.spec.values import (
     Count,
     CountOrZero,
@@ -138,10 +139,10 @@ class Tune(Section):
     parallel: Count | None = None
     space: Annotated[WrittenSpace, Field(min_length=1)] | None = None
     require: Requirements = Field(default_factory=dict)
-    tradeoff: Annotated[dict[Text, Goal], Field(max_length=1)] = Field(default_factory=dict)
-    target: Number | None = None
-    confirm: CountOrZero = 0
-    warm_start: Literal[False] | Annotated[str, matching(r"[\w.-]+", "a run's id")] | None = None
+    tradeoff: Tradeoff = Field(default_factory=dict)
+    target: Target | None = None
+    confirm: Confirm = 0
+    warm_start: WarmStart | None = None
     early_stopping: EarlyStopping | None = None
     max_failed: Annotated[float, Field(ge=0, le=1)] = 0.5
     budget: Budget = Budget()
@@ -300,6 +301,16 @@ class Spec(Section):
     def active(self, params: Params) -> Params:
         """Without the parameters whose `when` does not hold."""
         return active(params, self.conditions)
+
+    @property
+    def every_param(self) -> Params:
+        """Active or not. One that is only searched takes the middle of its space."""
+        return {name: middle(each) for name, each in self.space.items()} | self.train.params
+
+    def inactive(self, params: Params) -> Params:
+        """The conditional parameters that these lack, each with a value that it could have."""
+        every = self.every_param
+        return {name: every[name] for name in self.conditions if name not in params}
 
     def params_of(self, point: Params) -> Params:
         """The fixed parameters and those of a trial, without the inactive."""

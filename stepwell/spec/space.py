@@ -149,19 +149,24 @@ def active(params: Params, conditions: Conditions) -> Params:
     return {name: value for name, value in params.items() if name in found}
 
 
-def reachable(space: Space, conditions: Conditions) -> Space:
-    """The part of the space that is active at some point. A parent outside it meets nothing."""
-    needs: dict[str, dict[str, set[str]]] = {}  # of each parameter, from all its ancestors
+def prerequisites(space: Space, conditions: Conditions) -> Conditions:
+    """What each parameter needs of all its ancestors. One that is never active is left out."""
+    needs: Conditions = {}
     while ready := [
         name for name in space if name not in needs and conditions.get(name, {}).keys() <= {*needs}
     ]:
         for name in ready:
-            needs[name] = {}
+            own = needs[name] = {}
             for parent, values in conditions.get(name, {}).items():
-                own = {identity(value) for value in values if takes(space[parent], value)}
-                for ancestor, allowed in (*needs[parent].items(), (parent, own)):
-                    needs[name][ancestor] = needs[name].get(ancestor, allowed) & allowed
-    return {name: space[name] for name in space if name in needs and all(needs[name].values())}
+                possible = [value for value in values if takes(space[parent], value)]
+                for ancestor, allowed in (*needs[parent].items(), (parent, possible)):
+                    own[ancestor] = [v for v in own.get(ancestor, allowed) if holds(allowed, v)]
+    return {name: needs[name] for name in space if name in needs and all(needs[name].values())}
+
+
+def reachable(space: Space, conditions: Conditions) -> Space:
+    """The part of the space that is active at some point. A parent outside it meets nothing."""
+    return {name: space[name] for name in prerequisites(space, conditions)}
 
 
 def grid_points(space: Space, conditions: Conditions) -> Iterator[Params]:

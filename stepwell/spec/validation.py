@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from stepwell.spec.conditions import ConditionalList, Written, is_group
+from stepwell.spec.conditions import ConditionalList, Written, is_group, is_stray_condition
 from stepwell.spec.limits import require_name
 from stepwell.spec.mistakes import Mistake, mistakes_in, path_of
 from stepwell.spec.names import cuts, leaves
@@ -18,7 +18,7 @@ UNKNOWN = "\0"  # stands in for a key that is wrong, while the others are checke
 
 def validate(keys: dict[str, Any]) -> tuple[Spec, list[Mistake]]:
     """Validate, and go on without the keys that are wrong, so that later checks still run."""
-    twice, mistakes = _name_with_dots(keys), list[Mistake]()
+    misnamed, mistakes = _name_with_dots(keys), list[Mistake]()
     left_out: set[KeyPath] = set()
     while True:
         try:
@@ -31,7 +31,7 @@ def validate(keys: dict[str, Any]) -> tuple[Spec, list[Mistake]]:
             left_out |= holes
         else:
             spec._left_out = frozenset(left_out)
-            return spec, twice + mistakes
+            return spec, misnamed + mistakes
 
 
 def _name_with_dots(keys: dict[str, Any]) -> list[Mistake]:
@@ -43,14 +43,23 @@ def _name_with_dots(keys: dict[str, Any]) -> list[Mistake]:
             require_name(name)
     if not isinstance(tune, dict) or not isinstance(tune.get("space"), dict):
         return []
-    dimensions = list(leaves(tune["space"], lambda _, inner: is_group(inner)))
-    tune["space"] = space = dict(dimensions)
+    dimensions = list(
+        leaves(
+            tune["space"], lambda name, keys: is_group(keys) and not is_stray_condition(name, keys)
+        )
+    )
+    stray = [name for name, each in dimensions if is_stray_condition(name, each)]
+    tune["space"] = space = {name: each for name, each in dimensions if name not in stray}
     if isinstance(train, dict) and train.get("command") and isinstance(train.get("params"), dict):
         groups = {group for name in space for group, _ in cuts(name)} - space.keys()
         train["params"] = dict(leaves(train["params"], lambda name, _: name in groups))
     counts = Counter(name for name, _ in dimensions)
-    message = "is given twice, nested and with dots. Keep one."
-    return [Mistake(("tune", "space", name), message) for name in space if counts[name] > 1]
+    twice = (name for name in space if counts[name] > 1)
+    problems = dict.fromkeys(twice, "is given twice, nested and with dots. Keep one.")
+    problems |= dict.fromkeys(
+        stray, "belongs to no parameter. Put it beside one's choices or range."
+    )
+    return [Mistake(("tune", "space", name), problem) for name, problem in problems.items()]
 
 
 def _outermost_wrong(keys: dict[str, Any], path: KeyPath) -> KeyPath:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 from stepwell.spec.builtins import Problem
 from stepwell.spec.objective import METRICS, Objective
 from stepwell.spec.placeholders import Template
-from stepwell.spec.space import Params, Space, middle
+from stepwell.spec.space import Params, Space
 
 if TYPE_CHECKING:
     from stepwell.spec.schema import EarlyStopping, Spec
@@ -74,9 +74,7 @@ class Command(Workload):
         return {}
 
     def params(self, given: Params, problem: Problem | None) -> Params:
-        """A parameter that is only searched takes the middle of its space."""
-        middles = {name: middle(each) for name, each in self._spec.space.items()}
-        return self._spec.active(middles | self._spec.train.params | given)
+        return self._spec.active(self._spec.every_param | given)
 
     def metric_names(self, objective: Objective) -> list[str]:
         return [objective.metric]
@@ -88,7 +86,7 @@ class Command(Workload):
         return min(values, key=objective.loss) if self._spec.tune.value == "best" else values[-1]
 
     def unused_param_advice(self, name: str) -> str:
-        if Template(self._spec.train.command or "", self.params({}, None), {}).passes(name):
+        if Template(self._spec.train.command or "", self._spec.every_param, {}).passes(name):
             return f"The command passes {{{name}}}: check that the script uses it."
         return (
             f"Put {{{name}}} or {{args}} into train.command, "

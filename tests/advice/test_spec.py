@@ -206,6 +206,48 @@ def test_a_refused_directive_names_the_key_that_asks_for_the_same(directive, val
     assert f"#SBATCH {directive}\n" in script
 
 
+TRADEOFF = "tune.tradeoff.ms=minimize & "
+
+
+@rows(
+    (
+        "tune.target=< 0.1",
+        r"^tune.target: should be the number alone, (\S+)\. [^\n]*$",
+        r"tune.target=\1",
+    ),
+    ("tune.warm_start=true", r"^tune.warm_start: cannot be true. Leave it out[^\n]*$", ""),
+    (
+        "tune.warm_start=[a]",
+        r"^tune.warm_start: should be a run's id or (\w+),",
+        r"tune.warm_start=\1",
+    ),
+    ("tune.confirm=11", r"^tune.confirm: should be at most (\d+), not 11.$", r"tune.confirm=\1"),
+    ("tune.tradeoff=ms", r"as in (\{.*\})", r"tune.tradeoff=\1"),
+    (TRADEOFF + "tune.tradeoff.mb=minimize", r"limit in (\S+)\.$", TRADEOFF + r"\1.mb=< 9"),
+    ("tune.tradeoff.loss=minimize", r"tuned metric itself. Name another one", TRADEOFF),
+    (TRADEOFF + "tune.algorithm=cmaes", r"Remove tune.algorithm\.", TRADEOFF),
+    (TRADEOFF + "tune.algorithm=katib/tpe", r"Remove tune.algorithm\.", TRADEOFF),
+    (
+        TRADEOFF + "tune.early_stopping=asha",
+        r"Set it to (\w+)",
+        TRADEOFF + r"tune.early_stopping=\1",
+    ),
+)
+def test_the_limits_of_a_search(wrong, advice, mended):
+    follow(lambda keys: loaded(COMMAND, keys), wrong, advice, mended)
+
+
+@rows(
+    ("tune.require.maee=< 3", NEAREST, r"tune.require.\1=< 3"),
+    ("tune.tradeoff.maee=minimize", NEAREST, r"tune.tradeoff.\1=minimize"),
+    ("tune.tradeoff.r2=minimize", r"r2 is to (\w+)", r"tune.tradeoff.r2=\1"),
+    ("tune.require.auc=> 0.9", r"Choose from '\w+', '(\w+)'", r"tune.require.\1=< 3"),
+    ("tune.tradeoff.rmse=minimize", "Name another one", "tune.tradeoff.mae=minimize"),
+)
+def test_the_limits_of_the_built_in_loops_search(wrong, advice, mended):
+    follow(lambda keys: loaded(TABLE, f"data.task=regression & {keys}"), wrong, advice, mended)
+
+
 KATIB = "tune.algorithm=katib/"
 WHOLE_LOG = X + "{min: 1, max: 99, log: true}"
 

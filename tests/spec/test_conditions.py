@@ -2,15 +2,16 @@
 
 import json
 import random
+from functools import partial
 from itertools import product
-from pathlib import Path
 
 import pytest
 
 from stepwell import InputError
-from stepwell.spec import Range, grid_values, load_spec, parse_overrides
+from stepwell.spec import Range, grid_values
 from stepwell.spec.builtins import Problem
 from stepwell.spec.space import grid_points, identity
+from support.specs import load_with, refusal_with
 
 SPEC = """\
 train:
@@ -26,17 +27,7 @@ tune:
 LOOP = {"data": {"source": "t.csv", "target": "y"}}
 
 
-def load(*settings, source=SPEC):
-    if isinstance(source, str):
-        Path("stepwell.yaml").write_text(source)
-        source = "stepwell.yaml"
-    return load_spec(source, parse_overrides(settings))
-
-
-def refusal(*settings, source=SPEC):
-    with pytest.raises(InputError) as caught:
-        load(*settings, source=source)
-    return str(caught.value)
+load, refusal = partial(load_with, source=SPEC), partial(refusal_with, source=SPEC)
 
 
 def points(spec):
@@ -163,6 +154,21 @@ def test_a_wrong_condition_is_one_mistake_with_its_line(wrong, message):
     told = refusal(source=f"{SPEC}    x: {wrong}\n")
     assert told.startswith("stepwell.yaml, line 10: tune.space.x")
     assert message in told
+
+
+@pytest.mark.parametrize(
+    "stray", ["when={optimizer: [sgd]}", "typo.when={optimizer: sgd}", "typo.when.optimizer=[sgd]"]
+)
+def test_a_condition_without_its_parameter_is_no_parameter_itself(stray):
+    assert refusal(f"tune.space.{stray}").endswith(
+        "when: belongs to no parameter. Put it beside one's choices or range."
+    )
+
+
+def test_a_small_space_gets_no_more_trials_than_it_has_points():
+    assert (load().default_trials, load("tune.trials=30").trials) == (7, 30)
+    wide = "tune.space.depth={min: 1, max: 9}"
+    assert (load(wide).trials, load(wide, "tune.algorithm=grid").trials) == (20, 63)
 
 
 def test_a_cycle_is_spelt_out():

@@ -1,16 +1,16 @@
 """Search spaces and placeholders, as a spec is loaded."""
 
 import re
-from pathlib import Path
+from functools import partial
 
 import pytest
 
-from stepwell import InputError
-from stepwell.spec import Range, Spec, load_spec, parse_overrides, read_yaml
+from stepwell.spec import Range, Spec, read_yaml
 from stepwell.spec.builtins import OWN, Problem
 from stepwell.spec.loading import with_changes
 from stepwell.spec.space import holds
 from stepwell.text import parameter
+from support.specs import load_with, refusal_with
 
 SPEC = """\
 train:
@@ -26,17 +26,7 @@ tune:
 LOOP = {"data": {"source": "t.csv", "target": "y"}}
 
 
-def load(*settings, source=SPEC):
-    if isinstance(source, str):
-        Path("stepwell.yaml").write_text(source)
-        source = "stepwell.yaml"
-    return load_spec(source, parse_overrides(settings))
-
-
-def refusal(*settings, source=SPEC):
-    with pytest.raises(InputError) as caught:
-        load(*settings, source=source)
-    return str(caught.value)
+load, refusal = partial(load_with, source=SPEC), partial(refusal_with, source=SPEC)
 
 
 def test_nested_names_become_dotted_and_the_baseline_keeps_its_values():

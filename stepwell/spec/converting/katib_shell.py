@@ -19,7 +19,7 @@ from stepwell.spec.converting.words import (
     spaced,
     text_of,
 )
-from stepwell.spec.placeholders import Template
+from stepwell.spec.placeholders import GIVEN, Template
 from stepwell.spec.quoting import ANSI_C, LITERAL_TEXT, QUOTES, TEXT, contexts
 
 _SHELL = re.compile(r"(/usr)?(/bin/)?(ba|da)?sh")
@@ -70,7 +70,7 @@ def _choices(word: Word, draft: Draft) -> list[str]:
 def _script(shell: Word, script: Word, draft: Draft) -> str:
     """As the command itself, in which Stepwell quotes each value to suit where it stands."""
     text = text_of(script).strip()
-    braces = Template(text, dict.fromkeys(draft.parameters), {"epochs": None}).placeholders
+    braces = Template(text, dict.fromkeys(draft.parameters), GIVEN).placeholders
     if any(each.form != "other" for each in braces):  # such as {lr} in Python's own f-string
         return _pasted(shell, script, draft)
     line = ""

@@ -41,7 +41,7 @@ def _problems(spec: Spec, command: str) -> Iterator[str]:
     folder = Path(spec.train.code or "")
     if not (command and folder.is_absolute() and folder.is_dir()):  # a snapshot ran before
         return
-    template = Template(command, spec.workload.params({}, None), {})
+    template = Template(command, spec.every_param, {})
     values = {name: [value] for name, value in by_any_name(template.values).items()}
     for name, dimension in spec.space.items():
         values[name] = values[name] + (

@@ -51,6 +51,15 @@ def test_parameters_keep_their_names_and_ranges():
     }
 
 
+def test_a_trial_assigns_only_its_active_parameters():
+    made = manifests({"act": ["relu", "elu"], "alpha": {"choices": [1, 2], "when": {"act": "elu"}}})
+    experiment = made.experiment(3)
+    assert [each["name"] for each in experiment["spec"]["parameters"]] == ["act", "alpha"]
+    experiment["metadata"] |= {"uid": "u", "namespace": "lab"}
+    trial = made.trial("t", "0", {"act": "relu"}, experiment)
+    assert trial["spec"]["parameterAssignments"] == [{"name": "act", "value": "relu"}]
+
+
 @given(st.text(min_size=1).filter(str.strip) | st.sampled_from(["stopped_at", "train_loss", "a,b"]))
 def test_a_commands_metric_has_columns_of_its_own_whatever_its_name(metric):
     keys = {"train": {"command": "x"}, "tune": {"metric": "loss", "space": {"x": [1]}}}
