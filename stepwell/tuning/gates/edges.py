@@ -1,6 +1,7 @@
 """A best trial at the edge of the space, beyond which a better one may lie."""
 
 import math
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,11 @@ def best_at_edge(evidence: Evidence) -> Finding | None:
     )
     best, edges = trials[losses.argmin()], []
     for name, dimension in spec.space.items():
-        values = [trial.record.params[name] for trial in trials]
-        if edge := _edge(dimension, values, losses):
+        is_active = [name in trial.record.params for trial in trials]
+        values = [trial.record.params[name] for trial in compress(trials, is_active)]
+        if name not in best.record.params or len(values) < _MIN_TRIALS:
+            continue
+        if edge := _edge(dimension, values, losses[is_active]):
             edges.append(f"{name} = {number(best.record.params[name])}, at the {edge}")
     if not edges:
         return None

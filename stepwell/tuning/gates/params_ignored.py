@@ -6,7 +6,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 from stepwell.spec.objective import usual_goal
-from stepwell.spec.space import count_points
+from stepwell.spec.space import count_points, reachable
 from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.storage.trial import Trial
 from stepwell.text import counted, listing, number
@@ -26,7 +26,7 @@ def params_ignored(evidence: Evidence) -> Finding | None:
     curves = _curves(whole[0], metric)
     if not all(_matches(trial, curves, metric) for trial in evidence.healthy):
         return _some_ignored(whole, evidence) if evidence.has_enough_trials else None
-    varied = [name for name in evidence.spec.space if len(_points(whole, [name])) > 1]
+    varied = [name for name in evidence.spec.space if _varies(name, whole)]
     if not varied:
         return None
     same = "curve" if len(whole[0].values(metric)) > 1 else "value"
@@ -53,7 +53,8 @@ def _is_certain(whole: list[Trial], varied: list[str], evidence: Evidence) -> bo
     many = len(whole) >= _MANY and points >= min(_MANY - 1, spec.points or _MANY)
     if not _has_shape(whole[0], evidence.objective.metric):
         return many and not _is_coarse(whole[0].value or 0)
-    searched = [name for name, each in spec.space.items() if count_points({name: each}) != 1]
+    space = reachable(spec.space, spec.conditions)
+    searched = [name for name, each in space.items() if count_points({name: each}) != 1]
     few = len(whole) >= _FEW and points >= min(_FEW, spec.points or _FEW)
     return many or (few and varied == searched and (len(searched) > 1 or points == spec.points))
 
@@ -66,7 +67,7 @@ def _some_ignored(whole: list[Trial], evidence: Evidence) -> Finding | None:
         groups = defaultdict(list)
         for trial in whole:
             groups[_point(trial, [other for other in names if other != name])].append(trial)
-        informative = [group for group in groups.values() if len(_points(group, [name])) > 1]
+        informative = [group for group in groups.values() if _varies(name, group)]
         if len(informative) > 1 and all(_are_alike(group, metric) for group in informative):
             idle.append(name)
     if not idle:
@@ -110,6 +111,11 @@ def _is_coarse(value: float) -> bool:
     share = value / 100 if 1 < value <= 100 else value
     nearest = Fraction(share).limit_denominator(int(10 ** (digits / 2) / 3))
     return 0 < share < 1 and f"{float(nearest):.{digits}g}" == f"{share:.{digits}g}"
+
+
+def _varies(name: str, trials: list[Trial]) -> bool:
+    """Among the trials in which it is active."""
+    return len(_points([trial for trial in trials if name in trial.record.params], [name])) > 1
 
 
 def _point(trial: Trial, names: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Finding where in the space trials fail, without seeing a pattern in what is chance."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -24,7 +25,9 @@ class Bound(NamedTuple):
     value: Any
 
     def holds(self, params: Params) -> bool:
-        own: Any = params.get(self.name)
+        if self.name not in params:
+            return False
+        own: Any = params[self.name]
         if self.relation == "=" or not _is_number(own):
             return identity(own) == identity(self.value)
         return bool(own >= self.value if self.relation == "≥" else own <= self.value)
@@ -112,9 +115,11 @@ def _best_split(outcomes: list[_Outcome]) -> _Split | None:
     shuffled = np.random.default_rng(0).permuted(np.tile(failed, (_SHUFFLES, 1)), axis=1)
     permutations = np.vstack([failed, shuffled])  # the first is the true one
     best, records = None, np.zeros(len(permutations))
-    for name in outcomes[0].params:
-        values = [each.params.get(name) for each in outcomes]
-        for bounds, sizes, hits in _candidates(name, values, permutations):
+    # A parent comes before its conditional parameters, and so wins a tie with them.
+    for name, _ in Counter(name for each in outcomes for name in each.params).most_common():
+        having = [place for place, each in enumerate(outcomes) if name in each.params]
+        values = [outcomes[place].params[name] for place in having]
+        for bounds, sizes, hits in _candidates(name, values, permutations[:, having]):
             scores = _log_likelihood_gain(sizes, hits, len(failed), int(failed.sum()))
             if scores[0].max() > records[0]:
                 best = bounds[scores[0].argmax()]
