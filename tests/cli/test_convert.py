@@ -35,7 +35,7 @@ def test_the_pages_examples_run(text):
     write({"train.py": SCRIPT, "search.yaml": text})
     result = cli("run", "search.yaml", "--trials=1", "--until=tune", "--set=train.image=null")
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("Warning: Not all of search.yaml") == (text in (KATIB, WANDB))
+    assert result.stderr.count("Warning: Not all of search.yaml") == (text == KATIB)
     best = stepwell.status()["best"]
     lr, layers = best["params"]["lr"], best["params"]["layers"]
     assert best["value"] == pytest.approx((lr - 0.01) ** 2 + 1 / layers)

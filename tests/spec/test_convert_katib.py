@@ -23,12 +23,12 @@ def test_kubeflows_own_examples_convert():
     assert len(files) > 10
     for file in files:
         given = yaml.safe_load(file.read_text())["spec"]
-        spec, notes = converted(shutil.copy(file, "."))
+        spec, _ = converted(shutil.copy(file, "."))
         assert list(spec.space) == [each["name"] for each in given["parameters"]]
         assert spec.tune.metric == given["objective"]["objectiveMetricName"]
         assert spec.trials == given["maxTrialCount"]
         assert spec.train.image in file.read_text()
-        assert "spec.objective.goal" in notes
+        assert spec.tune.target == float(given["objective"]["goal"])
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,12 @@ def strategy(value):
         (strategy("min"), {"tune.value": "best"}, ""),
         (algorithm("multivariate-tpe", random_state="5"), {"tune.algorithm": "tpe", "seed": 5}, ""),
         (algorithm("cmaes", sigma="2"), {"tune.algorithm": "cmaes"}, "[sigma]: not carried"),
-        (algorithm("bayesianoptimization"), {"tune.algorithm": "tpe"}, "became tpe"),
+        (
+            algorithm("bayesianoptimization", random_state="5"),
+            {"seed": 5, "tune.algorithm": None},
+            "",
+        ),
+        ({"algorithm": None}, {"tune.algorithm": None}, ""),
         (
             algorithm("ours", depth="2"),
             {"tune.algorithm": "katib/ours", "tune.settings": {"depth": "2"}},
@@ -101,7 +106,7 @@ def strategy(value):
         ({"earlyStopping.algorithmName": "medianstop"}, {"tune.early_stopping": "median"}, ""),
         ({"maxFailedTrialCount": 1}, {"tune.max_failed": 0.25}, "became a share"),
         ({"parallelTrialCount": 3}, {"tune.parallel": 3}, ""),
-        ({"maxTrialCount": None}, {}, "runs 20 trials"),
+        ({"maxTrialCount": None}, {}, "runs up to 20 trials"),
         ({"paralelTrialCount": 3}, {}, "Did you mean parallelTrialCount?"),
         ({f"{JOB}.spec.activeDeadlineSeconds": 90}, {"train.timeout": "90s"}, ""),
     ],
@@ -111,7 +116,7 @@ def test_the_search_carries_over(changes, expected, note):
     keys = spec.as_given()
     for key, value in expected.items():
         section, _, last = key.rpartition(".")
-        assert (keys[section] if section else keys)[last] == value
+        assert (keys[section] if section else keys).get(last) == value
     assert note in notes if note else not notes
 
 

@@ -100,10 +100,12 @@ def test_the_search_carries_over_and_the_rest_is_named():
     spec, notes = converted(sweep(method="bayes", metric=metric, early_terminate=stopping, **more))
     tune = spec.tune
     assert (tune.metric, tune.goal, tune.value) == ("val/acc", "maximize", None)
-    assert (tune.algorithm, tune.trials, tune.early_stopping) == ("tpe", 4, "asha")
+    assert (tune.target, tune.trials, tune.early_stopping) == (0.9, 4, "asha")
+    assert "algorithm" not in tune.model_fields_set
+    assert "algorithm" not in converted(sweep(method=None))[0].tune.model_fields_set
     assert (spec.name, spec.train.env) == ("my-sweep", {"WANDB_PROJECT": "vision"})
     assert {note.partition(":")[0] for note in notes.splitlines()} == {
-        *("method", "metric.target", "metric.impute", "early_terminate.min_iter"),
+        *("metric.impute", "early_terminate.min_iter"),
         *("description", "controller", "name"),
     }
 
@@ -219,7 +221,10 @@ def test_a_program_is_found_from_where_an_agent_would_be_started():
     [
         (sweep(method="bayse"), "method: cannot be 'bayse'. Did you mean 'bayes'?"),
         (sweep(method="custom"), "method: Stepwell cannot run a scheduler"),
-        (sweep(metrics=[{"name": "a"}, {"name": "b"}]), "metrics: Stepwell has one objective"),
+        (
+            sweep(metrics=[{"name": "a"}, {"name": "b"}]),
+            "metrics: Stepwell ranks trials by one metric",
+        ),
         (sweep(metric="loss"), "metric: should hold keys and values"),
         (sweep(metric={"name": "a", "goal": "max"}), "metric.goal: .* 'maximize'"),
         (sweep(run_cap=0), "run_cap: should be a whole number of at least 1"),

@@ -34,7 +34,8 @@ def convert_objective(objective: Field, draft: Draft) -> None:
                     f"{strategy} ranks each trial by its worst value. Use {best} or latest."
                 )
     draft.set("tune.value", "best" if strategy == best else "last", objective)
-    draft.leave(objective["goal"], "The search does not end at a target value.")
+    if target := objective["goal"]:
+        draft.set("tune.target", target.number(), target)
     draft.leave(objective["additionalMetricNames"], "Stepwell keeps the metrics that it finds.")
 
 

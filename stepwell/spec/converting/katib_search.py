@@ -12,9 +12,9 @@ from stepwell.spec.plugins import SAMPLERS
 from stepwell.spec.schema import DEFAULT_TRIALS
 from stepwell.text import nearest
 
+_GAUSSIAN_PROCESS = "bayesianoptimization"  # as Stepwell's default is
 _ALGORITHMS = {name: name for name in SAMPLERS} | {
     "multivariate-tpe": "tpe",
-    "bayesianoptimization": "tpe",
     "hyperband": "random",
 }
 _REFUSED = {
@@ -25,7 +25,7 @@ _DISTRIBUTIONS = ("uniform", "logUniform", "normal", "logNormal", "unknown")
 
 
 def convert_search(spec: Field, draft: Draft) -> None:
-    algorithm = spec["algorithm"].required()
+    algorithm = spec["algorithm"]
     settings = {each["name"].text(): each for each in algorithm["algorithmSettings"].elements()}
     _convert_algorithm(algorithm["algorithmName"], settings, draft)
     fixed = _convert_hyperband(algorithm, settings, draft)
@@ -51,18 +51,17 @@ def parameter_name(name: str) -> str:
 
 
 def _convert_algorithm(field: Field, settings: dict[str, Field], draft: Draft) -> None:
-    name = field.text()
+    name, known = field.text(_GAUSSIAN_PROCESS), [*_ALGORITHMS, _GAUSSIAN_PROCESS]
     if name in _REFUSED:
         raise field.mistake(f"{name} {_REFUSED[name]}.")
-    draft.set("tune.algorithm", _ALGORITHMS.get(name, KATIB_PREFIX + name), field)
-    if name not in _ALGORITHMS:
-        meant = f" Did you mean {near}?" if (near := nearest(name, [*_ALGORITHMS])) else ""
+    if name != _GAUSSIAN_PROCESS:
+        draft.set("tune.algorithm", _ALGORITHMS.get(name, KATIB_PREFIX + name), field)
+    if name not in known:
+        meant = f" Did you mean {near}?" if (near := nearest(name, known)) else ""
         draft.note(field, f"{name} runs only on Kubeflow, if its Katib has it.{meant}")
         for key, each in settings.items():
             draft.set(("tune", "settings", key), each["value"].text(), each)
         return
-    if name == "bayesianoptimization":
-        draft.note(field, f"{name} became tpe, which is Bayesian too, and runs on every engine.")
     if seed := settings.get("random_state") or settings.get("seed"):
         draft.set("seed", seed["value"].whole(least=0), seed)
 
@@ -124,7 +123,9 @@ def _convert_counts(spec: Field, draft: Draft) -> None:
     if count:
         draft.set("tune.trials", count.whole(least=1), count)
     elif draft.get("tune.algorithm") != "grid":
-        draft.note(count, f"is not set. Stepwell runs {DEFAULT_TRIALS} trials, or --trials N.")
+        draft.note(
+            count, f"is not set. Stepwell runs up to {DEFAULT_TRIALS} trials, or --trials N."
+        )
     if parallel:
         draft.set("tune.parallel", parallel.whole(least=1), parallel)
     if failed := spec["maxFailedTrialCount"]:

@@ -10,7 +10,6 @@ from stepwell.spec.objective import usual_goal, words_of
 from stepwell.spec.schema import DEFAULT_TRIALS
 
 _SPLITS = {"val", "valid", "validation", "eval", "dev", "test", "train"}
-_ALGORITHMS = {"grid": "grid", "random": "random", "bayes": "tpe"}
 
 
 def is_sweep(keys: object) -> bool:
@@ -35,8 +34,8 @@ def convert_sweep(sweep: Field, folder: Path, draft: Draft) -> None:
     elif draft.get("tune.space") and draft.get("tune.algorithm") != "grid":
         draft.note(
             sweep["run_cap"],
-            f"is not set, so W&B would never end. Stepwell runs {DEFAULT_TRIALS} trials, or as "
-            "many as --trials says.",
+            f"is not set, so W&B would never end. Stepwell runs up to {DEFAULT_TRIALS} trials, or "
+            "as many as --trials says.",
         )
     for key in ("entity", "project"):  # as the agent tells the script
         if sweep[key]:
@@ -48,7 +47,10 @@ def convert_sweep(sweep: Field, folder: Path, draft: Draft) -> None:
 def _convert_metric(sweep: Field, draft: Draft) -> None:
     metric = sweep["metric"]
     if sweep["metrics"]:
-        raise sweep["metrics"].mistake("Stepwell has one objective. Name it in `metric` instead.")
+        raise sweep["metrics"].mistake(
+            "Stepwell ranks trials by one metric. Name it in `metric` instead. A second one can go "
+            "into the spec's tune.tradeoff."
+        )
     if not metric:
         draft.needs["tune", "metric"] = metric.told(
             "is required, since Stepwell ranks the trials. Add `metric: {name: val_loss, goal: "
@@ -62,16 +64,17 @@ def _convert_metric(sweep: Field, draft: Draft) -> None:
     draft.set("tune.goal", goal.choice(("minimize", "maximize"), "minimize"), goal)
     if not goal and usual_goal(metric["name"].text()) == "maximize":
         draft.note(goal, "is not set, so the lowest value wins, as in W&B. Did you mean maximize?")
-    draft.leave(metric["target"], "The search does not end at a target value.")
+    if target := metric["target"]:
+        draft.set("tune.target", target.number(), target)
 
 
 def _convert_search(sweep: Field, draft: Draft) -> None:
     method = sweep["method"]
     if method.raw == "custom":
         raise method.mistake("Stepwell cannot run a scheduler of yours. Use bayes, random or grid.")
-    draft.set("tune.algorithm", _ALGORITHMS[method.choice(_ALGORITHMS)], method)
-    if method.raw == "bayes":
-        draft.note(method, "bayes became tpe, which is Bayesian too, but no Gaussian process.")
+    # Stepwell's default is a Gaussian process, as bayes is.
+    if (name := method.choice(("grid", "random", "bayes"), "bayes")) != "bayes":
+        draft.set("tune.algorithm", name, method)
     if stopping := sweep["early_terminate"]:
         stopping["type"].choice(["hyperband"])
         draft.set("tune.early_stopping", "asha", stopping)
