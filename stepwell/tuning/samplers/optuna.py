@@ -7,11 +7,14 @@ the points do not depend on which process asks for them.
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from inspect import signature
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import optuna
 from optuna import samplers
+from optuna.importance import PedAnovaImportanceEvaluator
 from optuna.trial import FrozenTrial, TrialState
 
 from stepwell.spec import Objective, Params, Spec
@@ -81,8 +84,7 @@ class OptunaSampler(Sampler):
                 self._space.result(trial.record.params, [self.objective.loss(trial.value or 0)])
                 for trial in scored
             )
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-            return optuna.importance.get_param_importances(study, evaluator=evaluator)
+            return optuna.importance.get_param_importances(study, evaluator=_ped_anova(0.25))
 
     def _avoided(self) -> set[str]:
         """The points of earlier runs are free once the space has no others."""
@@ -201,6 +203,12 @@ class OptunaSampler(Sampler):
         if len(self._results) < _STARTUP_TRIALS:
             return None
         return self._results * math.ceil(_MIN_SOURCES / len(self._results))
+
+
+def _ped_anova(best_share: float) -> PedAnovaImportanceEvaluator:
+    is_renamed = "target_quantile" in signature(PedAnovaImportanceEvaluator).parameters
+    share: dict[str, Any] = {"target_quantile" if is_renamed else "baseline_quantile": best_share}
+    return PedAnovaImportanceEvaluator(**share)
 
 
 def _mixed(*entropy: int) -> int:
