@@ -77,7 +77,7 @@ def test_the_defaults_of_a_stored_spec_follow_a_change():
 
     command = {"train": {"command": "true"}, "tune": {"metric": "loss"}}
     table = {"data": {"source": "a.csv", "target": "y"}}
-    assert changed(command, {"tune.space.x": [1, 2]}).trials == 20
+    assert changed(command, {"tune.space.x": [1, 2]}).trials == 2
     assert changed(command, {"data": table["data"]}).has_shards
     assert changed(table, {"tune.algorithm": "grid"}).points
     own = changed(table, {"train.command": "true", "tune.metric": "loss"})

@@ -103,7 +103,7 @@ def test_a_refusals_advice_works(algorithm, space, advice, mended):
 @pytest.mark.parametrize("verb", ["run", "check", "upload", "compile"])
 def test_a_search_that_cannot_work_is_refused_before_anything_is_sent(algorithm, reason, verb):
     write_project({})
-    settings = {"tune.algorithm": f"katib/{algorithm}", "tune.space": {"x": [1, 2]}}
+    settings = {"tune.algorithm": f"katib/{algorithm}", "tune.space.x": [1, 2], "tune.trials": 3}
     on = {"on": "kubeflow"} if verb in ("run", "check") else {}
     with pytest.raises(InputError, match=f"katib/{algorithm} .*{reason}"):
         getattr(stepwell, verb)("project", set=LOSS | settings, **on)
