@@ -3,7 +3,8 @@
     python benchmarks/false_stops.py --repeats 100
 
 The samplers, the stages and the gates are the real ones. Only the trainings are simulated, on a
-clock of their own: several run at once, and a crash takes a fiftieth of a healthy trial's time.
+clock of their own: several run at once, and each first reports after a twentieth of its time. In
+half of the sweeps a crash comes before that report, and in the others near the trial's end.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
-from itertools import chain, product
+from itertools import chain, count, product
 from typing import NamedTuple
 from unittest import mock
 
@@ -20,14 +21,17 @@ import numpy as np
 from scipy.special import betaincinv
 
 from stepwell.spec import Params, Spec, load_spec
+from stepwell.spec.steps import plan_steps
 from stepwell.storage import open_store
 from stepwell.storage.records.base import now
+from stepwell.storage.records.step import PreprocessResult
 from stepwell.storage.records.trial import Attempt, Point, TrialKind, TrialRecord
 from stepwell.storage.trial import Trial
+from stepwell.tuning import pool
 from stepwell.tuning.executor import Executor
 from stepwell.tuning.tuner import Tuner
 
-ALGORITHMS = ("random", "tpe", "grid", "cmaes", "sobol")
+ALGORITHMS = ("auto", "random", "tpe", "grid", "cmaes", "sobol")
 PARALLEL = (1, 4, 8, 32)
 
 
@@ -67,6 +71,9 @@ class MemoryTrials:
     def save_finished(self) -> None:
         pass
 
+    def usual_training(self) -> None:
+        return None
+
     def add_baseline(self, params: Params) -> Trial:
         record = TrialRecord(kind=TrialKind.BASELINE, params=params)
         return Trial(self._store, "trials/baseline", record)
@@ -79,20 +86,27 @@ class MemoryTrials:
 class Simulation(Executor):
     """Both the run and its executor."""
 
-    resumes, resumed_at, store = 0, (), open_store("simulated")
+    resumes, resumed_at, store, has_precedent = 0, (), open_store("simulated"), False
 
     def __init__(self, spec: Spec, landscape: Landscape) -> None:
         self.spec, self.objective, self.trials = spec, spec.objective(), MemoryTrials()
+        self.preprocessed = PreprocessResult(objective=self.objective)
         self._landscape, self._random = landscape, np.random.default_rng(spec.seed)
-        self._running: list[tuple[object, int, Trial]] = []
-        self._clock = now()
+        self._crash_share = 0.9 if spec.seed // len(PARALLEL) % 2 else 1 / 50
+        self._events: list[tuple[object, int, Trial]] = []  # each as it will stand by then
+        self._clock, self._running, self._order = now(), 0, count()
 
     def is_stopped(self) -> bool:
-        tuner = Tuner(self, self)
-        stages = map(tuner.run_stage, range(1, self.spec.tune.stages + 1))
-        results = chain([tuner.run_baseline()], stages)
-        # A stop cancels what still runs, which a trial in memory cannot record.
-        with mock.patch.object(Trial, "cancel"):
+        tuner = Tuner(self, self, steps=plan_steps(self.spec))
+        # A trial in memory cannot record that it is cancelled, and is read again at every event.
+        with (
+            mock.patch.object(Trial, "cancel"),
+            mock.patch.object(Trial, "reread", lambda trial: self.trials.by_label[trial.label]),
+            mock.patch.object(pool, "progress_interval", return_value=0),
+            mock.patch.object(pool, "in_parallel", map),
+        ):
+            stages = map(tuner.run_stage, range(1, self.spec.tune.stages + 1))
+            results = chain([tuner.run_baseline()], stages)
             return any(each.level == "stop" for result in results for each in result.findings)
 
     def step(self, name: str) -> None:
@@ -104,22 +118,33 @@ class Simulation(Executor):
 
     @property
     def has_room(self) -> bool:
-        return len(self._running) < self.parallelism
+        return self._running < self.parallelism
 
     def start(self, trial: Trial) -> None:
         crashes = trial.kind == TrialKind.SEARCH and self._landscape.crashes(**trial.record.params)
-        ended, self.trials.by_label[trial.label] = self._ended(trial, crashes), trial
-        heapq.heappush(self._running, (ended.attempt.ended, len(self.trials.by_label), ended))
+        minutes = self._random.uniform(30, 70)
+        ended, whole = self._ended(trial, minutes, crashes), self._ended(trial, minutes, False)
+        reported = self._clock + timedelta(minutes=minutes / 20)
+        if reported < ended.attempt.ended:
+            begun = Attempt(number=1, started=self._clock, curve=whole.attempt.curve[:1])
+            heapq.heappush(
+                self._events, (reported, next(self._order), replace(trial, attempt=begun))
+            )
+        heapq.heappush(self._events, (ended.attempt.ended, next(self._order), ended))
+        self.trials.by_label[trial.label] = trial
+        self._running += 1
 
     def poll(self, timeout: float) -> list[Trial]:
-        self._clock, _, trial = heapq.heappop(self._running)
-        return [trial]
+        self._clock, _, trial = heapq.heappop(self._events)
+        self.trials.by_label[trial.label] = trial
+        self._running -= trial.finished
+        return [trial] if trial.finished else []
 
     def cancel(self) -> None:
-        self._running.clear()
+        self._events, self._running = [], 0
 
-    def _ended(self, trial: Trial, crashes: bool) -> Trial:
-        minutes = self._random.uniform(30, 70) / (50 if crashes else 1)
+    def _ended(self, trial: Trial, minutes: float, crashes: bool) -> Trial:
+        minutes *= self._crash_share if crashes else 1
         times = {"started": self._clock, "ended": self._clock + timedelta(minutes=minutes)}
         if crashes:
             outcome = {"state": "failed", "cause": "crashed"}

@@ -105,7 +105,8 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
             )
             # Only preprocess hands anything on: KFP 2.5 cannot find a renamed task's outputs.
             run = set_up(first, "preprocess", spec).outputs["Output"]
-            if later := plan_steps(spec, until)[1:]:
+            # The last stage's task also runs the confirmation.
+            if later := [step for step in plan_steps(spec, until)[1:] if step != "confirm"]:
                 with dsl.If(run != UNCHANGED, name="training"):
                     tasks = [set_up(_task(name, job=job, run=run), name, spec) for name in later]
                     for earlier, task in pairwise(tasks):

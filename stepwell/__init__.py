@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from stepwell.api.converting import convert
     from stepwell.api.pipelines import compile, schedule, schedules, unschedule, upload
     from stepwell.api.projects import check, init
+    from stepwell.api.registering import register
     from stepwell.api.registry import export, load, models, predict, promote, promotions, publish
     from stepwell.api.results import board, board_manifest, report, trial_table
     from stepwell.api.resuming import rerun, resume
@@ -54,6 +55,7 @@ __all__ = [
     "promote",
     "promotions",
     "publish",
+    "register",
     "report",
     "rerun",
     "resume",
@@ -72,6 +74,7 @@ _MODULES = {
     "api.converting": ["convert"],
     "api.pipelines": ["compile", "schedule", "schedules", "unschedule", "upload"],
     "api.projects": ["check", "init"],
+    "api.registering": ["register"],
     "api.registry": ["export", "load", "models", "predict", "promote", "promotions", "publish"],
     "api.results": ["board", "board_manifest", "report", "trial_table"],
     "api.resuming": ["rerun", "resume"],

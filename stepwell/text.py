@@ -62,3 +62,13 @@ def parameter(value: object) -> str:
 
 def settings(params: Mapping[str, object]) -> str:
     return " ".join(f"{name}={parameter(value)}" for name, value in params.items())
+
+
+def scores(values: Mapping[str, float | None]) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in values.items())
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:.1f} h"

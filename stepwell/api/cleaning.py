@@ -8,11 +8,12 @@ from stepwell.api.arguments import Location, chosen_store
 from stepwell.engines import get_engine
 from stepwell.registry.versions import Versions
 from stepwell.storage import Store, in_parallel
+from stepwell.storage.ranking import pareto_front, winner
 from stepwell.storage.records.dataset import Manifest, dataset_prefix, manifest_key
 from stepwell.storage.run import Run
 from stepwell.storage.runs import all_runs
 from stepwell.storage.status import RunState
-from stepwell.storage.trial import Trial, ranked
+from stepwell.storage.trial import Trial
 
 
 class Removal(NamedTuple):
@@ -83,17 +84,23 @@ def _of_run(
     run: Run, origins: set[str | None], registered: set[tuple[str, int | None]], everything: bool
 ) -> Iterator[Removal]:
     every = run.trials.trainings()
-    best = ranked(every, run.objective)[0] if any(t.state == "succeeded" for t in every) else None
+    best = winner(run, every) if every else None
     trainings = [trial for trial in every if f"{run.id}/{trial.label}" not in origins]
-    lost = [trial for trial in trainings if trial is not best]
+    lost = [trial for trial in trainings if trial is not best] + run.trials.confirmations()
     # A rerun starts a network from its model, and a command from its checkpoint.
-    ended = trainings if everything or run.spec.workload.is_network else lost
+    ended = [
+        *lost,
+        *(t for t in trainings if t is best and (everything or run.spec.workload.is_network)),
+    ]
     outdated = run.trials.outdated_baselines()
     checkpoints = [
         f"{trial.prefix}/checkpoints" for trial in (*ended, *outdated, *run.trials.scorings())
     ]
     yield _measured(run.store, "checkpoints", run.id, checkpoints)
-    unregistered = (trial for trial in lost if (run.id, trial.record.number) not in registered)
+    # Any trial of a tradeoff's front may yet be registered.
+    front = pareto_front(every, run.spec, run.objective) if every and not everything else []
+    kept = {t.prefix for t in every if t in front or (run.id, t.record.number) in registered}
+    unregistered = (trial for trial in lost if trial.prefix not in kept)
     results = [key for trial in (*unregistered, *outdated) for key in _results(trial)]
     yield _measured(run.store, "results", run.id, results)
     yield _measured(run.store, "shards", run.id, [run.comparisons_key])

@@ -15,9 +15,10 @@ from stepwell.reporting.messages import command_line
 from stepwell.reporting.summary import Summary, summarize
 from stepwell.runner.checkpoints import Checkpoints
 from stepwell.spec import Override, parse_overrides
+from stepwell.storage.ranking import winner
 from stepwell.storage.run import Run
 from stepwell.storage.runs import find_run
-from stepwell.storage.trial import Trial, ranked
+from stepwell.storage.trial import Trial
 from stepwell.workflow import resuming
 from stepwell.workflow.changes import changed_spec, defaults_to_renew, may_change
 
@@ -119,7 +120,12 @@ def start_rerun(
 ) -> Run:
     edits = Edits(run, flags)
     kept = [*defaults_to_renew(run.spec, edits.given), Override("store", run.store.uri())]
-    keys = _changed(run.record.spec, [*kept, *edits.take(edits.keys, quiet)])
+    keys = _changed(run.record.spec, [*kept, Override("register.trial", None)])
+    changes = edits.take(edits.keys, quiet)
+    if run.spec.tune.warm_start is not False:
+        is_elsewhere = any(change.key == "store" for change in changes)
+        changes.insert(0, Override("tune.warm_start", None if is_elsewhere else run.id))
+    keys = _changed(keys, changes)
     spec = spec_to_run(SpecArguments(keys), on, wait)
     edits.warn_of_flags(lambda _: "rerun")
     origin = edits.origin_after(edits.keys, spec)
@@ -152,7 +158,7 @@ def _checkpointed(run: Run, label: int | str | None) -> Trial:
     if label is not None:
         candidates = [run.trials.named(label)]
     else:
-        candidates = (trainings and ranked(trainings, run.objective)[:1]) or trainings[::-1]
+        candidates = [best] if (best := trainings and winner(run, trainings)) else trainings[::-1]
     for trial in candidates:
         if (is_network and trial.state == "succeeded") or Checkpoints(trial).numbers():
             return trial

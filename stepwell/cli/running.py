@@ -127,6 +127,31 @@ def rerun(
     _wait_and_exit(start_rerun(found, flags, until, on, not no_wait), no_wait, as_json)
 
 
+def register(
+    name: RunArgument = "last",
+    trial: Annotated[
+        str | None,
+        typer.Option(
+            metavar="K", help="A trial's number, or baseline. By default the best so far."
+        ),
+    ] = None,
+    store: StoreOption = None,
+    on: SameEngine = None,
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Evaluate and register any trial of a run."""
+    from stepwell.api.registering import start_registering
+
+    found = _find(name, store)
+    get_engine(on := on or found.record.engine).relaunch_command()
+    if started := start_registering(found, trial, on, not no_wait):
+        _wait_and_exit(started, no_wait, as_json)
+    remark(f"{found.id} has registered that trial already.")
+    if as_json:
+        show_json(stepwell.status(found.id, store=store))
+
+
 def _find(name: str, store: str | None) -> "Run":
     from stepwell.api.arguments import chosen_store
     from stepwell.storage.runs import find_run

@@ -16,8 +16,10 @@ class Relay:
         """Whether a step is at work."""
         run, callback = self._run, self._callback
         steps, trials = RunState.of(run).steps, run.trials.trainings()
+        trials += run.trials.confirmations() if "confirm" in steps else []
         for step in steps.values():
-            for trial in (trial for trial in trials if trial.step == step.step):
+            # While it runs, the stages after it may have opened.
+            for trial in (t for t in trials if t.step == step.step or step.state == "running"):
                 if self._is_new(trial.prefix, trial.finished):
                     callback.on_trial(run, trial)
             if step.state in ("succeeded", "stopped") and self._is_new(step.step):

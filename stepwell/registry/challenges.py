@@ -56,12 +56,14 @@ def _split_name(challenger: VersionRecord) -> str:
 
 
 def _why_ineligible(challenger: VersionRecord, rules: Register) -> str | None:
-    scores = challenger.test or challenger.validation
+    scores = challenger.validation | challenger.test  # only a training may measure its latency
     if unmet := rules.unmet(scores):
         missed = ", ".join(f"{metric} {condition}" for metric, condition in unmet.items())
         absent = [metric for metric in unmet if metric not in scores]
         hint = f" (it reported no {listing(absent)}, only {listing(scores)})" if absent else ""
-        return f"its {_split_name(challenger)} scores miss register.require: {missed}{hint}"
+        is_of_training = unmet.keys() <= challenger.validation.keys() - challenger.test.keys()
+        split = "validation" if is_of_training else _split_name(challenger)
+        return f"its {split} scores miss register.require: {missed}{hint}"
     return "register.promote is never" if rules.promote == "never" else None
 
 

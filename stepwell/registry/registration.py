@@ -25,7 +25,7 @@ def draft_version(
     files = versions.files_prefix(run.id, run.resumes)
     with store.fetched(best.model_key) as folder:
         store.upload(files, folder)
-    params = run.spec.train.params | best.record.params
+    params = run.spec.params_of(best.record.params)
     if run.spec.workload.is_network:
         params = ModelRecord.read(store, f"{files}/{MODEL_FILE}").params
     draft = VersionRecord(

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from stepwell.registry.versions import Versions
 from stepwell.reporting.summary import Json
+from stepwell.spec import Spec
 from stepwell.storage import Store
 from stepwell.storage.ending import Ending, changed
 from stepwell.storage.index import indexed
@@ -58,15 +59,16 @@ def _run(run: Run, state: RunState) -> Json:
 def list_trials(run: Run) -> list[Json]:
     """Users' names get a prefix, so that they cannot clash with ours. Every row has every key."""
     status, trainings = RunState.of(run).status, run.trials.trainings()
-    rows = [_trial(each, shown_state(each, status), run.spec.train.params) for each in trainings]
+    trainings += run.trials.confirmations() if run.spec.tune.confirm else []
+    rows = [_trial(each, shown_state(each, status), run.spec) for each in trainings]
     blanks = dict.fromkeys(sorted({key for row in rows for key in row if "." in key}))
     return [{key: row[key] for key in row if "." not in key} | blanks | row for row in rows]
 
 
-def _trial(trial: Trial, state: str, fixed: Json) -> Json:
+def _trial(trial: Trial, state: str, spec: Spec) -> Json:
     attempt = trial.attempt
     groups: dict[str, Json] = {
-        "params": fixed | trial.record.params,
+        "params": spec.params_of(trial.record.params),
         "metrics": attempt.metrics if attempt else {},
         "usage": attempt.usage.model_dump(exclude_none=True) if attempt and attempt.usage else {},
     }

@@ -26,15 +26,17 @@ def trial_log(run: Run, which: str) -> str:
 
 
 def _lines(run: Run) -> Iterator[str]:
-    state, trials = RunState.of(run), [*run.trials.trainings(), *run.trials.scorings()]
+    state, trials = RunState.of(run), run.trials.all()
     outputs = in_parallel(_output, trials)
-    for name, step in state.steps.items():
+    begun = {trial.step for trial in trials}  # a stage may open during the step before its own
+    for name in (each for each in run.record.steps if each in state.steps or each in begun):
         for trial, output in zip(trials, outputs, strict=True):
             if trial.step == name:
                 yield f"{trial.name}: {trial.cause or shown_state(trial, state.status)}"
                 yield from (f"  {line}" for line in output.splitlines()[-_LAST_LINES:])
-        yield f"{name}: {step.error or step_outcome(run, step)}"
-        yield from (f"{each.level} ({each.code}): {each.message}" for each in step.findings)
+        if step := state.steps.get(name):
+            yield f"{name}: {step.error or step_outcome(run, step)}"
+            yield from (f"{each.level} ({each.code}): {each.message}" for each in step.findings)
     for job in jobs_of(run):
         output = read_tail(Path(job.log))
         yield f"job {job.id or '?'}, for {job.step}: {job_state(job)}" + (

@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepwell.reporting.next_steps import steps_after_stop
+from stepwell.reporting.outcome import mean_and_std, result_lines
 from stepwell.reporting.summary import Json, Summary
 from stepwell.spec import Data
 from stepwell.spec.paths import is_url
 from stepwell.storage.advice import is_default
 from stepwell.storage.records.jobs import BatchJob
 from stepwell.storage.records.step import (
+    ConfirmResult,
     EvaluateResult,
     Forecast,
     PreprocessResult,
@@ -23,27 +25,16 @@ from stepwell.storage.records.step import (
     StepRecord,
 )
 from stepwell.storage.records.transform import Categorical, Classes, Column, Ignored, TableInputs
-from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
-from stepwell.storage.trial import Trial, ranked
-from stepwell.text import counted, listing, number, percent, settings
+from stepwell.storage.trial import Trial, ranked, training_name
+from stepwell.text import counted, duration, listing, number, scores, settings
 
 _MAX_ORIGINS = 4  # the summary has all
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:.1f} h"
 
 
 def size(count: float) -> str:
     power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
     return f"{number(count / 1024**power, 3)} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
-
-
-def scores(values: Scores) -> str:
-    return ", ".join(f"{name} {number(value)}" for name, value in values.items())
 
 
 def trial_outcome(run: Run, trial: Trial) -> str:
@@ -78,6 +69,8 @@ def step_outcome(run: Run, step: StepRecord, forecast: bool = True) -> str:
             passed = f"pass{_time_left(result.forecast if forecast else None)}"
             gate = "stop" if step.state == "stopped" else passed
             return f"{_describe_stage(run, result)}; gate: {gate}"
+        case ConfirmResult():
+            return _describe_confirmation(run, result)
         case EvaluateResult(evaluation=scored):
             return f"test {scores(scored.test)}" if scored and scored.test else "no test score"
         case RegisterResult(registration=registration):
@@ -111,8 +104,14 @@ def _describe_stage(run: Run, step: StageResult) -> str:
     return ", ".join(parts)
 
 
+def _describe_confirmation(run: Run, result: ConfirmResult) -> str:
+    means = (f"{training_name(c.trial)} {mean_and_std(c.model_dump())}" for c in result.candidates)
+    seeds = counted(run.spec.tune.confirm, "new seed")
+    return f"mean {run.objective.metric} over {seeds}: {', '.join(means)}"
+
+
 def _time_left(forecast: Forecast | None) -> str:
-    if not forecast or not forecast.trials:
+    if not forecast:
         return ""
     gpus = f" and {number(forecast.gpu_hours, 2)} GPU-hours" if forecast.gpu_hours else ""
     return f"; about {duration(3600 * forecast.hours)}{gpus} left"
@@ -148,25 +147,42 @@ def _outcome(run: Run, summary: Summary) -> Iterator[str]:
         return
     if summary["status"] != "succeeded":
         yield f"{run.id}: {summary['status']}. {summary['error'] or ''}".rstrip()
-    if summary["best"]:
-        yield from result_lines(run, summary)
+    yield from result_lines(run, summary)
     if summary["status"] in ("failed", "cancelled"):
         yield "To go on from here:"
         yield command_line(run, "resume", run.id)
     if model := summary["model"]:
         reference = f"{model['name']}@{model['version']}"
         yield registered_message(model)
-        if not run.spec.workload.is_network:
-            yield f"Its files are in {_relative(model['uri'])}"
-            return
-        source = _relative(_example_input(run.spec.data))
-        yield "Next, try it on this data or on new data:"
-        yield command_line(run, "predict", reference, source, "-o", "predictions.csv")
+        yield from _using_the_model(run, reference, model["uri"])
+        yield from _other_choices(run, summary, reference)
     elif summary["status"] == "succeeded" and "register" in run.record.steps:
         yield "It saved no model, so nothing was registered."
     elif summary["status"] == "succeeded":
         yield f"Ended after {run.record.steps[-1]}, as asked. To go on:"
         yield command_line(run, "resume", run.id)
+
+
+def _using_the_model(run: Run, version: str, uri: str) -> Iterator[str]:
+    if not run.spec.workload.is_network:
+        yield f"Its files are in {_relative(uri)}"
+        return
+    source = _relative(_example_input(run.spec.data))
+    yield "Next, try it on this data or on new data:"
+    yield command_line(run, "predict", version, source, "-o", "predictions.csv")
+
+
+def _other_choices(run: Run, summary: Summary, version: str) -> Iterator[str]:
+    assert summary["model"] is not None
+    if run.spec.registration.trial is not None and not summary["model"]["promoted"]:
+        yield "To make it the champion all the same:"
+        yield command_line(run, "promote", version)
+    elif run.spec.registration.trial is None and len(front := summary["front"]) > 1:
+        other = front[-1]["trial"]
+        yield "To register another of the front:"
+        yield command_line(
+            run, "register", run.id, f"--trial={'baseline' if other is None else other}"
+        )
 
 
 def _after_gate_stop(run: Run, summary: Summary) -> Iterator[str]:
@@ -190,45 +206,6 @@ def _example_input(data: Data) -> str:
 def registered_message(model: Json) -> str:
     role = "and is the champion" if model["promoted"] else "but not promoted"
     return f"{model['name']}@{model['version']} is registered, {role}: {model['reason']}."
-
-
-def objective_name(run: Run) -> str:
-    """Only of the built-in loop is it known on which rows it was measured."""
-    return "validation " * run.spec.workload.is_network + run.objective.metric
-
-
-def result_lines(run: Run, summary: Summary) -> Iterator[str]:
-    assert summary["best"] is not None
-    assert summary["baseline"] is not None
-    best, before = summary["best"], summary["baseline"]["value"]
-    result = f"{objective_name(run)} {number(best['value'])}"
-    if best["trial"] is not None:
-        gain = f"{percent(abs(best['value'] / before - 1))} better than" if before else "against"
-        against = "" if before is None else f", {gain} the baseline's {number(before)}"
-        yield f"Trial {best['trial']} is best: {result}{against}."
-        yield f"  {settings(best['params'])}"
-    elif summary["trials"]:
-        yield f"No trial beat the baseline's {result}."
-    else:
-        yield f"The baseline has {result}."
-    for target, values in (summary["test_by_target"] or {}).items():
-        yield f"For {target!r}: test {scores(values)}."
-    if summary["boosting"] and summary["test"]:
-        yield _against_boosting(run, summary["test"], summary["boosting"])
-
-
-def _against_boosting(run: Run, test: Scores, boosting: Json) -> str:
-    whole = boosting["rows"] == run.manifest.splits["train"].rows
-    data = "the same split" if whole else f"{boosting['rows']:,} of the training rows"
-    model = f"default gradient boosting, trained in {duration(boosting['seconds'])} on {data}"
-    objective = run.spec.evaluate.objective(run.objective)
-    ours, theirs = test.get(objective.metric), boosting["test"].get(objective.metric)
-    if ours is None or theirs is None:  # a command may name its metrics in another way
-        return f"For comparison, {model}, has test {scores(boosting['test'])}."
-    side = "better" if objective.loss(ours) < objective.loss(theirs) else "worse"
-    lead = f"{percent(abs(ours / theirs - 1))} {side} than" if theirs > 0 else f"{side} than"
-    lead = "equal to" if ours == theirs else lead
-    return f"Its test {objective.metric} {number(ours)} is {lead} the {number(theirs)} of {model}."
 
 
 def command_line(run: Run, *arguments: str) -> str:

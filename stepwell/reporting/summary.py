@@ -5,12 +5,18 @@ from typing import Any, TypedDict
 
 from stepwell.registry.versions import Versions
 from stepwell.storage.jobs import jobs_of
-from stepwell.storage.records.step import PreprocessResult, Registration, StageResult, Status
+from stepwell.storage.ranking import pareto_front, winner
+from stepwell.storage.records.step import (
+    PreprocessResult,
+    Registration,
+    StageResult,
+    Status,
+)
 from stepwell.storage.records.transform import Classes, TableInputs
 from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState, shown_state
-from stepwell.storage.trial import Trial, ranked
+from stepwell.storage.trial import Trial
 
 Json = dict[str, Any]
 
@@ -30,6 +36,8 @@ class Summary(TypedDict):
     findings: list[Json]
     trials: list[Json]
     best: Json | None
+    confirmation: list[Json]
+    front: list[Json]
     test: Scores | None
     test_by_target: dict[str, Scores] | None
     test_intervals: Json | None
@@ -48,7 +56,9 @@ def summarize(run: Run) -> Summary:
     baseline, trials = run.trials.baseline(), run.trials.search()
     jobs = jobs_of(run)
     reasons = [*(step.waiting for step in state.steps.values()), *(job.reason for job in jobs)]
-    best = ranked([baseline, *trials], run.objective) if prepared else []
+    trainings, confirmed = [baseline, *trials] if baseline else [], state.confirmation
+    best = winner(run, trainings) if trainings else None
+    front = pareto_front(trainings, run.spec, run.objective) if trainings else []
     return Summary(
         run=run.id,
         status=state.status,
@@ -65,7 +75,9 @@ def summarize(run: Run) -> Summary:
         ],
         findings=[finding.model_dump() for finding in state.findings],
         trials=[_trial(trial, state) for trial in trials],
-        best=_best(best[0]) if best else None,
+        best=_result(best) if best else None,
+        confirmation=[each.model_dump() for each in confirmed.candidates] if confirmed else [],
+        front=[_result(trial) | {"metrics": trial.metrics} for trial in front],
         test=state.test,
         test_by_target=evaluation.by_target if evaluation else None,
         test_intervals=evaluation.model_dump(mode="json")["intervals"] if evaluation else None,
@@ -116,10 +128,11 @@ def _baseline(trial: Trial, state: RunState) -> Json:
     return _trial(trial, state) | {"origins": trial.attempt.origins if trial.attempt else {}}
 
 
-def _best(trial: Trial) -> Json:
+def _result(trial: Trial) -> Json:
     return {"trial": trial.record.number, "params": trial.record.params, "value": trial.value}
 
 
 def _model(run: Run, registration: Registration) -> Json:
-    files = Versions(run.store, registration.name).get(registration.version).files
-    return registration.model_dump(exclude={"champion"}) | {"uri": run.store.uri(files)}
+    version = Versions(run.store, registration.name).get(registration.version)
+    origin = {"trial": version.lineage.trial, "uri": run.store.uri(version.files)}
+    return registration.model_dump(exclude={"champion"}) | origin

@@ -11,18 +11,19 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepwell.reporting.messages import duration, job_state, origin_lines, size, step_outcome
+from stepwell.reporting.messages import job_state, origin_lines, size, step_outcome
 from stepwell.reporting.summary import Json
 from stepwell.spec import Resources
 from stepwell.storage.jobs import jobs_of
+from stepwell.storage.ranking import winner
 from stepwell.storage.records.base import Finding
 from stepwell.storage.records.jobs import BatchJob
 from stepwell.storage.records.step import Status, StepRecord
 from stepwell.storage.records.trial import TrialKind, Usage
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState, shown_state
-from stepwell.storage.trial import Trial, ranked
-from stepwell.text import number, parameter, printable
+from stepwell.storage.trial import Trial
+from stepwell.text import duration, number, parameter, printable
 
 _STYLES = {
     "succeeded": "green",
@@ -82,11 +83,13 @@ def _below_step(line: Text) -> RenderableType:
     return Padding(line, (0, 0, 0, _NAME_WIDTH + 3), expand=False)
 
 
-def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
+def trials_view(run: Run, trials: Sequence[Trial], status: Status, best: Trial | None) -> Table:
     """The best trial is in bold."""
-    best = ranked(trials, run.objective)[:1]
+    others = sorted({*run.spec.tune.require, *run.spec.tune.tradeoff} - {run.objective.metric})
     names = sorted(run.spec.space)
-    table = _table("trial", "stage", "state", run.objective.metric, "time", *names, align="right")
+    table = _table(
+        "trial", "stage", "state", run.objective.metric, *others, "time", *names, align="right"
+    )
     for trial in trials:
         state, value = shown_state(trial, status), trial.value
         label = trial.cause or state
@@ -102,9 +105,10 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status) -> Table:
             text(str(trial.record.stage or "")),
             text(label, _STYLES[state]),
             text("" if value is None else number(value)),
+            *(text(number(trial.metrics[n]) if n in trial.metrics else "") for n in others),
             text("" if seconds is None else duration(seconds)),
             *(text(parameter(params.get(name, ""))) for name in names),
-            style="bold" if best and trial is best[0] else "",
+            style="bold" if trial is best else "",
         )
     return table
 
@@ -117,7 +121,7 @@ def run_view(run: Run) -> Iterable[RenderableType]:
         yield from step_view(run, step) if step else [waiting_step_view(name)]
     if trials := run.trials.trainings():
         yield ""
-        yield trials_view(run, trials, state.status)
+        yield trials_view(run, trials, state.status, winner(run, trials))
     if usages := [trial.attempt.usage for trial in trials if trial.attempt and trial.attempt.usage]:
         yield ""
         yield usage_view(run.spec.train.resources, usages)

@@ -190,7 +190,8 @@ class Harness:
         copying = self._sync.poll(tree.processes)  # then the curve so far is saved too
         if self._should_prune(self._metrics.curve):
             return "pruned"
-        if self._recorder.is_due(seconds, force=copying):
+        is_first_report = self._last_step == -math.inf and bool(self._metrics.curve.reports)
+        if self._recorder.is_due(seconds, force=copying or is_first_report):  # a stage waits for it
             self._publish_points()
             also = partial(self._save_in_background, seconds, list(self._metrics.files))
             self._recorder.save_progress(also, **self._progress())

@@ -307,5 +307,5 @@ def _grid_conflicts(spec: Spec) -> Iterator[Mistake]:
         count = f"{points:,}" if points < 10**15 else f"{Decimal(points):.0e}"
         yield Mistake(
             ("tune", "space"),
-            f"a grid may have {MAX_GRID_POINTS:,} points, not {count}. Use sobol or tpe.",
+            f"a grid may have {MAX_GRID_POINTS:,} points, not {count}. Use auto or sobol.",
         )

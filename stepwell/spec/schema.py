@@ -80,7 +80,7 @@ def _code(code: str) -> str:
 def _algorithm(name: str) -> str:
     if name not in SAMPLERS and not re.fullmatch(rf"{KATIB_PREFIX}[a-z0-9][a-z0-9-]*", name):
         known = [*SAMPLERS, f"{KATIB_PREFIX}NAME"]
-        meant = "tpe" if name.startswith("bayes") else name
+        meant = "auto" if name.startswith("bayes") else name
         raise ValueError(f"there is no algorithm {name!r}. {suggest(meant, known)}")
     return name
 
@@ -132,7 +132,7 @@ class Tune(Section):
     series: Text | None = None
     pattern: Annotated[list[Pattern], BeforeValidator(listed)] | None = None
     metrics_file: Text | None = None
-    algorithm: Annotated[str, AfterValidator(_algorithm)] = "tpe"
+    algorithm: Annotated[str, AfterValidator(_algorithm)] = "auto"
     settings: Params = Field(default_factory=dict)
     trials: CountOrZero | None = None
     ramp: list[Count] = Field(default_factory=lambda: [1, 2, 4])
@@ -184,6 +184,7 @@ class Publish(Section):
 
 class Register(Section):
     require: Requirements = Field(default_factory=dict)
+    trial: CountOrZero | Literal["baseline"] | None = None  # in the winner's place
     promote: Literal["better", "not-worse", "never"] = "better"
     export: Annotated[list[Graph], BeforeValidator(listed)] | None = None
     publish: Publish = Publish()
@@ -278,9 +279,12 @@ class Spec(Section):
 
     @property
     def early_stopping(self) -> EarlyStopping:
+        return self.tune.early_stopping or self.default_early_stopping
+
+    @property
+    def default_early_stopping(self) -> EarlyStopping:
         """A trial that trails in one metric may lie on the front of two."""
-        usual = "none" if self.tune.tradeoff else self.workload.early_stopping
-        return self.tune.early_stopping or usual
+        return "none" if self.tune.tradeoff else self.workload.early_stopping
 
     @property
     def builtin(self) -> Builtin:

@@ -92,6 +92,9 @@ class Run:
         oldest = self.last_resume.reopened.get(name, 0) if self.last_resume else 0
         return step if step and step.resume >= oldest else None
 
+    def has_passed(self, name: str) -> bool:
+        return bool((step := self.step(name)) and step.state == "succeeded")
+
     def save_step(self, record: StepRecord) -> None:
         self.require_claim()
         data = record.replace(resume=self.resumes).encode()
@@ -132,6 +135,12 @@ class Run:
     @cached_property
     def preprocessed(self) -> PreprocessResult:
         return self.result("preprocess", PreprocessResult)
+
+    @property
+    def has_precedent(self) -> bool:
+        """Whether its baseline may run beside its first trials. A resume may change resources."""
+        step = None if self.resumes else self.step("preprocess")
+        return bool(step and isinstance(step.result, PreprocessResult) and step.result.precedent)
 
     @cached_property
     def manifest(self) -> Manifest:

@@ -1,6 +1,7 @@
 """Creating a run, and finding one: by its URI, its name, or the cluster's job that drives it."""
 
 import hashlib
+import re
 import secrets
 from datetime import datetime
 from functools import partial
@@ -30,6 +31,11 @@ def create_run(
     id: str | None = None,
 ) -> Run:
     """With a `job` that already has a run, as on a retry, that run is returned."""
+    if spec.registration.trial is not None:
+        raise InputError(
+            "register.trial cannot be known before a run. Take it out, and afterwards use: "
+            "stepwell register RUN --trial N"
+        )
     store, steps = open_store(spec.store), plan_steps(spec, until)
     while True:
         record = RunRecord(
@@ -69,6 +75,18 @@ def all_runs(store: Store) -> list[Run]:
     """Oldest first."""
     found = in_parallel(partial(get_run, store), store.children("runs"))
     return sorted(filter(None, found), key=lambda run: run.first_record.created)
+
+
+def namesakes(run: Run, most: int) -> tuple[int, list[Run]]:
+    """How many other runs have its name, and the newest of those that came before it."""
+    pattern = re.compile(rf"{re.escape(run.spec.name)}-\d{{8}}-[0-9a-f]+")
+    ids = [id for id in run.store.children("runs") if pattern.fullmatch(id) and id != run.id]
+    # An id tells the day, but not the order within it.
+    first_day = min((id.split("-")[-2] for id in sorted(ids)[-most:]), default="")
+    recent = [id for id in ids if id.split("-")[-2] >= first_day]
+    found = filter(None, in_parallel(partial(get_run, run.store), recent))
+    earlier = [each for each in found if each.first_record.created < run.first_record.created]
+    return len(ids), sorted(earlier, key=lambda each: each.first_record.created)[: -most - 1 : -1]
 
 
 def find_run(store: Store, name: str) -> Run:

@@ -8,6 +8,7 @@ from stepwell.storage.records.base import Finding
 from stepwell.storage.records.heartbeat import Heartbeat, Process
 from stepwell.storage.records.step import (
     ChampionScore,
+    ConfirmResult,
     EvaluateResult,
     Evaluation,
     Forecast,
@@ -60,6 +61,10 @@ class RunState:
         """The earlier run that has spared this one its work."""
         ended_there = self.status == "succeeded" and len(self.steps) == 1
         return self.preprocessed.unchanged_since if self.preprocessed and ended_there else None
+
+    @property
+    def confirmation(self) -> ConfirmResult | None:
+        return self._result(ConfirmResult)
 
     @property
     def evaluation(self) -> Evaluation | None:

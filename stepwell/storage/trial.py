@@ -137,7 +137,9 @@ class Trial:
     def name(self) -> str:
         if self.kind == TrialKind.SCORING:
             return f"evaluate.command ({self.label})"
-        return "the baseline" if self.kind == TrialKind.BASELINE else f"trial {self.label}"
+        if original := self.record.confirms:
+            return f"{training_name(original)} with seed {self.record.seed}"
+        return training_name(self.record.number)
 
     @property
     def label(self) -> str:
@@ -146,7 +148,8 @@ class Trial:
 
     @property
     def step(self) -> str:
-        return "evaluate" if self.kind == TrialKind.SCORING else stage_step(self.record.stage)
+        steps = {TrialKind.SCORING: "evaluate", TrialKind.CONFIRMATION: "confirm"}
+        return steps.get(self.kind) or stage_step(self.record.stage)
 
     @property
     def attempts(self) -> int:
@@ -172,6 +175,10 @@ class Trial:
     @property
     def value(self) -> float | None:
         return self.attempt.value if self.attempt else None
+
+    @property
+    def metrics(self) -> Scores:
+        return self.attempt.metrics if self.attempt else {}
 
     @property
     def cause(self) -> Cause | None:
@@ -213,6 +220,11 @@ class Trial:
 
     def _key(self, attempt: int, name: str) -> str:
         return f"{self.prefix}/attempts/{attempt}/{name}"
+
+
+def training_name(which: int | str | None) -> str:
+    """By its label, or as results name one: by its number, or None for the baseline."""
+    return "the baseline" if which in (None, "baseline") else f"trial {which}"
 
 
 def progress_interval(store: Store, seconds: float = 0) -> float:

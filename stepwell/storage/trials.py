@@ -12,6 +12,7 @@ from stepwell.errors import InputError, StepwellError, StorageError
 from stepwell.spec import Params
 from stepwell.storage import in_parallel
 from stepwell.storage.records.base import numbers_in
+from stepwell.storage.records.step import Precedent
 from stepwell.storage.records.trial import Attempt, Finished, SeriesName, TrialKind, TrialRecord
 from stepwell.storage.trial import Trial
 from stepwell.text import suggest
@@ -124,13 +125,23 @@ class Trials:
         """The baseline, once there is one, and the search trials."""
         return [trial for trial in (self.baseline(), *self.search()) if trial]
 
+    def confirmations(self) -> list[Trial]:
+        return self._labelled("confirm-")
+
     def scorings(self) -> list[Trial]:
-        labels = (label for label in self.labels() if not label.isdecimal())
-        found = (self.get(each) for each in labels if _resume_in(each) >= self._run.baseline_resume)
-        return [trial for trial in found if trial and trial.kind == TrialKind.SCORING]
+        return self._labelled("test-")
+
+    def _labelled(self, start: str) -> list[Trial]:
+        labels = (label for label in self.labels() if label.startswith(start))
+        current = [each for each in labels if _resume_in(each) >= self._run.baseline_resume]
+        return list(filter(None, in_parallel(self.get, current)))
+
+    def all(self) -> list[Trial]:
+        return [*self.trainings(), *self.confirmations(), *self.scorings()]
 
     def add_baseline(self, params: Params) -> Trial:
-        return self._add(_BASELINE, TrialRecord(kind=TrialKind.BASELINE, params=params))
+        record = TrialRecord(kind=TrialKind.BASELINE, params=params, seed=self._run.spec.seed)
+        return self._find_or_add(_BASELINE, record)
 
     def add(self, number: int, stage: int, params: Params) -> Trial:
         record = TrialRecord(kind=TrialKind.SEARCH, number=number, stage=stage, params=params)
@@ -138,8 +149,41 @@ class Trials:
 
     @cached_property
     def _baselines_series(self) -> SeriesName | None:
+        usual = self.usual_training()
+        return usual.series if usual else None
+
+    def usual_training(self) -> Precedent | None:
+        """The baseline once it has ended, and until then that of an earlier run like this one."""
         baseline = self.baseline()
-        return baseline.attempt.series if baseline and baseline.attempt else None
+        if baseline and baseline.finished and baseline.attempt:
+            attempt, seconds = baseline.attempt, baseline.seconds or 0
+            reports = attempt.reports or len(attempt.curve)
+            return Precedent(
+                run=self._run.id, seconds=seconds, reports=reports, series=attempt.series
+            )
+        return self._run.preprocessed.precedent if self._run.has_precedent else None
+
+    def add_confirmation(self, original: Trial, repeat: int) -> Trial:
+        """Or find it. A parameter named `seed` is the script's seed, so it changes too."""
+        run = self._run
+        seed, anew = (run.spec.seed + repeat) % 2**32, run.baseline_resume
+        label = f"confirm-{original.label}-{repeat}" + (f"-r{anew}" if anew else "")
+        params = original.record.params
+        record = TrialRecord(
+            kind=TrialKind.CONFIRMATION,
+            confirms=original.label,
+            params=params | {"seed": seed} if "seed" in params | run.spec.train.params else params,
+            seed=seed,
+            series=self._baselines_series,
+        )
+        return self._find_or_add(label, record)
+
+    def _find_or_add(self, label: str, record: TrialRecord) -> Trial:
+        """Several jobs may try at once, each with the same record."""
+        self._run.require_claim()
+        if self._store.create(f"{self.prefix_of(label)}/trial.json", record.encode()):
+            return Trial(self._store, self.prefix_of(label), record)
+        return Trial(self._store, self.prefix_of(label), record).reread()
 
     def add_scoring(
         self, whose: str, model: str, params: Params, code: str | None, data: str | None = None

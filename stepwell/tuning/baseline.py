@@ -11,9 +11,12 @@ from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 
 
-def baseline_params(run: Run) -> Params:
+def baseline_of(run: Run) -> Trial:
+    """It is added if the run has none yet."""
+    if baseline := run.trials.baseline():
+        return baseline
     problem = run.manifest.problem if run.spec.has_shards else None
-    return run.spec.workload.params(_champions_params(run)[1], problem)
+    return run.trials.add_baseline(run.spec.workload.params(_champions_params(run)[1], problem))
 
 
 def baseline_notes(run: Run, baseline: Trial) -> Iterator[Finding]:

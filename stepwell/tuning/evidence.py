@@ -8,8 +8,9 @@ from typing import Self
 
 from stepwell.spec import Objective, Spec
 from stepwell.spec.steps import stage_step
+from stepwell.storage.ranking import on_target
 from stepwell.storage.records.base import now
-from stepwell.storage.records.step import StepRecord
+from stepwell.storage.records.step import Precedent, StepRecord
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 from stepwell.tuning.executor import Executor
@@ -35,6 +36,8 @@ class Evidence:
     steps: Mapping[str, StepRecord] = field(default_factory=dict)  # in order, up to this stage's
     resumed_at: Sequence[datetime] = ()
     stays_warm: bool = False  # as the executor says
+    usual_training: Precedent | None = None
+    confirmations: Sequence[Trial] = ()
 
     @classmethod
     def of(cls, run: Run, stage: int, executor: Executor, baseline: Trial | None) -> Self:
@@ -52,10 +55,18 @@ class Evidence:
             steps={name: step for name in names if (step := run.step(name))},
             resumed_at=run.resumed_at,
             stays_warm=executor.STAYS_WARM,
+            usual_training=run.trials.usual_training(),
+            confirmations=run.trials.confirmations() if run.spec.tune.confirm else (),
         )
 
     def with_trials(self, trials: Sequence[Trial]) -> Self:
         return replace(self, trials=list(trials), moment=now())
+
+    def with_confirmations(self, begun: Sequence[Trial]) -> Self:
+        """Beside those of trials that are no longer among the best."""
+        by_label = {trial.label: trial for trial in (*self.confirmations, *begun)}
+        spending = [each for each in by_label.values() if each.attempt or each in begun]
+        return replace(self, confirmations=spending, moment=now())
 
     @cached_property
     def trainings(self) -> list[Trial]:
@@ -69,7 +80,19 @@ class Evidence:
     @cached_property
     def left(self) -> int:
         """The trials that have not begun, or not finished."""
-        return self.spec.trials - sum(trial.finished for trial in self.trials)
+        return 0 if self.on_target else self.spec.trials - sum(t.finished for t in self.trials)
+
+    @cached_property
+    def on_target(self) -> Trial | None:
+        return on_target(self.trainings, self.spec, self.objective)
+
+    @cached_property
+    def confirmations_left(self) -> int:
+        """At most, since fewer trials may be able to win. Earlier ones may be of other trials."""
+        repeats = self.spec.tune.confirm
+        candidates = min(repeats, len(self.trials) + self.left) + 1
+        done = 0 if self.left else sum(trial.finished for trial in self.confirmations)
+        return max(candidates * repeats - done, 0)
 
     @property
     def in_last_stage(self) -> bool:

@@ -9,18 +9,19 @@ from stepwell.reporting.messages import command_line
 from stepwell.spec import Override, Spec, load_spec
 from stepwell.spec.flag_text import as_flags
 from stepwell.spec.loading import DataCheck
-from stepwell.spec.schema import DEFAULT_TRIALS
 from stepwell.storage.run import Run
 from stepwell.text import counted
 
 # Any other key would make the trials to come incomparable with those that have run.
 _AT_ANY_TIME = (
     *("tune.trials", "tune.parallel", "tune.max_failed", "tune.budget", "tune.ignore"),
-    *("tune.queue_timeout", "tune.early_stopping"),
+    *("tune.queue_timeout", "tune.early_stopping", "tune.require", "tune.target", "tune.confirm"),
     *("train.resources", "train.timeout", "train.restarts", "train.checkpoint_every"),
     *("evaluate", "register", "kubeflow", "slurm", "data.access", "train.code", "train.image"),
 )
-_OF_THE_SEARCH = ("name", "tune.space", "tune.algorithm", "tune.settings", "tune.ramp")
+_OF_THE_SEARCH = (
+    *("name", "tune.space", "tune.algorithm", "tune.settings", "tune.ramp", "tune.tradeoff"),
+)
 _OF_NO_EFFECT = ("store", "train.commit")
 
 
@@ -38,6 +39,8 @@ def changed_spec(
 ) -> Spec:
     """The keys that the user has `given` keep their values, even if those are the defaults."""
     changes = [*defaults_to_renew(run.spec, given), *overrides]
+    if trials is not None or run.current_step() is None:  # else it goes on with the chosen trial
+        changes.insert(0, Override("register.trial", None))
     changes.append(Override("store", run.store.uri()))  # it may have been moved
     if trials is not None:
         changes.append(Override("tune.trials", trials))
@@ -59,13 +62,13 @@ def changed_spec(
 
 def defaults_to_renew(spec: Spec, given: Collection[str] = ()) -> list[Override]:
     """A stored spec has its defaults filled in. These follow from keys that may now change."""
-    data, usual = spec.data, spec.points if spec.tune.algorithm == "grid" else DEFAULT_TRIALS
+    data = spec.data
     is_default = {
         "data.format": data.format == "raw" and not (data.target or data.image_size or data.inputs),
         "train.model": spec.model in ("tabular", "cnn"),
-        "tune.space": spec.space == spec.workload.default_space,
-        "tune.trials": spec.tune.trials == (usual if spec.space else 0),
-        "tune.early_stopping": spec.early_stopping == spec.workload.early_stopping,
+        "tune.space": spec.space == spec.workload.default_space and not spec.conditions,
+        "tune.trials": spec.tune.trials == spec.default_trials,
+        "tune.early_stopping": spec.early_stopping == spec.default_early_stopping,
     }
     return [Override(key, None) for key in is_default if is_default[key] and key not in given]
 

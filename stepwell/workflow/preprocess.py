@@ -12,6 +12,7 @@ from stepwell.storage.run import Run
 from stepwell.storage.snapshots import store_code
 from stepwell.storage.snapshots.commit import commit_of
 from stepwell.workflow.callback import Callback
+from stepwell.workflow.earlier_runs import with_earlier_runs
 from stepwell.workflow.recurring import compare_with_last_run
 from stepwell.workflow.register import require_extras
 
@@ -21,7 +22,7 @@ def preprocess(run: Run, callback: Callback) -> PreprocessResult:
     submitted = submitted_spec(run)
     code, commit = store_code(submitted), commit_of(submitted)
     result = _build_shards(run, callback) if run.spec.has_shards else _list_raw_data(run)
-    result = result.replace(code=code, commit=commit)
+    result = with_earlier_runs(run, result.replace(code=code, commit=commit))
     return compare_with_last_run(run, result) if run.spec.recurring and not run.resumes else result
 
 

@@ -15,11 +15,12 @@ from stepwell.errors import StorageError
 from stepwell.reporting.messages import origin_lines, step_outcome, trial_outcome
 from stepwell.reporting.views import step_row, step_view, text, trials_view, waiting_step_view
 from stepwell.storage import retry
+from stepwell.storage.ranking import contenders
 from stepwell.storage.records.step import StepRecord
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
-from stepwell.storage.trial import Trial, progress_interval, ranked
-from stepwell.text import printable
+from stepwell.storage.trial import Trial, progress_interval
+from stepwell.text import counted, printable
 from stepwell.workflow.callback import Callback
 
 _SECONDS_BETWEEN_LINES = 10
@@ -49,7 +50,7 @@ class PlainProgress(Callback):
             self._say(f"{finding.level} ({finding.code}): {finding.message}")
 
     def on_trial(self, run: Run, trial: Trial) -> None:
-        if trial.finished and trial.kind == TrialKind.SEARCH:
+        if trial.finished and trial.kind in (TrialKind.SEARCH, TrialKind.CONFIRMATION):
             self._say(trial_outcome(run, trial))
 
     def on_wait(self, reason: str) -> None:
@@ -108,14 +109,15 @@ class LiveProgress(Callback):
             yield step_row(self._spinner, name, self._detail(run, name, trials))
         yield from map(waiting_step_view, steps[1:])
         if trials and "preprocess" not in steps:
-            best = ranked(trials, run.objective)[:1]
+            original = (trial for trial in trials if trial.kind != TrialKind.CONFIRMATION)
+            best = contenders(original, run.spec, run.objective)[:1]
             running = [trial for trial in trials if not trial.finished]
             newest = [trial for trial in reversed(trials) if trial.finished]
             room = max(self._console.height - len(run.record.steps) - 6, 4)
             wanted = list(dict.fromkeys(each.prefix for each in [*best, *running, *newest]))[:room]
             shown = [t if t.finished else self._latest(t) for t in trials if t.prefix in wanted]
             yield ""
-            yield trials_view(run, shown, "running")
+            yield trials_view(run, shown, "running", best[0] if best else None)
 
     def _latest(self, trial: Trial) -> Trial:
         """It is drawn far more often than it is saved, and also while the store is away."""
@@ -130,6 +132,9 @@ class LiveProgress(Callback):
         if step.startswith("tune"):
             done = sum(trial.finished for trial in trials if trial.kind == TrialKind.SEARCH)
             return _bar(done / max(run.spec.trials, 1), f"{done} of {run.spec.trials} trials")
+        if step == "confirm":
+            done = sum(t.finished for t in trials if t.kind == TrialKind.CONFIRMATION)
+            return text(f"{counted(done, 'training')} with new seeds so far")
         if step == "preprocess":
             activity, fraction = self._activity
             return _bar(fraction, activity)

@@ -13,7 +13,12 @@ from stepwell.text import counted
 
 _MAX_NAMED = 5
 # Where things lie, and labels. What they hold is compared by its content.
-_NOT_COMPARED = {"data": ("source", "image_folder"), "train": ("code", "commit")}
+_NOT_COMPARED = {
+    "data": ("source", "image_folder"),
+    "train": ("code", "commit"),
+    "tune": ("warm_start",),
+    "register": ("trial",),
+}
 
 
 def compare_with_last_run(run: Run, prepared: PreprocessResult) -> PreprocessResult:

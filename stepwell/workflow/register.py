@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from stepwell.registry import publishing, registration
 from stepwell.registry.challenges import challenge
-from stepwell.registry.evaluation import best_trial, score_champion
+from stepwell.registry.evaluation import score_champion, trial_to_ship
 from stepwell.registry.evaluation.evaluator import RunTrial
 from stepwell.registry.exporting import graphs_to_export
 from stepwell.registry.exporting.kserve import inference_service
@@ -28,7 +28,7 @@ def require_extras(spec: Spec) -> None:
 
 def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> RegisterResult:
     evaluated = run.result("evaluate", EvaluateResult)
-    evaluation, best = evaluated.evaluation, best_trial(run)
+    evaluation, best = evaluated.evaluation, trial_to_ship(run)
     if not (evaluation and best.attempt and best.attempt.has_model):
         return RegisterResult()
     versions, findings = Versions(run.store, run.spec.name), list[Finding]()

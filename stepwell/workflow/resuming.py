@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping
 from stepwell.errors import OUTAGES, Cause, InputError
 from stepwell.runner.orphans import clean_up_after
 from stepwell.spec import Spec
-from stepwell.spec.steps import plan_steps, stage_step
+from stepwell.spec.steps import plan_steps, stage_step, trains
 from stepwell.storage.advice import command_for
 from stepwell.storage.claims import claim_run
+from stepwell.storage.ranking import on_target
 from stepwell.storage.records.heartbeat import Process
 from stepwell.storage.records.run import Resume
+from stepwell.storage.records.step import ConfirmResult
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.retry import wait_until
 from stepwell.storage.run import Run
-from stepwell.storage.trial import Trial
+from stepwell.storage.trial import Trial, training_name
 from stepwell.workflow.changes import changes_search, outdates_training
 
 _MAX_ORPHAN_SECONDS = 90
@@ -27,8 +29,7 @@ def still_running(run: Run) -> InputError:
 
 def wait_for_orphans(run: Run) -> None:
     """Those that a driver which has died left on this machine."""
-    trials = [*run.trials.trainings(), *run.trials.scorings()]
-    for attempt in (trial.attempt for trial in trials if not trial.finished):
+    for attempt in (trial.attempt for trial in run.trials.all() if not trial.finished):
         if attempt and attempt.harness and attempt.harness.is_here:
             wait_until(attempt.harness.is_gone, _MAX_ORPHAN_SECONDS)  # it stores its checkpoint
             clean_up_after(attempt)
@@ -37,21 +38,41 @@ def wait_for_orphans(run: Run) -> None:
 def steps_to_redo(run: Run, spec: Spec, until: str | None = None) -> list[str]:
     """Empty if the run has done all that this spec asks."""
     steps = plan_steps(spec, until)
-    pending = {name for name in steps if not (step := run.step(name)) or step.state != "succeeded"}
-    baseline, trials = run.trials.baseline(), run.trials.search()
-    again = _runs_again(run, spec)
-    if changes_search(run, spec):
-        pending.add("train")  # its gate judges the search to come
-    if begins_anew(run, spec) or ("train" in pending and baseline and again(baseline)):
-        pending.add("preprocess")  # nothing is proven yet, so the code is taken as it is now
-    if len(trials) < spec.trials or any(map(again, trials)):
-        sizes = enumerate(spec.tune.ramp, start=1)
-        short = (k for k, size in sizes if sum(t.record.stage == k for t in trials) < size)
-        pending.add(stage_step(next(short, spec.tune.stages)))
+    pending = {name for name in steps if not run.has_passed(name)}
+    if spec.registration.trial is None:
+        pending |= _outdated_training(run, spec)
     if (spec.evaluate, spec.registration) != (run.spec.evaluate, run.spec.registration):
         pending.add("evaluate")
     first = next((place for place, name in enumerate(steps) if name in pending), None)
     return [] if first is None else plan_steps(spec)[first:]
+
+
+def _outdated_training(run: Run, spec: Spec) -> set[str]:
+    baseline, trials = run.trials.baseline(), run.trials.search()
+    again, last, old = _runs_again(run, spec), stage_step(spec.tune.stages), run.spec
+    outdated = {"train"} if changes_search(run, spec) else set()  # its gate judges the search
+    is_mended = (outdated or not run.has_passed("train")) and baseline and again(baseline)
+    if begins_anew(run, spec) or (is_mended and not trials):
+        outdated.add("preprocess")  # nothing is proven yet, so the code is taken as it is now
+    has_more = len(trials) < spec.trials or any(map(again, trials))
+    if has_more and not (baseline and on_target([baseline, *trials], spec, run.objective)):
+        sizes = enumerate(spec.tune.ramp, start=1)
+        short = (k for k, size in sizes if sum(t.record.stage == k for t in trials) < size)
+        outdated.add(stage_step(next(short, spec.tune.stages)))
+    if (spec.constraints, spec.tune.target) != (old.constraints, old.tune.target):
+        outdated.add(last if spec.tune != old.tune else "confirm")  # another trial may win
+    if spec.tune.confirm != old.tune.confirm or any(map(again, _confirmations(run, spec))):
+        outdated |= {"confirm", "evaluate"}
+    return outdated
+
+
+def _confirmations(run: Run, spec: Spec) -> list[Trial]:
+    """Those of the present candidates, or all while those are not known."""
+    step = run.step("confirm") if spec.tune.confirm else None
+    if not (step and isinstance(step.result, ConfirmResult)):
+        return run.trials.confirmations() if spec.tune.confirm else []
+    names = {training_name(each.trial) for each in step.result.candidates}
+    return [t for t in run.trials.confirmations() if training_name(t.record.confirms) in names]
 
 
 def begins_anew(run: Run, spec: Spec) -> bool:
@@ -89,6 +110,8 @@ def reopen(
     if job and run.record.job == job:
         return run
     redo, steps = steps_to_redo(run, spec, until), plan_steps(spec, until)
+    if spec.registration.trial is not None:  # the run keeps what it has to show of its search
+        steps[1:1] = filter(run.has_passed, filter(trains, run.record.steps))
     owner = {"engine": engine, "job": job, "driver": driver}
     return _claim(run, staged or spec, steps, redo, begins_anew(run, spec), owner)
 
@@ -106,6 +129,7 @@ def _claim(
 ) -> Run:
     searched = run.trials.search() if stage_step(spec.tune.stages) in redo else []
     trials = run.trials.trainings() if "train" in redo and not anew else searched
+    trials += _confirmations(run, spec) if "confirm" in redo else []
     # Before the claim, so that a resume that is killed here leaves nothing half done.
     for trial in filter(_runs_again(run, spec), trials):
         trial.update(state="interrupted")

@@ -1,8 +1,9 @@
-"""Running one step. Each reads the run's records and adds to them, and is safe to run twice."""
+"""Running steps. Each reads the run's records and adds to them, and is safe to run twice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from stepwell.errors import (
     GateStopError,
@@ -26,44 +27,63 @@ from stepwell.workflow.changed_data import stop_if_data_changed
 from stepwell.workflow.preprocess import preprocess
 from stepwell.workflow.register import register
 
+if TYPE_CHECKING:
+    from stepwell.tuning.tuner import Tuner
 
-def run_step(
-    run: Run, name: str, executor: Executor, callback: Callback, sampler: MakeSampler = make_sampler
+
+def run_steps(
+    run: Run,
+    names: Sequence[str],
+    executor: Executor,
+    callback: Callback,
+    sampler: MakeSampler = make_sampler,
 ) -> None:
-    """Run the step unless it has its verdict. Raises GateStopError if that is a stop."""
-    with retry.waiting_out_outages(callback.on_wait):
-        if position := run.record.steps.index(name):
-            run.finished_step(run.record.steps[position - 1])
-        step = run.step(name)
-        if step is None or step.state not in ("succeeded", "stopped"):
-            step = _recorded(run, name, partial(_run, run, name, executor, callback, sampler))
-        callback.on_step_end(run, step)
-    if step.state == "stopped":
-        raise GateStopError(" ".join(f.message for f in step.findings if f.level == "stop"))
+    """Run each that has no verdict yet. Raises GateStopError at one whose verdict is a stop.
+
+    The trials of one step may begin during another, but none runs once this has returned.
+    """
+
+    @cache
+    def tuner() -> "Tuner":
+        from stepwell.tuning.tuner import Tuner  # with scipy, which is slow to import
+
+        return Tuner(run, executor, partial(callback.on_trial, run), sampler, names)
+
+    for name in names:
+        with retry.waiting_out_outages(callback.on_wait):
+            if position := run.record.steps.index(name):
+                run.finished_step(run.record.steps[position - 1])
+            step = run.step(name)
+            if step is None or step.state not in ("succeeded", "stopped"):
+                step = _recorded(run, name, partial(_run, run, name, executor, callback, tuner))
+            callback.on_step_end(run, step)
+        if step.state == "stopped":
+            raise GateStopError(" ".join(f.message for f in step.findings if f.level == "stop"))
+        if run.ends_at(step):
+            break
 
 
 def _run(
-    run: Run, name: str, executor: Executor, callback: Callback, sampler: MakeSampler
+    run: Run, name: str, executor: Executor, callback: Callback, tuner: Callable[[], "Tuner"]
 ) -> StepResult:
     if name == "preprocess":
         return _outlasting_outages(run, partial(preprocess, run, callback))
     if stopped := stop_if_data_changed(run, name):
         return stopped
-    from stepwell.tuning.tuner import Tuner  # with scipy, which is slow to import
-
-    tuner = Tuner(run, executor, partial(callback.on_trial, run), sampler)
     match name.split("-"):
         case ["train"]:
-            return tuner.run_baseline()
+            return tuner().run_baseline()
         case ["tune", stage]:
-            return tuner.run_stage(int(stage))
+            return tuner().run_stage(int(stage))
+        case ["confirm"]:
+            return tuner().run_confirmation()
         case ["evaluate"]:
             with masking_own_output(run.spec):
-                return _outlasting_outages(run, partial(evaluate, run, tuner.run_alone))
+                return _outlasting_outages(run, partial(evaluate, run, tuner().run_alone))
         case ["register"]:
             with masking_own_output(run.spec):
                 return _outlasting_outages(
-                    run, partial(register, run, tuner.run_alone, executor.image)
+                    run, partial(register, run, tuner().run_alone, executor.image)
                 )
     raise StepwellError(f"This Stepwell has no step {name!r}.")
 

@@ -10,7 +10,7 @@ from stepwell.storage.runs import create_run
 from stepwell.storage.trial import Failure
 from stepwell.tuning.executor import Executor
 from stepwell.workflow.resuming import reopen
-from stepwell.workflow.steps import run_step
+from stepwell.workflow.steps import run_steps
 
 
 class MadeUpCluster(Engine):
@@ -25,7 +25,7 @@ class MadeUpCluster(Engine):
     def wait(self, run, callback):
         with suppress(GateStopError):
             for name in run.record.steps:
-                run_step(run, name, HourlyTrainings(run, type(self).outcome), callback)
+                run_steps(run, [name], HourlyTrainings(run, type(self).outcome), callback)
 
     def cancel(self, run):
         run.end("cancelled")

@@ -252,8 +252,20 @@ METRICS = [
            "rerun --set 'train.command=echo 1 >> $DATA_DIR/tries; echo loss=1'",
            "echo 1 >> $TRIES; echo loss=1", {"data.source": "../tries"}, {"tries": ""}),
 ]
+SLOW, FAST = "echo loss={x} ms=$(( 9 - {x} ))", {"tune.require": {"ms": "< 5"}}
+LIMITS = [
+    Advice("metric-unreported", r"print ms=VALUE", "resume", "bash train.sh", FAST,
+           script("echo loss=1"), script("echo loss=1 ms=2")),
+    Advice("infeasible", "a looser tune.require", "resume --set 'tune.require.ms=< 8'", SLOW,
+           FAST | grid([2, 3])),
+    Advice("infeasible", "with more --trials", "resume --trials 7", SLOW,
+           FAST | grid([0, 1, 2, 3, 4, 5, -1], tune__trials=0)),
+    Advice("infeasible", "another tune.space", "rerun --set tune.space.x=[6]", SLOW,
+           FAST | grid([2, 3])),
+]
 # fmt: on
-ADVICE = [*FAILURES, *OUTSIDE, *GATED, *METRICS]
+ADVICE = [*FAILURES, *OUTSIDE, *GATED, *METRICS, *LIMITS]
+WITHOUT_ADVICE = {"constrained", "target-reached"}
 
 
 @pytest.fixture(autouse=True)
@@ -281,7 +293,7 @@ def messages(summary):
 
 
 def test_every_cause_and_every_gate_has_a_row():
-    assert {*Cause, *GATES} <= {advice.code for advice in ADVICE}
+    assert {*Cause, *GATES} - WITHOUT_ADVICE <= {advice.code for advice in ADVICE}
 
 
 @pytest.mark.parametrize("advice", ADVICE, ids=lambda advice: f"{advice.code}: {advice.follow}")

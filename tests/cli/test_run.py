@@ -17,11 +17,11 @@ from safetensors.numpy import load_file
 import stepwell
 from rig import warm
 from stepwell.engines.local.executor import LocalExecutor
-from stepwell.reporting.messages import result_lines
+from stepwell.reporting.outcome import result_lines
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
 from stepwell.workflow.callback import Callback
-from stepwell.workflow.steps import run_step
+from stepwell.workflow.steps import run_steps
 from support import COMMAND, ROOT, TINY, as_flags, cli, cli_json, houses, save
 
 STEPS = ["preprocess", "train", "tune-1", "tune-2", "tune-3", "tune-4", "evaluate", "register"]
@@ -133,7 +133,7 @@ def test_running_every_step_again_changes_nothing(done):
     before, run = contents(), find_run(open_store(done.store), "last")
     with closing(LocalExecutor(run)) as executor:
         for step in STEPS:
-            run_step(run, step, executor, Callback())
+            run_steps(run, [step], executor, Callback())
     assert contents() == before
 
 

@@ -19,7 +19,7 @@ from stepwell.engines.kubeflow.katib import lease
 from stepwell.spec.plugins import SAMPLERS
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
-from stepwell.tuning.samplers import make_sampler
+from stepwell.tuning.samplers import History, make_sampler
 from support import COMMAND, as_flags, cli, command_spec, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:kubeflow.image is not set")
@@ -177,7 +177,8 @@ def test_an_algorithm_gives_the_same_points_on_every_engine(engine, algorithm):
     search |= {"tune.trials": 2, "tune.ramp": [], "tune.parallel": 1}
     summary = engine.run("echo loss=$1", search, until="tune")
     run = find_run(open_store(engine.where["store"] or ".stepwell"), summary["run"])
-    sampler, trials = make_sampler(run.spec, run.objective), run.trials.search()
+    sampler = make_sampler(run.spec, run.objective, History(run.trials.baseline()))
+    trials = run.trials.search()
     expected = [sampler.suggest(trials[:number]) for number in range(2)]
     assert [(t.record.params, t.value) for t in trials] == [(p, p["x"]) for p in expected]
 

@@ -53,7 +53,7 @@ def example_in(name):
 def test_the_example_for_slurm_makes_the_jobs_that_its_page_lists():
     example_in("slurm.md")
     tasks = re.findall(r"--ntasks=(\d+)", get_engine("slurm").dry_run(load_spec("."), None))
-    assert list(map(int, tasks)) == [1, 1, 1, 2, 4, 16, 1, 1]
+    assert list(map(int, tasks)) == [1, 1, 7, 16, 1, 1]
 
 
 @pytest.mark.parametrize("name", ["own-code.md", "../README.md"])

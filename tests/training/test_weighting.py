@@ -7,7 +7,7 @@ import pytest
 import stepwell
 from loop_support import NETWORK, Project, assert_same_weights
 from stepwell.errors import InputError
-from stepwell.reporting.messages import result_lines
+from stepwell.reporting.outcome import result_lines
 from stepwell.spec import load_spec
 from support import TINY, houses, last_run, save
 

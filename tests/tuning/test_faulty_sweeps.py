@@ -81,16 +81,19 @@ def test_the_budget_ends_a_search_and_the_best_so_far_is_registered(ramp, ignore
 @pytest.mark.parametrize("algorithm", simulation.ALGORITHMS)
 def test_simulated_sweeps_in_which_a_third_crashes_are_not_stopped(algorithm):
     landscapes = enumerate(simulation.LANDSCAPES.values())
-    sweeps = [simulation.sweep(algorithm, each, 100, seed) for seed, each in landscapes]
+    trials = 30 if algorithm == "auto" else 100  # which takes longest
+    sweeps = [simulation.sweep(algorithm, each, trials, seed) for seed, each in landscapes]
     assert [each.is_stopped() for each in sweeps] == [False] * len(sweeps)
-    assert {len(each.trials.search()) for each in sweeps} == {100}
+    assert {len(each.trials.search()) for each in sweeps} == {trials}
 
 
 @pytest.mark.parametrize("algorithm", simulation.ALGORITHMS)
 def test_a_simulated_sweep_that_always_crashes_is_stopped_however_many_may_run(algorithm):
     broken = simulation.Landscape(lambda x, y: True, (0, 0))
-    sweeps = [simulation.sweep(algorithm, broken, 100, seed) for seed in range(4)]
-    assert [(each.is_stopped(), len(each.trials.search())) for each in sweeps] == [(True, 6)] * 4
+    sweeps = [simulation.sweep(algorithm, broken, 100, seed) for seed in range(8)]
+    assert all(each.is_stopped() for each in sweeps)
+    # The last three crash only after they have looked healthy, with several at once.
+    assert [len(each.trials.search()) for each in sweeps] == [6] * 5 + [7] * 3
 
 
 def test_crashes_that_end_first_do_not_draw_cmaes_into_their_region():

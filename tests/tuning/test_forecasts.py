@@ -6,7 +6,7 @@ import pytest
 from sweeps import at, evidence, findings, levels, training
 
 from stepwell.spec.steps import stage_step
-from stepwell.storage.records.step import StepRecord
+from stepwell.storage.records.step import Precedent, StepRecord
 from stepwell.tuning.forecast import forecast, spent
 from stepwell.tuning.gates.budget import seconds_left
 
@@ -38,10 +38,13 @@ def test_a_wait_for_the_store_is_spent_but_not_expected_again():
     assert (*spent(known), forecast(known).gpu_hours) == pytest.approx((9, 9, 100))
 
 
+RAMP = {"tune.ramp": [7]}  # the small stages share their step's waits, so one stands for them all
+
+
 def on_a_cluster(wait=4, word=2, between=10):
     """Each stage as if its trials took an hour, and the rest as long as is said. And its steps."""
     clock, sweep, steps = 0, [], {"preprocess": StepRecord(step="preprocess", ended=at(0))}
-    for stage, size in enumerate([1, 1, 2, 4, 93]):
+    for stage, size in enumerate([1, 7, 93]):
         began = clock = clock + between
         for done in range(0, size, 8):
             one = training(1.0, hours=(clock + wait, clock + wait + 1), created=at(clock))
@@ -55,7 +58,7 @@ def on_a_cluster(wait=4, word=2, between=10):
 def test_the_time_left_on_a_cluster_comes_true_and_gpu_hours_count_no_wait():
     *gates, (_, last) = on_a_cluster()
     for sweep, fields in gates:
-        known = evidence(sweep, {"train.resources.gpu": 1}, **fields)
+        known = evidence(sweep, RAMP | {"train.resources.gpu": 1}, **fields)
         assert at(forecast(known).hours) - at(0) == last["moment"] - fields["moment"]
         assert forecast(known).gpu_hours == pytest.approx(101 - len(sweep))
         assert spent(known) == pytest.approx((5 * len(fields["steps"]) - 5, len(sweep)))
@@ -63,22 +66,23 @@ def test_the_time_left_on_a_cluster_comes_true_and_gpu_hours_count_no_wait():
 
 def test_the_budget_counts_a_trials_wait_but_not_that_between_steps():
     _, (sweep, fields), *_ = on_a_cluster()
-    message = findings(sweep, {"tune.budget.hours": 30}, **fields)["over-budget"].message
-    assert "about 70 hours, after 10 so far" in message
-    assert levels(sweep, {"tune.budget.hours": 81}, **fields) == {}
+    message = findings(sweep, RAMP | {"tune.budget.hours": 30}, **fields)["over-budget"].message
+    assert "about 60 hours, after 10 so far" in message
+    assert "over-budget" not in levels(sweep, RAMP | {"tune.budget.hours": 71}, **fields)
 
 
 def test_a_process_that_stays_warm_is_not_waited_for_again():
     sweep, fields = next(on_a_cluster(between=0))
-    assert forecast(evidence(sweep, stays_warm=True, **fields)).hours == pytest.approx(15)
+    assert forecast(evidence(sweep, stays_warm=True, **fields)).hours == pytest.approx(13)
 
 
 @pytest.mark.parametrize(
     ("trainings", "settings", "expected"),
     [
-        (1, {}, (100, 1 + 1 + 1 + 12, 0)),
+        (1, {}, (100, 1 + 12, 0)),
         (1, {"tune.ramp": [], "train.resources.gpu": 0.5}, (100, 13, 50)),
-        (1, {"tune.trials": 2}, (2, 2, 0)),
+        (1, {"tune.trials": 2}, (2, 1, 0)),
+        (1, {"tune.algorithm": "katib/tpe"}, (100, 1 + 1 + 1 + 12, 0)),
         (8, {"train.resources": {"gpu": 2, "nodes": 2}}, (93, 12, 372)),
         (8, {"train.resources.gpu": 1, "tune.early_stopping": "asha"}, (93, 12 * 0.6, 93 * 0.6)),
     ],
@@ -86,6 +90,15 @@ def test_a_process_that_stays_warm_is_not_waited_for_again():
 def test_the_forecast_follows_the_stages_the_slots_and_the_gpus(trainings, settings, expected):
     ahead = forecast(evidence(hourly(trainings), settings, parallel=8))
     assert (ahead.trials, ahead.hours, ahead.gpu_hours) == pytest.approx(expected)
+
+
+def test_the_ramp_takes_a_training_and_two_first_reports_less_what_has_run():
+    fields = {"parallel": 8, "usual_training": Precedent(run="r", seconds=3600, reports=10)}
+    settings = {"tune.trials": 31, "train.resources.gpu": 1}
+    assert forecast(evidence(hourly(1), settings, **fields)).hours == pytest.approx(1.2 + 3)
+    running = [training(None, hours=(1.5, 0))] * 6
+    ahead = forecast(evidence([*hourly(2), *running], settings, 1, moment=at(2), **fields))
+    assert (ahead.hours, ahead.gpu_hours) == pytest.approx((0.5 + 3, 3 + 24))
 
 
 def test_failures_shorten_the_forecast_and_cancelled_trials_do_not():

@@ -92,7 +92,7 @@ def test_the_last_free_point_is_found_whoever_took_the_others(algorithm):
 @pytest.mark.parametrize("cause", ["storage", "queue-timeout", "evicted"])
 def test_an_outage_teaches_the_sampler_nothing(cause):
     def next_point(last):
-        settings = {"metric": "loss", "trials": 20, "space": {"x": {"min": 0.0, "max": 1.0}}}
+        settings = {"metric": "loss", "algorithm": "tpe", "space": {"x": {"min": 0.0, "max": 1.0}}}
         spec = load_spec({"train": {"command": "true"}, "tune": settings})
         trials = [trial_record(n, n / 10 if n < 8 else last, {"x": n / 10}) for n in range(10)]
         for trial in (each for each in trials if not each.finished):

@@ -96,7 +96,7 @@ def test_the_standings_follow_the_curves_of_trials_that_still_run(monkeypatch):
             seen.append(list(standings.rungs[2]) if standings else [])
             return super().poll(timeout)
 
-    monkeypatch.setattr("stepwell.tuning.tuner.progress_interval", lambda *_: 0)
+    monkeypatch.setattr("stepwell.tuning.pool.progress_interval", lambda *_: 0)
     tune = {"tune.space.x": [1, 2], "tune.ramp": [], "tune.early_stopping": "median"}
     stepwell.run(command_spec("true", tune | {"tune.trials": 2}), until="preprocess", quiet=True)
     run, seen, curve = last_run(), [], [Point(step=n, metrics={"loss": 1}) for n in range(8)]

@@ -23,7 +23,7 @@ from stepwell.storage.run_folder import RunFolder
 from stepwell.storage.runs import create_run, find_run, open_run
 from stepwell.tuning.pruning import Pruner
 from stepwell.workflow.callback import Callback
-from stepwell.workflow.steps import run_step
+from stepwell.workflow.steps import run_steps
 from support import COMMAND, command_spec, last_run
 
 SEARCH = {"tune.space": {"x": [1, 2, 3]}, "tune.algorithm": "grid", "tune.ramp": []}
@@ -109,7 +109,7 @@ def test_ten_minutes_away_at_every_request_lose_and_repeat_nothing(monkeypatch):
     spec = load_spec(command_spec(command, SEARCH | settings | {"tune.early_stopping": "asha"}))
     run = create_run(spec, "local")
     for step in run.record.steps:
-        run_step(again := open_run(run.uri), step, Forking(again), Callback())
+        run_steps(again := open_run(run.uri), [step], Forking(again), Callback())
     summary = stepwell.status()
     assert (summary["status"], summary["test"]) == ("succeeded", {"loss": 1})
     assert trainings() == ["baseline", "0", "1", "2"]

@@ -149,7 +149,7 @@ def _end_trainings(run: Run) -> None:
         return
     write_lease(run, Lease(state="cancelled"))
     if lease and lease.age < lease.seconds + SECONDS_TO_CANCEL:  # or they have ended long ago
-        begun = [t for t in (*run.trials.trainings(), *run.trials.scorings()) if has_begun(run, t)]
+        begun = [t for t in run.trials.all() if has_begun(run, t)]
         retry.wait_until(
             lambda: not any(has_begun(run, t.reread()) for t in begun), SECONDS_TO_CANCEL, 0.5
         )

@@ -71,6 +71,8 @@ def _fitting(spec: Spec, before: Spec) -> Spec:
             f"This pipeline has {stages} tune tasks, so tune.ramp must have {stages - 1} entries. "
             f"{_COMPILE_AGAIN}"
         )
+    if spec.registration.trial is not None and before.registration.trial is None:
+        raise InputError("To ship another trial than the winner: stepwell register RUN --trial N")
     for key in _BUILT_IN:
         if attrgetter(key)(spec) != attrgetter(key)(before):
             raise InputError(f"{key} is built into this pipeline's tasks. {_COMPILE_AGAIN}")

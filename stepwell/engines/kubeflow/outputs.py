@@ -12,12 +12,13 @@ from stepwell.reporting.tensorboard.events import write_events
 from stepwell.spec import Kubeflow
 from stepwell.spec.steps import stage_step
 from stepwell.storage.access import kubeflow_endpoint
+from stepwell.storage.ranking import winner
 from stepwell.storage.records.step import EvaluateResult
 from stepwell.storage.records.transform import Classes
 from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
 from stepwell.storage.runs import open_run
-from stepwell.storage.trial import Trial, ranked
+from stepwell.storage.trial import Trial
 
 _ARTIFACT_SECRET = "mlpipeline-minio-artifact"
 _NO_REPORT = b"<p>There is no report. The verdict and the log say why.</p>"
@@ -33,9 +34,8 @@ def show_gate(uri: str, stage: int, verdict: Any, metrics: Any) -> None:
     """Stage 0 is the baseline. The metrics are those of the best training so far."""
     run = open_run(uri)
     _write(verdict, pages.gate_page(run, stage_step(stage)))
-    healthy = ranked(run.trials.trainings(), run.objective)  # none, if a failure was ignored
-    if healthy and healthy[0].attempt:
-        _log(metrics, "validation", healthy[0].attempt.metrics)
+    if best := winner(run, run.trials.trainings()):
+        _log(metrics, "validation", best.metrics)
 
 
 @exit_on_error()

@@ -1,25 +1,25 @@
 """The pages that Kubeflow's UI shows beside each task. All that users wrote is escaped."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from stepwell.markdown import escape, page, table
 from stepwell.reporting.messages import (
     describe_column,
-    duration,
     origin_lines,
     registered_message,
-    result_lines,
     step_outcome,
     unchanged_message,
 )
+from stepwell.reporting.outcome import result_lines
 from stepwell.reporting.summary import summarize
+from stepwell.spec.steps import stage_step
 from stepwell.storage.records.base import Finding
 from stepwell.storage.records.step import Status
 from stepwell.storage.records.transform import Classes, TableInputs
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState, shown_state
 from stepwell.storage.trial import Trial, ranked
-from stepwell.text import number, parameter
+from stepwell.text import duration, number, parameter
 
 _AFTER_RETRY = (
     "Retry goes on from here, and repeats no finished training. KFP does not write this page "
@@ -58,8 +58,16 @@ def gate_page(run: Run, name: str) -> str:
             *map(escape, origin_lines(run, step)),
             _findings(step.findings),
             _trials(run, [t for t in run.trials.trainings() if t.step == name], "running"),
+            *_confirmation(run, name),
         ]
     )
+
+
+def _confirmation(run: Run, name: str) -> Iterator[str]:
+    """The last stage's task has run it."""
+    if name == stage_step(run.spec.tune.stages) and "confirm" in run.record.steps:
+        step = run.finished_step("confirm")
+        yield from (escape(f"confirm: {step_outcome(run, step)}."), _findings(step.findings))
 
 
 def model_page(run: Run) -> str:
@@ -79,7 +87,7 @@ def ending_page(run: Run) -> str:
         *([_AFTER_RETRY] if progress.status != "succeeded" else []),
         *([unchanged_message(progress.unchanged_since)] if progress.unchanged_since else []),
         *([registered_message(summary["model"])] if summary["model"] else []),
-        *(result_lines(run, summary) if summary["best"] else []),
+        *result_lines(run, summary),
     ]
     steps = ((name, step_outcome(run, step)) for name, step in progress.steps.items())
     stops = [finding for finding in progress.findings if finding.level == "stop"]

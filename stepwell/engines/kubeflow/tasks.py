@@ -24,7 +24,7 @@ from stepwell.engines.local.executor import LocalExecutor
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.errors import GateStopError, InputError, StepwellError, exit_on_error
 from stepwell.spec import Spec, load_spec
-from stepwell.spec.steps import stage_step
+from stepwell.spec.steps import overlapping, stage_of, stage_step
 from stepwell.storage import open_store, retry
 from stepwell.storage.advice import command_for
 from stepwell.storage.claims import earlier_jobs
@@ -35,7 +35,7 @@ from stepwell.tuning.samplers import MakeSampler, make_sampler
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.progress import PlainProgress
 from stepwell.workflow.resuming import reopen
-from stepwell.workflow.steps import run_step
+from stepwell.workflow.steps import run_steps
 
 UNCHANGED = "unchanged"
 
@@ -78,16 +78,23 @@ def tune(uri: str, stage: int, job: str) -> str:
 
 
 def advance(uri: str, step: str, job: str) -> str:
-    """Run one step. A signal leaves a cluster's trials running, for as long as the lease lasts."""
+    """Run one step. A signal leaves a cluster's trials running, for as long as the lease lasts.
+
+    A task also runs the steps that overlap with its own. Their tasks then only show the verdicts.
+    """
     with _task():
         run, callback = open_run(uri), PlainProgress()
         _require_current_job(run, job)
+        steps = overlapping(run.spec, run.record.steps, step, step == "train" and run.has_precedent)
         with signals_as_interrupt():
-            if cluster := _cluster(run.spec):
-                _run_on_cluster(resumed_if_retried(run, step, cluster), step, cluster, callback)
-            else:
-                with closing(LocalExecutor(run)) as executor:
-                    run_step(run, step, executor, callback)
+            try:
+                _run_steps(run, steps, callback)
+            except GateStopError:
+                if not open_run(uri).has_passed(step):
+                    raise
+            # It has no task of its own, so that the run's form can ask for it.
+            if step == stage_step(run.spec.tune.stages) and "confirm" in run.record.steps:
+                _run_steps(open_run(uri), ["confirm"], callback)
     return uri
 
 
@@ -104,7 +111,16 @@ def finish(job: str, compiled: str, store: str, overrides: str) -> Run | str:
     return found
 
 
-def _run_on_cluster(run: Run, step: str, cluster: Cluster, callback: Callback) -> None:
+def _run_steps(run: Run, steps: list[str], callback: Callback) -> None:
+    if cluster := _cluster(run.spec):
+        pending = next((step for step in steps if not run.has_passed(step)), steps[0])
+        _run_on_cluster(resumed_if_retried(run, pending, cluster), steps, cluster, callback)
+    else:
+        with closing(LocalExecutor(run)) as executor:
+            run_steps(run, steps, executor, callback)
+
+
+def _run_on_cluster(run: Run, steps: list[str], cluster: Cluster, callback: Callback) -> None:
     """It cleans up where it knows that the run is over: after a Retry, no exit task does."""
     from stepwell.engines.kubeflow.katib.executor import KatibExecutor
     from stepwell.engines.kubeflow.katib.sampler import KatibSampler
@@ -112,12 +128,12 @@ def _run_on_cluster(run: Run, step: str, cluster: Cluster, callback: Callback) -
     lease = LeaseHolder(run, callback.on_wait)
     sampler: MakeSampler = make_sampler
     executor, is_over = KatibExecutor(run, cluster, lease, callback), False
-    if run.spec.tune.katib_algorithm and (stage := step.partition("-")[2]):
-        sampler = partial(KatibSampler, executor, int(stage))
+    if run.spec.tune.katib_algorithm and (stage := stage_of(steps[0])):
+        sampler = partial(KatibSampler, executor, stage)
     try:
         with lease.holding(), executor.extending_deadlines():
-            run_step(run, step, executor, callback, sampler)
-        is_over = step == run.record.steps[-1]
+            run_steps(run, steps, executor, callback, sampler)
+        is_over = steps[-1] == run.record.steps[-1]
     except (GateStopError, KeyboardInterrupt) as ending:
         is_over = isinstance(ending, GateStopError) or lease.is_revoked
         raise
@@ -174,8 +190,7 @@ def _prepare(run: Run) -> None:
         require_admission(run.spec, cluster)
         for job in set(earlier_jobs(run)) - {run.record.job}:  # its exit task may never have run
             clean_up(cluster, job, run.spec.kubeflow)
-    step = run.step("preprocess")
-    if run.spec.data.source and not (step and step.state == "succeeded"):
+    if run.spec.data.source and not run.has_passed("preprocess"):
         require_data(run.spec.data)
 
 

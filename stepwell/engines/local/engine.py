@@ -24,6 +24,7 @@ from stepwell.registry.exporting import graphs_to_export
 from stepwell.reporting.html.report import write_report
 from stepwell.runner.apptainer import require_apptainer, require_image
 from stepwell.spec import Spec
+from stepwell.spec.plugins import SAMPLERS
 from stepwell.spec.steps import stage_step
 from stepwell.storage.records.heartbeat import Process
 from stepwell.storage.retry import wait_until, waiting_out_outages
@@ -34,7 +35,7 @@ from stepwell.storage.status import is_running
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.register import require_extras
 from stepwell.workflow.resuming import reopen
-from stepwell.workflow.steps import run_step
+from stepwell.workflow.steps import run_steps
 
 
 class LocalEngine(Engine):
@@ -64,10 +65,7 @@ class LocalEngine(Engine):
             try:
                 if isinstance(executor, LocalExecutor) and "train" in run.record.steps:
                     executor.pool.warm_up()
-                for name in run.record.steps:
-                    run_step(run, name, executor, callback)
-                    if run.ends_at(run.finished_step(name)):
-                        break
+                run_steps(run, run.record.steps, executor, callback)
             except KeyboardInterrupt:
                 run.end("cancelled")  # between two steps, neither of them records it
                 write_report(run)
@@ -111,7 +109,7 @@ def _executor(run: Run) -> LocalExecutor | SpreadExecutor:
 def _slow_imports(run: Run) -> Iterator[str]:
     """Of the steps after the baseline. They take seconds, in which no trial would run."""
     if run.spec.trials and stage_step(1) in run.record.steps:
-        yield "stepwell.tuning.samplers.optuna"
+        yield SAMPLERS[run.spec.tune.algorithm].partition(":")[0]
     if run.spec.workload.is_network and "evaluate" in run.record.steps:
         yield from ("stepwell.training.networks", "stepwell.training.boosting")
         yield from ("stepwell.training.networks.tabular",) * (run.spec.model == "tabular")

@@ -26,13 +26,13 @@ _DISMISSALS: dict[Ending | None, str] = {
 def conclude(job: Job, srun_status: int) -> int:
     """The job's exit status, from the store. srun's is an error if one trial ran out of memory."""
     run, step, attempt = job.run, job.request.step, job.attempt
-    record = run.step(step)
-    if record and record.state == "succeeded":
-        if run.ends_at(record):
+    for record in map(run.step, job.request.steps_of(run)):
+        if record and record.state == "stopped":
+            return GateStopError.exit_status
+        if record and record.state == "succeeded" and run.ends_at(record):
             return UNCHANGED_EXIT
-        return _adapt_later_jobs(run, step, job.queued) if job.queued else 0
-    if record and record.state == "stopped":
-        return GateStopError.exit_status
+    if run.has_passed(job.request.through):
+        return _adapt_later_jobs(run, job.request.through, job.queued) if job.queued else 0
     if (ending := attempt.ending()) in _DISMISSALS:
         print(_DISMISSALS[ending])
         return FOLLOW_EXIT
@@ -50,14 +50,15 @@ def conclude(job: Job, srun_status: int) -> int:
 
 
 def _adapt_later_jobs(run: Run, step: str, queued: str) -> int:
-    """Now that the baseline's duration is known, and how many trials are left."""
+    """Now that it is known how long a training takes, and how many trials are left."""
     wanted = plan_rest(run, run.record.steps[run.record.steps.index(step) + 1])
     return 0 if outline(wanted) == queued else _replace_later_jobs(run, wanted, if_refused=0)
 
 
 def _hand_over(job: Job) -> int:
-    first, *rest = plan_rest(job.run, job.request.step)
-    requests = [*as_array(job.run.spec, first), *rest]
+    run, own = job.run, job.request.steps_of(job.run)
+    planned = plan_rest(run, job.request.step)
+    requests = [e for r in planned for e in (as_array(run.spec, r) if r.step in own else [r])]
     return _replace_later_jobs(job.run, requests, REQUEUE_EXIT if job.request.trials else 1)
 
 

@@ -45,7 +45,8 @@ class SlurmEngine(Engine):
         submitting.require_software(spec)
         require_image(spec)
         scripts = first_scripts(spec := with_backbone(spec), steps)
-        with held(scripts, plan(spec, steps), new_chain(scripts, steps)) as chain:
+        requests = plan(spec, steps)
+        with held(scripts, requests, new_chain(scripts, requests)) as chain:
             run = create_run(spec, self.name, until=until, job=scripts.chain, id=scripts.run)
             save_chain(run, chain)
         return run
@@ -59,8 +60,9 @@ class SlurmEngine(Engine):
         # Of two resumes at once, the one that loses must be able to tell its own jobs.
         name = f"{run.id}.r{run.resumes + 1}-{secrets.token_hex(2)}"
         scripts = Scripts(staged, run.id, name, steps[-1], submitting.logs_folder(spec))
-        requests = plan(spec, steps, final_trials(run, spec), run.trials.baseline())
-        with held(scripts, requests, new_chain(scripts, steps)) as chain:
+        usual = None if "preprocess" in steps else run.trials.usual_training()
+        requests = plan(spec, steps, final_trials(run, spec), usual)
+        with held(scripts, requests, new_chain(scripts, requests)) as chain:
             resumed = reopen(run, spec, self.name, until=until, job=name, staged=staged)
             save_chain(resumed, chain)
         return resumed

@@ -24,6 +24,7 @@ def main() -> int:
     parser = argparse.ArgumentParser()
     for name in ("run", "chain", "step"):
         parser.add_argument(name)
+    parser.add_argument("--through", help="the last step that the job runs")
     parser.add_argument("--trials", type=int, help="that the job, or its array, runs at once")
     parser.add_argument("--element", type=int, help="the job's index in its array")
     parser.add_argument("--can-submit", action="store_true")
@@ -45,7 +46,7 @@ def _run(given: argparse.Namespace) -> int:
         raise StepwellError(f"{run.id} has been resumed since, so this job has nothing to do.")
     label = job_label(given.step, given.element)
     attempt = job_attempt(run, label, os.environ["SLURM_JOB_ID"], requeues())
-    request = request_for(run.spec, given.step, given.trials or 0)
+    request = request_for(run.spec, given.step, given.through or given.step, given.trials or 0)
     request = replace(request, is_array=given.element is not None)
     job = Job(run, request, attempt, given.element, given.can_submit, given.queued)
     if given.conclude is not None:

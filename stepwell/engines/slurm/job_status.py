@@ -17,6 +17,7 @@ from stepwell.engines.slurm.requests import array_name
 from stepwell.engines.slurm.scripts import job_name
 from stepwell.engines.slurm.submitting import scripts_of, this_user
 from stepwell.spec.slurm import parse_slurm_time
+from stepwell.spec.steps import overlapping
 from stepwell.storage.records.jobs import BatchJob, Chain, JobState, job_label
 from stepwell.storage.run import Run
 
@@ -183,16 +184,21 @@ def _as_stored(run: Run, job: BatchJob, tries: list[JobAttempt]) -> BatchJob:
 def _state_from_store(run: Run, job: BatchJob, tries: list[JobAttempt]) -> JobState:
     if job.element is not None and tries and tries[-1].ending():
         return "completed"
-    if job.element is None and (step := run.step(job.step)) and _has_verdict(run, job):
-        return "completed" if step.state == "succeeded" else "failed"
+    if job.element is None and _has_verdict(run, job):
+        return "completed" if all(map(run.has_passed, _steps(run, job))) else "failed"
     if Path(job.log).exists():
         return state_in_log(job) or "failed"
     return "cancelled" if job.id else "unsubmitted"
 
 
 def _has_verdict(run: Run, job: BatchJob) -> bool:
-    step = run.step(job.step)
-    return bool(step and step.state in ("succeeded", "stopped"))
+    states = [step and step.state for step in map(run.step, _steps(run, job))]
+    return "stopped" in states or states[-1] == "succeeded"
+
+
+def _steps(run: Run, job: BatchJob) -> list[str]:
+    """Those that it runs in any case."""
+    return overlapping(run.spec, run.record.steps, job.step, has_precedent=False)
 
 
 def _explained(seen: JobInfo) -> str | None:

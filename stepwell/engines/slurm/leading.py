@@ -19,21 +19,21 @@ from stepwell.workflow.progress import PlainProgress
 
 
 def lead(job: Job, executor: SlurmExecutor) -> Ending | None:
-    """None if it has taken its step to a verdict."""
-    run, step = job.run, job.request.step
+    """None if it has taken its steps to their verdicts."""
+    run, step, steps = job.run, job.request.step, job.request.steps_of(job.run)
     if job.element is not None:
         from stepwell.engines.slurm.array import Element
 
         array = os.environ["SLURM_ARRAY_JOB_ID"]
-        return Element(run, step, array, job.element, executor, PlainProgress()).work()
-    from stepwell.workflow.steps import run_step
+        return Element(run, steps, array, job.element, executor, PlainProgress()).work()
+    from stepwell.workflow.steps import run_steps
 
     if job.request.trials:
         record_interruptions(run)
-    begun = run.step(step)
+    begun = run.step(next((each for each in steps if not run.has_passed(each)), step))
     try:
         with suppress(GateStopError):
-            run_step(run, step, executor, PlainProgress())
+            run_steps(run, steps, executor, PlainProgress())
     except Unfit:
         if job.request.trials:
             print("A slow trial keeps GPUs idle, so it goes on in a smaller job.", file=sys.stderr)

@@ -7,10 +7,11 @@ from stepwell.engines.slurm.attempts import job_attempts
 from stepwell.engines.slurm.commands import SlurmError
 from stepwell.engines.slurm.job_logs import log_of_last_attempt
 from stepwell.engines.slurm.job_status import query_jobs
-from stepwell.engines.slurm.requests import memory_key, plan_rest, time_key, trains
+from stepwell.engines.slurm.requests import memory_key, plan_rest, time_key
 from stepwell.engines.slurm.requeues import should_requeue
 from stepwell.engines.slurm.scripts import CUT_SHORT_MARK
 from stepwell.engines.slurm.submitting import held, scripts_of
+from stepwell.spec.steps import ramp_steps, trains
 from stepwell.storage.jobs import read_chain, save_chain
 from stepwell.storage.records.jobs import BatchJob, Chain
 from stepwell.storage.run import Run
@@ -53,11 +54,13 @@ def _job_without_verdict(run: Run, chain: Chain) -> BatchJob | None:
     step = run.current_step()
     if step is None or step.state != "running":
         return None
-    if not (jobs := [job for job in chain.jobs if job.step == step.step]):
+    ramp = ramp_steps(run.spec, run.record.steps)
+    in_charge = ["train", *ramp] if step.step in ramp else [step.step]
+    own = (each for each in chain.jobs if each.step in in_charge and each.element is None)
+    job = next((each for each in own if each.state != "completed"), None)
+    if job is None or job.is_queued or job.state == "unsubmitted":
         return None
-    *elements, job = jobs
-    if job.is_queued or job.state in ("unsubmitted", "completed"):
-        return None
+    elements = [each for each in chain.jobs if each.step == job.step and each is not job]
     if CUT_SHORT_MARK not in log_of_last_attempt(job):
         return job
     faulty = (each for each in elements if each.state != "completed")

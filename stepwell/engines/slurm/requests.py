@@ -6,11 +6,15 @@ is followed by a job without a GPU that runs the gate.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stepwell.spec import Resources, Spec, in_seconds
-from stepwell.spec.steps import stage_step
+from stepwell.spec.steps import overlapping, ramp_steps, stage_step, trains
+from stepwell.storage.ranking import on_target
+from stepwell.storage.records.step import Precedent
+from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 
@@ -18,6 +22,7 @@ from stepwell.storage.trial import Trial
 @dataclass(frozen=True)
 class Request:
     step: str
+    through: str  # the last step that it runs: the ramp's stages overlap, so they share a job
     each: Resources  # of one trial, on each of its nodes
     trials: int  # at once. None run in preprocess, in a gate's job, or where none are left
     partition: str | None
@@ -44,6 +49,10 @@ class Request:
         """Of a task."""
         return self.each.cores * self.per_task
 
+    def steps_of(self, run: Run) -> list[str]:
+        steps = run.record.steps
+        return steps[steps.index(self.step) : steps.index(self.through) + 1]
+
     @property
     def name(self) -> str:
         return array_name(self.step) if self.is_array else self.step
@@ -53,46 +62,54 @@ def array_name(step: str) -> str:
     return f"{step}.array"
 
 
-def trains(step: str) -> bool:
-    return step == "train" or step.startswith("tune-")
-
-
 def trials_per_task(each: Resources) -> int:
     """Trials that share a GPU share its task."""
     return each.per_gpu if each.nodes == 1 else 1
 
 
-def has_long_trials(spec: Spec, baseline: Trial | None) -> bool:
+def has_long_trials(spec: Spec, usual: Precedent | None) -> bool:
     if isinstance(spec.slurm.array, bool):
         return spec.slurm.array
-    seconds = baseline.seconds if baseline and baseline.state == "succeeded" else None
-    return (seconds or 0) >= in_seconds(spec.slurm.array)
+    return bool(usual and usual.seconds >= in_seconds(spec.slurm.array))
 
 
 def plan(
-    spec: Spec, steps: Sequence[str], settled: Sequence[Trial] = (), baseline: Trial | None = None
+    spec: Spec,
+    steps: Sequence[str],
+    settled: Sequence[Trial] = (),
+    usual: Precedent | None = None,
+    has_precedent: bool = False,
 ) -> list[Request]:
-    """`settled` are the trials that have ended for good."""
-    sizes = {"train": 1, **dict(_stage_sizes(spec, settled, steps))}
-    most = spec.tune.parallel_on_cluster
-    packed = [request_for(spec, step, min(sizes.get(step, 0), most)) for step in steps]
-    if has_long_trials(spec, baseline):
+    """`settled` are the trainings that have ended for good, and `usual` tells how long one takes.
+
+    A job for the ramp stays behind a baseline's job that also runs the ramp, and has no work then.
+    """
+    sizes, packed, left = _sizes(spec, settled, steps), [], list(steps)
+    while left:
+        own = overlapping(spec, steps, left[0], has_precedent)
+        trials = min(sum(sizes.pop(step, 0) for step in own), spec.tune.parallel_on_cluster)
+        packed.append(request_for(spec, own[0], own[-1], trials))
+        left = left[1:] if own[0] == "train" else left[len(own) :]
+    if has_long_trials(spec, usual):
         return [each for request in packed for each in as_array(spec, request)]
     return packed
 
 
 def plan_rest(run: Run, first: str) -> list[Request]:
     """Of a run that is under way, from this step on."""
-    steps, trials = run.record.steps, run.trials.search()
+    spec, steps, trials = run.spec, run.record.steps, run.trials.all()
+    if trials and on_target(run.trials.trainings(), spec, run.objective):
+        spec = spec.model_copy(update={"tune": spec.tune.model_copy(update={"trials": 0})})
     settled = [trial for trial in trials if trial.finished]
-    return plan(run.spec, steps[steps.index(first) :], settled, run.trials.baseline())
+    is_beside = run.has_precedent and not run.has_passed("train")
+    return plan(spec, steps[steps.index(first) :], settled, run.trials.usual_training(), is_beside)
 
 
 def as_array(spec: Spec, request: Request) -> list[Request]:
     """With its gate's job. One that is small already stays as it is."""
     if request.is_array or request.groups == 1:
         return [request]
-    return [replace(request, is_array=True), request_for(spec, request.step, 0)]
+    return [replace(request, is_array=True), request_for(spec, request.step, request.through, 0)]
 
 
 def outline(requests: Sequence[Request]) -> str:
@@ -100,14 +117,14 @@ def outline(requests: Sequence[Request]) -> str:
     return ",".join(f"{each.name}:{each.trials}" for each in requests if each.trials)
 
 
-def request_for(spec: Spec, step: str, trials: int) -> Request:
+def request_for(spec: Spec, step: str, through: str, trials: int) -> Request:
     slurm, other = spec.slurm, spec.slurm.other_steps
     each = _resources_in(spec, step if trials or not trains(step) else "register")
     if trials or each.gpu:
-        return Request(step, each, trials, slurm.partition, slurm.time, slurm.directives)
+        return Request(step, through, each, trials, slurm.partition, slurm.time, slurm.directives)
     directives = slurm.directives if other.directives is None else other.directives
     partition, time = other.partition or slurm.partition, other.time or slurm.time
-    return Request(step, each, 0, partition, time, directives)
+    return Request(step, through, each, 0, partition, time, directives)
 
 
 def time_key(spec: Spec, step: str) -> str:
@@ -133,17 +150,15 @@ def _resources_in(spec: Spec, step: str) -> Resources:
     return Resources(cpu=other.cpu or asked.cpu, memory=other.memory or asked.memory, gpu=0)
 
 
-def _stage_sizes(
-    spec: Spec, settled: Sequence[Trial], steps: Sequence[str]
-) -> Iterator[tuple[str, int]]:
-    """At most. A stage that draws again leaves fewer to the later ones."""
-    left = spec.trials - len(settled)
-    reached = max((trial.record.stage for trial in settled), default=0)
-    for stage, size in enumerate(spec.tune.ramp, start=1):
-        if stage_step(stage) in steps:
-            lacking = max(size - sum(trial.record.stage == stage for trial in settled), 0)
-            # After a resume, its job also takes the later stages' trials that run again.
-            wanted = size if stage < reached else max(lacking, 1)
-            yield stage_step(stage), max(min(wanted, left), 0)
-            left -= lacking
-    yield stage_step(spec.tune.stages), max(left, 0)
+def _sizes(spec: Spec, settled: Sequence[Trial], steps: Sequence[str]) -> dict[str, int]:
+    """The trainings that each step has left, at most. A stage may always have to draw again."""
+    done, ramp = Counter(trial.step for trial in settled), ramp_steps(spec, steps)
+    left = max(spec.trials - sum(trial.kind == TrialKind.SEARCH for trial in settled), 0)
+    small = {stage_step(stage): size for stage, size in enumerate(spec.tune.ramp, start=1)}
+    lacking = min(sum(max(small[step] - done[step], 0) for step in ramp), left)
+    repeats = spec.tune.confirm
+    return dict.fromkeys(ramp[:1], min(max(lacking, 1), left)) | {
+        "train": 1 - bool(done["train"]),
+        stage_step(spec.tune.stages): left - lacking,
+        "confirm": max(repeats * (repeats + 1) - done["confirm"], 1),
+    }

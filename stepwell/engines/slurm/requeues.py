@@ -6,6 +6,7 @@ import signal
 from stepwell.engines.slurm.attempts import JobAttempt, job_attempts, started_elements
 from stepwell.errors import Cause
 from stepwell.runner.checkpoints import Checkpoints
+from stepwell.spec.steps import overlapping
 from stepwell.storage import retry
 from stepwell.storage.jobs import read_chain
 from stepwell.storage.records.jobs import job_label
@@ -37,8 +38,8 @@ def has_stalled(run: Run, label: str, tries: int) -> bool:
     """As with a time limit in which not even Python starts."""
     if tries <= _MAX_IDLE_ATTEMPTS:
         return False
-    step = label.partition(".")[0]
-    attempts = sum(trial.attempts for trial in run.trials.trainings() if trial.step == step)
+    steps = overlapping(run.spec, run.record.steps, label.partition(".")[0], run.has_precedent)
+    attempts = sum(trial.attempts for trial in _trainings(run) if trial.step in steps)
     return tries > attempts + _MAX_IDLE_ATTEMPTS
 
 
@@ -58,14 +59,18 @@ def array_left_in_order(run: Run, step: str) -> bool:
 
 def record_handover(run: Run) -> None:
     """It costs the trials no restart."""
-    for trial in run.trials.search():
+    for trial in _trainings(run):
         if trial.state == "interrupted" and trial.attempt and not trial.attempt.cause:
             trial.update(requeued=True)
 
 
 def record_interruptions(run: Run) -> None:
-    for trial in run.trials.trainings():
+    for trial in _trainings(run):
         record_interruption(run, trial)
+
+
+def _trainings(run: Run) -> list[Trial]:
+    return [*run.trials.trainings(), *run.trials.confirmations()]
 
 
 def record_interruption(run: Run, trial: Trial) -> Trial:

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwell.engines.slurm.requests import Request, outline, trains
+from stepwell.engines.slurm.requests import Request, outline
 from stepwell.errors import InputError
 from stepwell.spec import Spec
 from stepwell.spec.globs import split_glob
 from stepwell.spec.paths import is_url
 from stepwell.spec.slurm import in_minutes, option_of
+from stepwell.spec.steps import trains
 from stepwell.storage import open_store
 from stepwell.storage.records.jobs import job_label
 
@@ -75,7 +76,8 @@ class Scripts:
             yield "--signal", f"TERM@{min(_WARNING_SECONDS, 20 * (minutes or _WARNING_SECONDS))}"
         if slurm.mail:
             yield "--mail-user", slurm.mail
-            yield "--mail-type", "END,FAIL" if request.name == self.last_step else "FAIL"
+            is_last = request.through == self.last_step and not request.is_array
+            yield "--mail-type", "END,FAIL" if is_last else "FAIL"
         yield from map(option_of, request.directives)
 
     def _body(self, request: Request, later: Sequence[Request]) -> Iterator[str]:
@@ -88,6 +90,7 @@ class Scripts:
             yield f"export VIRTUAL_ENV={words([slurm.venv])}"
             yield 'export PATH="$VIRTUAL_ENV/bin:$PATH"'
         arguments = words(["stepwell.engines.slurm.job", uri, self.chain, request.step])
+        arguments += f" --through={request.through}" * (request.through != request.step)
         element = ' --element="$SLURM_ARRAY_TASK_ID"' * request.is_array
         yield f"job=({self._python(request)} -P -m {arguments} --trials={request.trials}{element})"
         if self._may_hand_over(request):
@@ -99,10 +102,11 @@ class Scripts:
         yield from self._ending(request, later)
 
     def _ending(self, request: Request, later: Sequence[Request]) -> Iterator[str]:
-        adapts = trains(request.step) and not request.is_array and outline(later)
+        plans = trains(request.step) or request.step == "preprocess"
+        adapts = plans and not request.is_array and outline(later)
         yield f'next=$("${{job[@]}}" --conclude=$?{f" --queued={adapts}" if adapts else ""})'
         yield "status=$?"
-        if trains(request.step):
+        if plans:
             yield "# It may ask to replace or cancel other jobs, to suit the trials that are left."
             yield f'[ $status != {FOLLOW_EXIT} ] || {{ bash <<<"$next"; status=$?; }}'
         # One job of an array has the id of them all.

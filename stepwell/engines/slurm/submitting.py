@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stepwell.engines.signals import signals_as_interrupt
 from stepwell.engines.slurm import commands
-from stepwell.engines.slurm.requests import Request
+from stepwell.engines.slurm.requests import Request, plan
 from stepwell.engines.slurm.scripts import Scripts, job_name
 from stepwell.engines.staging import with_kept_backbone
 from stepwell.errors import InputError, StepwellError, exit_on_error
@@ -42,8 +42,8 @@ def first_scripts(spec: Spec, steps: Sequence[str]) -> Scripts:
 
 def scripts_of(run: Run, chain: Chain) -> Scripts:
     """Of a run that is under way."""
-    last = chain.jobs[-1]
-    return Scripts(run.spec, run.id, run.record.job or "", last.step, Path(last.log).parent)
+    logs = Path(chain.jobs[-1].log).parent
+    return Scripts(run.spec, run.id, run.record.job or "", run.record.steps[-1], logs)
 
 
 def require_software(spec: Spec) -> None:
@@ -64,8 +64,9 @@ def with_backbone(spec: Spec) -> Spec:
     return with_kept_backbone(spec, open_store(spec.store)) if from_hub else spec
 
 
-def new_chain(scripts: Scripts, steps: Sequence[str]) -> Chain:
+def new_chain(scripts: Scripts, requests: Sequence[Request]) -> Chain:
     """With the code as it is now, whatever is edited while the jobs wait."""
+    steps = list(dict.fromkeys(request.step for request in requests))
     spec, cluster = scripts.spec, commands.cluster_name()
     # The project may be gone by the time of a resume, which then goes on with the run's snapshot.
     is_here = steps[0] == "preprocess" or Path(spec.train.code or "").exists()
@@ -137,7 +138,8 @@ def _record_run(run: str, until: str, logs: str) -> None:
     require_image(spec)
     if run in open_store(spec.store).children("runs"):
         raise InputError(f"{run} was submitted before. Print a new script with --dry-run.")
-    chain = new_chain(Scripts(spec, run, run, until, Path(logs)), plan_steps(spec, until))
+    requests = plan(spec, plan_steps(spec, until))
+    chain = new_chain(Scripts(spec, run, run, until, Path(logs)), requests)
     save_chain(create_run(spec, "slurm", until=until, job=run, id=run), chain.replace(by_hand=True))
 
 

@@ -8,11 +8,12 @@ from stepwell.registry.evaluation.evaluator import Evaluator, IncomparableError,
 from stepwell.registry.versions import Versions
 from stepwell.spec import METRICS
 from stepwell.spec.workloads import BuiltinLoop, Command
+from stepwell.storage.ranking import winner
 from stepwell.storage.records.base import Finding, warning
 from stepwell.storage.records.model import VersionRecord
 from stepwell.storage.records.step import BoostingBaseline, ChampionScore, EvaluateResult
 from stepwell.storage.run import Run
-from stepwell.storage.trial import Trial, ranked
+from stepwell.storage.trial import Trial
 
 # Named as strings, so that a command's run does not import torch.
 _EVALUATORS = {
@@ -52,15 +53,17 @@ def score_champion(
     return score, [warning("incomparable", message)]
 
 
-def best_trial(run: Run) -> Trial:
-    if succeeded := ranked(run.trials.trainings(), run.objective):
-        return succeeded[0]
+def trial_to_ship(run: Run) -> Trial:
+    if (chosen := run.spec.registration.trial) is not None:
+        return run.trials.named(chosen)
+    if best := winner(run, run.trials.trainings()):
+        return best
     raise StepwellError(f"No training of {run.id} has succeeded, so there is nothing to evaluate.")
 
 
 def _evaluator(run: Run, run_trial: RunTrial) -> Evaluator:
     kind: type[Evaluator] = resolve_name(_EVALUATORS[type(run.spec.workload)])
-    return kind(run, best_trial(run), run_trial)
+    return kind(run, trial_to_ship(run), run_trial)
 
 
 def _boosting(run: Run) -> BoostingBaseline | None:

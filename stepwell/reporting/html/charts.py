@@ -79,6 +79,10 @@ class Chart:
         path = " ".join(f"{self.x_pixel(x)},{self.y_pixel(y)}" for x, y in points)
         self.marks.append(Mark("polyline", {"class": style, "points": path}, tooltip))
 
+    def vertical_line(self, x: float, style: str, tooltip: str) -> None:
+        path = " ".join(f"{self.x_pixel(x)},{y}" for y in (self.TOP, self.height - self.BOTTOM))
+        self.marks.append(Mark("polyline", {"class": style, "points": path}, tooltip))
+
     def dot(self, x: float, y: float, style: str, tooltip: str = "", radius: float = 3.5) -> None:
         position = {"cx": self.x_pixel(x), "cy": self.y_pixel(y), "r": radius}
         self.marks.append(Mark("circle", {"class": style, **position}, tooltip))

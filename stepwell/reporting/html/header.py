@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from stepwell.reporting.messages import duration, objective_name, unchanged_message
+from stepwell.reporting.messages import unchanged_message
+from stepwell.reporting.outcome import objective_name
+from stepwell.storage.ranking import winner
 from stepwell.storage.records.base import now
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState, shown_state
-from stepwell.storage.trial import Trial, ranked
-from stepwell.text import number, percent, settings
+from stepwell.storage.trial import Trial
+from stepwell.text import duration, number, percent, settings
 
 
 class Verdict(NamedTuple):
@@ -56,8 +58,8 @@ def verdict(run: Run, state: RunState) -> Verdict:
 
 
 def key_figures(run: Run, state: RunState, trainings: Sequence[Trial]) -> Iterator[KeyFigure]:
-    if trainings and (best := ranked(trainings, run.objective)):
-        yield _gain(run, best[0], trainings[0])
+    if trainings and (best := winner(run, trainings)):
+        yield _gain(run, state, best, trainings[0])
     if (evaluation := state.evaluation) and evaluation.test:
         metric = run.spec.evaluate.objective(run.objective).metric
         interval = (evaluation.intervals or {}).get(metric)
@@ -67,7 +69,8 @@ def key_figures(run: Run, state: RunState, trainings: Sequence[Trial]) -> Iterat
     spans = (
         (step.ended or current_time or step.started) - step.started for step in state.steps.values()
     )
-    training = sum(trial.seconds or 0 for trial in trainings if trial.finished)
+    every = [*trainings, *(run.trials.confirmations() if run.spec.tune.confirm else [])]
+    training = sum(trial.seconds or 0 for trial in every if trial.finished)
     detail = f"{duration(training)} of training, added up" if training else ""
     yield KeyFigure("Time spent", duration(sum(span.total_seconds() for span in spans)), detail)
     if trials := [trial for trial in trainings if trial.kind == TrialKind.SEARCH]:
@@ -77,13 +80,19 @@ def key_figures(run: Run, state: RunState, trainings: Sequence[Trial]) -> Iterat
         yield KeyFigure("Trials", f"{len(trials):,}{planned}", counts)
 
 
-def _gain(run: Run, best: Trial, baseline: Trial) -> KeyFigure:
+def _gain(run: Run, state: RunState, best: Trial, baseline: Trial) -> KeyFigure:
+    """By the means of the confirmation, if that has picked the winner."""
     label, metric = "Gain over the baseline", run.objective.metric
-    if best is baseline or best.value is None or baseline.value is None:
-        winner = "the baseline" if best is baseline else best.name
-        return KeyFigure(label, "none", f"{winner} is best, at {metric} {number(best.value)}")
-    change = best.value - baseline.value
-    gain = percent(abs(change / baseline.value)) if baseline.value > 0 else number(abs(change))
+    value, before, name = best.value, baseline.value, objective_name(run)
+    if (confirmed := state.confirmation) and confirmed.has_winner:
+        means = {each.trial: each.mean for each in confirmed.candidates}
+        value, before, name = means.get(best.record.number), means.get(None), f"mean {name}"
+        metric = f"mean {metric}"
+    if best is baseline or value is None or before is None:
+        return KeyFigure(label, "none", f"{best.name} is best, at {metric} {number(value)}")
+    gain = percent(abs(value / before - 1)) if before > 0 else number(abs(value - before))
+    # A baseline that misses a constraint may have the better value.
+    is_better = run.objective.loss(value) <= run.objective.loss(before)
     return KeyFigure(
-        label, gain, f"{objective_name(run)} {number(baseline.value)} → {number(best.value)}"
+        label, gain if is_better else "none", f"{name} {number(before)} → {number(value)}"
     )

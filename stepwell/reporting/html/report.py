@@ -16,19 +16,20 @@ from stepwell.reporting.html import header
 from stepwell.reporting.html.images import galleries
 from stepwell.reporting.html.score_charts import confusion, score_charts
 from stepwell.reporting.html.search_charts import SearchCharts
-from stepwell.reporting.messages import describe_column, duration, origin_lines, step_outcome
+from stepwell.reporting.messages import describe_column, origin_lines, step_outcome
 from stepwell.runner.recorder import last_lines
 from stepwell.spec.space import holds
 from stepwell.storage import in_parallel, retry
 from stepwell.storage.advice import command_for
+from stepwell.storage.ranking import pareto_front, winner
 from stepwell.storage.records.base import now
 from stepwell.storage.records.step import Evaluation
 from stepwell.storage.records.transform import Classes
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState, shown_state
-from stepwell.storage.trial import Trial, ranked
-from stepwell.text import counted, number, parameter, printable
+from stepwell.storage.trial import Trial, ranked, training_name
+from stepwell.text import counted, duration, number, parameter, printable
 
 _MAX_GALLERY_TRIALS = 12
 _MIN_TRIALS_FOR_IMPORTANCE = 9
@@ -72,6 +73,7 @@ def render(run: Run) -> str:
         prepared=prepared,
         manifest=manifest,
         written=now(),
+        register_command=command_for(run.store, "register", run.id),
         verdict=header.verdict(run, state),
         figures=list(header.key_figures(run, state, trainings)),
         search=_search(run, state, trainings) if trainings else None,
@@ -83,15 +85,20 @@ def render(run: Run) -> str:
 
 
 def _search(run: Run, state: RunState, trainings: Sequence[Trial]) -> dict[str, Any]:
-    charts, succeeded = SearchCharts(run, trainings), ranked(trainings, run.objective)
+    best, succeeded = winner(run, trainings), ranked(trainings, run.objective)
+    charts, tune = SearchCharts(run, trainings, best), run.spec.tune
+    succeeded.sort(key=lambda trial: trial is not best)
     best_first = [*succeeded, *(trial for trial in trainings if trial.state != "succeeded")]
     logs = in_parallel(_last_lines, best_first)
     return {
         "overview": list(filter(None, (charts.best_over_time(), charts.curves()))),
+        "against": list(charts.against_other_metrics()),
+        "front": pareto_front(trainings, run.spec, run.objective),
+        "metrics": sorted({*tune.require, *tune.tradeoff} - {run.objective.metric}),
         "parameters": list(charts.parameters()),
         "usage": list(charts.usage()),
         "importance": _importance(run, trainings),
-        "best": succeeded[0] if succeeded else None,
+        "best": best,
         "rows": [
             Row(trial, shown_state(trial, state.status), log)
             for trial, log in zip(best_first, logs, strict=True)
@@ -140,7 +147,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    filters = (number, parameter, counted, duration, describe_column)
+    filters = (number, parameter, counted, training_name, duration, describe_column)
     templates.filters |= {function.__name__: function for function in filters}
     templates.filters["thousands"] = "{:,}".format
     templates.globals |= {"step_outcome": step_outcome, "origin_lines": origin_lines}

@@ -2,25 +2,28 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from statistics import quantiles
 from typing import Any
 
 from stepwell.reporting.html.charts import Axis, Chart
 from stepwell.spec import Objective, Range
 from stepwell.spec.space import Dimension, identity
+from stepwell.storage.ranking import contenders, pareto_front
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
-from stepwell.storage.trial import Trial, ranked
+from stepwell.storage.trial import Trial
 from stepwell.text import number, parameter
 
 _MAX_CURVES, _MAX_CURVE_POINTS = 60, 120
-_Z_ORDER = {"pruned": 1, "succeeded": 2, "baseline": 3, "best": 4}
+_Z_ORDER = {"pruned": 1, "infeasible": 1, "succeeded": 2, "baseline": 3, "best": 4}
 
 
 class SearchCharts:
-    def __init__(self, run: Run, trainings: Sequence[Trial]) -> None:
+    def __init__(self, run: Run, trainings: Sequence[Trial], best: Trial | None) -> None:
         self._run, self._trainings, self._objective = run, trainings, run.objective
-        self._ranked = ranked(trainings, run.objective)
+        self._ranked, self._best = contenders(trainings, run.spec, run.objective), best
+        self._may_win = {trial.prefix for trial in self._ranked}
         self._values = {t.prefix: t.value for t in trainings if t.value is not None}
         self._y_axis = _metric_axis(self._objective, list(self._values.values()))
         self._in_draw_order = sorted(trainings, key=lambda t: _Z_ORDER.get(self._style(t), 0))
@@ -59,11 +62,40 @@ class SearchCharts:
             chart.legend[kind] = self._legend_label(trial)
         return chart
 
+    def against_other_metrics(self) -> Iterator[Chart]:
+        """That of a tradeoff with its front, and those of constraints with their bounds."""
+        spec, second = self._run.spec, self._run.spec.second_objective
+        names = [*spec.tune.tradeoff, *(each.metric for each in spec.constraints)]
+        for name in dict.fromkeys(each for each in names if each != self._objective.metric):
+            whole = (trial for trial in self._trainings if trial.state == "succeeded")
+            positions = {t.prefix: v for t in whole if (v := t.metrics.get(name)) is not None}
+            if len(positions) < 2:
+                continue
+            bounds = [each for each in spec.constraints if each.metric == name]
+            front = pareto_front(self._trainings, spec, self._objective) * (
+                name in spec.tune.tradeoff
+            )
+            xs = [*positions.values(), *(each.bound for each in bounds)]
+            label = _with_direction(second) if second and front else name
+            x = Axis.for_values(label, xs, log=max(xs) > 20 * min(xs) > 0)
+            y = _metric_axis(
+                self._objective, [*self._values.values()], [t.value or 0 for t in front]
+            )
+            title = "The front" if front else " and ".join(map(str, bounds)) or name
+            chart = Chart(title, x, y)
+            for bound in bounds:
+                chart.vertical_line(bound.bound, "guide", str(bound))
+            steps = [(positions[trial.prefix], trial.value or 0) for trial in reversed(front)]
+            corners = (each for a, b in pairwise(steps) for each in (a, (b[0], a[1])))
+            chart.line([*corners, *steps[-1:]], "best")
+            yield self._scatter(chart, positions)
+
     def parameters(self) -> Iterator[Chart]:
         if len(self._trainings) < 2:
             return
         for name, dimension in sorted(self._run.spec.space.items()):
-            given = {t.prefix: t.record.params.get(name) for t in self._trainings}
+            active = (t for t in self._trainings if name in t.record.params)
+            given = {trial.prefix: trial.record.params[name] for trial in active}
             x, positions = _parameter_axis(dimension, given)
             yield self._scatter(Chart(name, x, self._y_axis, width=356, height=240), positions)
 
@@ -119,9 +151,12 @@ class SearchCharts:
         return [*points[:-1][:: math.ceil(len(points) / _MAX_CURVE_POINTS) or 1], *points[-1:]]
 
     def _style(self, trial: Trial) -> str:
-        if self._ranked and trial is self._ranked[0]:
+        if trial is self._best:
             return "best"
-        return "baseline" if trial.kind == TrialKind.BASELINE and not trial.cause else trial.state
+        if trial.kind == TrialKind.BASELINE and not trial.cause:
+            return "baseline"
+        is_infeasible = trial.state == "succeeded" and trial.prefix not in self._may_win
+        return "infeasible" if is_infeasible else trial.state
 
     def _legend_label(self, trial: Trial) -> str:
         kind = self._style(trial)
@@ -132,10 +167,13 @@ class SearchCharts:
         return f"{trial.name}: {trial.cause or outcome}"
 
 
+def _with_direction(objective: Objective) -> str:
+    return f"{objective.metric} ({'lower' if objective.goal == 'minimize' else 'higher'} is better)"
+
+
 def _metric_axis(objective: Objective, values: Sequence[float], keep: Sequence[float] = ()) -> Axis:
     """Outliers on the bad side are left out, so that they do not flatten the good values."""
-    better = "lower" if objective.goal == "minimize" else "higher"
-    label = f"{objective.metric} ({better} is better)"
+    label = _with_direction(objective)
     losses = [objective.loss(value) for value in values]
     if len(losses) >= 8:
         lower, _, upper = quantiles(losses, n=4)

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import Field, SerializeAsAny, model_serializer, model_validator
 
-from stepwell.spec import Objective
+from stepwell.spec import Objective, Params
 from stepwell.storage.records.base import Finding, Part, Record, now
 from stepwell.storage.records.model import Backbone
-from stepwell.storage.records.trial import Interval, Scores
+from stepwell.storage.records.trial import Interval, Scores, SeriesName
 
 Status = Literal["running", "succeeded", "stopped", "failed", "cancelled"]
 
@@ -18,6 +18,7 @@ class Forecast(Part):
     """What the trials that are left will take, judged by the trainings so far."""
 
     trials: int
+    confirmations: int = 0  # the trainings of tune.confirm, which the hours include
     hours: float
     gpu_hours: float
 
@@ -109,6 +110,32 @@ class Registration(Part):
     champion: ChampionScore | None = None  # the last with which it was compared
 
 
+class Precedent(Part):
+    """How a run's baseline went, and so how a training with its code and resources usually goes."""
+
+    run: str
+    seconds: float
+    reports: int
+    series: SeriesName | None = None
+
+
+class WarmStart(Part):
+    runs: list[str]  # those that the search learns from, newest first
+    seed: int  # added to the sampler's, so that it does not begin as they did
+
+
+class Candidate(Part):
+    """One of the best trials, or the baseline, and its values with new seeds."""
+
+    trial: int | None  # None for the baseline
+    params: Params
+    mean: float | None
+    std: float | None
+    values: list[float]
+    seeds: list[int]
+    failures: int  # of its own, and not the cluster's
+
+
 class StepResult(Part):
     findings: list[Finding] = Field(default_factory=list)
 
@@ -124,12 +151,19 @@ class PreprocessResult(StepResult):
     epochs: int | None = None
     unchanged_since: str | None = None  # a run that has done all this, so that this one ends here
     drift: Drift | None = None
+    warm_start: WarmStart | None = None
+    precedent: Precedent | None = None  # with one, the baseline runs beside the first trials
 
 
 class StageResult(StepResult):
     stage: int | None = None  # None for the baseline's
     trials: int | None = None
     forecast: Forecast | None = None
+
+
+class ConfirmResult(StepResult):
+    candidates: list[Candidate] = Field(default_factory=list)  # the best first
+    has_winner: bool = False  # if not, the search's best stays
 
 
 class EvaluateResult(StepResult):
@@ -144,6 +178,7 @@ RESULTS: dict[str, type[StepResult]] = {
     "preprocess": PreprocessResult,
     "train": StageResult,
     "tune": StageResult,
+    "confirm": ConfirmResult,
     "evaluate": EvaluateResult,
     "register": RegisterResult,
 }

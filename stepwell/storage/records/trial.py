@@ -43,6 +43,7 @@ class TrialRecord(Record):
     seed: int = 0
     created: datetime = Field(default_factory=now)
     series: SeriesName | None = None  # the baseline's, by which a search trial is measured too
+    confirms: str | None = None  # the label of the training that a confirmation repeats
     # Of a scoring.
     model: str | None = None  # the prefix of the files to score
     code: str | None = None  # the key of a snapshot

@@ -42,14 +42,18 @@ def over_budget(evidence: Evidence) -> Finding | None:
     if not ahead or not (key := _exceeded(limits, least)):
         return None
     gone, needed = getattr(used, key), getattr(ahead, key)
-    affordable = len(evidence.trials) + int(_MARGIN * evidence.left * (limits[key] - gone) / needed)
+    confirmations = evidence.confirmations_left
+    fitting = int(_MARGIN * (evidence.left + confirmations) * (limits[key] - gone) / needed)
+    finished = evidence.spec.trials - evidence.left
+    affordable = max(finished + fitting - confirmations, len(evidence.trials))
+    also = f" and the {confirmations:,} trainings of tune.confirm" * bool(confirmations)
     wider = ", raise tune.parallel" if key == "hours" else ""
     return stop(
         _CODE,
-        f"The {counted(evidence.left, 'trial')} still to run would take about {number(needed, 3)} "
-        f"{_UNITS[key]}, after {number(gone, 3)} so far, and tune.budget.{key} is "
-        f"{number(limits[key])}. Lower tune.trials to about {affordable:,}{wider}, "
-        f"or raise the budget to {_rounded_up(gone + needed / _MARGIN):g}.",
+        f"The {counted(evidence.left, 'trial')} still to run{also} would take about "
+        f"{number(needed, 3)} {_UNITS[key]}, after {number(gone, 3)} so far, and "
+        f"tune.budget.{key} is {number(limits[key])}. Lower tune.trials to about "
+        f"{affordable:,}{wider}, or raise the budget to {_rounded_up(gone + needed / _MARGIN):g}.",
     )
 
 

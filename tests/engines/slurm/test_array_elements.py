@@ -49,7 +49,7 @@ class Instant(Executor):
 
 
 def work_as(element, executor):
-    return Element(last_run(), "tune-1", "7", element, executor, Callback()).work()
+    return Element(last_run(), ["tune-1"], "7", element, executor, Callback()).work()
 
 
 @pytest.mark.parametrize("lost_share", [0, 0.3])

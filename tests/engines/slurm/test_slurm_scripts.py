@@ -38,7 +38,7 @@ def directives(script):
     return dict(shlex.split(line)[0].partition("=")[::2] for line in lines)
 
 
-def test_two_hundred_trials_are_eight_jobs_and_only_those_that_train_ask_for_gpus():
+def test_two_hundred_trials_are_six_jobs_and_only_those_that_train_ask_for_gpus():
     slurm = {"account": "def-lab", "partition": "gpu", "time": "1-12", "gpu_type": "a100"}
     slurm |= {"directives": ["--constraint=ib", "exclusive"], "modules": ["cuda/12.4", "gcc"]}
     slurm["other_steps"] = {"partition": "cpu", "time": "90m", "cpu": 16, "directives": []}
@@ -47,16 +47,8 @@ def test_two_hundred_trials_are_eight_jobs_and_only_those_that_train_ask_for_gpu
         {"tune": {"trials": 200, "parallel": 16}, "train.resources": resources, "slurm": slurm}
     )
     asked = {step: directives(script) for step, script in found.items()}
-    assert [each["--ntasks"] for each in asked.values()] == [
-        "1",
-        "1",
-        "1",
-        "2",
-        "4",
-        "16",
-        "1",
-        "1",
-    ]
+    assert [each["--ntasks"] for each in asked.values()] == ["1", "1", "7", "16", "1", "1"]
+    assert " tune-1 --through=tune-3 --trials=7)" in found["tune-1"]
     assert {
         "--account": "def-lab",
         "--partition": "gpu",
@@ -85,16 +77,16 @@ def test_a_test_script_gets_a_gpu_only_if_it_asks_for_one_itself():
 
 
 def test_trials_on_several_nodes_have_a_task_on_each():
-    asked = directives(scripts({"train.resources.nodes": 3})["tune-2"])
+    asked = directives(scripts({"train.resources.nodes": 3, "tune.parallel": 2})["tune-1"])
     assert [asked[name] for name in ("--ntasks", "--nodes", "--ntasks-per-node")] == ["6", "6", "1"]
 
 
 @pytest.mark.parametrize(
     ("resources", "arrays", "tasks"),
     [
-        ({"gpu": 1}, {"tune-2": "0-1", "tune-3": "0-3", "tune-4": "0-9"}, "1"),
-        ({"gpu": 0.25}, {"tune-4": "0-2"}, "1"),
-        ({"gpu": 1, "nodes": 3}, {"tune-2": "0-1", "tune-3": "0-3", "tune-4": "0-9"}, "3"),
+        ({"gpu": 1}, {"tune-1": "0-6", "tune-4": "0-9"}, "1"),
+        ({"gpu": 0.25}, {"tune-1": "0-1", "tune-4": "0-2"}, "1"),
+        ({"gpu": 1, "nodes": 3}, {"tune-1": "0-6", "tune-4": "0-9"}, "3"),
     ],
 )
 def test_an_array_has_a_job_for_each_trial_or_shared_gpu_and_a_gate_without(
@@ -130,8 +122,19 @@ def test_every_stage_that_may_have_trials_has_room_for_them(ramp, trials, redraw
     done = min(done, len(ramp))
     settled = [trial_record(0, 1.0, stage=k + 1) for k in range(done) for _ in range(sizes[k])]
     requests = plan(spec, plan_steps(spec, "tune")[2 + done :], settled)
-    for request, size, first in zip(requests, sizes[done:], [*ramp, trials][done:], strict=True):
-        assert min(size, first) <= request.trials <= first
+    *small, last = (request.trials for request in requests)
+    assert sizes[-1] <= last <= trials
+    assert len(small) == (done < len(ramp))
+    assert min(sum(sizes[done:-1]), sum(ramp[done:])) <= sum(small) <= sum(ramp[done:])
+
+
+def test_with_a_precedent_the_baselines_job_has_room_for_the_ramp():
+    spec = spec_with({"tune": {"trials": 31, "parallel": 8, "confirm": 2}})
+    requests = plan(spec, plan_steps(spec, "tune")[1:], has_precedent=True)
+    assert [(each.step, each.through, each.trials) for each in requests] == [
+        *(("train", "tune-3", 8), ("tune-1", "tune-3", 0)),
+        *(("tune-4", "tune-4", 8), ("confirm", "confirm", 6)),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Trials on a cluster. All that the executor knows can be read again, so a retried task goes on.
 
-A search trial runs as a Katib Trial, and the baseline and the scorings as plain jobs.
+A search trial runs as a Katib Trial, and any other as a plain job.
 """
 
 import os
@@ -47,6 +47,7 @@ class KatibExecutor(Executor):
         self._jobs: dict[str, TrialJob] = {}  # by name
         self._started: set[str] = set()  # labels
         self._lost: set[str] = set()  # the uids of pods
+        self._last_event = time.monotonic()
 
     @property
     def parallelism(self) -> int:
@@ -65,6 +66,7 @@ class KatibExecutor(Executor):
         controller, again = manifests.controller_of(resources), trial.label in self._started
         name, kind = manifests.training_name(trial.label), controller.KIND
         self._started.add(trial.label)
+        self._last_event = time.monotonic()
         if isinstance(controller, IndexedJob):
             service, spec = controller.service(self._id)
             named = manifests.metadata(service, owner_until_cleanup(self._cluster, manifests))
@@ -81,8 +83,9 @@ class KatibExecutor(Executor):
     def poll(self, timeout: float) -> list[Trial]:
         """It looks often at first, and less often the longer nothing happens."""
         began = time.monotonic()
-        while not (ended := self._collect()) and (spent := time.monotonic() - began) < timeout:
-            time.sleep(0.2 + min(spent / 30, _MAX_PAUSE_SECONDS, timeout - spent))
+        while not (ended := self._collect()) and (left := began + timeout - time.monotonic()) > 0:
+            quiet = time.monotonic() - self._last_event
+            time.sleep(0.2 + min(quiet / 30, _MAX_PAUSE_SECONDS, left))
         return ended
 
     def cancel(self) -> None:
@@ -118,6 +121,7 @@ class KatibExecutor(Executor):
         self._lease.admit([job.trial.label for job in gangs if job.is_whole])
         if ended:
             self._queue.restart_clock()
+            self._last_event = time.monotonic()
         else:
             self._wait()
         return ended

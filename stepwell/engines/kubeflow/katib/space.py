@@ -41,7 +41,7 @@ def from_text(dimension: Dimension, text: str) -> JsonValue:
 def require_fit(spec: Spec) -> None:
     """Refuse a space that Katib's algorithm would fail on, or would search as another space."""
     if algorithm := spec.tune.katib_algorithm:
-        own = "tpe without tune.settings" if spec.tune.settings else "tpe"
+        own = "auto without tune.settings" if spec.tune.settings else "auto"
         for key, problem in _problems(spec, algorithm):
             raise InputError(f"{key}: katib/{algorithm} {problem}, or use Stepwell's own {own}.")
 

@@ -1,0 +1,80 @@
+"""The verb that ships any trial of a run, and not only its winner."""
+
+from stepwell.api.arguments import Location, chosen_store
+from stepwell.api.running import require_waiting, wait_for
+from stepwell.engines import get_engine
+from stepwell.errors import InputError
+from stepwell.reporting.messages import command_line
+from stepwell.reporting.summary import Summary, summarize
+from stepwell.spec import Override
+from stepwell.spec.flag_text import as_flags
+from stepwell.storage.ranking import winner
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.run import Run
+from stepwell.storage.runs import find_run
+from stepwell.storage.trial import Trial
+from stepwell.workflow import resuming
+from stepwell.workflow.changes import changed_spec
+
+
+def register(
+    run: str = "last",
+    *,
+    trial: int | str | None = None,
+    store: Location | None = None,
+    quiet: bool = False,
+    on: str | None = None,
+    wait: bool = True,
+) -> Summary:
+    """Evaluate and register one trial of a run, or "baseline", and return the run's summary.
+
+    By default it is the best so far. The run must have ended, in whichever way. Nothing is trained.
+    """
+    found = find_run(chosen_store(store), run)
+    started = start_registering(found, trial, on or found.record.engine, wait)
+    if started and wait:
+        wait_for(started, quiet)
+    return summarize(started or found)
+
+
+def start_registering(run: Run, label: int | str | None, on: str, wait: bool) -> Run | None:
+    """None if the run has just done so."""
+    require_waiting(on, wait)
+    get_engine(run.record.engine).require_idle(run)
+    trial = _best_so_far(run) if label is None else run.trials.named(label)
+    _require_model(run, trial)
+    resuming.wait_for_orphans(run)
+    chosen = "baseline" if trial.record.number is None else trial.record.number
+    spec = changed_spec(run, [Override("register.trial", chosen)])
+    return get_engine(on).resume(run, spec, None) if resuming.steps_to_redo(run, spec) else None
+
+
+def _best_so_far(run: Run) -> Trial:
+    trainings = run.trials.trainings()
+    if best := trainings and winner(run, trainings):
+        return best
+    table = command_line(run, "trials", run.id)
+    raise InputError(
+        f"{run.id} has no winner. Name a trial that has succeeded with --trial:\n{table}"
+    )
+
+
+def _require_model(run: Run, trial: Trial) -> None:
+    if trial.kind not in (TrialKind.SEARCH, TrialKind.BASELINE):
+        raise InputError(f"--trial takes a trial's number, or baseline, not {trial.label!r}.")
+    who = f"{trial.name.capitalize()} of {run.id}"
+    if trial.state == "succeeded" and trial.attempt and not trial.attempt.has_model:
+        raise InputError(
+            f"{who} saved no model. Have the script save it under $RESULT_DIR/model, or name its "
+            "files in train.outputs, and start a new run."
+        )
+    if trial.state == "succeeded" and run.store.entries(trial.model_key):
+        return
+    lack = {
+        "succeeded": "has lost its model to stepwell clean",
+        "pruned": "was stopped early, so it has no model",
+        "failed": f"has failed ({trial.cause}), so it has no model",
+    }.get(trial.state, "did not finish, so it has no model")
+    own = [Override(f"train.params.{name}", value) for name, value in trial.record.params.items()]
+    again = command_line(run, "rerun", run.id, "--trials", "0", *as_flags(own))
+    raise InputError(f"{who} {lack}. To train its parameters again, and register that:\n{again}")

@@ -1,0 +1,121 @@
+"""A search's outcome in words: its winner, how that was confirmed, and the front of a tradeoff."""
+
+from collections.abc import Iterator
+
+from stepwell.reporting.summary import Json, Summary
+from stepwell.spec.requirements import constraints_in
+from stepwell.storage.records.trial import Scores
+from stepwell.storage.run import Run
+from stepwell.storage.status import RunState
+from stepwell.storage.trial import training_name
+from stepwell.text import counted, duration, number, percent, scores, settings
+
+_MAX_ON_FRONT = 8  # the summary and the report have all
+
+
+def objective_name(run: Run) -> str:
+    """Only of the built-in loop is it known on which rows it was measured."""
+    return "validation " * run.spec.workload.is_network + run.objective.metric
+
+
+def mean_and_std(candidate: Json) -> str:
+    spread = "" if candidate["std"] is None else f" ± {number(candidate['std'], 2)}"
+    return number(candidate["mean"]) + spread
+
+
+def result_lines(run: Run, summary: Summary) -> Iterator[str]:
+    if best := summary["best"]:
+        confirmed = RunState.of(run).confirmation
+        by_mean = confirmed and confirmed.has_winner
+        yield from (_confirmed if by_mean else _best)(run, summary, best)
+    yield from _front(run, summary["front"])
+    if (chosen := run.spec.registration.trial) is not None:
+        yield _chosen(run, chosen)
+    for target, values in (summary["test_by_target"] or {}).items():
+        yield f"For {target!r}: test {scores(values)}."
+    if summary["boosting"] and summary["test"]:
+        yield _against_boosting(run, summary["test"], summary["boosting"])
+
+
+def _best(run: Run, summary: Summary, best: Json) -> Iterator[str]:
+    before = (summary["baseline"] or {}).get("value")
+    result = f"{objective_name(run)} {number(best['value'])}"
+    within = _within_constraints(run, best)
+    if best["trial"] is not None:
+        against = _against_baseline(run, best["value"], before, number(before))
+        yield f"Trial {best['trial']} is best{within}: {result}{against}."
+        yield f"  {settings(best['params'])}"
+    elif summary["trials"]:
+        yield f"No trial{within} beat the baseline's {result}."
+    else:
+        yield f"The baseline has {result}."
+
+
+def _confirmed(run: Run, summary: Summary, best: Json) -> Iterator[str]:
+    [first, *others] = summary["confirmation"]
+    baseline = next((each for each in others if each["trial"] is None), None)
+    against = baseline and _against_baseline(
+        run, first["mean"], baseline["mean"], mean_and_std(baseline)
+    )
+    yield (
+        f"{training_name(best['trial']).capitalize()} is best{_within_constraints(run, best)}, by "
+        f"its mean over {counted(len(first['values']), 'new seed')}: {objective_name(run)} "
+        f"{mean_and_std(first)}{against or ''}."
+    )
+    yield from [f"  {settings(best['params'])}"] * (best["trial"] is not None)
+
+
+def _against_baseline(run: Run, value: float, before: float | None, shown: str) -> str:
+    """A baseline that misses a constraint may have the better value."""
+    if before is None:
+        return ""
+    is_better = run.objective.loss(value) < run.objective.loss(before)
+    gain = f"{percent(abs(value / before - 1))} better than" if before and is_better else "against"
+    return f", {gain} the baseline's {shown}"
+
+
+def _within_constraints(run: Run, best: Json) -> str:
+    """Those that it is known to meet."""
+    trial = run.trials.training(best["trial"]) if run.spec.constraints else None
+    values = trial.metrics if trial else {}
+    met = [str(c) for c in run.spec.constraints if c.metric in values and c.holds(values)]
+    return f" with {' and '.join(dict.fromkeys(met))}" if met else ""
+
+
+def _front(run: Run, front: list[Json]) -> Iterator[str]:
+    if not (front and (second := run.spec.second_objective)):
+        return
+    first = run.objective.metric
+    if len(front) == 1:
+        yield f"{training_name(front[0]['trial']).capitalize()} has the best {second.metric} too."
+        return
+    yield f"No training beats these {len(front):,} in both {first} and {second.metric}:"
+    places = {round(n * (len(front) - 1) / (_MAX_ON_FRONT - 1)) for n in range(_MAX_ON_FRONT)}
+    for each in (front[place] for place in sorted(places)):
+        values = {first: each["value"], second.metric: each["metrics"][second.metric]}
+        yield f"  {training_name(each['trial'])}: {scores(values)}"
+    yield from [f"  and {len(front) - len(places):,} between them"] * (len(front) > len(places))
+
+
+def _chosen(run: Run, label: int | str) -> str:
+    trial = run.trials.named(label)
+    required = constraints_in(run.spec.tune.require)
+    missed = " and ".join(str(each) for each in required if not each.holds(trial.metrics))
+    return (
+        f"You chose {trial.name}, with {objective_name(run)} {number(trial.value)}."
+        + f" It misses {missed}." * bool(missed)
+    )
+
+
+def _against_boosting(run: Run, test: Scores, boosting: Json) -> str:
+    whole = boosting["rows"] == run.manifest.splits["train"].rows
+    data = "the same split" if whole else f"{boosting['rows']:,} of the training rows"
+    model = f"default gradient boosting, trained in {duration(boosting['seconds'])} on {data}"
+    objective = run.spec.evaluate.objective(run.objective)
+    ours, theirs = test.get(objective.metric), boosting["test"].get(objective.metric)
+    if ours is None or theirs is None:  # a command may name its metrics in another way
+        return f"For comparison, {model}, has test {scores(boosting['test'])}."
+    side = "better" if objective.loss(ours) < objective.loss(theirs) else "worse"
+    lead = f"{percent(abs(ours / theirs - 1))} {side} than" if theirs > 0 else f"{side} than"
+    lead = "equal to" if ours == theirs else lead
+    return f"Its test {objective.metric} {number(ours)} is {lead} the {number(theirs)} of {model}."

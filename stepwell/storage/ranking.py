@@ -1,0 +1,62 @@
+"""Which of a run's trainings wins: by its value, by the spec's constraints, and by confirmation."""
+
+from collections.abc import Iterable, Sequence
+
+from stepwell.spec import Objective, Spec
+from stepwell.spec.requirements import constraints_in, is_feasible
+from stepwell.storage.records.step import ConfirmResult, EvaluateResult
+from stepwell.storage.run import Result, Run
+from stepwell.storage.trial import Trial, ranked
+
+
+def contenders(trainings: Iterable[Trial | None], spec: Spec, objective: Objective) -> list[Trial]:
+    """Those that may win, best first. register.require gives way if none meets it."""
+    succeeded = ranked(trainings, objective)
+    for constraints in (spec.constraints, constraints_in(spec.tune.require)):
+        if feasible := [trial for trial in succeeded if is_feasible(trial.metrics, constraints)]:
+            return feasible
+    return succeeded if "infeasible" in spec.tune.ignore else []
+
+
+def winner(run: Run, trainings: Sequence[Trial]) -> Trial | None:
+    """Once one has been evaluated it stays, whichever release has chosen it."""
+    by_number = {trial.record.number: trial for trial in trainings}
+    evaluated = _result(run, "evaluate", EvaluateResult)
+    if evaluated and evaluated.evaluation and run.spec.registration.trial is None:
+        return by_number.get(evaluated.evaluation.trial)
+    confirmed = _result(run, "confirm", ConfirmResult)
+    if confirmed and confirmed.has_winner:
+        return by_number.get(confirmed.candidates[0].trial)
+    return next(iter(contenders(trainings, run.spec, run.objective)), None)
+
+
+def on_target(trainings: Iterable[Trial | None], spec: Spec, objective: Objective) -> Trial | None:
+    """The best that meets all constraints, if it is as good as tune.target."""
+    if (target := spec.tune.target) is None:
+        return None
+    succeeded, constraints = ranked(trainings, objective), spec.constraints
+    best = next((trial for trial in succeeded if is_feasible(trial.metrics, constraints)), None)
+    return best if best and objective.loss(best.value or 0) <= objective.loss(target) else None
+
+
+def pareto_front(trainings: Iterable[Trial], spec: Spec, objective: Objective) -> list[Trial]:
+    """Those that no other beats in both metrics, in the order of the first."""
+    if (second := spec.second_objective) is None:
+        return []
+    losses = [
+        (objective.loss(trial.value or 0), second.loss(value), trial)
+        for trial in contenders(trainings, spec, objective)
+        if (value := trial.metrics.get(second.metric)) is not None
+    ]
+    front, least = [], float("inf")
+    for _, loss, trial in sorted(losses, key=lambda each: each[:2]):
+        if loss < least:
+            front.append(trial)
+            least = loss
+    return front
+
+
+def _result(run: Run, name: str, kind: type[Result]) -> Result | None:
+    step = run.step(name) if name in run.record.steps else None
+    succeeded = step.result if step and step.state == "succeeded" else None
+    return succeeded if isinstance(succeeded, kind) else None

@@ -1,0 +1,98 @@
+"""Training the best trials and the baseline again with new seeds, so that luck picks no winner."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, stdev
+
+from stepwell.errors import OUTAGES
+from stepwell.storage.ranking import contenders
+from stepwell.storage.records.base import Finding, warning
+from stepwell.storage.records.step import Candidate, ConfirmResult
+from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
+from stepwell.text import counted, number
+from stepwell.tuning.evidence import Evidence
+from stepwell.tuning.gates.causes import describe_failure
+
+
+def add_confirmations(run: Run, evidence: Evidence) -> list[Trial]:
+    """Or find them. All candidates have the same seeds, and take turns."""
+    originals = _originals(evidence)
+    return [
+        run.trials.add_confirmation(original, repeat)
+        for repeat in range(1, run.spec.tune.confirm + 1)
+        for original in originals
+    ]
+
+
+def confirmation_result(evidence: Evidence, confirmations: Sequence[Trial]) -> ConfirmResult:
+    """The best mean comes first. A candidate that fails with some seed comes after the others."""
+    objective = evidence.objective
+    allowed = contenders(evidence.trainings, evidence.spec, objective)
+    may_win = {trial.record.number for trial in allowed}
+
+    def rank(each: Candidate) -> tuple[bool, bool, int, float]:
+        loss = objective.loss(each.mean or 0)
+        return each.trial not in may_win, each.mean is None, each.failures, loss
+
+    candidates = sorted((_candidate(t, confirmations) for t in _originals(evidence)), key=rank)
+    is_whole = all(trial.finished and trial.state != "cancelled" for trial in confirmations)
+    has_mean = any(each.mean is not None and each.trial in may_win for each in candidates)
+    findings = [*_failed(confirmations, evidence), *_seed_ignored(candidates, evidence)]
+    if not is_whole:
+        findings.append(_cut_short(confirmations))
+    return ConfirmResult(candidates=candidates, has_winner=is_whole and has_mean, findings=findings)
+
+
+def _originals(evidence: Evidence) -> list[Trial]:
+    """The baseline is among them for comparison, even if it may not win."""
+    allowed = contenders(evidence.trainings, evidence.spec, evidence.objective)
+    best = [trial for trial in allowed if trial.kind == TrialKind.SEARCH]
+    baseline = [t for t in (evidence.baseline,) if t and t.state == "succeeded"]
+    return [*best[: evidence.spec.tune.confirm], *baseline]
+
+
+def _candidate(original: Trial, confirmations: Sequence[Trial]) -> Candidate:
+    own = [trial for trial in confirmations if trial.record.confirms == original.label]
+    succeeded = [trial for trial in own if trial.state == "succeeded"]
+    values = [trial.value or 0.0 for trial in succeeded]
+    return Candidate(
+        trial=original.record.number,
+        params=original.record.params,
+        mean=fmean(values) if values else None,
+        std=stdev(values) if len(values) > 1 else None,
+        values=values,
+        seeds=[trial.record.seed for trial in succeeded],
+        failures=sum(bool(trial.cause) and trial.cause not in OUTAGES for trial in own),
+    )
+
+
+def _failed(confirmations: Sequence[Trial], evidence: Evidence) -> Iterator[Finding]:
+    if failed := [trial for trial in confirmations if trial.cause]:
+        tally = (
+            f"{len(failed):,} of {counted(len(confirmations), 'training')} with new seeds failed."
+        )
+        yield warning(
+            "confirmation-failed", f"{tally} {describe_failure(failed[0], evidence.spec)}"
+        )
+
+
+def _seed_ignored(candidates: Sequence[Candidate], evidence: Evidence) -> Iterator[Finding]:
+    repeated = [each for each in candidates if len(each.values) > 1]
+    if evidence.spec.train.command and repeated and not any(each.std for each in repeated):
+        yield warning(
+            "seed-ignored",
+            f"Every seed gave the same {evidence.objective.metric}, such as "
+            f"{number(repeated[0].mean)}, so nothing is confirmed. If training involves chance, "
+            "pass {seed} in train.command, or have the script read $STEPWELL_SEED.",
+        )
+
+
+def _cut_short(confirmations: Sequence[Trial]) -> Finding:
+    done = sum(trial.finished and trial.state != "cancelled" for trial in confirmations)
+    return warning(
+        "unconfirmed",
+        f"The budget is spent, with {done:,} of {counted(len(confirmations), 'training')} for "
+        "tune.confirm finished, so the best single value wins. To run the rest, resume with a "
+        "higher tune.budget.",
+    )
