@@ -6,7 +6,10 @@ import pytest
 
 from stepwell.spec import load_spec
 from stepwell.spec.space import holds, identity
+from stepwell.storage.records.trial import Point
 from stepwell.tuning.samplers import NO_HISTORY, History, make_sampler
+from stepwell.tuning.samplers.auto.cube import Cube
+from stepwell.tuning.samplers.auto.observations import Observations
 from support import trial_record
 
 UNIT = {"min": 0.0, "max": 1.0}
@@ -79,3 +82,164 @@ def test_a_small_space_is_covered_before_a_point_repeats_and_the_baseline_comes_
 def test_trials_that_run_at_once_lie_apart():
     points = search(spec_of(), 4, lambda params: None, trials=sample(6))
     assert min(bowl(a, b.values()) for a in points for b in points if a != b) > 0.03**2
+
+
+def test_a_baseline_outside_the_space_or_without_a_result_does_no_harm():
+    space = SQUARE | {"decay": {"min": 1e-6, "max": 0.1, "log": True}, "kind": ["a", "b"]}
+    for outcome in (0.3, None, "crashed"):
+        history = History(trial_record(None, outcome, {"x": 7, "y": None, "decay": 0, "kind": 1}))
+        assert min(map(bowl, search(spec_of(space), 14, history=history))) < 0.03
+
+
+def test_a_good_baseline_draws_the_search_to_it():
+    def from_baseline(value):
+        history = History(trial_record(None, value, {"x": 0.8, "y": 0.2}))
+        [point] = search(spec_of(), 1, history=history, trials=sample(6))
+        return bowl(point, (0.8, 0.2))
+
+    assert from_baseline(-1.0) < 0.05 < from_baseline(1.0)
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        lambda p: 1e300 if p["x"] > 0.6 else bowl(p),
+        lambda p: 1e9 + bowl(p) / 1000,
+        lambda p: -1e308 if bowl(p) < 0.02 else 1e308 * bowl(p),
+        lambda p: round(bowl(p), 1),
+    ],
+    ids=["outliers", "offset", "vast", "ties"],
+)
+@pytest.mark.filterwarnings("error")
+def test_neither_the_scale_of_the_values_nor_ties_mislead_it(outcome):
+    assert min(map(bowl, search(spec_of(), 16, outcome))) < 0.02
+
+
+@pytest.mark.parametrize("outcome", [1.0, "crashed", "evicted"])
+def test_results_that_say_nothing_still_give_new_points(outcome):
+    assert len(set(map(identity, search(spec_of(), 9, lambda params: outcome)))) == 9
+
+
+def test_it_learns_a_category_and_proposes_only_active_parameters():
+    space = {
+        "optimizer": ["adam", "sgd", "lion"],
+        "nesterov": {"choices": [False, True], "when": {"optimizer": "sgd"}},
+        "damping": UNIT | {"when": {"nesterov": False}},
+        "x": UNIT,
+    }
+    spec = spec_of(space)
+    points = search(spec, 20, lambda p: (p["x"] - 0.3) ** 2 + abs(p.get("damping", 1.1) - 0.6))
+    assert all(point == spec.active(point) for point in points)
+    assert {len(point) for point in points} == {2, 3, 4}
+    assert min(abs(point.get("damping", 1) - 0.6) for point in points) < 0.05
+
+
+def test_a_conditional_space_is_covered_too():
+    spec = spec_of({"a": [1, 2], "b": {"min": 1, "max": 5, "when": {"a": 2}}})
+    assert len(set(map(identity, search(spec, 6, lambda p: p["a"])))) == spec.points == 6
+
+
+def test_it_keeps_out_of_a_region_that_crashes_although_the_optimum_lies_there():
+    points = search(spec_of(), 30, lambda p: "diverged" if p["x"] < 1 / 3 else bowl(p))
+    healthy = [point for point in points if point["x"] >= 1 / 3]
+    assert len(healthy) >= 20
+    assert min(map(bowl, healthy)) < 0.04  # at the border it is 0.018
+
+
+def test_an_outage_teaches_what_a_cancelled_trial_does():
+    def after(**ending):
+        last = trial_record(8, None, {"x": 0.2, "y": 0.7})
+        last = replace(last, attempt=last.attempt.replace(**ending))
+        return search(spec_of(), 1, trials=[*sample(8), last])
+
+    cancelled = after(state="cancelled")
+    assert after(state="failed", cause="evicted") == cancelled
+    assert after(state="failed", cause="crashed") != cancelled
+
+
+def with_latency(params):
+    return {"loss": bowl(params), "latency": 100 ** (1 - params["x"] + params["y"])}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_constraint_steers_it_even_before_any_trial_meets_it(seed):
+    def feasible(algorithm):
+        """They lie in one corner, a fiftieth of the space. The best of them has 0.845."""
+        spec = spec_of(seed=seed, algorithm=algorithm, require={"latency": "< 2.512"})
+        results = map(with_latency, search(spec, 16, with_latency))
+        return [each["loss"] for each in results if each["latency"] < 2.512]
+
+    ours, random = feasible("auto"), feasible("random")
+    assert len(ours) >= 4 > len(random)
+    assert min(ours) < min([0.9, *random])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_tradeoff_spreads_it_along_the_front(seed):
+    def two_goals(params):
+        off = sum((params[name] - 0.3) ** 2 for name in "yz")
+        return {"loss": params["x"] + 3 * off, "speed": params["x"] ** 0.5 - 3 * off}
+
+    def area(algorithm):
+        """Behind the front, in the unit square. The true front has two thirds."""
+        spec = spec_of(
+            SQUARE | {"z": UNIT}, seed, algorithm=algorithm, tradeoff={"speed": "maximize"}
+        )
+        found = [*map(two_goals, search(spec, 24, two_goals)), {"loss": 0, "speed": 0}]
+        limits = np.linspace(0, 1, 100)
+        return np.mean([max(e["speed"] for e in found if e["loss"] <= x) for x in limits])
+
+    assert area("auto") > max(0.5, 1.3 * area("random"))
+
+
+def test_earlier_results_are_built_on_and_not_repeated():
+    earlier = sample(12)
+    points = search(spec_of(), 2, history=History(runs=1, results=earlier))
+    assert min(map(bowl, points)) < min(0.003, *(trial.value for trial in earlier))
+
+
+def test_a_guide_on_another_scale_and_with_fewer_parameters_points_the_way():
+    guide = sample(15, lambda params: 500 + 80 * bowl(params))
+    for baseline in (None, trial_record(None, 0.13, {"x": 0.5, "y": 0.5, "z": 0.5})):
+        history = History(baseline, runs=1, guides=[guide])
+        points = search(spec_of(SQUARE | {"z": UNIT}), 4, lambda params: None, history)
+        assert np.median([bowl(point) for point in points]) < 0.05
+
+
+def test_a_misleading_guide_is_outgrown():
+    guide = sample(20, lambda params: -bowl(params))
+    assert min(map(bowl, search(spec_of(), 16, history=History(runs=1, guides=[guide])))) < 0.005
+
+
+def test_each_run_begins_elsewhere_and_the_same_run_alike():
+    first, again, second = (search(spec_of(), 6, history=History(runs=n)) for n in (0, 0, 1))
+    assert first == again
+    assert not any(point in first for point in second[:4])
+
+
+def test_a_pruned_trial_counts_by_where_it_was_heading():
+    def trial(number, x, losses, state):
+        curve = [Point(step=step, metrics={"loss": loss}) for step, loss in enumerate(losses)]
+        made = trial_record(number, losses[-1], {"x": x, "y": x})
+        return replace(made, attempt=made.attempt.replace(curve=curve, state=state))
+
+    whole = [1 + 4 / epoch for epoch in range(1, 21)]
+    trials = [
+        trial(0, 0.1, whole, "succeeded"),
+        trial(1, 0.3, [3.0] * 5, "pruned"),
+        trial(2, 0.5, [5, 4.4, 3.8, 3.4, 3.1], "pruned"),
+        trial(3, 0.7, [loss + 1 for loss in whole[:15]], "running"),
+        trial(4, 0.9, whole[:1], "running"),
+    ]
+    spec = spec_of()
+    losses = Observations(spec, Cube(spec), trials).final_losses(spec.objective())
+    leader, flat, falling, running, begun = losses
+    assert leader == 1.2 < falling < flat < 3
+    assert running == pytest.approx(2.2, abs=0.03)
+    assert math.isnan(begun)
+
+
+def test_thirty_parameters_and_a_thousand_trials():
+    space = SQUARE | {f"idle{number}": UNIT for number in range(28)}
+    [point] = search(spec_of(space), 1, trials=sample(1000, space=space))
+    assert bowl(point) < 0.02

@@ -13,8 +13,9 @@ from stepwell.spec import Objective
 from stepwell.storage.records.trial import Point
 from stepwell.storage.retry import wait_until
 from stepwell.tuning import pruning
-from stepwell.tuning.pruning import History, Pruner, rungs, standings_of
-from stepwell.tuning.pruning import should_prune as by_losses
+from stepwell.tuning.pruning import Pruner, standings_of
+from stepwell.tuning.pruning.progress import Progress
+from stepwell.tuning.pruning.ranking import ranks_low, rungs
 from support import TINY, command_spec, houses, last_run, run_command, save
 
 LOSS = Objective("loss", "minimize")
@@ -22,11 +23,11 @@ LOSS = Objective("loss", "minimize")
 
 def should_prune(method, own, siblings, rung, objective):
     others = [each.best_after(rung, objective) for each in siblings if each.reports >= rung]
-    return by_losses(method, own.best_after(rung, objective), others)
+    return ranks_low(method, own.best_after(rung, objective), others)
 
 
 def flat(level, reports=9):
-    return History([level] * reports, reports)
+    return Progress([level] * reports, reports)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_the_rules_agree_with_optunas_pruners(method, goal):
     for _ in range(60):
         check, levels = draw.randint(2, 6), draw.choice([4, 1000])  # few levels make ties
         curves = [draw.choices(range(levels), k=6) for _ in range(draw.randint(4, 13))]
-        *siblings, own = (History(curve, 6) for curve in curves)
+        *siblings, own = (Progress(curve, 6) for curve in curves)
         pruner = optuna.pruners.MedianPruner(n_startup_trials=0)
         if method == "asha":
             pruner = optuna.pruners.SuccessiveHalvingPruner(check, reduction_factor=3)
@@ -78,8 +79,8 @@ def test_a_verdict_needs_neither_optuna_nor_numpy():
     code = """
 import sys
 sys.modules["optuna"] = sys.modules["numpy"] = None
-from stepwell.tuning.pruning import should_prune
-assert all(should_prune(method, 2, [1, 1, 1]) for method in ("asha", "median"))
+from stepwell.tuning.pruning import ranks_low
+assert all(ranks_low(method, 2, [1, 1, 1]) for method in ("asha", "median"))
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -125,14 +126,14 @@ def test_siblings_that_still_run_count_with_or_without_a_tuner(has_tuner, monkey
 
 
 def test_a_thinned_curve_is_read_at_the_same_report():
-    thinned = History(list(np.linspace(990, 0, 100)), reports=1000)
+    thinned = Progress(list(np.linspace(990, 0, 100)), reports=1000)
     assert thinned.best_after(500, LOSS) == pytest.approx(500)
 
 
-@pytest.mark.parametrize("method", ["median", None])
+@pytest.mark.parametrize("method", ["median", "predicted", None])
 def test_a_command_is_stopped_early_only_if_it_asks(method):
     # The one poor point waits, so that the test does not depend on the machine's speed.
-    command = "for e in 1 2 3 4; do echo epoch $e loss={x}; (( {x} * e != 100 )) || sleep 2; done"
+    command = "for e in `seq 5`; do echo epoch $e loss={x}; (( {x} * e != 200 )) || sleep 2; done"
     tune = {"metric": "loss", "algorithm": "grid", "early_stopping": method, "parallel": 1}
     settings = {"tune": tune | {"space": {"x": [1, 2, 3, 4, 50]}}}
     trials = run_command(command, settings)["trials"]

@@ -4,7 +4,12 @@ from datetime import datetime
 
 from pydantic import Field
 
-from stepwell.storage.records.base import Record
+from stepwell.storage.records.base import Part, Record
+
+
+class Bar(Part):
+    loss: float  # that a trial must be able to reach
+    gain: float  # that any trial may still make from here, going by the best trainings
 
 
 class Standings(Record):
@@ -13,5 +18,7 @@ class Standings(Record):
     stage: int  # the last whose trials it is for
     expires: datetime
     length: int  # how often a whole training reports
-    # For each number of reports at which a trial is judged, each sibling's best loss by then.
+    # Both are by the number of reports at which a trial is judged.
+    bars: dict[int, Bar] = Field(default_factory=dict)  # for `predicted`
+    # For `asha` and `median`: each sibling's best loss by then.
     rungs: dict[int, dict[str, float]] = Field(default_factory=dict)

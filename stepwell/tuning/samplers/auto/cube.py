@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from stepwell.spec import Params, Range, Spec
-from stepwell.spec.space import Dimension, identity
+from stepwell.spec.space import Dimension, identity, reachable
 
 Array = NDArray[np.float64]
 
@@ -105,8 +105,9 @@ class Cube:
     """A parameter that is inactive or unknown is NaN."""
 
     def __init__(self, spec: Spec) -> None:
-        self._axes = {name: _axis(each) for name, each in sorted(spec.space.items())}
-        self._conditions = spec.conditions
+        space = reachable(spec.space, conditions := spec.conditions)
+        self._axes = {name: _axis(space[name]) for name in sorted(space)}
+        self._conditions = {name: conditions[name] for name in conditions if name in space}
         self.is_category = np.array([type(axis) is Categories for axis in self._axes.values()])
 
     def encode(self, points: Sequence[Params]) -> Array:
@@ -124,6 +125,15 @@ class Cube:
         """The points of the space that lie nearest to these rows, which hold no NaN."""
         columns = zip(self._axes.values(), np.clip(rows, 0, 1).T, strict=True)
         return self._mask(np.column_stack([axis.snap(column) for axis, column in columns]))
+
+    def filled(self, rows: Array) -> Array:
+        """A number that is absent lies in the middle, and a category is one of its own."""
+        return np.where(np.isnan(rows), np.where(self.is_category, -1, 0.5), rows)
+
+    def lacks_parameters(self, rows: Array) -> NDArray[np.bool_]:
+        """Of those that are active."""
+        is_active = ~np.isnan(self._mask(np.nan_to_num(rows, nan=0.5)))
+        return np.asarray((np.isnan(rows) & is_active).any(axis=1))
 
     def _mask(self, rows: Array) -> Array:
         """A parent that is inactive has no value, so this is repeated down to the last child."""

@@ -1,73 +1,37 @@
-"""Early stopping: the median rule and ASHA, on the standings that the tuner stores.
+"""Early stopping. The tuner stores the standings, and each trial's harness judges by them.
 
-Trials are compared after the same number of reports, since their steps may mean other things.
+This runs in users' own images too, so it is pure Python.
 """
 
-import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import timedelta
-from statistics import median, median_low
-from typing import NamedTuple, Self
+from statistics import median_low
 
 from stepwell.errors import StorageError
 from stepwell.runner.metrics.curve import Curve
-from stepwell.spec import Objective
+from stepwell.spec import Spec
+from stepwell.spec.requirements import is_feasible
 from stepwell.storage import retry
 from stepwell.storage.records.base import now
 from stepwell.storage.records.standings import Standings
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial, progress_interval
+from stepwell.tuning.pruning.prediction import Predictor, examples_among
+from stepwell.tuning.pruning.progress import Progress, longest
+from stepwell.tuning.pruning.ranking import ranks_low, rungs
 
-_MIN_SIBLINGS = 3
 _MAX_SIBLINGS = 64  # so that a trial costs no more in a long search
-_MAX_IN_RUNG = 12  # of ASHA's: a search improves, and most new trials would beat the old ones
-_MIN_REPORTS = 4
-_REDUCTION = 3
 _TUNERS_MAX_SECONDS = 120  # between two writes of the standings
 _SECONDS_TO_READ = 1  # after which the harness turns to its program again
 
 
-class History(NamedTuple):
-    values: Sequence[float | None]  # an even sample of the reports, if there were many
-    reports: int
-
-    @classmethod
-    def of(cls, trial: Trial, objective: Objective) -> Self:
-        values = trial.values(objective.metric)
-        return cls(values, (trial.attempt and trial.attempt.reports) or len(values))
-
-    def best_after(self, reports: int, objective: Objective) -> float | None:
-        """As a loss. None if it did not get so far."""
-        if self.reports < reports:
-            return None
-        seen = self.values[: math.ceil(reports * len(self.values) / self.reports)]
-        return min((objective.loss(value) for value in seen if value is not None), default=None)
-
-
-def rungs(method: str, length: int) -> list[int]:
-    """After how many of its `length` reports a trial is judged."""
-    if method == "none" or length < _MIN_REPORTS:
-        return []
-    if method == "median":
-        return list(range(max(math.ceil(length / 4), 2), length, math.ceil(length / 10)))
-    first = max(math.ceil(length / _REDUCTION**2), 2)
-    return [rung for rung in (first, first * _REDUCTION) if rung < length]
-
-
-def should_prune(method: str, loss: float | None, others: Sequence[float]) -> bool:
-    """By the best losses at one rung, the newest last. `loss` is None if none was finite."""
-    if len(others) < _MIN_SIBLINGS:
-        return False
-    if loss is None:
-        return True
-    if method == "median":
-        return loss > median(others)
-    rung = sorted([*others[-_MAX_IN_RUNG:], loss])
-    return loss > rung[len(rung) // _REDUCTION - 1]
+def may_set_the_bar(trial: Trial, spec: Spec) -> bool:
+    metrics = trial.attempt.metrics if trial.attempt else {}
+    return trial.state != "failed" and is_feasible(metrics, spec.constraints)
 
 
 def standings_of(
@@ -77,18 +41,33 @@ def standings_of(
     trials: Sequence[Trial],
     valid_seconds: float = _TUNERS_MAX_SECONDS,
 ) -> Standings:
-    siblings = [t for t in (baseline, *trials[-_MAX_SIBLINGS:]) if t and t.state != "failed"]
-    histories = {trial.label: History.of(trial, run.objective) for trial in siblings}
-    whole = [histories[trial.label].reports for trial in siblings if trial.state == "succeeded"]
-    length = run.spec.workload.steps(run.epochs) or median_low(whole or [0])
+    spec, objective, expires = run.spec, run.objective, now() + timedelta(seconds=valid_seconds)
+    planned = spec.workload.steps(run.epochs)
+    if spec.early_stopping == "predicted":
+        trainings = [trial for trial in (baseline, *trials) if trial]
+        length = planned or longest(trainings, objective)
+        examples = examples_among((t for t in trainings if may_set_the_bar(t, spec)), objective)
+        bars = Predictor(spec, objective, length).bars(examples)
+        return Standings(stage=stage, expires=expires, length=length, bars=bars)
+
+    siblings = [t for t in (baseline, *trials[-_MAX_SIBLINGS:]) if t and may_set_the_bar(t, spec)]
+    curves = {trial.label: Progress.of(trial, objective) for trial in siblings}
+    whole = [curves[trial.label].reports for trial in siblings if trial.state == "succeeded"]
+    length = planned or median_low(whole or [0])
 
     def losses(rung: int) -> dict[str, float]:
-        found = {label: each.best_after(rung, run.objective) for label, each in histories.items()}
+        found = {label: each.best_after(rung, objective) for label, each in curves.items()}
         return {label: loss for label, loss in found.items() if loss is not None}
 
-    by_rung = {rung: losses(rung) for rung in rungs(run.spec.early_stopping, length)}
-    expires = now() + timedelta(seconds=valid_seconds)
+    by_rung = {rung: losses(rung) for rung in rungs(spec.early_stopping, length)}
     return Standings(stage=stage, expires=expires, length=length, rungs=by_rung)
+
+
+def should_prune(run: Run, standings: Standings, label: str, progress: Progress, rung: int) -> bool:
+    if bar := standings.bars.get(rung):
+        return Predictor(run.spec, run.objective, standings.length).falls_short(progress, rung, bar)
+    others = [loss for sibling, loss in standings.rungs[rung].items() if sibling != label]
+    return ranks_low(run.spec.early_stopping, progress.best_after(rung, run.objective), others)
 
 
 class Pruner:
@@ -96,7 +75,7 @@ class Pruner:
 
     def __init__(self, run: Run, trial: Trial) -> None:
         self._run, self._label, self._stage = run, trial.label, trial.record.stage
-        self._judged = History.of(trial, run.objective).reports  # more than 0 after a restart
+        self._judged = Progress.of(trial, run.objective).reports  # more than 0 after a restart
         self._method = run.spec.early_stopping if trial.kind == TrialKind.SEARCH else "none"
         self._standings: Standings | None = None
         self._thread, self._stale_at = ThreadPoolExecutor(1), 0.0
@@ -107,21 +86,22 @@ class Pruner:
         """Whether to stop the trial now."""
         if self._method == "none" or not curve.reports:
             return False
-        if (self._standings is None or self._rung(curve)) and not self._refresh():
+        # Until a training has ended, or met the constraints, there are no rungs to go by.
+        has_rungs = self._standings and (self._standings.bars or self._standings.rungs)
+        if (not has_rungs or self._rung(curve)) and not self._refresh():
             return False
         if not (self._standings and (rung := self._rung(curve))):
             return False
         self._judged = rung
-        loss = History(curve.values(), curve.reports).best_after(rung, self._run.objective)
-        losses = self._standings.rungs[rung]
-        return should_prune(self._method, loss, [losses[n] for n in losses if n != self._label])
+        progress = Progress(curve.values(), curve.reports)
+        return should_prune(self._run, self._standings, self._label, progress, rung)
 
     def _rung(self, curve: Curve) -> int | None:
         """The one at which it is due to be judged."""
         if self._standings is None or curve.reports >= self._standings.length:
             return None
-        due = (rung for rung in self._standings.rungs if self._judged < rung <= curve.reports)
-        return max(due, default=None)
+        every = self._standings.bars or self._standings.rungs
+        return max((rung for rung in every if self._judged < rung <= curve.reports), default=None)
 
     def _refresh(self) -> bool:
         """Whether the standings are as new as they can be."""
