@@ -7,7 +7,9 @@ from datetime import datetime
 from functools import partial
 from itertools import count
 
-from stepwell.errors import InputError
+from pydantic import ValidationError
+
+from stepwell.errors import InputError, StepwellError, StorageError
 from stepwell.spec import Spec
 from stepwell.spec.paths import is_url
 from stepwell.spec.steps import plan_steps
@@ -71,6 +73,16 @@ def get_run(store: Store, id: str) -> Run | None:
     return Run(store, record) if record else None
 
 
+def readable_run(store: Store, id: str) -> Run | None:
+    """None also for one that is damaged, or that a colleague's newer release has written."""
+    try:
+        return run if (run := get_run(store, id)) and run.spec else None
+    except StorageError:
+        raise
+    except (StepwellError, ValidationError):
+        return None
+
+
 def all_runs(store: Store) -> list[Run]:
     """Oldest first."""
     found = in_parallel(partial(get_run, store), store.children("runs"))
@@ -84,7 +96,7 @@ def namesakes(run: Run, most: int) -> tuple[int, list[Run]]:
     # An id tells the day, but not the order within it.
     first_day = min((id.split("-")[-2] for id in sorted(ids)[-most:]), default="")
     recent = [id for id in ids if id.split("-")[-2] >= first_day]
-    found = filter(None, in_parallel(partial(get_run, run.store), recent))
+    found = filter(None, in_parallel(partial(readable_run, run.store), recent))
     earlier = [each for each in found if each.first_record.created < run.first_record.created]
     return len(ids), sorted(earlier, key=lambda each: each.first_record.created)[: -most - 1 : -1]
 

@@ -5,19 +5,21 @@ from dataclasses import replace
 
 from pydantic import JsonValue
 
-from stepwell.errors import OUTAGES
+from stepwell.errors import OUTAGES, Cause
 from stepwell.spec import Params, Range, Spec
 from stepwell.spec.names import leaves
 from stepwell.spec.space import Dimension, holds, identity, middle
 from stepwell.storage.likeness import has_same_code, has_same_data, has_same_resources
-from stepwell.storage.ranking import winner
+from stepwell.storage.ranking import contenders, winner
 from stepwell.storage.records.base import Finding, note
 from stepwell.storage.run import Run
-from stepwell.storage.runs import get_run
+from stepwell.storage.runs import readable_run
 from stepwell.storage.status import RunState
 from stepwell.storage.trial import Trial
 from stepwell.text import counted
 from stepwell.tuning.samplers import NO_HISTORY, History
+
+_FALSE_RESULTS = {"suspect-result", "params-ignored", Cause.DATA_CHANGED}
 
 
 def earlier_history(run: Run) -> History:
@@ -28,15 +30,16 @@ def earlier_history(run: Run) -> History:
     baseline = run.trials.baseline()
     baseline_params = baseline.record.params if baseline else {}
     results, guides, first = list[Trial](), [], None
-    for earlier in filter(None, (get_run(run.store, id) for id in start.runs)):
-        if not (state := RunState.of(earlier)).preprocessed:
+    for earlier in filter(None, (readable_run(run.store, id) for id in start.runs)):
+        state = RunState.of(earlier)
+        if not state.preprocessed or _has_false_results(state):
             continue
         trainings = earlier.trials.trainings()
         comparison = _Comparison(run, earlier, was_stopped=state.status == "stopped")
         own, others = comparison.sort(trainings)
         results += own
         guides += [others] * (len(others) > 1)
-        if first is None and (best := winner(earlier, trainings)):
+        if first is None and (best := comparison.best(trainings)):
             first = _nearest_point(comparison.searched(best), baseline_params, run.spec)
     is_baseline = first and identity(baseline_params | first) == identity(baseline_params)
     return History(None, start.seed, None if is_baseline else first or None, results, guides)
@@ -54,6 +57,11 @@ def history_notes(run: Run, history: History) -> Iterator[Finding]:
         has = f", and has {' and '.join(parts)}" * bool(parts)
         cure = "To start afresh: --set tune.warm_start=false"
         yield note("warm-start", f"The search goes on from {start.runs[0]}{has}. {begins}{cure}")
+
+
+def _has_false_results(state: RunState) -> bool:
+    doubts = {finding.code for finding in state.findings if finding.level == "stop"}
+    return bool(doubts & _FALSE_RESULTS)
 
 
 class _Comparison:
@@ -78,6 +86,14 @@ class _Comparison:
             elif params and (guide := self._by_todays_metric(seen)):
                 guides.append(guide)
         return results, guides
+
+    def best(self, trainings: list[Trial]) -> Trial | None:
+        """The earlier winner, unless today's metric or limits would have picked another."""
+        run, earlier = self._run, self._earlier
+        if (run.objective, run.spec.constraints) == (earlier.objective, earlier.spec.constraints):
+            return winner(earlier, trainings)
+        judged = contenders(map(self._by_todays_metric, trainings), run.spec, run.objective)
+        return judged[0] if judged else None
 
     def searched(self, trial: Trial) -> Params:
         """Its values of the parameters that are searched today, also of those that were fixed."""

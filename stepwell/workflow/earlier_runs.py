@@ -50,16 +50,10 @@ def _named(run: Run, name: str) -> Run:
 
 def _precedent(run: Run, newest: list[Run], prepared: PreprocessResult) -> Precedent | None:
     """Only a baseline shows that a parameter reaches the script, so none may be new."""
-
-    def is_alike(earlier: Run) -> bool:
-        return (
-            has_same_resources(run, earlier)
-            and run.spec.space.keys() <= earlier.spec.space.keys()
-            and _has_trained(earlier)
-            and has_same_code(run, earlier, prepared)
-        )
-
-    if not (last := next(filter(is_alike, newest), None)) or not last.has_passed("train"):
+    if (last := next(filter(_has_trained, newest), None)) is None or not last.has_passed("train"):
+        return None
+    is_alike = has_same_resources(run, last) and run.spec.space.keys() <= last.spec.space.keys()
+    if not (is_alike and has_same_code(run, last, prepared)):
         return None
     baseline = last.trials.baseline()  # its failure may have been ignored
     return last.trials.usual_training() if baseline and baseline.has_result else None

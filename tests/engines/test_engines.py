@@ -127,6 +127,24 @@ def test_a_search_survives_a_crash_and_registers_its_best_model(engine):
     assert (listed["engine"], listed["model"]) == (engine.name, "own@1")
 
 
+def test_limits_and_new_seeds_pick_the_winner_and_another_trial_can_be_shipped(engine):
+    """With the run's own seed, x = 3 is lucky. x = 1 is best, but too slow."""
+    script = """
+        echo $1 > model.txt
+        seed=$STEPWELL_SEED
+        echo "loss=$(( seed == 0 && $1 == 3 ? 0 : 10 * $1 + seed )) ms=$(( 9 - $1 ))"
+    """
+    settings = {"tune.space.x": [1, 2, 3], "tune.ramp": [], "train.outputs": ["model.txt"]}
+    summary = engine.run(script, settings | {"tune.require": {"ms": "< 8"}, "tune.confirm": 2})
+    means = [(each["params"]["x"], each["mean"]) for each in summary["confirmation"]]
+    assert (means, summary["best"]["params"]) == ([(2, 21.5), (3, 31.5), (9, 91.5)], {"x": 2})
+    [slow] = (trial["id"] for trial in summary["trials"] if trial["params"]["x"] == 1)
+    shipped = stepwell.register(trial=slow, quiet=True, **engine.where)
+    assert (shipped["model"]["version"], shipped["confirmation"]) == (2, summary["confirmation"])
+    folder = stepwell.export("own@2", **engine.where)
+    assert [path.read_text() for path in folder.rglob("model.txt")] == ["1\n"]
+
+
 def test_a_gate_stops_a_broken_sweep_and_a_resume_goes_on_once_it_is_mended(engine):
     script = "[ $SUBID = baseline -o $OMP_NUM_THREADS = 2 ] && echo loss=$1 || echo lost=$1"
     engine.settings["train.resources.cpu"] = 1
@@ -181,6 +199,30 @@ def test_an_algorithm_gives_the_same_points_on_every_engine(engine, algorithm):
     trials = run.trials.search()
     expected = [sampler.suggest(trials[:number]) for number in range(2)]
     assert [(t.record.params, t.value) for t in trials] == [(p, p["x"]) for p in expected]
+
+
+def test_the_small_stages_overlap_and_on_a_repeat_the_baseline_does_too(engine):
+    """A training goes on until it is cancelled, unless it is the first run's baseline."""
+
+    def stages_once_three_run(*flags):
+        def running():
+            assert terminal.poll() is None
+            with suppress(stepwell.InputError):
+                summary = stepwell.status(**engine.where)
+                every = [each for each in (summary["baseline"], *summary["trials"]) if each]
+                return [each["stage"] for each in every if each["state"] == "running"]
+
+        command = [*COMMAND, "run", project, f"--on={engine.name}", *flags]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as terminal:
+            stages = until(lambda: len(found := running() or []) == 3 and found, 3600, pause=0.3)
+            stepwell.cancel("last", **engine.where)
+        return stages
+
+    script = "for n in 5 4 3 2 1; do echo loss=$n$1; done; [ $1 = 9 ] || sleep 3600"
+    settings = {"tune.space.x": [1, 2, 3], "tune.ramp": [1, 1, 1], "tune.parallel": 3}
+    project = engine.project(script, settings)
+    assert stages_once_three_run() == [1, 2, 3]
+    assert stages_once_three_run("--set=train.params.x=8") == [0, 1, 2]
 
 
 def test_a_dry_run_starts_and_stores_nothing_and_a_wrong_spec_is_refused(engine):

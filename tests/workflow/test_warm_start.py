@@ -1,5 +1,8 @@
 """What `rerun` and a recurring run learn from the runs before them."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 import stepwell
@@ -105,3 +108,22 @@ def test_a_spec_may_name_the_run_to_learn_from():
     project = command_spec(COMMAND, SEARCH | {"tune.warm_start": "gone"})
     cure = found(r"no run 'gone'.*--set (\S+)", refusal(stepwell.run, project, quiet=True))[1]
     assert stepwell.resume(set=[cure], quiet=True)["status"] == "succeeded"
+
+
+def test_a_mended_goal_starts_from_the_training_that_would_have_won():
+    sweep({"tune.space.x": [0.2, 0.5], "tune.trials": 2, "tune.goal": "maximize"})
+    assert history_after({"tune.goal": "minimize"}).winner == {"x": 0.2}
+
+
+def test_nothing_is_learnt_from_results_that_a_gate_has_found_false():
+    command = "for n in 3 2 1; do echo loss=$(( {x} > 2 ? 0 : n ))e-{x}; done"
+    search = {"tune.space.x": [2, 3], "train.params.x": 1}
+    assert run_command(command, search)["status"] == "stopped"
+    history = history_after({"tune.space.x": [0, 2]})
+    assert (history.winner, history.results, history.guides) == (None, [], [])
+
+
+def test_a_run_of_a_newer_release_is_passed_over():
+    record = Path(".stepwell/runs", sweep()["run"], "run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
+    assert sweep({"tune.warm_start": "last"})["status"] == "succeeded"

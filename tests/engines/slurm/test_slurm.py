@@ -37,7 +37,7 @@ from support import (
 )
 from support.advice import found
 
-STEPS = ["preprocess", "train", "tune-1", "tune-2", "tune-3", "tune-4", "evaluate", "register"]
+STEPS = ["preprocess", "train", "tune-1", "tune-4", "evaluate", "register"]
 
 
 def test_a_real_table_becomes_a_registered_model_in_a_folder_with_spaces(slurm, monkeypatch):
@@ -54,15 +54,15 @@ def test_a_real_table_becomes_a_registered_model_in_a_folder_with_spaces(slurm, 
     assert table["compressive_strength"].corr(predicted) > 0.8
     assert slurm.queue() == []
     known = slurm.jobs(summary["run"], "State", "NumTasks", "Account", "TimeLimit", "MinMemory")
-    tasks = zip(STEPS, "11122111", strict=True)
+    tasks = zip(STEPS, "112111", strict=True)
     assert known == {step: ("COMPLETED", n, "root", "1:00:00", "3G") for step, n in tasks}
     [mail] = until(lambda: [line for line in slurm.mails() if summary["run"] in line])
     assert re.search("register Ended.*lab@example.invalid", mail)
 
     jobs = {job["step"]: job for job in summary["jobs"]}
-    assert (jobs["tune-3"]["cpus"], jobs["tune-3"]["memory"]) == (2, 6 << 30)
+    assert (jobs["tune-1"]["cpus"], jobs["tune-1"]["memory"]) == (2, 6 << 30)
     assert all(0 < job["cpu_efficiency"] < 1.5 for job in jobs.values())
-    assert jobs["tune-3"]["memory_used"] > jobs["preprocess"]["memory_used"] > 50 << 20
+    assert jobs["tune-1"]["memory_used"] > jobs["preprocess"]["memory_used"] > 50 << 20
     shown = cli("status").stdout
     assert re.search(r"tune-3 +completed +node1 .*% of 2 .*% of 6 GiB", shown)
     assert "tune-2, tune-3: Trials are packed into one job, because the baseline took" in shown

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from slurm_support import COUNTING, ONE_STAGE, Waiting, begin_locally, ended
+from slurm_support import COUNTING, ONE_STAGE, Waiting, begin_locally, ended, run_on_slurm
 
 import stepwell
 from rig.servers import until
@@ -128,3 +128,25 @@ def test_a_packed_job_gives_back_the_gpus_that_a_slow_trial_keeps_idle(slurm, gp
         ["3", "COMPLETED"],
         ["1", "COMPLETED"],
     ]
+
+
+def test_one_array_runs_the_ramp_beside_the_baseline_and_another_the_confirmation(slurm):
+    """No training ends before three have begun."""
+    board = Path("board").resolve()
+    board.mkdir()
+    command = """
+        touch $BOARD/$SUBID; for n in 5 4 3 2 1; do echo loss=$n{x}{seed}; done
+        until [ {y} = 0 -o $(ls $BOARD | wc -l) -ge 3 ]; do sleep 0.1; done
+    """
+    settings = {"tune.space.x": [1, 2, 3], "tune.trials": 2, "tune.ramp": [1, 1]}
+    settings |= {"tune.parallel": 3, "tune.confirm": 1, "slurm.array": True}
+    settings |= {"train.env.BOARD": str(board), "train.params": {"x": 9, "y": 0}}
+    run_on_slurm(command, settings, until="train")
+    summary = run_on_slurm(command, settings | {"train.params.y": 1}, until="tune")
+    assert (summary["status"], [each["trials"] for each in summary["stages"]]) == (
+        "succeeded",
+        [1, 1],
+    )
+    assert [each["mean"] % 10 for each in summary["confirmation"]] == [1, 1]
+    arrays = {job["step"] for job in summary["jobs"] if job["element"] is not None}
+    assert arrays == {"train", "confirm"}
