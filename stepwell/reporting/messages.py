@@ -105,7 +105,9 @@ def _describe_stage(run: Run, step: StageResult) -> str:
 
 
 def _describe_confirmation(run: Run, result: ConfirmResult) -> str:
-    means = (f"{training_name(c.trial)} {mean_and_std(c.model_dump())}" for c in result.candidates)
+    means = (
+        f"{mean_and_std(c.model_dump())} for {training_name(c.trial)}" for c in result.candidates
+    )
     seeds = counted(run.spec.tune.confirm, "new seed")
     return f"mean {run.objective.metric} over {seeds}: {', '.join(means)}"
 

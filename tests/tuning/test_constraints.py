@@ -94,6 +94,7 @@ def test_a_tradeoff_has_a_front_and_any_trial_of_it_can_be_shipped():
     chosen = stepwell.register(trial=number_of(summary, 2), quiet=True)
     assert (shipped(chosen), chosen["model"]["trial"]) == (2, number_of(summary, 2))
     assert [chosen[key] for key in ("best", "stages")] == [summary["best"], summary["stages"]]
+    assert "loss 9 → 4" in Path(chosen["report"]).read_text()
     assert "registered that trial already" in typed("register", "--trial", number_of(summary, 2))
     assert shipped(stepwell.rerun(quiet=True)) == 5
 

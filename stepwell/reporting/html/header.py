@@ -58,8 +58,9 @@ def verdict(run: Run, state: RunState) -> Verdict:
 
 
 def key_figures(run: Run, state: RunState, trainings: Sequence[Trial]) -> Iterator[KeyFigure]:
-    if trainings and (best := winner(run, trainings)):
-        yield _gain(run, state, best, trainings[0])
+    shipped = state.evaluation and run.trials.training(state.evaluation.trial)
+    if trainings and (shown := shipped or winner(run, trainings)):
+        yield _gain(run, state, shown, trainings[0])
     if (evaluation := state.evaluation) and evaluation.test:
         metric = run.spec.evaluate.objective(run.objective).metric
         interval = (evaluation.intervals or {}).get(metric)
@@ -80,18 +81,18 @@ def key_figures(run: Run, state: RunState, trainings: Sequence[Trial]) -> Iterat
         yield KeyFigure("Trials", f"{len(trials):,}{planned}", counts)
 
 
-def _gain(run: Run, state: RunState, best: Trial, baseline: Trial) -> KeyFigure:
-    """By the means of the confirmation, if that has picked the winner."""
-    label, metric = "Gain over the baseline", run.objective.metric
-    value, before, name = best.value, baseline.value, objective_name(run)
-    if (confirmed := state.confirmation) and confirmed.has_winner:
-        means = {each.trial: each.mean for each in confirmed.candidates}
-        value, before, name = means.get(best.record.number), means.get(None), f"mean {name}"
-        metric = f"mean {metric}"
-    if best is baseline or value is None or before is None:
-        return KeyFigure(label, "none", f"{best.name} is best, at {metric} {number(value)}")
+def _gain(run: Run, state: RunState, trial: Trial, baseline: Trial) -> KeyFigure:
+    """By the means of the confirmation, if the trial was a candidate."""
+    label, name = "Gain over the baseline", objective_name(run)
+    value, before, confirmed = trial.value, baseline.value, state.confirmation
+    candidates = confirmed.candidates if confirmed and confirmed.has_winner else []
+    if trial.record.number in (means := {each.trial: each.mean for each in candidates}):
+        value, before, name = means[trial.record.number], means.get(None), f"mean {name}"
+    if trial.kind == TrialKind.BASELINE or value is None or before is None:
+        role = "best" if run.spec.registration.trial is None else "chosen"
+        return KeyFigure(label, "none", f"{trial.name} is {role}, at {name} {number(value)}")
     gain = percent(abs(value / before - 1)) if before > 0 else number(abs(value - before))
-    # A baseline that misses a constraint may have the better value.
+    # The baseline may miss a constraint, or the trial may have been chosen by hand.
     is_better = run.objective.loss(value) <= run.objective.loss(before)
     return KeyFigure(
         label, gain if is_better else "none", f"{name} {number(before)} → {number(value)}"
