@@ -1,14 +1,15 @@
 """A search's outcome in words: its winner, how that was confirmed, and the front of a tradeoff."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from stepwell.reporting.summary import Json, Summary
 from stepwell.spec.requirements import constraints_in
 from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState
-from stepwell.storage.trial import training_name
+from stepwell.storage.trial import Trial, training_name
 from stepwell.text import counted, duration, number, percent, scores, settings
+from stepwell.tuning.savings import would_have_saved
 
 _MAX_ON_FRONT = 8  # the summary and the report have all
 
@@ -35,6 +36,26 @@ def result_lines(run: Run, summary: Summary) -> Iterator[str]:
         yield f"For {target!r}: test {scores(values)}."
     if summary["boosting"] and summary["test"]:
         yield _against_boosting(run, summary["test"], summary["boosting"])
+
+
+def savings_line(run: Run, trainings: Sequence[Trial], best: Trial | None) -> str | None:
+    """What early stopping would have done, where it was off and could have been on."""
+    spec = run.spec
+    if spec.early_stopping != "none" or spec.tune.tradeoff:
+        return None
+    if (savings := would_have_saved(spec, run.objective, trainings)) is None:
+        return None
+    if not savings.trials:
+        return "Early stopping was off. It would have stopped none of these trials."
+    is_lost = best is not None and best.label in savings.stopped
+    outcome = (
+        "But it would have stopped the winner too." if is_lost else "It would have kept the winner."
+    )
+    return (
+        f"Early stopping was off. It would have stopped {counted(savings.trials, 'trial')}, and "
+        f"saved about {duration(savings.seconds)}, or {savings.share:.0%} of the training time. "
+        f"{outcome if best else ''} To turn it on: --set tune.early_stopping=predicted"
+    )
 
 
 def _best(run: Run, summary: Summary, best: Json) -> Iterator[str]:

@@ -1,8 +1,8 @@
-"""What a run has spent, and what the trials that are left will take."""
+"""What the trainings that are left will take."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from statistics import fmean, median, stdev
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ from stepwell.storage.records.step import Forecast
 from stepwell.storage.trial import Trial
 from stepwell.tuning import waits
 from stepwell.tuning.evidence import FIRST_TRIALS, Evidence, is_healthy
+from stepwell.tuning.spending import HOUR, Cost, gpus_per_trial, hours_so_far
 from stepwell.tuning.stages import share_until_healthy
 
-HOUR = 3600
 _MIN_TRIALS_WITHOUT_BASELINE = 3
 _WARM_UP = (
     2  # a baseline that is so many times slower than any trial has filled a cache, or the like
@@ -23,39 +23,11 @@ _MIN_TRIALS_FOR_PRUNING = 20
 _USUAL_SHARE_WITH_PRUNING, _MIN_SHARE_WITH_PRUNING = 0.6, 0.3
 
 
-class Cost(NamedTuple):
-    hours: float
-    gpu_hours: float
-
-
 class _Batch(NamedTuple):
     """Trainings that wait for all before them to end."""
 
     size: int
     hours: float  # of each
-
-
-def spent(evidence: Evidence) -> Cost:
-    """Hours pass while any training runs or waits to begin, and GPU-hours only as it runs."""
-    trainings = [*evidence.trainings, *evidence.confirmations]
-    spans = [span for trial in trainings for span in _spans(trial, evidence)]
-    waited = [_wait(trial, evidence) for trial in trainings if trial.attempts < 2]
-    covered, reached = 0.0, -math.inf
-    for start, end in sorted(spans + waited):
-        covered += max(end - max(start, reached), 0)
-        reached = max(reached, end)
-    summed = sum(end - start for start, end in spans)
-    return Cost(covered / HOUR, summed * gpus_per_trial(evidence) / HOUR)
-
-
-def gpus_per_trial(evidence: Evidence) -> float:
-    """Of one training. Without a request, it takes a GPU if the machine has one."""
-    resources = evidence.spec.train.resources
-    if resources.gpu is not None:
-        return resources.gpu * resources.nodes
-    attempt = evidence.baseline.attempt if evidence.baseline else None
-    device = (attempt and attempt.device) or ""
-    return len(device.split(",")) * resources.nodes if device.startswith("cuda") else 0
 
 
 def forecast(evidence: Evidence) -> Forecast | None:
@@ -107,12 +79,8 @@ def _cost(
         summed += size * each
     # The trials that run have used a part of their time, which `spent` has counted.
     usual = batches[0].hours if batches else 0
-    used = [min(_hours_so_far(t, evidence), usual) for t in evidence.trials if not t.finished]
+    used = [min(hours_so_far(t, evidence), usual) for t in evidence.trials if not t.finished]
     return Cost(hours - min(used, default=0), (summed - sum(used)) * gpus_per_trial(evidence))
-
-
-def _hours_so_far(trial: Trial, evidence: Evidence) -> float:
-    return sum(end - start for start, end in _spans(trial, evidence)) / HOUR
 
 
 def _opening_hours(evidence: Evidence, training: float) -> float:
@@ -126,28 +94,6 @@ def _opening_hours(evidence: Evidence, training: float) -> float:
 def _usual(seconds: Iterable[float]) -> float:
     """In hours. The median, since an image is pulled only once, and an outage is no rule."""
     return median([*seconds] or [0]) / HOUR
-
-
-def _wait(trial: Trial, evidence: Evidence) -> tuple[float, float]:
-    since = waits.waiting_since(trial, evidence)
-    if (attempt := trial.attempt) is None:
-        return since.timestamp(), evidence.moment.timestamp()
-    # An attempt without a host may have been written down long after the run had ended.
-    return since.timestamp(), (attempt.started if attempt.host else since).timestamp()
-
-
-def _spans(trial: Trial, evidence: Evidence) -> Iterator[tuple[float, float]]:
-    """When it ran. Its earlier attempts are taken as one, which began when it was created."""
-    if (attempt := trial.attempt) is None:
-        return
-    if attempt.earlier_seconds:
-        created = trial.record.created.timestamp()
-        yield created, created + attempt.earlier_seconds
-    alive = attempt.state == "running" and attempt.resume == evidence.resumes
-    end = evidence.moment if alive else attempt.ended or attempt.updated or attempt.started
-    if trial.has_result and attempt.updated:  # it kept its GPU until it had stored that
-        end = max(end, attempt.updated)
-    yield attempt.started.timestamp(), max(end, attempt.started).timestamp()
 
 
 def _sample(evidence: Evidence) -> list[Trial]:

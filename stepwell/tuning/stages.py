@@ -8,8 +8,8 @@ from stepwell.storage.records.step import Precedent
 from stepwell.storage.trial import Trial
 from stepwell.tuning.evidence import Evidence, is_healthy
 
-# A script that reports so rarely shows its health by running for a share of its usual time.
-_FEW_REPORTS, _SHARE_TO_SURVIVE, _MIN_SECONDS_TO_SURVIVE = 5, 0.1, 1
+# A script that reports more rarely shows its health by running for this share of its usual time.
+_SHARE_TO_SURVIVE, _MIN_SECONDS_TO_SURVIVE = 0.1, 1
 
 
 def trials_wanted(spec: Spec, stage: int, trials: Sequence[Trial]) -> int:
@@ -54,7 +54,7 @@ def may_open_early(evidence: Evidence, last: int) -> bool:
 
 def share_until_healthy(usual: Precedent) -> float:
     """Of a training's time."""
-    return 1 / usual.reports if usual.reports >= _FEW_REPORTS else _SHARE_TO_SURVIVE
+    return min(1 / max(usual.reports, 1), _SHARE_TO_SURVIVE)
 
 
 def _newest_stage(trials: Sequence[Trial]) -> int:
@@ -66,7 +66,7 @@ def _looks_healthy(running: Trial, evidence: Evidence) -> bool:
         return False
     if values := running.values(evidence.objective.metric):
         return values[-1] is not None
-    if not (usual := evidence.usual_training) or usual.reports >= _FEW_REPORTS:
+    if not (usual := evidence.usual_training) or usual.reports * _SHARE_TO_SURVIVE >= 1:
         return False
     seconds = (evidence.moment - attempt.started).total_seconds()
     return seconds >= max(_SHARE_TO_SURVIVE * usual.seconds, _MIN_SECONDS_TO_SURVIVE)

@@ -7,8 +7,9 @@ from sweeps import at, evidence, findings, levels, training
 
 from stepwell.spec.steps import stage_step
 from stepwell.storage.records.step import Precedent, StepRecord
-from stepwell.tuning.forecast import forecast, spent
+from stepwell.tuning.forecast import forecast
 from stepwell.tuning.gates.budget import seconds_left
+from stepwell.tuning.spending import spent
 
 
 def hourly(count, hours=1, **fields):

@@ -16,7 +16,9 @@ from stepwell.reporting.html import header
 from stepwell.reporting.html.images import galleries
 from stepwell.reporting.html.score_charts import confusion, score_charts
 from stepwell.reporting.html.search_charts import SearchCharts
+from stepwell.reporting.html.usage_charts import usage_charts
 from stepwell.reporting.messages import describe_column, origin_lines, step_outcome
+from stepwell.reporting.outcome import savings_line
 from stepwell.runner.recorder import last_lines
 from stepwell.spec.space import holds
 from stepwell.storage import in_parallel, retry
@@ -92,11 +94,12 @@ def _search(run: Run, state: RunState, trainings: Sequence[Trial]) -> dict[str, 
     logs = in_parallel(_last_lines, best_first)
     return {
         "overview": list(filter(None, (charts.best_over_time(), charts.curves()))),
+        "savings": savings_line(run, trainings, best) if state.status != "running" else None,
         "against": list(charts.against_other_metrics()),
         "front": pareto_front(trainings, run.spec, run.objective),
         "metrics": sorted({*tune.require, *tune.tradeoff} - {run.objective.metric}),
         "parameters": list(charts.parameters()),
-        "usage": list(charts.usage()),
+        "usage": list(usage_charts(trainings, run.spec.train.resources, charts.style)),
         "importance": _importance(run, trainings),
         "best": best,
         "rows": [

@@ -1,4 +1,4 @@
-"""The charts of a search: its progress, its curves, its parameters, and what it used."""
+"""The charts of a search: its progress, its curves, its other metrics and its parameters."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ class SearchCharts:
         self._may_win = {trial.prefix for trial in self._ranked}
         self._values = {t.prefix: t.value for t in trainings if t.value is not None}
         self._y_axis = _metric_axis(self._objective, list(self._values.values()))
-        self._in_draw_order = sorted(trainings, key=lambda t: _Z_ORDER.get(self._style(t), 0))
+        self._in_draw_order = sorted(trainings, key=lambda t: _Z_ORDER.get(self.style(t), 0))
 
     def best_over_time(self) -> Chart | None:
         ends = _end_times(self._trainings)
@@ -58,7 +58,7 @@ class SearchCharts:
         y = _metric_axis(self._objective, values, keep=ends)
         chart = Chart(f"Learning curves{sample}", x, y)
         for trial, points in curves:
-            chart.line(points, kind := self._style(trial), self._tooltip(trial))
+            chart.line(points, kind := self.style(trial), self._tooltip(trial))
             chart.legend[kind] = self._legend_label(trial)
         return chart
 
@@ -99,44 +99,10 @@ class SearchCharts:
             x, positions = _parameter_axis(dimension, given)
             yield self._scatter(Chart(name, x, self._y_axis, width=356, height=240), positions)
 
-    def usage(self) -> Iterator[Chart]:
-        used = [(t, t.attempt.usage) for t in self._trainings if t.attempt and t.attempt.usage]
-        asked = self._run.spec.train.resources
-        on_gpus = [(trial, usage) for trial, usage in used if usage.gpu_samples]
-        measures = {
-            ("CPU", "cores"): ([(t, u.cpu) for t, u in used], asked.cpu),
-            ("Memory", "GiB at the peak"): (
-                [(t, u.memory / 2**30) for t, u in used if u.memory],
-                (asked.memory_bytes or 0) / 2**30,
-            ),
-            ("GPU", "% of the time busy"): ([(t, 100 * (u.gpu or 0)) for t, u in on_gpus], 100),
-            ("GPU memory", "GiB at the peak"): (
-                [(t, (u.gpu_memory or 0) / 2**30) for t, u in on_gpus],
-                max((u.gpu_capacity or 0 for _, u in on_gpus), default=0) / 2**30,
-            ),
-        }
-        for (title, unit), (points, request) in measures.items():
-            if points:
-                yield self._usage_chart(title, unit, points, request)
-
-    def _usage_chart(
-        self, title: str, unit: str, points: list[tuple[Trial, float]], request: float
-    ) -> Chart:
-        positions = [-1 if t.record.number is None else t.record.number for t, _ in points]
-        x = Axis.for_values("trial", [-1, 1, *positions])
-        x.ticks.pop(-1, None)
-        y = Axis.for_values(unit, [0.0, request, *(value for _, value in points)])
-        chart = Chart(title, x, y, width=356, height=190)
-        if request:
-            chart.line([(x.low, request), (x.high, request)], "guide", "asked for")
-        for x_value, (trial, value) in zip(positions, points, strict=True):
-            chart.dot(x_value, value, self._style(trial), f"{trial.name}: {number(value, 3)}", 2.5)
-        return chart
-
     def _scatter(self, chart: Chart, positions: dict[str, float]) -> Chart:
         radius = 3.5 if len(positions) < 200 else 2.2
         for trial in (each for each in self._in_draw_order if each.prefix in positions):
-            kind, x = self._style(trial), positions[trial.prefix]
+            kind, x = self.style(trial), positions[trial.prefix]
             if trial.state == "failed":
                 chart.failure(x, self._tooltip(trial))
             elif trial.value is not None:
@@ -150,7 +116,7 @@ class SearchCharts:
         points = [(p.step, value) for p in curve if (value := p.metrics.get(metric)) is not None]
         return [*points[:-1][:: math.ceil(len(points) / _MAX_CURVE_POINTS) or 1], *points[-1:]]
 
-    def _style(self, trial: Trial) -> str:
+    def style(self, trial: Trial) -> str:
         if trial is self._best:
             return "best"
         if trial.kind == TrialKind.BASELINE and not trial.cause:
@@ -159,7 +125,7 @@ class SearchCharts:
         return "infeasible" if is_infeasible else trial.state
 
     def _legend_label(self, trial: Trial) -> str:
-        kind = self._style(trial)
+        kind = self.style(trial)
         return "baseline, the best" if kind == "best" and trial.kind == TrialKind.BASELINE else kind
 
     def _tooltip(self, trial: Trial) -> str:

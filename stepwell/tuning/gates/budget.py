@@ -5,7 +5,8 @@ import math
 from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.text import counted, number
 from stepwell.tuning.evidence import Evidence, is_healthy
-from stepwell.tuning.forecast import HOUR, Cost, expected_cost, gpus_per_trial, min_cost, spent
+from stepwell.tuning.forecast import expected_cost, min_cost
+from stepwell.tuning.spending import HOUR, Cost, gpus_per_trial, spent
 
 _CODE = "over-budget"
 _UNITS = {"hours": "hours", "gpu_hours": "GPU-hours"}
