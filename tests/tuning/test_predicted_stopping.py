@@ -93,6 +93,14 @@ def test_a_longer_training_than_any_so_far_is_given_time():
     assert stop_of(falling(0.5, 0.2, reports=100), [finished(0, falling(1, reports=10))]) is None
 
 
+def test_a_trial_that_is_judged_late_counts_with_all_that_it_has_shown():
+    run = run_of()
+    standings = standings_of(run, 1, None, [finished(0, falling(1))])
+    for latest, verdict in ((5, True), (0.5, False)):
+        progress = Progress([5] * 33 + [latest], 34)
+        assert should_prune(run, standings, "own", progress, max(standings.bars)) == verdict
+
+
 def test_a_sampled_curve_is_read_at_the_same_report():
     leader = finished(0, falling(1, 0.005, 4000)[9::10], reports=4000)
     assert stop_of(falling(0.99, 0.005, 4000), [leader]) is None

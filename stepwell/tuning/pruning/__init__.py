@@ -65,7 +65,9 @@ def standings_of(
 
 def should_prune(run: Run, standings: Standings, label: str, progress: Progress, rung: int) -> bool:
     if bar := standings.bars.get(rung):
-        return Predictor(run.spec, run.objective, standings.length).falls_short(progress, rung, bar)
+        # It may be past the rung, if the first result came late, and all that it has shown counts.
+        predictor = Predictor(run.spec, run.objective, standings.length)
+        return predictor.falls_short(progress, progress.reports, bar)
     others = [loss for sibling, loss in standings.rungs[rung].items() if sibling != label]
     return ranks_low(run.spec.early_stopping, progress.best_after(rung, run.objective), others)
 

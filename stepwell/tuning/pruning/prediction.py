@@ -53,10 +53,10 @@ class Predictor:
             n: Bar(loss=loss, gain=gain) for n, gain in most.items() if math.isfinite(loss + gain)
         }
 
-    def falls_short(self, progress: Progress, rung: int, bar: Bar) -> bool:
-        if (level := self._level(progress, rung)) is None:
+    def falls_short(self, progress: Progress, reports: int, bar: Bar) -> bool:
+        if (level := self._level(progress, reports)) is None:
             return True
-        return level - max(bar.gain, self._gain_at_pace(progress, rung, level)) > bar.loss
+        return level - max(bar.gain, self._gain_at_pace(progress, reports, level)) > bar.loss
 
     def final_loss(self, progress: Progress, examples: Sequence[Example]) -> float | None:
         """The likeliest, and not the best that it may reach. None while nothing can be said."""
