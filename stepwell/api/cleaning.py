@@ -77,6 +77,8 @@ def _inspect(run: Run) -> _RunInfo:
         is_live = get_engine(run.record.engine).may_retry(run)
     prepared = progress.preprocessed
     is_whole = progress.status == "succeeded" and "register" in run.record.steps
+    if is_whole and run.spec.registration.trial is not None:
+        is_whole = run.unfinished_training() is None
     return _RunInfo(run, is_live, is_whole, prepared.dataset if prepared else None)
 
 

@@ -7,14 +7,13 @@ from stepwell.errors import InputError
 from stepwell.reporting.messages import command_line
 from stepwell.reporting.summary import Summary, summarize
 from stepwell.spec import Override
-from stepwell.spec.flag_text import as_flags
 from stepwell.storage.ranking import winner
-from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.runs import find_run
 from stepwell.storage.trial import Trial
 from stepwell.workflow import resuming
 from stepwell.workflow.changes import changed_spec
+from stepwell.workflow.lost_models import training_named
 
 
 def register(
@@ -41,8 +40,7 @@ def start_registering(run: Run, label: int | str | None, on: str, wait: bool) ->
     """None if the run has just done so."""
     require_waiting(on, wait)
     get_engine(run.record.engine).require_idle(run)
-    trial = _best_so_far(run) if label is None else run.trials.named(label)
-    _require_model(run, trial)
+    trial = _best_so_far(run) if label is None else training_named(run, label)
     resuming.wait_for_orphans(run)
     chosen = "baseline" if trial.record.number is None else trial.record.number
     spec = changed_spec(run, [Override("register.trial", chosen)])
@@ -57,24 +55,3 @@ def _best_so_far(run: Run) -> Trial:
     raise InputError(
         f"{run.id} has no winner. Name a trial that has succeeded with --trial:\n{table}"
     )
-
-
-def _require_model(run: Run, trial: Trial) -> None:
-    if trial.kind not in (TrialKind.SEARCH, TrialKind.BASELINE):
-        raise InputError(f"--trial takes a trial's number, or baseline, not {trial.label!r}.")
-    who = f"{trial.name.capitalize()} of {run.id}"
-    if trial.state == "succeeded" and trial.attempt and not trial.attempt.has_model:
-        raise InputError(
-            f"{who} saved no model. Have the script save it under $RESULT_DIR/model, or name its "
-            "files in train.outputs, and start a new run."
-        )
-    if trial.state == "succeeded" and run.store.entries(trial.model_key):
-        return
-    lack = {
-        "succeeded": "has lost its model to stepwell clean",
-        "pruned": "was stopped early, so it has no model",
-        "failed": f"has failed ({trial.cause}), so it has no model",
-    }.get(trial.state, "did not finish, so it has no model")
-    own = [Override(f"train.params.{name}", value) for name, value in trial.record.params.items()]
-    again = command_line(run, "rerun", run.id, "--trials", "0", *as_flags(own))
-    raise InputError(f"{who} {lack}. To train its parameters again, and register that:\n{again}")

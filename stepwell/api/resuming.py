@@ -22,6 +22,8 @@ from stepwell.storage.trial import Trial
 from stepwell.workflow import resuming
 from stepwell.workflow.changes import changed_spec, defaults_to_renew, may_change
 
+_WARM_START = "tune.warm_start"
+
 
 def resume(
     run: str = "last",
@@ -122,9 +124,12 @@ def start_rerun(
     kept = [*defaults_to_renew(run.spec, edits.given), Override("store", run.store.uri())]
     keys = _changed(run.record.spec, [*kept, Override("register.trial", None)])
     changes = edits.take(edits.keys, quiet)
-    if run.spec.tune.warm_start is not False:
+    # A fresh start that a flag has asked for was meant for that run alone.
+    if run.spec.tune.warm_start is not False or (
+        (known := run.origin()) and _WARM_START in known.flags
+    ):
         is_elsewhere = any(change.key == "store" for change in changes)
-        changes.insert(0, Override("tune.warm_start", None if is_elsewhere else run.id))
+        changes.insert(0, Override(_WARM_START, None if is_elsewhere else run.id))
     keys = _changed(keys, changes)
     spec = spec_to_run(SpecArguments(keys), on, wait)
     edits.warn_of_flags(lambda _: "rerun")

@@ -66,7 +66,7 @@ def logs(
     return run_log(found) if trial is None else trial_log(found, str(trial))
 
 
-def cancel(run: str, *, trial: int | None = None, store: Location | None = None) -> Summary:
+def cancel(run: str, *, trial: int | str | None = None, store: Location | None = None) -> Summary:
     """End a run and its trials, or one trial alone. What has ended stays as it is."""
     found = find_run(chosen_store(store), run)
     if trial is not None:

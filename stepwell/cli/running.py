@@ -94,6 +94,8 @@ def resume(
     hint = "--trials N sets its number of trials in all."
     if found.spec.tune.algorithm == "grid" and found.spec.trials == found.spec.points:
         hint = "It has tried its whole grid. stepwell rerun searches another."
+    if found.spec.tune.target is not None and found.spec.space:
+        hint += " To search beyond tune.target, add --set tune.target=null"
     if not found.spec.space:
         hint = "To search, add --set 'tune.space.NAME=[1, 2]' --trials N."
     remark(f"{found.id} has nothing left to do. {hint}")

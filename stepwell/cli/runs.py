@@ -53,18 +53,21 @@ def logs(
 def cancel(
     name: RunArgument,
     trial: Annotated[
-        int | None, typer.Option(metavar="K", help="End this trial alone. The search goes on.")
+        str | None, typer.Option(metavar="K", help="End this trial alone. The search goes on.")
     ] = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """End a run and its trials, or one trial."""
+    from stepwell.api.running import find
+    from stepwell.storage.status import shown_state
+
     summary = stepwell.cancel(name, trial=trial, store=store)
     if as_json:
         show_json(summary)
     elif trial is None:
         say([f"{summary['run']}: {summary['status']}."])
     else:
-        [state] = (each["state"] for each in summary["trials"] if each["id"] == trial)
+        state = shown_state(find(summary["run"], store).trials.named(trial), summary["status"])
         words = {"running": "asked to end", "cancelled": "cancelled"}
         say([f"Trial {trial}: {words.get(state, f'it had already ended, as {state}')}."])

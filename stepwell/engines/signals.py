@@ -36,7 +36,7 @@ def signals_as_interrupt() -> Iterator[None]:
 
 def cancel_trial(run: Run, trial: Trial) -> None:
     """Leave word for its harness, on any engine, and give that some time to act on it."""
-    if trial.kind != TrialKind.SEARCH:
+    if trial.kind not in (TrialKind.SEARCH, TrialKind.CONFIRMATION):
         raise InputError(f"A run cannot go on without {trial.name}. Cancel the whole run.")
     if trial.finished and trial.state != "cancelled":
         return

@@ -51,10 +51,13 @@ def _scores(version: VersionRecord) -> Iterator[str]:
     # A command may report values of its training data too.
     other = "validation" if version.is_network else "reported"
     yield _table(["metric", "test", "95% interval", other], list(map(row, metrics)))
-    yield (
-        f"It was chosen by its {other} {escape(version.objective.metric)}, which flatters that "
-        "score." + (" The intervals are a bootstrap of the test rows." if version.intervals else "")
-    )
+    score = f"{other} {escape(version.objective.metric)}"
+    choice = {
+        "value": f"It was chosen by its {score}, which flatters that score.",
+        "mean": f"It was chosen by its {score} and its mean with new seeds, which flatters both.",
+        "hand": "It was chosen by hand.",
+    }[version.lineage.chosen_by]
+    yield choice + (" The intervals are a bootstrap of the test rows." if version.intervals else "")
 
 
 def _data(version: VersionRecord, manifest: Manifest | None) -> Iterator[str]:

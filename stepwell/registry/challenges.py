@@ -1,9 +1,11 @@
 """Deciding whether a version becomes the champion."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from stepwell.registry.versions import Versions
 from stepwell.spec import Objective
+from stepwell.spec.requirements import Constraint, constraints_in
 from stepwell.spec.schema import Register
 from stepwell.storage.records.model import VersionRecord
 from stepwell.storage.records.step import ChampionScore, Registration
@@ -16,11 +18,22 @@ Decision = tuple[bool, str]
 _MAX_SHORTFALL = 0.05  # relative. On few rows, even a much worse model is not significantly worse
 
 
+class Search(NamedTuple):
+    """What the challenger's run knows beside the scores."""
+
+    limits: Sequence[Constraint] = ()  # of tune.require
+    beaten: Sequence[int | None] = ()  # the trials whose confirmation had a worse mean
+
+
+NO_SEARCH = Search()
+
+
 def challenge(
     versions: Versions,
     challenger: VersionRecord,
     rules: Register,
     compare: Compare = lambda champion: None,
+    search: Search = NO_SEARCH,
 ) -> Registration:
     """Promote the challenger if it deserves it. If the champion moves meanwhile, compare again."""
     score = None
@@ -37,13 +50,15 @@ def challenge(
             if promotion.version == challenger.version:
                 return outcome(True, promotion.reason)
         last = promotions[-1] if promotions else None
-        if refusal := _why_ineligible(challenger, rules):
+        if refusal := _why_ineligible(challenger, rules, search.limits):
             return outcome(False, refusal)
         wins, reason = True, "there was no champion"
         if last:
             champion = versions.get(last.version)
             score = compare(champion)
             wins, reason = _decide(challenger, champion, score, rules.promote == "not-worse")
+            if overriding := _why_superseded(challenger, champion, rules, search):
+                wins, reason = True, overriding
             if wins and last.pinned:
                 wins, reason = False, f"{champion.reference} is pinned, although {reason}"
         if not wins or versions.promote(challenger.version, reason, after=last):
@@ -55,7 +70,26 @@ def _split_name(challenger: VersionRecord) -> str:
     return "test" if challenger.test else "validation"
 
 
-def _why_ineligible(challenger: VersionRecord, rules: Register) -> str | None:
+def _why_superseded(
+    challenger: VersionRecord, champion: VersionRecord, rules: Register, search: Search
+) -> str | None:
+    """For reasons that its score does not show."""
+    measured = [each for each in constraints_in(rules.require) if each.metric not in champion.test]
+    for limit in (*search.limits, *measured):
+        is_known = limit.metric in champion.validation and limit.metric != champion.objective.metric
+        if is_known and not limit.holds(champion.validation):
+            return f"it meets {limit}, which {champion.reference} misses"
+    is_sibling = champion.lineage.run == challenger.lineage.run and not challenger.test
+    if is_sibling and champion.lineage.trial in search.beaten:
+        return f"with new seeds, its parameters beat those of {champion.reference}"
+    return None
+
+
+def _why_ineligible(
+    challenger: VersionRecord, rules: Register, limits: Sequence[Constraint]
+) -> str | None:
+    if beyond := [str(each) for each in limits if not each.holds(challenger.validation)]:
+        return f"it misses tune.require: {', '.join(beyond)}"
     scores = challenger.validation | challenger.test  # only a training may measure its latency
     if unmet := rules.unmet(scores):
         missed = ", ".join(f"{metric} {condition}" for metric, condition in unmet.items())

@@ -1,7 +1,10 @@
 """Storing a run's best model as a version."""
 
+from typing import Literal
+
 from stepwell.registry.versions import Versions
 from stepwell.spec import Objective
+from stepwell.storage.ranking import confirmation_of
 from stepwell.storage.records.model import (
     DATASET_FILE,
     MODEL_FILE,
@@ -55,12 +58,19 @@ def _test_objective(run: Run) -> Objective | None:
     return run.spec.evaluate.objective(run.objective) if run.spec.evaluate.metric else None
 
 
+def _chosen_by(run: Run) -> Literal["value", "mean", "hand"]:
+    if run.spec.registration.trial is not None:
+        return "hand"
+    return "mean" if confirmation_of(run) else "value"
+
+
 def _lineage(run: Run, best: Trial, image: str | None) -> Lineage:
     step = run.preprocessed
     files_fingerprint = step.files.fingerprint if step.files else None
     return Lineage(
         run=run.id,
         trial=best.record.number,
+        chosen_by=_chosen_by(run),
         attempt=best.attempts,
         dataset=step.dataset or (files_fingerprint and files_fingerprint[:16]),
         source=run.spec.data.source,

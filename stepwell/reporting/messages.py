@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from stepwell.registry.versions import Versions
 from stepwell.reporting.next_steps import steps_after_stop
 from stepwell.reporting.outcome import mean_and_std, result_lines
 from stepwell.reporting.summary import Json, Summary
@@ -16,6 +17,7 @@ from stepwell.spec.paths import is_url
 from stepwell.storage.advice import is_default
 from stepwell.storage.records.jobs import BatchJob
 from stepwell.storage.records.step import (
+    Candidate,
     ConfirmResult,
     EvaluateResult,
     Forecast,
@@ -105,11 +107,14 @@ def _describe_stage(run: Run, step: StageResult) -> str:
 
 
 def _describe_confirmation(run: Run, result: ConfirmResult) -> str:
-    means = (
-        f"{mean_and_std(c.model_dump())} for {training_name(c.trial)}" for c in result.candidates
-    )
-    seeds = counted(run.spec.tune.confirm, "new seed")
-    return f"mean {run.objective.metric} over {seeds}: {', '.join(means)}"
+    repeats = run.spec.tune.confirm
+
+    def mean(each: Candidate) -> str:
+        fewer = f" ({len(each.values)} of {repeats})" * (len(each.values) < repeats)
+        return f"{mean_and_std(each.model_dump())} for {training_name(each.trial)}{fewer}"
+
+    means = ", ".join(map(mean, result.candidates))
+    return f"mean {run.objective.metric} over {counted(repeats, 'new seed')}: {means}"
 
 
 def _time_left(forecast: Forecast | None) -> str:
@@ -188,7 +193,10 @@ def _other_choices(run: Run, summary: Summary, version: str) -> Iterator[str]:
 
 
 def _after_gate_stop(run: Run, summary: Summary) -> Iterator[str]:
-    yield f"A gate stopped {run.id}, and nothing was registered."
+    has_version = run.resumes and any(
+        v.lineage.run == run.id for v in Versions(run.store, run.spec.name).all()
+    )
+    yield f"A gate stopped {run.id}, and nothing {'new ' * bool(has_version)}was registered."
     for text, arguments in steps_after_stop(run, summary):
         yield text
         yield command_line(run, *arguments)

@@ -16,7 +16,7 @@ class NextStep(NamedTuple):
 def steps_after_stop(run: Run, summary: Summary) -> Iterator[NextStep]:
     stops = [each["code"] for each in summary["findings"] if each["level"] == "stop"]
     resume, has_evaluated = ["resume", run.id], run.step("evaluate") is not None
-    if has_evaluated or not summary["trials"] or stops == ["over-budget"]:
+    if has_evaluated or not summary["trials"] or stops in (["over-budget"], ["infeasible"]):
         yield NextStep("Mend the cause, in your files or with --set KEY=VALUE, and go on:", resume)
     else:
         text = "The run keeps the code and the search that its trials had. If you mend those:"

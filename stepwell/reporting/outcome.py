@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from stepwell.reporting.summary import Json, Summary
 from stepwell.spec.requirements import constraints_in
+from stepwell.storage.ranking import confirmation_of
 from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
-from stepwell.storage.status import RunState
 from stepwell.storage.trial import Trial, training_name
 from stepwell.text import counted, duration, number, percent, scores, settings
 from stepwell.tuning.savings import would_have_saved
@@ -26,11 +26,10 @@ def mean_and_std(candidate: Json) -> str:
 
 def result_lines(run: Run, summary: Summary) -> Iterator[str]:
     if best := summary["best"]:
-        confirmed = RunState.of(run).confirmation
-        by_mean = confirmed and confirmed.has_winner
-        yield from (_confirmed if by_mean else _best)(run, summary, best)
+        yield from (_confirmed if confirmation_of(run) else _best)(run, summary, best)
     yield from _front(run, summary["front"])
-    if (chosen := run.spec.registration.trial) is not None:
+    chosen = run.spec.registration.trial
+    if chosen is not None and not (best and training_name(best["trial"]) == training_name(chosen)):
         yield _chosen(run, chosen)
     for target, values in (summary["test_by_target"] or {}).items():
         yield f"For {target!r}: test {scores(values)}."

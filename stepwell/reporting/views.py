@@ -121,7 +121,8 @@ def run_view(run: Run) -> Iterable[RenderableType]:
         yield from step_view(run, step) if step else [waiting_step_view(name)]
     if trials := run.trials.trainings():
         yield ""
-        yield trials_view(run, trials, state.status, winner(run, trials))
+        repeated = run.trials.confirmations() if run.spec.tune.confirm else []
+        yield trials_view(run, [*trials, *repeated], state.status, winner(run, trials))
     if usages := [trial.attempt.usage for trial in trials if trial.attempt and trial.attempt.usage]:
         yield ""
         yield usage_view(run.spec.train.resources, usages)

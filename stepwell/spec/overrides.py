@@ -23,8 +23,9 @@ _TEXT_KEYS = {
     *("tune.series", "tune.metrics_file"),
 }
 _PARAMETERS = (("train", "params"), ("tune", "space"))
+_BY_METRIC = (("tune", "require"), ("tune", "tradeoff"), ("register", "require"))
 _FREE_NAMES = (
-    "tune.space.",
+    *("tune.space.", "tune.require.", "tune.tradeoff.", "register.require."),
     *("data.types.", "train.params.", "kubeflow.volumes.", "kubeflow.node_selector."),
     *("kubeflow.labels.", "kubeflow.annotations.", "kubeflow.tasks.node_selector."),
 )
@@ -52,6 +53,8 @@ class Override(NamedTuple):
                 if isinstance(self.value, dict):  # it replaces the group, however that is spelt
                     del document[member]
         document[last] = self.value
+        if self.value is None and tuple(sections) in _BY_METRIC:
+            del document[last]
 
 
 def _place_of_parameter(

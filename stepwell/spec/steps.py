@@ -21,14 +21,17 @@ def trains(step: str) -> bool:
     return step == "confirm" or stage_of(step) is not None
 
 
+def training_steps(spec: Spec) -> list[str]:
+    stages = [stage_step(stage) for stage in range(spec.tune.stages + 1)]
+    return [*stages, "confirm"] if spec.tune.confirm else stages
+
+
 def plan_steps(spec: Spec, until: str | None = None) -> list[str]:
     """The run's steps in order, up to and including `until`, where "tune" means all of the search.
 
     Once a trial has been chosen by hand, nothing is left to train.
     """
-    stages = [stage_step(stage) for stage in range(spec.tune.stages + 1)]
-    training = [*stages, *["confirm"] * bool(spec.tune.confirm)]
-    is_chosen = spec.registration.trial is not None
+    training, is_chosen = training_steps(spec), spec.registration.trial is not None
     steps = ["preprocess", *([] if is_chosen else training), "evaluate", "register"]
     last = {None: steps[-1], "tune": training[-1]}.get(until, until)
     if last not in steps:
@@ -48,6 +51,6 @@ def ramp_steps(spec: Spec, steps: Sequence[str]) -> list[str]:
 def overlapping(spec: Spec, steps: Sequence[str], first: str, has_precedent: bool) -> list[str]:
     """This step, and the later ones whose trials may begin before it has ended."""
     ramp = ramp_steps(spec, steps[steps.index(first) :])
-    return (
-        [first, *ramp] if first == "train" and has_precedent else ramp if first in ramp else [first]
-    )
+    if first == "train" and has_precedent:
+        return [first, *ramp]
+    return ramp if first in ramp else [first]

@@ -24,10 +24,15 @@ def winner(run: Run, trainings: Sequence[Trial]) -> Trial | None:
     evaluated = _result(run, "evaluate", EvaluateResult)
     if evaluated and evaluated.evaluation and run.spec.registration.trial is None:
         return by_number.get(evaluated.evaluation.trial)
-    confirmed = _result(run, "confirm", ConfirmResult)
-    if confirmed and confirmed.has_winner:
+    if confirmed := confirmation_of(run):
         return by_number.get(confirmed.candidates[0].trial)
     return next(iter(contenders(trainings, run.spec, run.objective)), None)
+
+
+def confirmation_of(run: Run) -> ConfirmResult | None:
+    """If it has settled the winner."""
+    confirmed = _result(run, "confirm", ConfirmResult)
+    return confirmed if confirmed and confirmed.has_winner else None
 
 
 def on_target(trainings: Iterable[Trial | None], spec: Spec, objective: Objective) -> Trial | None:

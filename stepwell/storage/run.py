@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from stepwell.errors import StepwellError
 from stepwell.spec import Objective, Spec
 from stepwell.spec.builtins import USUAL_EPOCHS
+from stepwell.spec.steps import training_steps
 from stepwell.storage import Store, open_store
 from stepwell.storage.folder import FolderStore
 from stepwell.storage.records.base import now, numbers_in
@@ -109,6 +110,11 @@ class Run:
             if self.ends_at(step):
                 break
         return None
+
+    def unfinished_training(self) -> StepRecord | None:
+        """The first such step that has not succeeded, also if `register` has gone on without it."""
+        steps = (self.step(name) or StepRecord(step=name) for name in training_steps(self.spec))
+        return next((step for step in steps if step.state != "succeeded"), None)
 
     def ends_at(self, step: StepRecord) -> bool:
         """A recurring run that has found nothing new. To resume it is to ask for the rest."""

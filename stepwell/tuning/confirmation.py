@@ -9,7 +9,7 @@ from stepwell.storage.records.base import Finding, warning
 from stepwell.storage.records.step import Candidate, ConfirmResult
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
-from stepwell.storage.trial import Trial
+from stepwell.storage.trial import Trial, training_name
 from stepwell.text import counted, number
 from stepwell.tuning.evidence import Evidence
 from stepwell.tuning.gates.causes import describe_failure
@@ -36,12 +36,14 @@ def confirmation_result(evidence: Evidence, confirmations: Sequence[Trial]) -> C
         return each.trial not in may_win, each.mean is None, each.failures, loss
 
     candidates = sorted((_candidate(t, confirmations) for t in _originals(evidence)), key=rank)
-    is_whole = all(trial.finished and trial.state != "cancelled" for trial in confirmations)
-    has_mean = any(each.mean is not None and each.trial in may_win for each in candidates)
+    rivals = [each for each in candidates if each.trial in may_win]
+    doubt = _cut_short(confirmations) or _unmeasured(rivals)
     findings = [*_failed(confirmations, evidence), *_seed_ignored(candidates, evidence)]
-    if not is_whole:
-        findings.append(_cut_short(confirmations))
-    return ConfirmResult(candidates=candidates, has_winner=is_whole and has_mean, findings=findings)
+    return ConfirmResult(
+        candidates=candidates,
+        has_winner=not doubt and any(each.values for each in rivals),
+        findings=[*findings, doubt] if doubt else findings,
+    )
 
 
 def _originals(evidence: Evidence) -> list[Trial]:
@@ -88,8 +90,21 @@ def _seed_ignored(candidates: Sequence[Candidate], evidence: Evidence) -> Iterat
         )
 
 
-def _cut_short(confirmations: Sequence[Trial]) -> Finding:
-    done = sum(trial.finished and trial.state != "cancelled" for trial in confirmations)
+def _unmeasured(rivals: Sequence[Candidate]) -> Finding | None:
+    """The cluster's failures, or a user's cancel, must not count against a candidate."""
+    if not (lost := next((each for each in rivals if not (each.values or each.failures)), None)):
+        return None
+    return warning(
+        "unconfirmed",
+        f"{training_name(lost.trial).capitalize()} has no value with a new seed, through no fault "
+        "of its own, so the best single value wins. A resume repeats what the cluster has lost.",
+    )
+
+
+def _cut_short(confirmations: Sequence[Trial]) -> Finding | None:
+    done = sum(t.state != "cancelled" or t.is_asked_to_cancel() for t in confirmations)
+    if done == len(confirmations):
+        return None
     return warning(
         "unconfirmed",
         f"The budget is spent, with {done:,} of {counted(len(confirmations), 'training')} for "

@@ -14,7 +14,6 @@ from stepwell.storage.ranking import contenders, winner
 from stepwell.storage.records.base import Finding, note
 from stepwell.storage.run import Run
 from stepwell.storage.runs import readable_run
-from stepwell.storage.status import RunState
 from stepwell.storage.trial import Trial
 from stepwell.text import counted
 from stepwell.tuning.samplers import NO_HISTORY, History
@@ -31,11 +30,11 @@ def earlier_history(run: Run) -> History:
     baseline_params = baseline.record.params if baseline else {}
     results, guides, first = list[Trial](), [], None
     for earlier in filter(None, (readable_run(run.store, id) for id in start.runs)):
-        state = RunState.of(earlier)
-        if not state.preprocessed or _has_false_results(state):
+        stops = _stops(earlier)
+        if not earlier.has_passed("preprocess") or stops & _FALSE_RESULTS:
             continue
         trainings = earlier.trials.trainings()
-        comparison = _Comparison(run, earlier, was_stopped=state.status == "stopped")
+        comparison = _Comparison(run, earlier, was_stopped=bool(stops))
         own, others = comparison.sort(trainings)
         results += own
         guides += [others] * (len(others) > 1)
@@ -59,9 +58,9 @@ def history_notes(run: Run, history: History) -> Iterator[Finding]:
         yield note("warm-start", f"The search goes on from {start.runs[0]}{has}. {begins}{cure}")
 
 
-def _has_false_results(state: RunState) -> bool:
-    doubts = {finding.code for finding in state.findings if finding.level == "stop"}
-    return bool(doubts & _FALSE_RESULTS)
+def _stops(run: Run) -> set[str]:
+    steps = filter(None, (run.unfinished_training(), run.step("evaluate")))
+    return {finding.code for step in steps for finding in step.findings if finding.level == "stop"}
 
 
 class _Comparison:
@@ -130,9 +129,10 @@ class _Comparison:
 
 def _nearest_point(known: Params, baseline: Params, spec: Spec) -> Params:
     """Empty if nothing is known. A parameter that the winner did not have is the baseline's."""
-    given = baseline | known if known else {}
-    nearest = {name: _nearest(each, given.get(name)) for name, each in spec.space.items()}
-    return spec.active(nearest) if known else {}
+    if not known:
+        return {}
+    given = baseline | known
+    return spec.active({name: _nearest(each, given.get(name)) for name, each in spec.space.items()})
 
 
 def _nearest(dimension: Dimension, value: JsonValue) -> JsonValue:

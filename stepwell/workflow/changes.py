@@ -39,7 +39,8 @@ def changed_spec(
 ) -> Spec:
     """The keys that the user has `given` keep their values, even if those are the defaults."""
     changes = [*defaults_to_renew(run.spec, given), *overrides]
-    if trials is not None or run.current_step() is None:  # else it goes on with the chosen trial
+    searches_on = trials is not None or any(each.key == "tune.trials" for each in overrides)
+    if searches_on or run.current_step() is None:  # else it goes on with the chosen trial
         changes.insert(0, Override("register.trial", None))
     changes.append(Override("store", run.store.uri()))  # it may have been moved
     if trials is not None:

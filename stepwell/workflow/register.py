@@ -5,19 +5,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from stepwell.registry import publishing, registration
-from stepwell.registry.challenges import challenge
+from stepwell.registry.challenges import Search, challenge
 from stepwell.registry.evaluation import score_champion, trial_to_ship
 from stepwell.registry.evaluation.evaluator import RunTrial
 from stepwell.registry.exporting import graphs_to_export
 from stepwell.registry.exporting.kserve import inference_service
 from stepwell.registry.versions import Versions
 from stepwell.spec import Spec
+from stepwell.spec.requirements import constraints_in
 from stepwell.storage import retry
 from stepwell.storage.claims import spec_under
+from stepwell.storage.ranking import confirmation_of
 from stepwell.storage.records.base import Finding
 from stepwell.storage.records.model import CARD_FILE, SERVICE_FILE, VersionRecord
 from stepwell.storage.records.step import ChampionScore, EvaluateResult, RegisterResult
 from stepwell.storage.run import Run
+from stepwell.storage.trial import Trial
 
 
 def require_extras(spec: Spec) -> None:
@@ -50,11 +53,21 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
         return score
 
     challenger = registration.with_test_scores(version, run, evaluation)
-    outcome = challenge(versions, challenger, run.spec.registration, compare)
+    outcome = challenge(versions, challenger, run.spec.registration, compare, _search(run, best))
+    if outcome.promoted and run.resumes and (present := versions.champion()) != version.version:
+        reason = f"it was the champion, and {versions.name}@{present} is now"
+        outcome = outcome.replace(promoted=False, reason=reason)
     for place in publishing.save_destinations(versions, run.spec.registration.publish):
         with retry.briefly():  # nothing is lost without that registry
             findings.append(publishing.publish(versions, version, place))
     return RegisterResult(registration=outcome, findings=findings)
+
+
+def _search(run: Run, shipped: Trial) -> Search:
+    tune, confirmed = run.spec.tune, confirmation_of(run)
+    order = [each.trial for each in confirmed.candidates] if confirmed else []
+    beaten = order[1:] if order[:1] == [shipped.record.number] else []
+    return Search(() if "infeasible" in tune.ignore else constraints_in(tune.require), beaten)
 
 
 def _export(run: Run, draft: VersionRecord) -> tuple[VersionRecord, list[Finding]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from stepwell.errors import OUTAGES, Cause, InputError
 from stepwell.runner.orphans import clean_up_after
 from stepwell.spec import Spec
-from stepwell.spec.steps import plan_steps, stage_step, trains
+from stepwell.spec.steps import plan_steps, stage_step, training_steps
 from stepwell.storage.advice import command_for
 from stepwell.storage.claims import claim_run
 from stepwell.storage.ranking import on_target
@@ -17,6 +17,7 @@ from stepwell.storage.retry import wait_until
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial, training_name
 from stepwell.workflow.changes import changes_search, outdates_training
+from stepwell.workflow.lost_models import require_models
 
 _MAX_ORPHAN_SECONDS = 90
 
@@ -90,7 +91,8 @@ def begins_anew(run: Run, spec: Spec) -> bool:
 def final_trials(run: Run, spec: Spec) -> list[Trial]:
     """Those that a resume will not run again."""
     again = _runs_again(run, spec)
-    return [trial for trial in run.trials.search() if trial.finished and not again(trial)]
+    trials = [*run.trials.search(), *_confirmations(run, spec)]
+    return [trial for trial in trials if trial.finished and not again(trial)]
 
 
 def reopen(
@@ -110,8 +112,10 @@ def reopen(
     if job and run.record.job == job:
         return run
     redo, steps = steps_to_redo(run, spec, until), plan_steps(spec, until)
+    require_models(run, spec)
     if spec.registration.trial is not None:  # the run keeps what it has to show of its search
-        steps[1:1] = filter(run.has_passed, filter(trains, run.record.steps))
+        passed = [step for step in training_steps(spec) if run.has_passed(step)]
+        steps = [steps[0], *passed, *steps[1:]]
     owner = {"engine": engine, "job": job, "driver": driver}
     return _claim(run, staged or spec, steps, redo, begins_anew(run, spec), owner)
 
@@ -145,8 +149,7 @@ def _claim(
 
 def _runs_again(run: Run, spec: Spec) -> Callable[[Trial], bool]:
     """Those that ended without a verdict on their parameters, or by what has stopped the run."""
-    step = run.current_step()
-    gated = step.findings if step and step.step != "evaluate" else []
+    gated = step.findings if (step := run.unfinished_training()) else []
     mended = {each.code for each in gated if each.level == "stop"} - {*spec.tune.ignore}
 
     def runs_again(trial: Trial) -> bool:

@@ -52,6 +52,15 @@ def test_a_candidate_that_fails_with_one_seed_does_not_win():
     assert "with seed 12 (x=1) crashed" in finding(summary, "confirmation-failed")
 
 
+def test_a_candidate_that_the_cluster_has_lost_does_not_lose_by_that():
+    evicted = f"[ {{x}}{{seed}} -lt 411 -o {{x}} = 5 -o -e {Path('back').absolute()} ] || kill $$"
+    summary = sweep({"tune.confirm": 2, "train.restarts": 0}, f"{evicted}; {COMMAND}")
+    assert "A resume repeats" in finding(summary, "unconfirmed")
+    assert (summary["best"]["params"], "(0 of 2)" in typed("status")) == ({"x": 4}, True)
+    Path("back").touch()
+    assert stepwell.resume(quiet=True)["best"]["params"] == {"x": 1}
+
+
 def test_a_script_that_takes_no_seed_is_told_how_to():
     summary = sweep({"tune.confirm": 2}, "python -S train.py {x} 10")
     assert "read $STEPWELL_SEED" in finding(summary, "seed-ignored")
@@ -66,6 +75,7 @@ def test_a_finished_run_is_confirmed_by_a_resume_which_repeats_no_training():
     assert order(stepwell.resume(set={"tune.confirm": 2}, quiet=True)) == [1, 4, 5]
     summary = stepwell.resume(set={"tune.confirm": 3}, quiet=True)
     assert (order(summary), summary["model"]["version"]) == ([1, 2, 4, 5], 2)
+    assert [each["version"] for each in stepwell.models() if each["champion"]] == [2]
     assert [trial.attempts for trial in last_run().trials.all()] == [1] * 17
     assert stepwell.resume(quiet=True) == summary
 

@@ -1,6 +1,7 @@
 """tune.require, tune.tradeoff and tune.target, and registering any trial."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -110,13 +111,48 @@ def test_a_trial_without_a_model_is_refused_with_the_command_that_trains_it_agai
 
 
 def test_a_trial_of_a_run_that_a_gate_has_stopped_is_scored_and_shipped():
-    fails = f"[ {{size}} -le 1 ] && {COMMAND}"
+    fails = f"[ {{size}} -le 1 -o -e {Path('mended').absolute()} ] && {COMMAND}"
     settings = GRID | {"tune.max_failed": 0, "evaluate.command": "echo loss=$(cat $MODEL_DIR/size)"}
     stopped = run_command(fails, settings, train=SCRIPT)
     assert stopped["status"] == "stopped"
     summary = stepwell.register(trial="baseline", quiet=True)
     assert (summary["status"], summary["test"], shipped(summary)) == ("succeeded", {"loss": 0}, 0)
     assert len(summary["trials"]) == len(stopped["trials"])
+    assert "(crashed): More trials fail" in finding(summary, "unfinished-search")
+    assert stepwell.clean(yes=True)["items"] == []
+    assert "chosen by hand" in (stepwell.export("own@1") / "README.md").read_text()
+    Path("mended").touch()
+    assert {t["state"] for t in stepwell.resume(quiet=True)["trials"]} == {"succeeded"}
+
+
+def test_a_new_limit_replaces_a_champion_that_misses_it_and_can_be_taken_back():
+    sweep({})
+    limited = stepwell.resume(set={"tune.require.latency_ms": "< 8"}, quiet=True)["model"]
+    assert limited["reason"] == "it meets latency_ms < 8, which own@1 misses"
+    slow = stepwell.register(trial=number_of(stepwell.status(), 4), quiet=True)["model"]
+    assert (slow["promoted"], slow["reason"]) == (False, "it misses tune.require: latency_ms < 8")
+    first = stepwell.resume(set={"tune.require.latency_ms": None}, quiet=True)["model"]
+    assert (first["promoted"], first["reason"]) == (False, "it was the champion, and own@2 is now")
+
+
+@pytest.mark.parametrize("change", [{"tune.require.latency_ms": "< 8"}, {"tune.confirm": 2}])
+def test_a_change_that_could_make_a_cleaned_trial_win_is_refused_with_a_rerun(change):
+    finished = sweep({})
+    stepwell.clean(yes=True)
+    message = refusal(stepwell.resume, set=change)
+    assert stepwell.status() == finished
+    typed(*shlex.split(found(r"stepwell (rerun .*)", message)[1]))
+    assert shipped(stepwell.status()) == (5 if "tune.confirm" in change else 2)
+
+
+def test_more_trials_end_an_unfinished_choice():
+    test = f"cat {Path('score').absolute()}"
+    stepwell.run(command_spec(COMMAND, GRID | {"tune.trials": 2}, train=SCRIPT), quiet=True)
+    stepwell.resume(set={"evaluate.command": test}, quiet=True)
+    assert stepwell.register(trial=0, quiet=True)["status"] == "stopped"
+    Path("score").write_text("loss=1")
+    assert len(stepwell.resume(trials=4, quiet=True)["trials"]) == 4
+    assert "has no trial '77'" in refusal(stepwell.resume, set={"register.trial": 77})
 
 
 def test_a_new_run_cannot_choose_its_trial():
@@ -133,7 +169,8 @@ def test_a_target_ends_the_search_and_a_resume_goes_on_only_without_it():
     assert last <= 0.6 < min(before, default=1)
     assert f"spares {11 - len(before)} trials" in finding(summary, "target-reached")
     assert stepwell.resume(quiet=True) == summary
-    assert len(stepwell.resume(set={"tune.target": None}, quiet=True)["trials"]) == 12
+    further = typed("resume", *found(r"add (--set \S+)", typed("resume", "--trials=13"))[1].split())
+    assert (len(stepwell.status()["trials"]), "target-reached" in further) == (12, False)
 
 
 def test_a_target_cancels_what_runs_and_counts_only_within_the_limits():

@@ -43,6 +43,7 @@ def test_a_rerun_begins_with_the_winner_and_then_tries_new_points(algorithm):
     assert len({*xs(first), *xs(second)[1:], *xs(sibling)[1:]}) == 10
     cure = found(r"has 5 earlier results\..*--set (\S+)", finding(second, "warm-start"))[1]
     assert xs(stepwell.rerun(first["run"], set=[cure], quiet=True)) == xs(first)
+    assert xs(stepwell.rerun(quiet=True))[1:] != xs(first)[1:]
 
 
 @pytest.mark.parametrize(

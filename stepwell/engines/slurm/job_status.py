@@ -17,7 +17,7 @@ from stepwell.engines.slurm.requests import array_name
 from stepwell.engines.slurm.scripts import job_name
 from stepwell.engines.slurm.submitting import scripts_of, this_user
 from stepwell.spec.slurm import parse_slurm_time
-from stepwell.spec.steps import overlapping
+from stepwell.spec.steps import overlapping, stage_step
 from stepwell.storage.records.jobs import BatchJob, Chain, JobState, job_label
 from stepwell.storage.run import Run
 
@@ -197,8 +197,13 @@ def _has_verdict(run: Run, job: BatchJob) -> bool:
 
 
 def _steps(run: Run, job: BatchJob) -> list[str]:
-    """Those that it runs in any case."""
-    return overlapping(run.spec, run.record.steps, job.step, has_precedent=False)
+    """The baseline's job has the ramp's too if those have begun, and in no job of their own."""
+    first = stage_step(1)
+    has_ramp = job.step == "train" and run.has_precedent and run.step(first) is not None
+    if has_ramp:
+        is_handed_over = any(each.ending() == "handover" for each in job_attempts(run, job.label))
+        has_ramp = not (is_handed_over or job_attempts(run, first))
+    return overlapping(run.spec, run.record.steps, job.step, has_ramp)
 
 
 def _explained(seen: JobInfo) -> str | None:

@@ -29,6 +29,7 @@ class Request:
     time: str | None
     directives: Sequence[str]
     is_array: bool = False
+    is_idle: bool = False  # another job does its work, and plans what follows
 
     @property
     def per_task(self) -> int:
@@ -84,11 +85,13 @@ def plan(
 
     A job for the ramp stays behind a baseline's job that also runs the ramp, and has no work then.
     """
-    sizes, packed, left = _sizes(spec, settled, steps), [], list(steps)
+    sizes, packed, left = _sizes(spec, settled, steps), list[Request](), list(steps)
     while left:
         own = overlapping(spec, steps, left[0], has_precedent)
         trials = min(sum(sizes.pop(step, 0) for step in own), spec.tune.parallel_on_cluster)
-        packed.append(request_for(spec, own[0], own[-1], trials))
+        is_taken = bool(packed) and packed[-1].through == own[-1]
+        is_idle = is_taken or (own[0] == "train" and not trials)
+        packed.append(replace(request_for(spec, own[0], own[-1], trials), is_idle=is_idle))
         left = left[1:] if own[0] == "train" else left[len(own) :]
     if has_long_trials(spec, usual):
         return [each for request in packed for each in as_array(spec, request)]
@@ -153,12 +156,17 @@ def _resources_in(spec: Spec, step: str) -> Resources:
 def _sizes(spec: Spec, settled: Sequence[Trial], steps: Sequence[str]) -> dict[str, int]:
     """The trainings that each step has left, at most. A stage may always have to draw again."""
     done, ramp = Counter(trial.step for trial in settled), ramp_steps(spec, steps)
-    left = max(spec.trials - sum(trial.kind == TrialKind.SEARCH for trial in settled), 0)
+    searched = sum(trial.kind == TrialKind.SEARCH for trial in settled)
+    left = max(spec.trials - searched, 0)
     small = {stage_step(stage): size for stage, size in enumerate(spec.tune.ramp, start=1)}
     lacking = min(sum(max(small[step] - done[step], 0) for step in ramp), left)
     repeats = spec.tune.confirm
-    return dict.fromkeys(ramp[:1], min(max(lacking, 1), left)) | {
+    candidates = min(repeats, searched + left) + 1
+    sizes = {
         "train": 1 - bool(done["train"]),
         stage_step(spec.tune.stages): left - lacking,
-        "confirm": max(repeats * (repeats + 1) - done["confirm"], 1),
+        "confirm": max(repeats * candidates - done["confirm"], 1),
     }
+    if ramp:
+        sizes[ramp[0]] = min(max(lacking, 1), left)
+    return sizes

@@ -39,7 +39,7 @@ def has_stalled(run: Run, label: str, tries: int) -> bool:
     if tries <= _MAX_IDLE_ATTEMPTS:
         return False
     steps = overlapping(run.spec, run.record.steps, label.partition(".")[0], run.has_precedent)
-    attempts = sum(trial.attempts for trial in _trainings(run) if trial.step in steps)
+    attempts = sum(trial.attempts for trial in run.trials.all() if trial.step in steps)
     return tries > attempts + _MAX_IDLE_ATTEMPTS
 
 
@@ -59,18 +59,14 @@ def array_left_in_order(run: Run, step: str) -> bool:
 
 def record_handover(run: Run) -> None:
     """It costs the trials no restart."""
-    for trial in _trainings(run):
+    for trial in run.trials.all():
         if trial.state == "interrupted" and trial.attempt and not trial.attempt.cause:
             trial.update(requeued=True)
 
 
 def record_interruptions(run: Run) -> None:
-    for trial in _trainings(run):
+    for trial in run.trials.all():
         record_interruption(run, trial)
-
-
-def _trainings(run: Run) -> list[Trial]:
-    return [*run.trials.trainings(), *run.trials.confirmations()]
 
 
 def record_interruption(run: Run, trial: Trial) -> Trial:

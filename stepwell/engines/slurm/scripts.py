@@ -103,7 +103,7 @@ class Scripts:
 
     def _ending(self, request: Request, later: Sequence[Request]) -> Iterator[str]:
         plans = trains(request.step) or request.step == "preprocess"
-        adapts = plans and not request.is_array and outline(later)
+        adapts = plans and not (request.is_array or request.is_idle) and outline(later)
         yield f'next=$("${{job[@]}}" --conclude=$?{f" --queued={adapts}" if adapts else ""})'
         yield "status=$?"
         if plans:

@@ -1,6 +1,7 @@
 """Choosing the best training on the validation split, and scoring it once on the test split."""
 
 import time
+from collections.abc import Iterator
 from pkgutil import resolve_name
 
 from stepwell.errors import StepwellError
@@ -8,6 +9,7 @@ from stepwell.registry.evaluation.evaluator import Evaluator, IncomparableError,
 from stepwell.registry.versions import Versions
 from stepwell.spec import METRICS
 from stepwell.spec.workloads import BuiltinLoop, Command
+from stepwell.storage.advice import command_for
 from stepwell.storage.ranking import winner
 from stepwell.storage.records.base import Finding, warning
 from stepwell.storage.records.model import VersionRecord
@@ -25,6 +27,7 @@ _EVALUATORS = {
 def evaluate(run: Run, run_trial: RunTrial) -> EvaluateResult:
     evaluator = _evaluator(run, run_trial)
     evaluation = evaluator.evaluate()
+    evaluator.findings[:0] = _unfinished_search(run)
     if not (evaluation and evaluation.test):
         return EvaluateResult(evaluation=evaluation, findings=evaluator.findings)
     champion = Versions(run.store, run.spec.name).champion_record()
@@ -59,6 +62,17 @@ def trial_to_ship(run: Run) -> Trial:
     if best := winner(run, run.trials.trainings()):
         return best
     raise StepwellError(f"No training of {run.id} has succeeded, so there is nothing to evaluate.")
+
+
+def _unfinished_search(run: Run) -> Iterator[Finding]:
+    if run.spec.registration.trial is None or (step := run.unfinished_training()) is None:
+        return
+    stops = " ".join(
+        f"({each.code}): {each.message}" for each in step.findings if each.level == "stop"
+    )
+    how = f"A gate stopped it at {step.step} {stops}" if stops else f"It ended at {step.step}."
+    resume = command_for(run.store, "resume", run.id)
+    yield warning("unfinished-search", f"The search is unfinished, and {resume} takes it up. {how}")
 
 
 def _evaluator(run: Run, run_trial: RunTrial) -> Evaluator:

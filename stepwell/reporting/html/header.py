@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stepwell.reporting.messages import unchanged_message
 from stepwell.reporting.outcome import objective_name
-from stepwell.storage.ranking import winner
+from stepwell.storage.ranking import confirmation_of, winner
 from stepwell.storage.records.base import now
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
@@ -60,7 +60,7 @@ def verdict(run: Run, state: RunState) -> Verdict:
 def key_figures(run: Run, state: RunState, trainings: Sequence[Trial]) -> Iterator[KeyFigure]:
     shipped = state.evaluation and run.trials.training(state.evaluation.trial)
     if trainings and (shown := shipped or winner(run, trainings)):
-        yield _gain(run, state, shown, trainings[0])
+        yield _gain(run, shown, trainings[0])
     if (evaluation := state.evaluation) and evaluation.test:
         metric = run.spec.evaluate.objective(run.objective).metric
         interval = (evaluation.intervals or {}).get(metric)
@@ -81,11 +81,11 @@ def key_figures(run: Run, state: RunState, trainings: Sequence[Trial]) -> Iterat
         yield KeyFigure("Trials", f"{len(trials):,}{planned}", counts)
 
 
-def _gain(run: Run, state: RunState, trial: Trial, baseline: Trial) -> KeyFigure:
+def _gain(run: Run, trial: Trial, baseline: Trial) -> KeyFigure:
     """By the means of the confirmation, if the trial was a candidate."""
     label, name = "Gain over the baseline", objective_name(run)
-    value, before, confirmed = trial.value, baseline.value, state.confirmation
-    candidates = confirmed.candidates if confirmed and confirmed.has_winner else []
+    value, before, confirmed = trial.value, baseline.value, confirmation_of(run)
+    candidates = confirmed.candidates if confirmed else []
     if trial.record.number in (means := {each.trial: each.mean for each in candidates}):
         value, before, name = means[trial.record.number], means.get(None), f"mean {name}"
     if trial.kind == TrialKind.BASELINE or value is None or before is None:

@@ -55,6 +55,7 @@ class ModelRecord(Record):
 class Lineage(Part):
     run: str
     trial: int | None  # None for the baseline
+    chosen_by: Literal["value", "mean", "hand"] = "value"  # "mean" is that of new seeds
     attempt: int
     dataset: str | None  # None for a command without data
     source: str

@@ -48,7 +48,7 @@ def target_reached(evidence: Evidence) -> Finding | None:
     spared = evidence.spec.trials - sum(
         t.finished and t.state != "cancelled" for t in evidence.trials
     )
-    if not ((best := evidence.on_target) and spared):
+    if not ((best := evidence.on_target) and spared and _is_last_gate(evidence)):
         return None
     return note(
         "target-reached",
@@ -63,7 +63,7 @@ def better_but_infeasible(evidence: Evidence) -> Finding | None:
     spec, objective = evidence.spec, evidence.objective
     best = ranked(evidence.trainings, objective)[:1]
     allowed = contenders(evidence.trainings, spec, objective)
-    if (evidence.left and seconds_left(evidence)) or not allowed or allowed[0] is best[0]:
+    if not _is_last_gate(evidence) or not allowed or allowed[0] is best[0]:
         return None
     missed = [each for each in spec.constraints if not each.holds(best[0].metrics)]
     return note(
@@ -71,6 +71,11 @@ def better_but_infeasible(evidence: Evidence) -> Finding | None:
         f"{best[0].name.capitalize()} has the best {objective.metric}, {number(best[0].value)}, "
         f"but cannot win: it misses {listing(map(str, missed))}.",
     )
+
+
+def _is_last_gate(evidence: Evidence) -> bool:
+    """It judges again whenever a resume changes the limits, so its notes do not go stale."""
+    return evidence.stage == evidence.spec.tune.stages
 
 
 def _nearest(constraint: Constraint, succeeded: list[Trial]) -> str:

@@ -14,6 +14,7 @@ from stepwell import InputError
 from stepwell.engines.slurm.engine import SlurmEngine
 from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scratch import node_scratch
+from stepwell.engines.slurm.scripts import Scripts
 from stepwell.spec import load_spec, parse_overrides
 from stepwell.spec.slurm import in_minutes, option_of
 from stepwell.spec.steps import plan_steps
@@ -135,6 +136,8 @@ def test_with_a_precedent_the_baselines_job_has_room_for_the_ramp():
         *(("train", "tune-3", 8), ("tune-1", "tune-3", 0)),
         *(("tune-4", "tune-4", 8), ("confirm", "confirm", 6)),
     ]
+    chained = Scripts(spec, "run", "run", "confirm", Path("logs")).chained(requests)
+    assert ["--queued" in script for _, script in chained] == [True, False, True, False]
 
 
 @pytest.mark.parametrize(
