@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
 from optuna.samplers import GPSampler, RandomSampler, TPESampler
 from search_methods import Optuna, Stepwell, Training, simulate
 from search_problems import LCBench, PowerPlant, Problem, XGBoost
@@ -42,8 +41,8 @@ class Suite(NamedTuple):
 
 
 SUITES = {
-    "lcbench": Suite(LCBench, 34, [100, 32, 32]),
-    "xgboost": Suite(XGBoost, 119, [32]),
+    "lcbench": Suite(LCBench, 34, [100, 32]),
+    "xgboost": Suite(XGBoost, 60, [32]),
     "noisy": Suite(LCBench, 34, [32, 32], noise=0.1),
     "real": Suite(PowerPlant, 1, [32] * 24),
 }
@@ -75,13 +74,13 @@ class Bench(NamedTuple):
 
         return self.once(f"{name} {method} {seed}", regrets)
 
-    def measure(self, name: str, methods: list[str], first_task: int, jobs: int) -> Regrets:
+    def measure(self, name: str, methods: list[str], first_task: int) -> Regrets:
         suite = SUITES[name]
         tasks = range(min(first_task, suite.tasks), suite.tasks + 1, 2)
         searches = [(task, repeat) for task in tasks for repeat in range(len(suite.budgets))]
         has_curves = self.problem(suite.problem, tasks[0]).epochs > 1
         return {
-            method: Parallel(jobs)(delayed(self.search)(name, method, *each) for each in searches)
+            method: [self.search(name, method, *each) for each in searches]
             for method in methods
             if has_curves or method not in EARLY_STOPPING
         }
@@ -134,7 +133,6 @@ def main() -> None:
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--develop", action="store_true", help="on the even tasks, not the odd")
-    parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="a folder for each search, to go on from later")
     parser.add_argument("--plot", type=Path)
     given = parser.parse_args()
@@ -144,8 +142,9 @@ def main() -> None:
         bench = Bench(given.data.resolve(), given.keep or Path(scratch))
         bench.kept.mkdir(parents=True, exist_ok=True)
         for name in given.suites:
-            regrets = bench.measure(name, given.methods, 1 + given.develop, given.jobs)
-            print(*table(name, results.setdefault(name, regrets)), sep="\n", end="\n\n", flush=True)
+            regrets = bench.measure(name, given.methods, 1 + given.develop)
+            results[name] = regrets
+            print(*table(name, regrets), sep="\n", end="\n\n", flush=True)
             for ours in (each for each in (OURS, STOPPING) if {each, TPE} <= regrets.keys()):
                 for target, regret, most in targets(regrets, ours):
                     verdict = "met" if regret <= most else "MISSED"

@@ -28,6 +28,7 @@ def plot(results: dict[str, dict[str, list[list[float]]]], path: Path) -> None:
     """The first suite is drawn large, and the others beside it."""
     first, *others = results
     figure = Figure(figsize=(11, 5.8), layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.14, h_pad=0.08)
     rows = [[first, other] for other in others] or [[first, "."]]
     panels = figure.subplot_mosaic(rows, width_ratios=[2.5, 1])
     for name, regrets in results.items():
@@ -37,7 +38,14 @@ def plot(results: dict[str, dict[str, list[list[float]]]], path: Path) -> None:
     main = panels[first]
     main.set_xlabel("Compute, in whole trainings, four at once", color=_INK)
     main.set_ylabel("Mean regret, with its standard error (lower is better)", color=_INK)
-    main.legend(frameon=False, ncols=2, loc="upper right", labelcolor=_INK)
+    main.legend(
+        edgecolor="white",
+        framealpha=1,
+        ncols=2,
+        borderaxespad=0,
+        loc="upper right",
+        labelcolor=_INK,
+    )
     if {"auto", "TPE"} <= results[first].keys():
         _mark_lead(main, results[first]["auto"], results[first]["TPE"])
     figure.savefig(path, dpi=150)
@@ -51,7 +59,7 @@ def _draw(axes: Axes, regrets: dict[str, list[list[float]]]) -> None:
             curves = np.array([curve[:_LAST] for curve in regrets[method]])[:, budgets - 1]
             mean, error = curves.mean(axis=0), curves.std(axis=0, ddof=1) / len(curves) ** 0.5
             axes.plot(budgets, mean, zorder=10 - rank, **style)
-            axes.fill_between(budgets, mean - error, mean + error, fc=style["color"], alpha=0.1)
+            axes.fill_between(budgets, mean - error, mean + error, fc=style["color"], alpha=0.08)
     axes.set(xlim=(_FIRST, _LAST + 0.3), xticks=range(8, _LAST + 1, 8))
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(_FAINT)
@@ -67,6 +75,6 @@ def _mark_lead(axes: Axes, ours: list[list[float]], theirs: list[list[float]]) -
         budget = np.argmax(means <= level) + 1
         arrow = {"arrowstyle": "-|>", "color": _INK, "shrinkA": 0, "shrinkB": 0}
         axes.annotate("", (budget, level), (_LAST, level), arrowprops=arrow, zorder=20)
-        text = f"What TPE finds in {_LAST} trainings, in {budget}"
-        place = {"xytext": (-4, -14), "textcoords": "offset points", "ha": "right"}
+        text = f"As good in {budget} trainings\nas TPE in {_LAST}"
+        place = {"xytext": (-4, -32), "textcoords": "offset points", "ha": "right", "va": "top"}
         axes.annotate(text, (_LAST, level), color=_INK, weight="bold", zorder=20, **place)
