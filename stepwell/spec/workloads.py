@@ -95,7 +95,7 @@ class Command(Workload):
 
 
 class BuiltinLoop(Workload):
-    early_stopping = "asha"
+    early_stopping = "predicted"
     step_name = "epoch"
     is_network = True
     launch_keys = "train.model"

@@ -20,7 +20,7 @@ _WARM_UP = (
 )
 # A pruner has few rivals to compare the first trials with, so they do not show what it will save.
 _MIN_TRIALS_FOR_PRUNING = 20
-_USUAL_SHARE_WITH_PRUNING, _MIN_SHARE_WITH_PRUNING = 0.6, 0.3
+_USUAL_SHARE_WITH_PRUNING, _MIN_SHARE_WITH_PRUNING = 0.7, 0.3
 
 
 class _Batch(NamedTuple):

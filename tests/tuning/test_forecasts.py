@@ -85,7 +85,7 @@ def test_a_process_that_stays_warm_is_not_waited_for_again():
         (1, {"tune.trials": 2}, (2, 1, 0)),
         (1, {"tune.algorithm": "katib/tpe"}, (100, 1 + 1 + 1 + 12, 0)),
         (8, {"train.resources": {"gpu": 2, "nodes": 2}}, (93, 12, 372)),
-        (8, {"train.resources.gpu": 1, "tune.early_stopping": "asha"}, (93, 12 * 0.6, 93 * 0.6)),
+        (8, {"train.resources.gpu": 1, "tune.early_stopping": "asha"}, (93, 12 * 0.7, 93 * 0.7)),
     ],
 )
 def test_the_forecast_follows_the_stages_the_slots_and_the_gpus(trainings, settings, expected):

@@ -98,7 +98,8 @@ def test_each_recurring_run_starts_from_the_champion_and_is_guided_by_all_before
     for day in range(3):
         write({"rows.txt": "1" * (day + 1)})
         points += xs(summary := sweep({"recurring": True, "data.source": "../rows.txt"}))
-    assert len(set(points)) >= 11  # a winner that was not promoted is tried again
+    assert len({*points[:3], *points[4:7], *points[8:11]}) == 9
+    assert max(points[4:6] + points[8:10]) < 0.5
     assert summary["baseline"]["params"]["x"] in points[:8]
     assert [len(run) for run in earlier_history(last_run()).guides] == [5, 5]
 

@@ -36,6 +36,8 @@ class AutoSampler(Sampler):
         random = np.random.default_rng([self.spec.seed, self.history.runs, len(trials)])
         with _thread_pools().limit(limits=1):
             rows = self._candidates(seen, random)
+            if self._guides and (seen.healthy | seen.crashed).sum() < _MIN_RESULTS:
+                rows = self._guided(rows)
         keys = _keys(seen.rows)
         tried, turns = set(keys), Counter(keys[len(earlier) :])
         untried = (point for point, key in self._points(rows) if key not in tried)
@@ -49,6 +51,13 @@ class AutoSampler(Sampler):
         trend = self._trend if self._guides else None
         promise = Acquisition(self.spec, self.objective, seen, trend)
         return candidates.promising(self._cube, promise, random)
+
+    def _guided(self, rows: Array) -> Array:
+        """New points that the guides favour come first. Else each run would try their worst."""
+        theirs = [trial.record.params for run in self.history.guides for trial in run]
+        old = set(_keys(self._cube.encode(theirs)))
+        is_old = np.array([key in old for key in _keys(rows)])
+        return rows[np.argsort(is_old | (self._trend(rows) > 0), kind="stable")]
 
     def _points(self, rows: Array) -> Iterator[tuple[Params, bytes]]:
         """These, and then all of a small space. Each has the key of its rounded values."""
