@@ -2,8 +2,9 @@
 
     python benchmarks/faulty_sweeps.py [--only CODE ...]
 
-Both run the scripts in faulty/ by subprocess, with TPE, the same space, and four at once. Optuna
-gets the same timeout for a trial and the same budget. The GPU is a stand-in for NVML.
+Both run the scripts in faulty/ by subprocess, with their default sampler, the same space, and four
+at once. Optuna gets the same timeout for a trial and the same budget. The GPU is a stand-in for
+NVML.
 """
 
 import argparse

@@ -91,7 +91,7 @@ def one_more_trial(bench: Bench) -> Figure:
 
 def early_stopping(bench: Bench) -> Iterator[Figure]:
     epochs, best = [], []
-    for method in ("asha", "none"):
+    for method in ("predicted", "none"):
         best.append(sweep(bench, 60, {"tune.early_stopping": method}).summary["best"]["value"])
         epochs.append(sum(len(trial.values("rmse")) for trial in last_run(bench).trials.search()))
     for name, (on, off), most in (("epochs", epochs, 0.5), ("best RMSE", best, 1.02)):
