@@ -12,10 +12,10 @@ from support.advice import found
 COMMAND = """
 for n in $(seq 12); do
     echo "loss=$(( 100 * {x} + 12 / n ))"
-    [ {x} = 0 -o $n != 8 ] || sleep 1
+    [ {x} = 0 -o $n != 8 ] || sleep {wait}
 done
 """
-SEARCH = {"tune.space.x": [1], "train.params.x": 0}
+SEARCH = {"tune.space.x": [1], "train.params": {"x": 0, "wait": 0}}
 
 
 def said(summary):
@@ -29,6 +29,6 @@ def test_the_report_says_what_early_stopping_would_have_saved_and_how_to_turn_it
         r"would have stopped 1 trial, and saved about .* kept the winner. To turn it on: (.*?)</p>"
     )
     [_, setting] = shlex.split(found(line, said(summary))[1])
-    again = stepwell.rerun(set=[setting, "tune.warm_start=false", "tune.parallel=1"], quiet=True)
+    again = stepwell.rerun(set=[setting, "train.params.wait=600", "tune.parallel=1"], quiet=True)
     assert [trial["state"] for trial in again["trials"]] == ["pruned"]
     assert "Early stopping was off" not in said(again)
