@@ -4,7 +4,7 @@ import pytest
 
 import stepwell
 from stepwell.engines.local import heartbeat
-from stepwell.tuning import tuner
+from stepwell.tuning import pool
 from support import command_spec
 
 COMMAND = "for e in {1..9}; do echo epoch $e loss={x}; done; sleep 0.1; echo > model.pt"
@@ -14,7 +14,7 @@ SIZES = (12, 18)  # the report looks for the pictures of the best twelve
 @pytest.fixture(autouse=True)
 def nothing_by_the_clock(monkeypatch):
     monkeypatch.setattr(heartbeat, "_INTERVAL", 3600)
-    monkeypatch.setattr(tuner, "progress_interval", lambda *_: 3600)
+    monkeypatch.setattr(pool, "progress_interval", lambda *_: 3600)
 
 
 def test_a_trial_costs_at_most_16_requests_however_many_came_before(s3):

@@ -64,8 +64,8 @@ def test_a_real_table_becomes_a_registered_model_in_a_folder_with_spaces(slurm, 
     assert all(0 < job["cpu_efficiency"] < 1.5 for job in jobs.values())
     assert jobs["tune-1"]["memory_used"] > jobs["preprocess"]["memory_used"] > 50 << 20
     shown = cli("status").stdout
-    assert re.search(r"tune-3 +completed +node1 .*% of 2 .*% of 6 GiB", shown)
-    assert "tune-2, tune-3: Trials are packed into one job, because the baseline took" in shown
+    assert re.search(r"tune-1 +completed +node1 .*% of 2 .*% of 6 GiB", shown)
+    assert "tune-1: Trials are packed into one job, because the baseline took" in shown
     left = {folder.name.split("-")[1] for folder in slurm.disk("node1").iterdir()}
     assert left.isdisjoint(job["id"] for job in jobs.values())
 
