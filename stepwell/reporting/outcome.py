@@ -29,8 +29,9 @@ def result_lines(run: Run, summary: Summary) -> Iterator[str]:
         yield from (_confirmed if confirmation_of(run) else _best)(run, summary, best)
     yield from _front(run, summary["front"])
     chosen = run.spec.registration.trial
-    if chosen is not None and not (best and training_name(best["trial"]) == training_name(chosen)):
-        yield _chosen(run, chosen)
+    trial = None if chosen is None else run.trials.named(chosen)
+    if trial and not (best and best["trial"] == trial.record.number):
+        yield _chosen(run, trial)
     for target, values in (summary["test_by_target"] or {}).items():
         yield f"For {target!r}: test {scores(values)}."
     if summary["boosting"] and summary["test"]:
@@ -117,8 +118,7 @@ def _front(run: Run, front: list[Json]) -> Iterator[str]:
     yield from [f"  and {len(front) - len(places):,} between them"] * (len(front) > len(places))
 
 
-def _chosen(run: Run, label: int | str) -> str:
-    trial = run.trials.named(label)
+def _chosen(run: Run, trial: Trial) -> str:
     required = constraints_in(run.spec.tune.require)
     missed = " and ".join(str(each) for each in required if not each.holds(trial.metrics))
     return (
