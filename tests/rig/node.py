@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -75,6 +76,29 @@ class Node:
             return not (self.processes or phases & {"Pending", "Running"})
 
         return until(is_idle, pause=0.2)
+
+    @contextmanager
+    def meanwhile(self, action):
+        """Runs it in a thread. If it fails, the test ends with its error and does not hang."""
+
+        def act():
+            try:
+                action()
+            except Exception:
+                self.abandon()
+                raise
+
+        with ThreadPoolExecutor() as threads:
+            acting = threads.submit(act)
+            try:
+                yield
+            finally:
+                acting.result()
+
+    def abandon(self):
+        """So that the test does not wait for ever."""
+        self.namespace.delete("experiments")
+        self.namespace.delete("jobs")
 
     def evict(self, name):
         """As a drain does, and as the scheduler does for a more important pod."""
@@ -207,8 +231,7 @@ def reconciling(controllers, node):
                 node.reconcile(pods)
         except Exception as error:
             errors.append(error)
-            node.namespace.delete("experiments")  # so that the test does not wait for ever
-            node.namespace.delete("jobs")
+            node.abandon()
 
     thread = threading.Thread(target=loop)
     thread.start()

@@ -1,7 +1,6 @@
 """What a cluster does to trials. The steps run in this process, as they would in a task."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from rig.webhooks import job_of
 from stepwell.engines.kubeflow.katib import executor
 from stepwell.engines.kubeflow.katib.cleanup import clean_up
 from stepwell.engines.kubeflow.katib.lease import read_lease
+from stepwell.runner.checkpoints import Checkpoints
 from support.advice import found
 
 EVICTED = {
@@ -24,7 +24,7 @@ EVICTED = {
 }
 KILLED = terminated(137, "OOMKilled")
 SHUT_DOWN = terminated(137) | {"reason": "Terminated"}  # without the condition that Jobs look for
-SAVES = "echo 7 > $CHECKPOINT_DIR/state; sleep 1; echo loss=9; sleep 900;"
+SAVES = "echo 7 > $CHECKPOINT_DIR/state; echo loss=9; sleep 900;"
 
 
 # It trains until SIGTERM, and then leaves a checkpoint, from which it ends at once.
@@ -155,14 +155,15 @@ def test_an_evicted_baseline_fails_only_once_its_restarts_are_used_up(cluster):
 def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, monkeypatch):
     def pod_of(number):
         trial = until(lambda: (t := trials.get(number)) and t.values("loss") and t, pause=0.3)
-        return next(
-            name
-            for name in cluster.node.pods
-            if name.startswith(f"{cluster.katib.trial_name(trial.label)}-")
-        )
+        job = cluster.katib.trial_name(trial.label)
+        return next(name for name in list(cluster.node.pods) if name.startswith(f"{job}-"))
+
+    def have_saved(*numbers):
+        return all(Checkpoints(trials.get(number)).numbers() for number in numbers)
 
     def disrupt():
         drained, killed, _, waiting, lost = map(pod_of, range(5))
+        until(lambda: have_saved(1, 4), pause=0.3)
         held.append(waiting[:-5])
         cluster.node.evict(drained)
         cluster.node.evict(waiting)
@@ -184,10 +185,8 @@ def test_each_trial_goes_on_from_its_checkpoint_unless_it_is_cancelled(cluster, 
     tasks = trained(cluster, **search)
     trials = tasks.run.trials
     monkeypatch.setenv("STEPWELL_TIMEOUT", "5")
-    with ThreadPoolExecutor() as threads:
-        disrupting = threads.submit(disrupt)
+    with cluster.node.meanwhile(disrupt):
         assert tasks("tune-1") == 0
-        disrupting.result()
     assert [(trial.state, trial.attempts, trial.value) for trial in trials.search()] == [
         *[("succeeded", 2, 7)] * 2,
         *[("cancelled", 1, None)] * 2,

@@ -1,7 +1,6 @@
 """Trainings on several nodes, against the CRDs of Kubeflow Trainer and of the Training Operator."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -62,10 +61,8 @@ def test_two_nodes_train_and_go_on_together_when_one_is_drained(cluster, tmp_pat
     settings = {"name": "a-" + "long" * 9, "train": train | {"resources": {"nodes": 2}}}
     search = {"tune.ramp": [], "tune.trials": 1, "kubeflow.trainer": kind}
     tasks = Tasks.of(cluster.settings | settings | search)
-    with ThreadPoolExecutor() as threads:
-        draining = threads.submit(drain)
+    with cluster.node.meanwhile(drain):
         assert tasks.all() == 0
-        draining.result()
     baseline, trial = tasks.run.trials.trainings()
     assert [(each.value, each.attempts) for each in (baseline, trial)] == [(20, 1), (20, 2)]
     assert cluster.katib.metrics[cluster.katib.trial_name(0)]["loss"] == ["20.0"]
@@ -83,10 +80,8 @@ def test_a_first_node_that_is_killed_in_place_ran_out_of_memory(cluster):
     tasks = Tasks.of(cluster.settings | train | {"kubeflow.trainer": "PyTorchJob"})
     assert tasks("preprocess") == 0
     run = tasks.run
-    with ThreadPoolExecutor() as threads:
-        killing = threads.submit(kill)
+    with cluster.node.meanwhile(kill):
         assert tasks("train") == 3
-        killing.result()
     assert (run.trials.baseline().cause, run.trials.baseline().attempts) == ("out-of-memory", 1)
     assert cluster.node.falls_idle()
 
