@@ -92,6 +92,31 @@ def test_nothing_else_is_searched_or_copied_into_the_spec():
     assert "hunter2" not in Path("stepwell.yaml").read_text()
 
 
+@pytest.mark.parametrize(
+    ("option", "flag", "seed"),
+    [
+        ("'--seed', type=int, default=42", "--seed {seed} ", 42),
+        ("'--manualSeed', type=int, default=0", "--manualSeed {seed} ", 0),
+        ("'--random_state', type=int, default=7", "--random_state {seed} ", 7),
+        ("'--seed', type=int", "", 0),
+        ("'--seed', type=int, default=-1", "", 0),
+        ("'--seed', default=42", "", 0),
+        ("'--split-seed', type=int, default=42", "", 0),
+    ],
+)
+def test_a_fixed_seed_becomes_the_specs_and_is_passed_on(option, flag, seed):
+    spec, _ = init(script(LR, option))
+    assert (spec.train.command, spec.seed) == (f"python train.py {flag}{{args}}", seed)
+
+
+def test_the_baseline_keeps_the_scripts_seed_and_a_confirmation_gets_others():
+    body = "print(f'val_loss={args.seed}'); open('model.json', 'w').write('{}')"
+    init(script(LR, "'--seed', type=int, default=42", body=body).replace(", torch", ""))
+    summary = stepwell.run(".", set={"tune.trials": 1, "tune.confirm": 2}, quiet=True)
+    assert summary["baseline"]["value"] == 42
+    assert [each["values"] for each in summary["confirmation"]] == [[43, 44]] * 2
+
+
 def test_a_config_file_that_is_not_given_leaves_the_defaults_alone():
     loading = "if parser.parse_known_args()[0].config: parser.set_defaults(**load())"
     assert init(script(LR, "'--config'", loading))[0].train.params == {"lr": 0.01}

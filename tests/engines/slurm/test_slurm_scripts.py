@@ -140,6 +140,12 @@ def test_with_a_precedent_the_baselines_job_has_room_for_the_ramp():
     assert ["--queued" in script for _, script in chained] == [True, False, True, False]
 
 
+@pytest.mark.parametrize(("trials", "tasks"), [(0, 3), (1, 6), (3, 12), (20, 12)])
+def test_a_confirmation_asks_only_for_the_candidates_that_there_can_be(trials, tasks):
+    spec = spec_with({"tune": {"trials": trials, "parallel": 99, "confirm": 3}})
+    assert plan(spec, plan_steps(spec, "tune")[1:])[-1].trials == tasks
+
+
 @pytest.mark.parametrize(
     ("time", "minutes"),
     [

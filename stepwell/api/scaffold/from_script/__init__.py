@@ -12,7 +12,7 @@ from stepwell.api.scaffold.from_script.draft import Draft, read
 from stepwell.api.scaffold.from_script.layout import layouts
 from stepwell.api.scaffold.from_script.metric import add_metrics
 from stepwell.api.scaffold.from_script.outputs import add_outputs
-from stepwell.api.scaffold.from_script.params import add_space
+from stepwell.api.scaffold.from_script.params import add_seed, add_space
 from stepwell.api.scaffold.from_script.space import is_named
 from stepwell.api.scaffold.from_script.text import spec_text
 from stepwell.data.checks import check_data
@@ -56,6 +56,7 @@ def _draft(script: Path, data: str | None) -> Draft:
     anyhow = read(layout)
     found = Draft(layout, replace(read(layout, {}), calls=anyhow.calls, tested=anyhow.tested))
     add_space(found)
+    add_seed(found)
     add_data(found, data)
     add_outputs(found)
     _add_required_defaults(found)

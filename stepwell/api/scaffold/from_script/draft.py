@@ -19,6 +19,7 @@ class Draft:
     script: Script
     proposals: list[Proposal] = field(default_factory=list)
     epochs: Option | None = None
+    seed: int | None = None
     # What the command gives options that are no parameters: as typed, and as the script gets it.
     fixed: dict[Option, tuple[str, Value]] = field(default_factory=dict)
     metrics: list[str] = field(default_factory=list)  # the one to tune comes first

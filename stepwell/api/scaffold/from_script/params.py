@@ -1,13 +1,19 @@
 """The parameters of a script's spec, and what to say of those that cannot be searched."""
 
 import ast
+from contextlib import suppress
+
+from pydantic import TypeAdapter, ValidationError
 
 from stepwell.api.scaffold.from_script import space
 from stepwell.api.scaffold.from_script.draft import TRAINING, Draft
 from stepwell.api.scaffold.from_script.space import is_named
+from stepwell.spec.scripts.values import UNKNOWN
+from stepwell.spec.values import Seed
 
 _MAX_SEARCHED = 6  # about as many as 20 trials can tell apart
 _EPOCHS = r"(n_?|num_|max_)?(train_)?epochs?"
+_SEED = r"(random_|manual_?|rng_)?seed|random_state"
 
 
 def add_space(found: Draft) -> None:
@@ -42,6 +48,17 @@ def add_space(found: Draft) -> None:
         found.notes.append(f"Check that the subcommand {script.subcommands[-1]} is what trains.")
     if not found.proposals:
         found.notes.append(f"Only the baseline will be trained, since {_why_no_space(found)}")
+
+
+def add_seed(found: Draft) -> None:
+    """Else tune.confirm would repeat one training. The spec takes the script's own default."""
+    for option in found.script.options:
+        is_plain = option.flags and option.takes == "one" and not option.choices
+        if is_plain and is_named(option, _SEED) and option.read("1") == 1:
+            with suppress(ValidationError):
+                found.seed = TypeAdapter(Seed).validate_python(option.default)
+                found.fixed[option] = ("{seed}", UNKNOWN)
+                return
 
 
 def _why_no_space(found: Draft) -> str:

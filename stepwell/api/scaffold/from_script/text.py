@@ -22,7 +22,8 @@ def spec_text(found: Draft) -> str:
         *_comment(f"Written from the source of {found.file}. Start it with `stepwell run`."),
         *(line for note in found.notes for line in _comment(f"TODO: {note}", hanging="  ")),
     ]
-    sections = [head, list(_data(found)), list(_train(found)), list(_tune(found))]
+    seed = [f"seed: {found.seed}  # the script's own default"] if found.seed else []
+    sections = [head, seed, list(_data(found)), list(_train(found)), list(_tune(found))]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
