@@ -184,9 +184,11 @@ def _as_stored(run: Run, job: BatchJob, tries: list[JobAttempt]) -> BatchJob:
 def _state_from_store(run: Run, job: BatchJob, tries: list[JobAttempt]) -> JobState:
     if job.element is not None and tries and tries[-1].ending():
         return "completed"
-    if job.element is None and _has_verdict(run, job):
+    has_log = Path(job.log).exists()
+    # The verdict may be another job's: the baseline's can run the ramp too.
+    if job.element is None and (tries or has_log) and _has_verdict(run, job):
         return "completed" if all(map(run.has_passed, _steps(run, job))) else "failed"
-    if Path(job.log).exists():
+    if has_log:
         return state_in_log(job) or "failed"
     return "cancelled" if job.id else "unsubmitted"
 

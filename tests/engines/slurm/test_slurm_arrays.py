@@ -80,6 +80,21 @@ def test_a_gate_stops_an_array_at_once_also_without_accounts(slurm, gpus, monkey
     assert "cancelled" in dict(jobs[:2]).values()
 
 
+def test_a_baselines_job_that_also_ran_the_ramp_fails_with_its_gate(slurm, monkeypatch):
+    """As the store tells it, once Slurm has forgotten the job."""
+    monkeypatch.setenv("SLURM_CONF", slurm.without_accounts)
+    command = "[ $SUBID = baseline ] && echo loss={x}"
+    settings = {"tune.space.x": [1, 2, 3, 4, 5], "tune.ramp": [1], "tune.parallel": 2}
+    run_on_slurm(command, settings, until="train")
+    run_on_slurm(command, settings, until="tune", wait=False)
+    until(lambda: not slurm.queue(), what="Slurm's emptying the queue by itself", pause=0.5)
+
+    monkeypatch.setattr(commands, "queued", lambda *_: [])
+    summary = stepwell.status()
+    assert summary["status"] == "stopped"
+    assert [job["state"] for job in summary["jobs"][:3]] == ["completed", "failed", "cancelled"]
+
+
 def test_an_array_that_is_cancelled_in_slurm_ends_its_run(slurm):
     begin_locally("[ $SUBID = baseline ] || sleep 900; echo loss={x}", ONE_STAGE)
     resume_on_slurm({"slurm.array": True, "tune.parallel": 2, "train.resources.cpu": 4})
