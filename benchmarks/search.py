@@ -41,10 +41,10 @@ class Suite(NamedTuple):
 
 
 SUITES = {
-    "lcbench": Suite(LCBench, 34, [100, 32]),
+    "lcbench": Suite(LCBench, 34, [100, 32, 100]),
     "xgboost": Suite(XGBoost, 60, [32]),
-    "noisy": Suite(LCBench, 34, [32, 32], noise=0.1),
-    "real": Suite(PowerPlant, 1, [32] * 24),
+    "noisy": Suite(LCBench, 34, [32] * 3, noise=0.1),
+    "real": Suite(PowerPlant, 1, [32] * 48),
 }
 Regrets = dict[str, list[list[float]]]  # by method, the curve of each search
 

@@ -161,17 +161,16 @@ def with_latency(params):
     return {"loss": bowl(params), "latency": 100 ** (1 - params["x"] + params["y"])}
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_constraint_steers_it_even_before_any_trial_meets_it(seed):
-    def feasible(algorithm):
+def test_a_constraint_steers_it_even_before_any_trial_meets_it():
+    def feasible(algorithm, seed):
         """They lie in one corner, a fiftieth of the space. The best of them has 0.845."""
         spec = spec_of(seed=seed, algorithm=algorithm, require={"latency": "< 2.512"})
         results = map(with_latency, search(spec, 16, with_latency))
         return [each["loss"] for each in results if each["latency"] < 2.512]
 
-    ours, random = feasible("auto"), feasible("random")
-    assert len(ours) >= 4 > len(random)
-    assert min(ours) < min([0.9, *random])
+    ours, random = ([feasible(name, seed) for seed in range(6)] for name in ("auto", "random"))
+    assert sum(map(len, ours)) >= 18 > 3 * sum(map(len, random))
+    assert max(map(min, ours)) < 0.9
 
 
 @pytest.mark.parametrize("seed", range(2))

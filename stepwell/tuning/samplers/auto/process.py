@@ -17,7 +17,7 @@ from stepwell.tuning.samplers.auto.cube import Array, Cube
 Trend = Callable[[Array], Array]
 
 # The median of each log-normal prior, and the deviation of its logarithm.
-_LENGTH, _SIGNAL, _NOISE = (0.22, 1.0), (1.0, 1.0), (0.01, 1.5)
+_LENGTH, _SIGNAL, _NOISE = (0.35, 1.0), (1.0, 1.0), (0.01, 1.5)
 _PARABOLAS = 1.5  # the deviation of their sum, in a corner
 _TREND_WEIGHT, _TREND_DOUBT = 0.7, 0.5  # the mean and the deviation of its prior
 _LEFT_BY_TREND = 0.2  # the share of the variance that it is taken not to explain
