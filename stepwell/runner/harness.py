@@ -266,6 +266,8 @@ class Harness:
         curve, name = self._metrics.curve, self._metrics.name
         if not (finite := [value for value in curve.values() if value is not None]):
             return self._fail(Failure(Cause.DIVERGED, f"no {name} was finite"))
+        if curve.values()[-1] is None and not self._spec.workload.keeps_best:
+            return self._fail(Failure(Cause.DIVERGED, f"its last {name} was not finite"))
         value = self._spec.workload.kept_value(finite, self._space.run.objective)
         # All from one step, since they are shown as those of one model.
         *_, kept = (point for point in curve.points() if point.metrics.get(name) == value)

@@ -48,9 +48,14 @@ class Workload(ABC):
     def steps(self, epochs: int) -> int | None:
         """How often a whole training reports, if that is known beforehand."""
 
+    @property
     @abstractmethod
+    def keeps_best(self) -> bool:
+        """Whether a training keeps its best model, and not its last."""
+
     def kept_value(self, values: Sequence[float], objective: Objective) -> float:
         """That of the model which a training with this curve keeps."""
+        return min(values, key=objective.loss) if self.keeps_best else values[-1]
 
     @abstractmethod
     def unused_param_advice(self, name: str) -> str: ...
@@ -82,8 +87,9 @@ class Command(Workload):
     def steps(self, epochs: int) -> None:
         return None
 
-    def kept_value(self, values: Sequence[float], objective: Objective) -> float:
-        return min(values, key=objective.loss) if self._spec.tune.value == "best" else values[-1]
+    @property
+    def keeps_best(self) -> bool:
+        return self._spec.tune.value == "best"
 
     def unused_param_advice(self, name: str) -> str:
         if Template(self._spec.train.command or "", self._spec.every_param, {}).passes(name):
@@ -121,8 +127,9 @@ class BuiltinLoop(Workload):
     def steps(self, epochs: int) -> int:
         return epochs
 
-    def kept_value(self, values: Sequence[float], objective: Objective) -> float:
-        return min(values, key=objective.loss)
+    @property
+    def keeps_best(self) -> bool:
+        return True
 
     def unused_param_advice(self, name: str) -> str:
         return f"Have the model read params[{name!r}], or take it out of tune.space."

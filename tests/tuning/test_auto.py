@@ -54,6 +54,10 @@ def test_it_finds_an_optimum_in_a_few_trials(goal, sign):
     assert min(map(bowl, points)) < 0.005
 
 
+def test_values_that_barely_differ_are_searched_on():
+    assert len(search(spec_of(), 8, lambda params: math.ulp(0) * (params["x"] > 0.5))) == 8
+
+
 def test_values_are_of_the_space_and_short():
     space = {
         "lr": {"min": 1e-5, "max": 0.3, "log": True},

@@ -105,6 +105,19 @@ def test_a_trial_that_has_no_finite_value_ends_as_diverged():
     assert [trial["cause"] for trial in trials if trial["state"] == "failed"] == ["diverged"]
 
 
+@pytest.mark.parametrize(("value", "state"), [("last", "failed"), ("best", "pruned")])
+def test_a_trial_that_is_stopped_after_it_blew_up_has_diverged_unless_it_keeps_its_best(
+    value, state
+):
+    command = """
+        [ {x} = 1 ] || { printf 'loss=%s\\n' 50 50 nan nan nan nan; sleep 600; }
+        for n in 9 8 7 6 5 4 3 2 1; do echo loss=$n; done"""
+    tune = {"metric": "loss", "space": {"x": [2]}, "early_stopping": "predicted", "value": value}
+    summary = run_command(command, {"tune": tune, "train.params.x": 1, "train.timeout": "60s"})
+    [trial] = summary["trials"]
+    assert (trial["state"], trial["cause"]) == (state, "diverged" if value == "last" else None)
+
+
 @pytest.mark.parametrize("has_tuner", [True, False])
 def test_siblings_that_still_run_count_with_or_without_a_tuner(has_tuner, monkeypatch):
     monkeypatch.setattr(pruning, "progress_interval", lambda *_: 3600)

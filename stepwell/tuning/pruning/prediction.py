@@ -39,8 +39,7 @@ class Predictor:
 
     def __init__(self, spec: Spec, objective: Objective, length: int) -> None:
         self._objective, self._length = objective, length
-        worsening = sorted([0.0, 1.0], key=objective.loss)
-        self._keeps_best = spec.workload.kept_value(worsening, objective) == worsening[0]
+        self._keeps_best = spec.workload.keeps_best
 
     def bars(self, examples: Sequence[Example]) -> dict[int, Bar]:
         """For each number of reports at which a trial is judged."""

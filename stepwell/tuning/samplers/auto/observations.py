@@ -87,9 +87,10 @@ class Observations:
 
 def squashed(losses: Array) -> Array:
     """With mean 0 and variance 1. The best keep their distances, and the worst are drawn in."""
-    if len(np.unique(known := losses[~np.isnan(losses)])) < 2:
+    quarters = losses / 4  # so that no sum overflows
+    if len(np.unique(known := quarters[~np.isnan(losses)])) < 2:
         return losses * 0
-    gaps = losses / 4 - known.min() / 4  # so that no sum overflows
+    gaps = quarters - known.min()
     scale = np.quantile(gaps[gaps > 0], _SHARE_NEAR)
     scores = gaps / (gaps + scale)
     return np.asarray((scores - np.nanmean(scores)) / np.nanstd(scores))
