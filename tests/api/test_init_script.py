@@ -98,6 +98,7 @@ def test_nothing_else_is_searched_or_copied_into_the_spec():
         ("'--seed', type=int, default=42", "--seed {seed} ", 42),
         ("'--manualSeed', type=int, default=0", "--manualSeed {seed} ", 0),
         ("'--random_state', type=int, default=7", "--random_state {seed} ", 7),
+        ("'--seed', required=True", "--seed {seed} ", 0),
         ("'--seed', type=int", "", 0),
         ("'--seed', type=int, default=-1", "", 0),
         ("'--seed', default=42", "", 0),
@@ -107,6 +108,11 @@ def test_nothing_else_is_searched_or_copied_into_the_spec():
 def test_a_fixed_seed_becomes_the_specs_and_is_passed_on(option, flag, seed):
     spec, _ = init(script(LR, option))
     assert (spec.train.command, spec.seed) == (f"python train.py {flag}{{args}}", seed)
+
+
+def test_of_two_seeds_the_one_that_is_plainly_named_is_taken():
+    spec, _ = init(script("'--random-state', type=int, default=7", "'--seed', type=int, default=4"))
+    assert (spec.train.command, spec.seed) == ("python train.py --seed {seed} {args}", 4)
 
 
 def test_the_baseline_keeps_the_scripts_seed_and_a_confirmation_gets_others():

@@ -13,7 +13,7 @@ from stepwell.spec.values import Seed
 
 _MAX_SEARCHED = 6  # about as many as 20 trials can tell apart
 _EPOCHS = r"(n_?|num_|max_)?(train_)?epochs?"
-_SEED = r"(random_|manual_?|rng_)?seed|random_state"
+_SEEDS = ("seed", r"(random_|manual_?|rng_)seed", "random_state")  # the likeliest first
 
 
 def add_space(found: Draft) -> None:
@@ -52,13 +52,15 @@ def add_space(found: Draft) -> None:
 
 def add_seed(found: Draft) -> None:
     """Else tune.confirm would repeat one training. The spec takes the script's own default."""
-    for option in found.script.options:
-        is_plain = option.flags and option.takes == "one" and not option.choices
-        if is_plain and is_named(option, _SEED) and option.read("1") == 1:
-            with suppress(ValidationError):
-                found.seed = TypeAdapter(Seed).validate_python(option.default)
-                found.fixed[option] = ("{seed}", UNKNOWN)
-                return
+    named = (each for name in _SEEDS for each in found.script.options if is_named(each, name))
+    option = next(named, None)
+    if not (option and option.flags and option.takes == "one") or option.choices:
+        return
+    if option.required or option.read("1") == 1:
+        seed = 0 if option.required and option.default is None else option.default
+        with suppress(ValidationError):
+            found.seed = TypeAdapter(Seed).validate_python(seed)
+            found.fixed[option] = ("{seed}", UNKNOWN)
 
 
 def _why_no_space(found: Draft) -> str:
