@@ -130,6 +130,9 @@ def start_rerun(
     ):
         is_elsewhere = any(change.key == "store" for change in changes)
         changes.insert(0, Override(_WARM_START, None if is_elsewhere else run.id))
+    searched = {"train.params", *(f"train.params.{name}" for name in run.spec.space)}
+    if run.spec.recurring and any(flag.key in searched for flag in flags):
+        changes.insert(0, Override("recurring", False))  # or the champion's would replace them
     keys = _changed(keys, changes)
     spec = spec_to_run(SpecArguments(keys), on, wait)
     edits.warn_of_flags(lambda _: "rerun")

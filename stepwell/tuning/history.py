@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic import JsonValue
 
 from stepwell.errors import OUTAGES, Cause
-from stepwell.spec import Params, Range, Spec
+from stepwell.spec import Objective, Params, Range, Spec
 from stepwell.spec.names import leaves
 from stepwell.spec.space import Dimension, holds, identity, middle
 from stepwell.storage.likeness import has_same_code, has_same_data, has_same_resources
@@ -70,6 +70,8 @@ class _Comparison:
         self._run, self._earlier = run, earlier
         self._has_same_data = has_same_data(run, earlier)
         self._is_alike = self._has_same_data and has_same_code(run, earlier)
+        self._stops_alike = run.spec.early_stopping == earlier.spec.early_stopping
+        self._judges_alike = _judged_by(run) == _judged_by(earlier)
         # What stopped a run may have been mended outside of it, as by installing a package.
         self._failures_hold = has_same_resources(run, earlier) and not was_stopped
 
@@ -80,7 +82,8 @@ class _Comparison:
             params = self.searched(trial)
             seen = replace(trial, record=trial.record.replace(params=params))
             fails = self._failures_hold and trial.cause and trial.cause not in OUTAGES
-            if (trial.has_result or fails) and self._would_repeat(trial, params):
+            ends = trial.state == "succeeded" or (trial.state == "pruned" and self._stops_alike)
+            if (ends or fails) and self._would_repeat(trial, params):
                 results.append(seen)
             elif params and (guide := self._by_todays_metric(seen)):
                 guides.append(guide)
@@ -89,7 +92,7 @@ class _Comparison:
     def best(self, trainings: list[Trial]) -> Trial | None:
         """The earlier winner, unless today's metric or limits would have picked another."""
         run, earlier = self._run, self._earlier
-        if (run.objective, run.spec.constraints) == (earlier.objective, earlier.spec.constraints):
+        if self._judges_alike and run.spec.constraints == earlier.spec.constraints:
             return winner(earlier, trainings)
         judged = contenders(map(self._by_todays_metric, trainings), run.spec, run.objective)
         return judged[0] if judged else None
@@ -121,10 +124,17 @@ class _Comparison:
         objective = self._run.objective
         if not (trial.has_result and trial.attempt):
             return None
-        if objective == self._earlier.objective:
+        if self._judges_alike:
             return trial
         value = trial.metrics.get(objective.metric) if trial.state == "succeeded" else None
+        curve = [each for each in trial.values(objective.metric) if each is not None]
+        if value is not None and curve and self._run.spec.train.command:
+            value = self._run.spec.workload.kept_value(curve, objective)
         return None if value is None else replace(trial, attempt=trial.attempt.replace(value=value))
+
+
+def _judged_by(run: Run) -> tuple[Objective, bool]:
+    return run.objective, run.spec.workload.keeps_best
 
 
 def _nearest_point(known: Params, baseline: Params, spec: Spec) -> Params:

@@ -117,6 +117,30 @@ def test_a_mended_goal_starts_from_the_training_that_would_have_won():
     assert history_after({"tune.goal": "minimize"}).winner == {"x": 0.2}
 
 
+def test_a_rerun_that_ranks_by_the_best_value_starts_from_the_training_that_had_it():
+    command = "echo loss={x}; echo loss=$(( 9 - {x} ))"
+    run_command(command, {"tune.space.x": [1, 4], "train.params.x": 3})
+    history = history_after({"tune.value": "best"})
+    assert (history.winner, sorted(each.value for each in history.guides[0])) == (
+        {"x": 1},
+        [1, 3, 4],
+    )
+
+
+@pytest.mark.parametrize(("method", "results"), [("predicted", 2), ("none", 1)])
+def test_a_pruned_trial_is_a_result_only_if_it_would_be_pruned_again(method, results):
+    command = "for n in 9 8 7 6 5 4 3 2; do echo loss={x}$n; [ {x}$n != 94 ] || sleep 600; done"
+    settings = {"tune.space.x": [9], "train.params.x": 1, "tune.early_stopping": "predicted"}
+    assert run_command(command, settings)["trials"][0]["state"] == "pruned"
+    assert len(history_after({"tune.early_stopping": method}).results) == results
+
+
+def test_a_rerun_of_a_recurring_run_trains_the_parameters_that_it_is_given():
+    sweep({"recurring": True})
+    summary = stepwell.rerun(set={"train.params.x": 0.77}, trials=0, quiet=True)
+    assert summary["baseline"]["params"]["x"] == 0.77
+
+
 def test_nothing_is_learnt_from_results_that_a_gate_has_found_false():
     command = "for n in 3 2 1; do echo loss=$(( {x} > 2 ? 0 : n ))e-{x}; done"
     search = {"tune.space.x": [2, 3], "train.params.x": 1}
