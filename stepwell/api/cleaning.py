@@ -8,7 +8,7 @@ from stepwell.api.arguments import Location, chosen_store
 from stepwell.engines import get_engine
 from stepwell.registry.versions import Versions
 from stepwell.storage import Store, in_parallel
-from stepwell.storage.ranking import pareto_front, winner
+from stepwell.storage.ranking import pareto_front, to_confirm, winner
 from stepwell.storage.records.dataset import Manifest, dataset_prefix, manifest_key
 from stepwell.storage.run import Run
 from stepwell.storage.runs import all_runs
@@ -99,13 +99,18 @@ def _of_run(
         f"{trial.prefix}/checkpoints" for trial in (*ended, *outdated, *run.trials.scorings())
     ]
     yield _measured(run.store, "checkpoints", run.id, checkpoints)
-    # Any trial of a tradeoff's front may yet be registered.
-    front = pareto_front(every, run.spec, run.objective) if every and not everything else []
-    kept = {t.prefix for t in every if t in front or (run.id, t.record.number) in registered}
+    spared = _may_yet_be_registered(run, every) if every and not everything else []
+    kept = {t.prefix for t in every if t in spared or (run.id, t.record.number) in registered}
     unregistered = (trial for trial in lost if trial.prefix not in kept)
     results = [key for trial in (*unregistered, *outdated) for key in _results(trial)]
     yield _measured(run.store, "results", run.id, results)
     yield _measured(run.store, "shards", run.id, [run.comparisons_key])
+
+
+def _may_yet_be_registered(run: Run, trainings: list[Trial]) -> list[Trial]:
+    """By the user's choice from a front, or by the confirmation after more trials."""
+    judged = trainings, run.spec, run.objective
+    return [*pareto_front(*judged), *to_confirm(*judged)]
 
 
 def _results(trial: Trial) -> list[str]:

@@ -181,11 +181,12 @@ def _using_the_model(run: Run, version: str, uri: str) -> Iterator[str]:
 
 def _other_choices(run: Run, summary: Summary, version: str) -> Iterator[str]:
     assert summary["model"] is not None
+    others = [t["trial"] for t in summary["front"] if t["trial"] != summary["model"]["trial"]]
     if run.spec.registration.trial is not None and not summary["model"]["promoted"]:
         yield "To make it the champion all the same:"
         yield command_line(run, "promote", version)
-    elif run.spec.registration.trial is None and len(front := summary["front"]) > 1:
-        other = front[-1]["trial"]
+    elif run.spec.registration.trial is None and others:
+        other = others[-1]
         yield "To register another of the front:"
         yield command_line(
             run, "register", run.id, f"--trial={'baseline' if other is None else other}"

@@ -27,7 +27,7 @@ def mean_and_std(candidate: Json) -> str:
 def result_lines(run: Run, summary: Summary) -> Iterator[str]:
     if best := summary["best"]:
         yield from (_confirmed if confirmation_of(run) else _best)(run, summary, best)
-    yield from _front(run, summary["front"])
+    yield from _front(run, summary["front"], best)
     chosen = run.spec.registration.trial
     trial = None if chosen is None else run.trials.named(chosen)
     if trial and not (best and best["trial"] == trial.record.number):
@@ -103,12 +103,16 @@ def _within_constraints(run: Run, best: Json) -> str:
     return f" with {' and '.join(dict.fromkeys(met))}" if met else ""
 
 
-def _front(run: Run, front: list[Json]) -> Iterator[str]:
+def _front(run: Run, front: list[Json], best: Json | None) -> Iterator[str]:
     if not (front and (second := run.spec.second_objective)):
         return
     first = run.objective.metric
     if len(front) == 1:
-        yield f"{training_name(front[0]['trial']).capitalize()} has the best {second.metric} too."
+        who = training_name(front[0]["trial"])
+        if best and best["trial"] == front[0]["trial"]:
+            yield f"{who.capitalize()} has the best {second.metric} too."
+        else:
+            yield f"By single values, {who} has the best {first} and {second.metric}."
         return
     yield f"No training beats these {len(front):,} in both {first} and {second.metric}:"
     places = {round(n * (len(front) - 1) / (_MAX_ON_FRONT - 1)) for n in range(_MAX_ON_FRONT)}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from stepwell.spec import Objective, Spec
 from stepwell.spec.requirements import constraints_in, is_feasible
 from stepwell.storage.records.step import ConfirmResult, EvaluateResult
+from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Result, Run
 from stepwell.storage.trial import Trial, ranked
 
@@ -16,6 +17,21 @@ def contenders(trainings: Iterable[Trial | None], spec: Spec, objective: Objecti
         if feasible := [trial for trial in succeeded if is_feasible(trial.metrics, constraints)]:
             return feasible
     return succeeded if "infeasible" in spec.tune.ignore else []
+
+
+def to_confirm(trainings: Sequence[Trial], spec: Spec, objective: Objective) -> list[Trial]:
+    """The best trials, and the baseline for comparison, even if it may not win."""
+    if not spec.tune.confirm:
+        return []
+    best = [t for t in contenders(trainings, spec, objective) if t.kind == TrialKind.SEARCH]
+    baseline = [t for t in trainings if t.kind == TrialKind.BASELINE and t.state == "succeeded"]
+    return [*best[: spec.tune.confirm], *baseline]
+
+
+def finalists(trainings: Sequence[Trial], spec: Spec, objective: Objective) -> list[Trial]:
+    """Those of which one wins, unless a later trial is better."""
+    allowed = contenders(trainings, spec, objective)
+    return [t for t in to_confirm(trainings, spec, objective) if t in allowed] or allowed[:1]
 
 
 def winner(run: Run, trainings: Sequence[Trial]) -> Trial | None:

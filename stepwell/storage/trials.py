@@ -163,10 +163,9 @@ class Trials:
             )
         return self._run.preprocessed.precedent if self._run.has_precedent else None
 
-    def add_confirmation(self, original: Trial, repeat: int) -> Trial:
+    def add_confirmation(self, original: Trial, repeat: int, seed: int) -> Trial:
         """Or find it. A parameter named `seed` is the script's seed, so it changes too."""
-        run = self._run
-        seed, anew = (run.spec.seed + repeat) % 2**32, run.baseline_resume
+        run, anew = self._run, self._run.baseline_resume
         label = f"confirm-{original.label}-{repeat}" + (f"-r{anew}" if anew else "")
         params = original.record.params
         record = TrialRecord(

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 
 from stepwell.errors import OUTAGES
-from stepwell.storage.ranking import contenders
+from stepwell.spec import Range, Spec
+from stepwell.storage.ranking import contenders, to_confirm
 from stepwell.storage.records.base import Finding, warning
 from stepwell.storage.records.step import Candidate, ConfirmResult
-from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial, training_name
 from stepwell.text import counted, number
@@ -17,9 +17,9 @@ from stepwell.tuning.gates.causes import describe_failure
 
 def add_confirmations(run: Run, evidence: Evidence) -> list[Trial]:
     """Or find them. All candidates have the same seeds, and take turns."""
-    originals = _originals(evidence)
+    originals, highest = _originals(evidence), _highest_seed(run.spec)
     return [
-        run.trials.add_confirmation(original, repeat)
+        run.trials.add_confirmation(original, repeat, (highest + repeat) % 2**32)
         for repeat in range(1, run.spec.tune.confirm + 1)
         for original in originals
     ]
@@ -39,6 +39,8 @@ def confirmation_result(evidence: Evidence, confirmations: Sequence[Trial]) -> C
     rivals = [each for each in candidates if each.trial in may_win]
     doubt = _cut_short(confirmations) or _unmeasured(rivals)
     findings = [*_failed(confirmations, evidence), *_seed_ignored(candidates, evidence)]
+    if not doubt and rivals:
+        findings += _target_missed(rivals[0], evidence)
     return ConfirmResult(
         candidates=candidates,
         has_winner=not doubt and any(each.values for each in rivals),
@@ -46,12 +48,16 @@ def confirmation_result(evidence: Evidence, confirmations: Sequence[Trial]) -> C
     )
 
 
+def _highest_seed(spec: Spec) -> int:
+    """With which the baseline or a trial may train. A parameter may be named `seed` too."""
+    searched = spec.space.get("seed", [])
+    seeds = [searched.max] if isinstance(searched, Range) else searched
+    given = [spec.seed, spec.train.params.get("seed"), *seeds]
+    return int(max(each for each in given if isinstance(each, int | float)))
+
+
 def _originals(evidence: Evidence) -> list[Trial]:
-    """The baseline is among them for comparison, even if it may not win."""
-    allowed = contenders(evidence.trainings, evidence.spec, evidence.objective)
-    best = [trial for trial in allowed if trial.kind == TrialKind.SEARCH]
-    baseline = [t for t in (evidence.baseline,) if t and t.state == "succeeded"]
-    return [*best[: evidence.spec.tune.confirm], *baseline]
+    return to_confirm(evidence.trainings, evidence.spec, evidence.objective)
 
 
 def _candidate(original: Trial, confirmations: Sequence[Trial]) -> Candidate:
@@ -87,6 +93,20 @@ def _seed_ignored(candidates: Sequence[Candidate], evidence: Evidence) -> Iterat
             f"Every seed gave the same {evidence.objective.metric}, such as "
             f"{number(repeated[0].mean)}, so nothing is confirmed. If training involves chance, "
             "pass {seed} in train.command, or have the script read $STEPWELL_SEED.",
+        )
+
+
+def _target_missed(best: Candidate, evidence: Evidence) -> Iterator[Finding]:
+    """The value that has ended the search may have been a lucky one."""
+    lucky, target, objective = evidence.on_target, evidence.spec.tune.target, evidence.objective
+    if not lucky or target is None or best.mean is None:
+        return
+    if objective.loss(best.mean) > objective.loss(target):
+        yield warning(
+            "target-missed",
+            f"{lucky.name.capitalize()} has met tune.target, {number(target)}, but with new seeds "
+            f"the winner's mean is {number(best.mean)}. To search on, resume with "
+            "--set tune.target=null",
         )
 
 

@@ -1,25 +1,31 @@
 """Refusing, before any work, a resume that could come to ship a trial which has no model."""
 
+from collections.abc import Collection
+
 from stepwell.errors import InputError
 from stepwell.reporting.messages import command_line
 from stepwell.spec import Override, Spec
 from stepwell.spec.flag_text import as_flags
-from stepwell.storage.ranking import contenders
-from stepwell.storage.records.trial import TrialKind
+from stepwell.storage.ranking import finalists
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 from stepwell.text import suggest
+from stepwell.workflow.changes import changed_keys, flattened
+
+_SET_BY_RERUN = ("train.code", "register.trial")
 
 
-def require_models(run: Run, spec: Spec) -> None:
+def require_models(run: Run, spec: Spec, redo: Collection[str]) -> None:
     if (chosen := spec.registration.trial) is not None:
         _require_model(run, training_named(run, chosen))
-    elif (spec.tune.confirm or spec.constraints != run.spec.constraints) and run.trials.baseline():
-        allowed = contenders(run.trials.trainings(), spec, run.objective)
-        baseline = [t for t in allowed if t.kind == TrialKind.BASELINE and spec.tune.confirm]
-        for trial in [*allowed[: max(spec.tune.confirm, 1)], *baseline]:
-            if _is_cleaned(trial):
-                raise _could_win(run, spec, trial)
+    elif run.trials.baseline() and _may_change_winner(run, spec, redo):
+        for trial in filter(_is_cleaned, finalists(run.trials.trainings(), spec, run.objective)):
+            raise _could_win(run, spec, trial)
+
+
+def _may_change_winner(run: Run, spec: Spec, redo: Collection[str]) -> bool:
+    is_confirmed_anew = "confirm" in redo or spec.tune.confirm != run.spec.tune.confirm
+    return is_confirmed_anew or spec.constraints != run.spec.constraints
 
 
 def training_named(run: Run, label: int | str) -> Trial:
@@ -36,13 +42,8 @@ def _is_cleaned(trial: Trial) -> bool:
 
 
 def _could_win(run: Run, spec: Spec, trial: Trial) -> InputError:
-    keys = {
-        "tune.trials": (spec.trials, run.spec.trials),
-        "tune.require": (spec.tune.require, run.spec.tune.require),
-        "tune.confirm": (spec.tune.confirm, run.spec.tune.confirm),
-        "register.require": (spec.registration.require, run.spec.registration.require),
-    }
-    changes = [Override(key, new) for key, (new, old) in keys.items() if new != old]
+    values, keys = dict(flattened(spec.with_defaults())), changed_keys(run.spec, spec)
+    changes = [Override(key, values[key]) for key in keys if key not in _SET_BY_RERUN]
     return InputError(
         f"{trial.name.capitalize()} of {run.id} could win now, but has lost its model to stepwell "
         f"clean. A new run builds on what this one has found:\n"

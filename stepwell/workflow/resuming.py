@@ -112,7 +112,7 @@ def reopen(
     if job and run.record.job == job:
         return run
     redo, steps = steps_to_redo(run, spec, until), plan_steps(spec, until)
-    require_models(run, spec)
+    require_models(run, spec, redo)
     if spec.registration.trial is not None:  # the run keeps what it has to show of its search
         passed = [step for step in training_steps(spec) if run.has_passed(step)]
         steps = [steps[0], *passed, *steps[1:]]

@@ -9,7 +9,7 @@ from sweeps import evidence
 import stepwell
 from stepwell.tuning.forecast import forecast
 from support import TINY, command_spec, houses, last_run, run_command, save
-from support.advice import finding, typed
+from support.advice import command_in, finding, found, refusal, typed
 
 # With the run's own seed, x = 4 is lucky. With any other, the smallest x is best.
 SCRIPT = """
@@ -44,6 +44,58 @@ def test_the_best_mean_wins_and_not_the_luckiest_seed(settings):
     assert said in " ".join(typed("status").split())
     assert "mean loss 5.12 → 1.12" in Path(summary["report"]).read_text()
     assert len(stepwell.trial_table()) == 1 + 4 + 12
+
+
+@pytest.mark.parametrize(
+    ("settings", "seeds"),
+    [
+        ({"train.params.seed": 11}, [12, 13]),
+        ({"tune.space.seed": [12, 11]}, [13, 14]),
+        ({"tune.space.seed": {"min": 9, "max": 12}}, [13, 14]),
+    ],
+)
+def test_no_seed_is_one_that_a_parameter_has_given(settings, seeds):
+    summary = sweep(settings | {"tune.space.x": [1], "tune.confirm": 2})
+    assert {tuple(each["seeds"]) for each in summary["confirmation"]} == {tuple(seeds)}
+
+
+def test_a_target_that_only_a_lucky_seed_met_is_said_to_be_missed():
+    summary = sweep({"tune.confirm": 1, "tune.space.x": [4, 1], "tune.target": 0.6})
+    [cure] = found(
+        r"winner's mean is 4.11\..*--set (\S+)", finding(summary, "target-missed")
+    ).groups()
+    summary = stepwell.resume(set=[cure, "tune.confirm=2"], quiet=True)
+    assert summary["best"]["params"] == {"x": 1}
+    assert "target-missed" not in [each["code"] for each in summary["findings"]]
+
+
+def test_a_winner_that_is_not_on_the_front_is_not_said_to_be():
+    settings = {"tune.confirm": 2, "tune.space.x": [1, 4], "tune.tradeoff": {"size": "maximize"}}
+    summary = sweep(settings, f"echo size={{x}}e-$(( {{x}} / 5 )); {COMMAND}")
+    [lucky] = summary["front"]
+    assert (summary["best"]["params"], lucky["params"]) == ({"x": 1}, {"x": 4})
+    said = " ".join(typed("status").split())
+    assert f"By single values, trial {lucky['trial']} has the best loss and size." in said
+
+
+def test_a_confirmed_run_can_be_scored_and_searched_further_after_clean():
+    sweep({"tune.confirm": 2, "tune.trials": 3, "tune.space.x": [4, 2, 3, 1]})
+    stepwell.clean(yes=True)
+    assert stepwell.resume(trials=4, quiet=True)["best"]["params"] == {"x": 1}
+    stepwell.clean(yes=True, all=True)
+    scoring = {"evaluate.command": "echo loss=7"}
+    assert stepwell.resume(set=scoring, quiet=True)["test"] == {"loss": 7}
+
+
+def test_a_trial_without_its_model_is_not_confirmed_against_a_baseline_that_won():
+    sweep({"tune.confirm": 0, "train.params.x": 4, "tune.space.x": [1]})
+    stepwell.clean(yes=True)
+    settings = {"tune.confirm": 1, "evaluate.command": "echo loss=7"}
+    message = refusal(stepwell.resume, set=settings, quiet=True)
+    assert "Trial 0 of" in message
+    typed(*command_in(message))
+    summary = stepwell.status()
+    assert (summary["best"]["params"], summary["test"]) == ({"x": 1}, {"loss": 7})
 
 
 def test_a_candidate_that_fails_with_one_seed_does_not_win():
