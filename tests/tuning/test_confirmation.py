@@ -1,5 +1,6 @@
 """tune.confirm: the best trials and the baseline, trained again with new seeds."""
 
+import shlex
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -9,7 +10,7 @@ from sweeps import evidence
 import stepwell
 from stepwell.tuning.forecast import forecast
 from support import TINY, command_spec, houses, last_run, run_command, save
-from support.advice import command_in, finding, found, refusal, typed
+from support.advice import finding, found, refusal, typed
 
 # With the run's own seed, x = 4 is lucky. With any other, the smallest x is best.
 SCRIPT = """
@@ -93,7 +94,7 @@ def test_a_trial_without_its_model_is_not_confirmed_against_a_baseline_that_won(
     settings = {"tune.confirm": 1, "evaluate.command": "echo loss=7"}
     message = refusal(stepwell.resume, set=settings, quiet=True)
     assert "Trial 0 of" in message
-    typed(*command_in(message))
+    typed(*shlex.split(message.splitlines()[-1])[1:])
     summary = stepwell.status()
     assert (summary["best"]["params"], summary["test"]) == ({"x": 1}, {"loss": 7})
 
