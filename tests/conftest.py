@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from rig.pipelines import TOKEN, pipelines
 from rig.proxy import as_google, proxied
 from rig.slurm import slurm as slurm_cluster
 from rig.webhooks import webhooks
+from stepwell.spec import in_seconds
 from support import NO_DEFAULT_HOSTS
 
 settings.register_profile(
@@ -190,6 +192,23 @@ def cluster(api_server, minio, bucket, database, request, tmp_path, monkeypatch)
     parts = {"namespace": namespace, "katib": katib, "node": node, "controllers": [katib]}
     with reconciling(parts["controllers"], node):
         yield SimpleNamespace(**parts, settings=settings, store=settings["store"])
+
+
+@pytest.fixture
+def time_out_once_shown(cluster, monkeypatch):
+    """Holds tune.queue_timeout back until the cluster shows a text, however slow the machine is."""
+
+    def hold(kind, text):
+        looks = []
+
+        def limit(timeout):
+            looks.append(text in str(cluster.namespace.all(kind)))
+            # The first look that finds it may follow the product's own reading.
+            return in_seconds(timeout) if sum(looks) > 1 else math.inf
+
+        monkeypatch.setattr("stepwell.engines.kubeflow.katib.queue.in_seconds", limit)
+
+    return hold
 
 
 @pytest.fixture

@@ -307,7 +307,8 @@ def test_no_restart_of_katib_no_retry_and_no_resume_changes_the_points(cluster):
     assert (len(cluster.node.pods), len(cluster.namespace.all("trials"))) == (4, 4)
 
 
-def test_no_trial_is_created_before_katib_has_read_the_new_counts(cluster):
+def test_no_trial_is_created_before_katib_has_read_the_new_counts(cluster, time_out_once_shown):
+    time_out_once_shown("trials", "runSpec")
     cluster.node.fate = lambda *_: BUSY
     cluster.katib.cache_is_stale = True
     search = {"tune.ramp": [], "tune.trials": 2, "tune.queue_timeout": "3s"}

@@ -102,7 +102,10 @@ def test_a_fault_that_every_trial_would_have_stops_at_once(
     assert re.search(words, capsys.readouterr().err)
 
 
-def test_a_registry_that_fails_after_a_trial_has_succeeded_is_waited_out(cluster, monkeypatch):
+def test_a_registry_that_fails_after_a_trial_has_succeeded_is_waited_out(
+    cluster, monkeypatch, time_out_once_shown
+):
+    time_out_once_shown("pods", "toomanyrequests")
     monkeypatch.setenv("STEPWELL_TIMEOUT", "2")
     cluster.node.fate = lambda *_: waiting("ImagePullBackOff", "toomanyrequests")
     tasks = trained(cluster, **{"tune.ramp": [], "tune.trials": 2, "tune.queue_timeout": "6s"})
@@ -127,7 +130,8 @@ def test_a_busy_cluster_is_waited_for_and_the_reason_is_shown(cluster):
 
 
 @pytest.mark.parametrize("step", ["train", "tune-1"])
-def test_no_wait_lacks_a_deadline(cluster, step):
+def test_no_wait_lacks_a_deadline(cluster, time_out_once_shown, step):
+    time_out_once_shown("pods", "Insufficient")
     cluster.node.fate = lambda *_: BUSY
     tasks = (preprocessed if step == "train" else trained)(cluster, **{"tune.queue_timeout": "3s"})
     assert tasks(step) == 3

@@ -138,7 +138,10 @@ def test_trials_never_share_out_the_nodes_and_give_back_those_that_are_too_few(
     assert f"{pod['spec']['hostname'][:-1]}0.{pod['spec']['subdomain']}" == master
 
 
-def test_a_node_does_not_wait_for_ever_for_a_pod_that_the_cluster_never_makes(cluster):
+def test_a_node_does_not_wait_for_ever_for_a_pod_that_the_cluster_never_makes(
+    cluster, time_out_once_shown
+):
+    time_out_once_shown("events", "exceeded quota")
     cluster.controllers.append(TrainJobs(cluster.namespace))
     cluster.namespace.add_quota({"pods": "2"})  # one is the task's
     tasks = Tasks.of(cluster.settings | {"train.resources.nodes": 2, "tune.queue_timeout": "4s"})
