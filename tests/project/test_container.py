@@ -12,7 +12,7 @@ import pytest
 
 from rig import gateway, job_image
 from rig.gitlab import TOOLS, Repository, call
-from rig.images import BASE_ARCHIVE, PASSWORD, Builder
+from rig.images import BASE_ARCHIVE, OUTPUT, PASSWORD, Builder
 from stepwell.api.scaffold.project import init
 from stepwell.engines.kubeflow.katib import injection
 from stepwell.storage import open_store
@@ -193,12 +193,15 @@ def test_extras_come_only_when_they_are_named(builder, base, extra):
     ids=["variant", "login", "login for CUDA"],
 )
 def test_a_bad_build_argument_is_refused(builder, base, repository, argument, cure):
+    dockerfile = repository.dockerfile
+    dockerfile.write_text(dockerfile.read_text().replace("\nRUN ", f"\nRUN exec >{OUTPUT} 2>&1; "))
     arguments = [f"--build-arg=BASE_IMAGE={base}", f"--build-arg={argument}", "--target=choices"]
     log = builder.buildah(
-        "build", *arguments, "-f", repository.dockerfile, repository.folder, status=2
+        "build", *arguments, builder.output_volume, "-f", dockerfile, repository.folder, status=2
     )
-    assert any(line.endswith(cure) for line in log.splitlines())
-    assert PASSWORD not in log
+    printed = builder.take_output()
+    assert printed.endswith(f"{cure}\n")
+    assert PASSWORD not in log + printed
 
 
 def test_the_pipeline_is_compiled_against_the_pushed_digest(built):

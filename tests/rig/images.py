@@ -17,6 +17,8 @@ from rig.programs import ROOT, free_port, need
 from rig.servers import answers, running
 
 BASE_ARCHIVE = ROOT / ".rig/debian-with-python.tar"  # .ci/install-system-tools makes it
+# With chroot isolation, buildah may exit before it has passed on what a container printed last.
+OUTPUT = Path("/output/printed")
 PASSWORD = "loopback-only-password"
 LOGIN = base64.b64encode(f"ci:{PASSWORD}".encode()).decode()
 BCRYPT_OF_PASSWORD = "$2b$04$oc9.HaQO5xF9tGJaHPjIuOEDDZwFGcKlfsZC4GY8nAaKiIxxYyORe"
@@ -30,8 +32,10 @@ class Builder:
         self.registry = f"127.0.0.1:{free_port()}"
         self.asked = asked = []
         self.bytecode = folder / "bytecode"
-        self.bytecode.mkdir()
-        self.bytecode.chmod(0o777)
+        self.output = folder / "output"
+        for writable in (self.bytecode, self.output):
+            writable.mkdir()
+            writable.chmod(0o777)
 
         class Index(SimpleHTTPRequestHandler):
             def __init__(self, *arguments):
@@ -162,5 +166,16 @@ class Builder:
         if files:
             self.buildah("copy", container, files, "/input")
         cache = [f"--volume={self.bytecode}:/bytecode", "--env=PYTHONPYCACHEPREFIX=/bytecode"]
-        run = [*self.prefix, need("buildah"), "run", *cache, container, "--", "sh", "-ec", script]
-        return call("unshare", "--net", *run).stdout
+        run = [*self.prefix, need("buildah"), "run", *cache, self.output_volume, container]
+        call("unshare", "--net", *run, "--", "sh", "-ec", f"exec >{OUTPUT}\n{script}")
+        return self.take_output()
+
+    @property
+    def output_volume(self):
+        return f"--volume={self.output}:{OUTPUT.parent}"
+
+    def take_output(self):
+        """What a container has written to OUTPUT."""
+        printed = (file := self.output / OUTPUT.name).read_text()
+        file.unlink()  # the next container may have another user
+        return printed

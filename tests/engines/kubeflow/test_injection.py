@@ -8,6 +8,7 @@ import sys
 import sysconfig
 from importlib import metadata
 from pathlib import Path
+from textwrap import dedent
 from types import SimpleNamespace
 
 import pytest
@@ -234,13 +235,15 @@ def test_a_program_in_roots_home_gets_advice_that_works(node):
 
 def probe(node, program, variables=(), mounts=(), **options):
     """What a module prints that the runner runs in the trial's place, beside an old glibc."""
-    write(SHADOWS | {(module := "scratch/probe.py"): program})
+    # buildah may lose what a container printed last, so it goes to a file.
+    into_a_file = "import sys; sys.stdout = open('/scratch/printed', 'w')\n"
+    write(SHADOWS | {(module := "scratch/probe.py"): into_a_file + dedent(program)})
     place = f"{injection.FOLDER}/{sys.platlibdir}/python{sysconfig.get_python_version()}/probe.py"
     mounts = {place: Path(module).resolve()} | dict(mounts)
     command, variables = [*injection.RUN_COMMAND[:-1], "probe"], OF_THE_IMAGE | dict(variables)
     ended = start(node, root_of("no-python"), command, variables, mounts, **options)
     assert ended.returncode == 0, ended.stderr
-    return ended.stdout.strip().splitlines()[-1]
+    return Path("scratch/printed").read_text().strip()
 
 
 @pytest.mark.servers
