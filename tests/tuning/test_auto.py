@@ -83,6 +83,12 @@ def test_a_small_space_is_covered_before_a_point_repeats_and_the_baseline_comes_
     assert len(set(map(identity, points[:6]))) == len(set(map(identity, points[6:]))) == 6
 
 
+def test_where_earlier_runs_have_tried_every_point_the_baseline_still_comes_last():
+    earlier = [trial_record(x, float(x), {"x": x}) for x in (1, 2, 3)]
+    history = History(trial_record(None, 1.0, {"x": 1}), runs=1, results=earlier)
+    assert search(spec_of({"x": [1, 2, 3]}), 3, lambda p: p["x"], history)[-1] == {"x": 1}
+
+
 def test_trials_that_run_at_once_lie_apart():
     points = search(spec_of(), 4, lambda params: None, trials=sample(6))
     assert min(bowl(a, b.values()) for a in points for b in points if a != b) > 0.03**2
@@ -175,6 +181,19 @@ def test_a_constraint_steers_it_even_before_any_trial_meets_it():
     ours, random = ([feasible(name, seed) for seed in range(6)] for name in ("auto", "random"))
     assert sum(map(len, ours)) >= 18 > 3 * sum(map(len, random))
     assert max(map(min, ours)) < 0.9
+
+
+@pytest.mark.parametrize("limit", ["< 5", "<= 4"])
+def test_a_count_on_the_bound_of_a_limit_is_known_to_meet_or_miss_it(limit):
+    def outcome(params):
+        return {"loss": bowl(params) - params["layers"] / 10, "latency": params["layers"]}
+
+    space, late = SQUARE | {"layers": {"min": 1, "max": 8}}, []
+    for seed in range(3):
+        spec = spec_of(space, seed, require={"latency": limit})
+        late += [point["layers"] for point in search(spec, 20, outcome)[8:]]
+    assert sum(layers > 4 for layers in late) <= len(late) / 4
+    assert late.count(4) >= len(late) / 2
 
 
 @pytest.mark.parametrize("seed", range(2))

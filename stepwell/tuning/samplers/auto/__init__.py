@@ -40,8 +40,10 @@ class AutoSampler(Sampler):
                 rows = self._guided(rows)
         keys = _keys(seen.rows)
         tried, turns = set(keys), Counter(keys[len(earlier) :])
-        untried = (point for point, key in self._points(rows) if key not in tried)
-        return next(untried, None) or min(self._points(rows), key=lambda each: turns[each[1]])[0]
+        if untried := next((point for point, key in self._points(rows) if key not in tried), None):
+            return untried
+        baseline = keys[len(self.history.results) : len(earlier)]
+        return min(self._points(rows), key=lambda each: (turns[each[1]], each[1] in baseline))[0]
 
     def _candidates(self, seen: Observations, random: np.random.Generator) -> Array:
         """No more trials rest on the model at once than it has results, as it may be wrong."""

@@ -60,12 +60,18 @@ class Observations:
         """Positive where it is missed, if only by lying on the bound or by not being reported."""
 
         def violation(trial: Trial) -> float:
-            is_met = constraint.holds(metrics := _metrics(trial))
-            if (value := metrics.get(constraint.metric)) is not None:
-                return constraint.violation(value) or (-1e-9 if is_met else 1e-9)
-            return math.inf if trial.state == "succeeded" and not is_met else math.nan
+            if (value := _metrics(trial).get(constraint.metric)) is not None:
+                return constraint.violation(value)
+            is_missed = trial.state == "succeeded" and not constraint.holds(_metrics(trial))
+            return math.inf if is_missed else math.nan
 
-        return np.array([violation(trial) for trial in self._trials], dtype=float)
+        found = np.array([violation(trial) for trial in self._trials], dtype=float)
+        if (found == 0).any():
+            # A count may lie right on the bound, where it would seem to have an even chance. So
+            # the bound moves, though not past another value.
+            gap = min(abs(found[np.isfinite(found) & (found != 0)]), default=1) / 2
+            found += -gap if constraint.holds({constraint.metric: constraint.bound}) else gap
+        return found
 
     def model(self, values: Array, trend: Trend | None = None) -> Process:
         """Of too many, it takes the lowest and an even sample of the others."""
