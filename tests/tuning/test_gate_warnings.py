@@ -215,6 +215,21 @@ def test_no_edge_is_reported_where_the_trials_beyond_the_best_did_worse(dimensio
     assert not findings(sweep, {"tune.space": {"x": dimension}, "tune.trials": len(values)})
 
 
+@pytest.mark.parametrize(("limit", "is_edge"), [("< 3", False), ("< 3.9", False), ("> 3", True)])
+def test_an_edge_is_that_of_the_best_trial_within_the_limits(limit, is_edge):
+    values = np.linspace(2, 4, 30).tolist()
+    sweep = [training(9 - x, {"x": x}, metrics={"ms": x}) for x in [values[1], *values]]
+    settings = {"tune.space.x": {"min": 2.0, "max": 4.0}, "tune.trials": 30}
+    assert ("best-at-edge" in findings(sweep, settings | {"tune.require.ms": limit})) == is_edge
+
+
+def test_a_better_step_of_a_trial_that_misses_a_limit_would_not_change_the_winner():
+    curves = {1: [0.9, 0.8], 2: [0.7, 0.5], 9: [0.1, 0.6]}
+    sweep = [training(curve, metrics={"ms": ms}) for ms, curve in curves.items()]
+    assert "last-not-best" in findings(sweep, {"tune.trials": 2})
+    assert "last-not-best" not in findings(sweep, {"tune.trials": 2, "tune.require.ms": "< 5"})
+
+
 def test_an_edge_that_chance_explains_is_not_reported():
     random, settings = np.random.default_rng(0), {"tune.space.x.min": 0.001, "tune.trials": 20}
     sweeps = (random.normal(size=21).tolist() for _ in range(100))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stepwell.spec import Range
 from stepwell.spec.space import Dimension
+from stepwell.storage.ranking import contenders
 from stepwell.storage.records.base import Finding, warning
 from stepwell.text import number
 from stepwell.tuning.evidence import Evidence
@@ -26,19 +27,23 @@ def best_at_edge(evidence: Evidence) -> Finding | None:
     usual = spec.space == spec.workload.default_space
     if evidence.left or usual or len(trials) < _MIN_TRIALS:
         return None
+    if not (allowed := contenders(trials, spec, evidence.objective)):
+        return None
     losses = np.array(
         [
             evidence.objective.loss(trial.value or 0) if trial.state == "succeeded" else math.inf
             for trial in trials
         ]
     )
-    best, edges = trials[losses.argmin()], []
+    best, edges = allowed[0], []
+    labels = {trial.label for trial in allowed if trial.value == best.value}
+    is_best = np.array([trial.label in labels for trial in trials])
     for name, dimension in spec.space.items():
         is_active = [name in trial.record.params for trial in trials]
         values = [trial.record.params[name] for trial in compress(trials, is_active)]
         if name not in best.record.params or len(values) < _MIN_TRIALS:
             continue
-        if edge := _edge(dimension, values, losses[is_active]):
+        if edge := _edge(dimension, values, losses[is_active], is_best[is_active]):
             edges.append(f"{name} = {number(best.record.params[name])}, at the {edge}")
     if not edges:
         return None
@@ -49,7 +54,9 @@ def best_at_edge(evidence: Evidence) -> Finding | None:
     )
 
 
-def _edge(dimension: Dimension, values: list[Any], losses: NDArray[Any]) -> str | None:
+def _edge(
+    dimension: Dimension, values: list[Any], losses: NDArray[Any], is_best: NDArray[Any]
+) -> str | None:
     if not (scale := _scale(dimension)):
         return None
     low, high = scale[0], scale[-1]
@@ -61,7 +68,7 @@ def _edge(dimension: Dimension, values: list[Any], losses: NDArray[Any]) -> str 
     is_share = high == 1 and not (isinstance(dimension, Range) and dimension.log)
     ends = (("lower", low, places, is_count), ("upper", high, 1 - places, is_share))
     for side, end, distances, is_limit in ends:
-        best = max(np.flatnonzero(losses == losses.min()), key=distances.__getitem__)
+        best = max(np.flatnonzero(is_best), key=distances.__getitem__)
         is_there = _is_at(end, values[best], distances[best], distances.min())
         if end != 0 and not is_limit and is_there and _improves_towards(distances, losses):
             return f"{side} end, {number(end)}"

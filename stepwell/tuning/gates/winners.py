@@ -4,6 +4,7 @@ from statistics import median
 
 from stepwell.runner.metrics.names import parse_name
 from stepwell.spec.objective import usual_goal, words_of
+from stepwell.storage.ranking import contenders
 from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.storage.trial import Trial, ranked
 from stepwell.text import counted, number, settings
@@ -40,7 +41,7 @@ def last_not_best(evidence: Evidence) -> Finding | None:
         values = [trial.value, *trial.values(objective.metric)]
         return min(objective.loss(value) for value in values if value is not None)
 
-    by_last = ranked(evidence.trainings, objective)
+    by_last = contenders(evidence.trainings, spec, objective)
     if not by_last or (other := min(by_last, key=best_loss)) is by_last[0]:
         return None
     if number(best_loss(other)) == number(best_loss(by_last[0])):
