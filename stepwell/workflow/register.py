@@ -12,7 +12,7 @@ from stepwell.registry.exporting import graphs_to_export
 from stepwell.registry.exporting.kserve import inference_service
 from stepwell.registry.versions import Versions
 from stepwell.spec import Spec
-from stepwell.spec.requirements import constraints_in
+from stepwell.spec.requirements import constraints_in, is_feasible
 from stepwell.storage import retry
 from stepwell.storage.claims import spec_under
 from stepwell.storage.ranking import confirmation_of
@@ -67,7 +67,9 @@ def _search(run: Run, shipped: Trial) -> Search:
     tune, confirmed = run.spec.tune, confirmation_of(run)
     order = [each.trial for each in confirmed.candidates] if confirmed else []
     beaten = order[1:] if order[:1] == [shipped.record.number] else []
-    return Search(() if "infeasible" in tune.ignore else constraints_in(tune.require), beaten)
+    limits = constraints_in(tune.require)
+    is_waived = "infeasible" in tune.ignore and not is_feasible(shipped.metrics, limits)
+    return Search(() if is_waived else limits, beaten)
 
 
 def _export(run: Run, draft: VersionRecord) -> tuple[VersionRecord, list[Finding]]:

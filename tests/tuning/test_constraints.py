@@ -135,6 +135,13 @@ def test_a_new_limit_replaces_a_champion_that_misses_it_and_can_be_taken_back():
     assert (first["promoted"], first["reason"]) == (False, "it was the champion, and own@2 is now")
 
 
+def test_a_champion_for_which_the_limit_was_waived_gives_way_to_one_that_meets_it():
+    waived = sweep({"tune.require.latency_ms": "< 1", "tune.ignore": ["infeasible"]})
+    assert (waived["model"]["promoted"], shipped(waived)) == (True, 5)
+    limited = stepwell.resume(set={"tune.require.latency_ms": "< 8"}, quiet=True)["model"]
+    assert limited["reason"] == "it meets latency_ms < 8, which own@1 misses"
+
+
 @pytest.mark.parametrize("change", [{"tune.require.latency_ms": "< 8"}, {"tune.confirm": 2}])
 def test_a_change_that_could_make_a_cleaned_trial_win_is_refused_with_a_rerun(change):
     finished = sweep({})
