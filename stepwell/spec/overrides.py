@@ -52,8 +52,10 @@ class Override(NamedTuple):
             for member in [key for key in document if key.startswith(f"{last}.")]:
                 if isinstance(self.value, dict):  # it replaces the group, however that is spelt
                     del document[member]
+        is_searched = sections == ["tune", "space"] and ".when" not in self.key
+        is_searched = is_searched and last in document and is_group(document)
         document[last] = self.value
-        if self.value is None and tuple(sections) in _BY_METRIC:
+        if self.value is None and (is_searched or tuple(sections) in _BY_METRIC):
             del document[last]
 
 

@@ -227,3 +227,12 @@ def test_a_grid_is_the_different_active_parts_of_all_combinations(seed):
     expected = sorted({identity(active(each)) for each in every})
     assert sorted(map(identity, points(spec))) == expected
     assert spec.points == len(expected)
+
+
+def test_null_takes_a_parameter_out_of_the_space():
+    for source in ({}, {"source": load().with_defaults()}):
+        spec = load("tune.space.nesterov=null", **source)
+        assert (list(spec.space), list(spec.conditions)) == (
+            ["optimizer", "momentum"],
+            ["momentum"],
+        )
