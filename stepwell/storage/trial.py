@@ -114,8 +114,11 @@ class Trial:
     def ask_to_cancel(self) -> None:
         self.store.write(f"{self.prefix}/cancel", b"asked\n")
 
+    def withdraw_cancel(self) -> None:
+        self.store.write(f"{self.prefix}/cancel", b"")
+
     def is_asked_to_cancel(self) -> bool:
-        return self.store.size(f"{self.prefix}/cancel") is not None
+        return bool(self.store.size(f"{self.prefix}/cancel"))
 
     def resources(self, spec: Spec) -> Resources:
         """A scoring has those of a training, on one process, unless it names its own."""

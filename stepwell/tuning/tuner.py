@@ -69,12 +69,14 @@ class Tuner:
         """The gate judges the records that ended the stage, not what ends while it is cancelled."""
         run = self._run
         evidence = self._search(stage, run.trials.baseline(), max(self._last_to_open, stage))
+        if evidence.on_target:  # one that ends meanwhile is not spared, and may win
+            self._cancel_unfinished(evidence)
+            evidence = evidence.with_trials(list(map(self._pool.latest, evidence.trials)))
         judged = map(evidence.steps.get, map(stage_step, range(stage)))
         earlier = [finding for step in judged if step for finding in step.findings]
         findings = new_findings([*space_notes(run.spec), *gate(evidence)], earlier, evidence)
-        goes_on = is_complete(evidence) and not (_has_stop(findings) or evidence.on_target)
-        if not goes_on and not all(trial.finished for trial in evidence.trials):
-            self._pool.cancel(evidence.trials)
+        if _has_stop(findings) or not is_complete(evidence):
+            self._cancel_unfinished(evidence)
         run.trials.save_finished()
         return StageResult(
             findings=findings,
@@ -109,10 +111,14 @@ class Tuner:
             trials, baseline = list(map(pool.latest, trials)), baseline and pool.latest(baseline)
             evidence = replace(evidence, baseline=baseline, trials=trials, moment=now())
             timeout = seconds_left(evidence)
-            is_cut_short = not timeout or evidence.on_target or must_stop(evidence)
+            is_over = not timeout or evidence.on_target
+            is_cut_short = is_over or must_stop(evidence)
             if is_complete(evidence) or (stage and is_cut_short):
                 return evidence
             pool.start_waiting([baseline] if baseline and not stage else [])
+            if is_over and any(map(pool.is_running, trials)):
+                pool.cancel_only(trials)
+                continue
             if is_cut_short or sampler is None:
                 pool.poll(math.inf)
                 continue
@@ -135,6 +141,10 @@ class Tuner:
             trials.append(run.trials.add(len(trials), stage, params))
             self._pool.start(trials[-1])
         return True
+
+    def _cancel_unfinished(self, evidence: Evidence) -> None:
+        if not all(trial.finished for trial in evidence.trials):
+            self._pool.cancel(evidence.trials)
 
     def _looks(self, evidence: Evidence, last: int) -> int:
         """Early stopping compares the running trials' curves, and a budget counts their hours."""

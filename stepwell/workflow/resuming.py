@@ -57,8 +57,10 @@ def _outdated_training(run: Run, spec: Spec) -> set[str]:
         outdated.add("preprocess")  # nothing is proven yet, so the code is taken as it is now
     has_more = len(trials) < spec.trials or any(map(again, trials))
     if has_more and not (baseline and on_target([baseline, *trials], spec, run.objective)):
+        # A gate has not judged those that were cancelled for a target or a budget.
+        judged = [t for t in trials if t.finished and not (t.state == "cancelled" and again(t))]
         sizes = enumerate(spec.tune.ramp, start=1)
-        short = (k for k, size in sizes if sum(t.record.stage == k for t in trials) < size)
+        short = (k for k, size in sizes if sum(t.record.stage == k for t in judged) < size)
         outdated.add(stage_step(next(short, spec.tune.stages)))
     if (spec.constraints, spec.tune.target) != (old.constraints, old.tune.target):
         outdated.add(last if spec.tune != old.tune else "confirm")  # another trial may win

@@ -136,3 +136,53 @@ def test_a_precedent_has_the_same_code_and_resources_and_no_new_parameter(change
         write({"project/model.py": "changed = True"})
     stepwell.run(project, set=None if change == "code" else change, until="preprocess", quiet=True)
     assert last_run().has_precedent == is_beside
+
+
+# The baseline waits until so many trainings have begun. A trial crashes, once it is told to.
+CRASHING_LATE = """
+echo loss=1{x}; touch $BOARD/$SUBID
+until [ $(ls $BOARD | wc -l) -ge $(cat $BOARD/.wanted) ]; do sleep 0.1; done
+[ $SUBID = baseline ] || { until [ -e $BOARD/.crash ]; do sleep 0.1; done; exit 1; }
+"""
+
+
+def test_after_a_target_has_cut_the_ramp_short_a_broken_sweep_still_costs_seven_trials():
+    settings = {"train.env.BOARD": str(Path("board").absolute()), "train.timeout": "2m"}
+    settings |= {"tune.trials": 16, "tune.parallel": 16}
+    project = command_spec(CRASHING_LATE, SEARCH | settings)
+    write({"board/.wanted": "1"})
+    stepwell.run(project, until="train", quiet=True)
+    write({"board/.wanted": "8"})
+    cut_short = stepwell.run(project, set={"tune.target": 9999}, quiet=True)
+    assert [trial["state"] for trial in cut_short["trials"]] == ["cancelled"] * 7
+
+    Path("board/.crash").touch()
+    resumed = stepwell.resume(set={"tune.target": None}, quiet=True)
+    assert (resumed["status"], len(resumed["trials"])) == ("stopped", 7)
+
+
+# Trial 0 ends once three have begun, and the baseline once two have been cancelled.
+BESIDE_THE_BASELINE = """
+echo "loss=2{x}"
+case $SUBID in
+  baseline) until [ -e $BOARD/go -o -e $BOARD/end-1 -a -e $BOARD/end-2 ]; do sleep 0.1; done ;;
+  0) until [ -e $BOARD/1 -a -e $BOARD/2 ]; do sleep 0.1; done; echo loss=1 ;;
+  *) trap 'touch $BOARD/end-$SUBID; exit 1' TERM; touch $BOARD/$SUBID
+     until [ -e $BOARD/go ]; do sleep 0.1; done ;;
+esac
+"""
+
+
+def test_a_target_cancels_the_trials_beside_a_baseline_that_goes_on():
+    write({"board/go": ""})
+    settings = {"train.env.BOARD": str(Path("board").absolute()), "train.timeout": "2m"}
+    project = command_spec(BESIDE_THE_BASELINE, SEARCH | settings | {"tune.trials": 3})
+    stepwell.run(project, until="train", quiet=True)
+    Path("board/go").unlink()
+    summary = stepwell.run(project, set={"tune.target": 1}, quiet=True)
+    assert (summary["status"], summary["baseline"]["state"]) == ("succeeded", "succeeded")
+    assert [each["state"] for each in summary["trials"]] == ["succeeded", *["cancelled"] * 2]
+
+    Path("board/go").touch()
+    resumed = stepwell.resume(set={"tune.target": None}, quiet=True)
+    assert [each["state"] for each in resumed["trials"]] == ["succeeded"] * 3

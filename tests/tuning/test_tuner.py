@@ -115,3 +115,17 @@ def test_a_stop_cancels_the_trials_that_still_run(run):
     [stop] = (each for each in tuner.run_stage(4).findings if each.level == "stop")
     assert (stop.code, executor.running) == ("crashed", [])
     assert [trial.state for trial in run.trials.search()] == ["failed"] * 6 + ["cancelled"]
+
+
+def test_a_trial_that_ends_while_it_is_cancelled_for_a_target_is_not_spared():
+    class Late(Instant):
+        def cancel(self):
+            while self.running:
+                self.poll(0)
+
+    tune = {"tune.space.x": [1, 2, 3], "tune.ramp": [], "tune.target": 1}
+    stepwell.run(command_spec("true", tune), until="preprocess", quiet=True)
+    tuner = Tuner(last_run(), Late(lambda trial: 1 if trial.record.stage else 9))
+    tuner.run_baseline()
+    [note] = (each for each in tuner.run_stage(1).findings if each.code == "target-reached")
+    assert note.message.endswith("spares 1 trial.")
