@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from stepwell.storage.trial import Trial, ranked
 from stepwell.tuning.pruning import may_set_the_bar
 from stepwell.tuning.pruning.prediction import EXAMPLES, Predictor, examples_among
 from stepwell.tuning.pruning.progress import Progress
+
+_AT_ONCE = timedelta(seconds=0.1)  # a harness reads such reports together, too late to stop
 
 
 class Savings(NamedTuple):
@@ -40,11 +42,11 @@ def would_have_saved(
     saved: dict[str, float] = {}
     length = 0
     for end, trial, attempt in sorted(ended, key=itemgetter(0)):
-        if trial.state != "succeeded":
-            continue
         progress = Progress.of(trial, objective)
-        if trial.kind == TrialKind.SEARCH and (rung := _stop(progress, attempt, rules)):
-            saved[trial.label] = (trial.seconds or 0) * (1 - rung / progress.reports)
+        if trial.kind == TrialKind.SEARCH and (stop := _stop(progress, attempt, rules)):
+            saved[trial.label] = (end - stop).total_seconds()
+            continue
+        if trial.state != "succeeded":
             continue
         before = length, leaders
         length = max(length, progress.reports)
@@ -53,22 +55,26 @@ def would_have_saved(
         if (length, leaders) != before:
             predictor = Predictor(spec, objective, length)
             rules.append(_Rule(end, predictor, predictor.bars(examples_among(leaders, objective))))
-    has_trials = any(trial.kind == TrialKind.SEARCH for _, trial, _ in ended)
+    has_trials = any(t.kind == TrialKind.SEARCH and attempt.reported for _, t, attempt in ended)
     if not (has_trials and any(rule.bars for rule in rules)):
         return None
     seconds, total = sum(saved.values()), sum(trial.seconds or 0 for trial in trainings)
     return Savings(len(saved), seconds, seconds / total if total else 0, sorted(saved, key=int))
 
 
-def _stop(progress: Progress, attempt: Attempt, rules: Sequence[_Rule]) -> int | None:
-    """After how many reports. They carry no times, so they are taken to have come evenly."""
-    assert attempt.ended is not None
+def _stop(progress: Progress, attempt: Attempt, rules: Sequence[_Rule]) -> datetime | None:
+    """The reports between the first and the last are taken to have come evenly."""
+    if attempt.reported is None:
+        return None
+    first, last = attempt.reported
     for rung in rules[-1].bars if rules else ():
         if rung >= progress.reports:
             break
-        moment = attempt.started + (attempt.ended - attempt.started) * rung / progress.reports
+        moment = first + (last - first) * (rung - 1) / (progress.reports - 1)
+        if last - moment < _AT_ONCE:
+            break
         if known := bisect_right(rules, moment, key=lambda rule: rule.since):
             _, predictor, bars = rules[known - 1]
             if rung in bars and predictor.falls_short(progress, rung, bars[rung]):
-                return rung
+                return moment
     return None

@@ -33,7 +33,8 @@ def finished(number, values, begun=0, **fields):
     curve = [Point(step=step, metrics={"loss": value}) for step, value in enumerate(values)]
     started, ended = (START + timedelta(seconds=begun + each) for each in (0, len(values)))
     trial = trial_record(number, values[-1])
-    fields = {"curve": curve, "started": started, "ended": ended} | fields
+    reported = started + timedelta(seconds=1), ended
+    fields = {"curve": curve, "started": started, "ended": ended, "reported": reported} | fields
     return replace(trial, attempt=trial.attempt.replace(**fields))
 
 
@@ -128,6 +129,18 @@ def test_savings_go_by_what_was_known_at_each_moment():
     )
     found = savings([baseline, leader, beside, overlapping, later])
     assert found == (2, 24 + 36, 60 / 200, ["2", "3"])
+
+
+def test_savings_count_a_trial_that_would_have_been_stopped_before_it_crashed():
+    crashed = finished(0, [2.0] * 30, 40, state="failed", cause="crashed")
+    assert savings([finished(None, [1.0] * 40), crashed]) == (1, 26, 26 / 70, ["0"])
+
+
+@pytest.mark.parametrize(("first", "last", "seconds"), [(40, 40, 0), (30, 30, 0), (27, 40, 12)])
+def test_savings_go_by_when_the_reports_came(first, last, seconds):
+    reported = [START + timedelta(seconds=40 + each) for each in (first, last)]
+    found = savings([finished(None, [1.0] * 40), finished(0, [2.0] * 40, 40, reported=reported)])
+    assert (found.trials, found.seconds) == (bool(seconds), seconds)
 
 
 def test_there_are_no_savings_without_curves():

@@ -1,6 +1,7 @@
 """The ways in which a program reports metrics. `spec.plugins` names them."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -13,6 +14,7 @@ from stepwell.runner.metrics.query import Query
 from stepwell.runner.metrics.source import MetricSource
 from stepwell.runner.workspace import Workspace
 from stepwell.spec.plugins import METRIC_SOURCES
+from stepwell.storage.records.base import now
 from stepwell.storage.records.trial import Point, SeriesName
 from stepwell.storage.trial import Failure, Success
 
@@ -33,6 +35,8 @@ class Metrics:
         self.name = self._query.metric
         self._earlier, self._log = Curve.of(self.name, earlier), b""
         self._sources = [each(space, self._query, self._new_files, earlier) for each in sources]
+        self._reports = 0
+        self._reported: tuple[datetime, datetime] | None = None
 
     def feed(self, output: bytes) -> None:
         for source in self._sources:
@@ -42,12 +46,14 @@ class Metrics:
         self._new_files.search()
         for source in self._sources:
             source.read()
+        self._time_reports()
 
     def finish(self, log: bytes) -> None:
         self._log = log
         self._new_files.search(now=True)
         for source in self._sources:
             source.finish(log)
+        self._time_reports()
 
     @property
     def files(self) -> list[Path]:
@@ -68,6 +74,7 @@ class Metrics:
         """Fields of the attempt."""
         curve, chosen = self.curve, self._chosen()
         fields = {"curve": curve.points(), "reports": curve.reports, "metrics": curve.latest}
+        fields["reported"] = self._reported
         if not chosen or self._query.pinned:
             return fields
         series = SeriesName(name=chosen.name.text, is_declared=chosen.series.is_declared)
@@ -90,6 +97,12 @@ class Metrics:
 
     def _candidates(self) -> list[Candidate]:
         return candidates_in(self._sources, self._query)
+
+    def _time_reports(self) -> None:
+        if (reports := self.curve.reports) != self._reports:
+            moment = now()
+            first, _ = self._reported or (moment, moment)
+            self._reports, self._reported = reports, (first, moment)
 
     def _chosen(self) -> Candidate | None:
         return choose(self._query, self._candidates())

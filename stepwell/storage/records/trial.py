@@ -99,6 +99,7 @@ class Attempt(Record):
     usage: Usage | None = None
     curve: list[Point] = Field(default_factory=list)
     reports: int | None = None  # of the objective. A long curve keeps an even sample of them
+    reported: tuple[datetime, datetime] | None = None  # when the first and the last were read
     # Of the saved model on the validation split or, without one, the last that were reported.
     value: float | None = None
     metrics: Scores = Field(default_factory=dict)
