@@ -47,16 +47,34 @@ class Override(NamedTuple):
             if not isinstance(document.get(section), dict):
                 document[section] = {}
             document = document[section]
+        if self.value is None and sections == ["tune", "space"] and _is_parameter(last):
+            _remove_parameter(document, last)
+            return
         if tuple(sections) in _PARAMETERS:
             document, last = _place_of_parameter(document, last, sections[-1] == "space")
             for member in [key for key in document if key.startswith(f"{last}.")]:
                 if isinstance(self.value, dict):  # it replaces the group, however that is spelt
                     del document[member]
-        is_searched = sections == ["tune", "space"] and ".when" not in self.key
-        is_searched = is_searched and last in document and is_group(document)
         document[last] = self.value
-        if self.value is None and (is_searched or tuple(sections) in _BY_METRIC):
+        if self.value is None and tuple(sections) in _BY_METRIC:
             del document[last]
+
+
+def _is_parameter(name: str) -> bool:
+    """And not a key of one's range or condition."""
+    _, *within = name.split(".")
+    return not {*within} & {*Range.model_fields, "choices", "when"}
+
+
+def _remove_parameter(tree: dict[str, Any], name: str) -> None:
+    """Or a group of them, nested or dotted. A group that is left empty goes too."""
+    for key, value in list(tree.items()):
+        if f"{key}.".startswith(f"{name}."):
+            del tree[key]
+        elif name.startswith(f"{key}.") and isinstance(value, dict) and is_group(value):
+            _remove_parameter(value, name.removeprefix(f"{key}."))
+            if not value:
+                del tree[key]
 
 
 def _place_of_parameter(

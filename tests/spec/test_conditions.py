@@ -236,3 +236,16 @@ def test_null_takes_a_parameter_out_of_the_space():
             ["optimizer", "momentum"],
             ["momentum"],
         )
+
+
+@pytest.mark.parametrize(
+    "space",
+    ["{x: [1, 2], opt: {lr: [1, 2], wd: [1, 2]}}", "{x: [1, 2], opt.lr: [1, 2], opt.wd: [1, 2]}"],
+)
+@pytest.mark.parametrize(
+    ("removed", "left"),
+    [("opt.lr", "x opt.wd"), ("opt.lr opt.wd", "x"), ("opt", "x"), ("x x", "opt.lr opt.wd")],
+)
+def test_null_removes_a_group_in_either_spelling_and_may_be_repeated(space, removed, left):
+    flags = (f"tune.space.{name}=null" for name in removed.split())
+    assert set(load(f"tune.space={space}", *flags).space) == set(left.split())
