@@ -6,6 +6,7 @@ import os
 import signal
 import tempfile
 import threading
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 import stepwell
 from rig import warm
 from stepwell.engines.local.processes import Exited, ProcessExecutor
+from stepwell.runner import outputs
 from stepwell.runner.harness import run_attempt
 from stepwell.runner.request import TrialRequest
 from stepwell.spec import load_spec
@@ -171,7 +173,21 @@ def test_a_training_goes_on_and_then_waits_and_the_driver_says_so(store):
     assert trainings() == ["baseline", "0", "1", "2"]
     trials = find_run(open_store(store.url), "last").trials.search()
     assert [(trial.value, trial.attempts) for trial in trials] == [(10, 1), (11, 1), (12, 1)]
-    assert trials[1].attempt.ended < back < trials[1].attempt.updated
+    assert back < trials[1].attempt.updated
+
+
+def test_the_wait_for_the_store_is_no_part_of_a_trainings_time(monkeypatch):
+    def timed(*arguments):
+        marked.write_text(now().isoformat())
+        return upload(*arguments)
+
+    upload, marked = outputs.upload, Path("uploading").resolve()
+    monkeypatch.setattr(outputs, "upload", timed)
+    stepwell.run(command_spec("echo loss=1"), until="preprocess", quiet=True)
+    executor = Forking(run := last_run())
+    executor.start(run.trials.add_baseline({}))
+    [trial] = executor.poll(0)
+    assert trial.attempt.ended < datetime.fromisoformat(marked.read_text()) < trial.attempt.updated
 
 
 @pytest.mark.parametrize("store", ["folder"], indirect=True)
