@@ -14,6 +14,7 @@ from stepwell.storage.records.trial import Attempt, Scores, TrialKind, TrialReco
 from stepwell.storage.retry import wait_until
 from stepwell.text import counted
 
+_BY_USER, _UNTIL_RESUMED = b"asked\n", b"until resumed\n"
 _STALE_SECONDS = 90  # NFS shows another node's write up to a minute late
 _INTERVAL_IN_FOLDER, _INTERVAL_IN_BUCKET, _MAX_INTERVAL = 0.5, 5, 30
 
@@ -112,13 +113,23 @@ class Trial:
         return begun.update(state="cancelled", ended=begun.attempt.ended or now())
 
     def ask_to_cancel(self) -> None:
-        self.store.write(f"{self.prefix}/cancel", b"asked\n")
+        """For a user, and for good."""
+        self.store.write(self._cancel_key, _BY_USER)
+
+    def ask_to_cancel_until_resumed(self) -> None:
+        if not self.is_asked_to_cancel():
+            self.store.write(self._cancel_key, _UNTIL_RESUMED)
 
     def withdraw_cancel(self) -> None:
-        self.store.write(f"{self.prefix}/cancel", b"")
+        """Unless a user has asked for it."""
+        if self.is_asked_to_cancel() and not self.is_cancelled_by_user():
+            self.store.write(self._cancel_key, b"")
 
     def is_asked_to_cancel(self) -> bool:
-        return bool(self.store.size(f"{self.prefix}/cancel"))
+        return bool(self.store.size(self._cancel_key))
+
+    def is_cancelled_by_user(self) -> bool:
+        return self.is_asked_to_cancel() and self.store.read(self._cancel_key) == _BY_USER
 
     def resources(self, spec: Spec) -> Resources:
         """A scoring has those of a training, on one process, unless it names its own."""
@@ -220,6 +231,10 @@ class Trial:
     @property
     def model_key(self) -> str:
         return f"{self.result_key}/model"
+
+    @property
+    def _cancel_key(self) -> str:
+        return f"{self.prefix}/cancel"
 
     def _key(self, attempt: int, name: str) -> str:
         return f"{self.prefix}/attempts/{attempt}/{name}"

@@ -122,7 +122,7 @@ def _unmeasured(rivals: Sequence[Candidate]) -> Finding | None:
 
 
 def _cut_short(confirmations: Sequence[Trial]) -> Finding | None:
-    done = sum(t.state != "cancelled" or t.is_asked_to_cancel() for t in confirmations)
+    done = sum(t.state != "cancelled" or t.is_cancelled_by_user() for t in confirmations)
     if done == len(confirmations):
         return None
     return warning(

@@ -61,16 +61,3 @@ class TrialPool:
         for trial in (each.reread() for each in trials if not each.finished):
             self._latest[trial.prefix] = ended = trial if trial.finished else trial.cancel()
             self._on_trial(ended)
-
-    def cancel_only(self, trials: Iterable[Trial]) -> None:
-        """While others go on. It asks as a user does, and takes that back so a resume runs them."""
-        running = list(filter(self.is_running, trials))
-        asked = [trial for trial in running if not trial.is_asked_to_cancel()]
-        for trial in asked:
-            trial.ask_to_cancel()
-        try:
-            while any(map(self.is_running, running)):
-                self.poll(math.inf)
-        finally:
-            for trial in asked:
-                trial.withdraw_cancel()

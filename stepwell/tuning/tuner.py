@@ -60,6 +60,8 @@ class Tuner:
         baseline = self._pool.latest(baseline)
         notes = [*baseline_notes(run, baseline), *history_notes(run, self._history)]
         findings = [*notes, *gate(evidence.with_trials([]))]
+        if run.has_precedent and run.trials.search():  # the next gate knows what they have done
+            findings = [finding for finding in findings if finding.code != "over-budget"]
         if _has_stop(findings) and evidence.trials:
             self._pool.cancel(evidence.trials)
         ahead = forecast(evidence) if is_healthy(baseline) else None
@@ -116,9 +118,9 @@ class Tuner:
             if is_complete(evidence) or (stage and is_cut_short):
                 return evidence
             pool.start_waiting([baseline] if baseline and not stage else [])
-            if is_over and any(map(pool.is_running, trials)):
-                pool.cancel_only(trials)
-                continue
+            if is_over:  # the executor would end the baseline too
+                for trial in filter(pool.is_running, trials):
+                    trial.ask_to_cancel_until_resumed()
             if is_cut_short or sampler is None:
                 pool.poll(math.inf)
                 continue

@@ -137,8 +137,11 @@ def _claim(
     trials = run.trials.trainings() if "train" in redo and not anew else searched
     trials += _confirmations(run, spec) if "confirm" in redo else []
     # Before the claim, so that a resume that is killed here leaves nothing half done.
-    for trial in filter(_runs_again(run, spec), trials):
-        trial.update(state="interrupted")
+    again = _runs_again(run, spec)
+    for trial in (each for each in trials if not each.finished or again(each)):
+        trial.withdraw_cancel()
+        if trial.finished:
+            trial.update(state="interrupted")
     number, earlier = run.resumes + 1, run.last_resume.reopened if run.last_resume else {}
     plan = {
         "steps": steps,
@@ -156,7 +159,7 @@ def _runs_again(run: Run, spec: Spec) -> Callable[[Trial], bool]:
 
     def runs_again(trial: Trial) -> bool:
         if trial.state == "cancelled":
-            return not trial.is_asked_to_cancel()
+            return not trial.is_cancelled_by_user()
         if trial.kind == TrialKind.BASELINE:
             return trial.state == "failed" and trial.cause not in spec.tune.ignore
         return trial.cause in (*OUTAGES, Cause.CANNOT_START, *mended)

@@ -4,8 +4,10 @@ import pytest
 
 import stepwell
 from stepwell.errors import Cause
+from stepwell.storage.records.base import now
 from stepwell.storage.records.standings import Standings
 from stepwell.storage.records.trial import Point, TrialKind
+from stepwell.storage.run import Run
 from stepwell.storage.trial import Failure
 from stepwell.tuning.executor import Executor
 from stepwell.tuning.samplers import Sampler
@@ -129,3 +131,54 @@ def test_a_trial_that_ends_while_it_is_cancelled_for_a_target_is_not_spared():
     tuner.run_baseline()
     [note] = (each for each in tuner.run_stage(1).findings if each.code == "target-reached")
     assert note.message.endswith("spares 1 trial.")
+
+
+class BaselineLast(Instant):
+    """After so many trials have ended, the budget is spent. The others obey what they are asked."""
+
+    parallelism = 8
+
+    def __init__(self, in_time):
+        super().__init__()
+        self.in_time = in_time
+
+    def poll(self, timeout):
+        if (trial := self.running.pop()).is_asked_to_cancel():
+            return [trial.cancel()]
+        self.in_time -= 1
+        ending = {"ended": now(), "earlier_seconds": 7200 * (self.in_time == 0)}
+        return [trial.update(state="succeeded", value=2 + self.in_time / 10, **ending)]
+
+
+@pytest.mark.parametrize(
+    ("trials", "in_time", "level", "done"),
+    [(3, 3, None, 3), (3, 1, "warning", 1), (12, 1, "stop", 1)],
+)
+def test_a_budget_that_is_spent_beside_the_baseline_is_judged_with_the_trials(
+    monkeypatch, trials, in_time, level, done
+):
+    tune = {"space": {"x": {"min": 0.0, "max": 1.0}}, "ramp": [3], "budget": {"gpu_hours": 1}}
+    settings = {f"tune.{key}": value for key, value in tune.items()} | {"tune.trials": trials}
+    stepwell.run(command_spec("echo loss={x}", settings), until="preprocess", quiet=True)
+    monkeypatch.setattr(Run, "has_precedent", True)
+    monkeypatch.setattr("stepwell.tuning.spending.gpus_per_trial", lambda _: 1)
+    tuner = Tuner(run := last_run(), BaselineLast(in_time), steps=["train", "tune-1"])
+    findings = [*tuner.run_baseline().findings, *tuner.run_stage(1).findings]
+    said = [each for each in findings if each.code == "over-budget"]
+    assert [each.level for each in said] == [level] * bool(level)
+    assert all(f"with {done} of {trials} trials finished" in each.message for each in said)
+    states = [trial.state for trial in run.trials.search()]
+    assert states == ["cancelled"] * (3 - done) + ["succeeded"] * done
+
+
+def test_a_resume_runs_a_trial_whose_driver_was_killed_while_it_cancelled_it():
+    project = command_spec("echo loss={x}", {"tune.space.x": [1, 2, 3], "tune.ramp": []})
+    stepwell.run(project, until="train", quiet=True)
+    begun = [last_run().trials.add(n, 1, {"x": n + 1}).begin_attempt() for n in range(3)]
+    begun[2].ask_to_cancel()
+    for trial in begun:
+        trial.ask_to_cancel_until_resumed()
+    for trial, state in zip(begun, ("interrupted", "cancelled", "cancelled"), strict=True):
+        trial.update(state=state)
+    states = [trial["state"] for trial in stepwell.resume(quiet=True)["trials"]]
+    assert states == ["succeeded", "succeeded", "cancelled"]

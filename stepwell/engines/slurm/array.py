@@ -90,10 +90,13 @@ class Element:
         if stage is None and all(trial.finished for trial in trials):
             self._run.trials.save_finished()
             return "complete"
-        is_cut_short = not timeout or evidence.on_target or must_stop(evidence)
+        is_over = not timeout or evidence.on_target
+        is_cut_short = is_over or must_stop(evidence)
         # A stop ends the whole array, and nothing may cut the baseline short.
         if is_cut_short and baseline and baseline.finished:
             return "stop"
+        for trial in (each for each in trials if is_over and not each.finished):
+            trial.ask_to_cancel_until_resumed()
         may_start = slots.may_start and not is_cut_short
         if may_start and self._start_next(trials, stage) and slots.may_start:
             return None

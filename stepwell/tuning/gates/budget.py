@@ -31,11 +31,13 @@ def seconds_left(evidence: Evidence) -> float:
 
 
 def over_budget(evidence: Evidence) -> Finding | None:
-    if not (limits := _limits(evidence)) or not evidence.left:
+    if not (limits := _limits(evidence)) or evidence.on_target:
         return None
     used = spent(evidence)
-    if key := _exceeded(limits, used):
+    if (key := _exceeded(limits, used)) and (evidence.left or _has_lost_trials(evidence)):
         return _budget_spent(evidence, key, limits[key])
+    if not evidence.left:
+        return None
     # The baseline alone says too little: it may have filled a cache, or compiled.
     has_trial = any(map(is_healthy, evidence.trials))
     ahead = expected_cost(evidence) if has_trial and not evidence.in_last_stage else None
@@ -56,6 +58,11 @@ def over_budget(evidence: Evidence) -> Finding | None:
         f"tune.budget.{key} is {number(limits[key])}. Lower tune.trials to about "
         f"{affordable:,}{wider}, or raise the budget to {_rounded_up(gone + needed / _MARGIN):g}.",
     )
+
+
+def _has_lost_trials(evidence: Evidence) -> bool:
+    """Beside the baseline, they are cancelled before a gate looks."""
+    return any(t.state == "cancelled" and not t.is_cancelled_by_user() for t in evidence.trials)
 
 
 def _rounded_up(value: float) -> float:

@@ -182,3 +182,13 @@ def test_a_job_begins_no_trial_that_its_time_limit_would_cut_off():
     with pytest.raises(Signalled):
         work_as(0, executor := Instant())
     assert executor.started == [(0, 1)]
+
+
+def test_a_target_cancels_the_other_jobs_trials_beside_a_baseline_that_goes_on():
+    begin_locally("echo loss={x}", ONE_STAGE | {"tune.trials": 3, "tune.target": 9}, "preprocess")
+    trials = last_run().trials
+    baseline = trials.add_baseline({}).begin_attempt()
+    elsewhere = trials.add(0, 1, {"x": 0.5}).begin_attempt()
+    trials.add(1, 1, {"x": 0.25}).begin_attempt().update(state="succeeded", value=0.25)
+    assert work_as(0, Instant()) == "spare"
+    assert (baseline.is_asked_to_cancel(), elsewhere.is_asked_to_cancel()) == (False, True)
