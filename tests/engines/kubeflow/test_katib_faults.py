@@ -286,7 +286,7 @@ def test_no_pod_is_left_though_katib_cannot_delete_a_trial_without_its_database(
 def test_a_curve_is_in_katib_while_its_trial_trains(cluster, database):
     seen = Path("seen").resolve()
     command = f"echo loss=3; until [ -e {seen} ]; do sleep 0.1; done; echo loss=2"
-    tasks = trained(cluster, **{"train.command": command})
+    tasks = trained(cluster, **{"train.command": command, "tune.trials": 1})
     with tasks.killed_in("tune-1"):
         assert list(until(lambda: database.metrics).values()) == [{"loss_by_step": ["3.0"]}]
         seen.touch()
