@@ -130,7 +130,7 @@ def test_a_stopped_and_a_failed_run_say_why_first(opened):
 
 def test_it_is_rewritten_after_each_stage():
     look = "grep -om1 'passed . of' $STORE/runs/*/report.html; echo loss={x}"
-    settings = {"tune.space.x": [1, 2], "tune.trials": 2}
+    settings = {"tune.space.x": [1, 2], "tune.trials": 2, "tune.parallel": 1}
     run_command(look.replace("$STORE", str(Path(".stepwell").resolve())), settings)
     seen = [stepwell.logs(trial=each).splitlines()[-2] for each in ("baseline", 0, 1)]
     assert seen == ["passed 1 of", "passed 2 of", "passed 3 of"]

@@ -61,7 +61,7 @@ def test_each_fault_is_found_within_seven_trials_of_a_hundred(case):
     ids=["a third crashes", "a third is mute", "tiny and negative", "one score", "noisy"],
 )
 def test_a_sound_sweep_is_not_stopped(line, warnings):
-    summary = sweep(line, algorithm="sobol")
+    summary = sweep(line, algorithm="sobol", parallel=1)  # or a forecast may count later trials
     assert (summary["status"], len(summary["trials"])) == ("succeeded", 12)
     assert codes(summary) == dict.fromkeys(warnings, "warning")
     run = find_run(open_store(".stepwell"), "last")

@@ -28,7 +28,8 @@ def test_a_failing_baseline_stops_the_run_before_any_trial():
 
 
 def test_a_broken_sweep_is_stopped_after_six_trials_of_a_hundred():
-    summary = sweep(100, 3, tune_space={"lr": {"min": 1e3, "max": 1e6, "log": True}})
+    space = {"lr": {"min": 1e3, "max": 1e6, "log": True}}
+    summary = sweep(100, 3, tune_space=space, tune_parallel=1)  # so that no stage opens early
     assert summary["stages"] == [{"trials": 6, "verdict": "stop"}]
     assert {trial["cause"] for trial in summary["trials"]} == {"diverged"}
     assert findings(summary)["diverged"]["level"] == "stop"

@@ -236,7 +236,8 @@ def test_the_trials_that_stopped_a_run_run_again_once_the_cause_is_mended():
     Path("mended").touch()
     summary = stepwell.resume(quiet=True)
     assert [trial["state"] for trial in summary["trials"]] == ["succeeded"] * 9
-    assert (points(summary)[:6], summary["status"]) == (points(stopped), "succeeded")
+    assert len(first := points(stopped)) in (6, 7)  # the seventh, if the stages have overlapped
+    assert (points(summary)[: len(first)], summary["status"]) == (first, "succeeded")
 
 
 @pytest.mark.parametrize(

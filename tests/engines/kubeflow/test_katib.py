@@ -319,7 +319,7 @@ def test_no_trial_is_created_before_katib_has_read_the_new_counts(cluster, time_
 
 
 def test_a_trial_costs_at_most_16_requests_to_the_store(cluster, s3, monkeypatch):
-    """Apart from those that go by the clock: for the lease, and for a trial that waits."""
+    """Apart from those that go by the clock: for the lease, progress, and a trial that waits."""
 
     def cost(trials):
         settings = cluster.settings | {"tune.ramp": [1], "tune.trials": 1 + trials}
@@ -327,7 +327,9 @@ def test_a_trial_costs_at_most_16_requests_to_the_store(cluster, s3, monkeypatch
         assert tasks("tune-1") == 0
         s3.seen.clear()
         assert tasks("tune-2") == 0
-        return sum("/leases/" not in path for _, path in s3.seen)
+        paths = [path for _, path in s3.seen if "/leases/" not in path]
+        saves = sum(method == "PUT" and "/log.txt" in path for method, path in s3.seen) - trials
+        return len(paths) - 3 * saves
 
     monkeypatch.setattr(jobs, "progress_interval", lambda *_: 3600)
     monkeypatch.setattr(queue, "_USUAL_START_SECONDS", 3600)

@@ -24,6 +24,19 @@ def waiting():
     return Waiting()
 
 
+def before_sbatch(slurm, monkeypatch, line):
+    """As a site's own filter, which may refuse or change the `$script`."""
+    sbatch = f"""\
+        #!/bin/bash
+        script=$(cat)
+        {line}
+        {slurm.folder}/bin/sbatch "$@" <<<"$script"
+    """
+    write({"site/sbatch": sbatch})
+    Path("site/sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("site").resolve()), prepend=os.pathsep)
+
+
 def test_a_search_outlasts_a_signal_a_preemption_and_its_time_limit(slurm, waiting):
     settings = SPACE | waiting.settings | {"tune.ramp": [], "tune.trials": 5, "tune.parallel": 2}
     settings |= {"slurm.time": "1h", "tune.ignore": ["suspect-result"]}  # only two report again
@@ -83,6 +96,8 @@ def test_a_training_that_gets_nowhere_is_not_requeued_for_ever(slurm, saving, re
 def test_status_tells_the_ends_of_jobs_apart_with_or_without_accounts(slurm, monkeypatch):
     hog = "import time; kept = b'x' * (900 << 20); time.sleep(900)"
     alone = {"slurm.partition": "both", "train.resources.memory": "600Mi"}
+    # If Slurm's warning came in time, a job would make way and never reach its limit.
+    before_sbatch(slurm, monkeypatch, "script=$(grep -v '^#SBATCH --signal' <<<\"$script\")")
 
     def submit(name, command, node="node1"):
         directives = {"slurm.directives": ["--no-requeue", f"--nodelist={node}"], "name": name}
@@ -92,7 +107,7 @@ def test_status_tells_the_ends_of_jobs_apart_with_or_without_accounts(slurm, mon
     runs["out-of-memory"] = submit("out-of-memory", "python hog.py")
     runs["node-failure"] = submit("node-failure", "sleep 900", "node2")
     for state, command in {
-        "timeout": "scontrol update job={} EndTime=now+2",
+        "timeout": "scontrol update job={} EndTime=now+5",
         "cancelled": "scancel {}",
         "node-failure": "scontrol update node=node2 state=down reason=test",
     }.items():
@@ -167,15 +182,8 @@ def test_a_run_that_waits_too_long_says_so_and_stays_queued(slurm):
 
 
 def test_where_arrays_are_refused_the_trials_are_packed(slurm, monkeypatch):
-    sbatch = f"""\
-        #!/bin/bash
-        script=$(cat)
-        [[ $script != *"#SBATCH --array"* ]] || {{ echo "sbatch: error: no arrays" >&2; exit 1; }}
-        {slurm.folder}/bin/sbatch "$@" <<<"$script"
-    """
-    write({"site/sbatch": sbatch})
-    Path("site/sbatch").chmod(0o755)
-    monkeypatch.setenv("PATH", str(Path("site").resolve()), prepend=os.pathsep)
+    refuse = '{ echo "sbatch: error: no arrays" >&2; exit 1; }'
+    before_sbatch(slurm, monkeypatch, f'[[ $script != *"#SBATCH --array"* ]] || {refuse}')
     settings = ONE_STAGE | {"slurm": {"array": True, "partition": "closed"}}
     run = [
         "run",
