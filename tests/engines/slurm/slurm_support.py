@@ -1,10 +1,11 @@
 """Helpers for the tests that run on a real Slurm."""
 
+import os
 from pathlib import Path
 
 import stepwell
 from rig.servers import until
-from support import command_spec
+from support import command_spec, write
 
 SPACE = {"tune.space": {"x": {"min": 0.1, "max": 1.0}}}
 ONE_STAGE = SPACE | {"tune.ramp": [], "tune.algorithm": "random"}
@@ -52,3 +53,16 @@ def ended(run="last"):
 def begin_locally(command, settings, until="train", **files):
     """Which costs less than two jobs."""
     return stepwell.run(command_spec(command, settings, **files), until=until, quiet=True)
+
+
+def before_sbatch(slurm, monkeypatch, line):
+    """As a site's own filter, which may refuse or change the `$script`."""
+    sbatch = f"""\
+        #!/bin/bash
+        script=$(cat)
+        {line}
+        {slurm.folder}/bin/sbatch "$@" <<<"$script"
+    """
+    write({"site/sbatch": sbatch})
+    Path("site/sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("site").resolve()), prepend=os.pathsep)

@@ -1,16 +1,23 @@
 """Long trials go out as an array, and a GPU that has nothing to do is given back."""
 
 import math
-import os
 from pathlib import Path
 
 import pytest
-from slurm_support import COUNTING, ONE_STAGE, Waiting, begin_locally, ended, run_on_slurm
+from slurm_support import (
+    COUNTING,
+    ONE_STAGE,
+    Waiting,
+    before_sbatch,
+    begin_locally,
+    ended,
+    run_on_slurm,
+)
 
 import stepwell
 from rig.servers import until
 from stepwell.engines.slurm import commands
-from support import ROOT, cli, last_run, write
+from support import ROOT, cli, last_run
 from support.advice import found
 
 GPU = {"train.resources.gpu": 1}
@@ -106,14 +113,8 @@ def test_an_array_that_is_cancelled_in_slurm_ends_its_run(slurm):
 
 def test_where_nodes_may_not_submit_the_trials_stay_packed_and_the_run_says_why(slurm, monkeypatch):
     """The second job is refused, as by MaxSubmitJobs, so the array has to be withdrawn."""
-    sbatch = f"""\
-        #!/bin/bash
-        [[ $(hostname) = node? && $* = *afterany* ]] || exec {slurm.folder}/bin/sbatch "$@"
-        echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1
-    """
-    write({"site/sbatch": sbatch})
-    Path("site/sbatch").chmod(0o755)
-    monkeypatch.setenv("PATH", str(Path("site").resolve()), prepend=os.pathsep)
+    refuse = '{ echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1; }'
+    before_sbatch(slurm, monkeypatch, f"[[ $(hostname) = node? && $* = *afterany* ]] && {refuse}")
     command = "[ $SUBID != baseline ] || sleep 1; echo loss={x}"
     begin_locally(command, ONE_STAGE | {"tune.trials": 2}, "preprocess")
     told = cli("resume", "--on=slurm", "--until=tune", "--set=slurm.array=1s")

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from slurm_support import COUNTING, ONE_STAGE, SPACE, Waiting, ended, run_on_slurm
+from slurm_support import COUNTING, ONE_STAGE, SPACE, Waiting, before_sbatch, ended, run_on_slurm
 
 import stepwell
 from rig.servers import until
@@ -15,26 +15,13 @@ from stepwell.engines.slurm import commands
 from stepwell.engines.slurm import job as batch_job
 from stepwell.spec import load_spec
 from stepwell.storage.runs import create_run
-from support import cli, command_spec, last_run, write
+from support import cli, command_spec, last_run
 from support.advice import command_in, found, refusal, typed
 
 
 @pytest.fixture
 def waiting():
     return Waiting()
-
-
-def before_sbatch(slurm, monkeypatch, line):
-    """As a site's own filter, which may refuse or change the `$script`."""
-    sbatch = f"""\
-        #!/bin/bash
-        script=$(cat)
-        {line}
-        {slurm.folder}/bin/sbatch "$@" <<<"$script"
-    """
-    write({"site/sbatch": sbatch})
-    Path("site/sbatch").chmod(0o755)
-    monkeypatch.setenv("PATH", str(Path("site").resolve()), prepend=os.pathsep)
 
 
 def test_a_search_outlasts_a_signal_a_preemption_and_its_time_limit(slurm, waiting):
