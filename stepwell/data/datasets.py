@@ -38,7 +38,7 @@ from stepwell.storage.records.dataset import (
 from stepwell.storage.records.transform import Classes, TableInputs
 
 # Raise this when the same data and settings would give other shards, so that none are reused.
-_PREPROCESSING_VERSION = 4
+_PREPROCESSING_VERSION = 5
 
 
 def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, bool]:

@@ -29,6 +29,8 @@ class Rows(NamedTuple):
     key: NDArray[np.uint64]
     row: NDArray[np.int64]
     weight: NDArray[np.float32] | None = None
+    group: NDArray[np.uint64] | None = None
+    time: NDArray[np.float64] | None = None
 
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -64,8 +66,12 @@ class MappedShards:
 
     @cached_property
     def weights(self) -> NDArray[np.float32] | None:
-        weights = [part.weight for part in self._parts if part.weight is not None]
-        return np.concatenate(weights) if weights else None
+        return self.optional("weight")
+
+    def optional(self, name: str) -> NDArray[Any] | None:
+        """The whole of a dataset that only some shards have."""
+        arrays = [part.arrays[name] for part in self._parts if name in part.arrays]
+        return np.concatenate(arrays) if arrays else None
 
     @property
     def keys(self) -> NDArray[np.uint64]:

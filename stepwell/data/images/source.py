@@ -34,6 +34,8 @@ class Assignment(NamedTuple):
     rows: Positions
     splits: Positions
     weights: NDArray[np.float32] | None = None
+    group: Keys | None = None
+    time: NDArray[np.float64] | None = None
 
 
 class Images(Protocol):
@@ -69,13 +71,13 @@ class ImageSource:
         return self._assigned.target
 
     def encode(self, sink: Sink) -> Encoded:
-        target, y, keys, rows, splits, weights = self._assigned
+        target, y, keys, rows, splits, *optional = self._assigned
         histogram = np.zeros((self._inputs.channels, 256), np.int64)
         start = 0
         for x in self._images.blocks():
             span = slice(start, start := start + len(x))
-            weight = None if weights is None else weights[span]
-            sink(Rows(x, y[span], keys[span], rows[span], weight), splits[span])
+            more = (None if each is None else each[span] for each in optional)
+            sink(Rows(x, y[span], keys[span], rows[span], *more), splits[span])
             for channel, values in enumerate(x[splits[span] == TRAIN].swapaxes(0, 1)):
                 histogram[channel] += np.bincount(values.ravel(), minlength=256)
             self._progress("writing shards", start / len(y))
@@ -156,4 +158,5 @@ class TableLabels:
         training = chunk.take(np.flatnonzero(splits == TRAIN))
         target = first.classes() if classifying else targets.fit_values(data.targets, training)
         y = targets.encode_targets(cells, first.levels if classifying else None)
-        return Assignment(target, y, keys, chunk.rows, splits, weights(chunk, data))
+        dependence = splitter.dependence(chunk)
+        return Assignment(target, y, keys, chunk.rows, splits, weights(chunk, data), **dependence)

@@ -49,7 +49,7 @@ class TableSource:
         if set(self._table.columns) <= {*data.targets, *data.drop}:
             raise InputError("No column is left to learn from, beside the target and data.drop.")
         parts = self._map(lambda chunk: filter_rows(chunk, data), self._table.chunks(), "splitting")
-        splitter = splitter_for(data, (part.chunk for part in parts))
+        splitter = self._splitter = splitter_for(data, (part.chunk for part in parts))
         scan = self._scan(splitter, [])
         classifying, first = is_classification(scan.targets, data.task), scan.targets[0]
         if classifying and first.not_in_training:
@@ -79,7 +79,9 @@ class TableSource:
             chunk, assignments = piece
             x, weight = encoder.encode(chunk), weights(chunk, self._data)
             y = encode_targets(target_cells(chunk, self._data), self._levels)
-            return Rows(x, y, assignments["key"], chunk.rows, weight), assignments["split"], chunk
+            dependence = self._splitter.dependence(chunk)
+            rows = Rows(x, y, assignments["key"], chunk.rows, weight, **dependence)
+            return rows, assignments["split"], chunk
 
         for rows, splits, chunk in self._map(encode, self._pieces(encoder), "writing shards"):
             sink(rows, splits)

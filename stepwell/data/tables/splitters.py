@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +49,10 @@ class Splitter:
         """TRAIN, VALIDATION or TEST for each row."""
         return assign(keys, self._split)
 
+    def dependence(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
+        """Each row's group or time, as shards keep it for confidence intervals."""
+        return {}
+
     def usable_columns(self, columns: list[Column]) -> list[Column]:
         """The columns, without inputs that would mislead a model under this split."""
         return columns
@@ -79,6 +84,9 @@ class _ByGroup(Splitter):
         if len(self._groups) < _FEW_GROUPS:
             self._groups.update(np.unique(groups).tolist())
         return assign(groups, self._split)
+
+    def dependence(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
+        return {"group": row_keys(chunk, [self._column])}
 
     def _remedy(self) -> str:
         seed = _better_seed(np.array(list(self._groups), np.uint64), self._split)
@@ -119,6 +127,9 @@ class _ByTime(Splitter):
     def assign(self, chunk: Chunk, keys: Keys) -> NDArray[np.int64]:
         times = self._times(chunk)
         return np.where(np.isnan(times), TRAIN, np.searchsorted(self._starts, times, "right"))
+
+    def dependence(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
+        return {"time": self._times(chunk)}
 
     def usable_columns(self, columns: list[Column]) -> list[Column]:
         """Drop the time, which is out of range in held-out rows. Month and weekday repeat."""
