@@ -13,7 +13,7 @@ import stepwell
 from rig.kubernetes import Namespace
 from rig.servers import until
 from stepwell import InputError
-from support import COMMAND, alive, cli, command_spec, run_command
+from support import COMMAND, alive, cli, command_spec, listening, run_command
 
 TRAIN = """
     import os, sys, time, stepwell
@@ -45,8 +45,7 @@ def test_one_live_board_has_every_trial_and_its_parameters(bucket):
         try:
             url = board.stdout.readline().strip()
             [server] = psutil.Process(board.pid).children()
-            listening = [c.laddr.ip for c in server.net_connections() if c.status == "LISTEN"]
-            assert listening == ["127.0.0.1"]
+            assert listening(server.pid) == ["127.0.0.1"]
 
             def curves(tag):
                 path, runs = f"{url}data/plugin/scalars", requests.get(f"{url}data/runs").json()

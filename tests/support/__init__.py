@@ -11,6 +11,7 @@ from support.commands import (
     cli_json,
     command_spec,
     last_run,
+    listening,
     run_command,
     write,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "from_benchmarks",
     "houses",
     "last_run",
+    "listening",
     "need",
     "pictures",
     "python_beside_katib",

@@ -74,3 +74,9 @@ def alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def listening(pid):
+    """The addresses on which a process accepts connections."""
+    sockets = (each for each in psutil.net_connections() if each.pid == pid)
+    return [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
