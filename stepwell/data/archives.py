@@ -18,6 +18,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple, Self
 
+from stepwell.charsets import encoding_of
 from stepwell.errors import InputError, renaming
 
 MAX_BYTES = 4 * 10**12
@@ -171,10 +172,7 @@ class _StrictHeader(tarfile.TarInfo):
 
 def _decode_name(name: bytes, legacy: str) -> str:
     """macOS and Linux write UTF-8 without saying so, and Windows writes its own code page."""
-    try:
-        return name.decode()
-    except UnicodeError:
-        return name.decode(legacy, "surrogateescape")
+    return name.decode("ascii" if name.isascii() else encoding_of(name, legacy), "surrogateescape")
 
 
 def _safe_parts(name: str, archive: Path) -> tuple[str, ...]:

@@ -104,6 +104,7 @@ def _unknown_columns(data: Data, table: Table) -> Iterator[Mistake]:
     named += data.roles.items()
     named += [(("images",), data.images)] if data.images else []
     named += [(("drop", index), name) for index, name in enumerate(data.drop)]
+    named += [(("match_case", index), name) for index, name in enumerate(data.match_case)]
     named += [(("types", name), name) for name in data.types]
     for path, name in named:
         if name not in table.columns:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stepwell.data.reading.cells import MAX_EXACT_INT, Cells
 from stepwell.data.reading.table import Chunk
+from stepwell.data.tables.dates import as_iso
 from stepwell.errors import InputError
 from stepwell.spec import Split
 from stepwell.storage.records.base import Finding, warning
@@ -27,10 +28,12 @@ SPLIT_NAMES = {
 
 
 def row_keys(chunk: Chunk, columns: Iterable[str]) -> Keys:
-    """A hash of each row's cells. The columns' order and blank cells make no difference."""
+    """A hash of each row's cells. Column order, blank cells and how dates are spelt do not count."""
     keys = np.zeros(len(chunk), np.uint64)
     for name in columns:
         cells = chunk[name]
+        if chunk.spelling and (pattern := chunk.spelling.dates.get(name)):
+            cells = as_iso(cells, pattern)
         keys += np.where(cells.blank, np.uint64(0), mix(hash_cells(cells) ^ _hash_text(name)))
     return keys
 

@@ -90,6 +90,7 @@ class Data(Section):
     types: dict[str, Literal["numeric", "categorical", "datetime"]] = Field(default_factory=dict)
     missing: Texts = Field(default_factory=list)
     not_missing: Texts = Field(default_factory=list)
+    match_case: Texts = Field(default_factory=list)
     dayfirst: bool | None = None
     header: Annotated[Header, BeforeValidator(_header)] | None = None
     sheet: Text | None = None

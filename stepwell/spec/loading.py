@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from stepwell.charsets import encoding_of
 from stepwell.errors import InputError
 from stepwell.spec import converting
 from stepwell.spec.builtins import PRETRAINED_PREFIX
@@ -228,9 +229,9 @@ def _read_yaml(path: Path) -> Document:
     try:
         require_size(path.stat().st_size, path)
         raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = raw.decode(encoding_of(raw))
     except (OSError, UnicodeError) as error:
-        raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from None
+        raise InputError(f"{path} cannot be read as text: {error}") from None
     if draft := converting.from_yaml(text, path):
         return Document(draft.keys, path, draft=draft)
     keys = read_yaml(text, str(path))

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stepwell.charsets import encoding_of
 from stepwell.data.archives import CORRUPTION_ERRORS, check_expansion, is_junk, zip_entries
 from stepwell.errors import InputError
 
@@ -217,18 +218,19 @@ def to_tables(
 
 
 def _to_arrow(values: NDArray[Any], array: Array, encoding: str | None) -> pa.Array:
-    if values.dtype == np.float16:
-        values = values.astype(np.float32)
     try:
         if values.dtype.kind in "SO":  # HDF5's text is bytes
             cells = values.tolist()
-            text = [c.decode(encoding or "utf-8") if isinstance(c, bytes) else c for c in cells]
+            encoding = encoding_of(
+                b"".join(c + b"\n" for c in cells if isinstance(c, bytes)), encoding
+            )
+            text = [c.decode(encoding) if isinstance(c, bytes) else c for c in cells]
             return pa.array(text, pa.string() if values.dtype.kind == "S" else None)
         return pa.array(values.astype(values.dtype.newbyteorder("=")))
     except UnicodeError:
         raise InputError(
-            f"The text in {array} is not {encoding or 'UTF-8'}. Save it in that encoding or, "
-            "to train, name its own in data.encoding."
+            f"The text in {array} is not {encoding}. Save it as UTF-8 or, to train, name its "
+            "encoding in data.encoding."
         ) from None
     except pa.ArrowException:
         raise InputError(f"{array} holds {array.dtype}, not numbers, text or dates.") from None

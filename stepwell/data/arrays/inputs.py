@@ -37,7 +37,9 @@ def array_batches(source: Any, inputs: TableInputs, encoder: TableEncoder) -> It
     for arrays, names in _parts(source, inputs):
         start = 0
         for table in to_tables(arrays, names, inputs.dialect.encoding):
-            whole = Chunk(table, np.arange(start, start := start + len(table)), inputs.missing)
+            rows = np.arange(start, start := start + len(table))
+            whole = Chunk(table, rows, inputs.missing, spelling=inputs.spelling)
+            encoder.adopt_dates(whole)
             for chunk in encoder.pieces(whole):
                 places = {"array": arrays[0].name, "row": chunk.rows}
                 yield Batch(encoder.encode(chunk), {} if isinstance(source, np.ndarray) else places)

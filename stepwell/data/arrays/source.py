@@ -13,7 +13,7 @@ from stepwell.data.arrays.files import Array, as_indices, is_one_hot, numbered, 
 from stepwell.data.arrays.images import ArrayImages, as_table, image_shape
 from stepwell.data.arrays.roles import Layout, infer_layout
 from stepwell.data.images.source import ImageSource, TableLabels
-from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.cells import Cells, widened
 from stepwell.data.reading.names import check_column_count
 from stepwell.data.reading.table import Chunk
 from stepwell.data.sources import Encoded, Progress, Sink
@@ -99,8 +99,10 @@ class ArraySource:
         width = arrays[0].width
         check_column_count(width, repr(name), _FEWER)
         names = numbered(width, name) if width > 1 else [name]
-        parts = (t for array in arrays for t in to_tables([array], names, self._data.encoding))
-        return dict(zip(names, _concat(parts, arrays).columns, strict=True))
+        parts = [t for array in arrays for t in to_tables([array], names, self._data.encoding)]
+        schema = _concat((part.slice(0, 0) for part in parts), arrays).schema
+        alike = (pa.table(_as_types(part, schema, self._data.missing), names) for part in parts)
+        return dict(zip(names, pa.concat_tables(alike).columns, strict=True))
 
     def _as_images(self, table: pa.Table) -> ImageSource:
         data = self._data
@@ -133,7 +135,8 @@ class ArraySource:
         plain = {"compression": None, "use_dictionary": False, "write_statistics": False}
         with pyarrow.parquet.ParquetWriter(path, whole, **plain) as file:
             for table in (table for each in arrays for table in read(each)):
-                columns = table.cast(schema).columns + labels.slice(done, len(table)).columns
+                columns = _as_types(table, schema, self._data.missing)
+                columns += labels.slice(done, len(table)).columns
                 file.write_table(pa.table(columns, schema=whole))
                 self._progress("converting", (done := done + len(table)) / len(labels))
 
@@ -166,6 +169,10 @@ def input_names(layout: Layout) -> list[str]:
         return layout.inputs
     check_column_count(first.width, repr(layout.inputs[0]), _FEWER)
     return numbered(first.width)
+
+
+def _as_types(table: pa.Table, schema: pa.Schema, missing: list[str]) -> list[pa.Array]:
+    return [widened(*pair, missing) for pair in zip(table.columns, schema.types, strict=True)]
 
 
 def _concat(tables: Iterable[pa.Table], arrays: list[Array]) -> pa.Table:

@@ -1,6 +1,7 @@
 """Combining images, from files or arrays, with labels, from folders or a table."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TRAIN, Keys, copies_in_training, row_keys
 from stepwell.data.tables import targets
 from stepwell.data.tables.filtering import DroppedRows, filter_rows, target_cells, weights
+from stepwell.data.tables.spelling import find_spelling
 from stepwell.data.tables.splitters import splitter_for
 from stepwell.spec import Data
 from stepwell.storage.records.base import Finding, note
@@ -129,10 +131,14 @@ class TableLabels:
     """Labels from a table, with its targets, weights and ways of splitting."""
 
     def __init__(self, whole: Chunk, data: Data, typed: bool) -> None:
-        self._data, self._typed = data, typed
+        whole = replace(whole, spelling=find_spelling([whole], data))
         dropped_rows = DroppedRows(data)
         dropped_rows.add(part := filter_rows(whole, data))
+        if kept := dropped_rows.with_classes_kept(part.chunk):
+            data, dropped_rows = kept, DroppedRows(kept)
+            dropped_rows.add(part := filter_rows(whole, data))
         dropped_rows.require_rows()
+        self._data, self._typed = data, typed
         self.chunk = part.chunk  # a row for each image
         self.findings: list[Finding] = list(dropped_rows.findings())
 
@@ -143,7 +149,9 @@ class TableLabels:
         splits = splitter.assign(chunk, keys)
         self.findings += splitter.findings
         cells = target_cells(chunk, data)
-        target_stats = [targets.TargetStats(name, self._typed) for name in data.targets]
+        target_stats = [
+            targets.TargetStats(n, self._typed, n in data.match_case) for n in data.targets
+        ]
         for stats, each in zip(target_stats, cells, strict=True):
             stats.add(each, chunk.rows, splits == TRAIN)
         task, first = data.task, target_stats[0]
@@ -153,7 +161,7 @@ class TableLabels:
         if classifying := targets.is_classification(target_stats, task):
             self.findings += first.findings(task)
             if rare := first.not_in_training:
-                self.findings.append(move_to_training(splits, cells[0].codes(rare) >= 0, rare))
+                self.findings.append(move_to_training(splits, cells[0].among(rare), rare))
         splitter.require_rows(np.bincount(splits, minlength=3))
         training = chunk.take(np.flatnonzero(splits == TRAIN))
         target = first.classes() if classifying else targets.fit_values(data.targets, training)

@@ -7,7 +7,6 @@ same thing whichever way it arrives.
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -16,15 +15,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stepwell.data.parallel import cached
+from stepwell.data.reading import categories
+from stepwell.data.reading.numbers import NO_TEXT, narrowed, parse_numbers, try_cast, without_unit
 
 # "None" and "Na" are absent on purpose: they are a common category and an element.
 MISSING_MARKERS = (
     *("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "<NA>", "\\N"),
     *("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!"),
 )
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_NO_TEXT = pa.scalar(None, pa.string())
-_PROBE_CELLS = 100
 MAX_EXACT_INT = 2**53
 
 
@@ -35,14 +33,23 @@ class Cells:
         missing: Sequence[str] = (),
         decimal: str = ".",
         markers: Sequence[str] = MISSING_MARKERS,
+        unit: str | None = None,
+        literal: bool = False,
     ) -> None:
+        """`unit` is taken off the numbers. For `literal`, see `TableInputs.spelling`."""
         if isinstance(raw, pa.ChunkedArray):
             raw = raw.combine_chunks()
         if pa.types.is_dictionary(raw.type):
             raw = raw.dictionary_decode()
         if pa.types.is_duration(raw.type):  # in seconds, whichever unit it was saved in
             raw = pa.array(raw.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+        self._saved_as = raw.type
+        if pa.types.is_float16(raw.type):  # Arrow can do little with these
+            raw = raw.cast(pa.float32())
+        if unit and not pa.types.is_primitive(raw.type):
+            raw = without_unit(pc.utf8_trim_whitespace(as_text(raw)), unit)
         self.raw = raw
+        self._literal = literal
         self._missing = list(missing)
         self._decimal = decimal
         self._markers = markers
@@ -62,7 +69,7 @@ class Cells:
         if self._missing:  # -200 also stands for -200.0, and inf for a typed infinity
             listed = pa.array(map(_as_number, self._missing), pa.float64())
             if pa.types.is_floating(self.raw.type):  # float32 holds -999.9 as -999.90002
-                listed = listed.cast(self.raw.type, safe=False)
+                listed = listed.cast(self._saved_as, safe=False).cast(pa.float64())
             blank |= np.isin(self._all_numbers, listed.to_numpy())
         return blank
 
@@ -74,9 +81,10 @@ class Cells:
     @cached
     def text(self) -> pa.Array:
         """Null where blank. 1.0 reads "1", and TRUE reads "true", however they were saved."""
-        text = pc.if_else(self.blank, _NO_TEXT, self._trimmed).dictionary_encode()
+        text = pc.if_else(self.blank, NO_TEXT, self._trimmed).dictionary_encode()
         whole = rf"^(-?\d+){re.escape(self._decimal)}0+$"
         distinct = pc.replace_substring(_nfc(text.dictionary), "\u00a0", " ")
+        distinct = distinct if self._literal else narrowed(distinct)
         distinct = pc.replace_substring_regex(distinct, whole, r"\1")
         lower = pc.ascii_lower(distinct)
         distinct = pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, distinct)
@@ -88,6 +96,12 @@ class Cells:
         return np.isnan(self.numbers) & ~self.blank
 
     @property
+    def truths(self) -> NDArray[np.float64]:
+        """1 for true and 0 for false, and else NaN."""
+        codes = self.codes(["false", "true"])
+        return np.where(codes < 0, np.nan, codes)
+
+    @property
     def markers_found(self) -> set[str]:
         """The standard markers for a missing value, such as NA, that occur in this column."""
         if self._holds_numbers or not self.blank.any():
@@ -97,7 +111,12 @@ class Cells:
     def keeping(self, words: Sequence[str]) -> "Cells":
         """The same cells, in which these markers count as text and not as missing."""
         markers = [marker for marker in self._markers if not marker or marker not in words]
-        return Cells(self.raw, self._missing, self._decimal, markers) if words else self
+        if not words:
+            return self
+        return Cells(self.raw, self._missing, self._decimal, markers, literal=self._literal)
+
+    def among(self, texts: Sequence[str]) -> NDArray[np.bool_]:
+        return _mask(pc.is_in(self.text, pa.array(texts, pa.string())))
 
     def codes(self, levels: Sequence[str]) -> NDArray[np.int64]:
         """Each cell's index in `levels`, or -1."""
@@ -105,10 +124,20 @@ class Cells:
         found = np.array(pc.index_in(self.text, known).fill_null(-1), dtype=np.int64)
         if (found[~self.blank] < 0).any():
             # pandas and spreadsheets turn the code 007 into 7, and 1.50 into 1.5.
-            numbers = pa.array(Cells(known).numbers)
+            numbers = pa.array(Cells(known, literal=self._literal).numbers)
             by_number = np.array(pc.index_in(pa.array(self.numbers), numbers).fill_null(-1))
             found = np.where((found < 0) & (np.abs(self.numbers) < MAX_EXACT_INT), by_number, found)
+            if (unknown := (found < 0) & ~self.blank).any():
+                found[unknown] = self._respelt_codes(unknown, levels)
         return found
+
+    def _respelt_codes(self, cells: NDArray[np.bool_], levels: Sequence[str]) -> NDArray[np.int64]:
+        encoded = self.text.filter(cells).dictionary_encode()
+        texts = encoded.dictionary.to_pylist()
+        codes = np.array(categories.truth_codes(texts, levels))
+        if not self._literal:
+            codes = np.maximum(codes, categories.respelt_codes(texts, levels))
+        return codes[np.asarray(encoded.indices)]
 
     @property
     def _holds_numbers(self) -> bool:
@@ -125,7 +154,7 @@ class Cells:
     @cached
     def _fast_numbers(self) -> NDArray[np.float64] | None:
         """The fast path for text in which every cell is a finite number. Otherwise None."""
-        if pa.types.is_string(self.raw.type) and (cast := _try_cast(self.raw, self._decimal)):
+        if pa.types.is_string(self.raw.type) and (cast := try_cast(self.raw, self._decimal)):
             numbers: NDArray[np.float64] = cast.to_numpy(zero_copy_only=False)
             return numbers if np.isfinite(numbers).all() else None
         return None
@@ -138,14 +167,14 @@ class Cells:
             numbers = self.raw.cast(pa.float64(), safe=False)
         else:
             is_marker, text = self._is_marker, self._trimmed
-            filled = pc.if_else(is_marker, _NO_TEXT, text) if is_marker.any() else text
-            numbers = _parse_numbers(filled, self._decimal)
+            filled = pc.if_else(is_marker, NO_TEXT, text) if is_marker.any() else text
+            numbers = parse_numbers(filled, self._decimal, self._literal)
         return np.asarray(numbers.to_numpy(zero_copy_only=False), dtype=np.float64)
 
 
 @cache
 def _as_number(text: str) -> float:
-    return float(_parse_numbers(pa.array([text.strip()]), ".").to_numpy(zero_copy_only=False)[0])
+    return float(parse_numbers(pa.array([text.strip()]), ".").to_numpy(zero_copy_only=False)[0])
 
 
 def _mask(flags: pa.Array) -> NDArray[np.bool_]:
@@ -157,6 +186,14 @@ def _nfc(text: pa.Array) -> pa.Array:
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return text
     return pa.array([unicodedata.normalize("NFC", each) for each in text.to_pylist()], pa.string())
+
+
+def widened(raw: pa.Array, kind: pa.DataType, missing: Sequence[str]) -> pa.Array:
+    """Blanks are marked first, since a float32's -999.9 is another number as a float64."""
+    wide = raw.cast(kind, safe=False)
+    if missing and pa.types.is_floating(raw.type) and raw.type != kind:
+        return pc.if_else(Cells(raw, missing).blank, None, wide)
+    return wide
 
 
 def as_text(raw: pa.Array) -> pa.Array:
@@ -176,26 +213,3 @@ def as_text(raw: pa.Array) -> pa.Array:
         return pa.array(
             [None if cell is None else repr(cell) for cell in raw.to_pylist()], "string"
         )
-
-
-def _try_cast(text: pa.Array, decimal: str) -> pa.Array | None:
-    if decimal == ".":
-        with suppress(pa.ArrowInvalid):
-            text[:_PROBE_CELLS].cast(pa.float64())  # a cast that fails is slow for each word
-            return text.cast(pa.float64())
-    return None
-
-
-def _parse_numbers(text: pa.Array, decimal: str) -> pa.Array:
-    if cast := _try_cast(text, decimal):
-        return cast
-    encoded = text.dictionary_encode()
-    text = pc.replace_substring(encoded.dictionary, "\u2212", "-")
-    text = pc.replace_substring_regex(text, r"^([-+]?)[$€£¥] ?|[ \x{a0}]?[$€£¥%]$", r"\1")
-    group = r"[.' \x{a0}\x{202f}]" if decimal == "," else r"[,' \x{a0}\x{202f}]"
-    grouped = rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+({re.escape(decimal)}\d*)?$"
-    ungrouped = pc.replace_substring_regex(text, group, "")
-    text = pc.if_else(pc.match_substring_regex(text, grouped), ungrouped, text)
-    text = pc.replace_substring(text, decimal, ".")
-    numbers = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, _NO_TEXT)
-    return numbers.cast(pa.float64()).take(encoded.indices)

@@ -10,12 +10,14 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
+from itertools import filterfalse
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import IO, Any
 
 import pyarrow as pa
 
+from stepwell.charsets import encoding_of
 from stepwell.data.archives import check_expansion, zip_entries
 from stepwell.data.reading.files import is_document, is_metadata, is_table
 from stepwell.errors import InputError
@@ -33,7 +35,10 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 
 
 class SourceFile:
-    def __init__(self, path: Path, parent: "SourceFile | None" = None) -> None:
+    def __init__(
+        self, path: Path, parent: "SourceFile | None" = None, code_page: str | None = None
+    ) -> None:
+        self._code_page = code_page
         self.path, self._parent = path, parent  # kept alive, since `path` is in its scratch folder
         self.name: str = parent.name if parent else str(path)
         self.skipped: list[str] = parent.skipped if parent else []  # a zip's other files
@@ -57,6 +62,18 @@ class SourceFile:
     def head(self, size: int = HEAD_BYTES) -> bytes:
         with self.open() as (file, _):
             return file.read(size) + file.readline(8 * size)
+
+    def head_text(self) -> str:
+        head = self.head()  # it may end within a character
+        return head.decode(encoding_of(head, self._code_page), "ignore").removeprefix("\ufeff")
+
+    @cached_property
+    def encoding(self) -> str:
+        """ASCII says nothing, so the first block that holds more decides, however late it comes."""
+        with self.open() as (file, _):
+            blocks = iter(partial(file.read, HEAD_BYTES), b"")
+            sample = next(filterfalse(bytes.isascii, blocks), b"") + file.read(4)
+        return encoding_of(sample or self.head(), self._code_page)
 
     def seekable(self) -> Path:
         """A path to the uncompressed bytes, for formats that need random access."""

@@ -64,6 +64,7 @@ class Syntax:
         rows, lines = [], [0]
         head = self.normalise("".join(islice(io.StringIO(text, newline=""), 4 * limit)))
         reader = csv.reader(io.StringIO(head, newline=""), delimiter=self.delimiter)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_LENGTH))
         with suppress(csv.Error):  # a huge cell: the rows before it are evidence enough
             for row in islice(reader, limit):
                 rows.append([cell.strip().lstrip("\ufeff") for cell in row])
@@ -76,6 +77,14 @@ def _single_spaced(text: str) -> str:
     for end in "\r\n":
         text = text.replace(f" {end}", end).replace(f"{end} ", end)
     return text
+
+
+def require_short_rows(head: str, origin: str) -> None:
+    """`head` ends with a whole line, unless that is far too long."""
+    if len(head) - max(head.rfind("\n", 0, -2), head.rfind("\r", 0, -2)) > MAX_ROW_LENGTH:
+        raise InputError(
+            f"{origin} has a row of over 4 MB, which is the limit. Each row needs a line of its own."
+        )
 
 
 def blocks(file: TextIO, syntax: Syntax, origin: str) -> Iterator[tuple[str, bool]]:

@@ -31,9 +31,10 @@ _FOOTER_LINES = 200
 
 
 class CsvPart(Part):
-    def __init__(self, content: SourceFile, hints: Hints, encoding: str, head: str) -> None:
+    def __init__(self, content: SourceFile, hints: Hints, head: str) -> None:
         super().__init__(content)
         self._hints = hints
+        csv_blocks.require_short_rows(head, content.name)
         declared = dialect.declared_delimiter(head)
         features = {each.name for each in hints.trained.features} if hints.trained else set()
         delimiter = hints.declared.delimiter or declared
@@ -63,7 +64,7 @@ class CsvPart(Part):
         self.dialect = Dialect(
             delimiter=delimiter,
             decimal=hints.declared.decimal or self._decimal(body, delimiter),
-            encoding=encoding,
+            encoding=hints.declared.encoding,
             columns=self.columns if self._layout.header is None else None,
         )
 
@@ -113,7 +114,7 @@ class CsvPart(Part):
         counts["title-rows"] += len(self._layout.titles)
         rows = 0
         with self.content.open() as (raw, share):
-            file = io.TextIOWrapper(raw, self.dialect.encoding, newline="")
+            file = io.TextIOWrapper(raw, self.content.encoding, newline="")
             above = [*islice(iter(file.readline, ""), self._lines_above)]
             titles = {line.strip().lstrip("\ufeff") for line in above}
             for text, is_last in csv_blocks.blocks(file, self._syntax, self.content.name):

@@ -1,6 +1,5 @@
-"""Working out a text file's encoding, delimiter and decimal mark, from its first megabyte."""
+"""Working out a text file's delimiter and decimal mark, from its first megabyte."""
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -14,51 +13,12 @@ DecimalMark = Literal[".", ","]
 
 FORMATS = "Stepwell reads tables from CSV, Parquet, JSON Lines and Excel files."
 _DELIMITERS = ",;\t|"
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",  # begins as UTF-16's does
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # 1,234 and 1.234 can be read both ways, so they are no evidence for either.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL_MARK = re.compile(r"[-+]?(?:\d{1,3}(?:[.,\s']\d{3})+|\d*)([.,])\d+(?:[eE][-+]?\d+)?")
 _LETTER_IN_FIRST_LINE = re.compile(r"[^\r\n]*[^\W\deE]")  # other than an exponent's
+_UNIT = re.compile(r"(?<=\d)(\s[^\d\s]{1,10}|[^\W\d]{2,10})$")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+")
-
-
-def decode(head: bytes, declared: str | None, fallback: str | None, origin: str) -> tuple[str, str]:
-    """Detect the encoding. Returns its name and the decoded text."""
-    marked = [name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)]
-    candidates = marked[:1] or ([declared] if declared else ["utf-8", *filter(None, [fallback])])
-    if not (plausible := [each for each in candidates if "\0" not in head.decode(each, "replace")]):
-        raise _nul_error(head, origin)
-    for encoding in plausible:
-        try:
-            # Not final: the head may end in the middle of a character.
-            text = codecs.getincrementaldecoder(encoding)().decode(head)
-        except UnicodeError:
-            continue
-        return encoding, text.removeprefix("\ufeff")
-    raise encoding_error(origin, candidates[0])
-
-
-def _nul_error(head: bytes, origin: str) -> InputError:
-    order = "be" if head[::2].count(0) > head[1::2].count(0) else "le"
-    return InputError(
-        f"{origin} holds NUL bytes, so it is no text, unless it is UTF-16. If it is, save it as "
-        f"UTF-8 or, to train, set data.encoding to utf-16-{order}. {FORMATS}"
-    )
-
-
-def encoding_error(origin: str, encoding: str | None) -> InputError:
-    """Nearly any bytes are valid cp1252, so the encoding cannot be guessed: the user must say."""
-    return InputError(
-        f"{origin} is not {encoding} text. Save it as UTF-8 or, to train, set data.encoding. "
-        "Excel on Windows writes cp1252 for Western languages, cp1250 for Central European ones, "
-        "cp1251 for Cyrillic, cp932 for Japanese and gbk for Chinese."
-    )
 
 
 def declared_delimiter(text: str) -> str | None:
@@ -151,7 +111,7 @@ def _decimal_votes(column: Sequence[str]) -> tuple[Counter[str], set[str]]:
     """Count the cells that show each decimal mark, and collect the marks in ambiguous cells."""
     votes: Counter[str] = Counter()
     ambiguous = set()
-    for cell in {cell.strip(" \t$€£¥%") for cell in column}:
+    for cell in {_UNIT.sub("", cell).strip(" \t$€£¥%()").removesuffix("-") for cell in set(column)}:
         if match := _AMBIGUOUS.fullmatch(cell):
             ambiguous.add(match[1])
         elif match := _GROUPED.fullmatch(cell):

@@ -32,9 +32,9 @@ def is_json(head: str) -> bool:
 class JsonPart(Part):
     """Opening it reads the whole file, because any record may add a column."""
 
-    def __init__(self, content: SourceFile, hints: Hints, encoding: str) -> None:
+    def __init__(self, content: SourceFile, hints: Hints) -> None:
         super().__init__(content)
-        self.dialect = Dialect(decimal=".", encoding=encoding)
+        self.dialect = Dialect(decimal=".", encoding=hints.declared.encoding)
         self._keys: Record = {}
         for record, _ in self._records(Counter()):
             self._keys |= record
@@ -49,7 +49,7 @@ class JsonPart(Part):
 
     def _records(self, counts: Counter[str]) -> Iterator[tuple[Record, float]]:
         with self.content.open() as (raw, share):
-            file = io.TextIOWrapper(raw, self.dialect.encoding)
+            file = io.TextIOWrapper(raw, self.content.encoding)
             text, at, count, done = "", 0, 0, 0.0
             while True:
                 if len(text) - at <= MAX_ROW_LENGTH and (more := file.read(2 * MAX_ROW_LENGTH)):

@@ -15,7 +15,7 @@ from stepwell.spec.data import Header
 Row = list[str]  # its cells, without the spaces around them
 
 _DIGITS = r"[.,]?\d([\d.,:/'+-]|\s(?=\d{3}\b|\d\d?:))*"
-_VALUE = re.compile(rf"[-+\u2212$€£¥]{{0,2}} ?{_DIGITS}([eET][-+\d:.Z]+)?\s?[%$€£¥]?")
+_VALUE = re.compile(rf"[-+\u2212$€£¥(]{{0,2}} ?{_DIGITS}([eET][-+\d:.Z]+)?\s?[%$€£¥]?\)?")
 # What people write in a numeric column where they have no number.
 _PLACEHOLDER = re.compile(r"--?|\.|[-+]?inf(inity)?|[<>]=? ?[\d.,]+|unknown|missing|none|tbd", re.I)
 MAX_TITLE_ROWS = 200

@@ -31,6 +31,12 @@ class Hints:
     def fallback(self) -> Dialect:
         return self.trained.dialect if self.trained else Dialect()
 
+    @property
+    def code_page(self) -> str | None:
+        """The encoding of a file that is not Unicode."""
+        trained = self.fallback.encoding or ""
+        return self.declared.encoding or (None if trained.startswith("utf") else trained)
+
 
 class Part:
     """One file of a table. Opening it reads its columns, and an empty file has none."""

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from stepwell.charsets import WESTERN
 from stepwell.data.archives import CORRUPTION_ERRORS
 from stepwell.data.reading import joining
-from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.cells import Cells, widened
 from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.csv_part import CsvPart
-from stepwell.data.reading.dialect import FORMATS, decode, encoding_error
+from stepwell.data.reading.dialect import FORMATS
 from stepwell.data.reading.files import file_stamp, table_files
 from stepwell.data.reading.json_part import JsonPart, is_json
 from stepwell.data.reading.names import UNNAMED
@@ -31,7 +32,7 @@ from stepwell.storage import in_parallel
 from stepwell.storage.files import sha256_of
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import counting
-from stepwell.storage.records.transform import Dialect
+from stepwell.storage.records.transform import Dialect, Spelling
 from stepwell.text import counted, listing
 
 _NO_HINTS = Hints()
@@ -63,6 +64,7 @@ class Chunk:
     rows: NDArray[np.int64]
     missing: Sequence[str] = ()
     decimal: str = "."
+    spelling: Spelling | None = field(default_factory=Spelling)
     _cells: dict[str, Cells] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -70,18 +72,24 @@ class Chunk:
 
     def __getitem__(self, column: str) -> Cells:
         if column not in self._cells:
-            self._cells[column] = Cells(self.table[column], self.missing, self.decimal)
+            spelling = self.spelling or Spelling()
+            self._cells[column] = Cells(
+                self.table[column],
+                [*self.missing, *spelling.placeholders.get(column, ())],
+                self.decimal,
+                unit=spelling.units.get(column),
+                literal=self.spelling is None,
+            )
         return self._cells[column]
 
     def take(self, positions: NDArray[np.int64]) -> Self:
-        table = self.table.take(positions)
-        return type(self)(table, self.rows[positions], self.missing, self.decimal)
+        return replace(self, table=self.table.take(positions), rows=self.rows[positions])
 
     @classmethod
     def join(cls, chunks: Sequence[Self]) -> Self:
         table = pa.concat_tables(chunk.table for chunk in chunks)
         rows = np.concatenate([chunk.rows for chunk in chunks])
-        return cls(table, rows, chunks[0].missing, chunks[0].decimal)
+        return replace(chunks[0], table=table, rows=rows)
 
 
 class Table:
@@ -89,6 +97,7 @@ class Table:
 
     def __init__(self, path: Path, hints: Hints = _NO_HINTS) -> None:
         self.path, self._hints = path, hints
+        self.spelling = hints.trained.spelling if hints.trained else Spelling()
         self._files = table_files(path)
         with _input_errors(path):
             self._stamps = {file: file_stamp(file) for file in self._files.tables}
@@ -122,13 +131,12 @@ class Table:
         counts: Counter[str] = Counter()
         start, decimal = 0, self.dialect.decimal or "."
         for done, (file, part) in enumerate(self._parts.items()):
-            with _input_errors(file, part.dialect.encoding):
+            with _input_errors(file):
                 for read, share in part.read(counts):
                     if len(read):
                         rows = np.arange(start, start := start + len(read))
-                        chunk = Chunk(
-                            self._aligned(read, file, counts), rows, self._hints.missing, decimal
-                        )
+                        table = self._aligned(read, file, counts)
+                        chunk = Chunk(table, rows, self._hints.missing, decimal, self.spelling)
                         yield chunk, (done + share) / len(self._parts)
         if not start:
             raise InputError(f"{self.path} is empty: it has a header but no rows.")
@@ -146,6 +154,7 @@ class Table:
             *_file_findings(read, left_out),
             *_sheet_findings(parts, " data.sheet chooses another." if can_choose else ""),
             *([_no_header(self.columns)] if guessed else []),
+            *_code_page_findings(parts, hints),
             *_row_findings(self._counts),
         ]
 
@@ -161,7 +170,7 @@ class Table:
             counts["full-stops"] += pc.sum(pc.ends_with(last, ".")).as_py()
             arrays[part.columns[-1]] = pc.replace_substring_regex(last, r"\.$", "")
         for name in arrays.keys() & self._types.keys():
-            arrays[name] = arrays[name].cast(self._types[name], safe=False)
+            arrays[name] = widened(arrays[name], self._types[name], self._hints.missing)
         for name in set(self.columns) - arrays.keys():
             arrays[name] = pa.repeat(constants.get(name, ""), len(read))
         return pa.table([arrays[name] for name in self.columns], self.columns)
@@ -176,8 +185,8 @@ def open_table(data: Data) -> Table:
 
 
 def _open_part(file: Path, hints: Hints) -> Part:
-    with _input_errors(file, hints.declared.encoding):
-        content = SourceFile(file)
+    with _input_errors(file):
+        content = SourceFile(file, code_page=hints.code_page)
         head = content.head()
         if head.startswith(_WORKBOOKS):
             return open_sheet(content, hints)
@@ -190,20 +199,20 @@ def _open_part(file: Path, hints: Hints) -> Part:
                 raise InputError(f"{file} is {kind}. {FORMATS}")
         if head.startswith(b"ustar", 257):
             raise InputError(f"{file} is a tar archive. Unpack it, and name a file or a glob.")
-        encoding, text = decode(head, hints.declared.encoding, hints.fallback.encoding, str(file))
-        return (
-            JsonPart(content, hints, encoding)
-            if is_json(text)
-            else CsvPart(content, hints, encoding, text)
-        )
+        if "\0" in (text := content.head_text()):
+            raise InputError(f"{file} holds NUL bytes, so it is no text. {FORMATS}")
+        return JsonPart(content, hints) if is_json(text) else CsvPart(content, hints, text)
 
 
 @contextmanager
-def _input_errors(file: Path, encoding: str | None = None) -> Iterator[None]:
+def _input_errors(file: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
-        raise encoding_error(str(file), encoding or "utf-8") from None
+        raise InputError(
+            f"{file} is not all in one known encoding. Save it as UTF-8 or, to train, set "
+            "data.encoding, such as cp1250, cp1251, cp932 or gbk."
+        ) from None
     except CORRUPTION_ERRORS:
         raise InputError(f"{file} is cut short or damaged. Copy or download it again.") from None
     except (OSError, NotImplementedError, pa.ArrowException) as error:
@@ -231,6 +240,18 @@ def _sheet_findings(parts: Sequence[Part], remedy: str) -> Iterator[Finding]:
         read = listing(dict.fromkeys(part.dialect.sheet for part in parts if part.other_sheets), 3)
         message = f"Read sheet {read}, and not {listing(dict.fromkeys(others), 5)}.{remedy}"
         yield counting(len(others), note("sheets-ignored", message))
+
+
+def _code_page_findings(parts: Sequence[Part], hints: Hints) -> Iterator[Finding]:
+    if hints.has_spec and not hints.code_page:
+        texts = (part.content for part in parts if part.schema is None)
+        if files := [Path(each.name).name for each in texts if each.encoding == WESTERN]:
+            yield note(
+                "code-page",
+                f"Read {listing(files, 3)} as {WESTERN}, which Excel writes for Western languages. "
+                "For others, set data.encoding: cp1250 for Central European ones, cp1251 for "
+                "Cyrillic, cp932 for Japanese or gbk for Chinese.",
+            )
 
 
 def _no_header(columns: Sequence[str]) -> Finding:

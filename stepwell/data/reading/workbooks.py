@@ -36,11 +36,9 @@ def _open(workbook: SourceFile, path: Path, hints: Hints, decimal: str) -> Part:
     if hints.declared.sheet not in (None, *sheets):
         hint = suggest(str(wanted), sheets)
         raise InputError(f"data.sheet: {workbook.name} has no sheet {wanted!r}. {hint}")
-    content = SourceFile(output, parent=workbook)
+    content = SourceFile(output, parent=workbook, code_page="utf-8")
     declared = Dialect(delimiter=",", decimal=hints.declared.decimal)
-    part = CsvPart(
-        content, replace(hints, declared=declared), "utf-8", content.head().decode(errors="ignore")
-    )
+    part = CsvPart(content, replace(hints, declared=declared), content.head_text())
     part.dialect = part.dialect.model_copy(update={"sheet": sheet})
     part.other_sheets = [name for name in sheets if name != sheet]
     return part

@@ -1,6 +1,7 @@
 """Deciding what each column is, and fitting its encoding to training rows."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stepwell.data.parallel import parallel_map
+from stepwell.data.reading.categories import merged
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.names import UNNAMED
 from stepwell.data.reading.table import Chunk
@@ -85,6 +87,21 @@ def column_findings(columns: list[Column], data: Data) -> Iterator[Finding]:
             yield counting(len(ignored), note("column-ignored", message))
 
 
+def merged_findings(columns: list[Column], sample: Chunk, data: Data) -> Iterator[Finding]:
+    def has_respelt(column: Categorical) -> bool:
+        levels = merged(_counts(sample[column.name]), column.name in data.match_case)
+        return any(
+            text != level and text.lower() == level.lower() for text, level in levels.items()
+        )
+
+    if names := [c.name for c in columns if isinstance(c, Categorical) and has_respelt(c)]:
+        message = (
+            f"Categories that differ only in case are taken as one, in {listing(names, 5)}. "
+            "If case tells them apart, list the column in data.match_case."
+        )
+        yield counting(len(names), note("categories-merged", message))
+
+
 def _fit(name: str, sample: Chunk, data: Data) -> Column:
     declared = data.types.get(name)
     if name in data.drop:
@@ -108,7 +125,7 @@ def _fit(name: str, sample: Chunk, data: Data) -> Column:
                 )
             return _numeric(name, cells, width)
         case "categorical":
-            return _categorical(name, cells)
+            return _categorical(name, cells, data)
         case "datetime":
             pattern = find_pattern(name, cells, data.dayfirst, declared=True)
             if pattern is None:
@@ -116,10 +133,10 @@ def _fit(name: str, sample: Chunk, data: Data) -> Column:
                     f"data.types.{name}: its cells are no dates. Write them as in 2024-12-31."
                 )
             return _datetime(name, cells, pattern, width)
-    return _infer(name, cells, data.dayfirst, width)
+    return _infer(name, cells, data, width)
 
 
-def _infer(name: str, cells: Cells, dayfirst: bool | None, width: int) -> Column:
+def _infer(name: str, cells: Cells, data: Data, width: int) -> Column:
     filled, distinct = int((~cells.blank).sum()), _distinct(cells)
     mostly_unique = distinct > filled / 2 and (distinct > _FEW_VALUES or distinct == filled >= 5)
     named_id = is_row_label(name) or _ID_NAME.search(name)
@@ -128,10 +145,10 @@ def _infer(name: str, cells: Cells, dayfirst: bool | None, width: int) -> Column
             return _numeric(name, cells, width)
         if not mostly_unique and distinct > MAX_LEVELS:
             return _numeric(name, cells, width)
-    elif pattern := find_pattern(name, cells, dayfirst, declared=False):
+    elif pattern := find_pattern(name, cells, data.dayfirst, declared=False):
         return _datetime(name, cells, pattern, width)
     if not mostly_unique:
-        return _categorical(name, cells)
+        return _categorical(name, cells, data)
     one_word = not pc.any(pc.match_substring(cells.text, " ")).as_py()
     is_id = named_id or (one_word and distinct >= 0.95 * filled)
     return Ignored(name=name, reason="id" if is_id else "text")
@@ -175,8 +192,14 @@ def _datetime(name: str, cells: Cells, pattern: str, width: int) -> Datetime:
     )
 
 
-def _categorical(name: str, cells: Cells) -> Categorical:
-    counts = cells.text.drop_null().value_counts().to_pylist()
-    commonest = sorted(counts, key=lambda each: (-each["counts"], each["values"]))[:MAX_LEVELS]
-    levels = sorted(each["values"] for each in commonest)
+def _categorical(name: str, cells: Cells, data: Data) -> Categorical:
+    counts, totals = _counts(cells), Counter[str]()
+    for text, level in merged(counts, name in data.match_case).items():
+        totals[level] += counts[text]
+    levels = sorted(sorted(totals, key=lambda level: (-totals[level], level))[:MAX_LEVELS])
     return Categorical(name=name, levels=levels, flag_missing=bool(cells.blank.any()))
+
+
+def _counts(cells: Cells) -> dict[str, int]:
+    texts, counts = cells.text.drop_null().value_counts().flatten()
+    return dict(zip(texts.to_pylist(), counts.to_pylist(), strict=True))

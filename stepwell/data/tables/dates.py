@@ -5,15 +5,19 @@ from datetime import datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.cells import Cells, as_text
 from stepwell.errors import InputError
 from stepwell.storage.records.transform import DatePart
 
 ISO = "ISO8601"
-_SERIAL = "serial"  # a spreadsheet's count of days, where a cell has lost its format
+_COUNTED = "counted"  # as a spreadsheet counts days, or pandas' to_json the time since 1970
 _SERIAL_OF_1970, _SERIALS = 25_569, (10_000, 80_000)
+_MIN_SECONDS, _MAX_SECONDS = 1e8, 1e10  # years 1973 to 2286, for the farthest date of a column
+_CANONICAL = r"^(\d{4}-\d\d(-\d\d)?|(\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d)$"
 _MIN_PARSED_SHARE = 0.95
 _AMBIGUOUS = "The dates in column {!r} can be read with the day or the month first."
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -29,8 +33,8 @@ _PATTERNS += [time.strip() for time in _TIMES if time]
 
 def find_pattern(name: str, cells: Cells, dayfirst: bool | None, declared: bool) -> str | None:
     """The strptime pattern in which nearly all of the cells are written, if there is one."""
-    best = _best_patterns(cells, dayfirst, declared)
-    if _is_ambiguous(best):
+    best = best_patterns(cells, dayfirst, declared)
+    if is_ambiguous(best):
         raise InputError(f"{_AMBIGUOUS.format(name)} Set data.dayfirst to true or false.")
     return best[0] if best else None
 
@@ -39,10 +43,10 @@ def prediction_pattern(name: str, cells: Cells, trained: str) -> str:
     """The pattern used in training, unless another one parses more of the cells."""
     if not (unparsed := _count_unparsed(cells, trained)):
         return trained
-    best = _best_patterns(cells, None, declared=False) or [_SERIAL]
+    best = best_patterns(cells, None, declared=False) or [_COUNTED]
     if _count_unparsed(cells, best[0]) >= unparsed:
         return trained
-    if not _is_ambiguous(best):
+    if not is_ambiguous(best):
         return best[0]
     if trained.startswith(_DAY_FIRST + _MONTH_FIRST):
         return best[0] if trained.startswith(_DAY_FIRST) else best[-1]
@@ -53,7 +57,7 @@ def _count_unparsed(cells: Cells, pattern: str) -> int:
     return int((np.isnan(date_parts(cells, pattern)["time"]) & ~cells.blank).sum())
 
 
-def _is_ambiguous(patterns: list[str]) -> bool:
+def is_ambiguous(patterns: list[str]) -> bool:
     return (
         bool(patterns)
         and patterns[0].startswith(_DAY_FIRST)
@@ -61,7 +65,7 @@ def _is_ambiguous(patterns: list[str]) -> bool:
     )
 
 
-def _best_patterns(cells: Cells, dayfirst: bool | None, declared: bool) -> list[str]:
+def best_patterns(cells: Cells, dayfirst: bool | None, declared: bool) -> list[str]:
     distinct = cells.text.drop_null().unique().to_pylist()
     probes = distinct[:: max(len(distinct) // 8, 1)]
     ruled_out = () if dayfirst is None else _MONTH_FIRST if dayfirst else _DAY_FIRST
@@ -94,6 +98,23 @@ def date_parts(cells: Cells, pattern: str) -> dict[DatePart, NDArray[np.float64]
     }
 
 
+def as_iso(cells: Cells, pattern: str) -> Cells:
+    """The dates in one spelling, which is also that of a typed column. Other cells stay."""
+    if pa.types.is_temporal(cells.raw.type):
+        return cells
+    text = cells.text.dictionary_encode()
+    distinct = pc.replace_substring_regex(text.dictionary, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
+    odd = pc.invert(pc.match_substring_regex(distinct, _CANONICAL))
+    written = distinct.filter(odd)
+    times = _times(written, pattern)
+    if pattern != ISO and np.isnat(times).any():
+        times = np.where(np.isnat(times), _times(written, ISO), times)
+    typed = pa.array(times, from_pandas=True)
+    typed = typed.cast(pa.time64("us")) if pattern.startswith(("%H", "%I")) else typed
+    distinct = pc.replace_with_mask(distinct, odd, pc.coalesce(as_text(typed), written))
+    return Cells(distinct.take(text.indices))
+
+
 def _parses(text: str, pattern: str) -> bool:
     if any(mark in pattern and mark not in text for mark in "/-.:"):  # strptime is slow to fail
         return False
@@ -106,13 +127,26 @@ def _parses(text: str, pattern: str) -> bool:
 
 def _days(cells: Cells, pattern: str) -> NDArray[np.float64]:
     """Days since 1970."""
-    if pattern == _SERIAL:
-        likely = (_SERIALS[0] <= cells.numbers) & (cells.numbers <= _SERIALS[1])
-        return np.where(likely, cells.numbers - _SERIAL_OF_1970, np.nan)
+    if pattern == _COUNTED:
+        return _counted_days(cells.numbers)
     text = cells.text.fill_null("").dictionary_encode()
-    distinct = pd.Series(text.dictionary.to_pylist(), dtype=object)
-    # pandas would read "now" and "today" from the clock.
-    distinct = distinct.where(distinct.str.contains(r"\d"))
-    times = pd.to_datetime(distinct, format=pattern, utc=True, errors="coerce").dt.tz_localize(None)
-    days = (times.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    days = (_times(text.dictionary, pattern) - np.datetime64(0, "us")) / np.timedelta64(1, "D")
     return np.asarray(days[np.asarray(text.indices)], dtype=np.float64)
+
+
+def _times(text: pa.Array, pattern: str) -> NDArray[np.datetime64]:
+    written = pd.Series(text.to_pylist(), dtype=object)
+    # pandas would read "now" and "today" from the clock.
+    written = written.where(written.str.contains(r"\d"))
+    times = pd.to_datetime(written, format=pattern, utc=True, errors="coerce").dt.tz_localize(None)
+    return np.asarray(times.to_numpy("datetime64[us]"))
+
+
+def _counted_days(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The size of the numbers tells days from seconds, and those from their thousandths."""
+    farthest = np.abs(np.nan_to_num(numbers)).max(initial=0)
+    for per_second in (1, 1e3, 1e6, 1e9) if farthest >= _MIN_SECONDS else ():
+        if farthest < _MAX_SECONDS * per_second:
+            return numbers / (86_400 * per_second)
+    likely = (_SERIALS[0] <= numbers) & (numbers <= _SERIALS[1])
+    return np.where(likely, numbers - _SERIAL_OF_1970, np.nan)

@@ -15,6 +15,8 @@ from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import counting
 from stepwell.text import counted, listing
 
+_MAY_BE_CLASSES = {"NA", "N/A", "n/a"}
+_REGIONS = {"EU", "EMEA", "APAC", "LATAM", "MENA", "ANZ", "SA", "AS", "AF", "OC"}
 _MAX_WEIGHT = 1e30  # a batch's sum must fit a float32
 
 
@@ -24,6 +26,7 @@ class FilteredRows(NamedTuple):
     dropped: Counter[str]  # rows, by the reason that they are left out
     blanks: Counter[str]  # cells, by target
     markers: set[str]  # how the blank targets were spelt
+    in_numbers: set[str]  # those of them that also stand among numbers, and so mean a blank
 
 
 def filter_rows(chunk: Chunk, data: Data) -> FilteredRows:
@@ -38,8 +41,15 @@ def filter_rows(chunk: Chunk, data: Data) -> FilteredRows:
         kept &= ~applies
     blanks = Counter({name: int(each.sum()) for name, each in blank.items()})
     markers = {marker for cells in targets for marker in cells.markers_found}
+    in_numbers = {each for each in markers & _MAY_BE_CLASSES if _is_among_numbers(each, chunk)}
     rest = chunk if kept.all() else chunk.take(np.flatnonzero(kept))
-    return FilteredRows(rest, kept, dropped, blanks, markers)
+    return FilteredRows(rest, kept, dropped, blanks, markers, in_numbers)
+
+
+def _is_among_numbers(marker: str, chunk: Chunk) -> bool:
+    columns = (chunk[name] for name in chunk.table.column_names)
+    numeric = (cells for cells in columns if not np.isnan(cells.numbers).all())
+    return any(marker in cells.markers_found and not cells.non_numeric.any() for cells in numeric)
 
 
 def target_cells(chunk: Chunk, data: Data) -> list[Cells]:
@@ -72,13 +82,33 @@ class DroppedRows:
         self._data = data
         self._kept = 0
         self._dropped, self._blanks = Counter[str](), Counter[str]()
-        self._markers: set[str] = set()
+        self._markers, self._in_numbers = set[str](), set[str]()
 
     def add(self, part: FilteredRows) -> None:
         self._kept += len(part.chunk)
         self._dropped += part.dropped
         self._blanks += part.blanks
         self._markers |= part.markers
+        self._in_numbers |= part.in_numbers
+
+    def with_classes_kept(self, sample: Chunk) -> Data | None:
+        """Other settings, if NA was dropped and is North America. Raises if it may be a class."""
+        data = self._data
+        doubtful = (self._markers & _MAY_BE_CLASSES) - set(data.missing)
+        if not doubtful or len(data.targets) > 1 or data.task == "regression":
+            return None
+        [cells] = target_cells(sample, data)
+        if 2 * cells.non_numeric.sum() <= len(cells):
+            return None
+        if "NA" in doubtful and len(_REGIONS & set(cells.text.unique().to_pylist())) > 1:
+            return data.model_copy(update={"not_missing": [*data.not_missing, "NA"]})
+        if unclear := sorted(doubtful - self._in_numbers):
+            raise InputError(
+                f"The target {data.targets[0]!r} holds {listing(unclear)}, which may be a class "
+                "or a blank. To keep it as a class, list it in data.not_missing. To leave its "
+                "rows out, list it in data.missing."
+            )
+        return None
 
     def require_rows(self) -> None:
         if self._kept:
@@ -95,7 +125,7 @@ class DroppedRows:
         if rows := self._dropped["no target"]:
             which = ("one of " if len(self._blanks) > 1 else "") + listing(self._blanks)
             message = f"Left out {counted(rows, 'row')} in which {which} is blank."
-            if markers := listing(sorted(self._markers)):
+            if markers := listing(sorted(self._markers - set(self._data.missing))):
                 message += (
                     f" That includes {markers}. If it is a class, list it in data.not_missing."
                 )

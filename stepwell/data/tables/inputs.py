@@ -71,9 +71,8 @@ def _frame_chunk(frame: pd.DataFrame, inputs: TableInputs) -> Chunk:
         _require_columns(names, inputs, "The input")
     wanted = {*inputs.ids, *(column.name for column in inputs.features)}
     arrays = {name: _array(frame.iloc[:, at]) for at, name in enumerate(names) if name in wanted}
-    return Chunk(
-        pa.table(arrays), np.arange(len(frame)), inputs.missing, inputs.dialect.decimal or "."
-    )
+    decimal = inputs.dialect.decimal or "."
+    return Chunk(pa.table(arrays), np.arange(len(frame)), inputs.missing, decimal, inputs.spelling)
 
 
 def _array(series: pd.Series) -> pa.Array:

@@ -56,7 +56,9 @@ class TableScan:
     ) -> None:
         self._data, self._splitter, self._rare = data, splitter, rare
         self._content_columns = _content_columns(data, table.columns)
-        self.targets = [TargetStats(name, table.typed) for name in data.targets]
+        self.targets = [
+            TargetStats(name, table.typed, name in data.match_case) for name in data.targets
+        ]
         self.sample = new_sample(table)
         self.dropped_rows = DroppedRows(data)
         self.counts = np.zeros(len(SPLITS), np.int64)
@@ -76,7 +78,7 @@ class TableScan:
             hashes = mix(hashes) + hash_cells(cells)
         assigned = splits = self._splitter.assign(chunk, keys)
         if self._rare:
-            splits = np.where(targets[0].codes(self._rare) >= 0, TRAIN, assigned)
+            splits = np.where(targets[0].among(self._rare), TRAIN, assigned)
         return ChunkScan(part, targets, keys, splits, hashes, int((splits != assigned).sum()))
 
     def add(self, scanned: ChunkScan) -> None:

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, TypeVar
@@ -15,16 +16,22 @@ from stepwell.data.reading.table import Chunk, open_table
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Progress, Sink
 from stepwell.data.splitting import TEST
-from stepwell.data.tables import suspicious_values
-from stepwell.data.tables.columns import column_findings, fit_columns, header_findings
+from stepwell.data.tables.columns import (
+    column_findings,
+    fit_columns,
+    header_findings,
+    merged_findings,
+)
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.filtering import filter_rows, target_cells, weights
+from stepwell.data.tables.placeholders import find_placeholders, placeholder_findings
 from stepwell.data.tables.scan import ASSIGNMENT, LEFT_OUT, TableScan, new_sample
+from stepwell.data.tables.spelling import find_spelling, unit_findings
 from stepwell.data.tables.splitters import Splitter, splitter_for
 from stepwell.data.tables.targets import encode_targets, fit_values, is_classification
 from stepwell.errors import InputError
 from stepwell.spec import Data
-from stepwell.storage.records.transform import Classes, TableInputs, Transform, Values
+from stepwell.storage.records.transform import Classes, Spelling, TableInputs, Transform, Values
 
 Piece = tuple[Chunk, NDArray[Any]]  # rows, and the ASSIGNMENT of each
 Item = TypeVar("Item")
@@ -48,24 +55,33 @@ class TableSource:
         data = self._data
         if set(self._table.columns) <= {*data.targets, *data.drop}:
             raise InputError("No column is left to learn from, beside the target and data.drop.")
+        self._table.spelling = Spelling()
+        self._table.spelling = spelling = find_spelling((c for c, _ in self._table.chunks()), data)
         parts = self._map(lambda chunk: filter_rows(chunk, data), self._table.chunks(), "splitting")
         splitter = self._splitter = splitter_for(data, (part.chunk for part in parts))
         scan = self._scan(splitter, [])
+        if kept := scan.dropped_rows.with_classes_kept(scan.sample.rows()):
+            self._data = kept
+            return self.fit()
         classifying, first = is_classification(scan.targets, data.task), scan.targets[0]
         if classifying and first.not_in_training:
             scan = self._scan(splitter, first.not_in_training)
         splitter.require_rows(scan.counts)
         sample = scan.sample.rows()
+        spelling = spelling.replace(placeholders=find_placeholders(sample, data, classifying))
+        self._table.spelling, sample = spelling, replace(sample, spelling=spelling)
         inputs = TableInputs(
             columns=splitter.usable_columns(fit_columns(sample, data)),
             missing=data.missing,
             dialect=self._table.dialect,
+            spelling=spelling,
         )
         target = first.classes() if classifying else fit_values(data.targets, sample)
         self._transform = Transform(inputs=inputs, target=target)
         self._levels = first.levels if classifying else None
         self._findings += first.findings(data.task) if classifying else []
-        self._findings += suspicious_values.value_findings(sample, self._transform)
+        self._findings += [*unit_findings(spelling), *placeholder_findings(spelling)]
+        self._findings += merged_findings(inputs.columns, sample, data)
         self._findings += unused_image_findings(sample, data)
         return target
 

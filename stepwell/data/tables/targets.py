@@ -1,7 +1,7 @@
 """A table's target: deciding between classification and regression, and encoding it."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import compress
@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from stepwell.data.classes import MAX_CLASSES
+from stepwell.data.reading.categories import merged
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.errors import InputError
@@ -29,9 +30,9 @@ _MAX_DISTINCT_VALUES = 10_000  # counted in case they are classes, which is slow
 class TargetStats:
     """Counts of a target column's values, collected in one pass."""
 
-    def __init__(self, column: str, typed: bool) -> None:
+    def __init__(self, column: str, typed: bool, keep_case: bool) -> None:
         self.column = column
-        self._typed = typed
+        self._typed, self._keep_case = typed, keep_case
         self._filled = self._words = self._fractions = 0
         self._first_word: int | None = None
         self._spellings: dict[str, Counter[Label]] = {}  # row counts, by level and spelling
@@ -69,7 +70,7 @@ class TargetStats:
 
     def task(self, declared: Task | None, alone: bool = True) -> Task:
         """The declared or inferred task. Raises if the values do not allow it."""
-        distinct = len(self._spellings)
+        distinct = len(self._groups if self._words else self._spellings)
         if distinct < 2:
             raise InputError(
                 f"The target {self.column!r} has only one value, so there is nothing to learn."
@@ -112,16 +113,30 @@ class TargetStats:
         return "classification" if repeated_integers or distinct == 2 else "regression"
 
     @property
+    def _groups(self) -> dict[str, list[str]]:
+        """The texts of each class, under the commonest of them."""
+        counts = {text: spellings.total() for text, spellings in self._spellings.items()}
+        groups = defaultdict(list)
+        for text, level in merged(counts, self._keep_case).items():
+            groups[level].append(text)
+        return groups
+
+    @property
     def levels(self) -> list[str]:
         """The classes as `Cells.text` gives them, in the order of their indices."""
-        levels = sorted(self._spellings)
+        levels = sorted(self._groups)
         if self._words:
             return levels
         return [levels[at] for at in np.argsort(Cells(pa.array(levels)).numbers, kind="stable")]
 
     @property
     def not_in_training(self) -> list[str]:
-        return [level for level in self.levels if level not in self._in_training]
+        """Every text of the classes that training lacks."""
+        groups = self._groups
+        lacking = (
+            groups[each] for each in self.levels if self._in_training.isdisjoint(groups[each])
+        )
+        return [text for group in lacking for text in group]
 
     def classes(self) -> Classes:
         spellings = [next(iter(self._spellings[level])) for level in self.levels]
@@ -136,13 +151,17 @@ class TargetStats:
             yield _task_inferred(self.column, distinct)
 
     def _merged_spellings(self) -> Iterator[Finding]:
-        varied = [each for each in self._spellings.values() if len(each) > 1]
+        groups = self._groups.values()
+        classes = (sum((self._spellings[text] for text in group), Counter()) for group in groups)
+        varied = [each for each in classes if len(each) > 1]
         if rows := sum(each.total() - max(each.values()) for each in varied):
             shown = "; ".join(listing(each, 4) for each in varied[:3])
             message = (
                 f"In {counted(rows, 'row')}, {self.column!r} spells a class in another way. "
                 f"These are taken as one: {shown}{'; and more' if varied[3:] else ''}."
             )
+            if any(len({text.lower() for text in group}) < len(group) for group in groups):
+                message += " If case tells them apart, list the column in data.match_case."
             yield counting(rows, note("classes-merged", message))
 
 

@@ -1,7 +1,7 @@
 """The test rows that neither the run's model nor the champion has seen, encoded for each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from stepwell.storage.records.model import VersionRecord
 from stepwell.storage.records.transform import (
     Categorical,
     Classes,
+    Datetime,
     ImageInputs,
     TableInputs,
     Transform,
@@ -118,13 +119,22 @@ class _RawRowReader:
         needed = dict.fromkeys([*(column.name for column in inputs.features), *identifying])
         if absent := [name for name in needed if name not in rows.table.column_names]:
             raise IncomparableError(f"the champion needs the columns {listing(absent)}")
+        rows = replace(rows, spelling=inputs.spelling)
         self._rows, self._encoder = rows, TableEncoder(inputs)
         try:
             self._encoder.adopt_dates(rows)
         except InputError as error:
             raise IncomparableError(str(error)) from error
         self.positions = test.source_rows.searchsorted(rows.rows)
-        self.keys, self.width = row_keys(rows, identifying), self._encoder.width
+        self.keys, self.width = row_keys(self._as_keyed(), identifying), self._encoder.width
+
+    def _as_keyed(self) -> Chunk:
+        """Keys are made before placeholders are known, and dates may have been respelt since."""
+        if (spelling := self._rows.spelling) is None:
+            return self._rows
+        now = {c.name: c.pattern for c in self._encoder.features if isinstance(c, Datetime)}
+        dates = spelling.dates | now
+        return replace(self._rows, spelling=spelling.replace(dates=dates, placeholders={}))
 
     def inputs(self, positions: Positions) -> NDArray[Any]:
         return self._encoder.encode(self._rows.take(self.positions.searchsorted(positions)))

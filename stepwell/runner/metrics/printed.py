@@ -21,7 +21,7 @@ _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 
 
 def plain(output: bytes) -> str:
-    return _ANSI.sub("", output.decode(errors="replace"))
+    return _ANSI.sub("", output.decode("utf-8-sig", "replace"))
 
 
 class Printed(MetricSource):

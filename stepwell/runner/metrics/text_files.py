@@ -1,6 +1,5 @@
 """Metrics in text files: CSV logs, as Lightning and Keras write them, and `tune.metrics_file`."""
 
-import codecs
 from pathlib import Path
 from string import Template
 
@@ -40,7 +39,7 @@ class _TextFiles(MetricSource):
                 self._readers[path] = self._reader(path, self.table(path, anew=True))
                 self.files.add(path)
             if new:
-                self._readers[path].read(plain(new.removeprefix(codecs.BOM_UTF8)))
+                self._readers[path].read(plain(new))
 
 
 class CsvLogs(_TextFiles):

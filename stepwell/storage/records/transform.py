@@ -68,6 +68,14 @@ class Dialect(Part):
     columns: list[str] | None = None  # of a file with no header, in order and with the targets
 
 
+class Spelling(Part):
+    """What was found out about how some columns' cells are written, by the column's name."""
+
+    units: dict[str, str] = Field(default_factory=dict)  # taken off its numbers
+    dates: dict[str, str] = Field(default_factory=dict)  # the pattern, for the rows' keys
+    placeholders: dict[str, list[str]] = Field(default_factory=dict)  # such as 999, for a blank
+
+
 class TableInputs(Part):
     """A row is encoded as every scaled number, then every flag, each in column order."""
 
@@ -75,6 +83,7 @@ class TableInputs(Part):
     columns: list[Column]
     missing: list[str]
     dialect: Dialect
+    spelling: Spelling | None = None  # None reads cells literally: BATH is no Bath, (12) no number
     array: str | None = None  # the matrix that had the columns x0, x1 and so on
 
     @property

@@ -139,7 +139,7 @@ def _is_ignored(path: Path, rules: Rules) -> bool:
 
 def _rules_in(folder: Path) -> Iterator[tuple[Path, GitIgnoreSpec]]:
     for file in filter(Path.is_file, (folder / name for name in IGNORE_FILES)):
-        lines = os.fsdecode(file.read_bytes()).removeprefix("\ufeff").splitlines()
+        lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
         try:
             yield folder, GitIgnoreSpec.from_lines(lines)
         except ValueError as error:

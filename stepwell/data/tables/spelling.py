@@ -1,0 +1,92 @@
+"""Finding, from a table's first rows, which columns hold dates and which numbers with a unit."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.numbers import split_units, unit_names
+from stepwell.data.reading.table import Chunk
+from stepwell.data.tables.dates import best_patterns, is_ambiguous
+from stepwell.errors import InputError
+from stepwell.spec import Data
+from stepwell.storage.records.base import Finding, note
+from stepwell.storage.records.dataset import counting
+from stepwell.storage.records.transform import Spelling
+from stepwell.text import listing
+
+_SAMPLE_ROWS = 2000
+_FEW_VALUES, _FEW_UNITS = 20, 3
+_MIN_SHARE = 0.95
+_NO_UNITS = {"st", "nd", "rd", "th", "am", "pm", "AM", "PM"}
+
+
+def find_spelling(chunks: Iterable[Chunk], data: Data) -> Spelling:
+    """More than the first chunk is read only while it is open whether the day comes first."""
+    chunks = iter(chunks)
+    first = next(chunks)
+    sample = first.take(np.arange(0, len(first), len(first) // _SAMPLE_ROWS + 1))
+    used = (name for name in sample.table.column_names if name not in data.drop)
+    texts = [
+        name for name in used if data.types.get(name) == "datetime" or _has_digits(sample, name)
+    ]
+    units = {name: unit for name in texts if (unit := _unit(name, sample[name], data))}
+    inputs = [name for name in texts if name not in data.targets]
+    dates = _date_patterns(inputs, chain([sample, first], chunks), data)
+    return Spelling(units=units, dates=dates)
+
+
+def unit_findings(spelling: Spelling) -> Iterator[Finding]:
+    if units := spelling.units:
+        message = (
+            f"Took the unit off the numbers in {listing(units, 5)}. To keep such a column as "
+            "text, give it the type categorical in data.types."
+        )
+        yield counting(len(units), note("units-removed", message))
+
+
+def _has_digits(sample: Chunk, name: str) -> bool:
+    """In cells that are no plain numbers."""
+    cells = sample[name]
+    if pa.types.is_primitive(cells.raw.type) or not cells.non_numeric.any():
+        return False
+    return bool(pc.any(pc.match_substring_regex(cells.text, r"\pN")).as_py())
+
+
+def _date_patterns(names: list[str], chunks: Iterator[Chunk], data: Data) -> dict[str, str]:
+    found = {}
+    while names and (chunk := next(chunks, None)) is not None:
+        best = {
+            name: best_patterns(chunk[name], data.dayfirst, data.types.get(name) == "datetime")
+            for name in names
+        }
+        names = [name for name, patterns in best.items() if is_ambiguous(patterns)]
+        found |= {name: each[0] for name, each in best.items() if each and name not in names}
+    return found
+
+
+def _unit(name: str, cells: Cells, data: Data) -> str | None:
+    if data.types.get(name, "numeric") != "numeric" or name in (data.id, data.split.group):
+        return None
+    text, filled = cells.text.filter(cells.non_numeric), int((~cells.blank).sum())
+    units = unit_names(pc.struct_field(split_units(text), "unit")).drop_null()
+    found, varied = units.unique().to_pylist(), len(text.unique()) > _FEW_VALUES
+    if len(text) - len(units) > (1 - _MIN_SHARE) * filled or not 0 < len(found) <= _FEW_UNITS:
+        return None
+    is_letter = max(map(len, found)) == 1  # 12A may be a seat, or a house
+    if _NO_UNITS & set(found) or (is_letter and (found[1:] or 2 * len(units) < filled)):
+        return None
+    if name in data.targets and (data.task or varied) not in ("regression", True):
+        return None  # classes keep their names
+    if len(found) == 1:
+        return str(found[0])
+    if varied:
+        other = "" if name in data.targets else f", or set data.types.{name} to categorical"
+        raise InputError(
+            f"The numbers in {name!r} have different units: {listing(sorted(found))}. "
+            f"Convert them to one{other}."
+        )
+    return None
