@@ -1,12 +1,12 @@
 """Findings about a dataset's classes: similar names, imbalance, and classes missing in a split."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
+from stepwell.data.reading.categories import folded
 from stepwell.errors import InputError
 from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import SPLITS, SplitContents, SplitName
@@ -23,7 +23,7 @@ def check_class_count(count: int) -> None:
 
 
 def class_findings(classes: Classes, splits: dict[SplitName, SplitContents]) -> Iterator[Finding]:
-    yield from _similar(classes.labels)
+    yield from _similar(classes)
     yield from _imbalanced(classes.labels, splits["train"].class_counts or [])
     for split in SPLITS[1:]:
         counts = zip(classes.labels, splits[split].class_counts or [], strict=True)
@@ -32,11 +32,11 @@ def class_findings(classes: Classes, splits: dict[SplitName, SplitContents]) -> 
             yield warning("unscored-class", message)
 
 
-def _similar(labels: list[Label]) -> Iterator[Finding]:
+def _similar(classes: Classes) -> Iterator[Finding]:
     alike = defaultdict(list)
-    for label in labels:
-        plain = unicodedata.normalize("NFKC", str(label)).casefold()
-        alike[re.sub(r"\s|\.\s*$", "", plain)].append(label)
+    for label in classes.labels:
+        plain = folded(str(label), keep_case=classes.column is not None)  # a table's is settled
+        alike[re.sub(r" |\.$", "", plain)].append(label)
     if sets := [listing(each, 4) for each in alike.values() if len(each) > 1]:
         yield warning(
             "similar-classes",

@@ -112,10 +112,10 @@ FILES = [
         way(npz(y=NAMES.astype(object).astype(str)), labels=["bär", "cat"]),
     ),
     Case(
-        [npz(y=np.char.encode(NAMES, "cp1252"))],
-        "is not UTF-8. Save it in that encoding or, to train, name its own in data.encoding",
+        [npz(y=np.char.encode(np.char.replace(NAMES, "ä", "ü"), "cp850"))],
+        "is not cp1252. Save it as UTF-8 or, to train, name its encoding in data.encoding",
         way(npz(y=np.char.encode(NAMES, "utf-8")), labels=["bär", "cat"]),
-        way("data.encoding=cp1252", labels=["bär", "cat"]),
+        way("data.encoding=cp850", labels=["bür", "cat"]),
     ),
 ]
 

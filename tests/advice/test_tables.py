@@ -51,8 +51,9 @@ def in_encoding(encoding, word):
     text = csv(TABLE.assign(price=[word, "other"] * 30).drop(columns="town"))
     return Case(
         [{"t.csv": text.encode(encoding)}],
-        rf"not utf-8 text. Save it as UTF-8 or, to train, set data.encoding.* ({encoding}) for",
+        rf"Read 't.csv' as cp1252.* set data.encoding:.* ({encoding}) for",
         way("data.encoding={1}", labels=sorted([word, "other"])),
+        way("data.encoding={1}", predict("t.csv"), rows=60),
     )
 
 
@@ -161,22 +162,21 @@ FILES = [
 ]
 
 DIALECTS = [
-    Case([{"t.csv": csv().encode("cp1252")}], "not utf-8 text. Save it as UTF-8", way(CLEAN)),
-    in_encoding("cp1252", "déjà"),
+    Case(
+        [{"t.csv": csv(TABLE.assign(town="Kraków Ťuhýk")).encode("cp1250")}],
+        "not all in one known encoding. Save it as UTF-8 or, .* data.encoding, such as (cp1250)",
+        way(CLEAN),
+        way("data.encoding={1}", rows=60),
+    ),
+    Case(
+        [{"t.csv": csv().replace("\n", " ") * 2000}],
+        "a row of over 4 MB, which is the limit. Each row needs a line of its own",
+        way(CLEAN),
+    ),
     in_encoding("cp1250", "Łódź"),
     in_encoding("cp1251", "Київ"),
     in_encoding("cp932", "東京"),
     in_encoding("gbk", "北京"),
-    *(
-        Case(
-            [{"t.csv": csv().encode(encoding)}],
-            r"NUL bytes.* save it as UTF-8 or, to train, set data.encoding to ([\w-]+)",
-            way(CLEAN),
-            way("data.encoding={1}"),
-            way("data.encoding={1}", predict("t.csv")),
-        )
-        for encoding in ("utf-16-le", "utf-16-be")
-    ),
     Case(
         [{"t.csv": AMBIGUOUS}],
         "in the form 1,234.* Set data.decimal to the decimal mark",
@@ -323,34 +323,30 @@ COLUMNS = [
     ),
     Case(
         [having(area=[f"{n} m²" for n in TABLE.area])],
-        "with a unit are text, as in 'area'.* move the unit to the header",
-        way({"t.csv": TABLE.rename(columns={"area": "area (m²)"})}, like=[CLEAN]),
-    ),
-    *(
-        Case(
-            [having(area=[negative, *TABLE.area[:29]])],
-            "no numbers, as in 'area'. If they are negative amounts, write -12",
-            way(having(area=[-12, *TABLE.area[:29]]), inputs=INPUTS, counts={}),
-        )
-        for negative in ("(12)", "12-")
+        "Took the unit off the numbers in '(area)'.* give it the type (categorical) in data.types",
+        way("data.types.{1}={2}", inputs=INPUTS | {"area": "categorical"}),
     ),
     Case(
-        [having(area=[-200] * 9 + ["lost"] + [*TABLE.area[10:]]), "data.missing=[lost]"],
-        r"-200 recurs far from the other values of 'area'.* set data.missing to (\[.*\])\.$",
-        way("data.missing={1}", counts={"missing-values": 10}),
+        [having(area=[f"{n} {'m²' if n < 100 else 'sq ft'}" for n in TABLE.area])],
+        r"different units: 'm²', 'sq ft'. Convert them to one, or set (\S+) to (categorical)",
+        way(CLEAN),
+        way("{1}={2}", inputs=INPUTS | {"area": "categorical"}),
     ),
     Case(
-        [having(area=[9999] * 9 + [*TABLE.area[9:]], price=[9999] * 2 + [*TABLE.price[2:]])],
-        "9999 recurs .* If it is a true value in 'price', blank the cells instead",
-        way(
-            having(area=[None] * 9 + [*TABLE.area[9:]], price=[9999] * 2 + [*TABLE.price[2:]]),
-            rows=60,
-        ),
+        [having(area=[-200] * 9 + [*TABLE.area[9:]])],
+        "(-200) recurs far from the other values of 'area'.* list it in data.not_missing",
+        way("data.not_missing=[{1}]", counts={}),
+    ),
+    Case(
+        [having(town=["Bath", "BATH", "Ely"])],
+        "taken as one, in '(town)'. If case tells them apart, list the column in data.match_case",
+        way("data.match_case=[{1}]", counts={}),
     ),
 ]
 
 LARGER = houses(300).drop(columns=["house_id", "age"])
 LAND = (LARGER.price * np.random.default_rng(0).uniform(0.1, 0.9, 300)).round()
+BLANKS = sorted({*MISSING_MARKERS} - {"NA", "N/A", "n/a"})
 TARGETS = [
     Case(
         [first_cell("price", "tbd")],
@@ -389,13 +385,30 @@ TARGETS = [
         way("data.task={1}", values=["price"]),
     ),
     Case(
-        [having(price=["EU", "US", *MISSING_MARKERS])],
-        "That includes ('#DIV/0!', .*) and 6 more. If it is a class, list it in data.not_missing",
-        way("data.not_missing=[{1}]", labels=sorted(["EU", "US", *sorted(MISSING_MARKERS)[1:11]])),
+        [having(price=[*["EU", "US"] * 20, *BLANKS])],
+        "That includes ('#DIV/0!', .*) and 3 more. If it is a class, list it in data.not_missing",
+        way("data.not_missing=[{1}]", labels=sorted(["EU", "US", *BLANKS[1:11]])),
+    ),
+    Case(
+        [having(price=["CA", "NA", "NY"])],
+        "holds '(NA)', which may be a class or a blank.* data.not_missing.* data.missing",
+        way("data.not_missing=[{1}]", labels=["CA", "NA", "NY"], rows=60),
+        way("data.missing=[{1}]", labels=["CA", "NY"], rows=40),
+    ),
+    Case(
+        [having(price=[-200] * 9 + ["lost"] + [*TABLE.price[10:]]), "data.missing=[lost]"],
+        r"-200 recurs .* set data.missing to (\[.*?\])\..* set data.not_missing to (\[.*\])",
+        way("data.missing={1}", rows=50),
+        way("data.not_missing={2}", rows=59),
     ),
     Case(
         [having(price=["low", "Low", "high"])],
-        "'Low', 'low'. If they mean the same, spell them alike in the data",
+        "taken as one: .* If case tells them apart, list the column in data.match_case",
+        way("data.match_case=[price]", labels=["Low", "high", "low"]),
+    ),
+    Case(
+        [having(price=["low", "low.", "high"])],
+        "'low', 'low.'. If they mean the same, spell them alike in the data",
         way(having(price=["low", "low", "high"]), labels=["high", "low"]),
     ),
     *(

@@ -55,7 +55,7 @@ def test_titanic_predicts_its_test_file():
     ("name", "target", "rows", "said"),
     [
         ("adult/adult.test", "last", 16_281, "title-rows"),
-        ("air_quality/AirQualityUCI.csv", "CO(GT)", 9_357, "placeholder-values"),
+        ("air_quality/AirQualityUCI.csv", "Time", 9_357, "placeholder-values"),
         ("bank/bank.csv", "y", 4_521, "imbalanced-classes"),
         ("ecoli/ecoli.csv", "last", 336, "no-header"),
         ("penguins/penguins_raw.csv", "Species", 344, "column-ignored"),

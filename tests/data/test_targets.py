@@ -112,20 +112,21 @@ def test_text_in_parquet_may_be_views_or_bytes(kind):
     assert Prepared("views.parquet", "y").target.labels == ["no", "sí"]
 
 
-def test_a_class_spelt_like_a_blank_is_named_with_the_key_that_keeps_it():
-    regions = ["EU", "NA", "APAC", "", "N/A"]
-    lost = with_target(regions)
-    assert lost.manifest.counts["rows-without-target"] == 180
-    assert "'N/A', 'NA'. If it is a class, list it in data.not_missing" in lost.message(
-        "rows-without-target"
-    )
-    kept = with_target(regions, not_missing=["NA"])
+def test_na_among_regions_is_north_america():
+    kept = with_target(["EU", "NA", "APAC", "", "NULL"])
     assert kept.target.labels == ["APAC", "EU", "NA"]
     assert kept.manifest.counts["rows-without-target"] == 120
     assert set(kept.array("train", "row")[kept.array("train", "y") == 2] % 5) == {1}
 
 
-@pytest.mark.parametrize("twin", ["Low risk", "low  risk", "lowrisk", "low risk.", "\uff4cow risk"])
+def test_na_is_a_blank_in_a_file_whose_numbers_have_it_too():
+    table = houses().assign(price=["male", "female", None] * 100)
+    prepared = Prepared(save(table, na_rep="NA"), "price")
+    assert prepared.target.labels == ["female", "male"]
+    assert prepared.manifest.counts["rows-without-target"] == 100
+
+
+@pytest.mark.parametrize("twin", ["lowrisk", "low risk."])
 def test_classes_that_look_alike_are_kept_apart_with_a_warning(twin):
     prepared = with_target(["low risk", twin, "high risk"])
     assert len(prepared.target.labels) == 3
@@ -134,7 +135,16 @@ def test_classes_that_look_alike_are_kept_apart_with_a_warning(twin):
 
 
 @pytest.mark.parametrize(
-    "values", [["yes", "yes", " yes", "no"], ["TRUE", "TRUE", "true", "0"], ["1", "1", "1.0", "0"]]
+    "values",
+    [
+        ["yes", "yes", " yes", "no"],
+        ["TRUE", "TRUE", "true", "0"],
+        ["1", "1", "1.0", "0"],
+        *(
+            ["low risk", "low risk", twin, "high"]
+            for twin in ("Low risk", "low  risk", "\uff4cow risk")
+        ),
+    ],
 )
 def test_spellings_that_are_taken_as_one_class_are_counted(values):
     prepared = with_target(values)

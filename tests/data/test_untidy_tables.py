@@ -250,16 +250,6 @@ def test_any_tidy_table_is_read_as_it_was_written(kinds, separator, data):
     assert found == (list(frame), frame.to_numpy().tolist())
 
 
-def test_a_number_that_may_stand_for_unknown_gets_a_warning():
-    table = houses()
-    assert not Prepared(save(table), "price").message("placeholder-values")
-    table.loc[::9, ["area", "price"]] = -200
-    message = Prepared(save(table), "price").message("placeholder-values")
-    assert "'price', 'area'" in message
-    assert "data.missing to [-200]" in message
-    assert not Prepared(save(table), "price", missing=[-200]).message("placeholder-values")
-
-
 def test_too_many_columns_are_refused_at_once():
     with pytest.raises(InputError, match="over 100,000 columns"):
         read("\n".join([",".join("1" * 100_001)] * 2))

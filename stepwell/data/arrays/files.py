@@ -221,9 +221,8 @@ def _to_arrow(values: NDArray[Any], array: Array, encoding: str | None) -> pa.Ar
     try:
         if values.dtype.kind in "SO":  # HDF5's text is bytes
             cells = values.tolist()
-            encoding = encoding_of(
-                b"".join(c + b"\n" for c in cells if isinstance(c, bytes)), encoding
-            )
+            lines = b"".join(cell + b"\n" for cell in cells if isinstance(cell, bytes))
+            encoding = encoding_of(lines, encoding)
             text = [c.decode(encoding) if isinstance(c, bytes) else c for c in cells]
             return pa.array(text, pa.string() if values.dtype.kind == "S" else None)
         return pa.array(values.astype(values.dtype.newbyteorder("=")))

@@ -90,11 +90,7 @@ def numbers_of(column: Numeric | Datetime, cells: Cells) -> tuple[list[Numbers],
     """The column's numbers (one array for each part of a date), and a mask of the missing ones."""
     if isinstance(column, Numeric):
         numbers = cells.numbers
-        if (
-            column.scale.quantiles[0] >= 0
-            and column.scale.quantiles[-1] == 1
-            and cells.non_numeric.any()
-        ):  # now as booleans
+        if set(column.scale.cuts) <= {0, 1} and cells.non_numeric.any():  # now as booleans
             numbers = np.where(cells.non_numeric, cells.truths, numbers)
         return [numbers], np.isnan(numbers)
     parts = date_parts(cells, column.pattern)
