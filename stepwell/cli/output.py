@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, RenderableType
 
 from stepwell.errors import DataWarning, exit_on_error
 from stepwell.text import printable
@@ -18,13 +18,16 @@ def say(lines: Iterable[str]) -> None:
         print(printable(line))
 
 
-def show(*views: RenderableType) -> None:
+def console() -> Console:
     """A pipe has no width, so nothing in it is folded."""
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
-    with console.capture() as captured:
-        console.print(Group(*views))
-    for line in captured.get().splitlines():
-        print(line.rstrip())
+    return Console(width=None if sys.stdout.isatty() else 10_000)
+
+
+def show(*views: RenderableType) -> None:
+    from stepwell.reporting.views import lines_of
+
+    for line in lines_of(console(), *views):
+        print(line)
 
 
 def show_json(value: object) -> None:

@@ -1,12 +1,13 @@
 """The commands that look at runs and end them, on any engine."""
 
+import shutil
 from typing import Annotated
 
 import typer
 
 import stepwell
 from stepwell.cli.options import AsJson, RunArgument, StoreOption
-from stepwell.cli.output import remark, say, show, show_json
+from stepwell.cli.output import console, remark, say, show, show_json
 
 
 def runs(store: StoreOption = None, as_json: AsJson = False) -> None:
@@ -23,20 +24,24 @@ def runs(store: StoreOption = None, as_json: AsJson = False) -> None:
         remark(f"There are no runs in {chosen_store(store).uri()}.")
 
 
-def status(name: RunArgument = "last", store: StoreOption = None, as_json: AsJson = False) -> None:
+def status(
+    name: RunArgument = "last",
+    everything: Annotated[
+        bool, typer.Option("--all", help="Show every trial and finding, and not just one screen.")
+    ] = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
     """Show a run's steps, gates and trials."""
-    from stepwell.api import running
-    from stepwell.reporting.messages import closing_lines
-    from stepwell.reporting.summary import summarize
-    from stepwell.reporting.views import run_view
+    from stepwell.api.running import find
+    from stepwell.reporting.status import StatusScreen
 
-    found = running.find(name, store)
-    summary = summarize(found)
     if as_json:
-        show_json(summary)
+        show_json(stepwell.status(name, store=store))
     else:
-        show(*run_view(found))
-        say(["", *closing_lines(found, summary)])
+        screen = StatusScreen(find(name, store), console())
+        above_the_prompt = shutil.get_terminal_size().lines - 1
+        print(*(screen.whole() if everything else screen.within(above_the_prompt)), sep="\n")
 
 
 def logs(

@@ -1,24 +1,44 @@
 """What `runs`, `trials`, `models` and `promotions` list. The keys are public."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from datetime import datetime
 
 from stepwell.registry.versions import Versions
 from stepwell.reporting.summary import Json
-from stepwell.spec import Spec
+from stepwell.spec import Objective, Spec
 from stepwell.storage import Store
 from stepwell.storage.ending import Ending, changed
 from stepwell.storage.index import indexed
 from stepwell.storage.jobs import may_be_at_work
+from stepwell.storage.ranking import leader
 from stepwell.storage.records.base import Part
+from stepwell.storage.records.step import Status
+from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
 from stepwell.storage.runs import get_run
 from stepwell.storage.status import RunState, shown_state
 from stepwell.storage.trial import Trial
 
 
+class _Row(Part):
+    """It has no defaults, so that an index which lacks a key is made anew."""
+
+    run: str
+    status: Status
+    created: str
+    engine: str
+    step: str | None
+    objective: Objective | None
+    value: float | None
+    metric: str | None
+    test: Scores | None
+    model: str | None
+    unchanged_since: str | None
+
+
 class _ListedRun(Part):
-    row: Json
+    row: _Row
     ending: Ending | None  # without one, the row is worked out each time
 
 
@@ -37,23 +57,27 @@ def list_runs(store: Store, refresh: Callable[[Run], object]) -> list[Json]:
     def stale(known: dict[str, _ListedRun]) -> list[str]:
         return changed(store, {id: listed.ending for id, listed in known.items()})
 
-    rows = (each.row for each in indexed(store, "runs", _ListedRun, read, stale).values())
+    listed = indexed(store, "runs", _ListedRun, read, stale)
+    rows = (each.row.model_dump() for each in listed.values())
     return sorted(rows, key=lambda row: (datetime.fromisoformat(row["created"]), row["run"]))
 
 
-def _run(run: Run, state: RunState) -> Json:
+def _run(run: Run, state: RunState) -> _Row:
     prepared, registration = state.preprocessed, state.registration
-    return {
-        "run": run.id,
-        "status": state.status,
-        "created": run.record.created.isoformat(),
-        "engine": run.record.engine,
-        "step": next(reversed(state.steps), None),
-        "metric": run.spec.evaluate.objective(run.objective).metric if prepared else None,
-        "test": state.test,
-        "model": f"{registration.name}@{registration.version}" if registration else None,
-        "unchanged_since": state.unchanged_since,
-    }
+    best = leader(run, state)
+    return _Row(
+        run=run.id,
+        status=state.status,
+        created=run.record.created.isoformat(),
+        engine=run.record.engine,
+        step=next(reversed(state.steps), None),
+        objective=prepared.objective if prepared else None,
+        value=best.value if best else None,
+        metric=run.spec.evaluate.objective(prepared.objective).metric if prepared else None,
+        test=state.test,
+        model=f"{registration.name}@{registration.version}" if registration else None,
+        unchanged_since=state.unchanged_since,
+    )
 
 
 def list_trials(run: Run) -> list[Json]:
@@ -99,6 +123,8 @@ def list_models(store: Store) -> list[Json]:
             "champion": bool(last and last.version == version.version),
             "pinned": bool(last and last.version == version.version and last.pinned),
             "created": version.created.isoformat(),
+            "objective": asdict(version.objective),
+            "value": version.validation.get(version.objective.metric),
             "metric": version.evaluation_objective.metric,
             "validation": version.validation,
             "test": version.test,

@@ -68,7 +68,7 @@ def step_outcome(run: Run, step: StepRecord, forecast: bool = True) -> str:
         case StageResult(trials=0):
             return "no trials left"
         case StageResult():
-            passed = f"pass{_time_left(result.forecast if forecast else None)}"
+            passed = f"pass{time_left(result.forecast if forecast else None)}"
             gate = "stop" if step.state == "stopped" else passed
             return f"{_describe_stage(run, result)}; gate: {gate}"
         case ConfirmResult():
@@ -117,7 +117,7 @@ def _describe_confirmation(run: Run, result: ConfirmResult) -> str:
     return f"mean {run.objective.metric} over {counted(repeats, 'new seed')}: {means}"
 
 
-def _time_left(forecast: Forecast | None) -> str:
+def time_left(forecast: Forecast | None) -> str:
     if not forecast:
         return ""
     gpus = f" and {number(forecast.gpu_hours, 2)} GPU-hours" if forecast.gpu_hours else ""

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Literal
 
 from rich.cells import cell_len, set_cell_size
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -14,14 +14,12 @@ from rich.text import Text
 from stepwell.reporting.messages import job_state, origin_lines, size, step_outcome
 from stepwell.reporting.summary import Json
 from stepwell.spec import Resources
-from stepwell.storage.jobs import jobs_of
-from stepwell.storage.ranking import winner
 from stepwell.storage.records.base import Finding
 from stepwell.storage.records.jobs import BatchJob
 from stepwell.storage.records.step import Status, StepRecord
 from stepwell.storage.records.trial import TrialKind, Usage
 from stepwell.storage.run import Run
-from stepwell.storage.status import RunState, shown_state
+from stepwell.storage.status import shown_state
 from stepwell.storage.trial import Trial
 from stepwell.text import duration, number, parameter, printable
 
@@ -52,6 +50,12 @@ def text(content: str, style: str = "") -> Text:
     return Text(printable(content), style=style, overflow="fold")
 
 
+def lines_of(console: Console, *views: RenderableType) -> list[str]:
+    with console.capture() as captured:
+        console.print(Group(*views))
+    return [line.rstrip() for line in captured.get().splitlines()]
+
+
 def step_row(mark: RenderableType, name: str, detail: RenderableType, style: str = "") -> Table:
     row = Table.grid(padding=(0, 1))
     row.add_column(width=1)
@@ -66,29 +70,40 @@ def step_view(run: Run, step: StepRecord) -> Iterable[RenderableType]:
     outcome.highlight_regex("(?<=gate: )(pass|stop)", _STYLES[step.state])
     yield step_row(text(_MARKS[step.state], _STYLES[step.state]), step.step, outcome)
     yield from (_below_step(text(line, "dim")) for line in origin_lines(run, step))
-    yield from map(_finding_view, step.findings)
+    yield from (_below_step(finding_line(each)) for each in step.findings)
 
 
 def waiting_step_view(name: str) -> RenderableType:
     return step_row("·", name, "", style="dim")
 
 
-def _finding_view(finding: Finding) -> RenderableType:
+def finding_line(finding: Finding) -> Text:
     line = Text.assemble(text(f"{finding.level}: ", _STYLES[finding.level]), text(finding.message))
     line.overflow = "fold"
-    return _below_step(line)
+    return line
 
 
 def _below_step(line: Text) -> RenderableType:
     return Padding(line, (0, 0, 0, _NAME_WIDTH + 3), expand=False)
 
 
-def trials_view(run: Run, trials: Sequence[Trial], status: Status, best: Trial | None) -> Table:
-    """The best trial is in bold."""
+def trials_view(
+    run: Run, trials: Sequence[Trial], status: Status, best: Trial | None, most: int | None = None
+) -> Table:
+    """The best trial is in bold. Of the parameters it has the first few, if given the `most`."""
     others = sorted({*run.spec.tune.require, *run.spec.tune.tradeoff} - {run.objective.metric})
-    names = sorted(run.spec.space)
+    names = sorted(run.spec.space)[:most]
+    more = ["…"] * (len(names) < len(run.spec.space))
     table = _table(
-        "trial", "stage", "state", run.objective.metric, *others, "time", *names, align="right"
+        "trial",
+        "stage",
+        "state",
+        run.objective.metric,
+        *others,
+        "time",
+        *names,
+        *more,
+        align="right",
     )
     for trial in trials:
         state, value = shown_state(trial, status), trial.value
@@ -111,26 +126,6 @@ def trials_view(run: Run, trials: Sequence[Trial], status: Status, best: Trial |
             style="bold" if trial is best else "",
         )
     return table
-
-
-def run_view(run: Run) -> Iterable[RenderableType]:
-    state = RunState.of(run)
-    yield text(run.id, "bold")
-    for name in state.steps if state.unchanged_since else run.record.steps:
-        step = state.steps.get(name)
-        yield from step_view(run, step) if step else [waiting_step_view(name)]
-    if trials := run.trials.trainings():
-        yield ""
-        repeated = run.trials.confirmations() if run.spec.tune.confirm else []
-        yield trials_view(run, [*trials, *repeated], state.status, winner(run, trials))
-    if usages := [trial.attempt.usage for trial in trials if trial.attempt and trial.attempt.usage]:
-        yield ""
-        yield usage_view(run.spec.train.resources, usages)
-    if jobs := jobs_of(run):
-        yield ""
-        yield jobs_view(jobs)
-        for note in dict.fromkeys(filter(None, (job.note for job in jobs))):
-            yield text(f"{', '.join(job.step for job in jobs if job.note == note)}: {note}", "dim")
 
 
 def jobs_view(jobs: Sequence[BatchJob]) -> Table:
@@ -175,13 +170,14 @@ def usage_view(requested: Resources, usages: Sequence[Usage]) -> Table:
 
 def runs_view(runs: Iterable[Json]) -> Group:
     """Lines, since a `Table` of a thousand rows takes a quarter of a second."""
-    rows, styles = [("run", "started", "status", "test", "model")], ["dim"]
+    rows, styles = [("run", "started", "status", "value", "test", "model")], ["dim"]
     for run in runs:
         status = run["status"]
-        where = f" at {run['step']}" if run["step"] and not run["model"] else ""
+        is_through = (status, run["step"]) == ("succeeded", "register")
+        where = f" at {run['step']}" if run["step"] and not is_through else ""
         outcome = "unchanged" if run["unchanged_since"] else status + where
         started = _local_time(run["created"])
-        rows.append((run["run"], started, outcome, _test_score(run), run["model"] or ""))
+        rows.append((run["run"], started, outcome, *_scores(run), run["model"] or ""))
         styles.append(_STYLES[status])
     widths = [max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True)]
     lines = [text("".join(map(set_cell_size, row, widths)).rstrip()) for row in rows]
@@ -192,13 +188,13 @@ def runs_view(runs: Iterable[Json]) -> Group:
 
 
 def models_view(versions: Iterable[Json]) -> Table:
-    table = _table("model", "", "created", "test", "run")
+    table = _table("model", "", "created", "value", "test", "run")
     for version in versions:
         table.add_row(
             text(f"{version['name']}@{version['version']}"),
             text("champion" * version["champion"] + ", pinned" * version["pinned"], "green"),
             text(_local_time(version["created"])),
-            text(_test_score(version)),
+            *map(text, _scores(version)),
             text(version["lineage"]["run"]),
         )
     return table
@@ -239,8 +235,11 @@ def _table(*headings: str, align: Literal["left", "right"] = "left") -> Table:
     return table
 
 
-def _test_score(row: Json) -> str:
-    return f"{row['metric']} {number(row['test'].get(row['metric']))}" if row["test"] else ""
+def _scores(row: Json) -> tuple[str, str]:
+    """The value of the tuned metric, and the test score."""
+    value = "" if row["value"] is None else f"{row['objective']['metric']} {number(row['value'])}"
+    test = f"{row['metric']} {number(row['test'].get(row['metric']))}" if row["test"] else ""
+    return printable(value), printable(test)
 
 
 def _local_time(moment: str) -> str:

@@ -7,6 +7,7 @@ from stepwell.spec.requirements import constraints_in, is_feasible
 from stepwell.storage.records.step import ConfirmResult, EvaluateResult
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Result, Run
+from stepwell.storage.status import RunState
 from stepwell.storage.trial import Trial, ranked
 
 
@@ -43,6 +44,14 @@ def winner(run: Run, trainings: Sequence[Trial]) -> Trial | None:
     if confirmed := confirmation_of(run):
         return by_number.get(confirmed.candidates[0].trial)
     return next(iter(contenders(trainings, run.spec, run.objective)), None)
+
+
+def leader(run: Run, state: RunState) -> Trial | None:
+    """The training that stands for the run: the one that was evaluated, or the best so far."""
+    if state.evaluation:
+        return run.trials.training(state.evaluation.trial)
+    trainings = run.trials.trainings() if state.preprocessed else []
+    return winner(run, trainings) if trainings else None
 
 
 def confirmation_of(run: Run) -> ConfirmResult | None:

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from playwright.sync_api import sync_playwright
 
 import stepwell
 from stepwell import InputError
@@ -21,40 +20,11 @@ from support import (
     from_benchmarks,
     houses,
     last_run,
-    need,
     run_command,
     save,
 )
 
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=cmd()"
-_OFFLINE = ("background-networking", "component-update", "sync")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    arguments = [*(f"--disable-{each}" for each in _OFFLINE), "--no-first-run"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need("chromium"), args=arguments)
-
-
-@pytest.fixture
-def opened(browser):
-    """It opens a report with no network. The page may log nothing, and ask for nothing."""
-    problems = []
-    with browser.new_context(offline=True, viewport={"width": 1280, "height": 800}) as context:
-        page = context.new_page()
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: problems.append(what))
-        page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r))
-
-        def open_report(path):
-            page.goto(Path(path).resolve().as_uri())
-            assert page.evaluate("document.documentElement.scrollWidth") == 1280
-            assert page.locator("script").count() == 1
-            return page
-
-        yield open_report
-    assert problems == []
 
 
 def column(page, place):
@@ -148,6 +118,9 @@ def test_a_thousand_trials_stay_small_and_show_which_parameter_matters(opened):
     assert page.locator("svg[aria-label=GPU] circle").count() == 1000
     page.get_by_role("button", name="trial").click()
     assert column(page, 1) == ["baseline", *map(str, range(1000))]
+    page.get_by_role("searchbox").fill("c < 0.25")
+    fewer = sum(each.params["c"] < 0.25 for each in made_up.fake_trials(1000, seed=0))
+    assert page.locator("#trials tbody tr:not([hidden])").count() == fewer
 
 
 def test_a_small_gain_is_not_shown_as_none():

@@ -222,7 +222,7 @@ def _import_everything():
 
 def _fill_caches():
     """Do once what is slow the first time: compile the templates."""
-    from stepwell.reporting.html.report import _templates
+    from stepwell.reporting.html.page import _templates
 
     for name in _templates().list_templates(extensions=["html"]):
         _templates().get_template(name)

@@ -35,10 +35,10 @@ class Axis:
         return cls(label, low, high, _tick_labels(_ticks(low, high, integers)))
 
     @classmethod
-    def for_categories(cls, label: str, names: Sequence[str]) -> Self:
-        """Each category is placed at its index."""
-        every = math.ceil(len(names) / _MAX_TICKS)
-        max_length = 44 * every // len(names)
+    def for_categories(cls, label: str, names: Sequence[str], upright: bool = False) -> Self:
+        """Each category is placed at its index. An upright axis has room for more names."""
+        every = math.ceil(len(names) / (3 * _MAX_TICKS if upright else _MAX_TICKS))
+        max_length = 44 if upright else 44 * every // len(names)
         ticks = {float(i): _truncate(names[i], max_length) for i in range(0, len(names), every)}
         return cls(label, -0.5, len(names) - 0.5, ticks)
 

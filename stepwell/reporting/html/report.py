@@ -1,23 +1,18 @@
 """Rendering the report from a run's records."""
 
-import base64
-import hashlib
 import html
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Any, NamedTuple
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stepwell.errors import StepwellError, StorageError, explaining_no_room
 from stepwell.reporting.html import header
 from stepwell.reporting.html.images import galleries
+from stepwell.reporting.html.page import render_page
 from stepwell.reporting.html.score_charts import confusion, score_charts
 from stepwell.reporting.html.search_charts import SearchCharts
 from stepwell.reporting.html.usage_charts import usage_charts
-from stepwell.reporting.messages import describe_column, origin_lines, step_outcome
 from stepwell.reporting.outcome import savings_line
 from stepwell.runner.recorder import last_lines
 from stepwell.spec.space import holds
@@ -30,8 +25,7 @@ from stepwell.storage.records.transform import Classes
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState, shown_state
-from stepwell.storage.trial import Trial, ranked, training_name
-from stepwell.text import counted, duration, number, parameter, printable
+from stepwell.storage.trial import Trial, ranked
 
 _MAX_GALLERY_TRIALS = 12
 _MIN_TRIALS_FOR_IMPORTANCE = 9
@@ -63,13 +57,14 @@ def write_report(run: Run) -> None:
 
 
 def render(run: Run) -> str:
-    state, templates = RunState.of(run), _templates()
+    state = RunState.of(run)
     prepared = state.preprocessed
     trainings = run.trials.trainings() if prepared else []
     manifest = run.manifest if prepared and prepared.dataset else None
     target = manifest.transform.target if manifest else None
-    script = templates.get_template("sort.js").render()
-    page = templates.get_template("report.html").render(
+    return render_page(
+        "report.html",
+        script="trials.js" if trainings else None,
         run=run,
         state=state,
         prepared=prepared,
@@ -80,10 +75,7 @@ def render(run: Run) -> str:
         figures=list(header.key_figures(run, state, trainings)),
         search=_search(run, state, trainings) if trainings else None,
         test=_test(state.evaluation, target.labels if isinstance(target, Classes) else []),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return page.encode(errors="replace").decode()  # a file name may be invalid Unicode
 
 
 def _search(run: Run, state: RunState, trainings: Sequence[Trial]) -> dict[str, Any]:
@@ -91,13 +83,15 @@ def _search(run: Run, state: RunState, trainings: Sequence[Trial]) -> dict[str, 
     charts, tune = SearchCharts(run, trainings, best), run.spec.tune
     succeeded.sort(key=lambda trial: trial is not best)
     best_first = [*succeeded, *(trial for trial in trainings if trial.state != "succeeded")]
+    metrics = sorted({*tune.require, *tune.tradeoff} - {run.objective.metric})
     logs = in_parallel(_last_lines, best_first)
     return {
         "overview": list(filter(None, (charts.best_over_time(), charts.curves()))),
         "savings": savings_line(run, trainings, best) if state.status != "running" else None,
         "against": list(charts.against_other_metrics()),
         "front": pareto_front(trainings, run.spec, run.objective),
-        "metrics": sorted({*tune.require, *tune.tradeoff} - {run.objective.metric}),
+        "metrics": metrics,
+        "coordinates": charts.coordinates(metrics),
         "parameters": list(charts.parameters()),
         "usage": list(usage_charts(trainings, run.spec.train.resources, charts.style)),
         "importance": _importance(run, trainings),
@@ -138,20 +132,3 @@ def _last_lines(trial: Trial) -> list[str]:
     if trial.attempt and trial.attempt.last_lines is not None:
         return trial.attempt.last_lines
     return last_lines(trial.store.read(trial.log_key) or b"")
-
-
-@cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader("stepwell.reporting.html"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    filters = (number, parameter, counted, training_name, duration, describe_column)
-    templates.filters |= {function.__name__: function for function in filters}
-    templates.filters["thousands"] = "{:,}".format
-    templates.globals |= {"step_outcome": step_outcome, "origin_lines": origin_lines}
-    return templates

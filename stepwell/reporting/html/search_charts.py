@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import count, pairwise
 from statistics import quantiles
 from typing import Any
 
 from stepwell.reporting.html.charts import Axis, Chart
+from stepwell.reporting.html.coordinates import Coordinates
 from stepwell.spec import Objective, Range
 from stepwell.spec.space import Dimension, identity
 from stepwell.storage.ranking import contenders, pareto_front
@@ -16,6 +17,7 @@ from stepwell.storage.trial import Trial
 from stepwell.text import number, parameter
 
 _MAX_CURVES, _MAX_CURVE_POINTS = 60, 120
+_SHADES = 5  # as in report.css
 _Z_ORDER = {"pruned": 1, "infeasible": 1, "succeeded": 2, "baseline": 3, "best": 4}
 
 
@@ -25,8 +27,8 @@ class SearchCharts:
         self._ranked, self._best = contenders(trainings, run.spec, run.objective), best
         self._may_win = {trial.prefix for trial in self._ranked}
         self._values = {t.prefix: t.value for t in trainings if t.value is not None}
-        self._y_axis = _metric_axis(self._objective, list(self._values.values()))
-        self._in_draw_order = sorted(trainings, key=lambda t: _Z_ORDER.get(self.style(t), 0))
+        self._y_axis = metric_axis(self._objective, list(self._values.values()))
+        self._in_draw_order = sorted(trainings, key=self._depth)
 
     def best_over_time(self) -> Chart | None:
         ends = _end_times(self._trainings)
@@ -55,7 +57,7 @@ class SearchCharts:
         x = Axis.for_values(self._run.spec.workload.step_name, steps, margin=0.01)
         sample = f", {len(curves)} of {len(self._trainings):,}" if stride > 1 else ""
         ends = [points[-1][1] for trial, points in curves if trial.kind == TrialKind.BASELINE]
-        y = _metric_axis(self._objective, values, keep=ends)
+        y = metric_axis(self._objective, values, keep=ends)
         chart = Chart(f"Learning curves{sample}", x, y)
         for trial, points in curves:
             chart.line(points, kind := self.style(trial), self._tooltip(trial))
@@ -78,7 +80,7 @@ class SearchCharts:
             xs = [*positions.values(), *(each.bound for each in bounds)]
             label = _with_direction(second) if second and front else name
             x = Axis.for_values(label, xs, log=max(xs) > 20 * min(xs) > 0)
-            y = _metric_axis(
+            y = metric_axis(
                 self._objective, [*self._values.values()], [t.value or 0 for t in front]
             )
             title = "The front" if front else " and ".join(map(str, bounds)) or name
@@ -94,10 +96,36 @@ class SearchCharts:
         if len(self._trainings) < 2:
             return
         for name, dimension in sorted(self._run.spec.space.items()):
-            active = (t for t in self._trainings if name in t.record.params)
-            given = {trial.prefix: trial.record.params[name] for trial in active}
-            x, positions = _parameter_axis(dimension, given)
+            x, positions = _parameter_axis(dimension, self._given(name))
+            if not isinstance(dimension, Range):  # the trials of one choice would hide each other
+                jitter = (0.4 * (at * 0.618 % 1 - 0.5) for at in count())
+                positions = {key: place + next(jitter) for key, place in positions.items()}
             yield self._scatter(Chart(name, x, self._y_axis, width=356, height=240), positions)
+
+    def coordinates(self, others: Sequence[str]) -> Coordinates | None:
+        """Its axes are the metric, the `others` and the parameters, as the table of trials has."""
+        trainings, space = self._trainings, self._run.spec.space
+        if len(trainings) < 2 or not space:
+            return None
+        axes = [(self._objective.metric, self._y_axis, self._values)]
+        for name in others:
+            values = {t.prefix: v for t in trainings if (v := t.metrics.get(name)) is not None}
+            axes.append((name, Axis.for_values(name, values.values()), values))
+        for name in sorted(space):
+            axes.append((name, *_parameter_axis(space[name], self._given(name), upright=True)))
+        plot = Coordinates(axes, len(trainings))
+        ranks = {trial.prefix: rank for rank, trial in enumerate(self._ranked)}
+        for trial in sorted(trainings, key=lambda t: (self._depth(t), -ranks.get(t.prefix, 0))):
+            if (style := self.style(trial)) == "succeeded":
+                style = f"shade-{_SHADES * ranks[trial.prefix] // len(ranks)}"
+            plot.add(trial.prefix, trial.label, style, self._tooltip(trial))
+        return plot
+
+    def _given(self, name: str) -> dict[str, object]:
+        return {t.prefix: t.record.params[name] for t in self._trainings if name in t.record.params}
+
+    def _depth(self, trial: Trial) -> int:
+        return _Z_ORDER.get(self.style(trial), 0)
 
     def _scatter(self, chart: Chart, positions: dict[str, float]) -> Chart:
         radius = 3.5 if len(positions) < 200 else 2.2
@@ -137,7 +165,7 @@ def _with_direction(objective: Objective) -> str:
     return f"{objective.metric} ({'lower' if objective.goal == 'minimize' else 'higher'} is better)"
 
 
-def _metric_axis(objective: Objective, values: Sequence[float], keep: Sequence[float] = ()) -> Axis:
+def metric_axis(objective: Objective, values: Sequence[float], keep: Sequence[float] = ()) -> Axis:
     """Outliers on the bad side are left out, so that they do not flatten the good values."""
     label = _with_direction(objective)
     losses = [objective.loss(value) for value in values]
@@ -150,7 +178,7 @@ def _metric_axis(objective: Objective, values: Sequence[float], keep: Sequence[f
 
 
 def _parameter_axis(
-    dimension: Dimension, given: Mapping[str, object]
+    dimension: Dimension, given: Mapping[str, object], upright: bool = False
 ) -> tuple[Axis, dict[str, float]]:
     """The baseline's value may lie outside the space."""
     if isinstance(dimension, Range):
@@ -160,11 +188,9 @@ def _parameter_axis(
     choices: list[Any] = list({identity(v): v for v in (*dimension, *given.values())}.values())
     if all(isinstance(each, int | float) for each in choices):
         choices.sort()
-    # Jitter the trials of one choice, so that they do not hide each other.
-    jitter = (0.4 * (at * 0.618 % 1 - 0.5) for at in range(len(given)))
     places = {identity(choice): place for place, choice in enumerate(choices)}
-    positions = {key: places[identity(value)] + next(jitter) for key, value in given.items()}
-    return Axis.for_categories("", list(map(parameter, choices))), positions
+    positions = {key: places[identity(value)] for key, value in given.items()}
+    return Axis.for_categories("", list(map(parameter, choices)), upright), positions
 
 
 def _end_times(trainings: Sequence[Trial]) -> dict[str, float]:

@@ -62,7 +62,7 @@ def test_trials_are_packed_onto_the_allocations_gpus_and_status_shows_their_use(
     command = "sleep 0.3; echo loss=$CUDA_VISIBLE_DEVICES.{x}"
     summary = cli_json("run", command_spec(command, settings))
     assert sorted(int(trial["value"]) for trial in summary["trials"]) == [1, 1, 3, 3]
-    shown = cli("status").stdout
+    shown = cli("status", "--all").stdout
     assert re.search(r"GPUs +1 +0.5 \(50%\)", shown)
     assert re.search(r"GPU memory +16 GiB +4 GiB \(25%\)", shown)
     assert re.search(r"memory +1 GiB +[\d.]+ [KM]iB \(\d%\)", shown)

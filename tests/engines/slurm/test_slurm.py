@@ -63,7 +63,7 @@ def test_a_real_table_becomes_a_registered_model_in_a_folder_with_spaces(slurm, 
     assert (jobs["tune-1"]["cpus"], jobs["tune-1"]["memory"]) == (2, 6 << 30)
     assert all(0 < job["cpu_efficiency"] < 1.5 for job in jobs.values())
     assert jobs["tune-1"]["memory_used"] > jobs["preprocess"]["memory_used"] > 50 << 20
-    shown = cli("status").stdout
+    shown = cli("status", "--all").stdout
     assert re.search(r"tune-1 +completed +node1 .*% of 2 .*% of 6 GiB", shown)
     assert "tune-1: Trials are packed into one job, because the baseline took" in shown
     left = {folder.name.split("-")[1] for folder in slurm.disk("node1").iterdir()}
