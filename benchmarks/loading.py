@@ -59,7 +59,7 @@ def ours(x: np.ndarray, y: np.ndarray, folder: Path) -> Epoch:
     rows = Rows(x, y, positions.astype(np.uint64), positions)
     size = sum(array.nbytes for array in rows.arrays.values())
     with patch.object(shard_writer, "SHARD_BYTES", size // SHARDS):
-        writer = shard_writer.ShardWriter(store, "train", folder / "scratch", None)
+        writer = shard_writer.ShardWriter(store, "train", folder / "scratch", len(x))
         writer.add(rows)
     split = Shards(store, writer.finish())
 

@@ -4,17 +4,13 @@ import hashlib
 import json
 import secrets
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-from numpy.typing import NDArray
-
 from stepwell.data.archives import is_archive
 from stepwell.data.classes import check_class_count, class_findings
-from stepwell.data.leaks import LeakDetector
 from stepwell.data.opening import open_source
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shard_writer import ShardWriter
@@ -115,22 +111,22 @@ def _store_rows(rows: Chunk, store: Store, prefix: str) -> str:
 def _write_shards(
     source: Source, store: Store, prefix: str
 ) -> tuple[Encoded, dict[SplitName, SplitContents]]:
-    target = source.fit()
-    classes = len(target.labels) if isinstance(target, Classes) else None
-    check_class_count(classes or 0)
-    leak_detector = LeakDetector()
-    with TemporaryDirectory(prefix="stepwell-") as scratch:
+    # The store's disk is meant for data of this size, and the temporary folder may be memory.
+    if beside := store.path(prefix):
+        beside.mkdir(parents=True)
+    with TemporaryDirectory(prefix="stepwell-", dir=beside) as scratch, ExitStack() as stack:
+        target, counts, widths = source.fit(Path(scratch))
+        check_class_count(len(target.labels) if isinstance(target, Classes) else 0)
         writers = {
-            split: ShardWriter(store, f"{prefix}/{split}", Path(scratch, split), classes)
-            for split in SPLITS
+            split: stack.enter_context(
+                ShardWriter(store, f"{prefix}/{split}", Path(scratch, split), rows, target, widths)
+            )
+            for split, rows in zip(SPLITS, counts, strict=True)
         }
 
-        def sink(rows: Rows, splits: NDArray[np.int64]) -> None:
-            for number, writer in enumerate(writers.values()):
-                writer.add(part := rows.take(splits == number))
-                if SPLITS[number] == "train":
-                    leak_detector.add(part)
+        def sink(splits: Sequence[Rows]) -> None:
+            for writer, rows in zip(writers.values(), splits, strict=True):
+                writer.add(rows)
 
         encoded = source.encode(sink)
-        encoded.findings.extend(leak_detector.findings(encoded.transform))
         return encoded, {split: writer.finish() for split, writer in writers.items()}

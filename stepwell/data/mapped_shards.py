@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data.codes import expand
 from stepwell.data.epochs import BlockShuffle, Positions, is_large, rebatch
 from stepwell.data.hdf5_layout import layouts
 from stepwell.errors import StorageError
@@ -31,6 +32,7 @@ class Rows(NamedTuple):
     weight: NDArray[np.float32] | None = None
     group: NDArray[np.uint64] | None = None
     time: NDArray[np.float64] | None = None
+    codes: NDArray[Any] | None = None  # with these, x has only the numbers, and not the flags
 
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -38,6 +40,10 @@ class Rows(NamedTuple):
 
     def take(self, which: NDArray[Any] | slice) -> Rows:
         return Rows(**{name: array[which] for name, array in self.arrays.items()})
+
+    def expanded(self, widths: Sequence[int]) -> Rows:
+        assert self.codes is not None
+        return self._replace(x=expand(self.x, self.codes, widths), codes=None)
 
     @classmethod
     def join(cls, parts: list[Rows]) -> Rows:
@@ -55,6 +61,7 @@ class MappedShards:
         self._starts = np.cumsum([0, *(len(part.x) for part in self._parts)])
         self._bytes = sum(path.stat().st_size for path in paths)
         self._x, self._y = [part.x for part in self._parts], [part.y for part in self._parts]
+        self._codes = [part.codes for part in self._parts if part.codes is not None]
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -101,11 +108,16 @@ class MappedShards:
 
     def inputs(self, rows: Positions) -> NDArray[Any]:
         """A copy of these rows' inputs. `rows` must be sorted."""
-        return self._gather(self._x, rows)
+        x = self._gather(self._x, rows)
+        if self._codes:
+            return expand(x, self._gather(self._codes, rows), self._files[0].widths)
+        return x
 
     def rows(self, rows: Positions) -> Rows:
         arrays = [part.arrays for part in self._parts]
-        return Rows(**{name: self._gather([a[name] for a in arrays], rows) for name in arrays[0]})
+        others = arrays[0].keys() - {"x", "codes"}
+        gathered = {name: self._gather([each[name] for each in arrays], rows) for name in others}
+        return Rows(self.inputs(rows), **gathered)
 
     def targets(self, rows: Positions) -> NDArray[Any]:
         """`y[rows]`, without loading all the targets of a large split."""
@@ -142,12 +154,19 @@ class _MappedFile:
                 name: np.ndarray(shape, dtype, self._memory, offset)
                 for name, (shape, dtype, offset) in self._layouts.items()
             }
+            self.widths: list[int] = views.pop("widths").tolist() if "codes" in views else []
+            if self.widths:
+                views["x"] = views.pop("numbers", np.empty((len(views["codes"]), 0), np.float32))
             self.rows = Rows(**views)
-        except (ValueError, TypeError, OverflowError, struct.error) as error:
+        except (ValueError, KeyError, TypeError, OverflowError, struct.error) as error:
             raise StorageError(f"{path} is no shard, or is damaged: {error}.") from None
 
     def read_ahead(self, start: int, stop: int) -> None:
-        for name, array in ("x", self.rows.x), ("y", self.rows.y):
+        x = self.rows.x
+        read = {"x": x, "numbers": x, "codes": self.rows.codes, "y": self.rows.y}
+        for name, array in read.items():
+            if array is None or name not in self._layouts:
+                continue
             first = self._layouts[name].offset + start * array.strides[0]
             end = first + array[start:stop].nbytes
             for at in range(first - first % mmap.PAGESIZE, end, _READ_AHEAD):

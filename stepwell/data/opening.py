@@ -16,13 +16,12 @@ from stepwell.data.images.folders import ImageFolder
 from stepwell.data.images.tables import ImageTable, RemoteImages, is_image_table
 from stepwell.data.reading.files import file_stamp
 from stepwell.data.remote_files import RemoteFiles
-from stepwell.data.sources import Encoded, Progress, Reader, Sink, Source
+from stepwell.data.sources import Encoded, Fitted, Progress, Reader, Sink, Source
 from stepwell.data.tables.source import TableSource
 from stepwell.errors import InputError, renaming
 from stepwell.spec import Data
 from stepwell.spec.paths import is_url
 from stepwell.storage.files import sha256_of
-from stepwell.storage.records.transform import Classes, Values
 from stepwell.text import listing
 
 _TABLE = re.compile(r"\.(csv|tsv|parquet|jsonl|xlsx)(\.gz)?$", re.IGNORECASE)
@@ -69,9 +68,9 @@ class _LazySource:
     def fingerprint(self) -> str:
         return self._fingerprint
 
-    def fit(self) -> Classes | Values:
+    def fit(self, scratch: Path) -> Fitted:
         self._loaded = self._load()
-        return self._loaded.fit()
+        return self._loaded.fit(scratch)
 
     def encode(self, sink: Sink) -> Encoded:
         return self._loaded.encode(sink)

@@ -1,8 +1,9 @@
 """Processing a stream on all the cores that this process may use."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -10,7 +11,9 @@ Result = TypeVar("Result")
 _MAX_THREADS = 16  # each holds a chunk in memory, and one reader cannot feed more
 
 
-def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def parallel_map(
+    work: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
     """An ordered `map` on threads, with only a few items in memory at once.
 
     One thread reads the items and the others work on them. Arrow and NumPy release the GIL.
@@ -19,10 +22,11 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     import joblib
 
     count, stream = min(joblib.cpu_count(), _MAX_THREADS), iter(items)
+    caller = copy_context()  # which says for how long a store's requests are retried
     with ThreadPoolExecutor(count) as workers, ThreadPoolExecutor(1) as reader:
 
         def start_next() -> Future[Result] | None:
-            return next((workers.submit(work, item) for item in stream), None)
+            return next((workers.submit(caller.copy().run, work, item) for item in stream), None)
 
         pending = deque(reader.submit(start_next) for _ in range(count + 1))
         while oldest := pending.popleft().result():

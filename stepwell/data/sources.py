@@ -1,6 +1,7 @@
 """What preprocessing needs from a source, whether it holds a table or images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,10 +10,17 @@ from numpy.typing import NDArray
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shards import Rows
 from stepwell.storage.records.base import Finding
+from stepwell.storage.records.dataset import SPLITS
 from stepwell.storage.records.transform import Classes, Transform, Values
 
 Progress = Callable[[str, float], None]
-Sink = Callable[[Rows, NDArray[np.int64]], None]  # rows, and the split of each
+Sink = Callable[[Sequence[Rows]], None]  # takes some rows of each split
+
+
+class Fitted(NamedTuple):
+    target: Classes | Values
+    counts: Sequence[int]  # the rows of each split
+    widths: Sequence[int] = ()  # of a table's flags
 
 
 class Encoded(NamedTuple):
@@ -22,8 +30,8 @@ class Encoded(NamedTuple):
 
 
 class Reader(Protocol):
-    def fit(self) -> Classes | Values:
-        """The first pass: assign the rows to splits, fit the transform, and return the target."""
+    def fit(self, scratch: Path) -> Fitted:
+        """The first pass: assign the rows to splits, and fit the transform."""
 
     def encode(self, sink: Sink) -> Encoded:
         """The second pass: encode every row, and hand it to `sink`."""
@@ -35,3 +43,7 @@ class Source(Reader, Protocol):
 
     def changed(self) -> bool:
         """Whether it has been written to since it was opened."""
+
+
+def by_split(rows: Rows, splits: NDArray[np.integer]) -> list[Rows]:
+    return [rows.take(np.flatnonzero(splits == number)) for number in range(len(SPLITS))]

@@ -31,10 +31,10 @@ def row_keys(chunk: Chunk, columns: Iterable[str]) -> Keys:
     """A hash of each row's cells. Column order, blank cells and how dates are spelt do not count."""
     keys = np.zeros(len(chunk), np.uint64)
     for name in columns:
-        cells = chunk[name]
+        cells, at = chunk.distinct(name)
         if chunk.spelling and (pattern := chunk.spelling.dates.get(name)):
             cells = as_iso(cells, pattern)
-        keys += np.where(cells.blank, np.uint64(0), mix(hash_cells(cells) ^ _hash_text(name)))
+        keys += np.where(cells.blank, np.uint64(0), mix(hash_cells(cells) ^ _hash_text(name)))[at]
     return keys
 
 

@@ -7,7 +7,7 @@ _PACKAGE = Path(__file__).parents[1]
 # These run in the command's Python, from 3.8 on, and import nothing else but NumPy.
 MODULES = (
     *("script.py", "version.py", "data/__init__.py", "data/epochs.py", "data/hdf5_layout.py"),
-    *("data/mapped_shards.py", "data/user_shards.py"),
+    *("data/codes.py", "data/mapped_shards.py", "data/user_shards.py"),
 )
 TORCHRUN = "bin/torchrun.py"
 LENT = {f"stepwell/{name}": name for name in MODULES}

@@ -88,6 +88,11 @@ class Store(ABC):
             files = {f"{key}/{path.relative_to(source).as_posix()}": path for path in below}
         self.upload_files(files)
 
+    def move_in(self, key: str, source: Path) -> None:
+        """Store a file that is no longer needed where it is."""
+        self._send(key, source)
+        source.unlink()
+
     def upload_files(self, files: dict[str, Path]) -> None:
         in_parallel(lambda key: self._send(key, files[key]), files)
 

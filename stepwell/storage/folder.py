@@ -66,6 +66,10 @@ class FolderStore(Store):
         with suppress(OSError):  # an object store has no empty folders either
             folder.parent.rmdir()
 
+    def move_in(self, key: str, source: Path) -> None:
+        with replacing(self.path(key)) as draft:
+            shutil.move(source, draft)
+
     def _send(self, key: str, source: Path) -> None:
         with replacing(self.path(key)) as draft:
             shutil.copyfile(source, draft)

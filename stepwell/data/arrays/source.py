@@ -16,7 +16,7 @@ from stepwell.data.images.source import ImageSource, TableLabels
 from stepwell.data.reading.cells import Cells, widened
 from stepwell.data.reading.names import check_column_count
 from stepwell.data.reading.table import Chunk
-from stepwell.data.sources import Encoded, Progress, Sink
+from stepwell.data.sources import Encoded, Fitted, Progress, Sink
 from stepwell.data.splitting import TRAIN
 from stepwell.data.tables.source import TableSource
 from stepwell.data.tables.splitters import SPLIT_COLUMN
@@ -25,7 +25,7 @@ from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage.records.base import Finding, note
 from stepwell.storage.records.dataset import SPLITS, counting
-from stepwell.storage.records.transform import Classes, Dialect, TableInputs, Values
+from stepwell.storage.records.transform import Dialect, TableInputs
 
 _FEWER = "Save fewer values for each example."
 
@@ -41,8 +41,8 @@ class ArraySource:
         is_images = data.holds == "images"
         self._inner = self._as_images(labels) if is_images else self._as_table(labels, scratch)
 
-    def fit(self) -> Classes | Values:
-        return self._inner.fit()
+    def fit(self, scratch: Path) -> Fitted:
+        return self._inner.fit(scratch)
 
     def encode(self, sink: Sink) -> Encoded:
         transform, findings, test_rows = self._inner.encode(sink)

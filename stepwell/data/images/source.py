@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ from stepwell.data.epochs import Positions
 from stepwell.data.images.pixels import Pixels
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shards import Rows
-from stepwell.data.sources import Encoded, Progress, Sink
+from stepwell.data.sources import Encoded, Fitted, Progress, Sink, by_split
 from stepwell.data.splitting import TRAIN, Keys, copies_in_training, row_keys
 from stepwell.data.tables import targets
 from stepwell.data.tables.filtering import DroppedRows, filter_rows, target_cells, weights
@@ -66,11 +67,11 @@ class ImageSource:
         self._images, self._labels, self._progress = images, labels, progress
         self._column = column  # the column or array in which prediction looks for images
 
-    def fit(self) -> Classes | Values:
+    def fit(self, scratch: Path) -> Fitted:
         readable, self._hashes = self._images.scan()
         self._assigned = self._labels.assign(readable, self._hashes)
         self._inputs = self._images.fit(readable[self._assigned.splits == TRAIN])
-        return self._assigned.target
+        return Fitted(self._assigned.target, np.bincount(self._assigned.splits).tolist())
 
     def encode(self, sink: Sink) -> Encoded:
         target, y, keys, rows, splits, *optional = self._assigned
@@ -79,7 +80,7 @@ class ImageSource:
         for x in self._images.blocks():
             span = slice(start, start := start + len(x))
             more = (None if each is None else each[span] for each in optional)
-            sink(Rows(x, y[span], keys[span], rows[span], *more), splits[span])
+            sink(by_split(Rows(x, y[span], keys[span], rows[span], *more), splits[span]))
             for channel, values in enumerate(x[splits[span] == TRAIN].swapaxes(0, 1)):
                 histogram[channel] += np.bincount(values.ravel(), minlength=256)
             self._progress("writing shards", start / len(y))

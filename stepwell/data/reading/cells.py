@@ -38,7 +38,7 @@ class Cells:
     ) -> None:
         """`unit` is taken off the numbers. For `literal`, see `TableInputs.spelling`."""
         if isinstance(raw, pa.ChunkedArray):
-            raw = raw.combine_chunks()
+            raw = raw.chunk(0) if raw.num_chunks == 1 else raw.combine_chunks()
         if pa.types.is_dictionary(raw.type):
             raw = raw.dictionary_decode()
         if pa.types.is_duration(raw.type):  # in seconds, whichever unit it was saved in
@@ -64,7 +64,9 @@ class Cells:
     @cached
     def blank(self) -> NDArray[np.bool_]:
         blank = _mask(pc.is_null(self.raw, nan_is_null=True))
-        if not self._holds_numbers and self._fast_numbers is None:
+        if self._fast_numbers is not None:
+            blank = np.isnan(self._fast_numbers)
+        elif not self._holds_numbers:
             blank |= self._is_marker
         if self._missing:  # -200 also stands for -200.0, and inf for a typed infinity
             listed = pa.array(map(_as_number, self._missing), pa.float64())
@@ -153,10 +155,15 @@ class Cells:
 
     @cached
     def _fast_numbers(self) -> NDArray[np.float64] | None:
-        """The fast path for text in which every cell is a finite number. Otherwise None."""
-        if pa.types.is_string(self.raw.type) and (cast := try_cast(self.raw, self._decimal)):
+        """The fast path for text in which every cell is empty or a finite number. Else None."""
+        if not pa.types.is_string(self.raw.type):
+            return None
+        is_filled = pc.binary_length(self.raw).cast(pa.bool_())
+        filled = pc.if_else(is_filled, self.raw, NO_TEXT) if is_filled.false_count else self.raw
+        if cast := try_cast(filled, self._decimal):
             numbers: NDArray[np.float64] = cast.to_numpy(zero_copy_only=False)
-            return numbers if np.isfinite(numbers).all() else None
+            if np.count_nonzero(np.isfinite(numbers)) == len(cast) - cast.null_count:
+                return numbers
         return None
 
     @cached

@@ -1,4 +1,4 @@
-"""Parsing a CSV file block by block, on the calling thread.
+"""Parsing a CSV file block by block, so that any thread can take a block.
 
 Arrow's streaming reader reads ahead on threads that call back into Python, and can hang the
 interpreter's exit after an error. So the file is cut into blocks of whole rows here.
@@ -13,7 +13,6 @@ from itertools import islice
 from typing import Any, TextIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from stepwell.data.reading.layout import Row
@@ -35,13 +34,15 @@ class Syntax:
         inside = rf"[^{re.escape(self.delimiter)}{spaces}\r\n]"
         self._quoted = rf'(?<!{inside})"(?>[^"]*(?:""[^"]*)*)"'
         self._whole_rows = rf'(?>(?>(?:[^"\r\n]+|{self._quoted}|(?<={inside})")*)[\r\n])*'
-        ends = rf"\x{ord(self.delimiter):02x}\r\n"
-        self._well_quoted = rf'^(?:(?:"(?:[^"]|"")*"|[^"{ends}]*)[{ends}])*$'
+        self._closing = rf'(?<={inside})(?<!")"'
 
     def end_of_rows(self, text: str) -> int:
         end = max(text.rfind("\n"), text.rfind("\r")) + 1
-        # Arrow settles the usual case several times as fast as `re`, and without the GIL.
-        if '"' not in text or pc.match_substring_regex(text[:end], self._well_quoted).as_py():
+        last = text.rfind('"', 0, end)
+        while last > 1 and text[last - 1] == '"' != text[last - 2]:  # a pair changes nothing
+            last = text.rfind('"', 0, last - 1)
+        # No cell is open after a quote that follows an ordinary character, whatever came before.
+        if last < 0 or re.compile(self._closing).match(text, last):
             return end
         found = re.match(self._whole_rows, text)
         return found.end() if found else end

@@ -4,11 +4,13 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import islice, zip_longest
-from typing import Any
+from typing import Any, TextIO
 
 import pyarrow as pa
 
+from stepwell.data.parallel import parallel_map
 from stepwell.data.reading import csv_blocks, dialect, names
 from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.csv_blocks import WHITESPACE, Syntax
@@ -28,6 +30,10 @@ from stepwell.text import counted
 
 _HEAD_ROWS = 2000
 _FOOTER_LINES = 200
+
+
+class _RaggedRowError(Exception):
+    """Has the row's number in its block, and its number of cells."""
 
 
 class CsvPart(Part):
@@ -117,15 +123,30 @@ class CsvPart(Part):
             file = io.TextIOWrapper(raw, self.content.encoding, newline="")
             above = [*islice(iter(file.readline, ""), self._lines_above)]
             titles = {line.strip().lstrip("\ufeff") for line in above}
-            for text, is_last in csv_blocks.blocks(file, self._syntax, self.content.name):
-                text = text.removeprefix("\ufeff")
-                text = self._without_footer(text, not rows, counts) if is_last else text
-                if self._hints.trained and len(self.columns) == 1:  # an empty line is a blank
-                    text = re.sub(r"(?m)^(?=\r?\n)", '""', text) if text.strip() else text
-                if text and not text.isspace():
-                    table = self._parse(self._syntax.normalise(text), titles, rows, counts)
-                    rows += len(table)
-                    yield self._cleaner.clean(table, counts), share()
+            footer: Counter[str] = Counter()  # the blocks are cut on another thread
+            blocks = ((text, share()) for text in self._blocks(file, footer))
+            with closing(
+                parallel_map(lambda b: (self._parse(b[0], titles), b[1]), blocks)
+            ) as parsed:
+                try:
+                    for (table, skipped), done in parsed:
+                        counts.update(skipped)
+                        rows += len(table)
+                        yield self._cleaner.clean(table, counts), done
+                except _RaggedRowError as row:
+                    raise self._row_error(rows + row.args[0], row.args[1]) from None
+            counts.update(footer)
+
+    def _blocks(self, file: TextIO, counts: Counter[str]) -> Iterator[str]:
+        is_first = True
+        for text, is_last in csv_blocks.blocks(file, self._syntax, self.content.name):
+            text = text.removeprefix("\ufeff")
+            text = self._without_footer(text, is_first, counts) if is_last else text
+            if self._hints.trained and len(self.columns) == 1:  # an empty line is a blank
+                text = re.sub(r"(?m)^(?=\r?\n)", '""', text) if text.strip() else text
+            if text and not text.isspace():
+                is_first = False
+                yield text
 
     def _without_footer(self, text: str, is_first: bool, counts: Counter[str]) -> str:
         end = len(text.rstrip(f"{self._syntax.delimiter} \t\r\n\x1a"))
@@ -143,7 +164,9 @@ class CsvPart(Part):
         counts["footer-rows"] += sum(map(any, rows[kept:]))
         return text[: len(text) - sum(map(len, lines[kept:]))]
 
-    def _parse(self, text: str, titles: set[str], before: int, counts: Counter[str]) -> pa.Table:
+    def _parse(self, text: str, titles: set[str]) -> tuple[pa.Table, Counter[str]]:
+        """The rows, and the counts of those that were skipped."""
+        text, counts = self._syntax.normalise(text), Counter[str]()
         delimiter, ragged = self._syntax.delimiter, []
 
         def should_skip(row: Any) -> bool:
@@ -159,11 +182,11 @@ class CsvPart(Part):
             return not ragged
 
         try:
-            return csv_blocks.parse(text, delimiter, len(self.columns), should_skip)
+            return csv_blocks.parse(text, delimiter, len(self.columns), should_skip), counts
         except pa.ArrowInvalid:
             if not ragged:
                 raise
-            raise self._row_error(before + ragged[0].number, ragged[0].actual_columns) from None
+            raise _RaggedRowError(ragged[0].number, ragged[0].actual_columns) from None
 
     def _row_error(self, number: int, cells: int) -> InputError:
         top = "the first row" if self._layout.header is None else "the header"

@@ -35,6 +35,7 @@ from stepwell.storage.records.dataset import counting
 from stepwell.storage.records.transform import Dialect, Spelling
 from stepwell.text import counted, listing
 
+Numbers = NDArray[np.float64]
 _NO_HINTS = Hints()
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_FORMATS = {
@@ -65,6 +66,8 @@ class Chunk:
     missing: Sequence[str] = ()
     decimal: str = "."
     spelling: Spelling | None = field(default_factory=Spelling)
+    # Of columns that are known to hold only plain numbers and blanks.
+    numbers: dict[str, Numbers] = field(default_factory=dict)
     _cells: dict[str, Cells] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -72,24 +75,46 @@ class Chunk:
 
     def __getitem__(self, column: str) -> Cells:
         if column not in self._cells:
-            spelling = self.spelling or Spelling()
-            self._cells[column] = Cells(
-                self.table[column],
-                [*self.missing, *spelling.placeholders.get(column, ())],
-                self.decimal,
-                unit=spelling.units.get(column),
-                literal=self.spelling is None,
-            )
+            self._cells[column] = cells = self._cells_of(column, self.table[column])
+            if column in self.numbers and self.is_plainly_spelt(column):
+                cells.numbers, cells.blank = self.numbers[column], np.isnan(self.numbers[column])
         return self._cells[column]
 
+    def distinct(self, column: str) -> tuple[Cells, NDArray[np.integer] | slice]:
+        """Cells without repeats if the column is a dictionary, and where each row's is in them."""
+        if pa.types.is_dictionary((raw := self.table[column]).type) and not raw.null_count:
+            coded = raw.combine_chunks()
+            return self._cells_of(column, coded.dictionary), np.asarray(coded.indices)
+        return self[column], slice(None)
+
     def take(self, positions: NDArray[np.int64]) -> Self:
-        return replace(self, table=self.table.take(positions), rows=self.rows[positions])
+        numbers = {name: values[positions] for name, values in self.numbers.items()}
+        table, rows = self.table.take(positions), self.rows[positions]
+        return replace(self, table=table, rows=rows, numbers=numbers)
+
+    def plain(self) -> Self:
+        """Only the cells, and without dictionaries, which differ from chunk to chunk."""
+        columns = [
+            each.cast(each.type.value_type) if pa.types.is_dictionary(each.type) else each
+            for each in self.table.columns
+        ]
+        return replace(self, table=pa.table(columns, self.table.column_names), numbers={})
+
+    def is_plainly_spelt(self, column: str) -> bool:
+        spelling = self.spelling or Spelling()
+        return column not in spelling.units and column not in spelling.placeholders
+
+    def _cells_of(self, column: str, raw: pa.Array) -> Cells:
+        spelling = self.spelling or Spelling()
+        missing = [*self.missing, *spelling.placeholders.get(column, ())]
+        unit = spelling.units.get(column)
+        return Cells(raw, missing, self.decimal, unit=unit, literal=self.spelling is None)
 
     @classmethod
     def join(cls, chunks: Sequence[Self]) -> Self:
         table = pa.concat_tables(chunk.table for chunk in chunks)
         rows = np.concatenate([chunk.rows for chunk in chunks])
-        return replace(chunks[0], table=table, rows=rows)
+        return replace(chunks[0], table=table, rows=rows, numbers={})
 
 
 class Table:
@@ -111,6 +136,7 @@ class Table:
             joining.require_same_columns(parts[0], part, self.columns, columns)
         self.typed = parts[0].schema is not None
         self.dialect = joining.common_dialect(parts)
+        self.decimal = self.dialect.decimal or "."
         self.other_sheets = parts[0].other_sheets
         self._types = joining.common_types(parts)
         self._with_full_stops = joining.parts_with_full_stops(parts)
@@ -129,18 +155,21 @@ class Table:
     def chunks(self) -> Iterator[tuple[Chunk, float]]:
         """Each chunk, with the share of the table that has been read."""
         counts: Counter[str] = Counter()
-        start, decimal = 0, self.dialect.decimal or "."
+        start = 0
         for done, (file, part) in enumerate(self._parts.items()):
             with _input_errors(file):
                 for read, share in part.read(counts):
                     if len(read):
-                        rows = np.arange(start, start := start + len(read))
-                        table = self._aligned(read, file, counts)
-                        chunk = Chunk(table, rows, self._hints.missing, decimal, self.spelling)
+                        chunk = self.chunk_at(start, self._aligned(read, file, counts), {})
+                        start += len(read)
                         yield chunk, (done + share) / len(self._parts)
         if not start:
             raise InputError(f"{self.path} is empty: it has a header but no rows.")
         self._counts = counts
+
+    def chunk_at(self, start: int, cells: pa.Table, numbers: dict[str, Numbers]) -> Chunk:
+        rows = np.arange(start, start + len(cells))
+        return Chunk(cells, rows, self._hints.missing, self.decimal, self.spelling, numbers)
 
     def findings(self) -> list[Finding]:
         """What the last complete pass over the chunks left out or assumed."""

@@ -3,10 +3,12 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data.codes import code_type, expand
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.data.scaling import scaled
@@ -25,6 +27,7 @@ class TableEncoder:
     def __init__(self, inputs: TableInputs) -> None:
         self.features = inputs.features
         self._scales = list(inputs.scales.values())
+        self.widths = inputs.widths
         self.width = len(inputs.names)
         self._blank: Counter[str] = Counter()
         self._unreadable: Counter[str] = Counter()
@@ -46,28 +49,32 @@ class TableEncoder:
             yield chunk if len(chunk) <= rows else chunk.take(np.arange(start, stop))
 
     def encode(self, chunk: Chunk) -> NDArray[np.floating]:
-        encoded = np.zeros((len(chunk), self.width), np.float32)
-        number, flag = 0, len(self._scales)
+        return expand(*self.numbers_and_codes(chunk), self.widths)
+
+    def numbers_and_codes(self, chunk: Chunk) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        numbers = np.empty((len(self._scales), len(chunk)), np.float32)
+        codes = np.empty((len(self.widths), len(chunk)), code_type(self.widths))
+        number = coded = 0
         for column in self.features:
-            cells = chunk[column.name]
+            cells, at = chunk.distinct(column.name)
+            code: NDArray[Any] | None
             if isinstance(column, Categorical):
-                level = cells.codes(column.levels)
-                known = np.flatnonzero(level >= 0)
-                encoded[known, flag + level[known]] = 1
-                flag += len(column.levels)
-                absent = cells.blank
-                self._count(self._other_level, column.name, (level < 0) & ~absent)
+                code = cells.codes(column.levels) + 1
+                self._count(self._other_level, column.name, ((code == 0) & ~cells.blank)[at])
+                if column.flag_missing:
+                    code[cells.blank] = len(column.levels) + 1
             else:
                 parts, absent = numbers_of(column, cells)
                 for values in parts:
-                    encoded[:, number] = scaled(values, self._scales[number])
+                    numbers[number] = scaled(values, self._scales[number])[at]
                     number += 1
-                self._count(self._unreadable, column.name, absent & ~cells.blank)
-            self._count(self._blank, column.name, cells.blank)
-            if column.flag_missing:
-                encoded[:, flag] = absent
-                flag += 1
-        return encoded
+                self._count(self._unreadable, column.name, (absent & ~cells.blank)[at])
+                code = absent if column.flag_missing else None
+            self._count(self._blank, column.name, cells.blank[at])
+            if code is not None:
+                codes[coded] = code[at]
+                coded += 1
+        return numbers.T, codes.T
 
     def findings(self, predicting: bool = False) -> Iterator[Finding]:
         """In prediction, blanks are reported only for columns that had none in training."""
@@ -83,7 +90,7 @@ class TableEncoder:
 
     def _count(self, counts: Counter[str], column: str, cells: NDArray[np.bool_]) -> None:
         with self._lock:
-            counts[column] += int(cells.sum())
+            counts[column] += int(np.count_nonzero(cells))
 
 
 def numbers_of(column: Numeric | Datetime, cells: Cells) -> tuple[list[Numbers], NDArray[np.bool_]]:

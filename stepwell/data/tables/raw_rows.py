@@ -1,5 +1,6 @@
 """Sampling a table's rows unencoded, and storing them so that another model can encode them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,22 +20,32 @@ class RowSample:
     def __init__(self, size: int) -> None:
         self._size = size
         self._chunks: list[Chunk] = []
-        self._ranks: list[Keys] = []
+        self._keys: list[Keys] = []
         self._highest = np.iinfo(np.uint64).max
 
     def add(self, chunk: Chunk, keys: Keys, eligible: NDArray[np.bool_]) -> None:
         ranks = mix(keys)
         low = np.flatnonzero(eligible & (ranks <= self._highest))
-        self._chunks.append(chunk.take(low))
-        self._ranks.append(ranks[low])
-        if sum(map(len, self._chunks)) > 1.25 * self._size:
+        self._chunks.append(replace(chunk, numbers={}).take(low).plain())
+        self._keys.append(keys[low])
+        if sum(map(len, self._chunks)) > 2 * self._size:
             self.rows()
-            self._highest = self._ranks[0].max()
+            self._highest = mix(self.keys).max()
+
+    @property
+    def keys(self) -> Keys:
+        """Those of the last `rows()`."""
+        return self._keys[0]
 
     def rows(self) -> Chunk:
-        ranks = np.concatenate(self._ranks)
-        kept = np.sort(np.argsort(ranks, kind="stable")[: self._size])
-        self._chunks, self._ranks = [Chunk.join(self._chunks).take(kept)], [ranks[kept]]
+        ranks = mix(keys := np.concatenate(self._keys))
+        kept = np.arange(len(ranks))
+        if len(ranks) > self._size:
+            limit = np.partition(ranks, self._size)[self._size]
+            is_kept = ranks < limit
+            is_kept[np.flatnonzero(ranks == limit)[: self._size - is_kept.sum()]] = True
+            kept = kept[is_kept]
+        self._chunks, self._keys = [Chunk.join(self._chunks).take(kept)], [keys[kept]]
         return self._chunks[0]
 
 

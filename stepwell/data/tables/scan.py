@@ -165,6 +165,7 @@ def _count_duplicates(path: Path) -> tuple[int, int]:
     """The rows that repeat another, and the held-out rows that repeat one in training."""
     tagged = np.sort(np.fromfile(path, np.uint64))
     splits = tagged & _SPLIT_BITS
-    _, firsts, sizes = np.unique(tagged & ~_SPLIT_BITS, return_index=True, return_counts=True)
+    firsts = np.flatnonzero(np.diff(tagged >> np.uint64(2), prepend=~np.uint64(0)))
+    sizes = np.diff(firsts, append=len(tagged))
     in_training = np.repeat(splits[firsts] == TRAIN, sizes)
     return len(tagged) - len(firsts), int((in_training & (splits != TRAIN)).sum())

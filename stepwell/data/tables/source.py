@@ -1,7 +1,7 @@
 """A table as a source: one pass to fit the transform to training rows, and one to apply it."""
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data.codes import are_coded
 from stepwell.data.images.tables import unused_image_findings
+from stepwell.data.leaks import LeakDetector
 from stepwell.data.parallel import parallel_map
 from stepwell.data.reading.table import Chunk, open_table
 from stepwell.data.shards import Rows
-from stepwell.data.sources import Encoded, Progress, Sink
-from stepwell.data.splitting import TEST
+from stepwell.data.sources import Encoded, Fitted, Progress, Sink, by_split
+from stepwell.data.splitting import TEST, Keys
 from stepwell.data.tables.columns import (
     column_findings,
     fit_columns,
@@ -24,6 +26,7 @@ from stepwell.data.tables.columns import (
 )
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.filtering import filter_rows, target_cells, weights
+from stepwell.data.tables.passes import Block, Spill
 from stepwell.data.tables.placeholders import find_placeholders, placeholder_findings
 from stepwell.data.tables.scan import ASSIGNMENT, LEFT_OUT, TableScan, new_sample
 from stepwell.data.tables.spelling import find_spelling, unit_findings
@@ -31,11 +34,12 @@ from stepwell.data.tables.splitters import Splitter, splitter_for
 from stepwell.data.tables.targets import encode_targets, fit_values, is_classification
 from stepwell.errors import InputError
 from stepwell.spec import Data
-from stepwell.storage.records.transform import Classes, Spelling, TableInputs, Transform, Values
+from stepwell.storage.records.base import Finding
+from stepwell.storage.records.transform import Spelling, TableInputs, Transform
 
-Piece = tuple[Chunk, NDArray[Any]]  # rows, and the ASSIGNMENT of each
-Item = TypeVar("Item")
+Assignments = NDArray[Any]  # the ASSIGNMENT of each row
 Result = TypeVar("Result")
+_LEAK_ROWS = 2000
 
 
 class TableSource:
@@ -51,18 +55,22 @@ class TableSource:
     def changed(self) -> bool:
         return self._table.changed()
 
-    def fit(self) -> Classes | Values:
+    def fit(self, scratch: Path) -> Fitted:
+        self._passes = Spill(self._table, self._data, scratch)
+        return self._fit()
+
+    def _fit(self) -> Fitted:
         data = self._data
         if set(self._table.columns) <= {*data.targets, *data.drop}:
             raise InputError("No column is left to learn from, beside the target and data.drop.")
         self._table.spelling = Spelling()
         self._table.spelling = spelling = find_spelling((c for c, _ in self._table.chunks()), data)
-        parts = self._map(lambda chunk: filter_rows(chunk, data), self._table.chunks(), "splitting")
+        parts = self._map(lambda chunk: filter_rows(chunk, data), "splitting")
         splitter = self._splitter = splitter_for(data, (part.chunk for part in parts))
         scan = self._scan(splitter, [])
         if kept := scan.dropped_rows.with_classes_kept(scan.sample.rows()):
             self._data = kept
-            return self.fit()
+            return self._fit()
         classifying, first = is_classification(scan.targets, data.task), scan.targets[0]
         if classifying and first.not_in_training:
             scan = self._scan(splitter, first.not_in_training)
@@ -83,56 +91,71 @@ class TableSource:
         self._findings += [*unit_findings(spelling), *placeholder_findings(spelling)]
         self._findings += merged_findings(inputs.columns, sample, data)
         self._findings += unused_image_findings(sample, data)
-        return target
+        self._leaks = self._find_leaks(sample, scan.sample.keys, inputs)
+        return Fitted(target, scan.counts.tolist(), inputs.widths)
 
     def encode(self, sink: Sink) -> Encoded:
         inputs = self._transform.inputs
         assert isinstance(inputs, TableInputs)
         encoder, test_sample = TableEncoder(inputs), new_sample(self._table)
         dropped = [name for name in self._data.drop if name != self._data.id]
-
-        def encode(piece: Piece) -> tuple[Rows, NDArray[np.int64], Chunk]:
-            chunk, assignments = piece
-            x, weight = encoder.encode(chunk), weights(chunk, self._data)
-            y = encode_targets(target_cells(chunk, self._data), self._levels)
-            dependence = self._splitter.dependence(chunk)
-            rows = Rows(x, y, assignments["key"], chunk.rows, weight, **dependence)
-            return rows, assignments["split"], chunk
-
-        for rows, splits, chunk in self._map(encode, self._pieces(encoder), "writing shards"):
-            sink(rows, splits)
-            test_sample.add(chunk, rows.key, splits == TEST)
+        for splits, chunk, assignments, share in parallel_map(
+            lambda each: self._encoded(encoder, *each), self._assigned_blocks()
+        ):
+            sink(splits)
+            test_sample.add(chunk, assignments["key"], assignments["split"] == TEST)
+            self._progress("writing shards", share)
         test_rows = test_sample.rows()
         test_rows.table = test_rows.table.drop_columns(dropped)
         findings = [*self._table.findings(), *self._findings, *header_findings(inputs, self._data)]
         findings += column_findings(inputs.columns, self._data)
-        return Encoded(self._transform, [*findings, *encoder.findings()], test_rows)
+        findings += [*encoder.findings(), *self._leaks]
+        return Encoded(self._transform, findings, test_rows)
+
+    def _find_leaks(self, sample: Chunk, keys: Keys, inputs: TableInputs) -> list[Finding]:
+        encoder, detector = TableEncoder(inputs), LeakDetector()
+        lowest = np.sort(np.unique(keys, return_index=True)[1][:_LEAK_ROWS])
+        for piece in encoder.pieces(sample.take(lowest)):
+            y = encode_targets(target_cells(piece, self._data), self._levels)
+            own_keys = keys[sample.rows.searchsorted(piece.rows)]
+            detector.add(Rows(encoder.encode(piece), y, own_keys, piece.rows))
+        return list(detector.findings(self._transform))
 
     def _scan(self, splitter: Splitter, rare: list[str]) -> TableScan:
         """Also saves each row's key and split, so that the second pass need not hash again."""
         self._assignments.seek(0)
         with TemporaryDirectory(prefix="stepwell-") as folder:
             scan = TableScan(self._data, self._table, splitter, Path(folder), rare)
-            for scanned in self._map(scan.scan_chunk, self._table.chunks(), "reading"):
+            for scanned in self._map(scan.scan_chunk, "reading"):
                 scan.add(scanned)
                 self._assignments.write(scanned.assignments.tobytes())
             self._findings = list(scan.findings())
         scan.dropped_rows.require_rows()
         return scan
 
-    def _pieces(self, encoder: TableEncoder) -> Iterator[tuple[Piece, float]]:
+    def _assigned_blocks(self) -> Iterator[tuple[Block, Assignments]]:
         self._assignments.seek(0)
-        for block, share in self._table.chunks():
-            for chunk in encoder.pieces(block):
-                saved = self._assignments.read(len(chunk) * ASSIGNMENT.itemsize)
-                assignments = np.frombuffer(saved, ASSIGNMENT)
-                kept = np.flatnonzero(assignments["split"] != LEFT_OUT)
-                usable_rows = chunk if len(kept) == len(chunk) else chunk.take(kept)
-                yield (usable_rows, assignments[kept]), share
+        for block in self._passes.blocks(is_last_pass=True):
+            saved = self._assignments.read(block.rows * ASSIGNMENT.itemsize)
+            yield block, np.frombuffer(saved, ASSIGNMENT)
 
-    def _map(
-        self, work: Callable[[Item], Result], items: Iterable[tuple[Item, float]], activity: str
-    ) -> Iterator[Result]:
-        for result, share in parallel_map(lambda item: (work(item[0]), item[1]), items):
+    def _encoded(
+        self, encoder: TableEncoder, block: Block, assignments: Assignments
+    ) -> tuple[list[Rows], Chunk, Assignments, float]:
+        chunk, kept = block.load(), np.flatnonzero(assignments["split"] != LEFT_OUT)
+        if len(kept) < len(chunk):
+            chunk, assignments = chunk.take(kept), assignments[kept]
+        numbers, codes = encoder.numbers_and_codes(chunk)
+        y = encode_targets(target_cells(chunk, self._data), self._levels)
+        more = {"weight": weights(chunk, self._data), **self._splitter.dependence(chunk)}
+        rows = Rows(numbers, y, assignments["key"], chunk.rows, codes=codes, **more)
+        splits = by_split(rows, assignments["split"])
+        if not are_coded(encoder.widths):
+            splits = [each.expanded(encoder.widths) for each in splits]
+        return splits, chunk, assignments, block.share
+
+    def _map(self, work: Callable[[Chunk], Result], activity: str) -> Iterator[Result]:
+        blocks = self._passes.blocks()
+        for result, share in parallel_map(lambda each: (work(each.load()), each.share), blocks):
             yield result
             self._progress(activity, share)

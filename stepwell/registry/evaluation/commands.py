@@ -91,10 +91,13 @@ class CommandEvaluator(Evaluator):
         run, shared = self._run, shared_rows(self._run, champion)
         prefix = f"{run.comparisons_key}/v{champion.version}"
         ours = theirs = None
+        count = len(shared.positions)
         if not shared.is_whole_split:
-            ours = _store_test_rows(run, f"{prefix}/ours", run.manifest, shared.ours())
+            ours = _store_test_rows(run, f"{prefix}/ours", run.manifest, shared.ours(), count)
         if ours or shared.manifest.id != run.manifest.id:
-            theirs = _store_test_rows(run, f"{prefix}/theirs", shared.manifest, shared.theirs())
+            theirs = _store_test_rows(
+                run, f"{prefix}/theirs", shared.manifest, shared.theirs(), count
+            )
         return ours, theirs, shared.left_out
 
     def _compare_rows(self, ours: Trial, theirs: Trial, champion: str) -> RowComparison | None:
@@ -124,17 +127,21 @@ class CommandEvaluator(Evaluator):
         return compare(*losses, run.spec.seed)
 
 
-def _store_test_rows(run: Run, prefix: str, base: Manifest, batches: "Iterable[Rows]") -> str:
+def _store_test_rows(
+    run: Run, prefix: str, base: Manifest, batches: "Iterable[Rows]", count: int
+) -> str:
     """Store a copy of the manifest with these rows as its test split, and return its key."""
     from stepwell.data.datasets import are_stored
     from stepwell.data.shard_writer import ShardWriter
 
-    classes = base.transform.outputs if base.transform.target.task == "classification" else None
+    inputs, target = base.transform.inputs, base.transform.target
+    widths = inputs.widths if inputs.kind == "table" else []
     with TemporaryDirectory(prefix="stepwell-") as scratch:
-        writer = ShardWriter(run.store, f"{prefix}/test", Path(scratch, "test"), classes)
-        for rows in batches:
-            writer.add(rows)
-        test = writer.finish()
+        folder = Path(scratch, "test")
+        with ShardWriter(run.store, f"{prefix}/test", folder, count, target, widths) as writer:
+            for rows in batches:
+                writer.add(rows)
+            test = writer.finish()
     splits = {
         name: split if are_stored(split.shards, run.store) else SplitContents(shards=[])
         for name, split in base.splits.items()

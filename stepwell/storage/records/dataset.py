@@ -41,7 +41,7 @@ def counting(count: int, finding: Finding) -> Counted:
 
 class Manifest(Record):
     KIND = "dataset"
-    FORMAT = OLDEST_FORMAT = 2
+    FORMAT, OLDEST_FORMAT = 3, 2
 
     id: str
     created: datetime = Field(default_factory=now)

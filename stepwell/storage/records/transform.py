@@ -106,6 +106,13 @@ class TableInputs(Part):
         return scales
 
     @property
+    def widths(self) -> list[int]:
+        """How many flags each column has, of those that have any."""
+        levels = (len(c.levels) if isinstance(c, Categorical) else 0 for c in self.features)
+        widths = (n + c.flag_missing for n, c in zip(levels, self.features, strict=True))
+        return [width for width in widths if width]
+
+    @property
     def names(self) -> list[str]:
         """What each input is, for people who read the shards."""
         names = [f"{name}.{part}" if part else name for name, part in self.scales]
