@@ -16,6 +16,7 @@ from figures import Bench, Figure, UnavailableError
 BENCHMARKS = (
     "real_tables",
     "against_boosting",
+    "claims",
     "vision",
     "loading",
     "sweeps",

@@ -44,6 +44,10 @@ def number(value: object, digits: int = 4) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
+def span(interval: tuple[float, float], digits: int = 2) -> str:
+    return " to ".join(number(end, digits) for end in interval)
+
+
 def percent(share: float) -> str:
     """A small gain is not rounded to nothing."""
     return "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}"

@@ -19,11 +19,13 @@ _DATE_PARTS = {
 }
 
 
-def model_card(version: VersionRecord, manifest: Manifest | None) -> str:
+def model_card(version: VersionRecord, manifest: Manifest | None, gain: str) -> str:
+    """`gain` says how it stands to its run's baseline."""
     return page(
         [
             f"# {escape(version.name)}, version {version.version}",
             *_scores(version),
+            escape(gain),
             *_data(version, manifest),
             "## Parameters",
             _table(["parameter", "value"], [(k, parameter(v)) for k, v in version.params.items()]),
@@ -55,9 +57,10 @@ def _scores(version: VersionRecord) -> Iterator[str]:
     choice = {
         "value": f"It was chosen by its {score}, which flatters that score.",
         "mean": f"It was chosen by its {score} and its mean with new seeds, which flatters both.",
+        "median": f"It has the median {score} of trials that differ only in their seed.",
         "hand": "It was chosen by hand.",
     }[version.lineage.chosen_by]
-    yield choice + (" The intervals are a bootstrap of the test rows." if version.intervals else "")
+    yield choice + " The intervals allow for the luck of the test rows." * bool(version.intervals)
 
 
 def _data(version: VersionRecord, manifest: Manifest | None) -> Iterator[str]:

@@ -1,13 +1,12 @@
 """Storing a run's best model as a version."""
 
-from typing import Literal
-
 from stepwell.registry.versions import Versions
 from stepwell.spec import Objective
 from stepwell.storage.ranking import confirmation_of
 from stepwell.storage.records.model import (
     DATASET_FILE,
     MODEL_FILE,
+    ChosenBy,
     Lineage,
     ModelRecord,
     VersionRecord,
@@ -49,18 +48,25 @@ def draft_version(
     return draft
 
 
-def with_test_scores(version: VersionRecord, run: Run, evaluation: Evaluation) -> VersionRecord:
-    """With the latest scores, since a resumed run may have evaluated the same version again."""
-    return version.replace(test=evaluation.test, test_objective=_test_objective(run))
+def brought_up_to_date(version: VersionRecord, run: Run, evaluation: Evaluation) -> VersionRecord:
+    """A resumed run may have evaluated the same version again, or chosen it for another reason."""
+    return version.replace(
+        test=evaluation.test,
+        intervals=evaluation.intervals,
+        test_objective=_test_objective(run),
+        lineage=version.lineage.replace(chosen_by=_chosen_by(run)),
+    )
 
 
 def _test_objective(run: Run) -> Objective | None:
     return run.spec.evaluate.objective(run.objective) if run.spec.evaluate.metric else None
 
 
-def _chosen_by(run: Run) -> Literal["value", "mean", "hand"]:
+def _chosen_by(run: Run) -> ChosenBy:
     if run.spec.registration.trial is not None:
         return "hand"
+    if run.spec.searches_only_seeds:
+        return "median"
     return "mean" if confirmation_of(run) else "value"
 
 

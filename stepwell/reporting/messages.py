@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepwell.registry.versions import Versions
+from stepwell.reporting.gains import TO_CONFIRM, confirming
 from stepwell.reporting.next_steps import steps_after_stop
 from stepwell.reporting.outcome import mean_and_std, result_lines
 from stepwell.reporting.summary import Json, Summary
@@ -28,6 +29,7 @@ from stepwell.storage.records.step import (
 )
 from stepwell.storage.records.transform import Categorical, Classes, Column, Ignored, TableInputs
 from stepwell.storage.run import Run
+from stepwell.storage.status import RunState
 from stepwell.storage.trial import Trial, ranked, training_name
 from stepwell.text import counted, duration, listing, number, scores, settings
 
@@ -155,6 +157,8 @@ def _outcome(run: Run, summary: Summary) -> Iterator[str]:
     if summary["status"] != "succeeded":
         yield f"{run.id}: {summary['status']}. {summary['error'] or ''}".rstrip()
     yield from result_lines(run, summary)
+    if (best := summary["best"]) and (confirm := confirming(run, RunState.of(run), best["trial"])):
+        yield from (TO_CONFIRM, command_line(run, *confirm))
     if summary["status"] in ("failed", "cancelled"):
         yield "To go on from here:"
         yield command_line(run, "resume", run.id)

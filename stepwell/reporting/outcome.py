@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+from stepwell.reporting.gains import gain_sentence, verdict
 from stepwell.reporting.summary import Json, Summary
 from stepwell.spec.requirements import constraints_in
 from stepwell.storage.ranking import confirmation_of
 from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Run
+from stepwell.storage.status import RunState
 from stepwell.storage.trial import Trial, training_name
-from stepwell.text import counted, duration, number, percent, scores, settings
+from stepwell.text import counted, duration, number, scores, settings
 from stepwell.tuning.savings import would_have_saved
 
 _MAX_ON_FRONT = 8  # the summary and the report have all
@@ -25,17 +27,22 @@ def mean_and_std(candidate: Json) -> str:
 
 
 def result_lines(run: Run, summary: Summary) -> Iterator[str]:
-    if best := summary["best"]:
+    best, state = summary["best"], RunState.of(run)
+    if best and summary["repeats"]:
+        yield _repeats(run, summary["repeats"], best)
+    elif best:
         yield from (_confirmed if confirmation_of(run) else _best)(run, summary, best)
-    yield from _front(run, summary["front"], best)
     chosen = run.spec.registration.trial
     trial = None if chosen is None else run.trials.named(chosen)
     if trial and not (best and best["trial"] == trial.record.number):
         yield _chosen(run, trial)
+    shipped = trial.record.number if trial else best and best["trial"]
+    yield from filter(None, [gain_sentence(run, state, shipped)])
     for target, values in (summary["test_by_target"] or {}).items():
         yield f"For {target!r}: test {scores(values)}."
     if summary["boosting"] and summary["test"]:
         yield _against_boosting(run, summary["test"], summary["boosting"])
+    yield from _front(run, summary["front"], best)
 
 
 def savings_line(run: Run, trainings: Sequence[Trial], best: Trial | None) -> str | None:
@@ -63,7 +70,7 @@ def _best(run: Run, summary: Summary, best: Json) -> Iterator[str]:
     result = f"{objective_name(run)} {number(best['value'])}"
     within = _within_constraints(run, best)
     if best["trial"] is not None:
-        against = _against_baseline(run, best["value"], before, number(before))
+        against = "" if before is None else f", against the baseline's {number(before)}"
         yield f"Trial {best['trial']} is best{within}: {result}{against}."
         yield f"  {settings(best['params'])}"
     elif summary["trials"]:
@@ -75,9 +82,9 @@ def _best(run: Run, summary: Summary, best: Json) -> Iterator[str]:
 def _confirmed(run: Run, summary: Summary, best: Json) -> Iterator[str]:
     [first, *others] = summary["confirmation"]
     baseline = next((each for each in others if each["trial"] is None), None)
-    against = baseline and _against_baseline(
-        run, first["mean"], baseline["mean"], mean_and_std(baseline)
-    )
+    is_told = summary["gain"] and summary["gain"]["evidence"] == "confirmation"
+    has_mean = baseline and baseline["mean"] is not None and not is_told
+    against = baseline and has_mean and f", against the baseline's {mean_and_std(baseline)}"
     yield (
         f"{training_name(best['trial']).capitalize()} is best{_within_constraints(run, best)}, by "
         f"its mean over {counted(len(first['values']), 'new seed')}: {objective_name(run)} "
@@ -86,13 +93,12 @@ def _confirmed(run: Run, summary: Summary, best: Json) -> Iterator[str]:
     yield from [f"  {settings(best['params'])}"] * (best["trial"] is not None)
 
 
-def _against_baseline(run: Run, value: float, before: float | None, shown: str) -> str:
-    """A baseline that misses a constraint may have the better value."""
-    if before is None:
-        return ""
-    is_better = run.objective.loss(value) < run.objective.loss(before)
-    gain = f"{percent(abs(value / before - 1))} better than" if before and is_better else "against"
-    return f", {gain} the baseline's {shown}"
+def _repeats(run: Run, repeats: Json, median: Json) -> str:
+    return (
+        f"The trials differ only in their seed. Over {counted(repeats['count'], 'seed')}, the mean "
+        f"{objective_name(run)} is {mean_and_std(repeats)}. {training_name(median['trial']).capitalize()} "
+        f"stands for them, with the median, {number(median['value'])}."
+    )
 
 
 def _within_constraints(run: Run, best: Json) -> str:
@@ -139,7 +145,7 @@ def _against_boosting(run: Run, test: Scores, boosting: Json) -> str:
     ours, theirs = test.get(objective.metric), boosting["test"].get(objective.metric)
     if ours is None or theirs is None:  # a command may name its metrics in another way
         return f"For comparison, {model}, has test {scores(boosting['test'])}."
-    side = "better" if objective.loss(ours) < objective.loss(theirs) else "worse"
-    lead = f"{percent(abs(ours / theirs - 1))} {side} than" if theirs > 0 else f"{side} than"
-    lead = "equal to" if ours == theirs else lead
-    return f"Its test {objective.metric} {number(ours)} is {lead} the {number(theirs)} of {model}."
+    values = f"Its test {objective.metric} is {number(ours)}, against {number(theirs)} for {model}"
+    by_row = boosting["by_row"] or {}
+    is_known = by_row.get("interval") is not None
+    return f"{values}: {verdict(by_row['lead'], by_row['interval'])}." if is_known else f"{values}."

@@ -1,11 +1,15 @@
 """A run's summary: what `--json` prints and the Python verbs return. Its keys are public."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
+from statistics import fmean, stdev
 from typing import Any, TypedDict
 
 from stepwell.registry.versions import Versions
+from stepwell.reporting.gains import gain_of
 from stepwell.storage.jobs import jobs_of
 from stepwell.storage.ranking import pareto_front, winner
+from stepwell.storage.records.base import Part
 from stepwell.storage.records.step import (
     PreprocessResult,
     Registration,
@@ -36,11 +40,14 @@ class Summary(TypedDict):
     findings: list[Json]
     trials: list[Json]
     best: Json | None
+    gain: Json | None
+    repeats: Json | None
     confirmation: list[Json]
     front: list[Json]
     test: Scores | None
     test_by_target: dict[str, Scores] | None
     test_intervals: Json | None
+    test_baseline: Json | None
     boosting: Json | None
     comparison: Json | None
     unchanged_since: str | None
@@ -59,6 +66,9 @@ def summarize(run: Run) -> Summary:
     trainings, confirmed = [baseline, *trials] if baseline else [], state.confirmation
     best = winner(run, trainings) if trainings else None
     front = pareto_front(trainings, run.spec, run.objective) if trainings else []
+    candidates = confirmed.candidates if confirmed else []
+    shipped = evaluation.trial if evaluation else best and best.record.number
+    gain = gain_of(run, state, shipped)
     return Summary(
         run=run.id,
         status=state.status,
@@ -76,19 +86,35 @@ def summarize(run: Run) -> Summary:
         findings=[finding.model_dump() for finding in state.findings],
         trials=[_trial(trial, state) for trial in trials],
         best=_result(best) if best else None,
-        confirmation=[each.model_dump() for each in confirmed.candidates] if confirmed else [],
+        gain=_json(gain),
+        repeats=repeats_of(run, trials),
+        confirmation=[each.model_dump(mode="json") for each in candidates],
         front=[_result(trial) | {"metrics": trial.metrics} for trial in front],
         test=state.test,
         test_by_target=evaluation.by_target if evaluation else None,
         test_intervals=evaluation.model_dump(mode="json")["intervals"] if evaluation else None,
-        comparison=state.champion_score.model_dump() if state.champion_score else None,
+        test_baseline=_json(evaluation and evaluation.baseline),
+        comparison=_json(state.champion_score),
         unchanged_since=state.unchanged_since,
-        drift=prepared.drift.model_dump() if prepared and prepared.drift else None,
-        boosting=evaluation.boosting.model_dump() if evaluation and evaluation.boosting else None,
+        drift=_json(prepared and prepared.drift),
+        boosting=_json(evaluation and evaluation.boosting),
         model=_model(run, state.registration) if state.registration else None,
         report=run.store.uri(run.report_key) if run.store.size(run.report_key) else None,
         jobs=[job.model_dump() for job in jobs],
     )
+
+
+def repeats_of(run: Run, trials: Sequence[Trial]) -> Json | None:
+    """The spread of a sweep of seeds alone."""
+    values = [t.value or 0.0 for t in trials if t.state == "succeeded" and t.record.stage]
+    if not (run.spec.searches_only_seeds and values):
+        return None
+    std = stdev(values) if len(values) > 1 else None
+    return {"count": len(values), "mean": fmean(values), "std": std}
+
+
+def _json(part: Part | None) -> Json | None:
+    return part.model_dump(mode="json") if part else None
 
 
 def _data(run: Run, step: PreprocessResult) -> Json:
@@ -135,4 +161,4 @@ def _result(trial: Trial) -> Json:
 def _model(run: Run, registration: Registration) -> Json:
     version = Versions(run.store, registration.name).get(registration.version)
     origin = {"trial": version.lineage.trial, "uri": run.store.uri(version.files)}
-    return registration.model_dump(exclude={"champion"}) | origin
+    return registration.model_dump(exclude={"champion", "evidence"}) | origin

@@ -27,6 +27,7 @@ GATES = {
     "leak": "stepwell.tuning.gates.results:leak",
     "oversized-request": "stepwell.tuning.gates.usage:oversized_request",
     "best-at-edge": "stepwell.tuning.gates.edges:best_at_edge",
+    "within-noise": "stepwell.tuning.gates.noise:within_noise",
     "params-ignored": "stepwell.tuning.gates.params_ignored:params_ignored",
     "gpu-idle": "stepwell.tuning.gates.usage:gpu_idle",
     "over-budget": "stepwell.tuning.gates.budget:over_budget",

@@ -21,7 +21,7 @@ from stepwell.spec.resources import Resources
 from stepwell.spec.search_limits import Confirm, Target, Tradeoff, WarmStart
 from stepwell.spec.section import Section
 from stepwell.spec.slurm import Slurm
-from stepwell.spec.space import Conditions, Params, Space, active, count_points, middle
+from stepwell.spec.space import Conditions, Params, Range, Space, active, count_points, middle
 from stepwell.spec.values import (
     Count,
     CountOrZero,
@@ -39,6 +39,7 @@ from stepwell.text import suggest
 
 DEFAULT_TRIALS = 20
 CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml")
+_SEED = re.compile(r"(seed|random[_-]state|seed_everything)$", re.IGNORECASE)
 
 
 def _name(text: str) -> str:
@@ -285,6 +286,12 @@ class Spec(Section):
     def default_early_stopping(self) -> EarlyStopping:
         """A trial that trails in one metric may lie on the front of two."""
         return "none" if self.tune.tradeoff else self.workload.early_stopping
+
+    @property
+    def searches_only_seeds(self) -> bool:
+        """Its trials then repeat one training, and none is better but by luck."""
+        varied = [n for n, each in self.space.items() if isinstance(each, Range) or len(each) > 1]
+        return bool(varied) and all(map(_SEED.search, varied))
 
     @property
     def builtin(self) -> Builtin:

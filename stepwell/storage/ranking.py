@@ -32,6 +32,9 @@ def to_confirm(trainings: Sequence[Trial], spec: Spec, objective: Objective) -> 
 def finalists(trainings: Sequence[Trial], spec: Spec, objective: Objective) -> list[Trial]:
     """Those of which one wins, unless a later trial is better."""
     allowed = contenders(trainings, spec, objective)
+    if spec.searches_only_seeds:
+        repeats = [trial for trial in allowed if trial.kind == TrialKind.SEARCH] or allowed
+        return repeats[len(repeats) // 2 :][:1]  # the median, since the best is only the luckiest
     return [t for t in to_confirm(trainings, spec, objective) if t in allowed] or allowed[:1]
 
 
@@ -41,6 +44,8 @@ def winner(run: Run, trainings: Sequence[Trial]) -> Trial | None:
     evaluated = _result(run, "evaluate", EvaluateResult)
     if evaluated and evaluated.evaluation and run.spec.registration.trial is None:
         return by_number.get(evaluated.evaluation.trial)
+    if run.spec.searches_only_seeds:
+        return next(iter(finalists(trainings, run.spec, run.objective)), None)
     if confirmed := confirmation_of(run):
         return by_number.get(confirmed.candidates[0].trial)
     return next(iter(contenders(trainings, run.spec, run.objective)), None)
@@ -57,7 +62,14 @@ def leader(run: Run, state: RunState) -> Trial | None:
 def confirmation_of(run: Run) -> ConfirmResult | None:
     """If it has settled the winner."""
     confirmed = _result(run, "confirm", ConfirmResult)
-    return confirmed if confirmed and confirmed.has_winner else None
+    is_settled = confirmed and confirmed.has_winner and not run.spec.searches_only_seeds
+    return confirmed if is_settled else None
+
+
+def values_with_new_seeds(run: Run, trial: int | None) -> list[float]:
+    confirmed = _result(run, "confirm", ConfirmResult)
+    candidates = confirmed.candidates if confirmed else []
+    return next((each.values for each in candidates if each.trial == trial), [])
 
 
 def on_target(trainings: Iterable[Trial | None], spec: Spec, objective: Objective) -> Trial | None:

@@ -194,6 +194,10 @@ class Trial:
     def metrics(self) -> Scores:
         return self.attempt.metrics if self.attempt else {}
 
+    def has_stored_model(self) -> bool:
+        """It may have saved none, or lost it to `clean`."""
+        return self.state == "succeeded" and bool(self.store.entries(self.model_key))
+
     @property
     def cause(self) -> Cause | None:
         return self.attempt.cause if self.attempt and self.state == "failed" else None

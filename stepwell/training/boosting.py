@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from joblib import cpu_count
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
@@ -25,12 +26,14 @@ _CELLS_PER_BATCH = 1 << 22
 class Boosting:
     """Fitted to the training split or, if that is very large, to a sample of it."""
 
-    def __init__(self, store: Store, manifest: Manifest, balance: bool, seed: int) -> None:
+    def __init__(
+        self, store: Store, manifest: Manifest, balance: bool, seed: int, cores: int
+    ) -> None:
         transform = self._transform = manifest.transform
         self._width = len(manifest.input_names or [])
         x, y, weights = _sample(store, manifest.splits["train"], _MAX_CELLS // self._width, seed)
         self.rows, weights = len(x), row_weights(y, weights, balance)
-        self._threads = 1 if x.size < _MIN_CELLS_FOR_THREADS else None
+        self._threads = 1 if x.size < _MIN_CELLS_FOR_THREADS else min(cores, cpu_count())
         with threadpool_limits(self._threads, "openmp"):
             if isinstance(transform.target, Classes):
                 self._models = [_classifier(y, seed).fit(x, y, weights)]

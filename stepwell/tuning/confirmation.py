@@ -1,10 +1,11 @@
 """Training the best trials and the baseline again with new seeds, so that luck picks no winner."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from statistics import fmean, stdev
 
 from stepwell.errors import OUTAGES
-from stepwell.spec import Range, Spec
+from stepwell.spec import Objective, Range, Spec
 from stepwell.storage.ranking import contenders, to_confirm
 from stepwell.storage.records.base import Finding, warning
 from stepwell.storage.records.step import Candidate, ConfirmResult
@@ -36,6 +37,7 @@ def confirmation_result(evidence: Evidence, confirmations: Sequence[Trial]) -> C
         return each.trial not in may_win, each.mean is None, each.failures, loss
 
     candidates = sorted((_candidate(t, confirmations) for t in _originals(evidence)), key=rank)
+    candidates = _with_intervals(candidates, objective)
     rivals = [each for each in candidates if each.trial in may_win]
     doubt = _cut_short(confirmations) or _unmeasured(rivals)
     findings = [*_failed(confirmations, evidence), *_seed_ignored(candidates, evidence)]
@@ -73,6 +75,17 @@ def _candidate(original: Trial, confirmations: Sequence[Trial]) -> Candidate:
         seeds=[trial.record.seed for trial in succeeded],
         failures=sum(bool(trial.cause) and trial.cause not in OUTAGES for trial in own),
     )
+
+
+def _with_intervals(candidates: list[Candidate], objective: Objective) -> list[Candidate]:
+    from stepwell.registry.evaluation.intervals import lead_over_seeds
+
+    baseline = next((each.values for each in candidates if each.trial is None), [])
+    lead = partial(lead_over_seeds, objective=objective, candidates=len(candidates) - 1)
+    return [
+        each if each.trial is None else each.replace(interval=lead(each.values, baseline))
+        for each in candidates
+    ]
 
 
 def _failed(confirmations: Sequence[Trial], evidence: Evidence) -> Iterator[Finding]:

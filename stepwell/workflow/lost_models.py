@@ -38,7 +38,7 @@ def training_named(run: Run, label: int | str) -> Trial:
 
 def _is_cleaned(trial: Trial) -> bool:
     had_model = trial.state == "succeeded" and trial.attempt and trial.attempt.has_model
-    return bool(had_model) and not trial.store.entries(trial.model_key)
+    return bool(had_model) and not trial.has_stored_model()
 
 
 def _could_win(run: Run, spec: Spec, trial: Trial) -> InputError:

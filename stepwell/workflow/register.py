@@ -1,25 +1,32 @@
 """The register step: a version with its graphs and card, its challenge, and publishing it."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from stepwell.registry import publishing, registration
 from stepwell.registry.challenges import Search, challenge
 from stepwell.registry.evaluation import score_champion, trial_to_ship
+from stepwell.registry.evaluation.commands import PREDICTIONS
 from stepwell.registry.evaluation.evaluator import RunTrial
 from stepwell.registry.exporting import graphs_to_export
 from stepwell.registry.exporting.kserve import inference_service
 from stepwell.registry.versions import Versions
+from stepwell.reporting.gains import claim
 from stepwell.spec import Spec
 from stepwell.spec.requirements import constraints_in, is_feasible
 from stepwell.storage import retry
+from stepwell.storage.advice import command_for
 from stepwell.storage.claims import spec_under
-from stepwell.storage.ranking import confirmation_of
-from stepwell.storage.records.base import Finding
+from stepwell.storage.ranking import values_with_new_seeds
+from stepwell.storage.records.base import Finding, note
 from stepwell.storage.records.model import CARD_FILE, SERVICE_FILE, VersionRecord
 from stepwell.storage.records.step import ChampionScore, EvaluateResult, RegisterResult
+from stepwell.storage.records.trial import Interval
 from stepwell.storage.run import Run
+from stepwell.storage.runs import get_run
+from stepwell.storage.status import RunState
 from stepwell.storage.trial import Trial
 
 
@@ -41,7 +48,8 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
         draft = registration.draft_version(run, best, evaluation, trained_in)
         draft, findings = _export(run, draft)
         version = versions.add(draft, run.baseline_resume)
-    _describe(run, version)
+    challenger = registration.brought_up_to_date(version, run, evaluation)
+    _describe(run, challenger)
 
     def compare(champion: VersionRecord) -> ChampionScore | None:
         """It may not be the one that evaluate met."""
@@ -49,11 +57,13 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
         if not evaluation.test or (met and met.version == champion.version):
             return met
         score, found = score_champion(run, champion, run_trial)
-        findings.extend(each for each in found if each not in evaluated.findings)
+        if champion.version == versions.champion():  # and not an earlier one
+            findings.extend(each for each in found if each not in evaluated.findings)
         return score
 
-    challenger = registration.with_test_scores(version, run, evaluation)
     outcome = challenge(versions, challenger, run.spec.registration, compare, _search(run, best))
+    if outcome.evidence == "values" and not outcome.promoted:
+        findings.append(_compared_by_value(run, version))
     if outcome.promoted and run.resumes and (present := versions.champion()) != version.version:
         reason = f"it was the champion, and {versions.name}@{present} is now"
         outcome = outcome.replace(promoted=False, reason=reason)
@@ -64,12 +74,31 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
 
 
 def _search(run: Run, shipped: Trial) -> Search:
-    tune, confirmed = run.spec.tune, confirmation_of(run)
-    order = [each.trial for each in confirmed.candidates] if confirmed else []
-    beaten = order[1:] if order[:1] == [shipped.record.number] else []
-    limits = constraints_in(tune.require)
-    is_waived = "infeasible" in tune.ignore and not is_feasible(shipped.metrics, limits)
-    return Search(() if is_waived else limits, beaten)
+    limits = constraints_in(run.spec.tune.require)
+    is_waived = "infeasible" in run.spec.tune.ignore and not is_feasible(shipped.metrics, limits)
+    return Search(() if is_waived else limits, partial(_lead_with_new_seeds, run, shipped))
+
+
+def _lead_with_new_seeds(run: Run, shipped: Trial, champion: VersionRecord) -> Interval | None:
+    ours = values_with_new_seeds(run, shipped.record.number)
+    if not (ours and (earlier := get_run(run.store, champion.lineage.run))):
+        return None
+    from stepwell.registry.evaluation.intervals import lead_over_seeds
+
+    theirs = values_with_new_seeds(earlier, champion.lineage.trial)
+    return lead_over_seeds(ours, theirs, run.objective, run.spec.tune.confirm + 1)
+
+
+def _compared_by_value(run: Run, version: VersionRecord) -> Finding:
+    ways = "name an evaluate.command that writes"
+    ways = "have evaluate.command write" if run.spec.evaluate.command else ways
+    return note(
+        "compared-by-value",
+        "Two values cannot show whether a difference is luck, so the champion stays. For evidence, "
+        f"{ways} $RESULT_DIR/{PREDICTIONS}, or set tune.confirm for the runs of both. To let the "
+        "values decide, set register.promote to not-worse, or run: "
+        f"{command_for(run.store, 'promote', version.reference)}",
+    )
 
 
 def _export(run: Run, draft: VersionRecord) -> tuple[VersionRecord, list[Finding]]:
@@ -89,7 +118,8 @@ def _describe(run: Run, version: VersionRecord) -> None:
     """These name its number, so they cannot be stored before it."""
     from stepwell.registry.card import model_card
 
-    card = model_card(version, version.manifest(run.store))
+    gain = claim(run, RunState.of(run), version.lineage.trial)
+    card = model_card(version, version.manifest(run.store), gain)
     run.store.write(f"{version.extras}/{CARD_FILE}", card.encode())
     if "onnx" in version.graphs:
         service = inference_service(run.store, version, run.spec.kubeflow)

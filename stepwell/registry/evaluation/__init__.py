@@ -13,7 +13,12 @@ from stepwell.storage.advice import command_for
 from stepwell.storage.ranking import winner
 from stepwell.storage.records.base import Finding, warning
 from stepwell.storage.records.model import VersionRecord
-from stepwell.storage.records.step import BoostingBaseline, ChampionScore, EvaluateResult
+from stepwell.storage.records.step import (
+    BoostingBaseline,
+    ChampionScore,
+    EvaluateResult,
+    Evaluation,
+)
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 
@@ -30,9 +35,11 @@ def evaluate(run: Run, run_trial: RunTrial) -> EvaluateResult:
     evaluator.findings[:0] = _unfinished_search(run)
     if not (evaluation and evaluation.test):
         return EvaluateResult(evaluation=evaluation, findings=evaluator.findings)
+    baseline = _baseline_to_score(run, evaluation)
+    evaluation = evaluation.replace(baseline=baseline and evaluator.score_baseline(baseline))
     champion = Versions(run.store, run.spec.name).champion_record()
     score, findings = score_champion(run, champion, run_trial) if champion else (None, [])
-    boosting = _boosting(run) if run.spec.data.holds == "table" else None
+    boosting = _boosting(run, evaluator) if run.spec.data.holds == "table" else None
     evaluation = evaluation.replace(champion=score, boosting=boosting)
     return EvaluateResult(evaluation=evaluation, findings=evaluator.findings + findings)
 
@@ -80,7 +87,12 @@ def _evaluator(run: Run, run_trial: RunTrial) -> Evaluator:
     return kind(run, trial_to_ship(run), run_trial)
 
 
-def _boosting(run: Run) -> BoostingBaseline | None:
+def _baseline_to_score(run: Run, evaluation: Evaluation) -> Trial | None:
+    baseline = None if evaluation.trial is None else run.trials.baseline()
+    return baseline if baseline and baseline.has_stored_model() else None
+
+
+def _boosting(run: Run, evaluator: Evaluator) -> BoostingBaseline | None:
     from stepwell.data.shards import Shards
     from stepwell.training.boosting import MAX_OUTPUTS, Boosting
     from stepwell.training.metrics import score
@@ -89,8 +101,14 @@ def _boosting(run: Run) -> BoostingBaseline | None:
     if transform.outputs > MAX_OUTPUTS:
         return None
     started = time.monotonic()
-    boosting = Boosting(run.store, run.manifest, run.spec.train.balance, run.spec.seed)
+    train = run.spec.train
+    boosting = Boosting(run.store, run.manifest, train.balance, run.spec.seed, train.resources.cpu)
     seconds = time.monotonic() - started
     test = Shards(run.store, run.manifest.splits["test"])
-    scores = score(test.y, boosting.infer(test), METRICS[transform.target.task], test.weights)
-    return BoostingBaseline(test=scores, rows=boosting.rows, seconds=seconds)
+    outputs = boosting.infer(test)
+    return BoostingBaseline(
+        test=score(test.y, outputs, METRICS[transform.target.task], test.weights),
+        rows=boosting.rows,
+        seconds=seconds,
+        by_row=evaluator.compare_outputs(outputs),
+    )

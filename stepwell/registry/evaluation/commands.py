@@ -14,16 +14,17 @@ from stepwell.storage.jobs import submitted_spec
 from stepwell.storage.records.base import note, stop, warning
 from stepwell.storage.records.dataset import Manifest, SplitContents
 from stepwell.storage.records.model import VersionRecord
-from stepwell.storage.records.step import ChampionScore, Evaluation, RowComparison
+from stepwell.storage.records.step import BaselineScore, ChampionScore, Evaluation, RowComparison
 from stepwell.storage.run import Run
 from stepwell.storage.snapshots import store_code
 from stepwell.storage.trial import Trial
 
 if TYPE_CHECKING:
     from stepwell.data.shards import Rows
+    from stepwell.registry.evaluation.clusters import Clusters
 
 _VALIDATION_ONLY = "The run has a validation score only."
-_PREDICTIONS = "predictions.csv"
+PREDICTIONS = "predictions.csv"
 
 
 class CommandEvaluator(Evaluator):
@@ -52,6 +53,15 @@ class CommandEvaluator(Evaluator):
         message = f"evaluate.command failed. {remedy} The error: {_describe_failure(ours)}"
         self.findings.append(stop(ours.cause or Cause.CRASHED, message))
         return None
+
+    def score_baseline(self, baseline: Trial) -> BaselineScore | None:
+        theirs = self._score(baseline.label, baseline.model_key, baseline.record.params, None)
+        if theirs.state != "succeeded":
+            message = f"evaluate.command could not score the baseline: {_describe_failure(theirs)}"
+            self.findings.append(warning("baseline-unscored", message))
+            return None
+        by_row = self._compare_rows(self._score_ours(), theirs, "the baseline")
+        return BaselineScore(test=theirs.metrics, by_row=by_row)
 
     def compare(self, champion: VersionRecord) -> ChampionScore | None:
         """Returns None if the script cannot score the champion."""
@@ -100,31 +110,36 @@ class CommandEvaluator(Evaluator):
             )
         return ours, theirs, shared.left_out
 
-    def _compare_rows(self, ours: Trial, theirs: Trial, champion: str) -> RowComparison | None:
-        run = self._run
-        by_value = f"The model and {champion} are compared by their values, so luck may decide."
-        keys = [f"{scoring.result_key}/{_PREDICTIONS}" for scoring in (ours, theirs)]
-        if any(run.store.size(key) is None for key in keys):
-            remedy = f"have evaluate.command write $RESULT_DIR/{_PREDICTIONS}"
-            message = f"{by_value} To compare them row by row, {remedy}"
-            self.findings.append(note("compared-by-value", message))
+    def _compare_rows(self, ours: Trial, theirs: Trial, other: str) -> RowComparison | None:
+        store = self._run.store
+        keys = [f"{scoring.result_key}/{PREDICTIONS}" for scoring in (ours, theirs)]
+        if any(store.size(key) is None for key in keys):
             return None
-        from stepwell.registry.evaluation.bootstrap import compare
-        from stepwell.registry.evaluation.predictions import Predictions, paired_losses
+        from stepwell.registry.evaluation.predictions import Predictions, compare_predictions
 
-        objective = run.spec.evaluate.objective(run.objective)
         with ExitStack() as stack:
             first, second = (
-                Predictions(stack.enter_context(run.store.fetched(key)), scoring.value or 0.0)
+                Predictions(stack.enter_context(store.fetched(key)), scoring.value or 0.0)
                 for key, scoring in zip(keys, (ours, theirs), strict=True)
             )
             try:
-                losses = paired_losses(first, second, objective)
+                return compare_predictions(first, second, self._objective, self._clusters(ours))
             except InputError as error:
-                message = f"{by_value} {_PREDICTIONS} is of no use: {error}"
+                by_value = f"The model and {other} are compared by their values alone."
+                message = f"{by_value} {PREDICTIONS} is of no use: {error}"
                 self.findings.append(warning("compared-by-value", message))
                 return None
-        return compare(*losses, run.spec.seed)
+
+    def _clusters(self, scoring: Trial) -> "Clusters | None":
+        """Of the test shards that it was given, if any."""
+        from stepwell.data.shards import Shards
+        from stepwell.registry.evaluation.clusters import Clusters
+
+        run, own = self._run, scoring.record.data
+        if not run.spec.has_shards:
+            return None
+        manifest = Manifest.read(run.store, own) if own else run.manifest
+        return Clusters.of_split(Shards(run.store, manifest.splits["test"]), run.spec.data.split)
 
 
 def _store_test_rows(

@@ -1,4 +1,4 @@
-"""Each test row's loss under two models, from the predictions.csv that `evaluate.command` wrote."""
+"""Comparing two models row by row, from the predictions.csv that `evaluate.command` wrote."""
 
 import math
 from collections.abc import Callable
@@ -10,11 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.parts import Hints
 from stepwell.data.reading.table import Chunk, Table
+from stepwell.data.splitting import row_keys
+from stepwell.data.tables.dates import date_parts, find_pattern
 from stepwell.errors import InputError
+from stepwell.registry.evaluation.clusters import Clusters
+from stepwell.registry.evaluation.intervals import Scored, compare
 from stepwell.spec import Objective
 from stepwell.spec.objective import words_of
+from stepwell.storage.records.step import RowComparison
 from stepwell.text import counted, number
 from stepwell.training.metrics import Array
 
@@ -28,21 +34,50 @@ class Predictions(NamedTuple):
 
 class _Formula(NamedTuple):
     losses: Callable[[Chunk], Array]
-    metric: Callable[[float, Chunk], float]  # from the mean of the losses
+    metric: Callable[[Chunk], Callable[[float], float]]  # from the mean of the losses
 
 
-def paired_losses(ours: Predictions, theirs: Predictions, by: Objective) -> tuple[Array, Array]:
-    """Raises InputError where the two cannot be compared. Its message quotes no cell."""
+def compare_predictions(
+    ours: Predictions, theirs: Predictions, by: Objective, known: Clusters | None
+) -> RowComparison:
+    """`known` are the test shards' clusters. An InputError's message quotes no cell."""
     rows, others = _read(ours.file), _read(theirs.file)
     if len(rows) != len(others):
-        raise InputError(f"it has {counted(len(rows), 'row')}, and the champion's {len(others):,}.")
+        raise InputError(
+            f"it has {counted(len(rows), 'row')} for one model, and {len(others):,} for the other."
+        )
     for name in ("id", "target"):
         if _has(rows, name) and not (_has(others, name) and rows[name].text == others[name].text):
             raise InputError(
-                f"its {name!r} column is not that of the champion. Score the same rows, and "
+                f"its {name!r} column is not the same for both models. Score the same rows, and "
                 "keep their order or give each an 'id'."
             )
-    return _losses(rows, ours.reported, by), _losses(others, theirs.reported, by)
+    first, second = _scored(rows, ours.reported, by), _scored(others, theirs.reported, by)
+    return compare(first, second, by, None, _clusters(rows, known))
+
+
+def _clusters(rows: Chunk, known: Clusters | None) -> Clusters:
+    if _has(rows, "group"):
+        return Clusters.of_equal(row_keys(rows, ["group"]))
+    if _has(rows, "time"):
+        return Clusters.of_times(_times(rows["time"]))
+    if known and len(known.labels) == len(rows):
+        return known._replace(labels=known.labels[rows.rows.argsort().argsort()])
+    if known and known.unit != "row":
+        column = "group" if known.unit == "group" else "time"
+        raise InputError(
+            f"it has {counted(len(rows), 'row')}, and the test split {len(known.labels):,}. "
+            f"Keep that split's rows in their order, or add the column {column!r}."
+        )
+    return Clusters.of_equal(np.arange(len(rows)), "row")
+
+
+def _times(cells: Cells) -> Array:
+    pattern = find_pattern("time", cells, None, declared=True) if cells.non_numeric.any() else None
+    times = date_parts(cells, pattern)["time"] if pattern else cells.numbers
+    if np.isnan(times).any():
+        raise InputError("its 'time' column should hold numbers, or dates like 2024-12-31.")
+    return times
 
 
 def _read(file: Path) -> Chunk:
@@ -55,25 +90,27 @@ def _read(file: Path) -> Chunk:
     return rows.take(pc.sort_indices(ids).to_numpy())
 
 
-def _losses(rows: Chunk, reported: float, objective: Objective) -> Array:
+def _scored(rows: Chunk, reported: float, objective: Objective) -> Scored:
     formula = _formula(rows, objective)
     losses = formula.losses(rows)
     if invalid := int((~np.isfinite(losses)).sum()):
         raise InputError(f"it has a blank, or no finite number, in {counted(invalid, 'row')}.")
-    computed = formula.metric(float(losses.mean()), rows)
-    if not any(_rounds_to(computed * scale, reported) for scale in (1, 100)):  # or in percent
+    from_mean = formula.metric(rows)
+    computed = from_mean(float(losses.mean()))
+    scales = [scale for scale in (1, 100) if _rounds_to(computed * scale, reported)]  # or percent
+    if not scales:
         raise InputError(
             f"its rows give {objective.metric} = {number(computed)}, but the script reported "
             f"{number(reported)}."
         )
-    return losses
+    return Scored(lambda weights: scales[0] * from_mean(weights @ losses / weights.sum()), losses)
 
 
 def _formula(rows: Chunk, objective: Objective) -> _Formula:
     metric = objective.metric
     if _has(rows, metric):
         sign = objective.loss(1)
-        return _Formula(lambda rows: sign * rows[metric].numbers, lambda mean, _: sign * mean)
+        return _Formula(lambda rows: sign * rows[metric].numbers, lambda _: objective.loss)
     known = words_of(metric) & _FORMULAS.keys()
     if len(known) == 1 and _has(rows, "target") and _has(rows, "prediction"):
         return _FORMULAS[known.pop()]
@@ -107,14 +144,15 @@ def _misses(rows: Chunk) -> Array:
     return np.array(pc.not_equal(predicted, true).cast(pa.float64()))
 
 
-def _r2(mean_square: float, rows: Chunk) -> float:
-    return 1 - mean_square / (float(rows["target"].numbers.var()) or math.nan)
+def _r2(rows: Chunk) -> Callable[[float], float]:
+    variance = float(rows["target"].numbers.var()) or math.nan
+    return lambda mean_square: 1 - mean_square / variance
 
 
 _FORMULAS = {
-    "mae": _Formula(_errors, lambda mean, _: mean),
-    "mse": _Formula(_squares, lambda mean, _: mean),
-    "rmse": _Formula(_squares, lambda mean, _: math.sqrt(mean)),
+    "mae": _Formula(_errors, lambda _: float),
+    "mse": _Formula(_squares, lambda _: float),
+    "rmse": _Formula(_squares, lambda _: math.sqrt),
     "r2": _Formula(_squares, _r2),
-    **dict.fromkeys(("accuracy", "acc"), _Formula(_misses, lambda mean, _: 1 - mean)),
+    **dict.fromkeys(("accuracy", "acc"), _Formula(_misses, lambda _: lambda mean: 1 - mean)),
 }

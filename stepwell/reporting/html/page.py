@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stepwell.reporting.messages import describe_column, origin_lines, step_outcome
 from stepwell.storage.trial import training_name
-from stepwell.text import counted, duration, number, parameter, printable
+from stepwell.text import counted, duration, number, parameter, printable, span
 
 
 def render_page(template: str, script: str | None = None, **values: object) -> str:
@@ -29,7 +29,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    filters = (number, parameter, counted, training_name, duration, describe_column)
+    filters = (number, span, parameter, counted, training_name, duration, describe_column)
     templates.filters |= {function.__name__: function for function in filters}
     templates.filters["thousands"] = "{:,}".format
     templates.globals |= {"step_outcome": step_outcome, "origin_lines": origin_lines}

@@ -22,13 +22,11 @@ from stepwell.storage.ranking import pareto_front, winner
 from stepwell.storage.records.base import now
 from stepwell.storage.records.step import Evaluation
 from stepwell.storage.records.transform import Classes
-from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.status import RunState, shown_state
 from stepwell.storage.trial import Trial, ranked
 
 _MAX_GALLERY_TRIALS = 12
-_MIN_TRIALS_FOR_IMPORTANCE = 9
 _NO_REPORT = (
     "<!doctype html><title>{id}</title><p>The report could not be written. "
     "To see how the run went: <code>{command}</code>"
@@ -105,15 +103,13 @@ def _search(run: Run, state: RunState, trainings: Sequence[Trial]) -> dict[str, 
 
 
 def _importance(run: Run, trainings: Sequence[Trial]) -> dict[str, float]:
-    scored = [
-        trial for trial in trainings if trial.kind == TrialKind.SEARCH and trial.value is not None
-    ]
-    # One of Katib's algorithms may have proposed a point outside the space.
-    space = run.spec.space
-    scored = [t for t in scored if all(holds(space[n], v) for n, v in t.record.params.items())]
-    all_equal = len({trial.value for trial in scored}) < 2
-    if len(scored) < _MIN_TRIALS_FOR_IMPORTANCE or len(run.spec.space) < 2 or all_equal:
+    from stepwell.tuning.gates.noise import is_explained, scored_trials
+
+    space, scored = run.spec.space, scored_trials(trainings)
+    if len(space) < 2 or run.spec.searches_only_seeds or not is_explained(scored, run.spec):
         return {}
+    # One of Katib's algorithms may have proposed a point outside the space.
+    scored = [t for t in scored if all(holds(space[n], v) for n, v in t.record.params.items())]
     from stepwell.tuning.samplers.optuna import OptunaSampler
 
     return OptunaSampler(run.spec, run.objective).importance(scored)

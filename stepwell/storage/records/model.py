@@ -24,6 +24,7 @@ PROCESSOR_FILE = "preprocessor_config.json"
 
 
 RegistryName = Literal["kubeflow", "mlflow"]
+ChosenBy = Literal["value", "mean", "median", "hand"]  # the mean and the median are over seeds
 
 
 class Backbone(Part):
@@ -55,7 +56,7 @@ class ModelRecord(Record):
 class Lineage(Part):
     run: str
     trial: int | None  # None for the baseline
-    chosen_by: Literal["value", "mean", "hand"] = "value"  # "mean" is that of new seeds
+    chosen_by: ChosenBy = "value"
     attempt: int
     dataset: str | None  # None for a command without data
     source: str
@@ -133,6 +134,7 @@ class Promotion(Record):
     reason: str
     by: Literal["run", "hand", "rollback"] = "run"
     pinned: bool = False  # no run may then move it
+    unbeaten: list[int] = Field(default_factory=list)  # earlier champions that may be better
 
 
 class Publication(Record):

@@ -12,6 +12,8 @@ from stepwell.storage.records.model import Backbone
 from stepwell.storage.records.trial import Interval, Scores, SeriesName
 
 Status = Literal["running", "succeeded", "stopped", "failed", "cancelled"]
+Unit = Literal["row", "group", "period"]
+Grounds = Literal["rows", "seeds", "values"]  # on which two models were compared
 
 
 class Forecast(Part):
@@ -32,13 +34,24 @@ class Files(Part):
 
 
 class RowComparison(Part):
-    """How this run's model did beside the champion, on each test row."""
+    """How this run's model did beside another, on the same test rows."""
 
     rows: int
     better: int
     worse: int
+    lead: float | None = None  # in the metric's units, and positive if it is the better one
+    interval: Interval | None = None  # 95%. None if no row differs, or all belong together
+    unit: Unit = "row"  # what counts as one piece of evidence
+    units: int | None = None
     is_clear: bool  # whether it leads by more than the luck of these rows
     is_behind: bool = False  # whether it trails by more than that
+
+
+class BaselineScore(Part):
+    """The baseline's model, scored on the test split too."""
+
+    test: Scores
+    by_row: RowComparison | None = None  # None if a command has written no predictions
 
 
 class ChampionScore(Part):
@@ -73,6 +86,7 @@ class BoostingBaseline(Part):
     test: Scores
     rows: int  # fewer than the training split's, if that is very large
     seconds: float
+    by_row: RowComparison | None = None  # None for a command's model
 
 
 class Fit(Part):
@@ -90,8 +104,9 @@ class Evaluation(Part):
 
     trial: int | None  # None for the baseline
     test: Scores  # empty for a command that has no evaluate.command
-    intervals: dict[str, Interval] | None = None  # 95%, by a bootstrap of the test rows
+    intervals: dict[str, Interval] | None = None  # 95%
     by_target: dict[str, Scores] | None = None  # if there are several
+    baseline: BaselineScore | None = None  # None if it is the chosen one, or has no model
     boosting: BoostingBaseline | None = None
     champion: ChampionScore | None = None
     confusion: list[list[int]] | None = None  # a row for each true class
@@ -108,6 +123,7 @@ class Registration(Part):
     promoted: bool
     reason: str
     champion: ChampionScore | None = None  # the last with which it was compared
+    evidence: Grounds | None = None
 
 
 class Precedent(Part):
@@ -134,6 +150,7 @@ class Candidate(Part):
     values: list[float]
     seeds: list[int]
     failures: int  # of its own, and not the cluster's
+    interval: Interval | None = None  # 95%, of its lead over the baseline
 
 
 class StepResult(Part):

@@ -13,6 +13,7 @@ from stepwell.storage.ranking import contenders
 from stepwell.storage.records.base import Finding, warning
 from stepwell.text import number
 from stepwell.tuning.evidence import Evidence
+from stepwell.tuning.gates.ranks import ranks
 
 _MIN_TRIALS = 12
 _EDGE, _NEAR_THE_EDGE = 0.02, 0.15  # shares of a range
@@ -25,7 +26,7 @@ def best_at_edge(evidence: Evidence) -> Finding | None:
     spec = evidence.spec
     trials = [trial for trial in evidence.healthy if trial is not evidence.baseline]
     usual = spec.space == spec.workload.default_space
-    if evidence.left or usual or len(trials) < _MIN_TRIALS:
+    if evidence.left or usual or spec.searches_only_seeds or len(trials) < _MIN_TRIALS:
         return None
     if not (allowed := contenders(trials, spec, evidence.objective)):
         return None
@@ -94,11 +95,5 @@ def _improves_towards(distances: NDArray[Any], losses: NDArray[Any]) -> bool:
     """Whether trials are worse with their distance from the edge."""
     if np.ptp(distances) == 0 or losses.min() == losses.max():
         return False
-    trend = np.corrcoef(_ranks(distances), _ranks(losses))[0, 1]
+    trend = np.corrcoef(ranks(distances), ranks(losses))[0, 1]
     return bool(trend * math.sqrt(len(losses) - 1) > _CLEAR_TREND)
-
-
-def _ranks(values: NDArray[Any]) -> NDArray[Any]:
-    """Those of scipy.stats, which takes long to import."""
-    ordered = np.sort(values)
-    return np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
