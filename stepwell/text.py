@@ -44,7 +44,7 @@ def number(value: object, digits: int = 4) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
-def span(interval: tuple[float, float], digits: int = 2) -> str:
+def span(interval: tuple[float, float], digits: int = 3) -> str:
     return " to ".join(number(end, digits) for end in interval)
 
 

@@ -1,6 +1,6 @@
 """Deciding whether a version becomes the champion."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from stepwell.registry.matches import Match, split_name
@@ -24,6 +24,12 @@ class Search(NamedTuple):
 
 
 NO_SEARCH = Search()
+
+
+class _Decision(NamedTuple):
+    wins: bool
+    reason: str
+    unbeaten: Sequence[int] = ()
 
 
 def challenge(
@@ -50,22 +56,32 @@ def challenge(
         last = promotions[-1] if promotions else None
         if refusal := _why_ineligible(challenger, rules, search.limits):
             return outcome.replace(reason=refusal)
-        wins, reason, unbeaten = True, "there was no champion", list[int]()
+        decision = _Decision(True, "there was no champion")
         if last:
-            met, ties_win = meet(last.version), rules.promote == "not-worse"
+            met = meet(last.version)
             outcome = outcome.replace(champion=met.score, evidence=met.evidence)
-            wins, reason = met.decide(ties_win)
-            if overriding := _why_superseded(challenger, met.champion, rules, search.limits):
-                wins, reason = True, overriding
-            elif wins and ties_win:
-                earlier = [each for each in map(meet, last.unbeaten) if each.evidence == "rows"]
-                unbeaten = _unbeaten([*earlier, met])
-                if not met.is_clear and (refusal := _why_slipping(earlier)):
-                    wins, reason = False, refusal
-            if wins and last.pinned:
-                wins, reason = False, f"{met.champion.reference} is pinned, although {reason}"
+            decision = _decide(met, map(meet, last.unbeaten), rules, search.limits)
+            if decision.wins and last.pinned:
+                reason = f"{met.champion.reference} is pinned, although {decision.reason}"
+                decision = _Decision(False, reason)
+        wins, reason, unbeaten = decision
         if not wins or versions.promote(challenger.version, reason, last, unbeaten=unbeaten):
             return outcome.replace(promoted=wins, reason=reason)
+
+
+def _decide(
+    met: Match, earlier: Iterable[Match], rules: Register, limits: Sequence[Constraint]
+) -> _Decision:
+    """`earlier` are scored only if they are needed."""
+    if overriding := _why_superseded(met.challenger, met.champion, rules, limits):
+        return _Decision(True, overriding)
+    wins, reason = met.decide(ties_win := rules.promote == "not-worse")
+    if not (wins and ties_win):
+        return _Decision(wins, reason)
+    comparable = [each for each in earlier if each.evidence == "rows"]
+    if not met.is_clear and (refusal := _why_slipping(comparable)):
+        return _Decision(False, refusal)
+    return _Decision(True, reason, _unbeaten([*comparable, met]))
 
 
 def _why_slipping(earlier: Sequence[Match]) -> str | None:

@@ -98,7 +98,7 @@ def claim(run: Run, state: RunState, trial: int | None) -> str:
     """In one paragraph, for a page."""
     sentences = [gain_sentence(run, state, trial)]
     if not sentences[0] and trial is not None and not run.spec.searches_only_seeds:
-        ours, theirs = (each and each.value for each in map(run.trials.training, (trial, None)))
+        ours, theirs = (t.value if t else None for t in map(run.trials.training, (trial, None)))
         if ours is not None and theirs is not None:
             sentences = [f"In the search it had {_values(run.objective.metric, ours, theirs)}."]
     if arguments := confirming(run, state, trial):
@@ -113,7 +113,7 @@ def _values(name: str, value: float, baseline: float) -> str:
 def verdict(gain: float, interval: Interval) -> str:
     low, high = interval
     if low > 0:
-        return f"a gain of {number(gain, 2)} (95% interval {span(interval)})"
+        return f"a gain of {number(gain, 3)} (95% interval {span(interval)})"
     if high < 0:
-        return f"a loss of {number(-gain, 2)} (95% interval {span((-high, -low))})"
+        return f"a loss of {number(-gain, 3)} (95% interval {span((-high, -low))})"
     return f"no clear difference (95% interval of the gain: {span(interval)})"

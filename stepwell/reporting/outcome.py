@@ -36,7 +36,7 @@ def result_lines(run: Run, summary: Summary) -> Iterator[str]:
     trial = None if chosen is None else run.trials.named(chosen)
     if trial and not (best and best["trial"] == trial.record.number):
         yield _chosen(run, trial)
-    shipped = trial.record.number if trial else best and best["trial"]
+    shipped = trial.record.number if trial else best["trial"] if best else None
     yield from filter(None, [gain_sentence(run, state, shipped)])
     for target, values in (summary["test_by_target"] or {}).items():
         yield f"For {target!r}: test {scores(values)}."
@@ -94,10 +94,11 @@ def _confirmed(run: Run, summary: Summary, best: Json) -> Iterator[str]:
 
 
 def _repeats(run: Run, repeats: Json, median: Json) -> str:
+    name = training_name(median["trial"]).capitalize()
     return (
         f"The trials differ only in their seed. Over {counted(repeats['count'], 'seed')}, the mean "
-        f"{objective_name(run)} is {mean_and_std(repeats)}. {training_name(median['trial']).capitalize()} "
-        f"stands for them, with the median, {number(median['value'])}."
+        f"{objective_name(run)} is {mean_and_std(repeats)}. {name} stands for them, with the "
+        f"median, {number(median['value'])}."
     )
 
 

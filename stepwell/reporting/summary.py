@@ -67,7 +67,7 @@ def summarize(run: Run) -> Summary:
     best = winner(run, trainings) if trainings else None
     front = pareto_front(trainings, run.spec, run.objective) if trainings else []
     candidates = confirmed.candidates if confirmed else []
-    shipped = evaluation.trial if evaluation else best and best.record.number
+    shipped = evaluation.trial if evaluation else best.record.number if best else None
     gain = gain_of(run, state, shipped)
     return Summary(
         run=run.id,

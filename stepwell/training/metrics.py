@@ -1,6 +1,6 @@
 """The metrics. A metric that is undefined on the given rows is None.
 
-Each is built as a function of the sample weights, so that a bootstrap sorts the rows only once.
+Each is built as a function of the sample weights, so that a jackknife sorts the rows only once.
 That is some 50 times faster than calling scikit-learn, to whose values the tests hold them.
 """
 

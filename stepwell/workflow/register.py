@@ -62,8 +62,8 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
         return score
 
     outcome = challenge(versions, challenger, run.spec.registration, compare, _search(run, best))
-    if outcome.evidence == "values" and not outcome.promoted:
-        findings.append(_compared_by_value(run, version))
+    if outcome.evidence == "values":
+        findings.append(_compared_by_value(run, version, outcome.promoted))
     if outcome.promoted and run.resumes and (present := versions.champion()) != version.version:
         reason = f"it was the champion, and {versions.name}@{present} is now"
         outcome = outcome.replace(promoted=False, reason=reason)
@@ -89,16 +89,17 @@ def _lead_with_new_seeds(run: Run, shipped: Trial, champion: VersionRecord) -> I
     return lead_over_seeds(ours, theirs, run.objective, run.spec.tune.confirm + 1)
 
 
-def _compared_by_value(run: Run, version: VersionRecord) -> Finding:
-    ways = "name an evaluate.command that writes"
-    ways = "have evaluate.command write" if run.spec.evaluate.command else ways
-    return note(
-        "compared-by-value",
-        "Two values cannot show whether a difference is luck, so the champion stays. For evidence, "
-        f"{ways} $RESULT_DIR/{PREDICTIONS}, or set tune.confirm for the runs of both. To let the "
-        "values decide, set register.promote to not-worse, or run: "
-        f"{command_for(run.store, 'promote', version.reference)}",
+def _compared_by_value(run: Run, version: VersionRecord, is_promoted: bool) -> Finding:
+    way = "name an evaluate.command that writes"
+    way = "have evaluate.command write" if run.spec.evaluate.command else way
+    message = (
+        "Two values cannot show whether the model is better than the champion, or only luckier. "
+        f"For evidence, {way} $RESULT_DIR/{PREDICTIONS}, or set tune.confirm for the runs of both."
     )
+    if not is_promoted:
+        promote = command_for(run.store, "promote", version.reference)
+        message += f" To promote it all the same: {promote}"
+    return note("compared-by-value", message)
 
 
 def _export(run: Run, draft: VersionRecord) -> tuple[VersionRecord, list[Finding]]:

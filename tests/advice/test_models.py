@@ -90,7 +90,7 @@ def test_models_are_compared_row_by_row_once_the_script_writes_what_is_asked_for
 
     compared("true")
     file = found(r"write (\S+csv)", finding(compared("true"), "compared-by-value"))[1]
-    message = finding(compared(f"printf 'x\\n1\\n1\\n' > {file}"), "compared-by-value")
+    message = finding(compared(f"printf 'x\\n1\\n1\\n' > {file}"), "predictions-unusable")
     column = found(r"needs a column '(\w+)'", message)[1]
     assert compared(f"printf '{column}\\n1\\n1\\n' > {file}")["comparison"]["by_row"]["rows"] == 2
 

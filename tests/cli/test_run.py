@@ -22,6 +22,7 @@ from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.steps import run_steps
+from stepwell.text import number
 from support import COMMAND, ROOT, TINY, as_flags, cli, cli_json, houses, save
 
 STEPS = ["preprocess", "train", "tune-1", "tune-2", "tune-3", "tune-4", "evaluate", "register"]
@@ -44,7 +45,7 @@ def test_a_table_is_measured_against_default_boosting(done):
     said = " ".join(result_lines(find_run(open_store(done.store), "last"), done.summary))
     assert boosting["rows"] == done.summary["data"]["rows"]["train"]
     assert boosting["test"]["r2"] > 0.9
-    assert f"is {ours / boosting['test']['rmse'] - 1:.1%} worse than" in said
+    assert f"on the same split: a loss of {number(ours - boosting['test']['rmse'], 3)} (95%" in said
 
 
 def test_the_summary_describes_the_run(done):
@@ -121,7 +122,7 @@ def test_a_version_holds_its_files_and_lineage(done):
 @pytest.mark.slow
 def test_the_command_that_the_ending_suggests_works(done):
     ending = cli("status", "--store", done.store).stdout
-    assert "better than the baseline's" in ending
+    assert "On the test split it has rmse" in ending
     subprocess.run(shlex.split(ending.splitlines()[-1]), check=True)
     assert list(pd.read_csv("predictions.csv").columns) == ["house_id", "prediction"]
 

@@ -8,8 +8,8 @@ import pytest
 from sklearn import metrics
 
 from stepwell import InputError
-from stepwell.registry.evaluation.bootstrap import compare
-from stepwell.registry.evaluation.predictions import Predictions, paired_losses
+from stepwell.registry.evaluation.clusters import Clusters
+from stepwell.registry.evaluation.predictions import Predictions, compare_predictions
 from stepwell.spec import Objective
 from stepwell.spec.objective import usual_goal
 from support import run_command, save
@@ -25,9 +25,10 @@ SCORER = """
 """
 
 
-def losses(metric, ours, theirs, reported):
+def compared(metric, ours, theirs, reported, known=None):
     files = [save(pd.DataFrame(rows), f"{n}.csv") for n, rows in enumerate((ours, theirs))]
-    return paired_losses(*map(Predictions, files, reported), Objective(metric, usual_goal(metric)))
+    objective = Objective(metric, usual_goal(metric))
+    return compare_predictions(*map(Predictions, files, reported), objective, known)
 
 
 def test_a_lead_counts_only_if_the_rows_bear_it_out(bucket):
@@ -38,21 +39,29 @@ def test_a_lead_counts_only_if_the_rows_bear_it_out(bucket):
             "evaluate": {"command": SCORER, "metric": "acc"},
         }
         summary = run_command(f"echo {right} > right; echo loss=1", settings)
-        output = [f for f in summary["findings"] if f["code"] == "compared-by-value"]
+        output = [f for f in summary["findings"] if f["code"].startswith(("compared", "pred"))]
         return summary["model"]["promoted"], summary["model"]["reason"], output
 
     assert challenge(50) == (True, "there was no champion", [])
-    tally = "it is better on {} and worse on 0 of 100 rows"
-    lucky = f"its test acc beats the 50 of own@1, but that may be luck: {tally.format(2)}"
-    assert challenge(52) == (False, lucky, [])
-    clear = f"its test acc beats the 50 of own@1, by more than luck: {tally.format(20)}"
-    assert challenge(70) == (True, clear, [])
+    tally = "it is better on {} and worse on 0 of 100 rows (95% interval of its lead: {})"
+    lucky = tally.format(2, "-1.96 to 5.96")
+    assert challenge(52) == (
+        False,
+        f"its test acc beats the 50 of own@1, but that may be luck: {lucky}",
+        [],
+    )
+    clear = tally.format(20, "11.5 to 28.5")
+    assert challenge(70) == (
+        True,
+        f"its test acc beats the 50 of own@1, by more than luck: {clear}",
+        [],
+    )
 
-    promoted, _, [warning] = challenge(90)
-    assert (promoted, warning["level"]) == (True, "warning")
+    promoted, _, [warning, _] = challenge(90)
+    assert (promoted, warning["level"]) == (False, "warning")
     assert "its rows give acc = 0.1, but the script reported 90" in warning["message"]
     promoted, reason, [note] = challenge(80)
-    assert (promoted, reason) == (False, "its test acc does not beat the 90 of own@4")
+    assert (promoted, reason) == (False, "its test acc beats the 70 of own@3, but that may be luck")
     assert (note["level"], "$RESULT_DIR/predictions.csv" in note["message"]) == ("note", True)
 
 
@@ -78,22 +87,48 @@ def test_the_rows_give_scikit_learns_metric_in_any_order(metric, peer, classes):
         for each in predictions
     )
     reported = [round(peer(target, each), 2) for each in predictions]
-    found = losses(metric, ours, theirs.sample(frac=1, random_state=0), reported)
-    np.testing.assert_array_equal(found, losses(metric, ours, theirs, reported))
-    assert (compare(*found, 0).is_clear, compare(*found[::-1], 0).is_clear) == (True, False)
+    found = compared(metric, ours, theirs.sample(frac=1, random_state=0), reported)
+    assert found == compared(metric, ours, theirs, reported)
+    lead = abs(peer(target, predictions[0]) - peer(target, predictions[1]))
+    assert (found.lead, found.is_clear) == (pytest.approx(lead), True)
 
 
-@pytest.mark.parametrize(("metric", "expected"), [("loss", [1, 3]), ("psnr", [-1, -3])])
-def test_a_rows_own_score_is_turned_so_that_lower_is_better(metric, expected):
-    ours, _ = losses(metric, {metric: [1, 3]}, {metric: [2, 2]}, [2.0, 2.0])
-    assert ours.tolist() == expected
+@pytest.mark.parametrize(("metric", "lead"), [("loss", 1), ("psnr", -1)])
+def test_a_rows_own_score_counts_in_the_metrics_direction(metric, lead):
+    assert compared(metric, {metric: [1, 3]}, {metric: [3, 3]}, [2.0, 3.0]).lead == lead
+
+
+@pytest.mark.parametrize(
+    ("column", "known", "units"),
+    [
+        ({"group": list("abc") * 20}, None, (3, "group")),
+        (
+            {"time": pd.date_range("2024-01-01", periods=60).strftime("%d.%m.%Y")},
+            None,
+            (6, "period"),
+        ),
+        ({"id": range(60, 0, -1)}, Clusters.of_equal(np.arange(60) // 15), (4, "group")),
+        ({}, Clusters.of_equal(np.arange(70), "row"), (60, "row")),
+    ],
+)
+def test_rows_belong_together_as_the_file_or_else_the_test_split_says(column, known, units):
+    found = compared("mae", column | {"mae": [1] * 60}, column | {"mae": [2] * 60}, [1, 2], known)
+    assert (found.units, found.unit) == units
+
+
+def test_other_rows_than_those_of_a_grouped_split_need_their_groups():
+    rows, known = {"mae": [1, 1, 1]}, Clusters.of_equal(np.arange(10) // 5)
+    column = found(r"add the column '(\w+)'", refusal(compared, "mae", rows, rows, [1, 1], known))[
+        1
+    ]
+    assert compared("mae", rows | {column: [1, 1, 2]}, rows, [1, 1], known).units == 2
 
 
 @pytest.mark.parametrize(
     ("ours", "words"),
     [
-        ({"id": [1], "mae": [1]}, "it has 1 row, and the champion's 2"),
-        ({"id": [1, 3], "mae": [1, 1]}, "its 'id' column is not that of the champion"),
+        ({"id": [1], "mae": [1]}, "it has 1 row for one model, and 2 for the other"),
+        ({"id": [1, 3], "mae": [1, 1]}, "its 'id' column is not the same for both"),
         ({"id": [1, 1], "mae": [1, 1]}, "blanks or repeats"),
         ({"target": [5, 4], "prediction": [4, 5]}, "its 'target' column is not"),
         ({"id": [1, 2], "mae": [1, "secret"]}, "no finite number, in 1 row"),
@@ -104,7 +139,7 @@ def test_a_rows_own_score_is_turned_so_that_lower_is_better(metric, expected):
 def test_rows_that_cannot_be_compared_say_why(ours, words):
     theirs = {"id": [1, 2], "target": [4, 5], "prediction": [5, 4]}
     with pytest.raises(InputError, match=words) as raised:
-        losses("mae", ours, theirs, [1.0, 1.0])
+        compared("mae", ours, theirs, [1.0, 1.0])
     assert "secret" not in str(raised.value).replace(str(Path.cwd()), "")
 
 
@@ -113,6 +148,5 @@ def test_rows_in_another_order_are_compared_once_they_have_ids():
         {"target": [5, 4], "prediction": [4, 5]},
         {"target": [4, 5], "prediction": [5, 4]},
     )
-    column = found(r"give each an '(\w+)'", refusal(losses, "mae", ours, theirs, [1.0, 1.0]))[1]
-    paired, _ = losses("mae", ours | {column: [2, 1]}, theirs | {column: [1, 2]}, [1.0, 1.0])
-    assert paired.tolist() == [1, 1]
+    column = found(r"give each an '(\w+)'", refusal(compared, "mae", ours, theirs, [1.0, 1.0]))[1]
+    assert compared("mae", ours | {column: [2, 1]}, theirs | {column: [1, 2]}, [1.0, 1.0]).rows == 2

@@ -29,6 +29,17 @@ def test_only_a_better_version_replaces_the_champion(versions):
     assert found == [4, 4, 2]
 
 
+def test_champions_that_are_each_no_worse_do_not_slip_away_from_the_best(versions):
+    def night(n, r2):
+        return submit(versions, f"run{n}", r2, promote="not-worse", luck=0.1)
+
+    results = [night(*each) for each in enumerate([0.8, 0.83, 0.81, 0.79, 0.77, 0.75, 0.82])]
+    assert [promoted for _, promoted, _ in results] == [True] * 4 + [False, False, True]
+    assert "an earlier champion: its test r2 does not beat the 0.83 of m@2" in results[4][2]
+    assert versions.last_promotion().unbeaten == [1, 2]
+    assert (night(7, 0.95)[1], versions.last_promotion().unbeaten) == (True, [])
+
+
 def test_scores_on_other_data_are_not_compared(versions):
     submit(versions, "a", 0.1)
     _, promoted, reason = submit(versions, "b", 0.9, dataset="other")
@@ -92,10 +103,9 @@ def test_each_rollback_goes_one_champion_further_back(versions):
 def test_a_pin_holds_against_runs_but_not_against_a_person(versions):
     submit(versions, "a", 0.1)
     assert cli("promote", "m", "--pin", "--store=store").stdout.startswith("m@1 is the champion.")
-    assert submit(versions, "b", 0.9)[1:] == (
-        False,
-        "m@1 is pinned, although its test r2 beats the 0.1 of m@1",
-    )
+    _, promoted, reason = submit(versions, "b", 0.9)
+    assert not promoted
+    assert reason.startswith("m@1 is pinned, although its test r2 beats the 0.1 of m@1, by more")
     for _ in range(2):
         stepwell.promote("m@2", pin=False, store="store")
     assert submit(versions, "c", 0.95)[1]
@@ -128,7 +138,7 @@ def test_a_champion_that_moves_during_the_comparison_is_compared_again(versions)
         compared.append(champion.version)
         stepwell.promote("m@2", store="store")
 
-    assert not challenge(versions, versions.get(3), Register(), compare).promoted
+    assert not challenge(versions, versions.get(3), Register(promote="not-worse"), compare).promoted
     assert compared == [1, 2]
 
 

@@ -4,9 +4,11 @@ from stepwell.registry.challenges import challenge
 from stepwell.spec import Objective
 from stepwell.spec.schema import Register
 from stepwell.storage.records.model import Lineage, VersionRecord
+from stepwell.storage.records.step import ChampionScore, RowComparison
 
 
-def submit(versions, run, r2, dataset="d", require=None):
+def submit(versions, run, r2, dataset="d", require=None, promote="better", luck=0.001):
+    """Two models differ by more than luck if their r2 does so by more than `luck`."""
     origin = {"source": "s", "fingerprint": "f", "seed": 0, "epochs": 1, "software": {}}
     fields = {
         "name": "m",
@@ -19,5 +21,16 @@ def submit(versions, run, r2, dataset="d", require=None):
         "lineage": Lineage(run=run, trial=0, attempt=1, dataset=dataset, **origin),
     }
     version = versions.add(VersionRecord(version=0, **fields))
-    outcome = challenge(versions, version, Register(require=require or {}))
+
+    def compare(champion):
+        lead = r2 - champion.test["r2"]
+        by_row = RowComparison(
+            rows=9, better=5, worse=4, is_clear=lead > luck, is_behind=lead < -luck
+        )
+        score = ChampionScore(version=champion.version, test=champion.test, by_row=by_row)
+        return score if champion.lineage.dataset == dataset else None
+
+    outcome = challenge(
+        versions, version, Register(require=require or {}, promote=promote), compare
+    )
     return version.version, outcome.promoted, outcome.reason

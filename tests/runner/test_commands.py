@@ -114,7 +114,7 @@ def test_evaluate_command_scores_the_best_model_and_the_champion_on_unseen_data(
     assert (first["test"], first["model"]["promoted"]) == ({"miss": 3, "n": 2}, True)
     open_store(bucket).write("raw/test/answer.txt", b"7")
     second = run(3)["model"]
-    assert (second["promoted"], second["reason"]) == (True, "its test miss beats the 5 of own@1")
+    assert second["reason"] == "its test miss beats the 5 of own@1, but that may be luck"
     assert "miss 4" in cli("models", "--store", settings["store"]).stdout
 
 

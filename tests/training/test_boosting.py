@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from stepwell.data import shard_writer
 from stepwell.training import boosting
@@ -12,7 +13,21 @@ from support import Prepared, houses, save
 
 
 def fitted(data):
-    return Boosting(data.store, data.manifest, balance=False, seed=0)
+    return Boosting(data.store, data.manifest, balance=False, seed=0, cores=1)
+
+
+def test_a_large_table_gets_no_more_threads_than_the_spec_has_cores(monkeypatch):
+    threads, fit = [], HistGradientBoostingRegressor.fit
+
+    def counting(*arguments):
+        threads.extend(p["num_threads"] for p in threadpool_info() if p["user_api"] == "openmp")
+        return fit(*arguments)
+
+    monkeypatch.setattr(boosting, "_MIN_CELLS_FOR_THREADS", 0)
+    monkeypatch.setattr(HistGradientBoostingRegressor, "fit", counting)
+    with threadpool_limits(8, "openmp"):
+        fitted(Prepared(save(houses()), "price"))
+    assert set(threads) == {1}
 
 
 def test_it_is_scikit_learns_default_on_the_training_rows_with_their_weights():

@@ -41,9 +41,9 @@ def test_the_best_mean_wins_and_not_the_luckiest_seed(settings):
     assert (first["mean"], first["std"]) == pytest.approx((fmean(values), stdev(values)))
     assert (first["seeds"], summary["best"]["params"]) == ([11, 12, 13], {"x": 1})
     assert Path(summary["model"]["uri"], "m").read_text() == "1 10"
-    said = "over 3 new seeds: loss 1.12 ± 0.01, 78.1% better than the baseline's 5.12 ± 0.01."
+    said = "mean loss 1.12, against the baseline's 5.12: a gain of 4 (95% interval 3.97 to 4.03)."
     assert said in " ".join(typed("status").split())
-    assert "mean loss 5.12 → 1.12" in Path(summary["report"]).read_text()
+    assert "mean loss, 95% interval 3.97 to 4.03" in Path(summary["report"]).read_text()
     assert len(stepwell.trial_table()) == 1 + 4 + 12
 
 

@@ -39,7 +39,7 @@ def test_the_winner_is_the_best_that_meets_the_limit(key):
     assert summary["best"]["params"] == {"size": 2}
     assert (shipped(summary), summary["model"]["promoted"]) == (2, True)
     assert "cannot win: it misses 'latency_ms < 8'" in finding(summary, "constrained")
-    assert "is best with latency_ms < 8: loss 4, 55.6% better" in typed("status")
+    assert "is best with latency_ms < 8: loss 4, against the baseline's 9." in typed("status")
     assert 'class="infeasible"' in Path(summary["report"]).read_text()
 
 
@@ -48,7 +48,7 @@ def test_a_baseline_that_misses_the_limit_is_not_called_worse():
     assert summary["best"]["value"] == 6
     assert "loss 6, against the baseline's 1." in typed("status")
     assert re.search(
-        r"Gain over the baseline</dt><dd[^>]*>none", Path(summary["report"]).read_text()
+        r"Gain over the baseline</dt><dd[^>]*>unconfirmed", Path(summary["report"]).read_text()
     )
 
 

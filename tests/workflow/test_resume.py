@@ -212,7 +212,7 @@ def test_a_finished_run_takes_more_trials_and_registers_only_a_new_best():
     more = cli_json("resume", "--trials", 12)
     assert (points(more)[:2], len(set(points(more)))) == (points(first), 12)
     assert [stage["trials"] for stage in more["stages"]] == [1, 2, 4, 5]
-    assert (more["model"]["version"], more["model"]["promoted"]) == (2, True)
+    assert (more["model"]["version"], more["model"]["promoted"]) == (2, False)
     for summary in (first, more):
         assert Path(summary["model"]["uri"], "x").read_text() == f"{min(points(summary))}\n"
     assert stepwell.resume(set={"register.require": {"loss": "> 0"}})["model"]["version"] == 2

@@ -127,7 +127,7 @@ class CommandEvaluator(Evaluator):
             except InputError as error:
                 by_value = f"The model and {other} are compared by their values alone."
                 message = f"{by_value} {PREDICTIONS} is of no use: {error}"
-                self.findings.append(warning("compared-by-value", message))
+                self.findings.append(warning("predictions-unusable", message))
                 return None
 
     def _clusters(self, scoring: Trial) -> "Clusters | None":

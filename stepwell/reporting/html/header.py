@@ -93,7 +93,7 @@ def _gain(run: Run, state: RunState, trial: Trial, trainings: Sequence[Trial]) -
         return KeyFigure(f"Mean {name}", mean_and_std(repeats), detail)
     if gain := gain_of(run, state, trial.record.number):
         low, high = gain.interval
-        value = number(gain.gain, 2) if low > 0 else "none" if high < 0 else "not clear"
+        value = number(gain.gain, 3) if low > 0 else "none" if high < 0 else "not clear"
         where = "test" if gain.evidence == "test" else "mean"
         return KeyFigure(label, value, f"{where} {gain.metric}, 95% interval {span(gain.interval)}")
     if trial.kind == TrialKind.BASELINE or (before := trainings[0].value) is None:

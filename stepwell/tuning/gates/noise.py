@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stepwell.spec import Spec
 from stepwell.spec.space import identity
-from stepwell.storage.records.base import Finding, warning
+from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.trial import Trial
 from stepwell.text import counted
@@ -19,6 +19,7 @@ from stepwell.tuning.gates.ranks import ranks
 Matrix = NDArray[np.float64]
 
 _MIN_TRIALS, _MAX_TRIALS = 9, 300
+_ENOUGH_TRIALS = 16  # with fewer, the test often misses a real effect
 _SHUFFLES, _ALPHA = 999, 0.05
 _LENGTH, _NOISE = 0.3, 0.2  # of the Gaussian processes, on ranks from 0 to 1
 
@@ -29,7 +30,7 @@ def within_noise(evidence: Evidence) -> Finding | None:
         return None
     if (p := p_value(trials, spec)) <= _ALPHA:
         return None
-    return warning(
+    return (warning if len(trials) >= _ENOUGH_TRIALS else note)(
         "within-noise",
         f"The parameters explain {evidence.objective.metric} no better than chance does "
         f"(p = {p:.2f}, over {counted(len(trials), 'trial')}), so the best trial may only be the "
