@@ -20,9 +20,9 @@ from stepwell.engines.local.executor import LocalExecutor
 from stepwell.reporting.outcome import result_lines
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
+from stepwell.text import number
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.steps import run_steps
-from stepwell.text import number
 from support import COMMAND, ROOT, TINY, as_flags, cli, cli_json, houses, save
 
 STEPS = ["preprocess", "train", "tune-1", "tune-2", "tune-3", "tune-4", "evaluate", "register"]

@@ -26,7 +26,8 @@ x = float(open(os.environ["MODEL_DIR"] + "/x").read())
 rng = random.Random(x)
 losses = [10 + float(sys.argv[1]) * x + rng.gauss(0, 1) for _ in range(50)]
 print(f"loss={sum(losses) / 50}")
-open(os.environ["RESULT_DIR"] + "/predictions.csv", "w").write("\\n".join(map(str, ["loss", *losses])))
+with open(os.environ["RESULT_DIR"] + "/predictions.csv", "w") as file:
+    print("loss", *losses, sep="\\n", file=file)
 """
 SPACE = {"tune.space": {"x": [0, 1, 2, 3, 4, 5], "y": [0, 1, 2]}, "tune.algorithm": "grid"}
 FEW = {"tune.space": {"x": [0, 1], "y": [0]}}
