@@ -1,4 +1,4 @@
-"""Detecting target leakage: columns that determine the target, alone or in a weighted sum."""
+"""Detecting target leakage: columns that determine the target, alone or together."""
 
 from collections.abc import Iterator
 from itertools import compress
@@ -17,6 +17,8 @@ _MAX_ROWS, _MAX_VALUES, _MIN_ROWS = 2000, 1 << 22, 200
 _MIN_CLASS_CHANGES = 50  # expected between neighbours in a random order
 _MAX_UNEXPLAINED = 0.02
 _REFITS, _INLIER_SHARE = 4, 0.8
+_MAX_RULE_COLUMNS, _MAX_RULE_VALUES = 10, 32
+_MIN_MINORITY, _MAX_MISSED, _MIN_GAIN = 20, 0.08, 0.05
 _TOLERANCE = 0.002  # of the target's standard deviation
 
 
@@ -52,8 +54,21 @@ class LeakDetector:
         for name, y in zip(targets, rows.y.reshape(len(rows.y), -1).T, strict=True):
             if found := dict.fromkeys(column for column, order in orders if determines(y[order])):
                 yield _leak(name, f"{listing(found)} alone", len(y))
-            elif terms := _linear_terms(inputs, rows.x, y) if not classifying else []:
-                yield _leak(name, f"a weighted sum of {listing(terms)}", len(y))
+            elif cause := _joint_cause(inputs, rows.x, y, classifying):
+                yield _leak(name, cause, len(y))
+
+
+def _joint_cause(inputs: TableInputs, x: Array, y: Array, classifying: bool) -> str | None:
+    """None if it takes every column, since then the target is what the table is about."""
+    searches = (
+        {"a combination": _deciding_columns}
+        if classifying
+        else {"a weighted sum": _linear_terms, "a product or ratio": _factors}
+    )
+    for kind, search in searches.items():
+        if 0 < len(names := search(inputs, x, y)) < len(inputs.features):
+            return f"{kind} of {listing(names)}"
+    return None
 
 
 def _leak(target: str, cause: str, rows: int) -> Finding:
@@ -100,12 +115,84 @@ def _determines_value(values: Array) -> bool:
     return bool(expected and np.abs(np.diff(ranks)).sum() <= _MAX_UNEXPLAINED * expected)
 
 
+def _deciding_columns(inputs: TableInputs, x: Array, classes: Array) -> list[str]:
+    """Flags and categories from which the class follows, as it does from an OR of flags.
+
+    It adds the column that best divides the rows, until each group of rows has one class.
+    """
+    y = np.unique(classes, return_inverse=True)[1]
+    minority = len(y) - np.bincount(y).max()
+    columns = [(name, codes) for name, values in _columns(inputs, x) for codes in _as_codes(values)]
+    if minority < _MIN_MINORITY or not columns or y.max() >= _MAX_RULE_VALUES:
+        return []
+    groups, names = np.zeros_like(y), []
+    for _ in range(_MAX_RULE_COLUMNS):
+        counts = _class_counts(groups, y)
+        is_mixed = (np.count_nonzero(counts, axis=1) > 1)[groups]
+        divided = [groups * _MAX_RULE_VALUES + codes * is_mixed for _, codes in columns]
+        errors = [_errors(_class_counts(each, y)) for each in divided]
+        if min(errors) >= (1 - _MIN_GAIN) * _errors(counts) - 1:
+            break
+        names.append(columns[best := int(np.argmin(errors))][0])
+        groups = np.unique(divided[best], return_inverse=True)[1]
+    counts = _class_counts(groups, y)
+    missed = len(y) - counts.max(axis=1).sum()
+    is_rule = missed <= _MAX_MISSED * minority and len(counts) <= minority / 4
+    return list(dict.fromkeys(names)) if is_rule else []
+
+
+def _as_codes(values: Array) -> Iterator[Array]:
+    """A column of few values as it is, and one that is mostly the same as whether it differs."""
+    distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    if len(distinct) <= _MAX_RULE_VALUES:
+        yield codes
+    if len(distinct) > 2 and 2 * counts.max() > len(values):
+        yield (codes != counts.argmax()).astype(np.int64)
+
+
+def _class_counts(groups: Array, y: Array) -> Array:
+    """A row for each group, and a column for each class."""
+    classes = y.max() + 1
+    counts = np.bincount(groups * classes + y, minlength=(groups.max() + 1) * classes)
+    return counts.reshape(-1, classes)
+
+
+def _errors(counts: Array) -> float:
+    """Gini's impurity, and 1 for each group, so that dividing the rows finely gains nothing."""
+    counts = counts[counts.any(axis=1)]
+    sizes = counts.sum(axis=1)
+    return float((sizes - (counts**2).sum(axis=1) / sizes).sum() + len(counts))
+
+
 def _linear_terms(inputs: TableInputs, x: Array, y: Array) -> list[str]:
-    """The columns whose weighted sum is the target, or none if that takes every column."""
-    names = [name for name, _ in inputs.scales]
+    return _terms([name for name, _ in inputs.scales], _numbers(inputs, x), y)
+
+
+def _factors(inputs: TableInputs, x: Array, y: Array) -> list[str]:
+    """The logarithm of a product is a sum."""
+    numbers = _numbers(inputs, x)
+    positive = numbers > 1e-6 * np.array([scale.spread for scale in inputs.scales.values()])
+    columns = positive.mean(axis=0) > _INLIER_SHARE
+    rows = (y > 0) & positive[:, columns].all(axis=1)
+    if rows.sum() < _MIN_ROWS:
+        return []
+    names = list(compress((name for name, _ in inputs.scales), columns))
+    return _terms(names, np.log(numbers[rows][:, columns]), np.log(y[rows]))
+
+
+def _numbers(inputs: TableInputs, x: Array) -> Array:
+    """Undoes `scaled`."""
+    scales = inputs.scales.values()
+    distances = np.sinh(x[:, : len(scales)].astype(np.float64).clip(-50, 50))
+    with np.errstate(over="ignore"):
+        numbers = distances * [each.spread for each in scales] + [each.median for each in scales]
+    return np.asarray(numbers.clip(-1e100, 1e100))
+
+
+def _terms(names: list[str], numbers: Array, y: Array) -> list[str]:
+    """The columns whose weighted sum is `y`."""
     if not 1 < len(names) <= len(y) / 4:
         return []
-    numbers = np.sinh(x[:, : len(names)].astype(np.float64).clip(-50, 50))  # undoes `scaled`
     inliers = np.arange(len(y))
     for _ in range(_REFITS):  # refit to the inliers, since a term may be blank in some rows
         columns, values = _standardised(numbers, inliers), _standardised(y, inliers)
@@ -114,8 +201,7 @@ def _linear_terms(inputs: TableInputs, x: Array, y: Array) -> list[str]:
         inliers = np.argsort(errors)[: int(_INLIER_SHARE * len(y))]
     if np.ptp(y[inliers]) == 0 or errors[inliers].max() > _TOLERANCE * values[inliers].std():
         return []
-    terms = list(dict.fromkeys(compress(names, np.abs(weights) > _TOLERANCE)))
-    return terms if len(terms) < len(inputs.features) else []
+    return list(dict.fromkeys(compress(names, np.abs(weights) > _TOLERANCE)))
 
 
 def _standardised(values: Array, rows: Array) -> Array:

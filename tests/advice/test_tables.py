@@ -11,7 +11,6 @@ import pytest
 import stepwell
 from stepwell import InputError
 from stepwell.data.datasets import prepare
-from stepwell.data.reading.cells import MISSING_MARKERS
 from stepwell.spec import Data
 from stepwell.storage import open_store
 from support import Prepared, houses, last_run, save
@@ -346,7 +345,6 @@ COLUMNS = [
 
 LARGER = houses(300).drop(columns=["house_id", "age"])
 LAND = (LARGER.price * np.random.default_rng(0).uniform(0.1, 0.9, 300)).round()
-BLANKS = sorted({*MISSING_MARKERS} - {"NA", "N/A", "n/a"})
 TARGETS = [
     Case(
         [first_cell("price", "tbd")],
@@ -385,9 +383,9 @@ TARGETS = [
         way("data.task={1}", values=["price"]),
     ),
     Case(
-        [having(price=[*["EU", "US"] * 20, *BLANKS])],
-        "That includes ('#DIV/0!', .*) and 3 more. If it is a class, list it in data.not_missing",
-        way("data.not_missing=[{1}]", labels=sorted(["EU", "US", *BLANKS[1:11]])),
+        [having(price=["EU", "US", "?", "NULL"])],
+        r"That includes ('\?', 'NULL'). If it is a class, list it in data.not_missing",
+        way("data.not_missing=[{1}]", labels=["?", "EU", "NULL", "US"]),
     ),
     Case(
         [having(price=["CA", "NA", "NY"])],

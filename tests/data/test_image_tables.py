@@ -10,6 +10,8 @@ import pytest
 import stepwell
 from stepwell import InputError
 from stepwell.data.checks import check_data
+from stepwell.data.images.inputs import image_batches
+from stepwell.engines.kubeflow.staging import for_cluster
 from stepwell.spec import load_spec
 from support import Prepared, pictures, save
 
@@ -173,3 +175,22 @@ def test_a_folder_named_like_the_table_is_not_preferred(table):
 def test_a_suffix_may_be_in_capitals(table, clean_photos):
     shouting = table.assign(file=table.file.str.replace(".png", ".PNG"))
     prepared(shouting).assert_equals(clean_photos)
+
+
+@pytest.mark.parametrize("header", [[], ["name"]])
+def test_a_list_of_paths_without_suffixes_is_predicted_whole(header, table):
+    inputs = prepared(table).inputs
+    names = [f"data/photos/{name.removesuffix('.png')}" for name in table.file[:5]]
+    Path("list.txt").write_text("\n".join([*header, *names]))
+    [expected] = image_batches([f"{name}.png" for name in names], inputs, 9)
+    for source in ("list.txt", names):
+        [found] = image_batches(source, inputs, 9)
+        np.testing.assert_array_equal(found.x, expected.x)
+
+
+def test_a_zipped_table_goes_to_a_cluster_with_its_pictures(table, bucket):
+    table.to_csv("data/labels.zip", index=False)
+    data = {"source": "data/labels.zip", "target": "label", "images": "file"}
+    cluster = {"namespace": "team", "image": "stepwell"}
+    staged = for_cluster(load_spec({"data": data, "store": bucket, "kubeflow": cluster})).data
+    Prepared(**staged.model_dump(exclude_defaults=True)).assert_equals(prepared(table))

@@ -1,3 +1,4 @@
+import re
 import uuid
 
 import numpy as np
@@ -213,6 +214,24 @@ def test_weights_are_written_beside_their_rows_and_are_no_input(clean):
 def test_weights_that_cannot_be_used_are_refused(weights, reason):
     with pytest.raises(InputError, match=reason):
         Prepared(save(houses().assign(w=weights * 100)), "price", weight="w")
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.15])
+def test_flags_whose_or_is_the_target_are_named(rate):
+    random = np.random.default_rng(0)
+    flags = pd.DataFrame(random.random((3000, 12)) < rate, columns=list("abcdefghijkl")).astype(int)
+    frame = pd.concat([houses(3000), flags], axis=1)
+    failed = flags[list("bdfh")].any(axis=1)
+    message = Prepared(save(frame.assign(y=failed)), "y").message("leak")
+    assert set(re.findall(r"'(\w+)'", message)) == set("bdfh")
+    noisy = failed & (random.random(3000) < 0.7)
+    assert not Prepared(save(frame.assign(y=noisy)), "y").message("leak")
+
+
+def test_factors_of_the_target_are_named():
+    frame = houses(400).assign(rate=np.random.default_rng(1).uniform(2, 9, 400).round(2))
+    frame["price"] = (frame.area * frame.rate).round(2)
+    assert "product or ratio of 'area', 'rate'" in Prepared(save(frame), "price").message("leak")
 
 
 def test_a_leak_is_found_for_each_of_several_targets():

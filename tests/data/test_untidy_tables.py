@@ -24,6 +24,11 @@ TOTAL = f"Total,{TABLE.area.sum():.1f},,,,{TABLE.price.sum()}"
 NUMBERED = [f"column_{number}" for number in range(1, 7)]
 
 
+def subtotal(start, first, end):
+    rows = TABLE[first:end]
+    return f"{start.format(round(rows.area.sum(), 1))},,{rows.price.sum()}"
+
+
 def write(lines, name="untidy.csv"):
     Path(name).write_text("\n".join(lines) + "\n", encoding="utf-8")
     return Path(name)
@@ -45,6 +50,13 @@ UNTIDY = {
     "sep": (["sep=,", HEADER, *ROWS], {}),
     "groups": (["House,Size,Size,Place,Sale,Sale", HEADER, *ROWS], {"title-rows": 1}),
     "units": ([HEADER, ",m2,years,,,EUR", *ROWS], {"title-rows": 1}),
+    "a sign": ([HEADER, ",,-,,,$", *ROWS], {"title-rows": 1}),
+    "numbers": ([HEADER, "0,1,2,3,4,5", *ROWS], {"title-rows": 1}),
+    "both": ([HEADER, ",[m2],,,,", "(1),(2),(3),(4),(5),(6)", *ROWS], {"title-rows": 2}),
+    "subtotal": (
+        [HEADER, *ROWS[:5], subtotal("Subtotal,{},,", 0, 5), *ROWS[5:]],
+        {"subtotal-rows": 1},
+    ),
     "no units": ([HEADER, ",-,-,,,-", *ROWS], {"title-rows": 1}),
     "empty": ([HEADER, *ROWS[:9], ",,,,,", ", ,", *ROWS[9:], ",,,,,"], {"empty-rows": 3}),
     "again": ([HEADER, *ROWS[:9], f"\ufeff{HEADER}", *ROWS[9:]], {"repeated-headers": 1}),
@@ -74,6 +86,22 @@ def test_an_untidy_file_trains_and_predicts_as_its_clean_version(kind, monkeypat
     if kind != "empty":
         expected = encoded(TABLE, clean_60.inputs)
         np.testing.assert_array_equal(encoded("untidy.csv", clean_60.inputs), expected)
+
+
+@pytest.mark.parametrize("start", ["Total,{},,", "Bern Total,,,", ",{},,Summe Bern"])
+def test_subtotals_are_left_out(start, clean_60):
+    groups = [(0, 20), (20, 21), (21, 45), (45, 60)]
+    lines = [line for a, b in groups for line in (*ROWS[a:b], subtotal(start, a, b))]
+    untidy = Prepared(write([HEADER, *lines, TOTAL]), "price")
+    untidy.assert_equals(clean_60)
+    assert len(encoded("untidy.csv", untidy.inputs)) == 60
+
+
+def test_a_category_called_total_is_no_subtotal():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"loss": random.choice(["Total", "Part", "Part"], 900)})
+    frame = frame.assign(n=random.integers(1, 4, 900), y=random.integers(0, 2, 900))
+    assert len(read(frame.to_csv(index=False))[1]) == 900
 
 
 def test_a_row_of_blanks_among_others_is_still_predicted(clean_60):
@@ -113,6 +141,7 @@ def test_a_damaged_row_is_not_taken_for_a_note(text):
         "#,name\n1,a\n#N/A,b\n3,c\n4,d",
         "name,a,b,c\nAnn Lee,1,2,3\nBo Li,4,5,6\nCy Young,,,",
         "land,2019,2020\nPeru,1,2\nChad,3,4",
+        "a,b,y\n1,2,3" + "\n2,1,4\n3,3,1" * 9,
         "0,1,2,y\n5,3,2,1\n6,2,1,0",
         "a,b\nunknown,x\n2,y\n3,y\nunknown,x\n4,x",
         "from,to\nNew York,Los Angeles\nSan Jose,El Paso",

@@ -83,9 +83,11 @@ def learnt_rows(run):
         ({}, lambda table: table, False),
         ({"data.split.seed": 5}, lambda table: table, True),
         ({}, lambda table: table.assign(floor=np.arange(len(table)) % 7), True),
-        ({}, lambda table: table.assign(sold=table.sold.str.replace("-", "/")), True),
+        ({}, lambda table: table.assign(sold=table.sold.str.replace("-", "/")), False),
+        ({}, lambda table: table.assign(age=table.age.where(table.index % 3 > 0, 99.5)), True),
+        ({}, lambda table: table.assign(house_id=table.house_id.str.lower()), True),
     ],
-    ids=["appended", "another seed", "another column", "dates spelt anew"],
+    ids=["appended", "another seed", "another column", "dates spelt anew", "edited", "renamed"],
 )
 def test_no_row_that_either_has_learned_from_is_compared(first, settings, change, leaks):
     theirs = learnt_rows(last_run())
@@ -104,6 +106,18 @@ def test_no_row_that_either_has_learned_from_is_compared(first, settings, change
     for model, scored in zip(("m@1", "m@2"), scores, strict=True):
         errors = stepwell.load(model).predict(rows) - rows.price
         assert scored["mae"] == pytest.approx(errors.abs().mean(), rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::stepwell.DataWarning")
+def test_without_the_champions_shards_no_row_that_may_be_an_edit_is_compared(first):
+    run = last_run()
+    theirs = learnt_rows(run)
+    for shard in run.manifest.shards:
+        run.store.path(shard.key).unlink()
+    train(first.assign(area=first.area + (first.index % 2)), {"register.promote": "never"})
+    shared = shared_rows(last_run(), champion())
+    compared = {*shared.test.source_rows[shared.positions]}
+    assert compared == {row for row in shared.test.source_rows if row % 2 == 0} - theirs
 
 
 def test_other_columns_or_classes_leave_the_champion_and_say_why():

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from stepwell.data.arrays.files import Array, in_memory
 from stepwell.data.arrays.images import array_pixels, image_shape, is_off_scale, off_scale_message
 from stepwell.data.arrays.inputs import input_arrays
 from stepwell.data.images.files import too_many_unreadable
-from stepwell.data.images.paths import image_columns, locate, path_cells
+from stepwell.data.images.paths import image_columns, locate, path_cells, with_suffix_found
 from stepwell.data.images.pixels import (
     ALL_SUFFIXES,
     DECODING_ERRORS,
@@ -40,11 +41,12 @@ from stepwell.data.reading.table import Chunk, Table
 from stepwell.data.tables.inputs import Batch
 from stepwell.errors import DataWarning, InputError, renaming
 from stepwell.spec.data import names_arrays
-from stepwell.spec.paths import existing_path
+from stepwell.spec.paths import existing_path, user_path
 from stepwell.storage import Access, open_store
 from stepwell.storage.records.transform import Dialect, ImageInputs
 from stepwell.text import counted, listing
 
+_PROBED_PATHS = 100
 ImageLike = Path | Image.Image | np.ndarray[Any, Any]
 
 
@@ -104,7 +106,7 @@ def _validate(item: Any) -> ImageLike:
         return item
     if not isinstance(item, str | os.PathLike):
         raise InputError(f"This model takes images or their paths, not a {type(item).__name__}.")
-    return existing_path(item)
+    return existing_path(with_suffix_found(user_path(item)))
 
 
 def _is_stack(shape: tuple[int, ...], inputs: ImageInputs) -> bool:
@@ -145,7 +147,7 @@ def _from_table(path: Path, inputs: ImageInputs, rows: int, images: Path) -> Ite
     declared = Dialect(decimal=".")  # no number is read, so none can be ambiguous
     try:
         table = Table(path, Hints(declared=declared))
-        if any(name.lower().endswith(ALL_SUFFIXES) for name in table.columns):  # a plain list
+        if not table.dialect.columns and _is_plain_list(table, images / path.name, inputs):
             table = Table(path, Hints(declared=declared, header=False))
         whole = Chunk.join([chunk for chunk, _ in table.chunks()])
     except InputError as error:
@@ -154,6 +156,21 @@ def _from_table(path: Path, inputs: ImageInputs, rows: int, images: Path) -> Ite
         _warn(finding.message)
     remedy = "Put the table in their folder, or the folder before each path."
     return _from_paths_column(whole, images / path.name, inputs, rows, remedy)
+
+
+def _is_plain_list(table: Table, place: Path, inputs: ImageInputs) -> bool:
+    """Whether what was taken for a header names a picture, with or without its suffix."""
+    if any(name.lower().endswith(ALL_SUFFIXES) for name in table.columns):
+        return True
+    if len(table.columns) > 1 or table.columns == [inputs.column] or table.typed:
+        return False
+    cells = [table.columns[0].replace("\\", "/")]
+    with suppress(InputError):  # it has no other row, or no picture is found
+        cells += path_cells(next(table.chunks())[0], table.columns[0])[:_PROBED_PATHS]
+    with suppress(InputError):
+        folder, names = locate(cells, place)
+        return (folder / names[0]).is_file()
+    return False
 
 
 def _from_folder(folder: Path, inputs: ImageInputs, rows: int) -> Iterator[Batch]:

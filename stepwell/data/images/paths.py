@@ -98,6 +98,12 @@ def locate(
     return Located(folder, files)
 
 
+def with_suffix_found(path: Path) -> Path:
+    """The picture that a path without its suffix means, if there is no such file itself."""
+    name = None if os.path.exists(path) else _find_file(path.parent, path.name)  # noqa: PTH110
+    return path.with_name(name) if name else path
+
+
 def _matching_folders(cells: list[str], start: Path) -> tuple[list[Path], int]:
     """The folders that have most of the files, and the length of the prefix to cut from paths.
 

@@ -62,7 +62,6 @@ class CsvPart(Part):
         remedy = " If that row is not the header, set data.header." if hints.has_spec else ""
         columns = names.column_names(header, content.name, remedy)
         self.columns = names.match_case(columns, hints.trained)
-        self._cleaner = RowCleaner(header, profile, keeps_empty=bool(hints.trained))
         body = [row for row in rows[self._layout.start :] if len(row) == len(header)]
         has_tags = any(re.match(r"#\w", row[0]) for row in body) and 0 not in profile.numeric
         self._comment = "# " if has_tags else "#"
@@ -73,6 +72,8 @@ class CsvPart(Part):
             encoding=hints.declared.encoding,
             columns=self.columns if self._layout.header is None else None,
         )
+        decimal = self.dialect.decimal or "."
+        self._cleaner = RowCleaner(header, profile, decimal, keeps_empty=bool(hints.trained))
 
     def _find_layout(self, rows: list[Row], profile: RowProfile, features: set[str]) -> Layout:
         hints, origin = self._hints, self.content.name

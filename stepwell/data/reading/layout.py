@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import median
 from typing import NamedTuple
 
@@ -20,6 +20,9 @@ _VALUE = re.compile(rf"[-+\u2212$€£¥(]{{0,2}} ?{_DIGITS}([eET][-+\d:.Z]+)?\s
 _PLACEHOLDER = re.compile(r"--?|\.|[-+]?inf(inity)?|[<>]=? ?[\d.,]+|unknown|missing|none|tbd", re.I)
 MAX_TITLE_ROWS = 200
 _FEW_ROWS = 5
+_MAX_SUBHEADERS = 2
+_MANY_COLUMNS = 8
+_UNIT_SIGN = re.compile(r"[$€£¥%‰#]|°[CF]?|[\[(][^\d\s].*[\])]")
 
 
 def is_value(cell: str) -> bool:
@@ -104,7 +107,7 @@ class RowProfile:
 
 class Layout(NamedTuple):
     header: Row | None
-    titles: list[Row]  # the rows above the header, and a row of units below it
+    titles: list[Row]  # the rows above the header, and those of units or column numbers below it
     start: int  # the first row of data
 
 
@@ -122,7 +125,8 @@ def find_layout(
         at, named = _first_full(rows, profile, known), False
     if not (named or setting is True):
         return Layout(None, list(filter(any, rows[:at])), at)
-    start = at + 1 + any(_is_units(row, profile) for row in rows[at + 1 : at + 2])
+    below = rows[at + 1 : at + 1 + _MAX_SUBHEADERS]
+    start = at + 1 + len([*takewhile(lambda row: _is_subheader(row, profile), below)])
     titles = [*filter(any, rows[:at]), *rows[at + 1 : start]]
     return Layout(_fit_width(rows[at], profile), titles, start)
 
@@ -207,6 +211,27 @@ def _is_sequence(values: list[str]) -> bool:
     return steps == {1} or (len(values) > 3 and len(steps) == 1 and min(steps) > 0)
 
 
+def _is_subheader(row: Row, profile: RowProfile) -> bool:
+    return _is_units(row, profile) or _numbers_columns(row, profile)
+
+
+def _numbers_columns(row: Row, profile: RowProfile) -> bool:
+    """Whether it is 1, 2, 3 and so on, where that is no likely row of data."""
+    used = [at for at, cell in enumerate(row) if cell or at not in profile.empty]
+    cells = [row[at].strip("()[].") for at in used]
+    counts = ([str(first + step) for step in range(len(cells))] for first in (0, 1))
+    if len(row) != profile.width or len(cells) < 2 or cells not in counts:
+        return False
+    others = [other for other in profile.rows[len(profile.rows) // 2 :] if other != row]
+
+    def is_foreign(at: int) -> bool:
+        small = [o for o in others if o[at].isdecimal() and float(o[at]) <= 10 * len(cells)]
+        return not small and any(other[at] for other in others)
+
+    foreign = sum(map(is_foreign, used))
+    return len(others) >= _FEW_ROWS and (len(cells) >= _MANY_COLUMNS or 2 * foreign >= len(cells))
+
+
 def _is_units(row: Row, profile: RowProfile) -> bool:
     if len(row) != profile.width or any(map(is_value, row)) or is_comment(row):
         return False
@@ -214,7 +239,9 @@ def _is_units(row: Row, profile: RowProfile) -> bool:
         return False
     if set(row) - {""} == {"-"}:
         return not any(profile.recurs(row, index) for index, cell in enumerate(row) if cell)
-    return profile.word_count(row) > 1 or profile.word_count(row) == filled(row) == 1
+    words, dashes = profile.word_count(row), row.count("-")
+    has_sign = any(_UNIT_SIGN.fullmatch(row[index]) for index in profile.numeric)
+    return words > 1 or (words == 1 and (has_sign or words + dashes == filled(row)))
 
 
 def _fit_width(header: Row, profile: RowProfile) -> Row:

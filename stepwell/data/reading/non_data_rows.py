@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from stepwell.data.reading.cells import MISSING_MARKERS, Cells
 from stepwell.data.reading.layout import Row, RowProfile, filled, is_value
+from stepwell.data.reading.subtotals import TOTAL, find_subtotals
 
-_TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|somme|suma|итого|合计|合計)"
 _SUMMARY = re.compile(
-    rf"(?P<total>{_TOTAL}( .*)?|all)\W*|(average|avg|mean|median|min|max|count)\W*", re.IGNORECASE
+    rf"(?P<total>{TOTAL}( .*)?|all)\W*|(average|avg|mean|median|min|max|count)\W*", re.IGNORECASE
 )
 _CODE = re.compile(r"\S*\d\S*")
 _PADDING = " \t\u00a0\ufeff"  # files that were joined with cat keep their byte-order marks
@@ -85,10 +85,11 @@ def _is_note(row: Row, profile: RowProfile, apart: bool) -> bool:
 
 
 class RowCleaner:
-    """Drops comments, empty rows and repeated headers. For speed it starts from the first cell."""
+    """Drops comments, empty rows, repeated headers and subtotals."""
 
-    def __init__(self, header: Row, profile: RowProfile, keeps_empty: bool) -> None:
+    def __init__(self, header: Row, profile: RowProfile, decimal: str, keeps_empty: bool) -> None:
         self._header, self._first_is_numeric = header, 0 in profile.numeric
+        self._numeric, self._decimal = profile.numeric, decimal
         self._empty, self._keeps_empty = [""] * len(header), keeps_empty
         # A row of data may well be 0,1,2, or the name of the only column.
         self._header_is_distinct = len(header) > 1 and profile.has_unique_word(header)
@@ -100,11 +101,12 @@ class RowCleaner:
             found["empty-rows"] = _rows_equal_to(self._empty, first, table)
         if self._header_is_distinct:
             found["repeated-headers"] = _rows_equal_to(self._header, first, table)
+        found["subtotal-rows"], doubtful = find_subtotals(table, self._numeric, self._decimal)
+        counts["possible-totals"] += doubtful
         kept = np.ones(len(table), np.bool_)
         for code, rows in found.items():
             counts[code] += int(kept[rows].sum())
             kept[rows] = False
-        counts["possible-totals"] += _count_totals(first)
         return table if kept.all() else table.filter(kept)
 
     def _comments(self, first: pa.Array, table: pa.Table) -> NDArray[np.int64]:
@@ -116,12 +118,6 @@ class RowCleaner:
             return np.compress([not any(is_value(c.strip()) for c in row) for row in cells], rows)
         rows = rows[_match(first.take(rows), "^# ")]
         return _filter_rows(rows, self._empty, table) if len(self._empty) > 1 else rows[:0]
-
-
-def _count_totals(cells: pa.Array) -> int:
-    """Count rows named Total. They are kept, because subtotals cannot be told from data."""
-    near = cells.filter(pc.or_(pc.ends_with(cells, "otal"), pc.ends_with(cells, "OTAL")))
-    return int(_match(near, r"(?i)\b(sub)?total$").sum())
 
 
 def _match(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:

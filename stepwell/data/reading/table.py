@@ -47,9 +47,10 @@ _OTHER_FORMATS = {
     b"SQLite format": "a database",
 }
 _ROW_FINDINGS = {
-    "title-rows": (note, "Left out {} of titles or units above the data."),
+    "title-rows": (note, "Left out {} of titles, units or column numbers above the data."),
     "empty-rows": (note, "Left out {} with no cell filled."),
     "comment-rows": (note, "Left out {} of comments."),
+    "subtotal-rows": (note, "Left out {} of subtotals."),
     "possible-totals": (warning, "Kept {} named Total among the data. Delete any that is a sum."),
     "repeated-headers": (note, "Left out {} in which the header or a title is repeated."),
     "footer-rows": (warning, "Left out {} of totals or notes below the data."),

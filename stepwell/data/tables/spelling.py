@@ -79,7 +79,7 @@ def _unit(name: str, cells: Cells, data: Data) -> str | None:
     is_letter = max(map(len, found)) == 1  # 12A may be a seat, or a house
     if _NO_UNITS & set(found) or (is_letter and (found[1:] or 2 * len(units) < filled)):
         return None
-    if name in data.targets and (data.task or varied) not in ("regression", True):
+    if name in data.targets and (data.task == "classification" or not (data.task or varied)):
         return None  # classes keep their names
     if len(found) == 1:
         return str(found[0])

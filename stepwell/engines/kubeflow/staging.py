@@ -80,18 +80,31 @@ def _with_portable_data(spec: Spec, dry_run: bool = False) -> Spec:
     if not has_local_data(spec):
         return spec
     from stepwell.data.images.tables import is_image_table
+    from stepwell.data.reading.compression import SourceFile
 
     folder, pattern = split_glob(spec.data.source)
     source = existing_path(folder)
     changes: dict[str, str | None] = {"data.endpoint": None, "data.secret": None}
     files = {path.relative_to(source.parent).as_posix(): path for path in _files(source, spec)}
-    if source.is_file() and is_image_table(spec.data):
+    name, zipped = source.name, source.is_file() and _is_zipped_image_table(spec.data)
+    if zipped:  # in a bucket, an archive must hold its own pictures
+        content, name = SourceFile(source), f"{source.stem}.table"
+        files = {name: content.seekable()}
+    if zipped or (source.is_file() and is_image_table(spec.data)):
         files |= _pictures_of(spec.data)
         changes["data.image_folder"] = _PICTURES
     store = reachable_store(spec)
-    uploaded = store.uri(f"{_upload_data(files, store, dry_run)}/{source.name}")
+    uploaded = store.uri(f"{_upload_data(files, store, dry_run)}/{name}")
     uploaded += f"/{pattern}" if pattern else ""
     return with_changes(spec, changes | {"data.source": uploaded})
+
+
+def _is_zipped_image_table(data: Data) -> bool:
+    from stepwell.data.archives import is_archive
+    from stepwell.data.content_checks import is_image_archive
+
+    labelled = data.holds == "images" and not data.in_class_folders
+    return labelled and is_archive(data.source) and not is_image_archive(data)
 
 
 def _files(source: Path, spec: Spec) -> list[Path]:

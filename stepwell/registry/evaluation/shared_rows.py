@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data.datasets import prepare
+from stepwell.data.datasets import are_stored, prepare
 from stepwell.data.epochs import Positions
-from stepwell.data.keys import among, learnt_keys, read_keys
+from stepwell.data.keys import KeysBySplit, among, dataset_keys, learnt_keys, read_keys
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shards import Rows, Shards
 from stepwell.data.splitting import row_keys
@@ -19,9 +19,9 @@ from stepwell.data.tables.scan import key_columns
 from stepwell.data.tables.splitters import SPLIT_COLUMN
 from stepwell.errors import InputError, StepwellError
 from stepwell.registry.evaluation.evaluator import IncomparableError
-from stepwell.registry.evaluation.rewritten_rows import may_be_rewritten, seen_inputs
+from stepwell.registry.evaluation.rewritten_rows import rewritten
 from stepwell.spec import Data
-from stepwell.storage.records.dataset import Manifest
+from stepwell.storage.records.dataset import Manifest, keys_key
 from stepwell.storage.records.model import VersionRecord
 from stepwell.storage.records.transform import (
     Categorical,
@@ -70,15 +70,38 @@ def shared_rows(run: Run, champion: VersionRecord) -> SharedRows:
     _require_same_target(run.manifest.transform, theirs.transform)
     test = Shards(run.store, run.manifest.splits["test"])
     reader = _reader(run, theirs, test)
-    seen = among(reader.keys, read_keys(run.store, champion.seen_key))
+    learnt = read_keys(run.store, champion.seen_key)
+    seen = among(reader.keys, learnt)
     seen |= among(test.keys[reader.positions], learnt_keys(run))
     if isinstance(reader, _RawRowReader):
         reader.require_readable(run.manifest.transform)
-        if may_be_rewritten(run, theirs):
-            seen |= seen_inputs(reader.all_inputs(), run.store, theirs)
+        if not theirs.settings.get("id"):
+            seen[~seen] = _edited(run, theirs, learnt, reader, test, ~seen)
     if seen.all():
         raise IncomparableError("one or the other has learnt from every test row")
     return SharedRows(test, reader.positions[~seen], int(seen.sum()), theirs, reader)
+
+
+def _edited(
+    run: Run,
+    theirs: Manifest,
+    learnt: KeysBySplit,
+    reader: "_RawRowReader",
+    test: Shards,
+    asked: NDArray[np.bool_],
+) -> NDArray[np.bool_]:
+    """Which of the reader's rows that are `asked` about the champion has learnt before an edit."""
+    store, before = run.store, np.concatenate(list(learnt.values()))
+    gone = before[~among(before, dataset_keys(store, run.manifest))]
+    new = np.full(asked.sum(), len(gone) > 0)
+    has_shards = bool(new.any()) and are_stored(theirs.shards, store)
+    if has_shards or store.size(keys_key(theirs.id)):
+        new &= ~among(reader.keys[asked], dataset_keys(store, theirs))
+    if has_shards and new.any():  # without them, any new row may be an old one
+        positions = reader.positions[asked][new]
+        rows = SharedRows(test, positions, 0, theirs, reader).theirs()
+        new[new] = rewritten(rows, gone, store, theirs)
+    return new
 
 
 def _require_same_target(ours: Transform, theirs: Transform) -> None:
@@ -138,9 +161,6 @@ class _RawRowReader:
 
     def inputs(self, positions: Positions) -> NDArray[Any]:
         return self._encoder.encode(self._rows.take(self.positions.searchsorted(positions)))
-
-    def all_inputs(self) -> Iterator[NDArray[Any]]:
-        return map(self._encoder.encode, self._encoder.pieces(self._rows))
 
     def require_readable(self, ours: Transform) -> None:
         """The champion reads a column that became text as blank, so a worse model might win."""

@@ -1,0 +1,71 @@
+"""Finding the subtotals among a table's rows, as a spreadsheet inserts them after each group."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stepwell.data.reading.cells import Cells
+
+TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|somme|suma|итого|合计|合計)"
+_SUBTOTAL = r"sub[ -]?tota(ls?|le|al)|sous-total|zwischensumme|小计|小計"
+_LABEL = rf"(?i)^\s*(.* )?({TOTAL}|{_SUBTOTAL})(\W.*)?$"
+_STEMS = [
+    stem.encode() for stem in ("ota", "OTA", "Sum", "SUM", "umme", "esamt", "того", "计", "計")
+]
+
+
+def find_subtotals(
+    table: pa.Table, numeric: Sequence[int], decimal: str
+) -> tuple[NDArray[np.int64], int]:
+    """Their positions, and how many other rows have a first cell that ends in Total.
+
+    A firm may be called Total, so such rows must mostly hold the sums of the rows above them.
+    """
+    labelled = [
+        at for at, column in enumerate(table.columns) if _may_have_label(column, at, numeric)
+    ]
+    found, doubtful = np.zeros(len(table), np.bool_), 0
+    for at in labelled:
+        rows = np.flatnonzero(pc.match_substring_regex(table.column(at), _LABEL))
+        if not len(rows):
+            continue
+        cells = table.take(rows)
+        blanks = np.column_stack([Cells(column).blank for column in cells.columns])
+        is_sum = _hold_sums(table, rows, numeric, decimal)
+        if 2 * is_sum.sum() >= len(rows) + (len(rows) < 2):
+            # A group may have one row, or begin in the block before.
+            shapes = {row.tobytes() for row in blanks[is_sum]}
+            found[rows] |= [row.tobytes() in shapes for row in blanks]
+        named = np.asarray(pc.match_substring_regex(cells.column(at), rf"(?i)\b({_SUBTOTAL})"))
+        found[rows] |= named & blanks.any(axis=1)
+        if at == 0:
+            kept = cells.column(0).filter(~found[rows]).to_pylist()
+            doubtful = sum(bool(re.search(r"(?i)\b(sub)?total\s*$", cell)) for cell in kept)
+    return np.flatnonzero(found), doubtful
+
+
+def _may_have_label(column: pa.ChunkedArray, at: int, numeric: Sequence[int]) -> bool:
+    """Searching a column's bytes as a whole is so quick that a clean file pays nothing."""
+    if at and at in numeric:
+        return False
+    texts = (buffer.to_pybytes() for part in column.chunks if (buffer := part.buffers()[-1]))
+    return any(stem in text for text in texts for stem in _STEMS)
+
+
+def _hold_sums(
+    table: pa.Table, rows: NDArray[np.int64], numeric: Sequence[int], decimal: str
+) -> NDArray[np.bool_]:
+    """Whether at least half of each row's numbers add up the rows since the one before it."""
+    starts = np.append(0, rows[:-1] + 1)
+    fits, filled = np.zeros((2, len(rows)), np.int64)
+    for at in numeric:
+        numbers = np.nan_to_num(Cells(table.column(at), decimal=decimal).numbers)
+        sums, terms = (np.append(0, np.cumsum(each)) for each in (numbers, numbers != 0))
+        is_close = np.isclose(numbers[rows], sums[rows] - sums[starts], rtol=1e-3)
+        fits += is_close & (terms[rows] - terms[starts] > 1) & (numbers[rows] != 0)
+        filled += numbers[rows] != 0
+    return np.asarray((fits > 0) & (2 * fits >= filled))

@@ -1,0 +1,183 @@
+"""Cells that people and programs spell in several ways mean the same in each."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stepwell.data.arrays.inputs import array_batches
+from stepwell.data.reading import compression
+from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.table import Table
+from stepwell.data.tables.encoding import TableEncoder
+from stepwell.data.tables.inputs import table_batches
+from stepwell.spec import load_spec
+from support import Prepared, houses, save
+
+TABLE = houses(120).assign(area=lambda table: (table.area - 60).round(1))
+ROW = np.arange(len(TABLE))
+WIDE = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
+
+
+@pytest.fixture(scope="module")
+def plain(prepare_once):
+    return prepare_once(lambda: save(TABLE), "price")
+
+
+def encoded(rows, inputs):
+    return np.concatenate([batch.x for batch in table_batches(rows, inputs, TableEncoder(inputs))])
+
+
+def spelt(column, form):
+    return TABLE.assign(**{column: TABLE[column].map(form)})
+
+
+def dated(pattern):
+    return TABLE.assign(sold=pd.to_datetime(TABLE.sold).dt.strftime(pattern))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("word", ["Größe", "à la", "£5", "Þór", "µg", "it\u2019s 12 €"])
+def test_a_word_that_comes_late_in_a_file_is_read_right(word, encoding, monkeypatch):
+    monkeypatch.setattr(compression, "HEAD_BYTES", 1024)
+    Path("t.csv").write_text("town,y\n" + "Bern,1\n" * 2000 + f"{word},2\n", encoding)
+    *_, (last, _) = Table(Path("t.csv")).chunks()
+    assert (last.table.column_names, last.table["town"][-1].as_py()) == (["town", "y"], word)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig", "utf-16"])
+def test_a_spec_may_be_saved_by_notepad(encoding):
+    Path("stepwell.yaml").write_text(f"data: {{source: {save(TABLE)}, target: Größe}}\n", encoding)
+    assert load_spec("stepwell.yaml").data.target == "Größe"
+
+
+SAME_TABLE = {
+    "brackets": spelt("area", lambda n: f"({-n})" if n < 0 else str(n)),
+    "minus last": spelt("area", lambda n: f"${-n}-" if n < 0 else f"${n}"),
+    "unit": spelt("area", "{} m²".format),
+    "units alike": spelt("area", lambda n: f"{n}kg" if n < 50 else f"{n} Kgs"),
+    "target's unit": spelt("price", "EUR {:,.0f}".format),
+    "full width": spelt("area", lambda n: str(n).translate(WIDE)),
+    "wide dates": spelt("sold", lambda text: text.translate(WIDE)),
+    **{
+        each: dated(each) for each in ("%d/%m/%Y", "%m/%d/%y", "%d %b %Y", "%Y-%m-%dT%H:%M:%S.000Z")
+    },
+}
+
+
+@pytest.mark.parametrize("kind", SAME_TABLE)
+def test_another_spelling_gives_the_same_splits_and_inputs(kind, plain):
+    found = Prepared(save(SAME_TABLE[kind]), "price")
+    found.assert_equals(plain)
+    expected = encoded(TABLE, plain.inputs)
+    for rows in (SAME_TABLE[kind], "table.csv", TABLE):
+        np.testing.assert_array_equal(encoded(rows, found.inputs), expected)
+
+
+def test_a_unit_does_not_hide_the_decimal_comma(plain):
+    table = spelt("area", lambda n: f"{n} m²".replace(".", ","))
+    Prepared(save(table, sep=";", float_format="%.0f"), "price").assert_equals(plain)
+
+
+def test_another_unit_than_in_training_is_no_number():
+    inputs = Prepared(save(SAME_TABLE["unit"]), "price").inputs
+    feet = encoded(spelt("area", "{} sq ft".format), inputs)
+    np.testing.assert_array_equal(feet, encoded(TABLE.assign(area=None), inputs))
+
+
+def test_dates_keep_their_groups_when_the_first_ones_are_ambiguous(monkeypatch):
+    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_CHARACTERS", 500)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(ROW // 3, "D")
+    iso, american = (
+        Prepared(save(TABLE.assign(sold=days.strftime(each))), "price", split={"group": "sold"})
+        for each in ("%F", "%m/%d/%Y")
+    )
+    american.assert_equals(iso)
+
+
+@given(st.decimals(0, 10**9, places=2), st.sampled_from(["({})", "{}-", "$({})", "(€{})", "-{}"]))
+def test_any_accountants_negative_is_read(amount, form):
+    assert Cells.of([form.format(f"{amount:,}")]).numbers[0] == -float(amount)
+
+
+@pytest.mark.parametrize(
+    ("values", "levels"),
+    [
+        (["Bath", "Bath", "BATH", "bath ", "Bath".translate(WIDE), "Ely"], ["Bath", "Ely"]),
+        (["St Ives", "St Ives", "ST  IVES", "y", "y", "Y"], ["St Ives", "y"]),
+        (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
+        (["mW", "MW"], ["MW", "mW"]),
+        (list("abcdefABCDEF"), list("ABCDEFabcdef")),
+    ],
+)
+def test_case_counts_only_in_codes(values, levels):
+    table = TABLE.assign(town=values * (len(TABLE) // len(values)))
+    found = Prepared(save(table), "price")
+    assert found.columns["town"].levels == levels
+    flags = [name.startswith("town=") for name in found.manifest.input_names]
+    assert (encoded(table, found.inputs)[:, flags].sum(axis=1) == 1).all()
+    classes = Prepared(save(table), "town")
+    assert classes.target.labels == levels
+    rows = classes.array("train", "row")
+    expected = encoded(table, found.inputs)[rows][:, flags].argmax(axis=1)
+    np.testing.assert_array_equal(classes.array("train", "y"), expected)
+
+
+def test_a_model_without_a_spelling_reads_cells_literally(plain):
+    inputs = plain.inputs.replace(spelling=None)
+    respelt = TABLE.assign(town=TABLE.town.str.upper(), area="(12)")
+    unknown = TABLE.assign(town="Ely", area=None)
+    np.testing.assert_array_equal(encoded(respelt, inputs), encoded(unknown, inputs))
+
+
+@pytest.mark.parametrize("number", [-200, 999, -999.9])
+def test_a_placeholder_is_a_blank(number):
+    age = TABLE.age.mask(ROW % 9 == 0)
+    table = TABLE.assign(age=age.fillna(number), area=TABLE.area.mask(ROW == 0, number))
+    found = Prepared(save(table), "price")
+    assert found.inputs.spelling.placeholders == {"age": [str(number)]}
+    assert found.columns["age"].flag_missing
+    blank = table.assign(age=age)
+    np.testing.assert_array_equal(encoded(table, found.inputs), encoded(blank, found.inputs))
+
+
+BOOLEANS = [(True, False), (1, 0), ("yes", "no"), ("Y", "N")]
+
+
+@pytest.mark.parametrize("trained", BOOLEANS)
+def test_booleans_to_predict_from_may_be_written_in_another_way(trained):
+    def flagged(words):
+        return TABLE.assign(new=np.where(ROW % 3, *words))
+
+    inputs = Prepared(save(flagged(trained)), "price").inputs
+    for words in BOOLEANS:
+        expected = encoded(flagged(trained), inputs)
+        np.testing.assert_array_equal(encoded(flagged(words), inputs), expected)
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_dates_to_predict_from_may_count_from_1970(unit, plain):
+    counts = pd.to_datetime(TABLE.sold).dt.as_unit(unit).astype("int64")
+    TABLE.assign(sold=counts).to_json("t.json", orient="records")
+    np.testing.assert_allclose(encoded("t.json", plain.inputs), encoded(TABLE, plain.inputs))
+
+
+@pytest.mark.parametrize("kinds", [["f2", "f2"], ["f2", "f4"], ["f4", "f8"]], ids="+".join)
+def test_a_fractional_marker_is_found_in_floats_of_any_width(kinds):
+    x = np.random.default_rng(0).normal(size=(120, 2))
+    x[::4, 0] = -7.7
+    halves = [half.astype(kind) for half, kind in zip(np.split(x, 2), kinds, strict=True)]
+    np.savez(
+        "a.npz", x_train=halves[0], x_test=halves[1], y_train=ROW[:60] / 7, y_test=ROW[60:] / 7
+    )
+    Path("parts").mkdir()
+    for number, half in enumerate(halves):
+        save(pd.DataFrame(half, columns=["x0", "y"]), f"parts/{number}.parquet")
+    for source in ("parts", "a.npz"):
+        found = Prepared(source, "y", missing=[-7.7], format="table")
+        assert found.manifest.counts["missing-values"] == 30
+    [batch] = array_batches(halves[0], found.inputs, TableEncoder(found.inputs))
+    assert batch.x[:, found.manifest.input_names.index("x0 is missing")].sum() == 15
