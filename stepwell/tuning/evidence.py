@@ -38,6 +38,7 @@ class Evidence:
     stays_warm: bool = False  # as the executor says
     usual_training: Precedent | None = None
     confirmations: Sequence[Trial] = ()
+    omits_trials: bool = False  # those beside the baseline, which are for the next gate to judge
 
     @classmethod
     def of(cls, run: Run, stage: int, executor: Executor, baseline: Trial | None) -> Self:

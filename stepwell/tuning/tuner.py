@@ -14,10 +14,11 @@ from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial
 from stepwell.tuning.baseline import baseline_notes, baseline_of
 from stepwell.tuning.confirmation import add_confirmations, confirmation_result
+from stepwell.tuning.cutting_short import cancel_beside_baseline, is_cut_short
 from stepwell.tuning.evidence import Evidence, is_healthy
 from stepwell.tuning.executor import Executor
 from stepwell.tuning.forecast import forecast
-from stepwell.tuning.gates import gate, must_stop
+from stepwell.tuning.gates import gate
 from stepwell.tuning.gates.budget import seconds_left
 from stepwell.tuning.gates.new_findings import new_findings
 from stepwell.tuning.history import earlier_history, history_notes
@@ -59,9 +60,8 @@ class Tuner:
         evidence = replace(evidence, usual_training=run.trials.usual_training())
         baseline = self._pool.latest(baseline)
         notes = [*baseline_notes(run, baseline), *history_notes(run, self._history)]
-        findings = [*notes, *gate(evidence.with_trials([]))]
-        if run.has_precedent and run.trials.search():  # the next gate knows what they have done
-            findings = [finding for finding in findings if finding.code != "over-budget"]
+        alone = replace(evidence.with_trials([]), omits_trials=bool(run.trials.search()))
+        findings = [*notes, *gate(alone)]
         if _has_stop(findings) and evidence.trials:
             self._pool.cancel(evidence.trials)
         ahead = forecast(evidence) if is_healthy(baseline) else None
@@ -112,16 +112,12 @@ class Tuner:
         while True:
             trials, baseline = list(map(pool.latest, trials)), baseline and pool.latest(baseline)
             evidence = replace(evidence, baseline=baseline, trials=trials, moment=now())
-            timeout = seconds_left(evidence)
-            is_over = not timeout or evidence.on_target
-            is_cut_short = is_over or must_stop(evidence)
-            if is_complete(evidence) or (stage and is_cut_short):
+            timeout, is_ending = seconds_left(evidence), is_cut_short(evidence)
+            if is_complete(evidence) or (stage and is_ending):
                 return evidence
             pool.start_waiting([baseline] if baseline and not stage else [])
-            if is_over:  # the executor would end the baseline too
-                for trial in filter(pool.is_running, trials):
-                    trial.ask_to_cancel_until_resumed()
-            if is_cut_short or sampler is None:
+            if is_ending or sampler is None:
+                cancel_beside_baseline(evidence)
                 pool.poll(math.inf)
                 continue
             if not self._start_trials(evidence, trials, sampler, last):

@@ -25,9 +25,9 @@ from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial, progress_interval
 from stepwell.tuning.baseline import baseline_of
 from stepwell.tuning.confirmation import add_confirmations
+from stepwell.tuning.cutting_short import cancel_beside_baseline, is_cut_short
 from stepwell.tuning.evidence import Evidence
 from stepwell.tuning.executor import Executor
-from stepwell.tuning.gates import must_stop
 from stepwell.tuning.gates.budget import seconds_left
 from stepwell.tuning.history import earlier_history
 from stepwell.tuning.samplers import History, make_sampler
@@ -90,21 +90,20 @@ class Element:
         if stage is None and all(trial.finished for trial in trials):
             self._run.trials.save_finished()
             return "complete"
-        is_over = not timeout or evidence.on_target
-        is_cut_short = is_over or must_stop(evidence)
+        is_ending = is_cut_short(evidence)
         # A stop ends the whole array, and nothing may cut the baseline short.
-        if is_cut_short and baseline and baseline.finished:
+        if is_ending and baseline and baseline.finished:
             return "stop"
-        for trial in (each for each in trials if is_over and not each.finished):
-            trial.ask_to_cancel_until_resumed()
-        may_start = slots.may_start and not is_cut_short
+        if is_ending:
+            cancel_beside_baseline(evidence)
+        may_start = slots.may_start and not is_ending
         if may_start and self._start_next(trials, stage) and slots.may_start:
             return None
         self._shared.save()
         waits = may_start and slots.may_start and self._waits_for_stage(evidence)
         pause = progress_interval(self._run.store, time.monotonic() - slots.began) / 2
         if slots.running:
-            for trial in slots.poll(pause if waits or is_cut_short else timeout):
+            for trial in slots.poll(pause if waits or is_ending else timeout):
                 self._shared.add(trial)
         elif waits:
             time.sleep(pause)

@@ -31,7 +31,7 @@ def seconds_left(evidence: Evidence) -> float:
 
 
 def over_budget(evidence: Evidence) -> Finding | None:
-    if not (limits := _limits(evidence)) or evidence.on_target:
+    if not (limits := _limits(evidence)) or evidence.on_target or evidence.omits_trials:
         return None
     used = spent(evidence)
     if (key := _exceeded(limits, used)) and (evidence.left or _has_lost_trials(evidence)):
