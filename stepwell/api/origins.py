@@ -68,8 +68,12 @@ class Edits:
         if keys and not quiet:
             line = f"{self.file} has been edited. Taking its {', '.join(keys)}."
             print(printable(line), file=sys.stderr)
+        return [*self.of(keys), *self._flags]
+
+    def of(self, keys: Sequence[str]) -> list[Override]:
+        """With the run's earlier flags that lie within these keys."""
         within = (flag for flag in self._earlier if any(_covers(key, flag.key) for key in keys))
-        return [*(Override(key, self._values[key]) for key in keys), *within, *self._flags]
+        return [*(Override(key, self._values[key]) for key in keys), *within]
 
     def warn_of_flags(self, verb_for: Callable[[str], str]) -> None:
         for hidden in self._hidden_by_flags():

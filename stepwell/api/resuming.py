@@ -20,7 +20,7 @@ from stepwell.storage.run import Run
 from stepwell.storage.runs import find_run
 from stepwell.storage.trial import Trial
 from stepwell.workflow import resuming
-from stepwell.workflow.changes import changed_spec, defaults_to_renew, may_change
+from stepwell.workflow.changes import changed_spec, defaults_to_renew, is_other_spec, may_change
 
 _WARM_START = "tune.warm_start"
 
@@ -100,7 +100,8 @@ def start_resume(
     get_engine(run.record.engine).require_idle(run)
     resuming.wait_for_orphans(run)
     edits.warn_of_flags(lambda key: "resume" if may_change(run, key) else "rerun")
-    if left := [key for key in edits.keys if key not in taken]:
+    fixed = (key for key in edits.keys if key not in taken)
+    if left := [key for key in fixed if is_other_spec(run, edits.of([key]))]:
         warnings.warn(
             f"{edits.file} differs from the run's spec in {', '.join(left)}, which can no longer "
             f"change. To take the edit in a new run:\n{command_line(run, 'rerun', run.id)}",

@@ -81,6 +81,14 @@ def changed_keys(old: Spec, new: Spec) -> list[str]:
     return [key for key in differing if key not in _OF_NO_EFFECT]
 
 
+def is_other_spec(run: Run, overrides: Sequence[Override]) -> bool:
+    """Whether the run's spec would be another with these."""
+    try:
+        return bool(changed_keys(run.spec, load_spec(run.record.spec, overrides, is_stored=True)))
+    except InputError:  # they may need other changes beside them
+        return True
+
+
 def changes_search(run: Run, spec: Spec) -> bool:
     keys = [] if run.trials.search() else changed_keys(run.spec, spec)
     return any(key in _OF_THE_SEARCH for key in keys)

@@ -64,6 +64,8 @@ def _outdated_training(run: Run, spec: Spec) -> set[str]:
         outdated.add(stage_step(next(short, spec.tune.stages)))
     if (spec.constraints, spec.tune.target) != (old.constraints, old.tune.target):
         outdated.add(last if spec.tune != old.tune else "confirm")  # another trial may win
+    if {*spec.tune.ignore} != {*old.tune.ignore}:
+        outdated.add(last)  # its gate judges all trainings
     if spec.tune.confirm != old.tune.confirm or any(map(again, _confirmations(run, spec))):
         outdated |= {"confirm", "evaluate"}
     return outdated

@@ -191,3 +191,25 @@ def test_a_value_that_a_flag_hides_is_not_stored():
     spec = command_spec("true", {"train.env.API_TOKEN": "a-long-and-secret-value"})
     cli_json("run", spec, *as_flags({"train.env": {}}), "--until=preprocess")
     assert "secret-value" not in last_run().origin().encode().decode()
+
+
+def test_an_edit_that_a_flag_had_already_made_is_no_difference():
+    settings = SEARCH | {"tune.space": {"x": [1, 2, 3], "y": [1, 2]}}
+    spec = command_spec("echo loss={x}", settings)
+    stepwell.run(spec, set=["tune.space.y=null"], until="tune", quiet=True)
+    edit({"tune.space.y": None})
+    assert "differs" not in cli("resume", "--until=tune").stderr
+    edit({"tune.space.x": [1, 2]})
+    assert "differs from the run's spec in tune.space," in cli("resume", "--until=tune").stderr
+
+
+def test_a_finished_run_is_judged_again_once_nothing_is_ignored():
+    def codes(summary):
+        return [finding["code"] for finding in summary["findings"]]
+
+    settings = SEARCH | {"tune.ignore": ["infeasible"], "tune.require": {"size": "< 1"}}
+    first = stepwell.run(command_spec(f"echo loss={{x}} size=5; {SAVE}", settings), quiet=True)
+    again = stepwell.resume(set=["tune.ignore=[]"], quiet=True)
+    assert (first["status"], again["status"]) == ("succeeded", "stopped")
+    assert "infeasible" in codes(again)
+    assert again["trials"] == first["trials"]
