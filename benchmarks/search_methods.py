@@ -114,7 +114,7 @@ class Stepwell(Search):
             standings = standings_of(self._run, 1, self._trials[0], self._trials[1:])
         self._standings, progress = standings, Progress(training.reported, reports)
         is_due = reports in (standings.bars or standings.rungs)
-        return is_due and should_prune(self._run, standings, trial.label, progress, reports)
+        return is_due and should_prune(self._run, standings, trial, progress, reports)
 
     def tell(self, training: Training) -> None:
         state = "pruned" if training.is_stopped else "succeeded"

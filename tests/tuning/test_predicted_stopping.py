@@ -38,12 +38,16 @@ def finished(number, values, begun=0, **fields):
     return replace(trial, attempt=trial.attempt.replace(**fields))
 
 
-def stop_of(values, trials, **tune):
+def with_params(trial, **params):
+    return replace(trial, record=trial.record.replace(params=params))
+
+
+def stop_of(values, trials, params=None, **tune):
     """After how many reports a trial with this curve is stopped."""
-    run = run_of(**tune)
+    run, own = run_of(**tune), with_params(finished(99, values), **params or {})
     standings = Standings.decode(standings_of(run, 1, None, trials).encode(), "")
     due = sorted(rung for rung in standings.bars or standings.rungs if rung < len(values))
-    verdicts = ((n, should_prune(run, standings, "own", Progress(values[:n], n), n)) for n in due)
+    verdicts = ((n, should_prune(run, standings, own, Progress(values[:n], n), n)) for n in due)
     return next((rung for rung, verdict in verdicts if verdict), None)
 
 
@@ -99,7 +103,7 @@ def test_a_trial_that_is_judged_late_counts_with_all_that_it_has_shown():
     standings = standings_of(run, 1, None, [finished(0, falling(1))])
     for latest, verdict in ((5, True), (0.5, False)):
         progress = Progress([5] * 33 + [latest], 34)
-        assert should_prune(run, standings, "own", progress, max(standings.bars)) == verdict
+        assert should_prune(run, standings, finished(1, [5]), progress, 32) == verdict
 
 
 def test_a_sampled_curve_is_read_at_the_same_report():
@@ -147,3 +151,29 @@ def test_there_are_no_savings_without_curves():
     assert savings([finished(None, [1.0]), finished(0, [2.0], begun=1)]) is None
     assert savings([finished(None, falling(1))]) is None
     assert savings([finished(None, falling(2)), finished(0, falling(1), 40)]) == (0, 0, 0, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "ended", "own", "is_spared"),
+    [
+        ("epochs", {20: 20}, 2000, True),
+        ("trainer.max_steps", {500: 20}, 50_000, True),
+        ("T", {20: 20}, 2000, True),
+        ("budget", {100: 10, 200: 20}, 20_000, True),
+        ("epochs", {20: 20}, 20, False),
+        ("warmup_epochs", {2: 20}, 5, False),
+        ("steps", {1: 20, 2: 20}, 5, False),
+        ("batch", {20: 20, 32: 20}, 64, False),
+    ],
+)
+def test_a_trial_that_is_set_to_train_longer_than_any_before_is_spared(name, ended, own, is_spared):
+    """`ended` has the reports that each value gave."""
+    trials = [
+        with_params(finished(place, falling(1, reports=reports)), **{name: value})
+        for place, (value, reports) in enumerate(ended.items())
+    ]
+    slow, space = falling(0.5, rate=0.005, reports=2000), {name: {"min": 1, "max": 50_000}}
+    assert stop_of(slow, trials, {name: own}, space=space) == (None if is_spared else 4)
+    late, run = with_params(finished(9, slow, begun=50), **{name: own}), run_of(space=space)
+    saved = would_have_saved(run.spec, run.objective, [*trials, late])
+    assert ("9" not in saved.stopped) == is_spared

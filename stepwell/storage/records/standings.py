@@ -18,6 +18,8 @@ class Standings(Record):
     stage: int  # the last whose trials it is for
     expires: datetime
     length: int  # how often a whole training reports
+    # For each searched parameter that sets a training's length, the most that has run to its end.
+    longest: dict[str, float] = Field(default_factory=dict)
     # Both are by the number of reports at which a trial is judged.
     bars: dict[int, Bar] = Field(default_factory=dict)  # for `predicted`
     # For `asha` and `median`: each sibling's best loss by then.

@@ -20,6 +20,7 @@ from stepwell.storage.records.standings import Standings
 from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.run import Run
 from stepwell.storage.trial import Trial, progress_interval
+from stepwell.tuning.pruning.lengths import is_longer, longest_settings
 from stepwell.tuning.pruning.prediction import Predictor, examples_among
 from stepwell.tuning.pruning.progress import Progress, longest
 from stepwell.tuning.pruning.ranking import ranks_low, rungs
@@ -48,7 +49,8 @@ def standings_of(
         length = planned or longest(trainings, objective)
         examples = examples_among((t for t in trainings if may_set_the_bar(t, spec)), objective)
         bars = Predictor(spec, objective, length).bars(examples)
-        return Standings(stage=stage, expires=expires, length=length, bars=bars)
+        most = longest_settings(spec, objective, trainings)
+        return Standings(stage=stage, expires=expires, length=length, bars=bars, longest=most)
 
     siblings = [t for t in (baseline, *trials[-_MAX_SIBLINGS:]) if t and may_set_the_bar(t, spec)]
     curves = {trial.label: Progress.of(trial, objective) for trial in siblings}
@@ -63,12 +65,16 @@ def standings_of(
     return Standings(stage=stage, expires=expires, length=length, rungs=by_rung)
 
 
-def should_prune(run: Run, standings: Standings, label: str, progress: Progress, rung: int) -> bool:
+def should_prune(
+    run: Run, standings: Standings, trial: Trial, progress: Progress, rung: int
+) -> bool:
+    if is_longer(trial.record.params, standings.longest):
+        return False
     if bar := standings.bars.get(rung):
         # It may be past the rung, if the first result came late, and all that it has shown counts.
         predictor = Predictor(run.spec, run.objective, standings.length)
         return predictor.falls_short(progress, progress.reports, bar)
-    others = [loss for sibling, loss in standings.rungs[rung].items() if sibling != label]
+    others = [loss for sibling, loss in standings.rungs[rung].items() if sibling != trial.label]
     return ranks_low(run.spec.early_stopping, progress.best_after(rung, run.objective), others)
 
 
@@ -76,7 +82,7 @@ class Pruner:
     """It reads in a thread. While the store is away, it judges by what it has read before."""
 
     def __init__(self, run: Run, trial: Trial) -> None:
-        self._run, self._label, self._stage = run, trial.label, trial.record.stage
+        self._run, self._trial, self._stage = run, trial, trial.record.stage
         self._judged = Progress.of(trial, run.objective).reports  # more than 0 after a restart
         self._method = run.spec.early_stopping if trial.kind == TrialKind.SEARCH else "none"
         self._standings: Standings | None = None
@@ -96,7 +102,7 @@ class Pruner:
             return False
         self._judged = rung
         progress = Progress(curve.values(), curve.reports)
-        return should_prune(self._run, self._standings, self._label, progress, rung)
+        return should_prune(self._run, self._standings, self._trial, progress, rung)
 
     def _rung(self, curve: Curve) -> int | None:
         """The one at which it is due to be judged."""
