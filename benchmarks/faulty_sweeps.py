@@ -69,7 +69,7 @@ CASES = [
     *in_both("diverged", "diverges.py"),
     *in_both("timeout", "hangs.py", {"train.timeout": "1s"}),
     *in_both("evicted", "evicted.py", {"train.restarts": 1}),
-    Case("params-ignored", "trials", "ignores_params.py {rate}"),
+    Case("params-ignored", "baseline", "ignores_params.py {rate}"),
     Case("gpu-idle", "baseline", "slow.py {rate} 2", {"train.resources.gpu": 1}),
     Case(
         "over-budget",

@@ -20,6 +20,7 @@ from stepwell.runner.program import Outcome, Program, execute
 from stepwell.runner.shell import substitute
 from stepwell.runner.workspace import Workspace
 from stepwell.spec import Params
+from stepwell.spec.scripts.uses import parameters_read
 from stepwell.storage.trial import Failure, Trial
 
 _OWN_LAUNCHER = re.compile(r"\b(torchrun|torch\.distributed\.\w+|accelerate launch|deepspeed\s)")
@@ -84,6 +85,9 @@ class CommandProgram(Program):
         paths = (variables["STEPWELL_LENT"], os.environ.get("PYTHONPATH"))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         return execute(self._inputs.protect(arguments))
+
+    def parameters_read(self) -> dict[str, bool]:
+        return parameters_read(self._space.run.spec, self._space.work)
 
     def require_intact_data(self, log: bytes) -> None:
         self._inputs.require_unchanged(log)

@@ -37,7 +37,7 @@ from stepwell.spec.workloads import BuiltinLoop, Command, Workload
 from stepwell.storage import retry
 from stepwell.storage.records.checkpoint import Checkpoint
 from stepwell.storage.records.heartbeat import Process
-from stepwell.storage.records.trial import Point, TrialState
+from stepwell.storage.records.trial import Point, TrialKind, TrialState
 from stepwell.storage.run import Run
 from stepwell.storage.run_folder import is_away
 from stepwell.storage.runs import open_run
@@ -142,6 +142,8 @@ class Harness:
         self._metrics = Metrics(space, self._program.SOURCES, earlier if self._restored else [])
         if self._restored:
             recorder.save(checkpoint=self._restored.number, curve=self._metrics.curve.points())
+        if space.trial.kind == TrialKind.BASELINE and (reads := self._program.parameters_read()):
+            recorder.save(reads=reads)
         self._should_prune = pruner(space.run, recorder.trial)
         self._events = outputs.EventSync(space, self._masked)
         self._meter = UsageMeter(ids_of(space.request.device))

@@ -44,6 +44,10 @@ class Program(ABC):
     def main(self) -> int:
         """Runs in a child of the harness."""
 
+    def parameters_read(self) -> dict[str, bool]:
+        """For each searched one of which that can be told before it runs."""
+        return {}
+
     def require_intact_data(self, log: bytes) -> None:
         """Once it has ended."""
 

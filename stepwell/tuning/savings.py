@@ -46,7 +46,9 @@ def would_have_saved(
     length = 0
     for end, trial, attempt in sorted(ended, key=itemgetter(0)):
         progress = Progress.of(trial, objective)
-        if trial.kind == TrialKind.SEARCH and (stop := _stop(trial.record.params, progress, attempt, rules)):
+        if trial.kind == TrialKind.SEARCH and (
+            stop := _stop(trial.record.params, progress, attempt, rules)
+        ):
             saved[trial.label] = (end - stop).total_seconds()
             continue
         if trial.state != "succeeded":
@@ -67,7 +69,9 @@ def would_have_saved(
     return Savings(len(saved), seconds, seconds / total if total else 0, sorted(saved, key=int))
 
 
-def _stop(params: Params, progress: Progress, attempt: Attempt, rules: Sequence[_Rule]) -> datetime | None:
+def _stop(
+    params: Params, progress: Progress, attempt: Attempt, rules: Sequence[_Rule]
+) -> datetime | None:
     """The reports between the first and the last are taken to have come evenly."""
     if attempt.reported is None:
         return None

@@ -116,7 +116,7 @@ def test_of_two_seeds_the_one_that_is_plainly_named_is_taken():
 
 
 def test_the_baseline_keeps_the_scripts_seed_and_a_confirmation_gets_others():
-    body = "print(f'val_loss={args.seed}'); open('model.json', 'w').write('{}')"
+    body = "print(f'val_loss={args.seed + 0 * args.lr}'); open('model.json', 'w').write('{}')"
     init(script(LR, "'--seed', type=int, default=42", body=body).replace(", torch", ""))
     summary = stepwell.run(".", set={"tune.trials": 1, "tune.confirm": 2}, quiet=True)
     assert summary["baseline"]["value"] == 42

@@ -246,3 +246,10 @@ def test_a_misread_flag_does_no_harm_to_a_script_that_takes_wandbs_config():
     check_sweep(start + "if wandb.config.x_y: pass", BOTH)
     with pytest.raises(InputError, match="as true"):
         check_sweep(start + "wandb.config.update(args)\nif args.x_y: pass", BOTH)
+
+
+@pytest.mark.parametrize(("setup", "command"), [("cd fit", ""), (None, "cd fit && ")])
+def test_a_change_of_folder_is_followed(setup, command):
+    write({"project/fit/train.py": TYPE_BOOL})
+    with pytest.raises(InputError, match="reads `--x_y false` as true"):
+        check("", "--x_y {x_y}", BOTH, f"{command}python train.py", **{"train.setup": setup})

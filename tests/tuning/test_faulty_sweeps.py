@@ -21,8 +21,8 @@ for epoch in range(1, 7):
 """
 
 
-def sweep(line, trials=12, **tune):
-    Path("train.py").write_text(SCRIPT.format(line))
+def sweep(line, trials=12, script=SCRIPT, **tune):
+    Path("train.py").write_text(script.format(line))
     space = {"x": {"min": 0.0, "max": 1.0}}
     spec = {
         "train": {"command": "python train.py {x}"},
@@ -100,3 +100,12 @@ def test_crashes_that_end_first_do_not_draw_cmaes_into_their_region():
     wide = simulation.sweep("cmaes", simulation.LANDSCAPES["apart"], 200, seed=3)
     assert (wide.parallelism, wide.is_stopped()) == (32, False)
     assert sum(trial.state == "failed" for trial in wide.trials.search()) < 200 / 3
+
+
+def test_a_script_that_sets_no_seed_and_ignores_its_parameter_is_stopped_until_it_is_mended():
+    noise = "import random; print(f'loss={random.random()}')"
+    summary = sweep(noise, trials=2, script="{}")
+    assert (codes(summary)["params-ignored"], summary["trials"]) == ("stop", [])
+    Path("train.py").write_text(SCRIPT.format("print(f'loss={x + 1 / epoch}')"))
+    mended = stepwell.resume(quiet=True)
+    assert (mended["status"], len(mended["trials"])) == ("succeeded", 2)

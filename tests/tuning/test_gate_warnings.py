@@ -10,7 +10,12 @@ from stepwell.tuning.gates.new_findings import new_findings
 from support import Prepared, houses, save
 
 CURVE = [0.9, 0.6, 0.5, 0.45, 0.42]
+SPREAD = [0.5, 0.0, 1.0, 0.25, 0.75, 0.1, 0.9, 0.4]
 SCALES = [1, 1e-12, 1e12]
+
+
+def alike(outcome, values, **fields):
+    return [training(outcome, {"x": value}, **fields) for value in values]
 
 
 def falling(place):
@@ -33,7 +38,7 @@ def falling(place):
     ],
 )
 def test_the_same_curves_from_different_parameters(outcome, trainings, settings, level):
-    case = [outcome] * trainings, settings
+    case = alike(outcome, SPREAD[:trainings]), settings
     assert levels(*case).get("params-ignored") == level
     assert must_stop(evidence(*case)) == (level == "stop")
 
@@ -47,8 +52,25 @@ def test_several_parameters_that_all_do_nothing_need_fewer_witnesses(trainings, 
 
 def test_a_pruned_trial_is_compared_as_far_as_it_got():
     same, other = (training(curve, state="pruned") for curve in (CURVE[:2], [0.9, 0.7]))
-    assert levels([CURVE, same, *[CURVE] * 6]) == {"params-ignored": "stop"}
-    assert levels([CURVE, other, *[CURVE] * 6]) == {}
+    whole = alike(CURVE, SPREAD[:7])
+    assert levels([*whole, same]) == {"params-ignored": "stop"}
+    assert levels([*whole, other]) == {}
+
+
+@pytest.mark.parametrize(
+    ("space", "values", "reads", "level"),
+    [
+        ({"min": 0.0, "max": 1.0}, [0.1, *SPREAD[2:], 0.5], {}, "warning"),
+        ({"min": 0.0, "max": 1.0}, SPREAD, {"x": True}, "warning"),
+        ({"min": 1e-4, "max": 1.0, "log": True}, [0.01, *SPREAD[2:], 0.5], {}, "warning"),
+        ({"min": 1e-4, "max": 1.0, "log": True}, [1e-4, *SPREAD[2:], 0.5], {}, "stop"),
+        ([*SPREAD, 2], SPREAD, {}, "warning"),
+        (SPREAD, SPREAD, {}, "stop"),
+    ],
+)
+def test_a_plateau_of_one_parameter_is_no_reason_to_stop(space, values, reads, level):
+    found = levels(alike(CURVE, values, reads=reads), {"tune.space.x": space})
+    assert found["params-ignored"] == level
 
 
 def test_curves_that_differ_at_all_are_not_the_same():

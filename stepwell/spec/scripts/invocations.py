@@ -1,5 +1,6 @@
 """Where a command starts a Python script of the project, and with which words."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -7,8 +8,9 @@ from itertools import dropwhile, pairwise
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from stepwell.errors import InputError
 from stepwell.spec.placeholders import Placeholder, Template
-from stepwell.spec.scripts import modules
+from stepwell.spec.scripts import Option, Script, modules, read_script
 
 Word = str | Placeholder
 _MARK = re.compile("\x01(\\d+)\x01")
@@ -16,6 +18,7 @@ _SEPARATORS = "();<>|&\n"
 _BEFORE_PROGRAM = re.compile(r"\w+=.*|exec|time|env|then|do|uv|poetry|run", re.DOTALL)
 _PROGRAM = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|.*\.py")
 _LAUNCHERS = ("torch.distributed.run", "torch.distributed.launch")
+_FIRST_CD = re.compile(r"\s*cd +([\w.][\w./-]*) *(&&|;|\n|\Z)")
 # After these, a file's name or an option's default may not be what it seems.
 _UNCLEAR = re.compile(r"(?<![\w./-])(cd|pushd|sed|cp|mv|git)\s|<<|`|\x01")
 # With such a line, a converted W&B sweep spells a value as the agent does.
@@ -24,6 +27,8 @@ _CASE = re.compile(r"^case (\x01\d+\x01) in (.*) \*\) (\w+)=\x01\d+\x01;; esac$"
 
 class Invocation(NamedTuple):
     file: Path
+    folder: Path  # in which it starts
+    is_alone: bool  # the command starts nothing else
     words: list[Word]  # `--lr={lr}` is the two words `--lr=` and `{lr}`
     spellings: dict[str, dict[str, str]]  # by parameter, the script's word for each of Stepwell's
 
@@ -39,10 +44,46 @@ class Invocation(NamedTuple):
             for before, word in pairwise(["", *self.words])
         )
 
+    def read(self) -> Script | None:
+        def choose(subcommands: dict[str, list[Option]]) -> str | None:
+            return next((word for word in self.literals if word in subcommands), None)
 
-def invocations(template: Template, setup: str, folder: Path) -> Iterator[Invocation]:
-    if _UNCLEAR.search(f"{setup}\n{template.script}"):
+        try:
+            return read_script(self.file, self.folder, choose)
+        except InputError:  # it may be for a later Python than this one
+            return None
+
+    def flags_of(self, name: str, template: Template) -> list[str] | None:
+        """That give it a parameter, with "" for a bare value. None if it has other uses too."""
+        flags = []
+        for before, word in pairwise(["", *self.words]):
+            if isinstance(word, Placeholder) and word.form == "value":
+                is_flag = isinstance(before, str) and before.startswith("-")
+                flags += [str(before).removesuffix("=") if is_flag else ""] * (word.name == name)
+            elif isinstance(word, Placeholder):
+                flags += [flag for each, flag, _ in flags_in(word, template) if each == name]
+        named = [each for each in template.placeholders if each.name == name]
+        is_elsewhere = any(each not in self.words for each in named)
+        return None if is_elsewhere or (template.uses(name) and not flags) else flags
+
+
+def flags_in(placeholder: Placeholder, template: Template) -> list[tuple[str, str, str]]:
+    """Each parameter that it gives, with its flag and the one for false."""
+    if placeholder.name:
+        flag, _, opposite = placeholder.text.replace(" ", "").partition("/")
+        return [(placeholder.name, flag, opposite)]
+    return [(name, name if name[:1] == "-" else f"--{name}", "") for name in template.rest]
+
+
+def invocations(template: Template, setup: str, project: Path) -> Iterator[Invocation]:
+    folder, around = project, []
+    for text in (setup, template.script):
+        if moved := _FIRST_CD.match(text):
+            folder, text = Path(os.path.normpath(folder / moved[1])), text[moved.end() :]
+        around.append(text)
+    if _UNCLEAR.search("\n".join(around)) or not folder.is_relative_to(project):
         return
+    is_alone = sum(map(bool, _commands("\n".join(around)))) == 1
     placeholders = [each for each in template.placeholders if each.name or each.form == "all"]
     script = template.script
     for place, each in reversed(list(enumerate(placeholders))):
@@ -55,7 +96,7 @@ def invocations(template: Template, setup: str, folder: Path) -> Iterator[Invoca
         if started := _started(list(dropwhile(_BEFORE_PROGRAM.fullmatch, command)), folder):
             file, rest = started
             words = [part for word in rest for part in _parts(word, placeholders)]
-            yield Invocation(file, words, spellings)
+            yield Invocation(file, folder, is_alone, words, spellings)
 
 
 def _spellings(arms: str) -> dict[str, str]:

@@ -14,8 +14,8 @@ from stepwell.spec.flags import as_text
 from stepwell.spec.names import by_any_name
 from stepwell.spec.placeholders import Placeholder, Template
 from stepwell.spec.schema import Spec
-from stepwell.spec.scripts import Option, Script, read_script
-from stepwell.spec.scripts.invocations import Invocation, invocations
+from stepwell.spec.scripts import Option, Script
+from stepwell.spec.scripts.invocations import Invocation, flags_in, invocations
 from stepwell.spec.scripts.values import is_known
 from stepwell.text import suggest
 
@@ -48,22 +48,10 @@ def _problems(spec: Spec, command: str) -> Iterator[str]:
             dimension if isinstance(dimension, list) else [dimension.max]
         )
     for invocation in invocations(template, spec.train.setup or "", folder):
-        script = _read(invocation, folder)
+        script = invocation.words != invocation.literals and invocation.read()
         if script and script.is_certain:
             named = [*invocation.literals, *(spec.train.config or [])]
             yield from _Handover(script, invocation, values, named).problems(template)
-
-
-def _read(invocation: Invocation, folder: Path) -> Script | None:
-    def choose(subcommands: dict[str, list[Option]]) -> str | None:
-        return next((word for word in invocation.literals if word in subcommands), None)
-
-    if invocation.words == invocation.literals:
-        return None
-    try:
-        return read_script(invocation.file, folder, choose)
-    except InputError:  # it may be for a later Python than this one
-        return None
 
 
 class _Handover:
@@ -90,7 +78,7 @@ class _Handover:
                 flag = before.removesuffix("=")
                 found = [self._misread(word.text, before), self._lost(word.text, flag, place)]
             elif word.form == "flag" or word.text == "args":
-                for name, flag, opposite in _flags(word, template):
+                for name, flag, opposite in flags_in(word, template):
                     found += [self._as_flag(name, flag, opposite), self._lost(name, flag, place)]
             yield from filter(None, found)
 
@@ -216,14 +204,6 @@ class _Handover:
             return f"{{{on.flag}/{off.flag}}}" if off else f"{{{on.flag}}}"
         either = [f"&& echo {on.flag}" if on else "", f"|| echo {off.flag}" if off else "|| true"]
         return f"$({{{name}}} {' '.join(filter(None, either))})"
-
-
-def _flags(placeholder: Placeholder, template: Template) -> list[tuple[str, str, str]]:
-    """Each parameter that it gives, with its flag and the one for false."""
-    if placeholder.name:
-        flag, _, opposite = placeholder.text.replace(" ", "").partition("/")
-        return [(placeholder.name, flag, opposite)]
-    return [(name, name if name[:1] == "-" else f"--{name}", "") for name in template.rest]
 
 
 def _has(values: list[JsonValue], wanted: bool | None) -> bool:

@@ -106,6 +106,8 @@ class Attempt(Record):
     best_step: int | None = None
     series: SeriesName | None = None
     origins: dict[str, str] = Field(default_factory=dict)  # the line or file of each metric
+    # Of a baseline: whether its script reads each searched parameter, where the source tells.
+    reads: dict[str, bool] = Field(default_factory=dict)
     has_model: bool = True
     has_logs: bool = True  # if not, a reader saves the requests to look for them
     unwritten: list[str] = Field(default_factory=list)  # of train.outputs

@@ -1,24 +1,47 @@
-"""Different parameters that give the same curves."""
+"""Parameters that the script never reads, and different ones that give the same curves."""
 
 import json
+import math
 from collections import defaultdict
 from decimal import Decimal
 from fractions import Fraction
+from typing import Any
 
 from stepwell.spec.objective import usual_goal
-from stepwell.spec.space import count_points, reachable
+from stepwell.spec.space import Range, count_points, holds, identity, reachable
 from stepwell.storage.records.base import Finding, stop, warning
 from stepwell.storage.trial import Trial
 from stepwell.text import counted, listing, number
-from stepwell.tuning.evidence import Evidence
+from stepwell.tuning.evidence import Evidence, is_healthy
 
 Curves = dict[tuple[int, str], float | None]  # by step and metric
 _CODE = "params-ignored"
 _FEW, _MANY = 4, 7  # different points
 _VALUES_OF_A_CURVE = 3
+_END = 0.05  # of a range
 
 
 def params_ignored(evidence: Evidence) -> Finding | None:
+    return _unread(evidence) or _same_results(evidence)
+
+
+def _unread(evidence: Evidence) -> Finding | None:
+    """This needs no trial, and holds for a script that sets no seed too."""
+    if not (unread := [name for name in evidence.spec.space if _is_read(name, evidence) is False]):
+        return None
+    advice = evidence.spec.workload.unused_param_advice(unread[0])
+    found = f"The script's source shows that it never uses {listing(unread)}. {advice}"
+    return stop(_CODE, found) if evidence.is_early else warning(_CODE, found)
+
+
+def _is_read(name: str, evidence: Evidence) -> bool | None:
+    baseline = evidence.baseline
+    if not (baseline and baseline.attempt and is_healthy(baseline)):
+        return None
+    return baseline.attempt.reads.get(name)
+
+
+def _same_results(evidence: Evidence) -> Finding | None:
     metric = evidence.objective.metric
     whole = [trial for trial in evidence.healthy if trial.state == "succeeded"]
     if len(whole) < 2:
@@ -35,20 +58,37 @@ def params_ignored(evidence: Evidence) -> Finding | None:
         f"same {same} of {metric}, ending at {number(whole[0].value)}."
     )
     advice = evidence.spec.workload.unused_param_advice(varied[0])
-    if _is_certain(whole, varied, evidence):
+    is_plateau = len(varied) == 1 and _may_matter_elsewhere(varied[0], whole, evidence)
+    if _is_certain(whole, varied, evidence) and not is_plateau:
         found = f"{seen} {advice} If it is used, it has no effect in the range tried."
         return stop(_CODE, found) if evidence.is_early else warning(_CODE, found)
     if not evidence.has_enough_trials:
         return None
-    caveat = "The metric may be too coarse to tell them apart, or the parameters are not used."
-    return warning(_CODE, f"{seen} {caveat} {advice}")
+    doubt = (
+        "It may matter only in another part of its range"
+        if is_plateau
+        else "The metric may be too coarse to tell them apart"
+    )
+    return warning(_CODE, f"{seen} {doubt}, or the parameters are not used. {advice}")
+
+
+def _may_matter_elsewhere(name: str, whole: list[Trial], evidence: Evidence) -> bool:
+    """A lone parameter, such as a limit, often has an effect only near one end of its range."""
+    dimension = evidence.spec.space[name]
+    values: list[Any] = [t.record.params[name] for t in whole if name in t.record.params]
+    if _is_read(name, evidence):
+        return True
+    if not isinstance(dimension, Range):
+        return not set(map(identity, dimension)) <= set(map(identity, values))
+    scale = math.log if dimension.log else float
+    within = [scale(value) for value in values if holds(dimension, value)]
+    low, high = scale(dimension.min), scale(dimension.max)
+    untried = max(min(within, default=high) - low, high - max(within, default=low))
+    return untried > _END * (high - low)
 
 
 def _is_certain(whole: list[Trial], varied: list[str], evidence: Evidence) -> bool:
-    """A single value needs more trials than a curve, and so does a space that is half tried.
-
-    So does a lone parameter, such as a patience, which may matter in a part of its range only.
-    """
+    """A single value needs more trials than a curve, and so does a space that is half tried."""
     spec, points = evidence.spec, len(_points(whole, varied))
     many = len(whole) >= _MANY and points >= min(_MANY - 1, spec.points or _MANY)
     if not _has_shape(whole[0], evidence.objective.metric):

@@ -1,0 +1,82 @@
+"""What a script's source shows of whether it reads a searched parameter."""
+
+from pathlib import Path
+
+import pytest
+
+from stepwell.spec import load_spec
+from stepwell.spec.scripts.uses import parameters_read
+from support import command_spec
+
+PARSES = """
+import argparse, torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--lr", type=float, dest="rate")
+args = parser.parse_args()
+"""
+CLICK = "import click\n@click.command()\n@click.option('--lr')\ndef main({}): {}\nmain()"
+ABSL = "from absl import app, flags\nflags.DEFINE_float('lr', 1, '')\napp.run(lambda _: {})"
+FIXED = "import torch\nlr = 0.1\ntorch.optim.SGD([], lr=lr)\n"
+
+
+def reads(script, command, settings=None, **files):
+    settings = {"tune.space": {"lr": [1, 2]}} | (settings or {})
+    spec = load_spec(command_spec(command, settings, train=script, **files))
+    return parameters_read(spec, Path("project").absolute())
+
+
+@pytest.mark.parametrize("words", ["{args}", "--lr {lr}", "--lr={lr}", "{--lr}"])
+@pytest.mark.parametrize(
+    ("script", "verdict"),
+    [
+        (PARSES + "torch.optim.SGD([], lr=args.rate)", True),
+        (PARSES + "print(f'loss={args.rate}')", True),
+        (PARSES + "rate = args.rate\ntorch.optim.SGD([], lr=rate)", True),
+        (PARSES + "rate = 0.1\ntorch.optim.SGD([], lr=rate)", False),
+        (PARSES + "rate = float(args.rate)", False),
+        (PARSES + "print(args, f'{args.rate=}')\ntorch.save({'args': args}, 'model.pt')", False),
+        (PARSES + "torch.optim.SGD([], **vars(args))", None),
+        (PARSES + "import theirs\ntheirs.train([args])", None),
+        (PARSES + "import json\ntorch.optim.SGD([], **json.load(open('a.json')))", None),
+        (CLICK.format("lr", "print(lr)"), True),
+        (CLICK.format("lr", "print(dict(lr=1))"), False),
+        (CLICK.format("**given", "print(given)"), None),
+        (ABSL.format("flags.FLAGS.lr"), True),
+        (ABSL.format("0"), None),
+        (FIXED, False),
+        (FIXED + "import sys\nprint(sys.argv)", True),
+        (FIXED + "import theirs\ntheirs.main()", None),
+        (FIXED + "print 2", None),
+    ],
+)
+def test_a_flag(script, verdict, words):
+    assert reads(script, f"python train.py {words}").get("lr") is verdict
+
+
+@pytest.mark.parametrize(
+    ("script", "command", "verdict"),
+    [
+        (FIXED, "python train.py", False),
+        (FIXED, "python train.py {lr}", False),
+        (FIXED, "LR={lr} python train.py", None),
+        (FIXED, "./prepare && python train.py", None),
+        (FIXED, "python train.py --config a.ini", None),
+        (FIXED, "bash train.sh {lr}", None),
+        ("import json\nprint(json.load(open('config.json'))['lr'])", "python train.py", True),
+        ("import wandb\nprint(wandb.config.lr)", "python train.py", True),
+        ("import os\nos.system('./fit')", "python train.py", None),
+    ],
+)
+def test_other_ways_to_a_script(script, command, verdict):
+    assert reads(script, command).get("lr") is verdict
+
+
+def test_a_read_in_another_module_counts():
+    script, options = "from options import rate as r\nprint(r)", PARSES + "rate = args.rate"
+    assert reads(script, "python train.py {args}", options=options) == {"lr": True}
+
+
+def test_a_parameter_that_switches_another_on_need_not_be_read():
+    space = {"on": [0, 1], "lr": {"choices": [1, 2], "when": {"on": 1}}}
+    found = reads(PARSES + "print(args.rate)", "python train.py {--lr}", {"tune.space": space})
+    assert found == {"lr": True}
