@@ -24,6 +24,7 @@ class Cause(StrEnum):
     METRIC_MISSING = "metric-missing"
     METRIC_AMBIGUOUS = "metric-ambiguous"
     DATA_CHANGED = "data-changed"
+    SECRET_SAVED = "secret-saved"
     STORAGE = "storage"
     QUEUE_TIMEOUT = "queue-timeout"
     CRASHED = "crashed"
@@ -81,6 +82,10 @@ class CannotStartError(StepwellError):
 
 class DataChangedError(StepwellError):
     """A training has written to its data, or the data is no longer what the run began with."""
+
+
+class SecretSavedError(StepwellError):
+    """A training has put a secret into a file that a mask could spoil."""
 
 
 class GateStopError(StepwellError):

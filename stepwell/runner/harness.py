@@ -11,6 +11,7 @@ from stepwell.errors import (
     Cause,
     DataChangedError,
     NoRoomError,
+    SecretSavedError,
     StepwellError,
     StorageError,
     explaining_no_room,
@@ -44,6 +45,12 @@ from stepwell.storage.runs import open_run
 from stepwell.storage.trial import Failure, Success, Trial
 
 PROGRAMS: dict[type[Workload], type[Program]] = {Command: CommandProgram, BuiltinLoop: LoopProgram}
+
+_CAUSES = {
+    StorageError: Cause.STORAGE,
+    DataChangedError: Cause.DATA_CHANGED,
+    SecretSavedError: Cause.SECRET_SAVED,
+}
 
 # Makes the function that says, from a trial's curve so far, whether to stop it early.
 MakePruner = Callable[[Run, Trial], Callable[[Curve], bool]]
@@ -85,8 +92,7 @@ def run_attempt(
         except (StepwellError, OSError) as error:
             if isinstance(error, OSError) and is_away(run.store, error):
                 return recorder.fail(_outage(str(error)), run.spec.train.restarts)
-            cause = Cause.STORAGE if isinstance(error, StorageError) else cause
-            cause = Cause.DATA_CHANGED if isinstance(error, DataChangedError) else cause
+            cause = next((each for kind, each in _CAUSES.items() if isinstance(error, kind)), cause)
             return _record_error(recorder, Failure(cause, str(error)))
 
 
@@ -137,7 +143,7 @@ class Harness:
         self._space, self._spec, self._recorder = space, space.run.spec, recorder
         self._program, self._restored = prepare(space, recorder.say, space.trial.attempts == 1)
         self._output = MaskedOutput(space, recorder.masker, self._on_output)
-        self._masked = MaskedFiles(recorder.masker)
+        self._masked = MaskedFiles(recorder.masker, Cause.SECRET_SAVED in self._spec.tune.ignore)
         self._sync = CheckpointSync(space, self._restored, recorder.interval, self._masked)
         self._metrics = Metrics(space, self._program.SOURCES, earlier if self._restored else [])
         if self._restored:

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from tempfile import mkdtemp
 
+from stepwell.errors import SecretSavedError
 from stepwell.runner import logger_formats
 from stepwell.runner.masking import MaskedStream, Masker
 from stepwell.runner.weights import is_weights
@@ -15,6 +16,7 @@ Files = dict[str, Path]  # by the names that they get in the store
 
 _CHUNK = 1 << 20
 _CHUNKS_OF_WEIGHTS = 8  # torch and safetensors put all but the tensors first
+_BEYOND_CHANCE = 12  # bytes. A shorter password may be a word of a vocabulary
 _TEXT_SUFFIXES = (".log", ".txt", ".out", ".err")
 _VOCABULARY = re.compile(r"vocab|merges|tokenizer\.")
 _SCORES = "predictions.csv"  # its rows are compared with another run's
@@ -23,21 +25,18 @@ _SCORES = "predictions.csv"  # its rows are compared with another run's
 class MaskedFiles:
     """Its methods return what to store in the place of the files. Copies go into `scratch`."""
 
-    def __init__(self, masker: Masker) -> None:
-        self._masker = masker
+    def __init__(self, masker: Masker, allows_secrets: bool = False) -> None:
+        self._masker, self._allows_secrets = masker, allows_secrets
         self.notes: set[str] = set()  # on what could not be masked
 
     def of_model(self, files: Files, scratch: Path) -> Files:
         """Only its settings change, and only by what cannot be anything but a secret."""
-        if not (certain := self._masker.certain()).needles:
-            return files
+        certain = self._masker.certain()
         settings = {n: p for n, p in files.items() if _is_setting(Path(n), p)}
         self.inspect({name: path for name, path in files.items() if name not in settings})
         return files | {name: _masked(path, certain, scratch) for name, path in settings.items()}
 
     def of_others(self, files: Files, scratch: Path) -> Files:
-        if not self._masker.needles:
-            return files
         chosen = {name: self._choose(name, path, scratch) for name, path in files.items()}
         for name in files:
             if chosen[name] != files[name]:  # a database's copy has taken these in
@@ -46,10 +45,12 @@ class MaskedFiles:
         return {certain.mask_text(name): path for name, path in chosen.items() if path}
 
     def inspect(self, files: Files) -> None:
-        """For those that a mask could spoil."""
-        for name, path in files.items():
-            if _holds(path, self._masker.certain(), _CHUNKS_OF_WEIGHTS):
-                self.notes.add(f"{name} holds a secret, and is stored as it is, so that it loads.")
+        """For those that a mask could spoil. Raises SecretSavedError."""
+        certain, long = self._masker.certain(), self._masker.certain(_BEYOND_CHANCE)
+        for name in (name for name in files if _holds(files[name], certain, _CHUNKS_OF_WEIGHTS)):
+            if not self._allows_secrets and _holds(files[name], long, _CHUNKS_OF_WEIGHTS):
+                raise SecretSavedError(f"{name} holds a secret, so it is not stored")
+            self.notes.add(f"{name} holds a secret, and is stored as it is, so that it loads.")
 
     def _choose(self, name: str, path: Path, scratch: Path) -> Path | None:
         certain, safe = self._masker.certain(), True
@@ -103,12 +104,11 @@ def _is_text(path: Path) -> bool:
 
 
 def _holds(path: Path, masker: Masker, chunks: int | None = None) -> bool:
-    needles, end = masker.needles, b""
-    for chunk in islice(_chunks(path), chunks) if needles else ():
-        text = end + chunk
-        if any(needle in text for needle in needles):
+    end = b""
+    for chunk in islice(_chunks(path), chunks):
+        if masker.finds(text := end + chunk):
             return True
-        end = text[-len(needles[0]) :]
+        end = text[-masker.reach :]
     return False
 
 

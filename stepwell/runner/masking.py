@@ -1,5 +1,6 @@
 """Keeping the values of secret variables out of what a trial prints and stores."""
 
+import base64
 import html
 import json
 import os
@@ -12,6 +13,7 @@ from urllib.parse import quote, quote_plus, unquote
 from stepwell.spec import Spec
 from stepwell.spec.secrets import (
     MASK,
+    TOKENS,
     Secret,
     is_distinctive,
     is_number,
@@ -24,8 +26,13 @@ from stepwell.storage.access import mounted
 _MASK = MASK.encode()
 _MIN_WORD, _MIN_DIGITS = 6, 8
 _METRIC_WORDS = "training validation evaluation testing epochs iteration accuracy"
-_WORD_BYTES = (string.ascii_letters + string.digits + "_.").encode()
+_WORD_BYTES = (string.ascii_letters + string.digits + "_.-").encode()
 _MAX_HELD = 1 << 12
+_LONGEST_TOKEN = 256
+# A script may fetch one by itself. A pattern that begins with fixed letters is found fast.
+_TOKENS = [
+    re.compile(rf"{start}(?<![a-z_-]{start}){rest}".encode()) for start, rest in TOKENS.items()
+]
 
 
 class _Rule(NamedTuple):
@@ -59,21 +66,36 @@ class Masker:
         for secret in secrets_among(variables):
             self._add(secret)
 
-    def certain(self) -> "Masker":
+    def certain(self, min_length: int = 0) -> "Masker":
         """For files in which a password such as "postgres" may be data."""
         masker = Masker()
-        masker._rules = {needle: rule for needle, rule in self._rules.items() if rule.is_certain}
+        masker._rules = {
+            needle: rule
+            for needle, rule in self._rules.items()
+            if rule.is_certain and len(needle) >= min_length
+        }
         return masker
 
     @property
     def needles(self) -> list[bytes]:
-        """A text without any of these needs no mask."""
         return list(self._rules)
+
+    @property
+    def reach(self) -> int:
+        """The length of the longest secret."""
+        return max([_LONGEST_TOKEN, *map(len, self._rules)])
+
+    def finds(self, data: bytes) -> bool:
+        """If not, it needs no mask."""
+        is_known = any(needle in data for needle in self._rules)
+        return is_known or any(token.search(data) for token in _TOKENS)
 
     def mask(self, text: bytes) -> bytes:
         for needle, rule in self._rules.items():
             if needle in text:  # which is many times faster than the pattern
                 text = rule.pattern.sub(rule.replacement, text)
+        for token in _TOKENS:
+            text = token.sub(_MASK, text)
         return text
 
     def mask_text(self, text: str) -> str:
@@ -83,6 +105,8 @@ class Masker:
         """For binary formats, in which nothing may move."""
         for needle in self._rules:
             data = data.replace(needle, b"x" * len(needle))
+        for token in _TOKENS:
+            data = token.sub(lambda found: b"x" * len(found[0]), data)
         return data
 
     def _add(self, secret: Secret, is_certain: bool = True) -> None:
@@ -108,12 +132,10 @@ class MaskedStream:
 
     def __init__(self, masker: Masker) -> None:
         self._masker, self._held = masker, b""
-        self._reach = max(map(len, masker.needles), default=0)
+        self._reach = masker.reach
         self._alphabet = bytes(set(b"".join([*masker.needles, _WORD_BYTES])))
 
     def feed(self, part: bytes) -> bytes:
-        if not self._reach:
-            return part
         text = self._held + part
         end = text[-self._reach - _MAX_HELD :]
         cut = len(text) - len(end) + len(end.rstrip(self._alphabet))
@@ -145,6 +167,15 @@ def _spellings(value: str) -> Iterator[str]:
         yield from (form for form in forms if form and "\n" not in form)
     if "\n" in value:  # a private key
         yield from filter(is_distinctive, map(str.strip, value.splitlines()))
+    elif is_distinctive(value):
+        yield from filter(is_distinctive, _in_base64(os.fsencode(value)))
+
+
+def _in_base64(value: bytes) -> Iterator[str]:
+    """As in a Basic header. It depends on what stands before it, and so do its first bytes."""
+    for skipped in range(3):
+        rest = value[skipped:]
+        yield base64.b64encode(rest[: len(rest) // 3 * 3]).decode()
 
 
 def _is_rare(value: str) -> bool:

@@ -53,9 +53,18 @@ _IN_PLACE = {
     "a token": r"(?i)(?:authorization['\"]?: *['\"]?\w+|x-api-key:|private-token:"
     r"|wandb login(?: --\w+)*) +['\"]?([\w.~+/=][\w.~+/=-]{7,})",
 }
+# How each begins, and how it goes on. No data looks like these.
+TOKENS = {
+    "hf_": "[A-Za-z0-9]{30,}",
+    "gh": r"[pousr]_[A-Za-z0-9]{30,}",
+    "github_pat_": r"\w{30,}",
+    "glpat-": r"[\w-]{20,}",
+    "sk-": r"(?:(?:proj|ant)-[\w-]{30,}|[A-Za-z0-9]{32,})",
+    "xox": r"[abp]-\d[\w-]{20,}",
+    "wandb_v1_": r"\w{30,}",
+}
 TOKEN_SHAPES = (
-    r"\b(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
-    r"|sk-(?:proj|ant)-[\w-]{30,}|sk-[A-Za-z0-9]{32,}|xox[abp]-\d[\w-]{20,}|wandb_v1_\w{30,}"
+    rf"\b(?:{'|'.join(map(''.join, TOKENS.items()))}"
     r"|AKIA[0-9A-Z]{16}\b|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]*)|-----BEGIN [A-Z ]*PRIVATE KEY"
 )
 

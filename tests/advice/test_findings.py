@@ -38,6 +38,7 @@ class Advice(NamedTuple):
 PASTED = r"\n  stepwell (.*)\n"
 SCRIPT, PYTHON = "bash train.sh {x}", "python train.py"
 SAVES = "echo 1 > $RESULT_DIR/model/m"
+SAVES_TOKEN = "echo loss=1; printf hf_%036d 1 > $RESULT_DIR/model/m.pt"
 ONE = {"train.params.x": 1}
 GPU = {"train.resources.gpu": 1}
 
@@ -248,6 +249,9 @@ METRICS = [
            "echo Test loss: 1"),
     Advice("tuned-on-test", "a validation value too", "rerun", "bash train.sh", {},
            script("echo Test loss: 1"), script("echo Test loss: 1, val loss: 2")),
+    Advice("secret-saved", "Leave it out of what the script saves", "resume", SCRIPT, ONE,
+           script(SAVES_TOKEN), script(f"echo loss=1; {SAVES}")),
+    Advice("secret-saved", "rerun with (--set tune.ignore=secret-saved)", "rerun {}", SAVES_TOKEN),
     Advice("data-changed", r"have it use \$DATA_DIR",
            "rerun --set 'train.command=echo 1 >> $DATA_DIR/tries; echo loss=1'",
            "echo 1 >> $TRIES; echo loss=1", {"data.source": "../tries"}, {"tries": ""}),

@@ -1,5 +1,6 @@
 """No value of a secret variable is stored or shown. All secrets here are made up."""
 
+import base64
 import sqlite3
 import struct
 import subprocess
@@ -23,6 +24,7 @@ from stepwell.spec import Spec
 from support import TINY, cli, command_spec, houses, last_run, run_command, save, write
 
 KEY, OTHER = "q7Zx0Lm3Vb9Kd2Wn8Rt5Yc1H", "made-up-5Hq2-from-a-vault"
+TOKEN = "hf_" + "MadeUp" * 6
 
 
 def masker_of(**variables):
@@ -67,7 +69,7 @@ def test_what_is_masked(variables, text, masked):
 
 
 @given(
-    st.lists(st.sampled_from([KEY, KEY[:9], "12345678", "a b c d", "0.", " ", "\n", "x" * 5000])),
+    st.lists(st.sampled_from([KEY, KEY[:9], f" {TOKEN} ", "12345678", "a b c d", "0.", " ", "\n", "x" * 5000])),
     st.lists(st.floats(0, 1)),
 )
 def test_a_stream_is_masked_alike_wherever_it_is_cut(words, cuts):
@@ -203,11 +205,36 @@ def test_what_a_users_network_says_outside_a_trial_is_masked(monkeypatch, capsys
     assert (capsys.readouterr().out, raised.value.__cause__.args) == ("<masked>\n", ("<masked>",))
 
 
-def test_weights_stay_as_they_are_and_no_other_binary_file_keeps_a_secret():
+def test_a_token_that_the_script_fetches_by_itself_is_neither_stored_nor_shown():
+    write({"vault": TOKEN})
+    command = f"""
+        cat {Path("vault").resolve()} | tee $LOG_DIR/a $RESULT_DIR/model/hparams.yaml
+        echo; echo loss=1
+    """
+    assert run_command(command)["baseline"]["value"] == 1
+    assert ("<masked>" in stepwell.logs(trial="baseline"), leaks(TOKEN)) == (True, [])
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_password_is_masked_in_a_basic_header(user):
+    header = base64.b64encode(f"{user}:{KEY}".encode())
+    before, mask, after = masker_of(PASSWORD=KEY).mask(header).partition(b"<masked>")
+    assert (mask, len(before + after) <= 12) == (b"<masked>", True)
+
+
+@pytest.mark.parametrize("file", ["$RESULT_DIR/model/m.pt", "$CHECKPOINT_DIR/state"])
+def test_weights_with_a_secret_are_not_stored(file, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", KEY)
+    summary = run_command(f"echo $HF_TOKEN > {file}; echo loss=1")
+    assert (summary["baseline"]["cause"], summary["status"]) == ("secret-saved", "stopped")
+    assert leaks(KEY) == []
+
+
+def test_allowed_weights_stay_as_they_are_and_no_other_binary_file_keeps_a_secret():
     files = {name: Path(name) for name in ("last.ckpt", "dump.gz", "picture.png")}
     for name, path in files.items():
         path.write_bytes(b"\0" + (b"postgres" if "png" in name else KEY.encode()))
-    masked = MaskedFiles(masker_of(HF_TOKEN=KEY, PGPASSWORD="postgres"))
+    masked = MaskedFiles(masker_of(HF_TOKEN=KEY, PGPASSWORD="postgres"), allows_secrets=True)
     assert masked.of_model(files, Path()) == files
     assert masked.of_others(files, Path()) == {n: files[n] for n in ("last.ckpt", "picture.png")}
     assert "dump.gz holds a secret that cannot be masked, so it is not stored." in masked.notes

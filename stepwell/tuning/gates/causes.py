@@ -34,6 +34,11 @@ _CAUSES = {
     Cause.METRIC_MISSING: ("failed to report the metric", ""),
     Cause.METRIC_AMBIGUOUS: ("reported more than one candidate for the metric", ""),
     Cause.DATA_CHANGED: ("could not rely on its data", ""),
+    Cause.SECRET_SAVED: (
+        "saved a secret",
+        "Leave it out of what the script saves, such as vars(args). If it is no secret, "
+        "rerun with --set tune.ignore=secret-saved.",
+    ),
     Cause.STORAGE: (
         "failed to use the store",
         "Check the store, its free space and the credentials.",
