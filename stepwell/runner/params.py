@@ -6,7 +6,7 @@ from stepwell.errors import CannotStartError
 from stepwell.runner.configs import Configs
 from stepwell.runner.configs.yaml_text import as_yaml
 from stepwell.runner.workspace import Workspace
-from stepwell.spec import Params
+from stepwell.spec import Params, Spec
 from stepwell.spec.command_checks import placeholder_problems
 from stepwell.spec.names import leaves, with_groups
 from stepwell.spec.placeholders import Template
@@ -26,8 +26,8 @@ def hand_over(space: Workspace, say: Callable[[str], object]) -> dict[str, str]:
         raise CannotStartError(f"{'.'.join(key)}: {problem}")
     handover = _Handover(space, space.params)
     if is_baseline:
-        handover.check(handover.values, say)
-        _check_inactive(space, say)
+        handover.check(_meant_for_script(spec, handover.values))
+        _check_inactive(space)
     handover.configs.save()
     handover.configs.write_json(space.params, list(spec.space), say)
     return _write_for_wandb(space)
@@ -53,22 +53,26 @@ class _Handover:
             elif may_matter and any(each.passes_as_flag(name) for each in commands):
                 self.configs.match_flag(name, value)
 
-    def check(self, names: Iterable[str], say: Callable[[str], object]) -> None:
+    def check(self, names: Iterable[str]) -> None:
         for name in names:
-            obstacle = _obstacle(name, self._commands, self.configs)
-            if obstacle and name in self._searched:
+            if obstacle := _obstacle(name, self._commands, self.configs):
                 raise CannotStartError(f"{name} would not reach the script: {obstacle}")
-            if obstacle:
-                say(f"{name} of train.params may not reach the script: {obstacle}.")
 
 
-def _check_inactive(space: Workspace, say: Callable[[str], object]) -> None:
+def _meant_for_script(spec: Spec, names: Iterable[str]) -> list[str]:
+    """A fixed parameter may be there only for a condition, or for the test script."""
+    scoring = Template(spec.evaluate.command or "", spec.every_param, {})
+    parents = {parent for condition in spec.conditions.values() for parent in condition}
+    return [n for n in names if n in spec.space or not (n in parents or scoring.uses(n))]
+
+
+def _check_inactive(space: Workspace) -> None:
     """Each as in a trial that has it, since its parents may choose another config file."""
     spec = space.run.spec
     for name, needs in prerequisites(spec.space, spec.conditions).items():
         if name not in space.params:
             parents = {parent: values[0] for parent, values in needs.items()}
-            _Handover(space, spec.workload.params(space.params | parents, None)).check([name], say)
+            _Handover(space, spec.workload.params(space.params | parents, None)).check([name])
 
 
 def _obstacle(name: str, commands: list[Template], configs: Configs) -> str | None:

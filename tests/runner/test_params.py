@@ -213,3 +213,12 @@ def test_a_port_is_held_before_its_script_binds_it(monkeypatch):
     assert ports.ReservedPort().number == busy
     with socket.socket() as plain:  # without SO_REUSEADDR
         plain.bind(("127.0.0.1", first.number))
+
+
+def test_a_fixed_parameter_that_would_not_arrive_stops_the_baseline_too():
+    settings = {"train.params": {"lr": 5, "beams": 2}, "evaluate.command": "echo loss={beams}"}
+    write({"project/config.yaml": "rate: 1"})
+    summary = run_command(READ_RATE.format("config.yaml"), settings)
+    assert "lr would not reach the script: there is no such key" in stopped_by(summary)
+    write({"project/config.yaml": "lr: 1"})
+    assert stepwell.resume(quiet=True)["baseline"]["value"] == 5
