@@ -14,6 +14,7 @@ from stepwell.engines import get_engine
 from stepwell.reporting.messages import command_line
 from stepwell.spec import Override, Spec, SpecSource, parse_overrides
 from stepwell.spec.flag_text import as_flags
+from stepwell.spec.globs import matching
 from stepwell.spec.loading import SPEC_FILE, open_document, with_changes
 from stepwell.storage import open_store
 from stepwell.storage.records.run import Origin
@@ -107,6 +108,12 @@ class Edits:
                 wanted, kept = (_below(e.value, inner.key[len(e.key) :]) for e in (edit, flag))
                 if wanted is not None and _digest(wanted) != _digest(kept):
                     yield Override(inner.key, wanted)
+
+
+def current_data(origin: Origin | None) -> list[Override]:
+    """A run on Kubeflow has an upload where its spec had a path on this machine."""
+    source = origin and origin.source
+    return [Override("data.source", source)] if source and matching(source) else []
 
 
 def with_current_code(spec: Spec, origin: Origin | None) -> Spec:

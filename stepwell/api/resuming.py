@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from stepwell.api.arguments import Location, Settings, SpecArguments, chosen_store
-from stepwell.api.origins import Edits, submit, with_current_code
+from stepwell.api.origins import Edits, current_data, submit, with_current_code
 from stepwell.api.running import require_waiting, spec_to_run, wait_for
 from stepwell.data.checks import check_data, check_data_if_here
 from stepwell.engines import get_engine
@@ -123,6 +123,7 @@ def start_rerun(
 ) -> Run:
     edits = Edits(run, flags)
     kept = [*defaults_to_renew(run.spec, edits.given), Override("store", run.store.uri())]
+    kept += current_data(run.origin())
     keys = _changed(run.record.spec, [*kept, Override("register.trial", None)])
     changes = edits.take(edits.keys, quiet)
     # A fresh start that a flag has asked for was meant for that run alone.

@@ -363,3 +363,8 @@ def test_rerun_submits_a_changed_copy_with_the_code_as_it_is_now(kfp_server, buc
     snapshots = [zipfile.ZipFile(io.BytesIO(open_store(r.spec.train.code).read(""))) for r in runs]
     assert [each.read("a.py") for each in snapshots] == [b"first", b"second", b"second"]
     assert snapshots[0].namelist() == snapshots[1].namelist() == snapshots[2].namelist()
+
+    write({"project/data/a.txt": "new"})
+    stepwell.rerun(first, store=bucket, wait=False)
+    uploaded = all_runs(open_store(bucket))[-1].spec.data.source
+    assert open_store(uploaded).read("a.txt") == b"new"
