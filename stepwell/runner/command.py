@@ -21,6 +21,7 @@ from stepwell.runner.shell import substitute
 from stepwell.runner.workspace import Workspace
 from stepwell.spec import Params
 from stepwell.spec.scripts.uses import parameters_read
+from stepwell.storage.records.trial import TrialKind
 from stepwell.storage.trial import Failure, Trial
 
 _OWN_LAUNCHER = re.compile(r"\b(torchrun|torch\.distributed\.\w+|accelerate launch|deepspeed\s)")
@@ -55,6 +56,8 @@ class CommandProgram(Program):
         inactive = spec.inactive(space.params)
         script, self._variables = substitute(command or "", space.params, given, inactive)
         self._variables |= hand_over(space, say)
+        if space.trial.kind == TrialKind.BASELINE:
+            self._inputs.require_seen_whole(f"{spec.train.setup or ''}\n{command}")
         self._variables["STEPWELL_LENT"] = str(lend(space.root))
         if self._is_distributed and not _OWN_LAUNCHER.search(script):
             script = self._under_torchrun(script)

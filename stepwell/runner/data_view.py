@@ -57,6 +57,7 @@ class View:
         is_exposed = needs_guard and bool(self._shared) and not self.has_mounts
         # For originals alone it would be too strict: no trial could make a new ~/.cache.
         self._has_landlock = is_exposed and landlock.is_available()
+        self.has_links = False  # in the place of files, once it is built
         self.is_safe = self._has_landlock or not is_exposed
 
     def _offers(self, trees: list[Tree], needs_guard: bool) -> Iterator[Mounts]:
@@ -79,10 +80,11 @@ class View:
                 make_folders(tree.folder, folders, [*placed, *tree.hidden])
                 for name in tree.hidden:
                     os.mknod(tree.folder / name, stat.S_IFCHR, 0)  # to an overlay, it is deleted
-                _place(tree, placed, copied)
             else:
-                make_folders(tree.folder, tree.subfolders, tree.sizes)
-                _place(tree, tree.sizes, copied)
+                placed = {*tree.sizes}
+                make_folders(tree.folder, tree.subfolders, placed)
+            _place(tree, placed, copied)
+            self.has_links |= not placed <= copied
 
     def protect(self, arguments: list[str]) -> list[str]:
         if self._in_container:

@@ -1,6 +1,9 @@
 """Preparing a command's workspace: its own copy of the code, and its own view of the data."""
 
-from stepwell.errors import DataChangedError
+import re
+
+from stepwell.errors import CannotStartError, DataChangedError
+from stepwell.runner.configs.finding import Project
 from stepwell.runner.diagnosis import last_error
 from stepwell.runner.outputs import copy_outputs
 from stepwell.runner.raw_inputs import RawInputs
@@ -8,13 +11,15 @@ from stepwell.runner.shard_inputs import ShardInputs
 from stepwell.runner.workspace import Workspace
 from stepwell.storage import snapshots
 
+_FINDS_FILES = re.compile(r"""\bfind +["']?([^-\s"'][^\s"']*)[^|;&\n]* -type f\b""")
+
 
 class Inputs:
     def __init__(self, space: Workspace) -> None:
         run, record = space.run, space.trial.record
         assert space.code is not None
         usual_place = snapshots.unpack(run.store, space.code, space.work)
-        self._space = space
+        self._space, self._usual_place = space, usual_place
         self._data: ShardInputs | RawInputs | None = None
         if run.spec.has_shards:
             self._data = ShardInputs(space)
@@ -25,6 +30,19 @@ class Inputs:
             run.store.download(record.model, space.scored)
             # A test script looks for the model where the training saved it.
             copy_outputs(run.spec.train.outputs, space.scored, space.work)
+
+    def require_seen_whole(self, command: str) -> None:
+        """`find -type f` passes over links, and the script would train on a part of its data."""
+        if self._data is None:
+            return
+        for found in _FINDS_FILES.finditer(Project(self._space.work, command).code):
+            start, usual = found[1].removeprefix("./"), self._usual_place
+            is_inside = "DATA_DIR" in start or (usual and start.startswith(f"{usual}/"))
+            if start == usual or (is_inside and self._data.view.has_links):
+                raise CannotStartError(
+                    f"`{found[0]}` would miss files, because here the trial sees its data "
+                    "through links. Write `find -L` for `find`"
+                )
 
     def protect(self, arguments: list[str]) -> list[str]:
         """Called in the command's process, with what that is about to execute."""

@@ -293,3 +293,16 @@ def test_no_trial_counts_that_could_have_read_a_spoilt_shard(user, machine, is_l
     assert first.cause == ("data-changed" if is_large else None)
     assert second.cause == ("storage" if is_large and machine == "old" else None)
     assert stepwell.run("project", set={"train.command": "echo loss=1"}, quiet=True)["best"]
+
+
+@pytest.mark.parametrize("start", ["data", '"$DATA_DIR"'])
+def test_a_find_that_would_pass_over_links_stops_the_baseline(start):
+    write({"project/count.sh": f"echo loss=$(find {start} -type f | wc -l)"})
+    write({"project/data/a": "1"})
+    with Path("far").open("wb") as file:
+        file.truncate(data_view.SMALL_BYTES + 1)
+    Path("project/data/b").symlink_to("../../far")
+    stopped = stepwell.run(command_spec("bash count.sh", {"data.source": "data"}), quiet=True)
+    assert "Write `find -L` for `find`" in stopped["findings"][-1]["message"]
+    write({"project/count.sh": f"echo loss=$(find -L {start} -type f | wc -l)"})
+    assert stepwell.resume(quiet=True)["baseline"]["value"] == 2

@@ -69,7 +69,11 @@ def test_what_is_masked(variables, text, masked):
 
 
 @given(
-    st.lists(st.sampled_from([KEY, KEY[:9], f" {TOKEN} ", "12345678", "a b c d", "0.", " ", "\n", "x" * 5000])),
+    st.lists(
+        st.sampled_from(
+            [KEY, KEY[:9], f" {TOKEN} ", "12345678", "a b c d", "0.", " ", "\n", "x" * 5000]
+        )
+    ),
     st.lists(st.floats(0, 1)),
 )
 def test_a_stream_is_masked_alike_wherever_it_is_cut(words, cuts):

@@ -74,7 +74,7 @@ _NO_ROOM = r"Cannot write to .*(Free some space|ulimit)"  # this error has its o
 # So do these.
 _OF_PARAMETERS = (
     r"would not reach the script|train\.config|names no parameter|must stand by itself"
-    r"|cannot spread|^tune\.metrics_file|has left no checkpoint"
+    r"|cannot spread|^tune\.metrics_file|has left no checkpoint|would miss files"
 )
 _FULL_SCRATCH = r"scratch folder.*Free some space"
 _CURE_FOR_SCRATCH = "Or set $TMPDIR to a larger disk or, on a cluster, raise train.resources.disk."
