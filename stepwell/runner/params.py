@@ -44,8 +44,9 @@ class _Handover:
             Template(text, params, {}, inactive) for text in (spec.train.setup, command) if text
         ]
         words = [*(each.preview() for each in commands), *spec.train.env.values()]
-        self.configs = Configs(space.work, "\n".join(words), spec.train.config)
         self.values = dict(leaves(params, lambda name, _: name not in self._searched))
+        fixed = self.values.keys() - self._searched
+        self.configs = Configs(space.work, "\n".join(words), spec.train.config, fixed)
         for name, value in self.values.items():
             may_matter = name in self._searched or value is False or value is None
             if spec.train.config or not any(each.passes(name) for each in commands):

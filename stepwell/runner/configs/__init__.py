@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
 from itertools import filterfalse
@@ -25,8 +25,10 @@ _PASS_IT = "pass it in train.command, as {args} or Hydra's {overrides} does"
 class Configs:
     """`listed` is train.config. Without it, the files are those that the command reads."""
 
-    def __init__(self, root: Path, command: str, listed: list[str] | None) -> None:
-        self._root, self._command = root, command
+    def __init__(
+        self, root: Path, command: str, listed: list[str] | None, fixed: Collection[str] = ()
+    ) -> None:
+        self._root, self._command, self._fixed = root, command, fixed
         self._listed = None if listed is None else list(map(Path, listed))
         self._files: dict[Path, ConfigFile] = {}
         self._unreadable: dict[Path, str] = {}
@@ -128,12 +130,13 @@ class Configs:
         return None
 
     def _obstacle_in_json(self, name: str) -> str | None:
-        """Here a missing key is added, which is enough if the script asks for it."""
+        """Here a missing key is added. For a searched one, the script has to ask for it too."""
         if not (own := self._open(_CONFIG_JSON)):
             exists = (self._root / _CONFIG_JSON).exists()
             return self._missing_from([_CONFIG_JSON], name) if exists else None
         is_elsewhere = any(_last(key) == _last(name) for key in own.names())
-        if own.find(name) or (not is_elsewhere and self._project.mentions(_last(name))):
+        is_wanted = name in self._fixed or self._project.mentions(_last(name))
+        if own.find(name) or (is_wanted and not is_elsewhere):
             return None
         return self._missing_from([_CONFIG_JSON], name)
 
