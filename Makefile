@@ -8,10 +8,11 @@ BESIDE_KATIB := .rig/beside-katib
 FLOORS := .rig/floors
 LIBRARIES := .rig/libraries
 MLFLOW := .rig/mlflow
+PANDAS := .rig/newest-pandas
 UV := .rig/bin/uv
 LARGE := botocore functorch h5py networkx numpy pandas pip pyarrow scikit_learn scipy sklearn sympy torch
 
-.PHONY: install rig demo test test-servers test-all test-floors e2e bench lint format
+.PHONY: install rig demo test test-servers test-all test-floors test-newest-pandas e2e bench lint format
 
 install: $(INSTALLED)
 
@@ -72,6 +73,12 @@ test-floors: $(FLOORS)/.installed
 $(FLOORS)/.installed: pyproject.toml .ci/install-floors | $(UV)
 	.ci/install-floors "$(FLOORS)"
 	touch "$@"
+
+# kserve keeps .venv on pandas 2, and without the serve extra users get the newest.
+test-newest-pandas: $(INSTALLED) | $(UV)
+	$(UV) pip install --quiet --python "$(VENV)" --target "$(PANDAS)" --upgrade --no-deps pandas
+	PYTHONPATH="$(abspath $(PANDAS))" $(PYTEST) -m "not (servers or slow)" \
+		tests/registry/test_model.py tests/data/test_table_formats.py tests/cli/test_several_targets.py
 
 # The engines' suite, against the Kubeflow that your settings name.
 e2e: $(INSTALLED)

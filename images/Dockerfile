@@ -18,13 +18,13 @@ RUN case "$VARIANT:$TORCH_CPU_INDEX$TORCH_CUDA_INDEX" in \
       *) echo "VARIANT should be cpu or cuda." >&2; exit 2 ;; \
     esac \
  && printf %s "${index:+--index-url $index}" >torch-index.txt
-# Any of hf, onnx and mlflow, with commas between them.
+# Any of hf, onnx and mlflow, with commas between them. The serve extra is always there.
 ARG EXTRA=
 # With the build's own requirements in the list, the code's layer needs no network.
 COPY pyproject.toml constraints.txt ./
 RUN python3 -c 'import sys, tomllib; file = tomllib.load(open("pyproject.toml", "rb")); \
 extras = file["project"]["optional-dependencies"]; \
-extra = [need for name in sys.argv[1].split(",") if name for need in extras[name]]; \
+extra = [need for name in ["serve", *sys.argv[1].split(",")] if name for need in extras[name]]; \
 print(*file["project"]["dependencies"], *extra, *file["build-system"]["requires"], sep="\n")' \
     "$EXTRA" >requirements.txt
 

@@ -19,12 +19,22 @@ if TYPE_CHECKING:
     from stepwell.api.pipelines import compile, schedule, schedules, unschedule, upload
     from stepwell.api.projects import check, init
     from stepwell.api.registering import register
-    from stepwell.api.registry import export, load, models, predict, promote, promotions, publish
+    from stepwell.api.registry import (
+        export,
+        load,
+        models,
+        predict,
+        promote,
+        promotions,
+        publish,
+        serve,
+    )
     from stepwell.api.results import board, board_manifest, report, trial_table
     from stepwell.api.resuming import rerun, resume
     from stepwell.api.running import cancel, logs, run, runs, status
     from stepwell.data.user_shards import Split, shards
     from stepwell.registry.model import Model
+    from stepwell.registry.serving.server import Server
     from stepwell.reporting.summary import Summary
     from stepwell.reporting.tensorboard.server import Board
     from stepwell.script import log
@@ -34,6 +44,7 @@ __all__ = [
     "DataWarning",
     "InputError",
     "Model",
+    "Server",
     "Split",
     "StepwellError",
     "Summary",
@@ -63,6 +74,7 @@ __all__ = [
     "runs",
     "schedule",
     "schedules",
+    "serve",
     "shards",
     "status",
     "trial_table",
@@ -75,12 +87,15 @@ _MODULES = {
     "api.pipelines": ["compile", "schedule", "schedules", "unschedule", "upload"],
     "api.projects": ["check", "init"],
     "api.registering": ["register"],
-    "api.registry": ["export", "load", "models", "predict", "promote", "promotions", "publish"],
+    "api.registry": [
+        *("export", "load", "models", "predict", "promote", "promotions", "publish", "serve")
+    ],
     "api.results": ["board", "board_manifest", "report", "trial_table"],
     "api.resuming": ["rerun", "resume"],
     "api.running": ["cancel", "logs", "run", "runs", "status"],
     "data.user_shards": ["Split", "shards"],
     "registry.model": ["Model"],
+    "registry.serving.server": ["Server"],
     "reporting.summary": ["Summary"],
     "reporting.tensorboard.server": ["Board"],
     "script": ["log"],

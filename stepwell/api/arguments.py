@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stepwell.errors import InputError
 from stepwell.spec import Override, Spec, SpecSource, default_store, load_spec, parse_overrides
 from stepwell.spec.loading import SPEC_FILE, DataCheck, with_changes
 from stepwell.spec.paths import user_path
@@ -45,6 +46,11 @@ def _with_commit(spec: Spec, source: SpecSource) -> Spec:
 
 def chosen_store(location: Location | None) -> Store:
     return open_store(default_store() if location is None else location)
+
+
+def require_port(port: int | None) -> None:
+    if port is not None and not 0 <= port < 1 << 16:
+        raise InputError(f"A port is a number from 0 to 65535, not {port}.")
 
 
 def same_file(path: Path, other: object) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from stepwell.api.arguments import Location, chosen_store, same_file
+from stepwell.api.arguments import Location, chosen_store, require_port, same_file
 from stepwell.errors import InputError, StepwellError
 from stepwell.registry import promotions as by_hand
 from stepwell.registry import publishing
@@ -20,11 +21,13 @@ from stepwell.spec.globs import matching
 from stepwell.spec.paths import user_path
 from stepwell.spec.schema import Publish
 from stepwell.storage.files import output_file
+from stepwell.storage.records.model import MODEL_FILE
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from stepwell.registry.model import Model
+    from stepwell.registry.serving.server import Server
 
 
 def models(*, store: Location | None = None) -> list[dict[str, Any]]:
@@ -84,7 +87,41 @@ def load(model: str, *, store: Location | None = None) -> Model:
         )
     from stepwell.registry.model import Model
 
-    return Model(opened, version)
+    with opened.fetched(version.files) as files:
+        return Model(files, version.name, version.version)
+
+
+def serve(
+    model: str,
+    *,
+    port: int = 8080,
+    host: str = "127.0.0.1",
+    files: Location | None = None,
+    store: Location | None = None,
+) -> Server:
+    """Start to answer KServe's v2 protocol, for raw rows or images.
+
+    With `files`, the model is read from that folder and no store is needed, as in a pod.
+    """
+    from stepwell.registry.serving.server import Server
+
+    require_port(port)
+    loaded = load(model, store=store) if files is None else _load_files(model, user_path(files))
+    return Server(loaded, host or "127.0.0.1", port)
+
+
+def _load_files(model: str, folder: Path) -> Model:
+    from stepwell.registry.model import Model
+
+    if not (named := re.fullmatch(r"([\w.-]+)@([0-9]+)", model)):
+        raise InputError(
+            f"The files do not say which version they are. Name it, as in {model.split('@')[0]}@1."
+        )
+    if not (folder / MODEL_FILE).is_file():
+        raise InputError(
+            f"{folder} has no {MODEL_FILE}. Name the folder `model` that `stepwell export` wrote."
+        )
+    return Model(folder, named[1], int(named[2]))
 
 
 def predict(

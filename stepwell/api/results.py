@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stepwell.api.arguments import Location, chosen_store
+from stepwell.api.arguments import Location, chosen_store, require_port
 from stepwell.api.running import find
 from stepwell.engines import pipeline_client
 from stepwell.errors import InputError
@@ -57,8 +57,7 @@ def board(
     """Start a live TensorBoard over a run's trials, on the first free port from 6006."""
     from stepwell.reporting.tensorboard.server import Board
 
-    if port is not None and not 0 <= port < 1 << 16:
-        raise InputError(f"A port is a number from 0 to 65535, not {port}.")
+    require_port(port)
     return Board(find_run(chosen_store(store), run), host or "127.0.0.1", port)
 
 

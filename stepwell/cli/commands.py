@@ -21,7 +21,7 @@ for command in (
     *(running.run, running.resume, running.rerun, runs.runs, runs.status, runs.logs, runs.cancel),
     *(results.report, results.board, results.trials),
     running.register,
-    *(models.models, models.promote, models.predict, models.export, models.publish),
+    *(models.models, models.promote, models.predict, models.serve, models.export, models.publish),
     *(pipelines.compile, pipelines.upload, pipelines.schedule),
     cleaning.clean,
 ):

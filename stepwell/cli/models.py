@@ -1,7 +1,7 @@
 """The commands for registered models."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -104,6 +104,32 @@ def predict(
         remark(
             f"Wrote {counted(rows, 'prediction')} of {loaded.name}@{loaded.version} to {output}."
         )
+
+
+def serve(
+    model: ModelArgument,
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes any free one.")] = 8080,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where to listen. There is no sign-in.")
+    ] = "127.0.0.1",
+    files: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Read the model from here, and not from a store."),
+    ] = None,
+    store: StoreOption = None,
+) -> None:
+    """Answer KServe's v2 protocol over HTTP, for raw rows or images."""
+    from stepwell.engines.signals import signals_as_interrupt
+
+    with (
+        suppress(KeyboardInterrupt),
+        signals_as_interrupt(),
+        stepwell.serve(model, port=port, host=host, files=files, store=store) as server,
+    ):
+        print(server.url, flush=True)
+        served = f"{server.model.name}@{server.model.version}"
+        remark(f"Serving {served}. To try it:\n\n{server.example}\n\nCtrl-C ends it.")
+        server.wait()
 
 
 def publish(

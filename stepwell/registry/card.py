@@ -6,8 +6,9 @@ from collections.abc import Generator, Iterator, Sequence
 from stepwell.data.tables.plain import Slot, slots
 from stepwell.markdown import escape, page, table
 from stepwell.registry.exporting import INPUT, output_name, service_name
+from stepwell.registry.signature import example_request
 from stepwell.storage.records.dataset import Manifest
-from stepwell.storage.records.model import SERVICE_FILE, VersionRecord
+from stepwell.storage.records.model import SERVICE_FILE, TRITON_SERVICE_FILE, VersionRecord
 from stepwell.storage.records.transform import Categorical, Classes, TableInputs, Transform
 from stepwell.text import counted, number, parameter
 
@@ -30,6 +31,7 @@ def model_card(version: VersionRecord, manifest: Manifest | None, gain: str) -> 
             "## Parameters",
             _table(["parameter", "value"], [(k, parameter(v)) for k, v in version.params.items()]),
             *_lineage(version),
+            *(_serving(version, manifest.transform) if manifest and version.is_network else []),
             *(_graphs(version, manifest.transform) if manifest and version.graphs else []),
         ]
     )
@@ -104,6 +106,18 @@ def _lineage(version: VersionRecord) -> Iterator[str]:
     yield _table(["", ""], [fact for fact in facts.items() if fact[1]])
 
 
+def _serving(version: VersionRecord, transform: Transform) -> Iterator[str]:
+    yield "## Serving"
+    yield (
+        f"`stepwell serve {version.reference}` serves it on your machine, and `kubectl apply -f "
+        f"{SERVICE_FILE}` with KServe. Both take raw inputs, as in this request:"
+    )
+    path = f"/v2/models/{service_name(version.name)}/infer"
+    # A tag in a column's name then stays text, also for a reader that knows no fences.
+    body = example_request(transform).replace("<", "\\u003c")
+    yield f"```\nPOST {path}\n{body}\n```"
+
+
 def _graphs(version: VersionRecord, transform: Transform) -> Iterator[str]:
     yield "## Graphs"
     yield "Each runs without Stepwell or the project's code, and was checked on test rows."
@@ -119,8 +133,8 @@ def _graphs(version: VersionRecord, transform: Transform) -> Iterator[str]:
         ["place", "class" if isinstance(target, Classes) else "target"], [*enumerate(meanings)]
     )
     if "onnx" in version.graphs:
-        yield "### Serving"
-        yield f"`kubectl apply -f {SERVICE_FILE}` serves it with KServe. A request for one row is:"
+        yield "### Triton"
+        yield f"`kubectl apply -f {TRITON_SERVICE_FILE}` serves the graph. A request is:"
         tensor = json.dumps({"name": INPUT, "shape": [1, *shape], "datatype": datatype})
         body = f'{{"inputs": [{tensor[:-1]}, "data": [...]}}]}}'
         yield f"```\nPOST /v2/models/{service_name(version.name)}/infer\n{body}\n```"

@@ -162,7 +162,7 @@ class Training:
             raise DivergedError(f"predictions were no longer finite in epoch {epoch}")
         value = self._score(outputs, [objective.metric])[objective.metric]
         assert value is not None, "preprocess checks that the objective is defined"
-        self._optimization.end_epoch(value)
+        self._optimization.end_epoch(value, objective)
         if objective.loss(value) < self._best_loss:
             self._best_epoch, self._best_loss = epoch, objective.loss(value)
             self._best_result = outputs

@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
+from stepwell.spec import Objective
 from stepwell.spec.builtins import LoopParams
 from stepwell.training.ddp import wrap_in_ddp
 from stepwell.training.distributed import ProcessGroup
@@ -69,9 +70,12 @@ class Optimization:
             self._scheduler.step()
         return loss.detach() * batch_fraction
 
-    def end_epoch(self, value: float) -> None:
-        if isinstance(self._scheduler, ReduceLROnPlateau):
-            self._scheduler.step(value)
+    def end_epoch(self, value: float, objective: Objective) -> None:
+        if isinstance(scheduler := self._scheduler, ReduceLROnPlateau):
+            # With its default mode, it would take a rising accuracy for a plateau.
+            if scheduler.mode != (mode := "min" if objective.goal == "minimize" else "max"):
+                scheduler.load_state_dict({"mode": mode, "best": objective.loss(math.inf)})
+            scheduler.step(value)
 
     def has_diverged(self, loss: float) -> bool:
         """A project's own loss may have any scale and sign."""

@@ -11,7 +11,7 @@ from stepwell.registry.evaluation import score_champion, trial_to_ship
 from stepwell.registry.evaluation.commands import PREDICTIONS
 from stepwell.registry.evaluation.evaluator import RunTrial
 from stepwell.registry.exporting import graphs_to_export
-from stepwell.registry.exporting.kserve import inference_service
+from stepwell.registry.exporting.kserve import inference_service, triton_service
 from stepwell.registry.versions import Versions
 from stepwell.reporting.gains import claim
 from stepwell.spec import Spec
@@ -21,7 +21,12 @@ from stepwell.storage.advice import command_for
 from stepwell.storage.claims import spec_under
 from stepwell.storage.ranking import values_with_new_seeds
 from stepwell.storage.records.base import Finding, note
-from stepwell.storage.records.model import CARD_FILE, SERVICE_FILE, VersionRecord
+from stepwell.storage.records.model import (
+    CARD_FILE,
+    SERVICE_FILE,
+    TRITON_SERVICE_FILE,
+    VersionRecord,
+)
 from stepwell.storage.records.step import ChampionScore, EvaluateResult, RegisterResult
 from stepwell.storage.records.trial import Interval
 from stepwell.storage.run import Run
@@ -122,6 +127,9 @@ def _describe(run: Run, version: VersionRecord) -> None:
     gain = claim(run, RunState.of(run), version.lineage.trial)
     card = model_card(version, version.manifest(run.store), gain)
     run.store.write(f"{version.extras}/{CARD_FILE}", card.encode())
-    if "onnx" in version.graphs:
+    if version.is_network:
         service = inference_service(run.store, version, run.spec.kubeflow)
         run.store.write(f"{version.extras}/{SERVICE_FILE}", service.encode())
+    if "onnx" in version.graphs:
+        service = triton_service(run.store, version, run.spec.kubeflow)
+        run.store.write(f"{version.extras}/{TRITON_SERVICE_FILE}", service.encode())

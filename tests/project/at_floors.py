@@ -18,6 +18,7 @@ from stepwell.storage import open_store
 from support import ROOT, cli_json, pictures
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+NEED_KSERVE = ("serving.app", "serving.tensors")  # which asks for far newer libraries
 DEMO = ROOT / "examples/concrete"
 
 
@@ -39,7 +40,10 @@ def test_every_module_imports():
     modules = [each.name for each in pkgutil.walk_packages(stepwell.__path__, "stepwell.")]
     assert len(modules) > 200
     for name in modules:
-        if not name.endswith(("__main__", ".templates")) and ".templates." not in name:
+        if (
+            not name.endswith(("__main__", ".templates", *NEED_KSERVE))
+            and ".templates." not in name
+        ):
             import_module(name)
     for imported_late in ("cmaes", "grpc", "mlflow"):
         import_module(imported_late)

@@ -181,6 +181,7 @@ def test_extras_come_only_when_they_are_named(builder, base, extra):
     image = builder.buildah("build", *given, "--quiet", "-f", ROOT / "images/Dockerfile", ROOT)
     listed = builder.shell(image, "cat /choices/requirements.txt")
     assert ("transformers" in listed, "onnxruntime" in listed) == (bool(extra), bool(extra))
+    assert "kserve" in listed
 
 
 @pytest.mark.parametrize(
@@ -214,12 +215,19 @@ def images_of(pipeline):
     return {line.removeprefix("image: ") for line in lines if line.startswith("image: ")}
 
 
+def starts_to_serve(model, store):
+    """No request can follow, since the container's loopback is down."""
+    program = f"import stepwell; stepwell.serve({model!r}, store={store!r}).close()"
+    return f"python3 -c {shlex.quote(program)}"
+
+
 def test_a_whole_run_finishes_in_the_image_as_a_notebooks_user(builder, built):
-    script = """
+    script = f"""
         echo "$(id -u):$(id -g) $(whoami) $HOME $PWD $TORCH_DISABLE_NATIVE_JIT"
         stepwell init new-project >&2
         stepwell compile /input -o pipeline.yaml >&2
         stepwell run /input --store store --trials 2 --set train.epochs=2 --json
+        {starts_to_serve("concrete", "store")}
     """
     user, summary = builder.shell(built.image, script, ROOT / "examples/concrete").split("\n", 1)
     assert user == "1000:100 stepwell /home/stepwell /home/stepwell 1"
@@ -252,7 +260,7 @@ def test_passwords_stay_out_of_the_log_and_the_image(builder, built):
 def test_a_users_project_builds_on_their_own_image_and_runs_there(builder, built, tmp_path):
     # Like a notebook's image: torch and a user are there, and Stepwell is not.
     notebook = builder.buildah("from", "--quiet", built.image)
-    change = "pip uninstall --yes stepwell && usermod --login jovyan stepwell"
+    change = "pip uninstall --yes stepwell kserve && usermod --login jovyan stepwell"
     builder.buildah("run", "--user=0", notebook, "--", "sh", "-c", change)
     builder.buildah("commit", "--rm", notebook, "localhost/notebook")
     project = Repository.of_a_user(tmp_path / "flats")
@@ -266,9 +274,10 @@ def test_a_users_project_builds_on_their_own_image_and_runs_there(builder, built
     project.ci("lint", "test", "compile", variables={"CODE": project.folder})
     assert images_of(project.folder / "pipeline.yaml") == {image}
 
-    script = """
+    script = f"""
         echo "$(whoami):$(id -g)" $(ls -A)
         stepwell run . --store ~/store --trials 0 --set data.source=/input/example.csv --json
+        {starts_to_serve("flats", "~/store")}
     """
     seen, summary = builder.shell(image, script, project.folder / "data").split("\n", 1)
     assert seen == "jovyan:100 model.py requirements.txt stepwell.yaml test_model.py vendor"

@@ -15,7 +15,7 @@ import yaml
 
 import stepwell
 from rig import warm
-from rig.servers import answers
+from rig.servers import answers, until
 from stepwell.spec import parse_overrides
 from support import ROOT, houses, save
 
@@ -38,16 +38,18 @@ def clone(monkeypatch):
 
 
 def typed(block):
-    """A board is looked at, and ended with Ctrl-C."""
+    """A board or a server is looked at, and ended with Ctrl-C."""
     said = ""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(["bash", "-ec", block], **options) as shell:
         for line in shell.stdout:
             said += line
             if line.startswith("http://127.0.0.1:"):
-                is_served = answers(line.strip())
-                psutil.Process(shell.pid).children()[-1].send_signal(signal.SIGINT)
-                assert is_served
+                url = line.strip()
+                try:
+                    until(lambda url=url: answers(url) or answers(f"{url}/v2"))
+                finally:
+                    psutil.Process(shell.pid).children()[-1].send_signal(signal.SIGINT)
     assert shell.returncode == 0, said
     return said
 
@@ -67,7 +69,8 @@ def test_a_table_in_the_shell_and_in_python():
     save(houses(), "houses.csv")
     new = houses(20, seed=1)
     save(new.drop(columns="price"), "new-houses.csv")
-    assert "Ctrl-C ends it" in typed(TABLE)
+    commands = TABLE.replace("serve houses", "serve houses --port 0")  # 8080 may be taken
+    assert typed(commands).count("Ctrl-C ends it") == 2
     assert pd.read_csv("predictions.csv")["prediction"].corr(new["price"]) > 0.9
     assert Path("houses-1/onnx").is_dir()
     assert Path("my-project/Dockerfile").is_file()

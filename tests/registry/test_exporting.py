@@ -59,8 +59,8 @@ def test_onnxruntime_predicts_what_stepwell_predicts_for_a_table(bucket):
     assert "<script" not in card.replace("\\<script", "")
     [version] = stepwell.models(store=bucket)
     assert " to ".join(f"{end:,.0f}" for end in version["intervals"]["rmse"]) in card
-    predictor = yaml.safe_load((folder / "inferenceservice.yaml").read_text())["spec"]["predictor"]
-    assert predictor["model"]["storageUri"] == f"{version['extras']}/onnx"
+    service = yaml.safe_load((folder / "inferenceservice-triton.yaml").read_text())
+    assert service["spec"]["predictor"]["model"]["storageUri"] == f"{version['extras']}/onnx"
     assert (folder / "model/weights.safetensors").is_file()
     with pytest.raises(InputError, match="already there"):
         stepwell.export("m", store=bucket)

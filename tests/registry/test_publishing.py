@@ -1,20 +1,47 @@
 """Publishing: to a real MLflow, and to a stand-in that is held to the Model Registry's API."""
 
+import base64
 import os
+import pickle
 import re
+import shutil
 import signal
 import subprocess
+import sys
+import warnings
+from pathlib import Path
 
 import jsonschema
+import numpy as np
+import pandas as pd
 import pytest
 import requests
 import yaml
+from PIL import Image
 
 import stepwell
 from rig.model_registry import model_registry
 from rig.servers import answers, until
-from stepwell import InputError, StepwellError
-from support import cli, command_spec, free_port, need, run_command, upstream
+from rig.venvs import environment_without_stepwell
+from stepwell import DataWarning, InputError, StepwellError
+from stepwell.registry.publishing import pyfunc
+from stepwell.registry.publishing.mlflow_registry import MlflowRegistry
+from stepwell.registry.versions import resolve
+from stepwell.storage import open_store
+from stepwell.storage.records.model import ModelRecord
+from support import (
+    ROOT,
+    TINY,
+    cli,
+    command_spec,
+    free_port,
+    houses,
+    need,
+    run_command,
+    save,
+    upstream,
+    write,
+)
 
 TRAIN = "echo weights > $RESULT_DIR/model/weights; echo loss={loss}"
 
@@ -153,3 +180,74 @@ def test_a_missing_extra_is_refused_before_training(monkeypatch):
     with pytest.raises(InputError, match="mlflow extra"):
         train(1, mlflow="http://127.0.0.1:1")
     assert not stepwell.runs()
+
+
+RELEASED = ROOT / "tests/stores/format-5/local"
+LOAD = """
+import pickle, sys, mlflow.pyfunc
+results = []
+for uri, given in pickle.load(open("asked", "rb")):
+    results.append(mlflow.pyfunc.load_model(uri).predict(given))
+pickle.dump(results, open("answered", "wb"))
+print(sys.modules["stepwell"].__file__)
+"""
+
+
+def test_what_mlflow_loads_predicts_the_same_even_without_stepwell(mlflow, monkeypatch):
+    store = shutil.copytree(RELEASED / "store", "store")
+    with monkeypatch.context() as patch:  # as the last release published
+        patch.setattr(MlflowRegistry, "_make_loadable", lambda *_: None)
+        stepwell.publish("homes", mlflow=mlflow, store=store)
+    write({"uv.lock": "private", "pyproject.toml": "private"})
+    for name in ("homes", "photos", "tuned"):
+        stepwell.publish(name, mlflow=mlflow, store=store)
+    settings = TINY | {"register.publish.mlflow": mlflow, "store": store}
+    np.savez("matrix.npz", x=(x := np.random.default_rng(0).normal(size=(99, 3))), y=x[:, 0] > 0)
+    stepwell.run("matrix.npz", trials=0, set=settings, quiet=True)
+    stepwell.run(save(houses()), target="price", trials=0, set=settings, quiet=True)
+
+    picture, rows = RELEASED / "picture.png", pd.read_csv(RELEASED / "rows.csv")
+    content, plain = picture.read_bytes(), houses(3).set_axis([7, 3, 5])
+    odd = plain.assign(area=[1, 2, 3], town=np.nan, sold=pd.to_datetime(plain.sold))
+    cases = [
+        ("homes", rows, rows),
+        ("table", odd, odd),
+        ("table", plain.iloc[0].to_dict(), plain.iloc[0].to_dict()),
+        ("matrix", x, x),
+        ("photos", pd.DataFrame({"image": [content, Image.open(picture)]}), [picture] * 2),
+        ("tuned", {"image": [base64.b64encode(content).decode()] * 2}, [picture] * 2),
+    ]
+    asked = [(f"models:/{name}@champion", given) for name, given, _ in cases]
+    Path("asked").write_bytes(pickle.dumps(asked))
+    programs, _ = environment_without_stepwell("venv")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    assert b"stepwell.zip" in subprocess.check_output([programs / "python", "-c", LOAD])
+    results = pickle.loads(Path("answered").read_bytes())
+    for (name, _, inputs), answer in zip(cases, results, strict=True):
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            expected = stepwell.predict(name, inputs, store=store)
+        pd.testing.assert_frame_equal(answer, expected.filter(regex="^(prediction|probability_)"))
+
+    needs = [file.read_text() for file in Path("a").rglob("requirements.txt")]
+    assert [("tabm==" in each, "stepwell" in each) for each in needs] == [(True, False)] * 5
+    assert sum("transformers" in each for each in needs) == 1
+    assert not list(Path("a").rglob("uv.lock"))
+
+
+def test_mlflows_model_has_a_signature_reads_no_path_and_uses_the_installed_stepwell(monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    from mlflow.pyfunc import load_model
+
+    version = resolve(store := open_store(RELEASED / "store"), "photos")
+    record = ModelRecord.read(store, f"{version.files}/model.json")
+    pyfunc.save(Path("saved"), version, record, "run")
+    store.download(version.files, Path("saved/model"))
+    model = load_model("saved")
+    assert model.metadata.signature.inputs.input_names() == ["image"]
+    names = [f"probability_{label}" for label in record.transform.target.labels]
+    assert model.metadata.signature.outputs.input_names() == ["prediction", *names]
+    assert sys.path[-1].endswith("stepwell.zip")
+    with pytest.raises(InputError, match="No path or URL is read"):
+        model.predict({"image": str(RELEASED / "picture.png")})

@@ -17,6 +17,7 @@ LABEL = "katib.kubeflow.org/metrics-collector-injection"
 _TRAINER = ROOT.parent / "shared/upstream/trainer"
 _ONE_CORE = {"GOMAXPROCS": "1"}  # or their idle threads spin, beside other tests
 _GROUPS = {
+    "inferenceservices": "/apis/serving.kserve.io/v1beta1",
     **dict.fromkeys(("experiments", "trials", "suggestions"), KATIB),
     **dict.fromkeys(("roles", "rolebindings"), "/apis/rbac.authorization.k8s.io/v1"),
     "localqueues": "/apis/kueue.x-k8s.io/v1beta1",

@@ -39,6 +39,8 @@ _LIBRARIES = (
     *("tabulate", "typer._click", "optuna.importance", "torch.profiler._cupti_monitor"),
     *("torch.export._trace", "onnxscript.function_libs.torch_lib.ops"),
 )
+# The last two import kserve, which few processes need and which reads their arguments.
+_NOT_IMPORTED = ("__main__", ".sheet_to_csv", ".serving.app", ".serving.tensors")
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # These are read as Python or a library starts, which a fork cannot do again.
 _READ_AT_START = (*_THREADS, "PYTHON", "LD_", "LC_", "LANG", "TZ", "HF_")
@@ -211,7 +213,7 @@ def _import_everything():
     ours = [module.name for module in pkgutil.walk_packages(stepwell.__path__, "stepwell.")]
     with warnings.catch_warnings(action="ignore"):
         for name in (*_LIBRARIES, *ours):
-            if not name.endswith(("__main__", ".sheet_to_csv")) and ".templates" not in name:
+            if not name.endswith(_NOT_IMPORTED) and ".templates" not in name:
                 with suppress(Exception):  # the process that needs the module will say what failed
                     importlib.import_module(name)
     _fill_caches()

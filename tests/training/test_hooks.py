@@ -78,6 +78,21 @@ def stepwell_optimizer(network, params, steps):
     assert_same_weights(Project(NETWORK + hook).train("own"), Project().train())
 
 
+@pytest.mark.parametrize(("metric", "mode"), [("r2", "min"), ("rmse", "max")])
+def test_a_score_that_improves_is_no_plateau_whatever_the_schedulers_mode(metric, mode):
+    hook = """
+def stepwell_optimizer(network, params, steps):
+    optimizer = torch.optim.AdamW(network.parameters(), params["lr"])
+    return optimizer, {}
+"""
+    plateau = f"torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, {mode!r}, patience=0)"
+    watched, constant = (
+        Project(NETWORK + hook.format(scheduler), settings={"tune.metric": metric}).train(name)
+        for name, scheduler in (("watched", plateau), ("constant", None))
+    )
+    assert_same_weights(watched, constant)
+
+
 def test_functions_with_likely_names_are_no_hooks():
     others = "loss = optimizer = build_loss = build_optimizer = stepwell_help = lambda: 1 / 0"
     assert Project(NETWORK + others, epochs=1).train().statuses == [0]

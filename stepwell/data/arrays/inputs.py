@@ -29,7 +29,7 @@ from stepwell.storage.records.transform import TableInputs
 def is_array_input(source: Any, inputs: TableInputs) -> bool:
     """A NumPy matrix has no column names, so only a model trained on a matrix accepts one."""
     if isinstance(source, np.ndarray):
-        return bool(_width(inputs))
+        return bool(matrix_width(inputs))
     return isinstance(source, str | os.PathLike) and names_arrays(str(source))
 
 
@@ -61,7 +61,7 @@ def input_arrays(
 
 def _parts(source: Any, inputs: TableInputs) -> list[tuple[list[Array], list[str]]]:
     """For each split in the input, its arrays and the names of their columns."""
-    width = _width(inputs)
+    width = matrix_width(inputs)
     if isinstance(source, np.ndarray):
         matrix = np.atleast_2d(source)
         if math.prod(matrix.shape[1:]) != width:
@@ -85,7 +85,7 @@ def _parts(source: Any, inputs: TableInputs) -> list[tuple[list[Array], list[str
     return [(each, names) for each in columns]
 
 
-def _width(inputs: TableInputs) -> int:
+def matrix_width(inputs: TableInputs) -> int:
     """The width of the matrix that the model was trained on, or 0 if it was trained on none."""
     names = {column.name for column in inputs.columns}
     width = next(at for at in range(len(names) + 1) if f"x{at}" not in names)

@@ -1,5 +1,6 @@
 """Turning what a user hands to an image model for prediction into batches of pixels."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -47,7 +48,7 @@ from stepwell.storage.records.transform import Dialect, ImageInputs
 from stepwell.text import counted, listing
 
 _PROBED_PATHS = 100
-ImageLike = Path | Image.Image | np.ndarray[Any, Any]
+ImageLike = Path | bytes | Image.Image | np.ndarray[Any, Any]
 
 
 def image_batches(source: Any, inputs: ImageInputs, rows: int) -> Iterator[Batch]:
@@ -103,6 +104,8 @@ def _validate(item: Any) -> ImageLike:
         return item
     if isinstance(item, np.ndarray):
         image_shape(in_memory("The input", item[None]))
+        return item
+    if isinstance(item, bytes):
         return item
     if not isinstance(item, str | os.PathLike):
         raise InputError(f"This model takes images or their paths, not a {type(item).__name__}.")
@@ -222,10 +225,14 @@ def _from_images(items: Sequence[ImageLike], inputs: ImageInputs, rows: int) -> 
     for start in range(0, len(items), rows):
         part = items[start : start + rows]
         paths = [as_text(each) if isinstance(each, Path) else None for each in part]
-        yield Batch(np.stack([_pixels(each, inputs) for each in part]), {"path": paths})
+        squares = [_pixels(each, inputs, at) for at, each in enumerate(part, start)]
+        yield Batch(np.stack(squares), {"path": paths})
 
 
-def _pixels(item: ImageLike, inputs: ImageInputs) -> Pixels:
+def _pixels(item: ImageLike, inputs: ImageInputs, index: int) -> Pixels:
+    if isinstance(item, bytes):
+        with renaming(file := io.BytesIO(item), f"input {index}"):
+            return read_pixels(file, inputs)
     if isinstance(item, np.ndarray):
         square: Pixels = _from_array(item[None], inputs)[0]
         return square

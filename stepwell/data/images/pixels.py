@@ -3,7 +3,7 @@
 import os
 import struct
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,7 +92,7 @@ def _is_link_cycle(folder: Path) -> bool:
     return folder.is_symlink() and folder.resolve() in {each.resolve() for each in folder.parents}
 
 
-def open_image(path: str | Path) -> Image.Image:
+def open_image(path: str | Path | BinaryIO) -> Image.Image:
     """Open an image within the size limit. Only its header is read."""
     try:
         image = Image.open(path, formats=_FORMATS)
@@ -110,7 +110,7 @@ def too_many_pixels(image: object) -> InputError:
     )
 
 
-def read_pixels(path: str | Path, inputs: ImageInputs) -> Pixels:
+def read_pixels(path: str | Path | BinaryIO, inputs: ImageInputs) -> Pixels:
     try:
         with open_image(path) as image:
             return pixels(image, inputs)

@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -12,9 +14,10 @@ from stepwell.errors import StorageError
 from stepwell.registry.publishing import entries
 from stepwell.registry.publishing.entries import ID_TAG, RegistryError
 from stepwell.storage import Store, retry
-from stepwell.storage.records.model import VersionRecord
+from stepwell.storage.records.model import MODEL_FILE, ModelRecord, VersionRecord
 
 _MAX_KEY_LENGTH, _MAX_VALUE_LENGTH = 250, 500
+_MLMODEL = "MLmodel"
 
 
 class MlflowRegistry:
@@ -27,6 +30,7 @@ class MlflowRegistry:
             named = f"name = '{version.name}'"
             tagged = f"tags.{ID_TAG} = '{entries.unique_id(version)}'"
             for found in client.search_model_versions(f"{named} and {tagged}"):
+                self._make_loadable(client, version, found.run_id)  # an earlier release did not
                 return found
             if not client.search_registered_models(named):
                 client.create_registered_model(version.name)
@@ -54,8 +58,22 @@ class MlflowRegistry:
         for key, artifact_path in ((version.files, "model"), (version.extras, None)):
             with self._store.fetched(key) as folder:
                 client.log_artifacts(run.run_id, str(folder), artifact_path)
+        self._make_loadable(client, version, run.run_id)
         client.set_terminated(run.run_id)
         return run
+
+    def _make_loadable(self, client: Any, version: VersionRecord, run_id: str) -> None:
+        """For mlflow.pyfunc. A command's model is in a format that Stepwell does not know."""
+        if not version.is_network or _MLMODEL in (f.path for f in client.list_artifacts(run_id)):
+            return
+        from stepwell.registry.publishing import pyfunc
+
+        model = ModelRecord.read(self._store, f"{version.files}/{MODEL_FILE}")
+        with TemporaryDirectory(prefix="stepwell-") as scratch:
+            pyfunc.save(folder := Path(scratch, "files"), version, model, run_id)
+            last = (folder / _MLMODEL).rename(Path(scratch, _MLMODEL))
+            client.log_artifacts(run_id, str(folder))
+            client.log_artifact(run_id, str(last))
 
     @contextmanager
     def _client(self) -> Iterator[Any]:
@@ -65,6 +83,7 @@ class MlflowRegistry:
             "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # `publish` does the retrying
             "MLFLOW_HTTP_REQUEST_TIMEOUT": str(retry.timeout()),
             "MLFLOW_LOGGING_LEVEL": "ERROR",
+            "MLFLOW_UV_AUTO_DETECT": "false",  # it would upload the working directory's project
         } | {k: v for k, v in entries.environment().items() if k.startswith("MLFLOW_")}
         settings["MLFLOW_TRACKING_URI"] = self._address  # older clients send files only there
         with patch.dict(os.environ, settings), redirect_stdout(io.StringIO()):

@@ -19,6 +19,7 @@ SEEN_FILE = "seen.safetensors"
 DATASET_FILE = "dataset.json"
 CARD_FILE = "README.md"
 SERVICE_FILE = "inferenceservice.yaml"
+TRITON_SERVICE_FILE = "inferenceservice-triton.yaml"
 CODE_FILE = "code.zip"
 PROCESSOR_FILE = "preprocessor_config.json"
 
