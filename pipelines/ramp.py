@@ -12,11 +12,13 @@ from kfp import compiler, dsl
 from stepwell.engines.kubeflow.components.evaluate import evaluate
 from stepwell.engines.kubeflow.components.finish import finish
 from stepwell.engines.kubeflow.components.preprocess import preprocess
+from stepwell.engines.kubeflow.components.read import read
 from stepwell.engines.kubeflow.components.register import register
 from stepwell.engines.kubeflow.components.train import train
 from stepwell.engines.kubeflow.components.tune import tune
 from stepwell.engines.kubeflow.form import target_in_form
 from stepwell.engines.kubeflow.pipelines.tasks import set_up, widen_retry_windows
+from stepwell.engines.kubeflow.readers import declared_readers
 from stepwell.engines.kubeflow.tasks import UNCHANGED
 from stepwell.markdown import escape
 from stepwell.spec import Spec
@@ -27,10 +29,13 @@ def pipeline_name(spec: Spec) -> str:
     return re.sub(r"[^a-z0-9]+", "-", spec.name.lower()).strip("-")
 
 
-def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> Any:
+def build_pipeline(
+    spec: Spec, until: str | None = None, resumed: str = "", readers: int = 0
+) -> Any:
     """The pipeline, with the spec's values as the defaults of its run form.
 
-    With the id of a run in `resumed`, it takes that run up with this spec.
+    With the id of a run in `resumed`, it takes that run up with this spec. `readers` is fixed
+    here, since deciding it in the pipeline would cost every run a task more.
     """
     given = spec.as_given()
     space = given.get("tune", {}).get("space")
@@ -85,6 +90,15 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
         """
         last = finish(job=job, spec=compiled, store=store, overrides=overrides)
         with dsl.ExitHandler(set_up(last, "finish", spec), name="steps"):
+            where = {"data_source": data_source, "target": target, "store": store}
+            reading = [
+                set_up(
+                    read(reader=at, readers=readers, spec=compiled, overrides=overrides, **where),
+                    f"read-{at + 1}",
+                    spec,
+                )
+                for at in range(readers)
+            ]
             first = preprocess(
                 job=job,
                 spec=compiled,
@@ -102,7 +116,7 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
                 store=store,
                 overrides=overrides,
                 recurring=recurring,
-            )
+            ).after(*reading)
             # Only preprocess hands anything on: KFP 2.5 cannot find a renamed task's outputs.
             run = set_up(first, "preprocess", spec).outputs["Output"]
             # The last stage's task also runs the confirmation.
@@ -116,10 +130,13 @@ def build_pipeline(spec: Spec, until: str | None = None, resumed: str = "") -> A
     return pipeline
 
 
-def pipeline_yaml(spec: Spec, until: str | None = None, resumed: str = "") -> str:
+def pipeline_yaml(
+    spec: Spec, until: str | None = None, resumed: str = "", readers: int | None = None
+) -> str:
+    readers = declared_readers(spec) if readers is None else readers
     with TemporaryDirectory(prefix="stepwell-") as scratch:
         path = Path(scratch, "pipeline.yaml")
-        compiler.Compiler().compile(build_pipeline(spec, until, resumed), str(path))
+        compiler.Compiler().compile(build_pipeline(spec, until, resumed, readers), str(path))
         return path.read_text(encoding="utf-8")
 
 

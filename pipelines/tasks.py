@@ -33,7 +33,8 @@ def set_up(task: Any, name: str, spec: Spec) -> Any:
     if settings.endpoint:
         task.set_env_variable(ENDPOINT_VARIABLE, settings.endpoint)
     # A champion of another image size is scored on pictures that are read anew.
-    reads_source = name == "preprocess" or (name == "evaluate" and spec.data.holds == "images")
+    reads_anew = name == "evaluate" and spec.data.holds == "images"
+    reads_source = name.partition("-")[0] in ("read", "preprocess") or reads_anew
     secrets = {"store": settings.secret, "source": reads_source and spec.data.secret}
     if name == "register":  # for the sign-in to a registry
         secrets |= {f"env-{place}": each for place, each in enumerate(settings.env_secrets)}

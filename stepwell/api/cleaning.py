@@ -1,4 +1,4 @@
-"""What a store can do without: checkpoints, the results of trials that lost, and shards."""
+"""What a store can do without: checkpoints, the results of trials that lost, shards and parts."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +9,7 @@ from stepwell.engines import get_engine
 from stepwell.registry.versions import Versions
 from stepwell.storage import Store, in_parallel
 from stepwell.storage.ranking import pareto_front, to_confirm, winner
-from stepwell.storage.records.dataset import Manifest, dataset_prefix, manifest_key
+from stepwell.storage.records.dataset import PARTS, Manifest, dataset_prefix, manifest_key
 from stepwell.storage.run import Run
 from stepwell.storage.runs import all_runs
 from stepwell.storage.status import RunState
@@ -57,6 +57,9 @@ def removable(store: Store, everything: bool) -> list[Removal]:
     found = [removal for run in ended for removal in _of_run(run, origins, registered, everything)]
     kept = _datasets_kept(store, runs, spared, everything)
     found += [_shards(store, each) for each in store.children("datasets") if each not in kept]
+    # A run without a dataset may be building one, or would go on with the parts that it has.
+    if not any(each.dataset is None and each.run.spec.has_shards for each in spared):
+        found += _leftovers(store, kept, any(each.is_live for each in runs))
     return [removal for removal in found if removal.bytes]
 
 
@@ -139,11 +142,23 @@ def _datasets_kept(
     return kept | {id for id, found in pairs if not found or found.fingerprint in sources}
 
 
-def _shards(store: Store, dataset: str) -> Removal:
+def _shards(store: Store, dataset: str, but: str = "") -> Removal:
     """Its manifest and its keys stay: reports and later comparisons read them."""
     prefix = dataset_prefix(dataset)
-    builds = [f"{prefix}/{name}" for name in store.children(prefix) if "." not in name]
+    names = (name for name in store.children(prefix) if "." not in name and name != but)
+    builds = [f"{prefix}/{name}" for name in names]
     return _measured(store, "shards", f"dataset {dataset}", builds)
+
+
+def _leftovers(store: Store, kept: set[str | None], is_busy: bool) -> Iterator[Removal]:
+    """The parts that no kept dataset was made from, and what a killed preprocess left of one."""
+    keys = [manifest_key(each) for each in kept if each]
+    manifests = [each for each in in_parallel(partial(Manifest.find, store), keys) if each]
+    needed = {part for manifest in manifests for part in manifest.parts}
+    parts = [f"{PARTS}/{each}" for each in store.children(PARTS) if each not in needed]
+    yield _measured(store, "parts", "tables", parts)
+    for manifest in [] if is_busy else manifests:
+        yield _shards(store, manifest.id, but=manifest.shards[0].key.split("/")[2])
 
 
 def _measured(store: Store, kind: str, of: str, prefixes: list[str]) -> Removal:

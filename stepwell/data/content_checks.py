@@ -50,14 +50,17 @@ def file_mistakes(data: Data) -> Iterator[Mistake]:
             "a table of image paths, its labels in data.target."
         )
     elif not is_url(data.source):
-        table = open_table(data)
-        yield from list(_unknown_columns(data, table)) or _path_mistakes(table, data)
+        yield from table_mistakes(data, open_table(data))
     elif data.target is None:
         yield Mistake(("data", "target"), _NAME_TARGET)
     elif data.holds == "images":
         images = tables.RemoteImages(data.source, data.image_folder, data.endpoint)
         if not images.entries():
             raise InputError(f"data.image_folder: there are no pictures below {images.url}.")
+
+
+def table_mistakes(data: Data, table: Table) -> Iterator[Mistake]:
+    yield from list(_unknown_columns(data, table)) or _path_mistakes(table, data)
 
 
 def _array_mistakes(data: Data) -> Iterator[Mistake]:

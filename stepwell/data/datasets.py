@@ -15,7 +15,7 @@ from stepwell.data.opening import open_source
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shard_writer import ShardWriter
 from stepwell.data.shards import Rows
-from stepwell.data.sources import Encoded, Progress, Source
+from stepwell.data.sources import PREPROCESSING_VERSION, Encoded, Progress, Source
 from stepwell.data.tables.raw_rows import write_rows
 from stepwell.errors import InputError
 from stepwell.spec import Data
@@ -33,21 +33,18 @@ from stepwell.storage.records.dataset import (
 )
 from stepwell.storage.records.transform import Classes, TableInputs
 
-# Raise this when the same data and settings would give other shards, so that none are reused.
-_PREPROCESSING_VERSION = 5
-
 
 def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, bool]:
     """Build or reuse the dataset. Returns its manifest, and whether it was reused."""
     with ExitStack() as cleanup:
-        return _prepare(data, open_source(data, progress, cleanup), store)
+        return _prepare(data, open_source(data, store, progress, cleanup), store)
 
 
 def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
     fingerprint, settings = source.fingerprint(), data.settings
     if data.image_folder and is_archive(data.source):  # it chooses among the archive's images
         settings["image_folder"] = data.image_folder
-    identity = json.dumps([_PREPROCESSING_VERSION, fingerprint, settings], sort_keys=True)
+    identity = json.dumps([PREPROCESSING_VERSION, fingerprint, settings], sort_keys=True)
     dataset = hashlib.sha256(identity.encode()).hexdigest()[:16]
     key = manifest_key(dataset)
     existing = Manifest.find(store, key)
@@ -57,7 +54,7 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
     # Concurrent builders write under different prefixes. The first manifest decides which stays.
     build = f"{dataset_prefix(dataset)}/{secrets.token_hex(4)}"
     try:
-        (transform, findings, test_rows), splits = _write_shards(source, store, build)
+        (transform, findings, test_rows, parts), splits = _write_shards(source, store, build)
         if source.changed():
             raise InputError(f"{data.source} changed while it was being read. Run again.")
         inputs, target = transform.inputs, transform.target
@@ -70,6 +67,7 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
             input_names=inputs.names if isinstance(inputs, TableInputs) else None,
             splits=splits,
             test_rows=_store_rows(test_rows, store, build) if test_rows else None,
+            parts=list(parts),
             findings=findings,
             counts=_counts(findings),
         )

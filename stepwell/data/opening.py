@@ -1,7 +1,5 @@
 """Opening the kind of source that the spec names."""
 
-import hashlib
-import json
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,16 +9,20 @@ from tempfile import TemporaryDirectory
 from stepwell.data.archives import is_archive, is_junk, unpacked
 from stepwell.data.arrays.source import ArraySource
 from stepwell.data.checks import require_data
-from stepwell.data.content_checks import is_image_archive
+from stepwell.data.content_checks import is_image_archive, table_mistakes
 from stepwell.data.images.folders import ImageFolder
 from stepwell.data.images.tables import ImageTable, RemoteImages, is_image_table
+from stepwell.data.parts.files import Files, several_files
+from stepwell.data.parts.joined import JoinedTable
 from stepwell.data.reading.files import file_stamp
-from stepwell.data.remote_files import RemoteFiles
+from stepwell.data.reading.table import open_table
+from stepwell.data.remote_files import RemoteFiles, listing_fingerprint
 from stepwell.data.sources import Encoded, Fitted, Progress, Reader, Sink, Source
 from stepwell.data.tables.source import TableSource
 from stepwell.errors import InputError, renaming
 from stepwell.spec import Data
 from stepwell.spec.paths import is_url
+from stepwell.storage import Store
 from stepwell.storage.files import sha256_of
 from stepwell.text import listing
 
@@ -28,12 +30,14 @@ _TABLE = re.compile(r"\.(csv|tsv|parquet|jsonl|xlsx)(\.gz)?$", re.IGNORECASE)
 _LABELS = re.compile(r"train|label", re.IGNORECASE)
 
 
-def open_source(data: Data, progress: Progress, cleanup: ExitStack) -> Source:
+def open_source(data: Data, store: Store, progress: Progress, cleanup: ExitStack) -> Source:
     """The source's scratch files are deleted when `cleanup` closes."""
+    if files := several_files(data, cleanup):
+        return _open_parts(data, files, store, progress)
     if is_url(data.source):
-        return _open_remote(data, progress, cleanup)
+        return _open_remote(data, store, progress, cleanup)
     if data.holds == "table" and not data.in_arrays:
-        return TableSource(data, progress)
+        return TableSource(data, open_table(data), progress)
     path = Path(data.source)
     scratch = Path(cleanup.enter_context(TemporaryDirectory(prefix="stepwell-")))
 
@@ -81,25 +85,35 @@ def _open_packed(path: Path, unpack: Callable[[], Reader]) -> Source:
     return _LazySource(sha256_of(path), lambda: file_stamp(path) != opened, unpack)
 
 
-def _open_remote(data: Data, progress: Progress, cleanup: ExitStack) -> Source:
+def _open_parts(data: Data, files: Files, store: Store, progress: Progress) -> Source:
+    def join() -> TableSource:
+        local = data.model_copy(update={"source": str(files.source)})
+        table = JoinedTable(local, files, store, progress)
+        if is_url(data.source) and (mistakes := list(table_mistakes(local, table))):
+            raise InputError("\n".join(map(str, mistakes)))
+        return TableSource(local, table, progress)
+
+    return _LazySource(files.fingerprint(), files.changed, join)
+
+
+def _open_remote(data: Data, store: Store, progress: Progress, cleanup: ExitStack) -> Source:
     """The fingerprint is a hash of the bucket's listing."""
     remotes: dict[str, RemoteFiles | RemoteImages]  # by the spec's key for their local copy
     remotes = {"source": RemoteFiles(data.source, data.endpoint)}
     if is_image_table(data):
         remotes["image_folder"] = RemoteImages(data.source, data.image_folder, data.endpoint)
 
-    def entries() -> list[tuple[str, int, str]]:
-        return [(e.key, e.size, e.tag) for remote in remotes.values() for e in remote.entries()]
+    def fingerprint() -> str:
+        return listing_fingerprint(e for remote in remotes.values() for e in remote.entries())
 
     def download() -> Source:
         progress("downloading", 0)
         paths = {key: str(cleanup.enter_context(each.fetched())) for key, each in remotes.items()}
         require_data(local := data.model_copy(update=paths))
-        return open_source(local, progress, cleanup)
+        return open_source(local, store, progress, cleanup)
 
-    opened = entries()
-    fingerprint = hashlib.sha256(json.dumps(opened).encode()).hexdigest()
-    return _LazySource(fingerprint, lambda: entries() != opened, download)
+    opened = fingerprint()
+    return _LazySource(opened, lambda: fingerprint() != opened, download)
 
 
 def _find_label_table(folder: Path) -> Path:

@@ -3,12 +3,20 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MAX_THREADS = 16  # each holds a chunk in memory, and one reader cannot feed more
+_is_worker = ContextVar("is_worker", default=False)
+
+
+def cores() -> int:
+    """Within the process's affinity, its cgroup's quota and its Slurm allocation."""
+    import joblib
+
+    return int(min(joblib.cpu_count(), _MAX_THREADS))
 
 
 def parallel_map(
@@ -19,10 +27,12 @@ def parallel_map(
     One thread reads the items and the others work on them. Arrow and NumPy release the GIL.
     `Executor.map` and joblib would both read ahead without limit.
     """
-    import joblib
-
-    count, stream = min(joblib.cpu_count(), _MAX_THREADS), iter(items)
+    if _is_worker.get():  # of another map, which has the other cores
+        yield from map(work, items)
+        return
+    count, stream = cores(), iter(items)
     caller = copy_context()  # which says for how long a store's requests are retried
+    caller.run(_is_worker.set, True)
     with ThreadPoolExecutor(count) as workers, ThreadPoolExecutor(1) as reader:
 
         def start_next() -> Future[Result] | None:

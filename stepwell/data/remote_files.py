@@ -1,6 +1,8 @@
 """The objects that a URL names: a single one, all below a prefix, or those that match a glob."""
 
-from collections.abc import Iterator
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,11 +32,19 @@ class RemoteFiles:
         with fetching as copy, renaming(copy, self.folder):
             yield copy / self.pattern
 
+    def place_of(self, entry: Entry, folder: Path) -> Path:
+        if entry.key.startswith("/") or ".." in entry.key.split("/"):
+            raise StorageError(f"{self.origin.uri(entry.key)} has a name that no file can have.")
+        return folder / entry.key
+
     @contextmanager
     def _matches(self) -> Iterator[Path]:
-        keys = [entry.key for entry in self.entries()]
-        if outside := [key for key in keys if key.startswith("/") or ".." in key.split("/")]:
-            raise StorageError(f"{self.origin.uri(outside[0])} has a name that no file can have.")
         with TemporaryDirectory(prefix="stepwell-") as scratch:
-            in_parallel(lambda key: self.origin.download(key, Path(scratch, key)), keys)
+            places = {entry.key: self.place_of(entry, Path(scratch)) for entry in self.entries()}
+            in_parallel(lambda key: self.origin.download(key, places[key]), places)
             yield Path(scratch)
+
+
+def listing_fingerprint(entries: Iterable[Entry]) -> str:
+    listed = [(entry.key, entry.size, entry.tag) for entry in entries]
+    return hashlib.sha256(json.dumps(listed).encode()).hexdigest()

@@ -13,6 +13,9 @@ from stepwell.storage.records.base import Finding
 from stepwell.storage.records.dataset import SPLITS
 from stepwell.storage.records.transform import Classes, Transform, Values
 
+# Raise this when the same data and settings would give other parts or shards, so none are reused.
+PREPROCESSING_VERSION = 5
+
 Progress = Callable[[str, float], None]
 Sink = Callable[[Sequence[Rows]], None]  # takes some rows of each split
 
@@ -27,6 +30,7 @@ class Encoded(NamedTuple):
     transform: Transform
     findings: list[Finding]
     test_rows: Chunk | None = None  # a table's unencoded test rows, or a sample of them
+    parts: Sequence[str] = ()
 
 
 class Reader(Protocol):

@@ -103,13 +103,14 @@ class Data(Section):
     image_size: Annotated[StrictInt, Field(ge=4, le=1024)] | None = None
     split: Split = Split()
     access: Literal["copy", "mount"] = "copy"
+    readers: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
     endpoint: Endpoint | None = None
     secret: ObjectName | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
         """What shapes the shards, and is not at its default. Where the data lies does not."""
-        places = {"source", "image_folder", "access", "endpoint", "secret"}
+        places = {"source", "image_folder", "access", "readers", "endpoint", "secret"}
         return self.model_dump(mode="json", exclude=places, exclude_defaults=True)
 
     @property
@@ -132,6 +133,10 @@ class Data(Section):
     @property
     def in_arrays(self) -> bool:
         return names_arrays(self.source)
+
+    @property
+    def may_be_several_tables(self) -> bool:
+        return bool(self.source) and self.holds == "table" and not self.in_arrays
 
     @property
     def in_class_folders(self) -> bool:

@@ -17,7 +17,8 @@ _AT_ANY_TIME = (
     *("tune.trials", "tune.parallel", "tune.max_failed", "tune.budget", "tune.ignore"),
     *("tune.queue_timeout", "tune.early_stopping", "tune.require", "tune.target", "tune.confirm"),
     *("train.resources", "train.timeout", "train.restarts", "train.checkpoint_every"),
-    *("evaluate", "register", "kubeflow", "slurm", "data.access", "train.code", "train.image"),
+    *("evaluate", "register", "kubeflow", "slurm", "train.code", "train.image"),
+    *("data.access", "data.readers"),
 )
 _OF_THE_SEARCH = (
     *("name", "tune.space", "tune.algorithm", "tune.settings", "tune.ramp", "tune.tradeoff"),

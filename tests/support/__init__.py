@@ -15,7 +15,7 @@ from support.commands import (
     run_command,
     write,
 )
-from support.datasets import Prepared, houses, pictures, save
+from support.datasets import Prepared, checksums, houses, pictures, save, save_in_parts
 from support.files import from_benchmarks, real_data, upstream
 from support.records import form_and_spec, shown, trial_record
 
@@ -27,6 +27,7 @@ __all__ = [
     "Prepared",
     "alive",
     "as_flags",
+    "checksums",
     "cli",
     "cli_json",
     "command_spec",
@@ -42,6 +43,7 @@ __all__ = [
     "real_data",
     "run_command",
     "save",
+    "save_in_parts",
     "shown",
     "trial_record",
     "unavailable",

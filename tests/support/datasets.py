@@ -1,5 +1,6 @@
 """Small datasets to train on, and what preprocessing makes of them."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,18 @@ def save(frame, name="table.csv", **options):
     else:
         frame.to_csv(path, index=False, **options)
     return path
+
+
+def save_in_parts(frame, cuts, **options):
+    """Into the folder sales, with a new file from each of these rows on."""
+    Path("sales").mkdir()
+    for number, (start, stop) in enumerate(pairwise([0, *cuts, None])):
+        save(frame[start:stop], f"sales/{number}.csv", **options)
+    return Path("sales").resolve()
+
+
+def checksums(manifest):
+    return [shard.sha256 for shard in manifest.shards]
 
 
 def pictures(folder, each=30, colours=("red", "blue"), size=(20, 16), seed=0):

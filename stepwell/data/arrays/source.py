@@ -15,7 +15,7 @@ from stepwell.data.arrays.roles import Layout, infer_layout
 from stepwell.data.images.source import ImageSource, TableLabels
 from stepwell.data.reading.cells import Cells, widened
 from stepwell.data.reading.names import check_column_count
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.table import Chunk, open_table
 from stepwell.data.sources import Encoded, Fitted, Progress, Sink
 from stepwell.data.splitting import TRAIN
 from stepwell.data.tables.source import TableSource
@@ -45,7 +45,7 @@ class ArraySource:
         return self._inner.fit(scratch)
 
     def encode(self, sink: Sink) -> Encoded:
-        transform, findings, test_rows = self._inner.encode(sink)
+        transform, findings, test_rows, _ = self._inner.encode(sink)
         if isinstance(transform.inputs, TableInputs):
             arrays, dialect = self._layout.inputs, Dialect(encoding=self._encoding)
             matrix = None if input_names(self._layout) == arrays else arrays[0]
@@ -118,7 +118,7 @@ class ArraySource:
             self._findings.append(inferred)
         self._write(labels, scratch)
         self._override(source=str(scratch), format="table", encoding=None)
-        return TableSource(self._data, self._progress)
+        return TableSource(self._data, open_table(self._data), self._progress)
 
     def _write(self, labels: pa.Table, path: Path) -> None:
         inputs, parts = self._layout.inputs, self._layout.parts.values()

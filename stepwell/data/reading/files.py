@@ -1,5 +1,7 @@
 """Which files make up a table: the one that is named, those in a folder, or those of a glob."""
 
+import hashlib
+import json
 import re
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -30,6 +32,11 @@ class TableFiles(NamedTuple):
 
     def name_of(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
+
+    def fingerprint(self, digests: list[str]) -> str:
+        """Of them all, from those of the tables."""
+        listed = [*map(self.name_of, self.tables), *digests]
+        return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
 
     def partition_of(self, path: Path) -> dict[str, str]:
         """The columns that Spark and pandas keep in the names of folders, such as year=2024."""

@@ -1,9 +1,7 @@
 """Reading a table in chunks, from one file or several, in any format that holds one."""
 
-import hashlib
-import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,7 +19,7 @@ from stepwell.data.reading.cells import Cells, widened
 from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.csv_part import CsvPart
 from stepwell.data.reading.dialect import FORMATS
-from stepwell.data.reading.files import file_stamp, table_files
+from stepwell.data.reading.files import TableFiles, file_stamp, table_files
 from stepwell.data.reading.json_part import JsonPart, is_json
 from stepwell.data.reading.names import UNNAMED
 from stepwell.data.reading.parts import Hints, ParquetPart, Part
@@ -36,6 +34,7 @@ from stepwell.storage.records.transform import Dialect, Spelling
 from stepwell.text import counted, listing
 
 Numbers = NDArray[np.float64]
+Opened = tuple[TableFiles, Mapping[Path, Part]]
 _NO_HINTS = Hints()
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_FORMATS = {
@@ -121,13 +120,13 @@ class Chunk:
 class Table:
     """A table in one file, a folder or a glob. Opening it reads the columns."""
 
-    def __init__(self, path: Path, hints: Hints = _NO_HINTS) -> None:
+    def __init__(self, path: Path, hints: Hints = _NO_HINTS, known: Opened | None = None) -> None:
         self.path, self._hints = path, hints
         self.spelling = hints.trained.spelling if hints.trained else Spelling()
-        self._files = table_files(path)
-        with _input_errors(path):
+        self._files = known[0] if known else table_files(path)
+        with input_errors(path):
             self._stamps = {file: file_stamp(file) for file in self._files.tables}
-        opened = {file: _open_part(file, hints) for file in self._files.tables}
+        opened = known[1] if known else {f: open_part(f, hints) for f in self._files.tables}
         self._parts = {file: part for file, part in opened.items() if part.columns}
         if not self._parts:
             raise InputError(f"{path} is empty. A table needs a header and some rows.")
@@ -147,8 +146,7 @@ class Table:
         files = self._files
         if files.tables == [self.path]:
             return sha256_of(self.path)
-        listed = [*map(files.name_of, files.tables), *in_parallel(sha256_of, files.tables)]
-        return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
+        return files.fingerprint(in_parallel(sha256_of, files.tables))
 
     def changed(self) -> bool:
         return {file: file_stamp(file) for file in table_files(self.path).tables} != self._stamps
@@ -158,15 +156,17 @@ class Table:
         counts: Counter[str] = Counter()
         start = 0
         for done, (file, part) in enumerate(self._parts.items()):
-            with _input_errors(file):
+            with input_errors(file):
                 for read, share in part.read(counts):
                     if len(read):
                         chunk = self.chunk_at(start, self._aligned(read, file, counts), {})
                         start += len(read)
                         yield chunk, (done + share) / len(self._parts)
-        if not start:
-            raise InputError(f"{self.path} is empty: it has a header but no rows.")
+        self._require_rows(start)
         self._counts = counts
+
+    def counts(self) -> Counter[str]:
+        return self._counts
 
     def chunk_at(self, start: int, cells: pa.Table, numbers: dict[str, Numbers]) -> Chunk:
         rows = np.arange(start, start + len(cells))
@@ -185,8 +185,12 @@ class Table:
             *_sheet_findings(parts, " data.sheet chooses another." if can_choose else ""),
             *([_no_header(self.columns)] if guessed else []),
             *_code_page_findings(parts, hints),
-            *_row_findings(self._counts),
+            *_row_findings(self.counts()),
         ]
+
+    def _require_rows(self, rows: int) -> None:
+        if not rows:
+            raise InputError(f"{self.path} is empty: it has a header but no rows.")
 
     def _columns_of(self, file: Path) -> list[str]:
         return list(dict.fromkeys([*self._parts[file].columns, *self._files.partition_of(file)]))
@@ -207,15 +211,18 @@ class Table:
 
 
 def open_table(data: Data) -> Table:
+    return Table(Path(data.source), hints_of(data))
+
+
+def hints_of(data: Data) -> Hints:
     declared = Dialect(
         delimiter=data.delimiter, decimal=data.decimal, encoding=data.encoding, sheet=data.sheet
     )
-    hints = Hints(data.missing, declared, data.header, data.targets, has_spec=True)
-    return Table(Path(data.source), hints)
+    return Hints(data.missing, declared, data.header, data.targets, has_spec=True)
 
 
-def _open_part(file: Path, hints: Hints) -> Part:
-    with _input_errors(file):
+def open_part(file: Path, hints: Hints) -> Part:
+    with input_errors(file):
         content = SourceFile(file, code_page=hints.code_page)
         head = content.head()
         if head.startswith(_WORKBOOKS):
@@ -235,7 +242,7 @@ def _open_part(file: Path, hints: Hints) -> Part:
 
 
 @contextmanager
-def _input_errors(file: Path) -> Iterator[None]:
+def input_errors(file: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeError:

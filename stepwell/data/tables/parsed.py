@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from stepwell.data.reading.cells import Cells
-from stepwell.data.reading.table import Chunk, Table
+from stepwell.data.reading.table import Chunk, Numbers
 from stepwell.spec import Data
 
 _MAX_ROWS = 1 << 17  # of a chunk, however short they are, since encoding widens them
@@ -21,6 +21,11 @@ def limited(chunk: Chunk) -> Iterator[Chunk]:
         yield replace(chunk, table=chunk.table.slice(start, len(rows)), rows=rows)
 
 
+def unused_columns(data: Data) -> set[str]:
+    """They may be confidential, so their cells never reach the store."""
+    return set(data.drop) - {*data.targets, *data.roles.values()}
+
+
 class Parser:
     """Finds the numbers of a numeric column, and the distinct values of any other.
 
@@ -28,13 +33,13 @@ class Parser:
     """
 
     def __init__(self, data: Data) -> None:
-        self.unused = set(data.drop) - {*data.targets, *data.roles.values()}
+        self._unused = unused_columns(data)
         self._is_numeric: dict[str, bool] = {}
 
     def __call__(self, chunk: Chunk) -> Chunk:
         columns, numbers = [], {}
         for name, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
-            if name in self.unused:  # it may be confidential, so it never reaches the store
+            if name in self._unused:
                 column = pa.nulls(len(chunk))
             elif column.type == pa.string() and not self._looks_numeric(name, chunk):
                 column = column.dictionary_encode(null_encoding="encode")
@@ -63,11 +68,10 @@ def write_chunk(chunk: Chunk, file: pa.NativeFile, compression: str | None = Non
         stream.write_table(table)
 
 
-def read_chunk(file: pa.NativeFile, start: int, like: Table) -> Chunk:
-    """`start` is the position of its first row in the table."""
+def read_cells(file: pa.NativeFile) -> tuple[pa.Table, dict[str, Numbers]]:
     table = pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
     found: dict[str, dict[str, Any]] = {_CELLS: {}, _NUMBERS: {}}
     for label, column in zip(table.column_names, table.columns, strict=True):
         kind, _, name = label.partition("/")
         found[kind][name] = column if kind == _CELLS else column.to_numpy()
-    return like.chunk_at(start, pa.table(found[_CELLS]), found[_NUMBERS])
+    return pa.table(found[_CELLS]), found[_NUMBERS]

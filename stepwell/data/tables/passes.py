@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from stepwell.data.reading.table import Chunk, Table
-from stepwell.data.tables.parsed import Parser, limited, read_chunk, write_chunk
+from stepwell.data.tables.parsed import Parser, limited, read_cells, write_chunk
 from stepwell.spec import Data
 
 
@@ -20,10 +20,6 @@ class Block(NamedTuple):
     load: Callable[[], Chunk]
     rows: int
     share: float  # of the table, up to its end
-
-
-class Passes(Protocol):
-    def blocks(self, is_last_pass: bool = False) -> Iterator[Block]: ...
 
 
 class Spill:
@@ -67,7 +63,7 @@ class Spill:
     def _load(self, start: int, is_last_pass: bool) -> Chunk:
         """It is mapped, so text that nobody looks at is not even read."""
         file = pa.memory_map(bytes(path := self._path(start)))
-        chunk = read_chunk(file, start, self._table)
+        chunk = self._table.chunk_at(start, *read_cells(file))
         if is_last_pass:
             path.unlink()
         return chunk

@@ -14,7 +14,8 @@ from stepwell.data.codes import are_coded
 from stepwell.data.images.tables import unused_image_findings
 from stepwell.data.leaks import LeakDetector
 from stepwell.data.parallel import parallel_map
-from stepwell.data.reading.table import Chunk, open_table
+from stepwell.data.parts.joined import JoinedTable
+from stepwell.data.reading.table import Chunk, Table
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Fitted, Progress, Sink, by_split
 from stepwell.data.splitting import TEST, Keys
@@ -43,9 +44,9 @@ _LEAK_ROWS = 2000
 
 
 class TableSource:
-    def __init__(self, data: Data, progress: Progress) -> None:
+    def __init__(self, data: Data, table: Table, progress: Progress) -> None:
         self._data, self._progress = data, progress
-        self._table = open_table(data)
+        self._table = table
         self._assignments = TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._assignments.close)
 
@@ -56,7 +57,10 @@ class TableSource:
         return self._table.changed()
 
     def fit(self, scratch: Path) -> Fitted:
-        self._passes = Spill(self._table, self._data, scratch)
+        table = self._table
+        self._passes = (
+            table if isinstance(table, JoinedTable) else Spill(table, self._data, scratch)
+        )
         return self._fit()
 
     def _fit(self) -> Fitted:
@@ -110,7 +114,8 @@ class TableSource:
         findings = [*self._table.findings(), *self._findings, *header_findings(inputs, self._data)]
         findings += column_findings(inputs.columns, self._data)
         findings += [*encoder.findings(), *self._leaks]
-        return Encoded(self._transform, findings, test_rows)
+        parts = self._table.part_ids.values() if isinstance(self._table, JoinedTable) else ()
+        return Encoded(self._transform, findings, test_rows, list(parts))
 
     def _find_leaks(self, sample: Chunk, keys: Keys, inputs: TableInputs) -> list[Finding]:
         encoder, detector = TableEncoder(inputs), LeakDetector()

@@ -8,9 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stepwell.engines.kubeflow.tasks import advance, finish, handed_on, start, tune
+    from stepwell.engines.kubeflow.tasks import advance, finish, handed_on, read, start, tune
 
-__all__ = ["advance", "finish", "handed_on", "start", "tune"]
+__all__ = ["advance", "finish", "handed_on", "read", "start", "tune"]
 
 
 def __getattr__(name: str) -> object:

@@ -41,10 +41,12 @@ class PipelineClient:
         found = self.server.pages("list_pipelines", "pipelines", namespace=self.server.namespace)
         return next((each.pipeline_id for each in found if each.display_name == self._name), None)
 
-    def run(self, experiment: str, staged: Spec, until: str | None, resumed: str = "") -> str:
+    def run(
+        self, experiment: str, staged: Spec, until: str | None, readers: int, resumed: str = ""
+    ) -> str:
         """Returns the run's id in KFP. The pipeline is sent along, and becomes no version."""
         _ = staging.reachable_store(staged).honours_conditions  # a write, to fail before a run does
-        with _as_file(ramp.pipeline_yaml(staged, until, resumed)) as file:
+        with _as_file(ramp.pipeline_yaml(staged, until, resumed, readers)) as file:
             account = {"service_account": staged.kubeflow.service_account}
             job = self.server.call("run_pipeline", experiment, staged.name, file, **account)
         return str(job.run_id)

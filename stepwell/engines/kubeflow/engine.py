@@ -15,6 +15,7 @@ from stepwell.engines.checks import Check
 from stepwell.engines.kubeflow.katib.failures import has_begun
 from stepwell.engines.kubeflow.katib.lease import Lease, read_lease, write_lease
 from stepwell.engines.kubeflow.katib.space import require_fit
+from stepwell.engines.kubeflow.readers import readers_now
 from stepwell.engines.kubeflow.staging import for_cluster, for_later_steps
 from stepwell.engines.relay import Relay
 from stepwell.engines.signals import SECONDS_TO_CANCEL
@@ -46,14 +47,16 @@ class KubeflowEngine(Engine):
         client = pipeline_client(spec)
         experiment, staged = client.experiment_id(), for_cluster(spec)
         # Recorded now, so that it can be watched and cancelled while its first task is pending.
-        return create_run(staged, self.name, until=until, job=client.run(experiment, staged, until))
+        job = client.run(experiment, staged, until, readers_now(staged))
+        return create_run(staged, self.name, until=until, job=job)
 
     def resume(self, run: Run, spec: Spec, until: str | None) -> Run:
         redo, client = steps_to_redo(run, spec, until), pipeline_client(spec)
         experiment = client.experiment_id()
         staged = for_cluster(spec) if "preprocess" in redo else for_later_steps(spec)
         run.end("failed", "It ended without a verdict.")  # or the first task would take it for live
-        job = client.run(experiment, staged, until, run.id)
+        readers = readers_now(staged) if "preprocess" in redo else 0
+        job = client.run(experiment, staged, until, readers, run.id)
         try:
             return reopen(run, spec, self.name, until=until, job=job, staged=staged)
         except InputError:

@@ -6,14 +6,20 @@ from operator import attrgetter
 from typing import Any
 
 from stepwell.errors import InputError
-from stepwell.spec import Override, Spec, load_spec, parse_overrides, read_yaml
+from stepwell.spec import Data, Override, Spec, load_spec, parse_overrides, read_yaml
 from stepwell.storage import open_store
 from stepwell.storage.runs import find_run
 from stepwell.workflow.changes import changed_spec
 
 _BUILT_IN = (
     *("data.secret", "kubeflow.namespace", "kubeflow.secret", "kubeflow.endpoint"),
-    *("kubeflow.volumes", "kubeflow.task_timeout", "kubeflow.keep", "kubeflow.tasks"),
+    *(
+        "kubeflow.volumes",
+        "kubeflow.task_timeout",
+        "kubeflow.keep",
+        "kubeflow.tasks",
+        "data.readers",
+    ),
 )
 _COMPILE_AGAIN = "Compile it again to change that."
 
@@ -45,9 +51,7 @@ def apply_form(
         given = [change for change in _overrides(overrides) if change.key != "store"]
         spec = changed_spec(run, given, None if trials == before.trials else trials)
         return _fitting(spec, before)
-    fields = {
-        "data.source": data_source.strip() or None,
-        "data.target": _targets(target) if target != target_in_form(before) else None,
+    fields = _data_fields(before, data_source, target) | {
         "tune.trials": trials,
         "tune.parallel": parallel_trials or None,
         "train.epochs": epochs or None,
@@ -88,6 +92,22 @@ def _targets(text: str) -> Any:
     """One column may be named [kg], so only brackets around a comma are a list."""
     text = text.strip()
     return read_yaml(text, "target") if re.fullmatch(r"\[.*,.*\]", text) else text or None
+
+
+def data_in_form(compiled: str, data_source: str, target: str, overrides: str) -> Data:
+    """From the fields that bear on it."""
+    keys = json.loads(compiled)
+    fields = _data_fields(Spec.model_validate(keys), data_source, target)
+    changes = [Override(key, value) for key, value in fields.items() if value is not None]
+    given = (each for each in _overrides(overrides) if each.key.partition(".")[0] == "data")
+    return load_spec(keys, [*changes, *given]).data
+
+
+def _data_fields(before: Spec, data_source: str, target: str) -> dict[str, Any]:
+    return {
+        "data.source": data_source.strip() or None,
+        "data.target": _targets(target) if target != target_in_form(before) else None,
+    }
 
 
 def store_in_form(compiled: str, store: str, overrides: str) -> str:

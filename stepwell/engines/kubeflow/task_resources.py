@@ -19,7 +19,9 @@ _WORKING = _Amounts(1, 2 << 30), _Amounts(4, 8 << 30)
 
 def does_own_work(task: str, spec: Spec) -> bool:
     """The others wait for trainings."""
-    return task in ("preprocess", "register") or (task == "evaluate" and spec.workload.is_network)
+    kind = task.partition("-")[0]
+    is_scoring = kind == "evaluate" and spec.workload.is_network
+    return kind in ("read", "preprocess", "register") or is_scoring
 
 
 def task_resources(task: str, spec: Spec) -> dict[str, dict[str, str]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from stepwell.data.checks import fixable_mistakes, require_data
 from stepwell.engines.base import require_own_algorithm
-from stepwell.engines.kubeflow.form import apply_form, store_in_form
+from stepwell.engines.kubeflow.form import apply_form, data_in_form, store_in_form
 from stepwell.engines.kubeflow.katib.cleanup import clean_up
 from stepwell.engines.kubeflow.katib.cluster import POD_VARIABLE, Cluster
 from stepwell.engines.kubeflow.katib.lease import (
@@ -31,6 +31,7 @@ from stepwell.storage.claims import earlier_jobs
 from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run, find_run, open_run, run_of_job
 from stepwell.storage.status import is_running
+from stepwell.text import printable
 from stepwell.tuning.samplers import MakeSampler, make_sampler
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.progress import PlainProgress
@@ -38,6 +39,22 @@ from stepwell.workflow.resuming import reopen
 from stepwell.workflow.steps import run_steps
 
 UNCHANGED = "unchanged"
+
+
+def read(
+    reader: int, readers: int, compiled: str, source: str, target: str, store: str, overrides: str
+) -> None:
+    """It needs no run. A mistake is left to preprocess, which meets it too, and records it."""
+    from stepwell.data.parts.readers import read_share
+
+    with _task():
+        try:
+            _require_store()
+            data = data_in_form(compiled, source, target, overrides)
+            opened = open_store(store_in_form(compiled, store, overrides))
+            read_share(data, opened, reader, readers, PlainProgress().on_preprocess)
+        except (StepwellError, OSError) as error:
+            print(printable(f"The rest is left to preprocess. {error}"))
 
 
 def start(job: str, compiled: str, until: str = "", resumed: str = "", **form: Any) -> str:

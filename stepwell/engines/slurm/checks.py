@@ -5,6 +5,7 @@ from functools import partial
 
 from stepwell.engines.checks import Check, Outcome, checked
 from stepwell.engines.slurm import commands
+from stepwell.engines.slurm.reading import with_readers
 from stepwell.engines.slurm.requests import Request, as_array, plan
 from stepwell.engines.slurm.submitting import first_scripts, require_software
 from stepwell.errors import InputError
@@ -19,7 +20,7 @@ def check_slurm(spec: Spec) -> Iterator[Check]:
     yield (answer := checked("slurm", _slurm))
     if answer["result"] == "ok":
         requests = plan(spec, plan_steps(spec))
-        for request in requests:
+        for request in with_readers(spec, requests):
             yield checked(request.name, partial(_job, spec, request))
         largest = max(requests, key=lambda request: request.groups)
         if largest.groups > 1 and isinstance(spec.slurm.array, str):

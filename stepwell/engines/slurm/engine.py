@@ -14,6 +14,7 @@ from stepwell.engines.relay import Relay
 from stepwell.engines.slurm import commands, submitting
 from stepwell.engines.slurm.checks import check_slurm
 from stepwell.engines.slurm.commands import SlurmError
+from stepwell.engines.slurm.reading import with_readers
 from stepwell.engines.slurm.reconcile import reconcile
 from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scripts import Scripts
@@ -45,7 +46,7 @@ class SlurmEngine(Engine):
         submitting.require_software(spec)
         require_image(spec)
         scripts = first_scripts(spec := with_backbone(spec), steps)
-        requests = plan(spec, steps)
+        requests = with_readers(spec, plan(spec, steps))
         with held(scripts, requests, new_chain(scripts, requests)) as chain:
             run = create_run(spec, self.name, until=until, job=scripts.chain, id=scripts.run)
             save_chain(run, chain)
@@ -61,7 +62,7 @@ class SlurmEngine(Engine):
         name = f"{run.id}.r{run.resumes + 1}-{secrets.token_hex(2)}"
         scripts = Scripts(staged, run.id, name, steps[-1], submitting.logs_folder(spec))
         usual = None if "preprocess" in steps else run.trials.usual_training()
-        requests = plan(spec, steps, final_trials(run, spec), usual)
+        requests = with_readers(spec, plan(spec, steps, final_trials(run, spec), usual))
         with held(scripts, requests, new_chain(scripts, requests)) as chain:
             resumed = reopen(run, spec, self.name, until=until, job=name, staged=staged)
             save_chain(resumed, chain)
@@ -97,7 +98,7 @@ class SlurmEngine(Engine):
     def dry_run(self, spec: Spec, until: str | None) -> str:
         steps = plan_steps(spec, until)
         require_image(spec, pull=False)  # the script pulls it
-        return first_script(first_scripts(spec, steps), plan(spec, steps))
+        return first_script(first_scripts(spec, steps), with_readers(spec, plan(spec, steps)))
 
     def location(self, run: Run) -> str:
         numbers = dict.fromkeys(str(commands.number_of(job.id)) for job in jobs_of(run))

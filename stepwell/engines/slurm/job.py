@@ -54,6 +54,11 @@ def _run(given: argparse.Namespace) -> int:
     if given.trials is None:  # its script does not connect the tasks
         run.end("failed", stale := "Its jobs were queued by an earlier release of Stepwell.")
         raise StepwellError(f"{stale} To go on: {command_for(run.store, 'resume', run.id)}")
+    if request.only_reads:
+        from stepwell.engines.slurm.reading import read
+
+        read(job, given.element)
+        return 0
     from stepwell.engines.slurm.task import work
 
     return work(job)

@@ -24,7 +24,7 @@ class Request:
     step: str
     through: str  # the last step that it runs: the ramp's stages overlap, so they share a job
     each: Resources  # of one trial, on each of its nodes
-    trials: int  # at once. None run in preprocess, in a gate's job, or where none are left
+    trials: int  # at once, or readers. None run in a gate's job, or where none are left
     partition: str | None
     time: str | None
     directives: Sequence[str]
@@ -53,6 +53,10 @@ class Request:
     def steps_of(self, run: Run) -> list[str]:
         steps = run.record.steps
         return steps[steps.index(self.step) : steps.index(self.through) + 1]
+
+    @property
+    def only_reads(self) -> bool:
+        return self.is_array and self.step == "preprocess"
 
     @property
     def name(self) -> str:

@@ -72,7 +72,7 @@ class Scripts:
             yield "--gpus-per-task", ":".join(filter(None, (slurm.gpu_type, str(each.whole_gpus))))
         yield "--kill-on-invalid-dep", "yes"
         yield "--requeue", ""
-        if request.trials:
+        if request.trials and not request.only_reads:
             yield "--signal", f"TERM@{min(_WARNING_SECONDS, 20 * (minutes or _WARNING_SECONDS))}"
         if slurm.mail:
             yield "--mail-user", slurm.mail
@@ -96,6 +96,9 @@ class Scripts:
         if self._may_hand_over(request):
             yield 'sbatch --test-only "$0" &>/dev/null && job+=(--can-submit)'
         yield ""
+        if request.only_reads:  # however it ends, preprocess reads what is left
+            yield f'exec srun --cpus-per-task={request.cpus} --export=ALL "${{job[@]}}"'
+            return
         yield "trap 'exit 143' TERM  # when Slurm ends the job, wait for the checkpoints"
         yield "# The tasks talk through srun, whose output is led back to its input."
         yield f'srun {" ".join(_step_options(request))} "${{job[@]}}" <> <(:) >&0'

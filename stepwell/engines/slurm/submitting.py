@@ -116,6 +116,8 @@ def _submit(request: Request, script: str, after: list[str]) -> str:
     except InputError as error:
         what = f"array of {request.groups} jobs" if request.is_array else "job"
         cure = "\nTo pack its trials into one job: --set slurm.array=false" * request.is_array
+        if request.only_reads:
+            cure = "\nTo read the files in one job: --set data.readers=1"
         raise InputError(
             f"sbatch refused the {what} for {request.step}, so none is queued:\n{error}{cure}"
         ) from None
