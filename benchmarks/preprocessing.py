@@ -1,6 +1,7 @@
-"""Time and peak memory of preprocess on 1 and 10 million rows, beside pandas and scikit-learn."""
+"""Time and peak memory of preprocess on a CSV of 1 GB, beside pandas."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -15,30 +16,9 @@ import pyarrow as pa
 import pyarrow.csv
 from figures import Bench, Figure
 
-MILLION = 1_000_000
-PEER = """
-import sys
-import numpy as np
-import pandas as pd
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.impute import SimpleImputer
-from sklearn.model_selection import train_test_split
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
-
-table = pd.read_csv(sys.argv[1], parse_dates=["day"]).drop(columns="order_id")
-day = table.pop("day").dt
-table = table.assign(year=day.year, month=day.month, weekday=day.weekday)
-encoder = make_column_transformer(
-    (make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()),
-     make_column_selector(dtype_include="number")),
-    remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False, dtype=np.float32),
-)
-train, held_out = train_test_split(table, test_size=0.3, random_state=0)
-for part, encode in (train, encoder.fit_transform), (held_out, encoder.transform):
-    y = part.pop("price")
-    np.savez(f"{sys.argv[1]}.{len(y)}", x=encode(part).astype(np.float32), y=y)
-"""
+ROWS = 850_000  # which are 100 MB
+ROUNDS = 3
+PEERS = Path(__file__).with_name("peers")
 
 
 class Cost(NamedTuple):
@@ -51,44 +31,62 @@ class Cost(NamedTuple):
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    (small, small_peer), (large, large_peer) = (costs(bench, millions) for millions in (1, 10))
-    both = f"{large} against {small}"
-    yield Figure("time, 10 million rows over 1", large.seconds / small.seconds, both, at_most=12)
-    growth = large.megabytes / small.megabytes
-    peer = f"the peer's: {large_peer.megabytes / small_peer.megabytes:.1f}"
-    yield Figure("peak memory, 10 million rows over 1", growth, peer, at_most=1.5)
-    peer = f"the peer's: {large_peer.megabytes:,.0f}"
-    yield Figure("peak memory in MB, 10 million rows", large.megabytes, peer, at_most=2000)
-    for rows, ours, theirs in (1, small, small_peer), (10, large, large_peer):
-        name = f"speed over pandas and scikit-learn, {rows} million rows"
-        yield Figure(name, theirs.seconds / ours.seconds, f"{ours} against {theirs}")
+    small, large = (costs(bench, tenths) for tenths in (1, 10))
+    ours = large["ours"]
+    engine = min("c", "pyarrow", key=large.__getitem__)
+    pandas, sklearn = large[engine], large["sklearn"]
+    evidence = f"{ours} against {pandas}, with its faster engine, {engine}"
+    yield Figure("speed over pandas, 1 GB", pandas.seconds / ours.seconds, evidence, at_least=2)
+    name = "speed over pandas and scikit-learn, 1 GB"
+    yield Figure(name, sklearn.seconds / ours.seconds, f"against {sklearn}")
+    yield Figure("cores kept busy, 1 GB", ours.cpu_seconds / ours.seconds)
+    both = f"{ours} against {small['ours']}"
+    yield Figure("time, 1 GB over 100 MB", ours.seconds / small["ours"].seconds, both, at_most=12)
+    growth = ours.megabytes / small["ours"].megabytes
+    peer = f"the peer's: {pandas.megabytes / small[engine].megabytes:.1f}"
+    yield Figure("peak memory, 1 GB over 100 MB", growth, peer, at_most=1.5)
+    yield Figure("peak memory in MB, 1 GB", ours.megabytes, at_most=2000)
 
 
-def costs(bench: Bench, millions: int) -> tuple[Cost, Cost]:
-    path = bench.scratch / f"orders-{millions}.csv"
-    write_orders(path, millions, bench.seed)
-    ours = cost(bench.command("run", path, "--target", "price", "--until", "preprocess"))
-    return ours, cost([sys.executable, "-c", PEER, str(path)])
+def costs(bench: Bench, tenths: int) -> dict[str, Cost]:
+    """Each one's fastest round. They take turns, and each begins with no output on the disk."""
+    path, store = bench.scratch / "orders.csv", bench.scratch / "store"
+    write_orders(path, tenths, bench.seed)
+    files = [str(path), str(store / "orders.h5")]
+    pandas = [sys.executable, str(PEERS / "with_pandas.py"), *files]
+    commands = {
+        "ours": bench.command("run", path, "--target", "price", "--until", "preprocess"),
+        "c": [*pandas, "c"],
+        "pyarrow": [*pandas, "pyarrow"],
+        "sklearn": [sys.executable, str(PEERS / "with_sklearn.py"), *files],
+    }
+    found: dict[str, list[Cost]] = {name: [] for name in commands}
+    for name in [*["ours", "c", "pyarrow"] * ROUNDS, "sklearn"]:
+        store.mkdir()
+        os.sync()
+        found[name].append(cost(commands[name]))
+        shutil.rmtree(store)
+    return {name: min(each) for name, each in found.items()}
 
 
-def write_orders(path: Path, millions: int, seed: int) -> None:
+def write_orders(path: Path, tenths: int, seed: int) -> None:
     """An id, a date, three categories, eight numbers of which two have blanks, and a price."""
     rng = np.random.default_rng(seed)
     with path.open("wb") as file:
-        for part in range(millions):
-            numbers = rng.normal(100, 30, (8, MILLION)).round(3)
-            blank = rng.random((8, MILLION)) < np.array([0.05] * 2 + [0] * 6)[:, None]
+        for part in range(tenths):
+            numbers = rng.normal(100, 30, (8, ROWS)).round(3)
+            blank = rng.random((8, ROWS)) < np.array([0.05] * 2 + [0] * 6)[:, None]
             columns = {
-                "order_id": np.arange(MILLION) + (part + 7) * MILLION,
-                "day": np.datetime64("2020-01-01") + rng.integers(0, 1500, MILLION),
+                "order_id": np.arange(ROWS) + part * ROWS + 1_000_000,
+                "day": np.datetime64("2020-01-01") + rng.integers(0, 1500, ROWS),
                 **{
                     name: pa.array([f"{name} {n}" for n in range(levels)]).take(
-                        rng.integers(0, levels, MILLION)
+                        rng.integers(0, levels, ROWS)
                     )
                     for name, levels in {"channel": 3, "region": 8, "brand": 20}.items()
                 },
                 **{f"amount_{n}": pa.array(numbers[n], mask=blank[n]) for n in range(8)},
-                "price": (numbers.sum(axis=0) + rng.normal(0, 30, MILLION)).round(2),
+                "price": (numbers.sum(axis=0) + rng.normal(0, 30, ROWS)).round(2),
             }
             options = pyarrow.csv.WriteOptions(include_header=not part)
             pyarrow.csv.write_csv(pa.table(columns), file, options)

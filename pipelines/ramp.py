@@ -90,7 +90,7 @@ def build_pipeline(
         """
         last = finish(job=job, spec=compiled, store=store, overrides=overrides)
         with dsl.ExitHandler(set_up(last, "finish", spec), name="steps"):
-            where = {"data_source": data_source, "target": target, "store": store}
+            where = {"data_source": data_source, "target": target, "store": store, "resume": resume}
             reading = [
                 set_up(
                     read(reader=at, readers=readers, spec=compiled, overrides=overrides, **where),

@@ -135,7 +135,7 @@ def test_a_damaged_part_is_parsed_again(clean):
     cut, spoilt = Path("store").glob("parts/*/*.arrows")
     cut.write_bytes(b"cut")
     spoilt.write_bytes(spoilt.read_bytes()[::-1])
-    with pytest.raises(StorageError, match="was damaged, and has been removed. Run again"):
+    with pytest.raises(StorageError, match=r"was damaged, and has been removed\. Run again"):
         Prepared("sales", "price")
     assert checksums(Prepared("sales", "price").manifest) == checksums(clean.manifest)
 

@@ -57,7 +57,7 @@ class TableSource:
         return self._table.changed()
 
     def fit(self, scratch: Path) -> Fitted:
-        table = self._table
+        table, self._scratch = self._table, scratch
         self._passes = (
             table if isinstance(table, JoinedTable) else Spill(table, self._data, scratch)
         )
@@ -129,7 +129,7 @@ class TableSource:
     def _scan(self, splitter: Splitter, rare: list[str]) -> TableScan:
         """Also saves each row's key and split, so that the second pass need not hash again."""
         self._assignments.seek(0)
-        with TemporaryDirectory(prefix="stepwell-") as folder:
+        with TemporaryDirectory(dir=self._scratch) as folder:
             scan = TableScan(self._data, self._table, splitter, Path(folder), rare)
             for scanned in self._map(scan.scan_chunk, "reading"):
                 scan.add(scanned)

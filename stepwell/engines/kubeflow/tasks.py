@@ -164,7 +164,7 @@ def _revoke_lease(job: str, compiled: str, store: str, overrides: str) -> Run | 
     _require_store()
     run = run_of_job(open_store(store_in_form(compiled, store, overrides)), job)
     if run is None:
-        return "The run did not begin. The log of its preprocess task says why."
+        return "The run did not begin. The log of the task that failed says why."
     if run.record.job != job:
         return f"{run.id} has been resumed since. See {command_for(run.store, 'status', run.id)}"
     write_lease(run, Lease(state="finished"))

@@ -1,6 +1,7 @@
 """The checks of a Slurm cluster. Nothing is queued."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from stepwell.engines.checks import Check, Outcome, checked
@@ -8,7 +9,7 @@ from stepwell.engines.slurm import commands
 from stepwell.engines.slurm.reading import with_readers
 from stepwell.engines.slurm.requests import Request, as_array, plan
 from stepwell.engines.slurm.submitting import first_scripts, require_software
-from stepwell.errors import InputError
+from stepwell.errors import InputError, StepwellError
 from stepwell.runner.apptainer import require_image
 from stepwell.spec import Spec
 from stepwell.spec.steps import plan_steps
@@ -20,7 +21,10 @@ def check_slurm(spec: Spec) -> Iterator[Check]:
     yield (answer := checked("slurm", _slurm))
     if answer["result"] == "ok":
         requests = plan(spec, plan_steps(spec))
-        for request in with_readers(spec, requests):
+        sent = requests
+        with suppress(StepwellError):  # the data and the store have checks of their own
+            sent = with_readers(spec, requests)
+        for request in sent:
             yield checked(request.name, partial(_job, spec, request))
         largest = max(requests, key=lambda request: request.groups)
         if largest.groups > 1 and isinstance(spec.slurm.array, str):

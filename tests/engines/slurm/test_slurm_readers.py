@@ -32,6 +32,6 @@ def test_an_array_reads_the_files_and_preprocess_takes_what_a_failed_job_has_lef
 def test_where_arrays_are_refused_one_job_reads(slurm, monkeypatch):
     save_in_parts(houses(), [100])
     before_sbatch(slurm, monkeypatch, """[[ $script != *--array* ]] || exit 1""")
-    with pytest.raises(InputError, match="To read the files in one job: --set data.readers=1"):
+    with pytest.raises(InputError, match=r"To read the files in one job: --set data\.readers=1"):
         submit()
     assert submit(**{"data.readers": 1}) == [(None, "completed")]
