@@ -78,13 +78,13 @@ class Parts:
             part, parse = open_part(file, hints_of(self._data)), Parser(self._data)
             chunks = self._chunks(file, part, counts)
             pieces = list(parallel_map(lambda chunk: self._keep(id, parse(chunk)), chunks))
-            is_text = part.schema is None
+            schema = part.schema
             is_last_used = part.columns and part.columns[-1] not in self._unused
             record = PartRecord(
                 columns=part.columns,
-                types=None if is_text else base64.b64encode(part.schema.serialize()).decode(),
+                types=None if schema is None else base64.b64encode(schema.serialize()).decode(),
                 dialect=part.dialect,
-                encoding=part.content.encoding if is_text else None,
+                encoding=part.content.encoding if schema is None else None,
                 other_sheets=list(part.other_sheets),
                 skipped=part.content.skipped,
                 last_cells=sorted(part.last_cells) if is_last_used else [],

@@ -152,8 +152,9 @@ class TableSource:
             chunk, assignments = chunk.take(kept), assignments[kept]
         numbers, codes = encoder.numbers_and_codes(chunk)
         y = encode_targets(target_cells(chunk, self._data), self._levels)
-        more = {"weight": weights(chunk, self._data), **self._splitter.dependence(chunk)}
-        rows = Rows(numbers, y, assignments["key"], chunk.rows, codes=codes, **more)
+        key, weight = assignments["key"], weights(chunk, self._data)
+        dependence = self._splitter.dependence(chunk)
+        rows = Rows(numbers, y, key, chunk.rows, weight, codes=codes, **dependence)
         splits = by_split(rows, assignments["split"])
         if not are_coded(encoder.widths):
             splits = [each.expanded(encoder.widths) for each in splits]
