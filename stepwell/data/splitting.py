@@ -28,7 +28,7 @@ SPLIT_NAMES = {
 
 
 def row_keys(chunk: Chunk, columns: Iterable[str]) -> Keys:
-    """A hash of each row's cells. Column order, blank cells and how dates are spelt do not count."""
+    """A hash of each row's cells. Column order, blanks and how dates are spelt do not count."""
     keys = np.zeros(len(chunk), np.uint64)
     for name in columns:
         cells, at = chunk.distinct(name)

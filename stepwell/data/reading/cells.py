@@ -139,7 +139,7 @@ class Cells:
         codes = np.array(categories.truth_codes(texts, levels))
         if not self._literal:
             codes = np.maximum(codes, categories.respelt_codes(texts, levels))
-        return codes[np.asarray(encoded.indices)]
+        return codes.take(np.asarray(encoded.indices))
 
     @property
     def _holds_numbers(self) -> bool:

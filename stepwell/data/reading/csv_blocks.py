@@ -84,7 +84,8 @@ def require_short_rows(head: str, origin: str) -> None:
     """`head` ends with a whole line, unless that is far too long."""
     if len(head) - max(head.rfind("\n", 0, -2), head.rfind("\r", 0, -2)) > MAX_ROW_LENGTH:
         raise InputError(
-            f"{origin} has a row of over 4 MB, which is the limit. Each row needs a line of its own."
+            f"{origin} has a row of over 4 MB, which is the limit. "
+            "Each row needs a line of its own."
         )
 
 

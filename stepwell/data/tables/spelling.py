@@ -57,7 +57,7 @@ def _has_digits(sample: Chunk, name: str) -> bool:
 
 
 def _date_patterns(names: list[str], chunks: Iterator[Chunk], data: Data) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     while names and (chunk := next(chunks, None)) is not None:
         best = {
             name: best_patterns(chunk[name], data.dayfirst, data.types.get(name) == "datetime")

@@ -22,7 +22,7 @@ _MANY_GROUPS = 6
 
 
 def rewritten(new: Iterable[Rows], gone: Keys, store: Store, theirs: Manifest) -> NDArray[np.bool_]:
-    """Which `new` rows, as the champion encodes them, are rows that it learnt under a key in `gone`.
+    """Which `new` rows, as the champion encodes them, it has learnt under a key in `gone`.
 
     Those have all the inputs of such a row, or its target and all but one or two of its inputs.
     If several rows are as near, the likeness is chance, as in a table of a few categories.
