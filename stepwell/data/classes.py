@@ -1,6 +1,5 @@
 """Findings about a dataset's classes: similar names, imbalance, and classes missing in a split."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -36,7 +35,7 @@ def _similar(classes: Classes) -> Iterator[Finding]:
     alike = defaultdict(list)
     for label in classes.labels:
         plain = folded(str(label), keep_case=classes.column is not None)  # a table's is settled
-        alike[re.sub(r" |\.$", "", plain)].append(label)
+        alike[plain.replace(" ", "")].append(label)
     if sets := [listing(each, 4) for each in alike.values() if len(each) > 1]:
         yield warning(
             "similar-classes",

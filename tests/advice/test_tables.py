@@ -405,8 +405,8 @@ TARGETS = [
         way("data.match_case=[price]", labels=["Low", "high", "low"]),
     ),
     Case(
-        [having(price=["low", "low.", "high"])],
-        "'low', 'low.'. If they mean the same, spell them alike in the data",
+        [having(price=["low", "lo w", "high"])],
+        "'lo w', 'low'. If they mean the same, spell them alike in the data",
         way(having(price=["low", "low", "high"]), labels=["high", "low"]),
     ),
     *(

@@ -77,6 +77,17 @@ def test_another_spelling_gives_the_same_splits_and_inputs(kind, plain):
         np.testing.assert_array_equal(encoded(rows, found.inputs), expected)
 
 
+@pytest.mark.parametrize(("name", "types"), [("sale_date", {}), ("sold", {"sold": "datetime"})])
+@pytest.mark.parametrize(("start", "unit"), [("1899-12-30", "1D"), ("1970-01-01", "1ms")])
+def test_numbers_are_dates_in_a_column_named_or_declared_so(name, types, start, unit):
+    counts = (pd.to_datetime(TABLE.sold) - pd.Timestamp(start)) // pd.Timedelta(unit)
+    counted, written = (
+        Prepared(save(table.rename(columns={"sold": name})), "price", types=types)
+        for table in (TABLE.assign(sold=counts), TABLE)
+    )
+    counted.assert_equals(written)
+
+
 def test_a_unit_does_not_hide_the_decimal_comma(plain):
     table = spelt("area", lambda n: f"{n} m²".replace(".", ","))
     Prepared(save(table, sep=";", float_format="%.0f"), "price").assert_equals(plain)

@@ -127,8 +127,8 @@ def test_na_is_a_blank_in_a_file_whose_numbers_have_it_too():
     assert prepared.manifest.counts["rows-without-target"] == 100
 
 
-@pytest.mark.parametrize("twin", ["lowrisk", "low risk."])
-def test_classes_that_look_alike_are_kept_apart_with_a_warning(twin):
+def test_classes_that_look_alike_are_kept_apart_with_a_warning():
+    twin = "lowrisk"
     prepared = with_target(["low risk", twin, "high risk"])
     assert len(prepared.target.labels) == 3
     assert repr(twin) in prepared.message("similar-classes")
@@ -143,7 +143,7 @@ def test_classes_that_look_alike_are_kept_apart_with_a_warning(twin):
         ["1", "1", "1.0", "0"],
         *(
             ["low risk", "low risk", twin, "high"]
-            for twin in ("Low risk", "low  risk", "\uff4cow risk")
+            for twin in ("Low risk", "low risk.", "low  risk", "\uff4cow risk")
         ),
     ],
 )

@@ -33,7 +33,7 @@ def tritons_config(folder):
 
 
 def test_onnxruntime_predicts_what_stepwell_predicts_for_a_table(bucket):
-    table = houses(400).rename(columns={"age": "<script>alert(1)</script>"})
+    table = houses(400).fillna({"age": 999}).rename(columns={"age": "<script>alert(1)</script>"})
     settings = BOTH | {"train.epochs": 10, "store": bucket}
     stepwell.run(save(table), target="price", trials=0, set=settings, quiet=True)
     odd = table.head(3).assign(town=["Oslo", None, "Zürich"], area=[1e9, None, -5], sold=None)
@@ -44,6 +44,8 @@ def test_onnxruntime_predicts_what_stepwell_predicts_for_a_table(bucket):
     inputs = stepwell.load("m", store=bucket).encode(new)
     np.testing.assert_allclose(run_onnx(folder, inputs)[:, 0], predicted.prediction, rtol=1e-4)
     assert inputs[0, 0] == table.area[0]
+    inputs[: len(table), 1] = table.iloc[:, 2]  # with the placeholder, as a client would send it
+    np.testing.assert_allclose(run_onnx(folder, inputs)[:, 0], predicted.prediction, rtol=1e-4)
     graph = onnx.load(folder / "onnx/m/1/model.onnx")
     onnx.checker.check_model(graph, full_check=True)
     assert graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "rows"

@@ -143,6 +143,12 @@ def test_a_miss_names_a_file_that_has_the_metric_and_the_setting_that_reads_it(n
     assert result("loss=7", writing=partial(write, {name: text}), **advised(error)) == 2
 
 
+@pytest.mark.parametrize("bad", ["// a comment", '{"loss": 5,}', '{"loss": 5'])
+def test_a_bad_line_does_not_hide_the_rows_after_it(bad):
+    files = {"work/log.jsonl": f'{{"loss": 3}}\n{bad}\n{{"loss": 2}}\n'}
+    assert result("", writing=partial(write, files), file="log.jsonl") == 2
+
+
 def test_a_list_that_cannot_be_read_is_named():
     error = heard("f1=1", writing=partial(write_list, '[{"steps": 1, "loss": ')).outcome().error
     assert "only 'f1' (val_dict_list.json cannot be read" in error

@@ -10,11 +10,13 @@ _TRUTH = {
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
 _CASED_CODE = re.compile(r"[a-z][A-Z]\w?|(?:([A-Za-z])(?i:\1))+")  # mW, or the genotype AaBb
+_FULL_STOP = re.compile(r"(?<=\w)\.$")
 _FEW_LETTERS = 5
 
 
 def folded(text: str, keep_case: bool = False) -> str:
     plain = " ".join(unicodedata.normalize("NFKC", text).split())
+    plain = _FULL_STOP.sub("", plain)
     return plain if keep_case else plain.casefold()
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from stepwell.data.reading.categories import folded
 from stepwell.errors import InputError
 from stepwell.storage.records.transform import TableInputs
 from stepwell.text import counted, listing
@@ -24,13 +25,15 @@ def column_names(header: Sequence[object], origin: str, remedy: str = "") -> lis
 
 
 def match_case(names: list[str], trained: TableInputs | None) -> list[str]:
-    """Spell names as the model does, if they differ only in case and the match is unique."""
+    """Spell names as the model does, if they differ only in case or spaces and the match is unique."""
     if trained is None:
         return names
     known = [column.name for column in trained.columns]
-    ours, theirs = Counter(map(str.casefold, known)), Counter(map(str.casefold, names))
-    spelling = {n.casefold(): n for n in known if ours[n.casefold()] == theirs[n.casefold()] == 1}
-    return [spelling.get(name.casefold(), name) for name in names]
+    ours, theirs = Counter(map(folded, known)), Counter(map(folded, names))
+    spelling = {
+        folded(name): name for name in known if ours[folded(name)] == theirs[folded(name)] == 1
+    }
+    return [spelling.get(folded(name), name) for name in names]
 
 
 def check_column_count(

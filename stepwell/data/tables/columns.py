@@ -15,7 +15,7 @@ from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.names import UNNAMED
 from stepwell.data.reading.table import Chunk
 from stepwell.data.scaling import fit_scale
-from stepwell.data.tables.dates import date_parts, find_pattern
+from stepwell.data.tables.dates import date_parts, find_pattern, is_named_date
 from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage.records.base import Finding, note, warning
@@ -140,13 +140,15 @@ def _infer(name: str, cells: Cells, data: Data, width: int) -> Column:
     filled, distinct = int((~cells.blank).sum()), _distinct(cells)
     mostly_unique = distinct > filled / 2 and (distinct > _FEW_VALUES or distinct == filled >= 5)
     named_id = is_row_label(name) or _ID_NAME.search(name)
-    if _is_numeric(cells):
+    is_numeric = _is_numeric(cells)
+    may_be_dates = not is_numeric or is_named_date(name)
+    if may_be_dates and (pattern := find_pattern(name, cells, data.dayfirst, declared=False)):
+        return _datetime(name, cells, pattern, width)
+    if is_numeric:
         if not named_id or np.nansum(cells.numbers % 1):
             return _numeric(name, cells, width)
         if not mostly_unique and distinct > MAX_LEVELS:
             return _numeric(name, cells, width)
-    elif pattern := find_pattern(name, cells, data.dayfirst, declared=False):
-        return _datetime(name, cells, pattern, width)
     if not mostly_unique:
         return _categorical(name, cells, data)
     one_word = not pc.any(pc.match_substring(cells.text, " ")).as_py()

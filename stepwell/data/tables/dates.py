@@ -17,6 +17,8 @@ ISO = "ISO8601"
 _COUNTED = "counted"  # as a spreadsheet counts days, or pandas' to_json the time since 1970
 _SERIAL_OF_1970, _SERIALS = 25_569, (10_000, 80_000)
 _MIN_SECONDS, _MAX_SECONDS = 1e8, 1e10  # years 1973 to 2286, for the farthest date of a column
+_LIKELY_DAYS = (-20_000, 60_000)  # since 1970
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|datum|fecha)$|_at$)|[a-z]Date$")
 _CANONICAL = r"^(\d{4}-\d\d(-\d\d)?|(\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d)$"
 _MIN_PARSED_SHARE = 0.95
 _AMBIGUOUS = "The dates in column {!r} can be read with the day or the month first."
@@ -33,17 +35,33 @@ _PATTERNS += [time.strip() for time in _TIMES if time]
 
 def find_pattern(name: str, cells: Cells, dayfirst: bool | None, declared: bool) -> str | None:
     """The strptime pattern in which nearly all of the cells are written, if there is one."""
-    best = best_patterns(cells, dayfirst, declared)
+    best = column_patterns(name, cells, dayfirst, declared)
     if is_ambiguous(best):
         raise InputError(f"{_AMBIGUOUS.format(name)} Set data.dayfirst to true or false.")
     return best[0] if best else None
+
+
+def column_patterns(name: str, cells: Cells, dayfirst: bool | None, declared: bool) -> list[str]:
+    """Those that fit best. Plain numbers are dates only if the column is named or declared so."""
+    numbers = not cells.non_numeric.any()
+    if (declared or not numbers) and (best := _best_patterns(cells, dayfirst, declared)):
+        return best
+    if numbers and (declared or is_named_date(name)) and not cells.blank.all():
+        days = _counted_days(cells.numbers[~cells.blank])
+        if np.all((_LIKELY_DAYS[0] < days) & (days < _LIKELY_DAYS[1])):
+            return [_COUNTED]
+    return []
+
+
+def is_named_date(name: str) -> bool:
+    return bool(_DATE_NAME.search(name))
 
 
 def prediction_pattern(name: str, cells: Cells, trained: str) -> str:
     """The pattern used in training, unless another one parses more of the cells."""
     if not (unparsed := _count_unparsed(cells, trained)):
         return trained
-    best = best_patterns(cells, None, declared=False) or [_COUNTED]
+    best = _best_patterns(cells, None, declared=False) or [_COUNTED]
     if _count_unparsed(cells, best[0]) >= unparsed:
         return trained
     if not is_ambiguous(best):
@@ -65,7 +83,7 @@ def is_ambiguous(patterns: list[str]) -> bool:
     )
 
 
-def best_patterns(cells: Cells, dayfirst: bool | None, declared: bool) -> list[str]:
+def _best_patterns(cells: Cells, dayfirst: bool | None, declared: bool) -> list[str]:
     distinct = cells.text.drop_null().unique().to_pylist()
     probes = distinct[:: max(len(distinct) // 8, 1)]
     ruled_out = () if dayfirst is None else _MONTH_FIRST if dayfirst else _DAY_FIRST
@@ -102,6 +120,10 @@ def as_iso(cells: Cells, pattern: str) -> Cells:
     """The dates in one spelling, which is also that of a typed column. Other cells stay."""
     if pa.types.is_temporal(cells.raw.type):
         return cells
+    if pattern == _COUNTED and not cells.non_numeric.any():
+        seconds = np.round(_counted_days(cells.numbers) * 86_400)
+        return Cells(pa.array(seconds, from_pandas=True).cast(pa.int64()).cast(pa.timestamp("s")))
+    pattern = ISO if pattern == _COUNTED else pattern
     text = cells.text.dictionary_encode()
     distinct = pc.replace_substring_regex(text.dictionary, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
     odd = pc.invert(pc.match_substring_regex(distinct, _CANONICAL))

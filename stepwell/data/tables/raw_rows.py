@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stepwell.data.reading.table import Chunk
 from stepwell.data.splitting import Keys, mix
 from stepwell.errors import StepwellError
+from stepwell.storage.records.transform import TableInputs
 
 _FORMAT = 1
 
@@ -58,7 +59,8 @@ def write_rows(rows: Chunk, path: Path) -> None:
         file.write_table(table)
 
 
-def read_rows(path: Path, missing: list[str]) -> Chunk:
+def read_rows(path: Path, inputs: TableInputs) -> Chunk:
+    """As the model with these `inputs` reads them."""
     try:
         table = pa.ipc.open_file(path.read_bytes()).read_all()
     except (OSError, pa.ArrowException) as error:
@@ -66,4 +68,5 @@ def read_rows(path: Path, missing: list[str]) -> Chunk:
     about = table.schema.metadata
     if int(about[b"format"]) > _FORMAT:
         raise StepwellError(f"{path} needs the newer release that wrote it.")
-    return Chunk(table.remove_column(0), np.array(table[0]), missing, about[b"decimal"].decode())
+    rows, decimal = np.array(table[0]), about[b"decimal"].decode()
+    return Chunk(table.remove_column(0), rows, inputs.missing, decimal, inputs.spelling)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.numbers import split_units, unit_names
 from stepwell.data.reading.table import Chunk
-from stepwell.data.tables.dates import best_patterns, is_ambiguous
+from stepwell.data.tables.dates import column_patterns, is_ambiguous, is_named_date
 from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage.records.base import Finding, note
@@ -30,8 +30,9 @@ def find_spelling(chunks: Iterable[Chunk], data: Data) -> Spelling:
     first = next(chunks)
     sample = first.take(np.arange(0, len(first), len(first) // _SAMPLE_ROWS + 1))
     used = (name for name in sample.table.column_names if name not in data.drop)
+    dated = {name for name, kind in data.types.items() if kind == "datetime"}
     texts = [
-        name for name in used if data.types.get(name) == "datetime" or _has_digits(sample, name)
+        name for name in used if name in dated or is_named_date(name) or _has_digits(sample, name)
     ]
     units = {name: unit for name in texts if (unit := _unit(name, sample[name], data))}
     inputs = [name for name in texts if name not in data.targets]
@@ -60,7 +61,9 @@ def _date_patterns(names: list[str], chunks: Iterator[Chunk], data: Data) -> dic
     found: dict[str, str] = {}
     while names and (chunk := next(chunks, None)) is not None:
         best = {
-            name: best_patterns(chunk[name], data.dayfirst, data.types.get(name) == "datetime")
+            name: column_patterns(
+                name, chunk[name], data.dayfirst, data.types.get(name) == "datetime"
+            )
             for name in names
         }
         names = [name for name, patterns in best.items() if is_ambiguous(patterns)]

@@ -139,7 +139,7 @@ class TargetStats:
         return [text for group in lacking for text in group]
 
     def classes(self) -> Classes:
-        spellings = [next(iter(self._spellings[level])) for level in self.levels]
+        spellings = [self._spellings[level].most_common(1)[0][0] for level in self.levels]
         labels = [each.strip() if isinstance(each, str) else each for each in spellings]
         return Classes(column=self.column, labels=labels if self._typed else _parse_labels(labels))
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stepwell.data.datasets import are_stored, prepare
 from stepwell.data.epochs import Positions
 from stepwell.data.keys import KeysBySplit, among, dataset_keys, learnt_keys, read_keys
+from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk
 from stepwell.data.shards import Rows, Shards
 from stepwell.data.splitting import row_keys
@@ -114,9 +115,16 @@ def _require_same_target(ours: Transform, theirs: Transform) -> None:
         raise IncomparableError(
             f"the champion predicts {listing(theirs.target_names) or 'folders'}"
         )
-    if isinstance(new, Classes) and isinstance(old, Classes) and new.labels != old.labels:
+    if isinstance(new, Classes) and isinstance(old, Classes) and not _same_classes(new, old):
         different = sorted({*new.labels} ^ {*old.labels}, key=str)
         raise IncomparableError(f"their classes differ, in {listing(different) or 'their order'}")
+
+
+def _same_classes(new: Classes, old: Classes) -> bool:
+    """A class is named by its commonest spelling, which may change as the data grows."""
+    ours, theirs = ([str(label) for label in each.labels] for each in (new, old))
+    codes = Cells.of(ours).keeping(ours).codes(Cells.of(theirs).keeping(theirs).text.to_pylist())
+    return bool(codes.tolist() == list(range(len(theirs))))
 
 
 class _ShardReader:
@@ -142,7 +150,6 @@ class _RawRowReader:
         needed = dict.fromkeys([*(column.name for column in inputs.features), *identifying])
         if absent := [name for name in needed if name not in rows.table.column_names]:
             raise IncomparableError(f"the champion needs the columns {listing(absent)}")
-        rows = replace(rows, spelling=inputs.spelling)
         self._rows, self._encoder = rows, TableEncoder(inputs)
         try:
             self._encoder.adopt_dates(rows)
@@ -191,7 +198,7 @@ def _reader(run: Run, theirs: Manifest, test: Shards) -> _Reader:
         return _image_reader(run, inputs, test)
     assert ours.test_rows is not None
     with run.store.fetched(ours.test_rows) as file:
-        return _RawRowReader(read_rows(file, inputs.missing), test, theirs, inputs)
+        return _RawRowReader(read_rows(file, inputs), test, theirs, inputs)
 
 
 def _image_reader(run: Run, wanted: ImageInputs, test: Shards) -> _ShardReader:

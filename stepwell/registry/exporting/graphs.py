@@ -95,7 +95,7 @@ def _test_inputs(run: Run, transform: Transform) -> tuple[Array, Array]:
         return pixels, pixels
     assert manifest.test_rows is not None
     with run.store.fetched(manifest.test_rows) as file:
-        rows = read_rows(file, inputs.missing)
+        rows = read_rows(file, inputs)
     rows = rows.take(np.arange(min(max_rows, len(rows))))
     return PlainEncoder(inputs).encode(rows), TableEncoder(inputs).encode(rows)
 

@@ -41,6 +41,7 @@ class _Encoding(nn.Module):
     spreads: Tensor
     flagged: Tensor
     levels: Tensor
+    placeholders: Tensor
 
     def __init__(self, inputs: TableInputs) -> None:
         super().__init__()
@@ -56,18 +57,30 @@ class _Encoding(nn.Module):
             )
         ]
         scales = inputs.scales
+        known = inputs.spelling.placeholders if inputs.spelling else {}
+        numeric = {name for name, part in scales if part is None}
+        # A column has at most two, the one below its numbers and the one above.
+        blanks = [known.get(name, ["nan"]) if name in numeric else ["nan"] for name, _ in indexes]
+        self._has_placeholders = bool(known)
         buffers = {
             "numbers": ([indexes[key] for key in scales], torch.long),
             "medians": ([scale.median for scale in scales.values()], torch.float64),
             "spreads": ([scale.spread for scale in scales.values()], torch.float64),
             "flagged": ([index for index, _ in flags], torch.long),
             "levels": ([level for _, level in flags], torch.float32),
+            "placeholders": (
+                [[float(each[at]) for each in blanks] for at in (0, -1)],
+                torch.float64,
+            ),
         }
         for name, (values, dtype) in buffers.items():
             self.register_buffer(name, torch.tensor(values, dtype=dtype))
 
     def forward(self, rows: Tensor) -> Tensor:
         parts = []
+        if self._has_placeholders:
+            is_blank = (rows == self.placeholders[0]) | (rows == self.placeholders[1])
+            rows = rows.masked_fill(is_blank, torch.nan)
         if len(self.numbers):
             distances = ((rows[:, self.numbers] - self.medians) / self.spreads).float()
             parts.append(distances.nan_to_num(0, _MAX_VALUE, -_MAX_VALUE).asinh())

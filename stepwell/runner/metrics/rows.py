@@ -37,7 +37,11 @@ class JsonReader:
         text, at = self._rest + text, 0
         with suppress(ValueError, RecursionError):  # the rest is still to come
             while found := _NO_SPACE.search(text, at):
-                document, at = json.JSONDecoder().raw_decode(text, found.start())
+                try:
+                    document, at = json.JSONDecoder().raw_decode(text, found.start())
+                except json.JSONDecodeError as error:  # one bad line must not hide the next rows
+                    at = text.index("\n{", max(error.pos - 1, found.start()))
+                    continue
                 for row in document if isinstance(document, list) else [document]:
                     self._read_row(row if isinstance(row, dict) else {})
         self._rest = text[at:]
