@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data.parallel import parallel_map
 from stepwell.data.reading.table import Chunk
 from stepwell.errors import InputError
 from stepwell.spec import Data
@@ -35,7 +36,8 @@ def find_placeholders(sample: Chunk, data: Data, classifying: bool) -> dict[str,
     apart = {*data.targets, *data.drop, *data.roles.values()}
     inputs = (name for name in sample.table.column_names if name not in apart)
     numeric = (name for name in inputs if data.types.get(name, "numeric") == "numeric")
-    return {name: found for name in numeric if (found := of(name))}
+    found = parallel_map(lambda name: (name, of(name)), numeric)
+    return {name: values for name, values in found if values}
 
 
 def placeholder_findings(spelling: Spelling) -> Iterator[Finding]:

@@ -80,8 +80,9 @@ class TableSource:
             scan = self._scan(splitter, first.not_in_training)
         splitter.require_rows(scan.counts)
         sample = scan.sample.rows()
-        spelling = spelling.replace(placeholders=find_placeholders(sample, data, classifying))
-        self._table.spelling, sample = spelling, replace(sample, spelling=spelling)
+        if placeholders := find_placeholders(sample, data, classifying):
+            self._table.spelling = spelling = spelling.replace(placeholders=placeholders)
+            sample = replace(sample, spelling=spelling)
         inputs = TableInputs(
             columns=splitter.usable_columns(fit_columns(sample, data)),
             missing=data.missing,
