@@ -29,7 +29,7 @@ if TYPE_CHECKING:
         publish,
         serve,
     )
-    from stepwell.api.results import board, board_manifest, report, trial_table
+    from stepwell.api.results import board, board_manifest, compare, report, trial_table
     from stepwell.api.resuming import rerun, resume
     from stepwell.api.running import cancel, logs, run, runs, status
     from stepwell.data.user_shards import Split, shards
@@ -54,6 +54,7 @@ __all__ = [
     "cancel",
     "check",
     "clean",
+    "compare",
     "compile",
     "convert",
     "export",
@@ -90,7 +91,7 @@ _MODULES = {
     "api.registry": [
         *("export", "load", "models", "predict", "promote", "promotions", "publish", "serve")
     ],
-    "api.results": ["board", "board_manifest", "report", "trial_table"],
+    "api.results": ["board", "board_manifest", "compare", "report", "trial_table"],
     "api.resuming": ["rerun", "resume"],
     "api.running": ["cancel", "logs", "run", "runs", "status"],
     "data.user_shards": ["Split", "shards"],

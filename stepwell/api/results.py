@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 from stepwell.api.arguments import Location, chosen_store, require_port
 from stepwell.api.running import find
@@ -14,6 +15,7 @@ from stepwell.reporting.listings import list_trials
 from stepwell.reporting.spreadsheets import write_csv
 from stepwell.spec.paths import user_path
 from stepwell.storage.files import output_file
+from stepwell.storage.overlay import Overlay
 from stepwell.storage.runs import find_run
 
 if TYPE_CHECKING:
@@ -32,6 +34,27 @@ def report(
     with output_file(path) as file:
         file.write(page)
     return path
+
+
+def compare(
+    a: str, b: str = "last", output: Location | None = None, *, store: Location | None = None
+) -> dict[str, Any]:
+    """What differs between two runs or versions, and how they score. `output` gets it as a page.
+
+    It changes nothing in the store, and starts none of your commands.
+    """
+    from stepwell.reporting import comparing
+    from stepwell.reporting.comparing.page import render as render_comparison
+    from stepwell.reporting.comparing.sides import Side
+
+    path = None if output is None else _named(output, "A comparison", ".html", ".htm")
+    with TemporaryDirectory(prefix="stepwell-") as scratch:
+        opened = Overlay(chosen_store(store), Path(scratch))
+        comparison = comparing.compare(Side.named(opened, a), Side.named(opened, b))
+    if path:
+        with output_file(path) as file:
+            file.write(render_comparison(comparison))
+    return comparison
 
 
 def trial_table(

@@ -19,7 +19,7 @@ app = typer.Typer(
 for command in (
     *(projects.init, converting.convert, projects.check),
     *(running.run, running.resume, running.rerun, runs.runs, runs.status, runs.logs, runs.cancel),
-    *(results.report, results.board, results.trials),
+    *(results.report, results.compare, results.board, results.trials),
     running.register,
     *(models.models, models.promote, models.predict, models.serve, models.export, models.publish),
     *(pipelines.compile, pipelines.upload, pipelines.schedule),

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import stepwell
-from stepwell.cli.options import RunArgument, StoreOption
-from stepwell.cli.output import remark, say
+from stepwell.cli.options import AsJson, RunArgument, StoreOption
+from stepwell.cli.output import remark, say, show, show_json
 from stepwell.engines import get_engine
 from stepwell.text import counted
 
@@ -23,6 +23,31 @@ def report(
 ) -> None:
     """Write a run's report, as one HTML file."""
     say([str(stepwell.report(name, output, store=store))])
+
+
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help="A run, NAME@3, or NAME for its champion.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="Another.")] = "last",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write it as a page.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Show every difference, however many there are.")
+    ] = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what differs between two runs or versions, and how they score."""
+    from stepwell.reporting.comparing.terminal import comparison_view
+
+    comparison = stepwell.compare(a, b, output, store=store)
+    if as_json:
+        show_json(comparison)
+    else:
+        show(*comparison_view(comparison, everything))
+        say(f"  {command}" for command in comparison["paired"]["commands"])
+    if output:
+        remark(f"Wrote the comparison to {output}.")
 
 
 def trials(

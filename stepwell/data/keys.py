@@ -45,9 +45,11 @@ def run_with_keys(store: Store, id: str) -> Run | None:
     manifest = (
         prepared and prepared.dataset and Manifest.find(store, manifest_key(prepared.dataset))
     )
-    if manifest and (store.size(keys_key(manifest.id)) or are_stored(manifest.shards, store)):
-        return run
-    return None
+    return run if manifest and has_keys(store, manifest) else None
+
+
+def has_keys(store: Store, manifest: Manifest) -> bool:
+    return bool(store.size(keys_key(manifest.id))) or are_stored(manifest.shards, store)
 
 
 def write_keys(store: Store, key: str, keys: KeysBySplit) -> None:

@@ -40,10 +40,13 @@ def record_listing(run: Run) -> Files:
     return summary
 
 
+def recorded_listing(run: Run) -> Listing | None:
+    return Listing.decode(stored) if (stored := run.store.read(_key(run))) else None
+
+
 def read_listing(run: Run) -> Listing:
     """Of the run's data, where that is now."""
-    stored = run.store.read(_key(run))
-    recorded = Listing.decode(stored) if stored else None
+    recorded = recorded_listing(run)
     if recorded and recorded.source == run.spec.data.source:
         return recorded
     # A resume has uploaded it for a cluster, which keeps no times, or no listing was recorded.

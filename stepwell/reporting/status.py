@@ -64,7 +64,7 @@ class StatusScreen:
             "usage": [],
             "jobs": self._some_jobs(0),
             "more": [f"To see all: {command_line(self._run, 'status', self._run.id, '--all')[2:]}"],
-            "closing": ["", *self._closing_in_brief()],
+            "closing": self._closing_in_brief(lines_each=1),
         }
 
     def _wishes(self, height: int) -> Iterator[Parts]:
@@ -73,6 +73,7 @@ class StatusScreen:
             yield from ({"findings": self._findings(1, lines)} for lines in range(2, height))
         yield from ({"jobs": self._some_jobs(count)} for count in (1, 2))
         yield from ({"trials": self._some_trials(count)} for count in (1, 2, 3))
+        yield {"closing": self._closing_in_brief(lines_each=3)}
         lines = height if self._state.status == "stopped" else 1
         yield from ({"findings": self._findings(most, lines)} for most in (2, 3, 4))
         yield {"closing": ["", *self._closing]}
@@ -184,7 +185,7 @@ class StatusScreen:
         shown = [job for job in self._jobs if job.state != "completed"][:count]
         return [*self._cut(text(tally)), *(self._lines(views.jobs_view(shown)) if shown else [])]
 
-    def _closing_in_brief(self) -> list[str]:
+    def _closing_in_brief(self, lines_each: int) -> list[str]:
         """How the run ended, and the first command to type next, with the line that leads to it."""
         lines = [line for line in self._closing if not line.startswith("The report is ")]
         start = command_line(self._run).split()[0]
@@ -193,7 +194,7 @@ class StatusScreen:
         sentences = [line for line in prose if not line.startswith(" ")]
         kept = sentences if len(sentences) <= 4 else [*sentences[:2], *sentences[-2:]]
         command = [] if end is None else [lines[end]]
-        return [*(cut for line in kept for cut in self._cut(text(line))), *command]
+        return ["", *(cut for line in kept for cut in self._cut(text(line), lines_each)), *command]
 
     def _lines(self, *shown: RenderableType) -> list[str]:
         return lines_of(self._console, *shown)

@@ -54,6 +54,18 @@ def read_gpus(ids: list[str]) -> list[GpuSample]:
     return []
 
 
+def model_of(ids: list[str]) -> str | None:
+    """Such as "NVIDIA H100". None without a GPU, or if NVML cannot tell."""
+    if not ids:
+        return None
+    import pynvml
+
+    with suppress(pynvml.NVMLError):
+        if not any(map(str.isdecimal, ids)) or _is_numbered_as_in_cuda():
+            return ", ".join(dict.fromkeys(map(pynvml.nvmlDeviceGetName, _handles(ids))))
+    return None
+
+
 def are_attributable(ids: list[str]) -> bool:
     """Whether their readings would be a trial's own. Ask while none of its processes runs."""
     import pynvml

@@ -20,7 +20,8 @@ from stepwell.runner import diagnosis, outputs
 from stepwell.runner.builtin_loop import LoopProgram
 from stepwell.runner.checkpoint_sync import CheckpointSync
 from stepwell.runner.command import CommandProgram
-from stepwell.runner.gpus import ids_of
+from stepwell.runner.environment import EnvironmentRecorder
+from stepwell.runner.gpus import ids_of, model_of
 from stepwell.runner.masked_files import MaskedFiles
 from stepwell.runner.masked_output import MaskedOutput
 from stepwell.runner.masking import Masker
@@ -152,7 +153,9 @@ class Harness:
             recorder.save(reads=reads)
         self._should_prune = pruner(space.run, recorder.trial)
         self._events = outputs.EventSync(space, self._masked)
-        self._meter = UsageMeter(ids_of(space.request.device))
+        gpus = ids_of(space.request.device)
+        self._meter, self._gpu = UsageMeter(gpus), model_of(gpus)
+        self._environment = EnvironmentRecorder(space)
         self._timer = Timer(space.run, space.trial, bool(self._restored))
         self._oom_kills = diagnosis.oom_kills()
         self._on_point, self._last_step = on_point, -math.inf
@@ -183,6 +186,7 @@ class Harness:
         files = self._store_files(outcome, exit.stop)
         with suppress(NoRoomError):  # the record has its last lines, and a model matters more
             self._recorder.save_log()
+            self._environment.save()
         return self._end(outcome, exit.stop, files)
 
     def _on_output(self, output: bytes) -> None:
@@ -194,6 +198,7 @@ class Harness:
             return "timeout"
         self._output.poll()
         self._meter.sample(tree)
+        self._environment.sample(tree, seconds)
         self._metrics.read()
         copying = self._sync.poll(tree.processes)  # then the curve so far is saved too
         if self._should_prune(self._metrics.curve):
@@ -302,4 +307,4 @@ class Harness:
                 self._on_point(point)
 
     def _progress(self) -> dict[str, Any]:
-        return self._metrics.progress | {"usage": self._meter.usage}
+        return self._metrics.progress | {"usage": self._meter.usage, "gpu": self._gpu}

@@ -41,6 +41,9 @@ class Run:
     def heartbeat_key(self) -> str:
         return f"{self.prefix}/pulses/{self.resumes}.json"
 
+    def environment_key(self, resume: int) -> str:
+        return f"{self.prefix}/environments/{resume}.json"
+
     def resume_key(self, number: int) -> str:
         return f"{self.prefix}/resumes/{number}.json"
 

@@ -104,6 +104,7 @@ def test_every_key_of_the_summary_is_described():
             dataset.Manifest,
             run.RunRecord,
             run.Resume,
+            run.Environment,
             heartbeat.Heartbeat,
             Lease,
             step.StepRecord,

@@ -94,7 +94,7 @@ def test_the_public_names_are_these():
     }
     verbs |= {"logs", "cancel", "upload", "schedule", "schedules", "unschedule"}
     verbs |= {"resume", "rerun", "log", "shards"}
-    verbs |= {"report", "board", "board_manifest", "trial_table"}
+    verbs |= {"compare", "report", "board", "board_manifest", "trial_table"}
     verbs |= {"promote", "promotions", "export", "publish", "serve", "clean"}
     others = {
         "Board",

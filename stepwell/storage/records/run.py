@@ -61,6 +61,17 @@ class Origin(Record):
     source: str = ""
 
 
+class Environment(Record):
+    """What a run's trainings ran with, since its start or since one of its resumes."""
+
+    KIND = "environment"
+
+    stepwell: str
+    system: str
+    python: str | None = None  # a command's own, if it was seen to run one
+    packages: dict[str, str] = Field(default_factory=dict)  # those of that Python
+
+
 def software() -> dict[str, str]:
     versions = {"stepwell": VERSION, "python": platform.python_version()}
     return versions | {name: metadata.version(name) for name in ("torch", "optuna")}

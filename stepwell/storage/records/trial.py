@@ -96,6 +96,7 @@ class Attempt(Record):
     harness: Process | None = None
     scratch: str | None = None  # the name of its temporary folder
     device: str | None = None
+    gpu: str | None = None  # the model of its GPUs
     usage: Usage | None = None
     curve: list[Point] = Field(default_factory=list)
     reports: int | None = None  # of the objective. A long curve keeps an even sample of them

@@ -21,7 +21,7 @@ from stepwell.text import listing
 MAX_BYTES = 50 << 20
 UNPACKED_AT = 1_000_000_000  # the time of each unpacked file, which tells it from one that is new
 
-_SOURCE_PATH = ".stepwell-source"  # a member that says where raw data lay, from the project
+SOURCE_PATH = ".stepwell-source"  # a member that says where raw data lay, from the project
 _LEFT_OUT = (
     "so it is left out. If a training needs the file, have it read the secret from a variable that "
     "you export, or that kubeflow.env_secrets gives."
@@ -88,7 +88,7 @@ def unpack(store: Store, key: str, folder: Path) -> str | None:
             if member.external_attr >> 16 & 0o100:
                 path.chmod(0o755)
             os.utime(path, (UNPACKED_AT, UNPACKED_AT))
-    return os.fsdecode(mark.read_bytes()) if (mark := folder / _SOURCE_PATH).exists() else None
+    return os.fsdecode(mark.read_bytes()) if (mark := folder / SOURCE_PATH).exists() else None
 
 
 def _archive(root: Path, paths: set[Path], source_place: str | None = None) -> bytes:
@@ -97,7 +97,7 @@ def _archive(root: Path, paths: set[Path], source_place: str | None = None) -> b
     buffer, total, in_shell = io.BytesIO(), 0, secrets_in_shell()
     with zipfile.ZipFile(buffer, "w") as archive:
         if source_place:
-            archive.writestr(zipfile.ZipInfo(_SOURCE_PATH), os.fsencode(source_place))
+            archive.writestr(zipfile.ZipInfo(SOURCE_PATH), os.fsencode(source_place))
         for path in sorted(paths):
             name, status = path.relative_to(root).as_posix(), path.stat()
             if path.is_dir():

@@ -10,7 +10,7 @@ import stepwell
 from stepwell.engines.local import devices
 from stepwell.runner import gpus, usage
 from stepwell.spec import Resources
-from support import ROOT, cli, cli_json, command_spec, run_command
+from support import ROOT, cli, cli_json, command_spec, last_run, run_command
 
 FOUR = [f"cuda:{index}" for index in range(4)]
 
@@ -62,6 +62,7 @@ def test_trials_are_packed_onto_the_allocations_gpus_and_status_shows_their_use(
     command = "sleep 0.3; echo loss=$CUDA_VISIBLE_DEVICES.{x}"
     summary = cli_json("run", command_spec(command, settings))
     assert sorted(int(trial["value"]) for trial in summary["trials"]) == [1, 1, 3, 3]
+    assert {trial.attempt.gpu for trial in last_run().trials.trainings()} == {"A100"}
     shown = cli("status", "--all").stdout
     assert re.search(r"GPUs +1 +0.5 \(50%\)", shown)
     assert re.search(r"GPU memory +16 GiB +4 GiB \(25%\)", shown)
