@@ -86,7 +86,7 @@ def gain_sentence(run: Run, state: RunState, trial: int | None) -> str | None:
 
 def confirming(run: Run, state: RunState, trial: int | None) -> list[str] | None:
     """The arguments of the command that would tell a gain from luck, where one is needed."""
-    is_open = trial is not None and not gain_of(run, state, trial) and not run.spec.tune.confirm
+    is_open = trial is not None and not gain_of(run, state, trial) and run.spec.tune.confirm < 2
     baseline = run.trials.baseline() if is_open and state.evaluation else None
     is_won = run.spec.registration.trial is None and not run.spec.searches_only_seeds
     if not (is_won and baseline and baseline.state == "succeeded"):

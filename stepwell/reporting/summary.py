@@ -6,7 +6,8 @@ from statistics import fmean, stdev
 from typing import Any, TypedDict
 
 from stepwell.registry.versions import Versions
-from stepwell.reporting.gains import gain_of
+from stepwell.reporting.gains import confirming, gain_of
+from stepwell.storage.advice import command_for
 from stepwell.storage.jobs import jobs_of
 from stepwell.storage.ranking import pareto_front, winner
 from stepwell.storage.records.base import Part
@@ -41,6 +42,7 @@ class Summary(TypedDict):
     trials: list[Json]
     best: Json | None
     gain: Json | None
+    confirm_command: str | None
     repeats: Json | None
     confirmation: list[Json]
     front: list[Json]
@@ -68,7 +70,7 @@ def summarize(run: Run) -> Summary:
     front = pareto_front(trainings, run.spec, run.objective) if trainings else []
     candidates = confirmed.candidates if confirmed else []
     shipped = evaluation.trial if evaluation else best.record.number if best else None
-    gain = gain_of(run, state, shipped)
+    gain, confirm = gain_of(run, state, shipped), confirming(run, state, shipped)
     return Summary(
         run=run.id,
         status=state.status,
@@ -87,6 +89,7 @@ def summarize(run: Run) -> Summary:
         trials=[_trial(trial, state) for trial in trials],
         best=_result(best) if best else None,
         gain=_json(gain),
+        confirm_command=command_for(run.store, *confirm) if confirm else None,
         repeats=repeats_of(run, trials),
         confirmation=[each.model_dump(mode="json") for each in candidates],
         front=[_result(trial) | {"metrics": trial.metrics} for trial in front],

@@ -54,7 +54,7 @@ def test_pure_noise_gains_nothing_and_has_no_importances():
         assert not re.search(r"% better|a gain of|id=\"importance\"", text)
         assert "against the baseline's" in text
         assert "tune.confirm=3" in text
-    typed(*shlex.split(found(r"stepwell (resume \S+ --set \S+)", typed("status"))[1]))
+    typed(*shlex.split(summary["confirm_command"])[1:])
     ending = typed("status")
     assert "by its mean over 3 new seeds" in ending
     assert not re.search("a gain of|tune.confirm=3", ending)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from stepwell.markdown import escape, page, table
+from stepwell.reporting.gains import TO_CONFIRM
 from stepwell.reporting.messages import (
     describe_column,
     origin_lines,
@@ -88,6 +89,7 @@ def ending_page(run: Run) -> str:
         *([unchanged_message(progress.unchanged_since)] if progress.unchanged_since else []),
         *([registered_message(summary["model"])] if summary["model"] else []),
         *result_lines(run, summary),
+        *([f"{TO_CONFIRM} {confirm}"] if (confirm := summary["confirm_command"]) else []),
     ]
     steps = ((name, step_outcome(run, step)) for name, step in progress.steps.items())
     stops = [finding for finding in progress.findings if finding.level == "stop"]

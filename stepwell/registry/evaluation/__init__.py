@@ -35,12 +35,12 @@ def evaluate(run: Run, run_trial: RunTrial) -> EvaluateResult:
     evaluator.findings[:0] = _unfinished_search(run)
     if not (evaluation and evaluation.test):
         return EvaluateResult(evaluation=evaluation, findings=evaluator.findings)
-    baseline = _baseline_to_score(run, evaluation)
-    evaluation = evaluation.replace(baseline=baseline and evaluator.score_baseline(baseline))
     champion = Versions(run.store, run.spec.name).champion_record()
     score, findings = score_champion(run, champion, run_trial) if champion else (None, [])
+    trial = _baseline_to_score(run, evaluation)
+    baseline = evaluator.score_baseline(trial) if trial else None
     boosting = _boosting(run, evaluator) if run.spec.data.holds == "table" else None
-    evaluation = evaluation.replace(champion=score, boosting=boosting)
+    evaluation = evaluation.replace(champion=score, baseline=baseline, boosting=boosting)
     return EvaluateResult(evaluation=evaluation, findings=evaluator.findings + findings)
 
 
