@@ -34,12 +34,14 @@ WORKDIR /opt/project
 
 # Dependencies have a layer of their own, which a change to the code leaves in the cache.
 # If requirements.txt pins torch or adds torchvision, say so below too, or pip takes CUDA builds.
+# pip would keep a base image's Stepwell if that has the same version number as the one in vendor/.
 COPY --from=choices /choices /opt/choices
 COPY requirements.txt ./
 COPY vendor vendor
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
  && pip install --no-cache-dir --no-deps -r /opt/choices/torch-index.txt torch \
+ && pip uninstall --yes stepwell \
  && pip install --no-cache-dir -r requirements.txt \
  && python3 -m compileall -q -x 'site-packages|/test|lib2to3' \
     "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
