@@ -248,6 +248,6 @@ def test_mlflows_model_has_a_signature_reads_no_path_and_uses_the_installed_step
     assert model.metadata.signature.inputs.input_names() == ["image"]
     names = [f"probability_{label}" for label in record.transform.target.labels]
     assert model.metadata.signature.outputs.input_names() == ["prediction", *names]
-    assert sys.path[-1].endswith("stepwell.zip")
+    assert [each for each in sys.path if each.endswith("stepwell.zip")] == []
     with pytest.raises(InputError, match="No path or URL is read"):
         model.predict({"image": str(RELEASED / "picture.png")})
