@@ -54,7 +54,7 @@ class Match:
     @cached_property
     def _obstacle(self) -> str | None:
         reference, metric = self.champion.reference, self.challenger.evaluation_objective.metric
-        if self.score is None and not self._has_same_data:
+        if self.score is None and self.champion.lineage.dataset != self.challenger.lineage.dataset:
             return (
                 f"{reference} had other data, or another target or split, so their scores "
                 "cannot be compared. Ask for this version by its number, or promote it by hand"
@@ -66,10 +66,6 @@ class Match:
         if None in self._values:
             return f"{metric} is undefined on the {split_name(self.challenger)} split"
         return None
-
-    @property
-    def _has_same_data(self) -> bool:
-        return self.champion.lineage.dataset == self.challenger.lineage.dataset
 
     @property
     def _their_scores(self) -> Scores:
@@ -88,12 +84,12 @@ class Match:
 
     @cached_property
     def _by_seeds(self) -> Interval | None:
-        are_alike = self._has_same_data and self.champion.objective == self.challenger.objective
+        are_alike = self.challenger.is_validated_like(self.champion)
         return self.lead_with_new_seeds(self.champion) if are_alike else None
 
     def _is_behind_by_luck(self) -> bool:
         is_small = -self.lead <= _MAX_SHORTFALL * abs(self._values[1] or 0)
-        return bool(self._by_row and not self._by_row.is_behind and is_small)
+        return bool((rows := self._by_row) and rows.interval and not rows.is_behind and is_small)
 
     def _reason(self, verb: str, qualifier: str) -> str:
         ours, theirs = self._values

@@ -2,7 +2,7 @@
 
 from stepwell.registry.versions import Versions
 from stepwell.spec import Objective
-from stepwell.storage.ranking import confirmation_of
+from stepwell.storage.ranking import confirmation_of, is_chosen_by_hand
 from stepwell.storage.records.model import (
     DATASET_FILE,
     MODEL_FILE,
@@ -63,7 +63,7 @@ def _test_objective(run: Run) -> Objective | None:
 
 
 def _chosen_by(run: Run) -> ChosenBy:
-    if run.spec.registration.trial is not None:
+    if is_chosen_by_hand(run):
         return "hand"
     if run.spec.searches_only_seeds:
         return "median"

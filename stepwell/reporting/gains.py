@@ -3,6 +3,7 @@
 from typing import Literal
 
 from stepwell.storage.advice import command_for
+from stepwell.storage.ranking import is_chosen_by_hand
 from stepwell.storage.records.base import Part
 from stepwell.storage.records.trial import Interval
 from stepwell.storage.run import Run
@@ -73,25 +74,26 @@ def _with_new_seeds(run: Run, state: RunState, trial: int) -> Gain | None:
 
 def gain_sentence(run: Run, state: RunState, trial: int | None) -> str | None:
     """Without an interval it gives the two test scores, if there are any, and claims nothing."""
-    if gain := gain_of(run, state, trial):
-        where = "On the test split" if gain.evidence == "test" else "With new seeds"
-        values = _values(
-            "mean " * (gain.evidence != "test") + gain.metric, gain.value, gain.baseline
-        )
-        return f"{where} it has {values}: {verdict(gain.gain, gain.interval)}."
-    if found := _test_values(run, state, trial):
-        return f"On the test split it has {_values(*found)}."
-    return None
+    gain, found, sentences = gain_of(run, state, trial), _test_values(run, state, trial), []
+    if gain and gain.evidence == "confirmation":
+        means = _values(f"mean {gain.metric}", gain.value, gain.baseline)
+        sentences.append(f"With new seeds it has {means}: {verdict(gain.gain, gain.interval)}.")
+    if found:
+        judged = f": {verdict(gain.gain, gain.interval)}" if gain and not sentences else ""
+        sentences.append(f"On the test split it has {_values(*found)}{judged}.")
+    return " ".join(sentences) or None
 
 
 def confirming(run: Run, state: RunState, trial: int | None) -> list[str] | None:
     """The arguments of the command that would tell a gain from luck, where one is needed."""
     is_open = trial is not None and not gain_of(run, state, trial) and run.spec.tune.confirm < 2
     baseline = run.trials.baseline() if is_open and state.evaluation else None
-    is_won = run.spec.registration.trial is None and not run.spec.searches_only_seeds
-    if not (is_won and baseline and baseline.state == "succeeded"):
+    if not (baseline and baseline.state == "succeeded" and baseline.attempt):
         return None
-    return ["resume", run.id, "--set", "tune.confirm=3"]
+    if run.spec.searches_only_seeds or is_chosen_by_hand(run):
+        return None
+    is_cleaned = baseline.attempt.has_model and not baseline.has_stored_model()
+    return ["rerun" if is_cleaned else "resume", run.id, "--set", "tune.confirm=3"]
 
 
 def claim(run: Run, state: RunState, trial: int | None) -> str:

@@ -33,7 +33,8 @@ def finalists(trainings: Sequence[Trial], spec: Spec, objective: Objective) -> l
     """Those of which one wins, unless a later trial is better."""
     allowed = contenders(trainings, spec, objective)
     if spec.searches_only_seeds:
-        repeats = [trial for trial in allowed if trial.kind == TrialKind.SEARCH] or allowed
+        every = ranked(trainings, objective)  # to keep those within limits would pick by luck too
+        repeats = [trial for trial in every if trial.kind == TrialKind.SEARCH] or every
         return repeats[len(repeats) // 2 :][:1]  # the median, since the best is only the luckiest
     return [t for t in to_confirm(trainings, spec, objective) if t in allowed] or allowed[:1]
 
@@ -57,6 +58,14 @@ def leader(run: Run, state: RunState) -> Trial | None:
         return run.trials.training(state.evaluation.trial)
     trainings = run.trials.trainings() if state.preprocessed else []
     return winner(run, trainings) if trainings else None
+
+
+def is_chosen_by_hand(run: Run) -> bool:
+    """Whether `register` has been given another training than the winner."""
+    if (chosen := run.spec.registration.trial) is None:
+        return False
+    best = winner(run, run.trials.trainings())
+    return not best or best.label != str(chosen)
 
 
 def confirmation_of(run: Run) -> ConfirmResult | None:

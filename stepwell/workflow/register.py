@@ -66,9 +66,10 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
             findings.extend(each for each in found if each not in evaluated.findings)
         return score
 
+    champion = versions.champion_record()
     outcome = challenge(versions, challenger, run.spec.registration, compare, _search(run, best))
-    if outcome.evidence == "values":
-        findings.append(_compared_by_value(run, version, outcome.promoted))
+    if outcome.evidence == "values" and champion:
+        findings.append(_compared_by_value(run, version, champion, outcome.promoted))
     if outcome.promoted and run.resumes and (present := versions.champion()) != version.version:
         reason = f"it was the champion, and {versions.name}@{present} is now"
         outcome = outcome.replace(promoted=False, reason=reason)
@@ -94,12 +95,18 @@ def _lead_with_new_seeds(run: Run, shipped: Trial, champion: VersionRecord) -> I
     return lead_over_seeds(ours, theirs, run.objective, run.spec.tune.confirm + 1)
 
 
-def _compared_by_value(run: Run, version: VersionRecord, is_promoted: bool) -> Finding:
+def _compared_by_value(
+    run: Run, version: VersionRecord, champion: VersionRecord, is_promoted: bool
+) -> Finding:
     way = "name an evaluate.command that writes"
     way = "have evaluate.command write" if run.spec.evaluate.command else way
+    earlier = get_run(run.store, champion.lineage.run)
+    is_unconfirmed = earlier and min(run.spec.tune.confirm, earlier.spec.tune.confirm) < 2
+    may_confirm = is_unconfirmed and version.is_validated_like(champion)
+    seeds = ", or set tune.confirm for the runs of both" if may_confirm else ""
     message = (
         "Two values cannot show whether the model is better than the champion, or only luckier. "
-        f"For evidence, {way} $RESULT_DIR/{PREDICTIONS}, or set tune.confirm for the runs of both."
+        f"For evidence, {way} $RESULT_DIR/{PREDICTIONS}{seeds}."
     )
     if not is_promoted:
         promote = command_for(run.store, "promote", version.reference)

@@ -51,6 +51,10 @@ def test_rows_that_belong_together_are_no_more_evidence_than_they_are(draw):
     assert found["equal"] <= 6
 
 
+def test_rows_of_one_time_are_one_period():
+    assert Clusters.of_times(np.tile([2024.0, 2023.0], 30)).labels.tolist() == [1, 0] * 30
+
+
 def test_one_group_gives_no_interval_and_no_win():
     found = by_mean(np.zeros(50), np.ones(50), Clusters.of_equal(np.zeros(50)))
     assert (found.better, found.interval, found.is_clear) == (50, None, False)

@@ -116,6 +116,15 @@ def test_rows_belong_together_as_the_file_or_else_the_test_split_says(column, kn
     assert (found.units, found.unit) == units
 
 
+def test_rows_that_give_another_metric_than_the_scripts_decide_nothing():
+    ours, theirs = {"mae": [1.0] * 30}, {"mae": [1.02] * 30}
+    assert "favour one model" in refusal(compared, "mae", ours, theirs, [1.03, 1.01])
+    rows = {"target": [0, 1], "prediction": [0, 1]}
+    for metric in ("balanced_accuracy", "top5_acc"):
+        assert f"needs a column {metric!r}" in refusal(compared, metric, rows, rows, [1, 1])
+    assert compared("top1_acc", rows, rows, [1, 1]).rows == 2
+
+
 def test_other_rows_than_those_of_a_grouped_split_need_their_groups():
     rows, known = {"mae": [1, 1, 1]}, Clusters.of_equal(np.arange(10) // 5)
     column = found(r"add the column '(\w+)'", refusal(compared, "mae", rows, rows, [1, 1], known))[

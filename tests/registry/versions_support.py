@@ -25,7 +25,12 @@ def submit(versions, run, r2, dataset="d", require=None, promote="better", luck=
     def compare(champion):
         lead = r2 - champion.test["r2"]
         by_row = RowComparison(
-            rows=9, better=5, worse=4, is_clear=lead > luck, is_behind=lead < -luck
+            rows=9,
+            better=5,
+            worse=4,
+            interval=(lead - luck, lead + luck),
+            is_clear=lead > luck,
+            is_behind=lead < -luck,
         )
         score = ChampionScore(version=champion.version, test=champion.test, by_row=by_row)
         return score if champion.lineage.dataset == dataset else None

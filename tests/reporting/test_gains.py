@@ -93,6 +93,29 @@ def test_two_test_scores_without_rows_are_given_and_no_gain_is_claimed():
         assert "tune.confirm=3" in text
 
 
+def test_new_seeds_do_not_hide_what_the_test_split_shows():
+    script = "echo loss=$(( 60 - $(cut -c1 $MODEL_DIR/x) ))"
+    summary = sweep(3, FEW | {"evaluate.command": script, "tune.confirm": 2})
+    for text in everywhere(summary):
+        assert re.search(
+            r"With new seeds .*test split it has loss 60, against the baseline's 54", text
+        )
+
+
+def test_the_command_that_confirms_works_after_register_and_after_clean():
+    run = sweep(3, FEW)["run"]
+    assert stepwell.register(run, quiet=True)["confirm_command"].startswith("stepwell resume")
+    typed("clean", "--yes")
+    typed(*shlex.split(stepwell.status()["confirm_command"])[1:])
+    assert stepwell.status()["gain"]["evidence"] == "confirmation"
+
+
+def test_a_requirement_does_not_pick_a_lucky_seed():
+    settings = {"tune.space": {"x": [0], "seed": [1, 2, 3]}, "register.require": {"loss": "< 2"}}
+    summary = run_command("echo {x} > $RESULT_DIR/model/x; echo loss={seed}", settings)
+    assert (summary["best"]["value"], summary["model"]["promoted"]) == (2, False)
+
+
 def test_a_baseline_that_cannot_be_scored_stops_nothing():
     script = "grep -q 6 $MODEL_DIR/x && exit 1; echo loss=1"
     summary = sweep(3, FEW | {"evaluate.command": script})

@@ -24,7 +24,7 @@ class Clusters(NamedTuple):
 
     @classmethod
     def of_times(cls, times: Array) -> Self:
-        ranks = np.argsort(np.argsort(times, kind="stable"))
+        ranks = np.searchsorted(np.sort(times), times)  # equal times stay together
         return cls.of_equal(ranks * _PERIODS // len(times), "period")
 
     @classmethod

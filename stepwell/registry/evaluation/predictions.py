@@ -1,6 +1,7 @@
 """Comparing two models row by row, from the predictions.csv that `evaluate.command` wrote."""
 
 import math
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
@@ -25,6 +26,8 @@ from stepwell.text import counted, number
 from stepwell.training.metrics import Array
 
 _TOLERANCE = 0.05  # a script may take the mean of its batches' means
+# Words that make another metric of a known one.
+_VARIANT = re.compile(r"balanced|bal|weighted|macro|log|top(?!1$)\d*")
 
 
 class Predictions(NamedTuple):
@@ -53,7 +56,11 @@ def compare_predictions(
                 "keep their order or give each an 'id'."
             )
     first, second = _scored(rows, ours.reported, by), _scored(others, theirs.reported, by)
-    return compare(first, second, by, None, _clusters(rows, known))
+    found = compare(first, second, by, None, _clusters(rows, known))
+    lead = by.loss(theirs.reported - ours.reported)
+    if (found.is_clear and lead < 0) or (found.is_behind and lead > 0):
+        raise InputError(f"its rows favour one model, and the script's {by.metric} the other.")
+    return found
 
 
 def _clusters(rows: Chunk, known: Clusters | None) -> Clusters:
@@ -111,7 +118,8 @@ def _formula(rows: Chunk, objective: Objective) -> _Formula:
     if _has(rows, metric):
         sign = objective.loss(1)
         return _Formula(lambda rows: sign * rows[metric].numbers, lambda _: objective.loss)
-    known = words_of(metric) & _FORMULAS.keys()
+    words = words_of(metric)
+    known = set() if any(map(_VARIANT.fullmatch, words)) else words & _FORMULAS.keys()
     if len(known) == 1 and _has(rows, "target") and _has(rows, "prediction"):
         return _FORMULAS[known.pop()]
     others = ", or the columns 'target' and 'prediction'" if len(known) == 1 else ""

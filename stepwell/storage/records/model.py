@@ -118,6 +118,9 @@ class VersionRecord(Record):
         prefix = self.files if self.is_network else self.extras
         return f"{prefix}/{SEEN_FILE}"
 
+    def is_validated_like(self, other: "VersionRecord") -> bool:
+        return (self.lineage.dataset, self.objective) == (other.lineage.dataset, other.objective)
+
     def manifest(self, store: Store) -> Manifest | None:
         """Of the dataset that it was trained on, if it had one."""
         return Manifest.find(store, f"{self.extras}/{DATASET_FILE}")
