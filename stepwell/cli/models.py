@@ -9,7 +9,7 @@ import typer
 
 import stepwell
 from stepwell.cli.options import AsJson, StoreOption
-from stepwell.cli.output import remark, say, show, show_json
+from stepwell.cli.output import console, remark, say, show, show_json
 from stepwell.errors import InputError
 from stepwell.text import counted
 
@@ -27,7 +27,7 @@ def models(store: StoreOption = None, as_json: AsJson = False) -> None:
     if as_json:
         show_json(found)
     elif found:
-        show(models_view(found))
+        show(models_view(found, console().width))
     else:
         remark(f"There are no models in {chosen_store(store).uri()}.")
 

@@ -19,7 +19,7 @@ def runs(store: StoreOption = None, as_json: AsJson = False) -> None:
     if as_json:
         show_json(found)
     elif found:
-        show(runs_view(found))
+        show(runs_view(found, console().width))
     else:
         remark(f"There are no runs in {chosen_store(store).uri()}.")
 

@@ -32,7 +32,8 @@ Parts = dict[str, list[str]]  # the lines of each part of the screen, from the t
 class StatusScreen:
     def __init__(self, run: Run, console: Console) -> None:
         self._run, self._console, self._state = run, console, RunState.of(run)
-        self._trainings, self._jobs = run.trials.trainings(), jobs_of(run)
+        self._trainings = run.trials.trainings() if self._state.preprocessed else []
+        self._jobs = jobs_of(run)
         repeated = run.trials.confirmations() if run.spec.tune.confirm else []
         self._trials = [*self._trainings, *repeated]
         self._best = winner(run, self._trainings) if self._trainings else None
@@ -42,8 +43,7 @@ class StatusScreen:
         self._step = cache(self._lines_of_step)
 
     def whole(self) -> list[str]:
-        table = views.trials_view(self._run, self._trials, self._state.status, self._best)
-        trials = self._lines("", table) if self._trials else []
+        trials = self._lines("", self._table(self._trials)) if self._trials else []
         return [*self._steps(), *trials, *self._usage(), *self._all_jobs(), "", *self._closing]
 
     def within(self, height: int) -> list[str]:
@@ -129,16 +129,19 @@ class StatusScreen:
     def _some_trials(self, count: int) -> list[str]:
         searched = [trial for trial in self._trainings if trial.kind == TrialKind.SEARCH]
         tally = self._cut(text(self._tally(searched)), 2) if searched else []
-        if not (shown := self._by_interest()[:count]):
+        if not (shown := self._by_interest()[:count] if self._trials else []):
             return tally
         place = {trial.prefix: at for at, trial in enumerate(self._by_result())}
         shown.sort(key=lambda trial: place[trial.prefix])
         return ["", *tally, *self._lines(self._narrow_table(shown))]
 
+    def _table(self, trials: Sequence[Trial], parameters: int | None = None) -> Table:
+        return views.trials_view(self._run, trials, self._state.status, self._best, parameters)
+
     def _narrow_table(self, trials: Sequence[Trial]) -> Table:
         """With as many parameters as leave each trial one line."""
         console, unbounded = self._console, self._console.options.update_width(10_000)
-        table = partial(views.trials_view, self._run, trials, self._state.status, self._best)
+        table = partial(self._table, trials)
 
         def width(parameters: int) -> int:
             return console.measure(table(parameters), options=unbounded).maximum

@@ -168,9 +168,8 @@ def usage_view(requested: Resources, usages: Sequence[Usage]) -> Table:
     return table
 
 
-def runs_view(runs: Iterable[Json]) -> Group:
-    """Lines, since a `Table` of a thousand rows takes a quarter of a second."""
-    rows, styles = [("run", "started", "status", "value", "test", "model")], ["dim"]
+def runs_view(runs: Iterable[Json], width: int) -> Group:
+    rows, styles = [("run", "started", "status", "value", "test", "model")], []
     for run in runs:
         status = run["status"]
         is_through = (status, run["step"]) == ("succeeded", "register")
@@ -179,25 +178,36 @@ def runs_view(runs: Iterable[Json]) -> Group:
         started = _local_time(run["created"])
         rows.append((run["run"], started, outcome, *_scores(run), run["model"] or ""))
         styles.append(_STYLES[status])
-    widths = [max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True)]
-    lines = [text("".join(map(set_cell_size, row, widths)).rstrip()) for row in rows]
-    for line, style in zip(lines, styles, strict=True):
-        line.stylize(style, sum(widths[:2]), sum(widths[:3]))
+    return _listing(rows, width, optional="started", styled="status", styles=styles)
+
+
+def models_view(versions: Sequence[Json], width: int) -> Group:
+    rows = [("model", "", "created", "value", "test", "run")]
+    for each in versions:
+        role = "champion" * each["champion"] + ", pinned" * each["pinned"]
+        name, created = f"{each['name']}@{each['version']}", _local_time(each["created"])
+        rows.append((name, role, created, *_scores(each), each["lineage"]["run"]))
+    return _listing(rows, width, optional="created", styled="", styles=["green"] * len(versions))
+
+
+def _listing(
+    rows: Sequence[Sequence[str]], width: int, optional: str, styled: str, styles: Sequence[str]
+) -> Group:
+    """Lines, since a `Table` of a thousand rows takes a quarter of a second.
+
+    The first row has the headings. The `optional` column is left out if the lines would fold.
+    """
+    columns = {column[0]: column for column in zip(*rows, strict=True)}
+    widths = {heading: max(map(cell_len, column)) + 2 for heading, column in columns.items()}
+    if sum(widths.values()) - 2 > width:
+        del columns[optional], widths[optional]
+    cells = zip(*columns.values(), strict=True)
+    lines = [text("".join(map(set_cell_size, row, widths.values())).rstrip()) for row in cells]
+    start = sum([*widths.values()][: [*widths].index(styled)])
+    for line, style in zip(lines[1:], styles, strict=True):
+        line.stylize(style, start, start + widths[styled])
     lines[0].stylize("dim")
     return Group(*lines)
-
-
-def models_view(versions: Iterable[Json]) -> Table:
-    table = _table("model", "", "created", "value", "test", "run")
-    for version in versions:
-        table.add_row(
-            text(f"{version['name']}@{version['version']}"),
-            text("champion" * version["champion"] + ", pinned" * version["pinned"], "green"),
-            text(_local_time(version["created"])),
-            *map(text, _scores(version)),
-            text(version["lineage"]["run"]),
-        )
-    return table
 
 
 def promotions_view(promotions: Iterable[Json]) -> Table:

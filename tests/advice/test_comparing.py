@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import stepwell
-from support import TINY, houses, save, write
+from support import TINY, houses, run_command, save, write
 from support.advice import typed
 from support.comparing import SCORED, scored
 
@@ -45,6 +45,12 @@ def test_a_test_script_is_made_to_write_predictions():
     second = scored(10, "other")
     follow(first["run"], second["run"], "wrote no predictions.csv")
     assert interval(first["run"], second["run"])
+
+
+def test_a_run_that_a_gate_has_stopped_is_referred_to_its_status():
+    first, _ = scored(30), run_command("echo no such luck; exit 4")
+    [command] = stepwell.compare(first["run"])["paired"]["commands"]
+    assert "no such luck" in typed(*shlex.split(command)[1:])
 
 
 def test_commands_with_different_data_are_trained_on_the_same():

@@ -11,13 +11,14 @@ from rich.console import Console
 
 import stepwell
 from stepwell.reporting.status import StatusScreen
+from stepwell.reporting.views import lines_of, runs_view
 from stepwell.storage import index
 from stepwell.storage.records.base import now, stop, warning
 from stepwell.storage.records.jobs import BatchJob
 from stepwell.storage.records.step import StageResult, StepRecord
 from stepwell.storage.records.trial import Attempt, TrialRecord
 from stepwell.storage.trials import Trials
-from support import ROOT, command_spec, last_run, run_command
+from support import ROOT, command_spec, houses, last_run, run_command, save
 from support.advice import found, typed
 
 SAVING = "echo 1 > $RESULT_DIR/model/weights; echo loss={x}"
@@ -32,6 +33,12 @@ def test_a_command_without_a_test_score_is_listed_with_its_value():
         assert re.search(r"  loss 2  ", typed(verb))
     stepwell.register(trial="baseline", quiet=True)
     assert [row["value"] for row in (*stepwell.runs(), *stepwell.models())] == [3, 2, 3]
+
+
+def test_a_narrow_terminal_does_without_the_time():
+    run_command("echo loss=1")
+    wide, narrow = (lines_of(Console(width=n), runs_view(stepwell.runs(), n)) for n in (80, 60))
+    assert ("started" in wide[0], "started" in narrow[0], len(narrow)) == (True, False, 2)
 
 
 def test_an_unfinished_run_has_its_best_so_far_also_with_an_index_that_lacks_it(monkeypatch):
@@ -128,3 +135,10 @@ def test_a_stop_is_told_before_warnings_and_the_rest_is_a_command_away(crowded):
 def test_a_small_run_is_shown_whole():
     run_command("echo loss=1")
     assert typed("status") == typed("status", "--all")
+
+
+def test_a_run_that_has_not_read_its_data_is_shown_on_any_screen():
+    with pytest.raises(stepwell.InputError):
+        stepwell.run(save(houses(4)), target="price", quiet=True)
+    assert "too few" in typed("status")
+    assert "preprocess failed" in screen(last_run(), height=10, width=200)

@@ -34,6 +34,11 @@ def require_test_scores(a: Side, b: Side) -> None:
         raise ObstacleError(
             f"{running[0].name} is still running", "Compare them once it has ended."
         )
+    if stopped := [s for s in unscored if s.state and s.state.status == "stopped"]:
+        advice = "This says why, and how to go on:"
+        raise ObstacleError(
+            f"a gate has stopped {names(stopped)}", advice, *_for_each(stopped, "status")
+        )
     if unfinished := [s for s in unscored if s.state and not (s.version or s.state.evaluation)]:
         obstacle = f"{names(unfinished)} did not get as far as the test split"
         raise ObstacleError(obstacle, "To go on to that:", *_for_each(unfinished, "resume"))
