@@ -5,6 +5,7 @@ Stored keys are compared across runs and releases: what these functions return m
 
 import hashlib
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,7 +35,9 @@ def row_keys(chunk: Chunk, columns: Iterable[str]) -> Keys:
         cells, at = chunk.distinct(name)
         if chunk.spelling and (pattern := chunk.spelling.dates.get(name)):
             cells = as_iso(cells, pattern)
-        keys += np.where(cells.blank, np.uint64(0), mix(hash_cells(cells) ^ _hash_text(name)))[at]
+        hashes = mix(hash_cells(cells) ^ _hash_text(name))
+        hashes[cells.blank] = 0
+        keys += hashes[at]
     return keys
 
 
@@ -71,17 +74,22 @@ def copies_in_training(count: int, unit: str) -> Finding:
 def mix(values: Keys) -> Keys:
     """SplitMix64's output function, which spreads every input bit over the result."""
     values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
+    values ^= values >> np.uint64(30)
+    values *= np.uint64(0xBF58476D1CE4E5B9)
+    values ^= values >> np.uint64(27)
+    values *= np.uint64(0x94D049BB133111EB)
+    values ^= values >> np.uint64(31)
+    return values
 
 
 def hash_cells(cells: Cells) -> Keys:
     numbers = cells.numbers + 0.0  # no negative zero
     exact = np.abs(numbers) < MAX_EXACT_INT
-    numbers = np.where(exact, numbers, 0)
+    numbers[~exact] = 0
     # Fractions are rounded, so that saving a table again with other digits moves no row.
-    rounded = np.where(numbers == np.floor(numbers), numbers, numbers.astype(np.float32))
+    rounded = numbers.astype(np.float32).astype(np.float64)
+    changed = np.flatnonzero((rounded != numbers) & (numbers == np.floor(numbers)))
+    rounded[changed] = numbers[changed]
     hashes = mix(rounded.view(np.uint64))
     if (as_text := ~exact & ~cells.blank).any():
         text = cells.text.filter(as_text).dictionary_encode()
@@ -95,5 +103,6 @@ def _hash_text(text: str) -> np.uint64:
     return np.uint64(int.from_bytes(_digest(text)))
 
 
+@lru_cache(maxsize=1 << 14)  # the same categories and dates come in every chunk
 def _digest(text: str) -> bytes:
     return hashlib.blake2b(text.encode(), digest_size=8).digest()

@@ -63,11 +63,11 @@ class Cells:
 
     @cached
     def blank(self) -> NDArray[np.bool_]:
-        blank = _mask(pc.is_null(self.raw, nan_is_null=True))
         if self._fast_numbers is not None:
             blank = np.isnan(self._fast_numbers)
-        elif not self._holds_numbers:
-            blank |= self._is_marker
+        else:
+            blank = _mask(pc.is_null(self.raw, nan_is_null=True))
+            blank |= False if self._holds_numbers else self._is_marker
         if self._missing:  # -200 also stands for -200.0, and inf for a typed infinity
             listed = pa.array(map(_as_number, self._missing), pa.float64())
             if pa.types.is_floating(self.raw.type):  # float32 holds -999.9 as -999.90002
@@ -78,6 +78,8 @@ class Cells:
     @cached
     def numbers(self) -> NDArray[np.float64]:
         """NaN where a cell is blank or not a finite number."""
+        if self._fast_numbers is not None and not self._missing:
+            return self._fast_numbers
         return np.where(self.blank | np.isinf(self._all_numbers), np.nan, self._all_numbers)
 
     @cached

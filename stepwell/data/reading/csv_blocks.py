@@ -18,7 +18,7 @@ import pyarrow.csv
 from stepwell.data.reading.layout import Row
 from stepwell.errors import InputError
 
-BLOCK_CHARACTERS = 4 << 20
+BLOCK_CHARACTERS = 8 << 20
 MAX_ROW_LENGTH = 4 << 20
 WHITESPACE = "whitespace"
 _TAIL_CHARACTERS = 1 << 16
@@ -127,5 +127,5 @@ def parse(text: str, delimiter: str, width: int, should_skip: Callable[[Any], bo
             newlines_in_values=True,
             invalid_row_handler=lambda row: "skip" if should_skip(row) else "error",
         ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )

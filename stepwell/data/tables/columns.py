@@ -156,14 +156,23 @@ def _infer(name: str, cells: Cells, data: Data, width: int) -> Column:
     return Ignored(name=name, reason="id" if is_id else "text")
 
 
+def _are_measurements(cells: Cells) -> bool:
+    """Numbers, of which some have a fraction. Their text tells no more, and is slow to tidy."""
+    return not cells.non_numeric.any() and bool(np.any(np.floor(cells.numbers) < cells.numbers))
+
+
 def _distinct(cells: Cells) -> int:
+    if _are_measurements(cells):
+        return len(np.unique(cells.numbers[~cells.blank]))
     return int(pc.count_distinct(cells.text).as_py())
 
 
 def _is_numeric(cells: Cells) -> bool:
+    if _are_measurements(cells):
+        return True
     numbers, words = np.unique(cells.numbers[~np.isnan(cells.numbers)]), cells.non_numeric
     if pc.any(pc.match_substring_regex(cells.text, r"^0\d\d+$")).as_py():
-        return not words.any() and bool(np.any(numbers % 1))  # else a code, such as 02134
+        return False  # a code, such as 02134
     if not words.any():
         return True
     # Among many numbers, a few words are typos or stand for "unknown". Among few, they are levels.

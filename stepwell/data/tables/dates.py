@@ -1,6 +1,7 @@
 """Recognising dates, and taking them apart into numbers."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 
 import numpy as np
@@ -151,13 +152,16 @@ def _days(cells: Cells, pattern: str) -> NDArray[np.float64]:
     """Days since 1970."""
     if pattern == _COUNTED:
         return _counted_days(cells.numbers)
-    text = cells.text.fill_null("").dictionary_encode()
+    text = cells.text.dictionary_encode(null_encoding="encode")
     days = (_times(text.dictionary, pattern) - np.datetime64(0, "us")) / np.timedelta64(1, "D")
     return np.asarray(days[np.asarray(text.indices)], dtype=np.float64)
 
 
 def _times(text: pa.Array, pattern: str) -> NDArray[np.datetime64]:
-    written = pd.Series(text.to_pylist(), dtype=object)
+    if pattern == ISO or not len(text):
+        with suppress(pa.ArrowInvalid):  # the fast path, for times that are all plain
+            return np.asarray(text.cast(pa.timestamp("us")))
+    written = pd.Series(text.fill_null("").to_pylist(), dtype=object)
     # pandas would read "now" and "today" from the clock.
     written = written.where(written.str.contains(r"\d"))
     times = pd.to_datetime(written, format=pattern, utc=True, errors="coerce").dt.tz_localize(None)

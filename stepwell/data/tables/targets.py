@@ -42,7 +42,7 @@ class TargetStats:
     def add(self, cells: Cells, rows: NDArray[np.int64], training: NDArray[np.bool_]) -> None:
         self._filled += int((~cells.blank).sum())
         self._words += int(cells.non_numeric.sum())
-        self._fractions += int((cells.numbers % 1 > 0).sum())
+        self._fractions += int((np.floor(cells.numbers) < cells.numbers).sum())
         if self._first_word is None and cells.non_numeric.any():
             self._first_word = int(rows[cells.non_numeric][0]) + 1
         self._overflowed |= len(self._spellings) > self._capacity
