@@ -52,7 +52,7 @@ def test_nothing_is_learnt_from_rows_outside_training():
 def test_a_large_table_is_fitted_on_a_sample_from_all_through_it(monkeypatch):
     monkeypatch.setattr(scan, "SAMPLE_CELLS", 0)
     monkeypatch.setattr(scan, "_MIN_SAMPLE_ROWS", 300)
-    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_CHARACTERS", 10_000)
+    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_BYTES", 10_000)
     prepared = Prepared(save(houses(4000).sort_values("area")), "price")
     assert prepared.columns["area"].scale.median == pytest.approx(115, abs=15)
     assert len(prepared.split_of_row) == 4000
@@ -141,7 +141,7 @@ def test_shards_and_findings_do_not_depend_on_cores_or_chunks(monkeypatch, split
         monkeypatch.setattr("joblib.cpu_count", lambda cores=cores: cores)
         monkeypatch.setattr("stepwell.data.tables.encoding._PIECE_VALUES", values)
         manifests.append(Prepared(path, "price", split=split).manifest)
-        monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_CHARACTERS", 10_000)
+        monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_BYTES", 10_000)
         shutil.rmtree("store")
     one, many = ([s.sha256 for each in m.splits.values() for s in each.shards] for m in manifests)
     assert one == many

@@ -100,7 +100,7 @@ def test_another_unit_than_in_training_is_no_number():
 
 
 def test_dates_keep_their_groups_when_the_first_ones_are_ambiguous(monkeypatch):
-    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_BYTES", 500)
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(ROW // 3, "D")
     iso, american = (
         Prepared(save(TABLE.assign(sold=days.strftime(each))), "price", split={"group": "sold"})

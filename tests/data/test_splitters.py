@@ -153,7 +153,7 @@ def test_rows_sorted_by_class_give_every_split_every_class():
     ("split", "target"), [({"time": "sold"}, "price"), ({"column": "part"}, "town")], ids=str
 )
 def test_whole_chunks_without_a_target_change_nothing(monkeypatch, split, target):
-    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_CHARACTERS", 4000)
+    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_BYTES", 4000)
     frame = houses().assign(part=SPLITS * 100)
     unlabelled = frame[:200].assign(**{target: np.nan})
     padded, _ = split_by(pd.concat([unlabelled, frame, unlabelled]), target, **split)

@@ -1,6 +1,7 @@
 """However a table was saved, it gives the same shards or a message that names the cause."""
 
 import csv
+import io
 import unicodedata
 from pathlib import Path
 
@@ -57,7 +58,7 @@ def test_padding_blank_lines_and_other_spellings_change_nothing():
 
 def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
     whole = Prepared(save(houses()), "price")
-    monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(csv_blocks, "BLOCK_BYTES", 500)
     assert len(list(tables.Table(Path("table.csv")).chunks())) > 20
     Prepared(save(houses(), "again.csv", lineterminator="\r\n"), "price").assert_equals(whole)
 
@@ -135,7 +136,7 @@ _CELLS = st.text('ab,"\r\n é', max_size=6)
 
 @given(st.lists(st.tuples(_CELLS, _CELLS), min_size=1, max_size=8), st.integers(1, 20))
 def test_quoted_cells_survive_a_cut_at_any_place(monkeypatch, rows, block):
-    monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(csv_blocks, "BLOCK_BYTES", block)
     rows = [(first, f"{second}.") for first, second in rows]  # so that none is empty
     with Path("t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("x", "y"), *rows])
@@ -145,8 +146,18 @@ def test_quoted_cells_survive_a_cut_at_any_place(monkeypatch, rows, block):
     assert found == [*rows, ('5" disk', "last")]
 
 
+@given(st.text('a,"\n', max_size=14))
+def test_a_block_ends_where_a_csv_reader_ends_a_row(text):
+    def is_whole(end):
+        *_, last = csv.reader(io.StringIO(f"{text[:end]}next"))
+        return last == ["next"]
+
+    ends = (end for end in range(len(text) + 1) if text[:end][-1:] in "\n" and is_whole(end))
+    assert csv_blocks.Syntax(",").end_of_rows(text.encode()) == max(ends)
+
+
 def test_a_ragged_row_is_numbered_across_blocks(monkeypatch):
-    monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", 50)
+    monkeypatch.setattr(csv_blocks, "BLOCK_BYTES", 50)
     Path("t.csv").write_text("a,y\n" + "1,2\n" * 99 + "1,2,3\n")
     with pytest.raises(InputError, match="row 100 below"):
         Prepared("t.csv", "y")

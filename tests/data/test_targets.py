@@ -98,7 +98,7 @@ def test_too_many_classes_are_refused_before_the_rest_is_read():
 
 
 def test_numbers_that_are_said_to_be_classes_are_all_told_apart(monkeypatch):
-    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_BYTES", 500)
     monkeypatch.setattr("stepwell.data.tables.targets._MAX_DISTINCT_VALUES", 30)
     path = save(pd.DataFrame({"x": np.arange(400) / 2, "y": np.arange(400) // 4}))
     assert Prepared(path, "y", task="classification").target.labels == list(range(100))

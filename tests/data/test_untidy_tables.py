@@ -78,7 +78,7 @@ UNTIDY = {
 @pytest.mark.parametrize("kind", UNTIDY)
 def test_an_untidy_file_trains_and_predicts_as_its_clean_version(kind, monkeypatch, clean_60):
     lines, counts = UNTIDY[kind]
-    monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", 700)
+    monkeypatch.setattr(csv_blocks, "BLOCK_BYTES", 700)
     untidy = Prepared(write(lines), "price")
     untidy.assert_equals(clean_60)
     found = untidy.manifest.counts.items() - clean_60.manifest.counts.items()

@@ -4,13 +4,14 @@ Arrow's streaming reader reads ahead on threads that call back into Python, and 
 interpreter's exit after an error. So the file is cut into blocks of whole rows here.
 """
 
+import codecs
 import csv
 import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any, TextIO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.csv
@@ -18,10 +19,10 @@ import pyarrow.csv
 from stepwell.data.reading.layout import Row
 from stepwell.errors import InputError
 
-BLOCK_CHARACTERS = 8 << 20
+BLOCK_BYTES = 4 << 20
 MAX_ROW_LENGTH = 4 << 20
 WHITESPACE = "whitespace"
-_TAIL_CHARACTERS = 1 << 16
+_HEAD_BYTES = _TAIL_CHARACTERS = 1 << 16
 
 
 class Syntax:
@@ -33,18 +34,21 @@ class Syntax:
         spaces = " \t" if self._is_whitespace or padded_quotes else ""
         inside = rf"[^{re.escape(self.delimiter)}{spaces}\r\n]"
         self._quoted = rf'(?<!{inside})"(?>[^"]*(?:""[^"]*)*)"'
-        self._whole_rows = rf'(?>(?>(?:[^"\r\n]+|{self._quoted}|(?<={inside})")*)[\r\n])*'
-        self._closing = rf'(?<={inside})(?<!")"'
+        rows = rf'(?>(?>(?:[^"\r\n]+|{self._quoted}|(?<={inside})")*)[\r\n])*'
+        self._whole_rows = re.compile(rows.encode())
+        self._closing = re.compile(rf'(?<={inside})(?<!")"'.encode())
+        self.is_normal = not spaces
 
-    def end_of_rows(self, text: str) -> int:
-        end = max(text.rfind("\n"), text.rfind("\r")) + 1
-        last = text.rfind('"', 0, end)
-        while last > 1 and text[last - 1] == '"' != text[last - 2]:  # a pair changes nothing
-            last = text.rfind('"', 0, last - 1)
+    def end_of_rows(self, data: bytes) -> int:
+        line_feed = data.rfind(b"\n")
+        end = max(line_feed, data.rfind(b"\r", line_feed + 1)) + 1
+        last = data.rfind(b'"', 0, end)
+        while last > 1 and data[last - 1] == ord('"') != data[last - 2]:  # a pair changes nothing
+            last = data.rfind(b'"', 0, last - 1)
         # No cell is open after a quote that follows an ordinary character, whatever came before.
-        if last < 0 or re.compile(self._closing).match(text, last):
+        if last < 0 or self._closing.match(data, last):
             return end
-        found = re.match(self._whole_rows, text)
+        found = self._whole_rows.match(data)
         return found.end() if found else end
 
     def normalise(self, text: str) -> str:
@@ -89,14 +93,38 @@ def require_short_rows(head: str, origin: str) -> None:
         )
 
 
-def blocks(file: TextIO, syntax: Syntax, origin: str) -> Iterator[tuple[str, bool]]:
+def as_utf_8(file: IO[bytes], encoding: str) -> Callable[[int], bytes]:
+    """A function that reads at least so many bytes, except at the end."""
+    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+        return file.read
+    text = io.TextIOWrapper(file, encoding, newline="")
+    return lambda size: text.read(size).encode()
+
+
+def first_lines(read: Callable[[int], bytes], count: int) -> tuple[list[str], bytes]:
+    """Also returns what was read beyond them."""
+    data = b""
+    while len(lines := data.splitlines(keepends=True)) <= count and (more := read(_HEAD_BYTES)):
+        data += more
+    return [line.decode() for line in lines[:count]], b"".join(lines[count:])
+
+
+def blocks(
+    start: bytes, read: Callable[[int], bytes], syntax: Syntax, origin: str
+) -> Iterator[tuple[bytes, bool]]:
     """Yield blocks of whole rows, each with whether it is the last. The last is never tiny."""
-    rest, more = "", file.read(BLOCK_CHARACTERS)
+    ahead = io.BytesIO(start)
+
+    def next_bytes() -> bytes:
+        data = ahead.read(BLOCK_BYTES)
+        return data + read(BLOCK_BYTES - len(data))
+
+    rest, more = b"", next_bytes()
     while more:
-        text, more = rest + more, file.read(BLOCK_CHARACTERS)
-        if len(more) < BLOCK_CHARACTERS:
-            text, more = text + more + "\n", ""
-        end = syntax.end_of_rows(text.removesuffix("\r"))  # a line feed may follow
+        text, more = rest + more, next_bytes()
+        if len(more) < BLOCK_BYTES:
+            text, more = text + more + b"\n", b""
+        end = syntax.end_of_rows(text.removesuffix(b"\r"))  # a line feed may follow
         rest = text[end:]
         if len(rest) > MAX_ROW_LENGTH:
             raise InputError(f"{origin} has a row of over 4 MB, or a quote that is never closed.")
@@ -113,19 +141,23 @@ def last_lines(text: str, limit: int) -> list[str]:
     return lines[broken[-1] + 1 :] if broken else lines
 
 
-def parse(text: str, delimiter: str, width: int, should_skip: Callable[[Any], bool]) -> pa.Table:
+def parse(data: bytes, delimiter: str, width: int, should_skip: Callable[[Any], bool]) -> pa.Table:
     """A row of another width is skipped if `should_skip` says so, and else raises ArrowInvalid."""
-    block = pa.BufferOutputStream()  # Arrow's own memory, which any of its threads may free
-    size = block.write(text.encode())
+    if not data.isascii():
+        data.decode()  # Arrow's own error would quote the row
+    block = pa.allocate_buffer(len(data))  # Arrow's own memory, which any of its threads may free
+    pa.FixedSizeBufferWriter(block).write(data)
     # All is read as text: a type guessed from the first block would break on a later one.
     names = [str(position) for position in range(width)]
     return pyarrow.csv.read_csv(
-        pa.BufferReader(block.getvalue()),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=size + 1, column_names=names),
+        pa.BufferReader(block),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
             newlines_in_values=True,
             invalid_row_handler=lambda row: "skip" if should_skip(row) else "error",
         ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+        ),
     )

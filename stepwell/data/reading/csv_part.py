@@ -1,12 +1,12 @@
 """Reading a CSV file, or other delimited text."""
 
-import io
+import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice, zip_longest
-from typing import Any, TextIO
+from itertools import zip_longest
+from typing import Any
 
 import pyarrow as pa
 
@@ -121,14 +121,14 @@ class CsvPart(Part):
         counts["title-rows"] += len(self._layout.titles)
         rows = 0
         with self.content.open() as (raw, share):
-            file = io.TextIOWrapper(raw, self.content.encoding, newline="")
-            above = [*islice(iter(file.readline, ""), self._lines_above)]
+            read = csv_blocks.as_utf_8(raw, self.content.encoding)
+            above, start = csv_blocks.first_lines(read, self._lines_above)
             titles = {line.strip().lstrip("\ufeff") for line in above}
             footer: Counter[str] = Counter()  # the blocks are cut on another thread
-            blocks = ((text, share()) for text in self._blocks(file, footer))
-            with closing(
-                parallel_map(lambda b: (self._parse(b[0], titles), b[1]), blocks)
-            ) as parsed:
+            cut = csv_blocks.blocks(start, read, self._syntax, self.content.name)
+            blocks = ((data, share()) for data in self._without_ends(cut, footer))
+            parsed = parallel_map(lambda each: (self._parse(each[0], titles), each[1]), blocks)
+            with closing(parsed):
                 try:
                     for (table, skipped), done in parsed:
                         counts.update(skipped)
@@ -138,16 +138,18 @@ class CsvPart(Part):
                     raise self._row_error(rows + row.args[0], row.args[1]) from None
             counts.update(footer)
 
-    def _blocks(self, file: TextIO, counts: Counter[str]) -> Iterator[str]:
+    def _without_ends(
+        self, blocks: Iterator[tuple[bytes, bool]], counts: Counter[str]
+    ) -> Iterator[bytes]:
+        """Without a byte-order mark at the start, and totals or notes at the end."""
         is_first = True
-        for text, is_last in csv_blocks.blocks(file, self._syntax, self.content.name):
-            text = text.removeprefix("\ufeff")
-            text = self._without_footer(text, is_first, counts) if is_last else text
-            if self._hints.trained and len(self.columns) == 1:  # an empty line is a blank
-                text = re.sub(r"(?m)^(?=\r?\n)", '""', text) if text.strip() else text
-            if text and not text.isspace():
+        for data, is_last in blocks:
+            data = data.removeprefix(codecs.BOM_UTF8)
+            if is_last:
+                data = self._without_footer(data.decode(), is_first, counts).encode()
+            if data and not data.isspace():
                 is_first = False
-                yield text
+                yield data
 
     def _without_footer(self, text: str, is_first: bool, counts: Counter[str]) -> str:
         end = len(text.rstrip(f"{self._syntax.delimiter} \t\r\n\x1a"))
@@ -165,10 +167,13 @@ class CsvPart(Part):
         counts["footer-rows"] += sum(map(any, rows[kept:]))
         return text[: len(text) - sum(map(len, lines[kept:]))]
 
-    def _parse(self, text: str, titles: set[str]) -> tuple[pa.Table, Counter[str]]:
+    def _parse(self, data: bytes, titles: set[str]) -> tuple[pa.Table, Counter[str]]:
         """The rows, and the counts of those that were skipped."""
-        text, counts = self._syntax.normalise(text), Counter[str]()
-        delimiter, ragged = self._syntax.delimiter, []
+        if self._hints.trained and len(self.columns) == 1:  # an empty line is a blank
+            data = re.sub(rb"(?m)^(?=\r?\n)", b'""', data)
+        if not self._syntax.is_normal:
+            data = self._syntax.normalise(data.decode()).encode()
+        delimiter, ragged, counts = self._syntax.delimiter, [], Counter[str]()
 
         def should_skip(row: Any) -> bool:
             line = row.text.strip()
@@ -183,7 +188,7 @@ class CsvPart(Part):
             return not ragged
 
         try:
-            return csv_blocks.parse(text, delimiter, len(self.columns), should_skip), counts
+            return csv_blocks.parse(data, delimiter, len(self.columns), should_skip), counts
         except pa.ArrowInvalid:
             if not ragged:
                 raise

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.data.parallel import parallel_map
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Chunk, Table
 from stepwell.data.splitting import TRAIN, Keys, copies_in_training, hash_cells, mix, row_keys
@@ -150,7 +151,7 @@ class DuplicateCounter:
                 file.write(part.data)
 
     def findings(self) -> Iterator[Finding]:
-        repeats, copies = map(sum, zip(*map(_count_duplicates, self._paths), strict=True))
+        repeats, copies = map(sum, zip(*parallel_map(_count_duplicates, self._paths), strict=True))
         if repeats:
             message = (
                 f"Kept {counted(repeats, 'duplicate')} of other rows, equal in inputs and target. "
