@@ -25,7 +25,7 @@ def column_names(header: Sequence[object], origin: str, remedy: str = "") -> lis
 
 
 def match_case(names: list[str], trained: TableInputs | None) -> list[str]:
-    """Spell names as the model does, if they differ only in case or spaces and the match is unique."""
+    """Spell names as the model does, where only case or spaces differ and the match is unique."""
     if trained is None:
         return names
     known = [column.name for column in trained.columns]
