@@ -32,9 +32,10 @@ def gain_of(run: Run, state: RunState, trial: int | None) -> Gain | None:
 
 def _test_values(run: Run, state: RunState, trial: int | None) -> tuple[str, float, float] | None:
     """The metric, the trial's score and the baseline's."""
-    scored, metric = state.evaluation, run.spec.evaluate.objective(run.objective).metric
+    scored = state.evaluation
     if not (scored and scored.baseline and scored.trial == trial):
         return None
+    metric = run.spec.evaluate.objective(run.objective).metric
     value, baseline = scored.test.get(metric), scored.baseline.test.get(metric)
     return None if value is None or baseline is None else (metric, value, baseline)
 
