@@ -11,8 +11,9 @@ from stepwell.data.arrays.source import require_format
 from stepwell.data.images import tables
 from stepwell.data.images.folders import label_images
 from stepwell.data.images.pixels import ALL_SUFFIXES, is_image, list_images
+from stepwell.data.reading.files import table_files
 from stepwell.data.reading.names import position_of
-from stepwell.data.reading.table import Table, open_table
+from stepwell.data.reading.table import Table, hints_of, open_part, open_table
 from stepwell.errors import InputError, renaming
 from stepwell.spec import Data, Mistake
 from stepwell.spec.globs import split_glob
@@ -21,6 +22,7 @@ from stepwell.storage import Access, open_store
 from stepwell.text import listing, nearest
 
 _FEW_IMAGES = 4  # a table may come with a logo or a plot
+_CHECKED_FILES = 4
 _NAME_TARGET = "name the column to predict, here or with --target."
 _ONE_FILE = "Arrays, and a table of image paths, are read from one file. Name it."
 
@@ -50,13 +52,22 @@ def file_mistakes(data: Data) -> Iterator[Mistake]:
             "a table of image paths, its labels in data.target."
         )
     elif not is_url(data.source):
-        yield from table_mistakes(data, open_table(data))
+        yield from table_mistakes(data, _open_some_files(data))
     elif data.target is None:
         yield Mistake(("data", "target"), _NAME_TARGET)
     elif data.holds == "images":
         images = tables.RemoteImages(data.source, data.image_folder, data.endpoint)
         if not images.entries():
             raise InputError(f"data.image_folder: there are no pictures below {images.url}.")
+
+
+def _open_some_files(data: Data) -> Table:
+    """Opening a file may mean reading it whole, so preprocess compares the others."""
+    files, hints = table_files(data.source), hints_of(data)
+    largest = max(files.tables, key=lambda file: file.stat().st_size)
+    some = sorted({*files.tables[:_CHECKED_FILES], largest})
+    opened = {file: open_part(file, hints) for file in some}
+    return Table(Path(data.source), hints, (files, opened))
 
 
 def table_mistakes(data: Data, table: Table) -> Iterator[Mistake]:

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from stepwell.data import shard_writer
 from stepwell.data.codes import contract, expand
+from stepwell.data.shards import Shards
 from support import ROOT, Prepared, houses, save
 
 
@@ -32,6 +34,18 @@ def test_a_table_of_many_categories_gives_shards_smaller_than_itself():
     train, names = prepared.shards("train"), np.array(prepared.manifest.input_names)
     for x, row in zip(train.inputs(np.arange(50)), train.source_rows, strict=False):
         assert list(names[x == 1]) == [f"c{at}={cell}" for at, cell in enumerate(cells[row])]
+
+
+def test_a_scoring_of_some_rows_gets_codes_too():
+    frame = houses().assign(town=[f"town {row % 70}" for row in range(300)])
+    prepared = Prepared(save(frame), "price")
+    rows, widths = prepared.shards("test").rows(np.arange(9)), prepared.inputs.widths
+    with shard_writer.ShardWriter(prepared.store, "some", Path("draft"), 9, None, widths) as writer:
+        writer.add(rows)
+        some = writer.finish()
+    with h5py.File(prepared.store.path(some.shards[0].key)) as file:
+        np.testing.assert_array_equal(file["codes"], prepared.array("test", "codes")[:9])
+    np.testing.assert_array_equal(Shards(prepared.store, some).inputs(np.arange(9)), rows.x)
 
 
 @pytest.mark.parametrize("shard_bytes", [2000, 1 << 20])

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from stepwell.data.codes import expand
 from stepwell.data.hdf5_layout import layouts
 from stepwell.data.mapped_shards import MappedShards
 from stepwell.errors import StorageError
@@ -50,7 +51,11 @@ def test_the_shards_of_earlier_releases_open_whole():
         shards = MappedShards([path])
         found = shards.rows(np.arange(len(shards))).arrays
         with h5py.File(path) as file:
-            expected = {name: described(file[name][:]) for name in file}
+            expected = {name: file[name][:] for name in file}
+        if "codes" in expected:
+            numbers, codes, widths = map(expected.pop, ("numbers", "codes", "widths"))
+            expected["x"] = expand(numbers, codes, widths.tolist())
+        expected = {name: described(array) for name, array in expected.items()}
         assert {name: described(array) for name, array in found.items()} == expected
 
 

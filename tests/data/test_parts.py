@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import stepwell
 from stepwell import InputError
+from stepwell.data.checks import check_data
 from stepwell.data.datasets import prepare
 from stepwell.data.parts import keeping, readers
 from stepwell.data.parts.readers import read_share, readers_needed
@@ -127,6 +128,14 @@ def test_a_file_that_changes_while_it_is_parsed_leaves_no_part(monkeypatch):
     with pytest.raises(InputError, match=r"\.csv changed while it was being read"):
         Prepared("sales", "price")
     assert not list(Path("store").glob("parts/*/part.json"))
+
+
+def test_a_file_that_the_check_passes_over_is_compared_in_preprocess():
+    save_in_parts(houses(), [100, 140, 180, 220, 260])
+    save(houses(30).drop(columns="age"), "sales/5.csv")
+    assert not list(check_data(DATA))
+    with pytest.raises(InputError, match=r"5\.csv lacks 'age'"):
+        Prepared("sales", "price")
 
 
 def test_a_damaged_part_is_parsed_again(clean):

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 import stepwell
+from stepwell.data.shards import Shards
 from stepwell.engines.slurm.attempts import job_attempts
 from stepwell.registry.evaluation import evaluate
 from stepwell.storage import open_store
 from stepwell.storage.jobs import jobs_of
+from stepwell.storage.records.dataset import PartRecord, part_key
 from stepwell.storage.records.model import Publication
 from stepwell.storage.run import Run
 from stepwell.storage.runs import find_run
@@ -20,6 +22,7 @@ from support import ROOT, TINY, cli, houses, save
 
 LOCAL, SLURM = (ROOT / "tests/stores/format-5" / name for name in ("local", "slurm"))
 FORMAT_6 = ROOT / "tests/stores/format-6"
+DATASET_3 = ROOT / "tests/stores/dataset-3"
 
 
 def expected(release=LOCAL):
@@ -100,6 +103,16 @@ def test_a_run_of_format_6_goes_on_after_its_resume():
     summary = stepwell.resume(*runs, store=store, quiet=True)
     assert summary["status"] == "succeeded"
     assert [trial["value"] for trial in summary["trials"]] == expected(FORMAT_6)["resumed"]
+
+
+def test_shards_with_codes_and_their_parts_hold_what_they_did():
+    run, wanted = find_run(open_store(DATASET_3 / "store"), "last"), expected(DATASET_3)
+    test = Shards(run.store, run.manifest.splits["test"])
+    x, names = test.inputs(np.arange(len(test))), np.array(run.manifest.input_names)
+    assert x[:, 0].tolist() == wanted["areas"]
+    assert [names[1:][flags == 1].tolist() for flags in x[:, 1:]] == wanted["flags"]
+    parts = [PartRecord.read(run.store, part_key(each)) for each in run.manifest.parts]
+    assert [piece.rows for part in parts for piece in part.pieces] == [120, 120]
 
 
 def test_a_commands_model_keeps_its_files_and_its_scorings():
