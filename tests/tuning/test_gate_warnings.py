@@ -255,4 +255,6 @@ def test_a_better_step_of_a_trial_that_misses_a_limit_would_not_change_the_winne
 def test_an_edge_that_chance_explains_is_not_reported():
     random, settings = np.random.default_rng(0), {"tune.space.x.min": 0.001, "tune.trials": 20}
     sweeps = (random.normal(size=21).tolist() for _ in range(100))
-    assert sum(bool(levels(each, settings | {"tune.space.x.max": 0.99})) for each in sweeps) <= 2
+    found = [levels(each, settings | {"tune.space.x.max": 0.99}) for each in sweeps]
+    assert sum("best-at-edge" in each for each in found) <= 2
+    assert sum("within-noise" in each for each in found) >= 90

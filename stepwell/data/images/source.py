@@ -79,7 +79,7 @@ class ImageSource:
         start = 0
         for x in self._images.blocks():
             span = slice(start, start := start + len(x))
-            more = (None if each is None else each[span] for each in optional)
+            more: list[Any] = [None if each is None else each[span] for each in optional]
             sink(by_split(Rows(x, y[span], keys[span], rows[span], *more), splits[span]))
             for channel, values in enumerate(x[splits[span] == TRAIN].swapaxes(0, 1)):
                 histogram[channel] += np.bincount(values.ravel(), minlength=256)
