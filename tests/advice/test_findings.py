@@ -196,6 +196,9 @@ GATED = [
     Advice("best-at-edge", "lower end, 20.* Widen tune.space there",
            "rerun --set tune.space.x=[1,2,3,4,5,6,7,8,9,10,20,30]", settings=grid(range(20, 32)),
            cluster=lambda _, trial: {"value": abs(trial.record.params["x"] - 5)}),
+    Advice("within-noise", "they do not reach the training", "rerun", settings=grid(range(2, 14)),
+           mend=MENDED, cluster=lambda spec, trial: {
+               "value": trial.record.params["x"] ** (1 if is_mended(spec) else 5) % 17}),
     Advice("oversized-request", r"Lower train.resources.cpu to (\d+)",
            "rerun --set train.resources.cpu={}", settings={"train.resources.cpu": 8},
            cluster=uses()),
