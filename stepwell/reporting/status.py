@@ -1,11 +1,12 @@
 """What `status` prints: all of a run, or as much of it as fits on one screen."""
 
 import math
+import re
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from rich.cells import cell_len
@@ -27,6 +28,8 @@ from stepwell.storage.trial import Trial, ranked
 from stepwell.text import counted, printable
 
 Parts = dict[str, list[str]]  # the lines of each part of the screen, from the top
+
+_IS_DETAIL = re.compile(r"^ |:$|^The report is |^Its files are in ")
 
 
 class StatusScreen:
@@ -189,15 +192,16 @@ class StatusScreen:
         return [*self._cut(text(tally)), *(self._lines(views.jobs_view(shown)) if shown else [])]
 
     def _closing_in_brief(self, lines_each: int) -> list[str]:
-        """How the run ended, and the first command to type next, with the line that leads to it."""
-        lines = [line for line in self._closing if not line.startswith("The report is ")]
-        start = command_line(self._run).split()[0]
-        end = next((at for at, line in enumerate(lines) if line.startswith(f"  {start} ")), None)
-        prose = lines if end is None else lines[:end]
-        sentences = [line for line in prose if not line.startswith(" ")]
-        kept = sentences if len(sentences) <= 4 else [*sentences[:2], *sentences[-2:]]
-        command = [] if end is None else [lines[end]]
-        return ["", *(cut for line in kept for cut in self._cut(text(line), lines_each)), *command]
+        """How the run ended, without lists and paths, and one command with the line before it."""
+        lines, start = self._closing, f"{command_line(self._run).partition(' --store')[0]} "
+        statements = [line for line in lines if not _IS_DETAIL.search(line)]
+        del statements[2:-1]
+        offers = [pair for pair in pairwise(lines) if pair[1].startswith(start)]
+        # After a stop, the first is the likeliest cure. Otherwise the last is the next step.
+        offers = offers[:1] if self._state.status == "stopped" else offers[-1:]
+        prose = [*statements, *(lead for lead, _ in offers)]
+        cut = (part for line in prose for part in self._cut(text(line), lines_each))
+        return ["", *cut, *(command for _, command in offers)]
 
     def _lines(self, *shown: RenderableType) -> list[str]:
         return lines_of(self._console, *shown)

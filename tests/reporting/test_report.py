@@ -51,7 +51,7 @@ def test_the_table_sorts_and_a_users_words_stay_text(opened):
     summary = run_command("python train.py {x}", settings, train=TRAIN)
     page = opened(summary["report"])
     assert page.locator("h1").inner_text() == "own@1 became the champion"
-    assert page.locator(".value").first.inner_text() == "82.0%"
+    assert page.locator(".value").first.inner_text() == "unconfirmed"
     heading = page.locator("#trials").get_by_role("button", name="loss")
     heading.click()
     assert column(page, 4) == ["9", "20", "50", "100", ""]

@@ -142,3 +142,11 @@ def test_a_run_that_has_not_read_its_data_is_shown_on_any_screen():
         stepwell.run(save(houses(4)), target="price", quiet=True)
     assert "too few" in typed("status")
     assert "preprocess failed" in screen(last_run(), height=10, width=200)
+
+
+def test_a_long_ending_keeps_what_was_registered_and_the_last_command():
+    settings = {"tune.space.x": [1, 2, 3], "tune.tradeoff": {"size": "maximize"}}
+    run_command(f"{SAVING}; echo size={{x}}", settings | {"train.params.x": 4})
+    *_, best, registered, lead, command = screen(last_run(), height=16, width=200).splitlines()
+    assert ("is best" in best, registered.startswith("own@1 is registered")) == (True, True)
+    assert (lead.startswith("To register another"), "--trial=" in command) == (True, True)

@@ -75,7 +75,7 @@ def test_a_winner_that_is_not_on_the_front_is_not_said_to_be():
     summary = sweep(settings, f"echo size={{x}}e-$(( {{x}} / 5 )); {COMMAND}")
     [lucky] = summary["front"]
     assert (summary["best"]["params"], lucky["params"]) == ({"x": 1}, {"x": 4})
-    said = " ".join(typed("status").split())
+    said = " ".join(typed("status", "--all").split())
     assert f"By single values, trial {lucky['trial']} has the best loss and size." in said
 
 
