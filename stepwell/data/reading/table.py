@@ -83,7 +83,7 @@ class Chunk:
     def distinct(self, column: str) -> tuple[Cells, NDArray[np.integer] | slice]:
         """Cells without repeats if the column is a dictionary, and where each row's is in them."""
         if pa.types.is_dictionary((raw := self.table[column]).type) and not raw.null_count:
-            coded = raw.combine_chunks()
+            coded = raw.chunk(0) if raw.num_chunks == 1 else raw.combine_chunks()
             return self._cells_of(column, coded.dictionary), np.asarray(coded.indices)
         return self[column], slice(None)
 
