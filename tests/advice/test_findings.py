@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 import pytest
@@ -196,9 +197,9 @@ GATED = [
     Advice("best-at-edge", "lower end, 20.* Widen tune.space there",
            "rerun --set tune.space.x=[1,2,3,4,5,6,7,8,9,10,20,30]", settings=grid(range(20, 32)),
            cluster=lambda _, trial: {"value": abs(trial.record.params["x"] - 5)}),
-    Advice("within-noise", "they do not reach the training", "rerun", settings=grid(range(2, 14)),
+    Advice("within-noise", "they do not reach the training", "rerun", settings=grid(range(2, 18)),
            mend=MENDED, cluster=lambda spec, trial: {
-               "value": trial.record.params["x"] ** (1 if is_mended(spec) else 5) % 17}),
+               "value": Random(x := trial.record.params["x"]).random() + x * is_mended(spec)}),
     Advice("oversized-request", r"Lower train.resources.cpu to (\d+)",
            "rerun --set train.resources.cpu={}", settings={"train.resources.cpu": 8},
            cluster=uses()),
