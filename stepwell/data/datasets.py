@@ -4,8 +4,8 @@ import hashlib
 import json
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -54,9 +54,8 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
     # Concurrent builders write under different prefixes. The first manifest decides which stays.
     build = f"{dataset_prefix(dataset)}/{secrets.token_hex(4)}"
     try:
-        (transform, findings, test_rows, parts), splits = _write_shards(source, store, build)
-        if source.changed():
-            raise InputError(f"{data.source} changed while it was being read. Run again.")
+        with _unchanged(source, data):
+            (transform, findings, test_rows, parts), splits = _write_shards(source, store, build)
         inputs, target = transform.inputs, transform.target
         findings += class_findings(target, splits) if isinstance(target, Classes) else []
         manifest = Manifest(
@@ -77,6 +76,20 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
         if not published or not published.splits["train"].shards[0].key.startswith(build):
             store.remove(build)
     return Manifest.read(store, key), False
+
+
+@contextmanager
+def _unchanged(source: Source, data: Data) -> Iterator[None]:
+    """Passes that see different rows may fail in any way, so this also explains their errors."""
+    changed = InputError(f"{data.source} changed while it was being read. Run again.")
+    try:
+        yield
+    except (AssertionError, IndexError, ValueError):
+        if not source.changed():
+            raise
+        raise changed from None
+    if source.changed():
+        raise changed
 
 
 def _counts(findings: list[Finding]) -> dict[str, int]:

@@ -7,9 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from stepwell import InputError
 from stepwell.data.reading import csv_blocks
 from stepwell.data.reading.table import Table
 from stepwell.data.tables import parsed, passes
+from stepwell.data.tables.source import TableSource
 from support import Prepared, checksums, houses, save
 
 
@@ -47,6 +49,20 @@ def test_without_room_it_is_parsed_again_to_the_same_shards(
         monkeypatch.setattr(passes, "write_chunk", refuse)
     assert checksums(Prepared(save(houses()), "price").manifest) == checksums(clean.manifest)
     assert len(whole_readings) == 2
+
+
+@pytest.mark.parametrize("rows", [200, 400])
+def test_a_file_that_gains_or_loses_rows_between_passes_is_named(monkeypatch, rows):
+    fit = TableSource.fit
+
+    def fit_and_replace(source, scratch):
+        fitted = fit(source, scratch)
+        save(houses(rows), "t.parquet")
+        return fitted
+
+    monkeypatch.setattr(TableSource, "fit", fit_and_replace)
+    with pytest.raises(InputError, match=r"t\.parquet changed while it was being read"):
+        Prepared(save(houses(), "t.parquet"), "price")
 
 
 def test_a_column_that_turns_out_to_be_codes_keeps_its_zeros(whole_readings):
