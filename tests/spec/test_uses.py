@@ -16,6 +16,12 @@ args = parser.parse_args()
 """
 CLICK = "import click\n@click.command()\n@click.option('--lr')\ndef main({}): {}\nmain()"
 ABSL = "from absl import app, flags\nflags.DEFINE_float('lr', 1, '')\napp.run(lambda _: {})"
+SWITCH = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--quiet", action="store_true")
+parser.add_argument("rate")
+"""
 FIXED = "import torch\nlr = 0.1\ntorch.optim.SGD([], lr=lr)\n"
 
 
@@ -38,6 +44,17 @@ def reads(script, command, settings=None, **files):
         (PARSES + "torch.optim.SGD([], **vars(args))", None),
         (PARSES + "import theirs\ntheirs.train([args])", None),
         (PARSES + "import json\ntorch.optim.SGD([], **json.load(open('a.json')))", None),
+        (PARSES + "from theirs import Trainer\nclass T(Trainer): pass\nT(args).fit()", None),
+        (PARSES + "import theirs\ntheirs.train(lambda: args)", None),
+        (PARSES + "rate = args.rate\nsettings = {k: globals()[k] for k in ['rate']}", None),
+        (PARSES + "class Model(torch.nn.Module):\n    step = args.rate", True),
+        (PARSES + "open('{0.rate}'.format(args))", True),
+        (PARSES + "print(f'rate={args.rate}', file=open('a', 'w'))", True),
+        (PARSES + "match args:\n    case object(rate=r): print(r)", True),
+        ("import argparse\n" + CLICK.format("lr", "print(lr * 2)"), True),
+        (CLICK.format("**given", "print(given)\ndef step(lr): pass"), None),
+        ("import argparse\n" + ABSL.format("flags.FLAGS.flag_values_dict()"), None),
+        ("from sys import argv as words\nprint(words[2])", None),
         (CLICK.format("lr", "print(lr)"), True),
         (CLICK.format("lr", "print(dict(lr=1))"), False),
         (CLICK.format("**given", "print(given)"), None),
@@ -60,6 +77,9 @@ def test_a_flag(script, verdict, words):
         (FIXED, "python train.py {lr}", False),
         (FIXED, "LR={lr} python train.py", None),
         (FIXED, "./prepare && python train.py", None),
+        (PARSES, "python train.py {args} && ./fit {args}", None),
+        (PARSES + "torch.save(args, 'a.pt')", "python train.py {args} && ./fit a.pt", None),
+        (SWITCH + "print(parser.parse_args().rate)", "python train.py --quiet {lr}", None),
         (FIXED, "python train.py --config a.ini", None),
         (FIXED, "bash train.sh {lr}", None),
         ("import json\nprint(json.load(open('config.json'))['lr'])", "python train.py", True),
@@ -80,3 +100,8 @@ def test_a_parameter_that_switches_another_on_need_not_be_read():
     space = {"on": [0, 1], "lr": {"choices": [1, 2], "when": {"on": 1}}}
     found = reads(PARSES + "print(args.rate)", "python train.py {--lr}", {"tune.space": space})
     assert found == {"lr": True}
+
+
+def test_a_module_that_was_not_followed_may_read_it():
+    script = PARSES + "def later():\n    import engine"
+    assert reads(script, "python train.py {args}", engine="print(1)") == {}

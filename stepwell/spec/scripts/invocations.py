@@ -28,7 +28,7 @@ _CASE = re.compile(r"^case (\x01\d+\x01) in (.*) \*\) (\w+)=\x01\d+\x01;; esac$"
 class Invocation(NamedTuple):
     file: Path
     folder: Path  # in which it starts
-    is_alone: bool  # the command starts nothing else
+    is_alone: bool  # the command, apart from its setup, starts nothing else
     words: list[Word]  # `--lr={lr}` is the two words `--lr=` and `{lr}`
     spellings: dict[str, dict[str, str]]  # by parameter, the script's word for each of Stepwell's
 
@@ -83,7 +83,7 @@ def invocations(template: Template, setup: str, project: Path) -> Iterator[Invoc
         around.append(text)
     if _UNCLEAR.search("\n".join(around)) or not folder.is_relative_to(project):
         return
-    is_alone = sum(map(bool, _commands("\n".join(around)))) == 1
+    is_alone = sum(map(bool, _commands(around[-1]))) == 1
     placeholders = [each for each in template.placeholders if each.name or each.form == "all"]
     script = template.script
     for place, each in reversed(list(enumerate(placeholders))):

@@ -9,23 +9,27 @@ from pathlib import Path
 
 from stepwell.spec.placeholders import Template
 from stepwell.spec.schema import Spec
-from stepwell.spec.scripts import Option, Script
+from stepwell.spec.scripts import Option, Script, modules
 from stepwell.spec.scripts.invocations import Invocation, invocations
 from stepwell.spec.scripts.values import Object, Value
 
-# None of these reads a script's command line or its config for it.
+# None of these reads a script's command line, its options or its config for it.
 _PLAIN_LIBRARIES = {
     *("numpy", "scipy", "pandas", "sklearn", "joblib", "xgboost", "lightgbm", "matplotlib", "tqdm"),
     *("torch", "torchvision", "jax", "flax", "optax", "keras", "PIL", "h5py", "stepwell"),
+    *("torchaudio", "torchmetrics", "timm", "einops", "cv2", "polars", "catboost", "seaborn"),
     *sys.stdlib_module_names - {"argparse", "optparse", "fileinput", "ctypes", "unittest"},
 }
+_PARSERS = {"argparse", "click", "absl"}
 # With these, a value may be read without being named.
 _INDIRECT = {
     *("vars", "getattr", "attrgetter", "locals", "eval", "exec", "__dict__", "_get_kwargs", "argv"),
     *("Action", "orig_argv", "system", "popen", "Popen", "subprocess", "runpy", "importlib"),
+    *("globals", "__import__", "asdict", "astuple", "inspect", "execv", "execvp", "execlp"),
 }
 _READS_SETTINGS = re.compile(r"json\.load|.*(yaml|toml|conf|wandb|read_json)", re.IGNORECASE)
-_NAMES_SETTINGS = re.compile(r"conf|\.(ya?ml|toml)$", re.IGNORECASE)
+_NAMES_SETTINGS = re.compile(r"conf|wandb|\.(ya?ml|toml)$", re.IGNORECASE)
+_FIELD = re.compile(r"\{\w*\.(\w+)")  # of str.format
 _ONLY_SHOWS = re.compile(r"print|int|float|str|.*\.(save|dump|info|debug|pprint)")
 
 
@@ -40,13 +44,16 @@ def parameters_read(spec: Spec, folder: Path) -> dict[str, bool]:
     parents = {parent for condition in spec.conditions.values() for parent in condition}
     names = (n for n in spec.space if n not in parents and not Template(setup, params, {}).uses(n))
     found = {name: source.reads(name, template, started[0]) for name in names}
-    return {name: verdict for name, verdict in found.items() if verdict is not None}
+    # Another program of the command may take it from a file, a pipe or config.json.
+    verdicts = (True, False) if started[0].is_alone else (True,)
+    return {name: bool(verdict) for name, verdict in found.items() if verdict in verdicts}
 
 
 class _Source:
     def __init__(self, script: Script, given: list[str], spec: Spec) -> None:
         """`given` are the spec's texts that may name a config."""
         self._script, self._imports = script, set(_imports(script))
+        self._has_setup = bool(spec.train.setup)
         origins = [*self._imports, *(call.origin for call in script.calls)]
         self._has_settings = bool(
             spec.train.config is not None
@@ -59,6 +66,8 @@ class _Source:
         keys = (node.slice for node in script.nodes(ast.Subscript) if node not in idle)
         self._variables = {node.id for node in loaded if node not in idle}
         self._attributes = {node.attr for node in members if node not in idle}
+        self._attributes.update(*(node.kwd_attrs for node in script.nodes(ast.MatchClass)))
+        self._attributes.update(*map(_FIELD.findall, script.texts))
         self._keys = {key.value for key in keys if isinstance(key, ast.Constant)}
 
     def reads(self, name: str, template: Template, invocation: Invocation) -> bool | None:
@@ -66,18 +75,20 @@ class _Source:
         if flags is None:
             return None
         if options := [each for each in self._script.options if {*flags} & {*each.flags}]:
-            return self._reads_option(options[0])
+            is_positional = options[0].takes == "nothing" and any(
+                each.name == name and each.form == "value" for each in template.placeholders
+            )
+            return None if is_positional else self._reads_option(options[0])
         if flags and "argv" in self._attributes | self._variables:
             return True
         if self._has_settings:
             return name.rpartition(".")[2] in self._attributes | self._keys or None
-        # Another program of the command may take it from config.json.
-        is_alone = bool(flags) or invocation.is_alone
-        libraries = self._libraries - {"argparse"} if not flags else self._libraries
-        return False if is_alone and self._is_explicit and libraries <= _PLAIN_LIBRARIES else None
+        parsers = self._imports & (_PARSERS if flags else _PARSERS - {"argparse"})
+        may_be_for_setup = self._has_setup and not flags  # through config.json
+        return False if self._is_explicit and not (parsers or may_be_for_setup) else None
 
     def _reads_option(self, option: Option) -> bool | None:
-        is_member = "argparse" in self._imports  # and no argument of a function, as under click
+        is_member = self._imports & _PARSERS == {"argparse"}  # under click, it is an argument
         if option.dest in self._attributes:
             return True
         if not is_member and option.dest in self._variables | self._keys:
@@ -89,20 +100,25 @@ class _Source:
             return None if any(_holds(call.values, option) for call in calls) else False
         is_argument = any(node.arg == option.dest for node in self._script.nodes(ast.arg))
         has_hook = any(node.arg == "callback" for node in self._script.nodes(ast.keyword))
-        has_context = "params" in self._attributes or "absl" in self._imports
-        return False if is_argument and not (has_hook or has_context) else None
+        has_context = "params" in self._attributes or self._imports & _PARSERS != {"click"}
+        takes_all = any(node.kwarg for node in self._script.nodes(ast.arguments))
+        return False if is_argument and not (has_hook or has_context or takes_all) else None
 
     @cached_property
     def _is_explicit(self) -> bool:
-        words = self._attributes | self._variables | self._imports
-        return self._script.is_certain and words.isdisjoint(_INDIRECT)
-
-    @cached_property
-    def _libraries(self) -> set[str]:
-        """All imports whose source has not been read."""
-        files = self._script.trees
-        own = {file.parent.name if file.stem == "__init__" else file.stem for file in files}
-        return self._imports - own
+        """Whether every read would show. Any other library may read what it can get at."""
+        script = self._script
+        names = {name for node in script.nodes(ast.alias) for name in node.name.split(".")}
+        names.update(*((node.module or "").split(".") for node in script.nodes(ast.ImportFrom)))
+        folders = list({file.parent for file in script.trees})
+        files = {name: file for name in names if (file := modules.find(name, folders))}
+        own = {name for file in script.trees for name in (file.stem, file.parent.name)}
+        return (
+            script.is_certain
+            and _INDIRECT.isdisjoint(self._attributes | self._variables | names)
+            and self._imports - own <= _PLAIN_LIBRARIES | _PARSERS
+            and all(file in script.trees or file.is_dir() for file in files.values())
+        )
 
 
 def _imports(script: Script) -> Iterator[str]:
@@ -114,7 +130,8 @@ def _imports(script: Script) -> Iterator[str]:
 
 def _idle(script: Script, loaded: set[str]) -> Iterator[ast.expr]:
     """Reads without effect: into a variable that nothing uses, or to print `lr={args.lr}`."""
-    for node in script.nodes(ast.Assign):
+    in_classes = {node for each in script.nodes(ast.ClassDef) for node in each.body}
+    for node in {*script.nodes(ast.Assign)} - in_classes:
         match node:
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
                 pairs = list(zip(targets, values, strict=False))
@@ -128,7 +145,8 @@ def _idle(script: Script, loaded: set[str]) -> Iterator[ast.expr]:
             ):
                 yield value
     for call in script.nodes(ast.Call):
-        if isinstance(call.func, ast.Name) and call.func.id == "print":
+        is_print = isinstance(call.func, ast.Name) and call.func.id == "print"
+        if is_print and all(each.arg != "file" for each in call.keywords):
             for text in (each for each in call.args if isinstance(each, ast.JoinedStr)):
                 yield from _labelled(text)
 
