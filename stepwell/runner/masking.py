@@ -33,6 +33,13 @@ _LONGEST_TOKEN = 256
 _TOKENS = [
     re.compile(rf"{start}(?<![a-z_-]{start}){rest}".encode()) for start, rest in TOKENS.items()
 ]
+# Three bytes and some letters may be pixels, or a name such as hf_RobertaForTokenClassification.
+# A token has many capitals, and follows a quote, a space, an equals sign or its length.
+_IS_NO_CHANCE = r"(?<![A-~]{})(?=(?:[a-z0-9_-]{{0,99}}+[A-Z]){{7}})"
+_CERTAIN_TOKENS = [
+    re.compile(f"{start}{_IS_NO_CHANCE.format(start)}{rest}".encode()) if len(start) < 4 else usual
+    for (start, rest), usual in zip(TOKENS.items(), _TOKENS, strict=True)
+]
 
 
 class _Rule(NamedTuple):
@@ -48,6 +55,7 @@ class Masker:
         """`metrics` holds the words by which metrics are read, which have to stay."""
         self._metrics = f"{metrics} {_METRIC_WORDS}".lower()
         self._rules: dict[bytes, _Rule] = {}  # the longest first, since one may hold another
+        self._tokens = _TOKENS
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
@@ -69,6 +77,7 @@ class Masker:
     def certain(self, min_length: int = 0) -> "Masker":
         """For files in which a password such as "postgres" may be data."""
         masker = Masker()
+        masker._tokens = _CERTAIN_TOKENS
         masker._rules = {
             needle: rule
             for needle, rule in self._rules.items()
@@ -88,13 +97,13 @@ class Masker:
     def finds(self, data: bytes) -> bool:
         """If not, it needs no mask."""
         is_known = any(needle in data for needle in self._rules)
-        return is_known or any(token.search(data) for token in _TOKENS)
+        return is_known or any(token.search(data) for token in self._tokens)
 
     def mask(self, text: bytes) -> bytes:
         for needle, rule in self._rules.items():
             if needle in text:  # which is many times faster than the pattern
                 text = rule.pattern.sub(rule.replacement, text)
-        for token in _TOKENS:
+        for token in self._tokens:
             text = token.sub(_MASK, text)
         return text
 
@@ -105,7 +114,7 @@ class Masker:
         """For binary formats, in which nothing may move."""
         for needle in self._rules:
             data = data.replace(needle, b"x" * len(needle))
-        for token in _TOKENS:
+        for token in self._tokens:
             data = token.sub(lambda found: b"x" * len(found[0]), data)
         return data
 

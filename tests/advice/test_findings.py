@@ -39,7 +39,7 @@ class Advice(NamedTuple):
 PASTED = r"\n  stepwell (.*)\n"
 SCRIPT, PYTHON = "bash train.sh {x}", "python train.py"
 SAVES = "echo 1 > $RESULT_DIR/model/m"
-SAVES_TOKEN = "echo loss=1; printf hf_%036d 1 > $RESULT_DIR/model/m.pt"
+SAVES_TOKEN = "echo loss=1; printf hf_MADEUPX%027d 1 > $RESULT_DIR/model/m.pt"
 ONE = {"train.params.x": 1}
 GPU = {"train.resources.gpu": 1}
 

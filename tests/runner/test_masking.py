@@ -1,6 +1,7 @@
 """No value of a secret variable is stored or shown. All secrets here are made up."""
 
 import base64
+import pickle
 import sqlite3
 import struct
 import subprocess
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 
 import stepwell
 from rig.programs import python_with_libraries
+from stepwell.errors import SecretSavedError
 from stepwell.runner.masked_files import MaskedFiles
 from stepwell.runner.masked_output import may_set_variables
 from stepwell.runner.masking import MaskedStream, Masker
@@ -297,3 +299,26 @@ def test_a_wandb_log_is_masked_across_its_blocks_and_keeps_valid_checksums(monke
     [path] = Path("wandb").glob("offline-*/*.wandb")
     [copy] = MaskedFiles(masker_of(HF_TOKEN=KEY)).of_others({"w": path}, Path()).values()
     assert payload(copy) == payload(path).replace(KEY.encode(), b"x" * len(KEY)) != payload(path)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b'"hf_RobertaForSequenceClassification.weight"',
+        b"/runs/sk-" + b"a1" * 16,
+        b"\0ghp_" + b"ijkl" * 20,  # grey pixels
+        b"Zhf_" + b"XaYb" * 20,
+    ],
+)
+def test_a_model_is_kept_whole_if_its_bytes_only_begin_like_a_token(data):
+    files = {name: Path(name) for name in ("model.pt", "hparams.yaml")}
+    for path in files.values():
+        path.write_bytes(data)
+    assert MaskedFiles(Masker()).of_model(files, Path()) == files
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_pickled_token_is_found_by_its_shape(protocol):
+    Path("model.pkl").write_bytes(pickle.dumps({"token": TOKEN}, protocol))
+    with pytest.raises(SecretSavedError):
+        MaskedFiles(Masker()).inspect({"model.pkl": Path("model.pkl")})
