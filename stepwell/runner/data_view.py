@@ -57,7 +57,6 @@ class View:
         is_exposed = needs_guard and bool(self._shared) and not self.has_mounts
         # For originals alone it would be too strict: no trial could make a new ~/.cache.
         self._has_landlock = is_exposed and landlock.is_available()
-        self.has_links = False  # in the place of files, once it is built
         self.is_safe = self._has_landlock or not is_exposed
 
     def _offers(self, trees: list[Tree], needs_guard: bool) -> Iterator[Mounts]:
@@ -84,7 +83,6 @@ class View:
                 placed = {*tree.sizes}
                 make_folders(tree.folder, tree.subfolders, placed)
             _place(tree, placed, copied)
-            self.has_links |= not placed <= copied
 
     def protect(self, arguments: list[str]) -> list[str]:
         if self._in_container:

@@ -1,17 +1,14 @@
 """Preparing a command's workspace: its own copy of the code, and its own view of the data."""
 
-import re
-
 from stepwell.errors import CannotStartError, DataChangedError
 from stepwell.runner.configs.finding import Project
 from stepwell.runner.diagnosis import last_error
+from stepwell.runner.missed_links import find_that_misses
 from stepwell.runner.outputs import copy_outputs
 from stepwell.runner.raw_inputs import RawInputs
 from stepwell.runner.shard_inputs import ShardInputs
 from stepwell.runner.workspace import Workspace
 from stepwell.storage import snapshots
-
-_FINDS_FILES = re.compile(r"""\bfind +["']?([^-\s"'][^\s"']*)[^|;&\n]* -type f\b""")
 
 
 class Inputs:
@@ -32,17 +29,15 @@ class Inputs:
             copy_outputs(run.spec.train.outputs, space.scored, space.work)
 
     def require_seen_whole(self, command: str) -> None:
-        """`find -type f` passes over links, and the script would train on a part of its data."""
         if self._data is None:
             return
-        for found in _FINDS_FILES.finditer(Project(self._space.work, command).code):
-            start, usual = found[1].removeprefix("./"), self._usual_place
-            is_inside = "DATA_DIR" in start or (usual and start.startswith(f"{usual}/"))
-            if start == usual or (is_inside and self._data.view.has_links):
-                raise CannotStartError(
-                    f"`{found[0]}` would miss files, because here the trial sees its data "
-                    "through links. Write `find -L` for `find`"
-                )
+        space = self._space
+        code = Project(space.work, command).shell_code()
+        if found := find_that_misses(code, space.work, space.data, self._usual_place):
+            raise CannotStartError(
+                f"`{found}` would miss files, because here the trial sees its data "
+                "through links. Write `find -L` for `find`"
+            )
 
     def protect(self, arguments: list[str]) -> list[str]:
         """Called in the command's process, with what that is about to execute."""

@@ -23,6 +23,8 @@ _PATH = re.compile(r"""[^\s"'=;&|<>()`,]+""")
 _IMPORT = re.compile(r"^\s*(?:from|import)\s(?:[^\n(]*\([^)]*\)|.*)", re.MULTILINE)
 _ONLY_A_SHELL_SCRIPT = re.compile(r"(?:(?:ba)?sh +)?([\w./-]+\.sh) [^;&|\n]*")
 _READS_ARGUMENTS = re.compile(r"\$\{?[@*#!1-9]|getopts|BASH_ARGV|\bfor \w+\s*(;|do\b)")
+_STARTS_PROCESS = re.compile(r"(?i)\b(system|popen|getoutput|check_\w+|run|call)\(\s*.*")
+_MESSAGE = re.compile(r"""\becho +("[^"$`]*"|'[^']*'|[^;&|$`\n]*)""")
 _HYDRA_OPTION = re.compile(r"""(?<!\S)(?:--config-name|-cn)[= ]+["']?([\w./-]+)""")
 _HYDRA_ARGUMENT = re.compile(r"""config_name\s*=\s*["']([\w./-]+)""")
 
@@ -90,6 +92,17 @@ class Project:
         texts = (text for path, text in self._reached.items() if path.suffix == ".sh")
         is_own = len(paths) == 1 and paths[0] in self._reached
         return paths[0] if is_own and not any(map(_READS_ARGUMENTS.search, texts)) else None
+
+    def shell_code(self) -> str:
+        """What a shell gets to run. A script that only a message or a docstring names is not."""
+        scripts = {p: text for p, text in self._reached.items() if p.suffix in (".sh", ".bash")}
+        others = "\n".join(text for path, text in self._reached.items() if path not in scripts)
+        new, code = [self._command, *(call[0] for call in _STARTS_PROCESS.finditer(others))], ""
+        while new:
+            code = "\n".join([code, *(_MESSAGE.sub("", text) for text in new)])
+            words = set(_WORD.findall(code))
+            new = [scripts.pop(path) for path in list(scripts) if path.name in words]
+        return code
 
     def mentions(self, word: str) -> bool:
         """Anywhere in its code, since not every way to import a file can be followed."""
