@@ -6,7 +6,7 @@ from stepwell.errors import CannotStartError
 from stepwell.runner.configs import Configs
 from stepwell.runner.configs.yaml_text import as_yaml
 from stepwell.runner.workspace import Workspace
-from stepwell.spec import Params, Spec
+from stepwell.spec import Params
 from stepwell.spec.command_checks import placeholder_problems
 from stepwell.spec.names import leaves, with_groups
 from stepwell.spec.placeholders import Template
@@ -26,7 +26,7 @@ def hand_over(space: Workspace, say: Callable[[str], object]) -> dict[str, str]:
         raise CannotStartError(f"{'.'.join(key)}: {problem}")
     handover = _Handover(space, space.params)
     if is_baseline:
-        handover.check(_meant_for_script(spec, handover.values))
+        handover.check(_meant_for_script(space, handover.values))
         _check_inactive(space)
     handover.configs.save()
     handover.configs.write_json(space.params, list(spec.space), say)
@@ -60,11 +60,17 @@ class _Handover:
                 raise CannotStartError(f"{name} would not reach the script: {obstacle}")
 
 
-def _meant_for_script(spec: Spec, names: Iterable[str]) -> list[str]:
+def _meant_for_script(space: Workspace, names: Iterable[str]) -> list[str]:
     """A fixed parameter may be there only for a condition, or for the test script."""
+    spec = space.run.spec
     scoring = Template(spec.evaluate.command or "", spec.every_param, {})
+    configs = Configs(space.work, scoring.script, spec.train.config)
     parents = {parent for condition in spec.conditions.values() for parent in condition}
-    return [n for n in names if n in spec.space or not (n in parents or scoring.uses(n))]
+
+    def is_for_test(name: str) -> bool:
+        return bool(spec.evaluate.command) and (scoring.uses(name) or configs.takes(name))
+
+    return [n for n in names if n in spec.space or not (n in parents or is_for_test(n))]
 
 
 def _check_inactive(space: Workspace) -> None:

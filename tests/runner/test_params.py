@@ -222,3 +222,16 @@ def test_a_fixed_parameter_that_would_not_arrive_stops_the_baseline_too():
     assert "lr would not reach the script: there is no such key" in stopped_by(summary)
     write({"project/config.yaml": "lr: 1"})
     assert stepwell.resume(quiet=True)["baseline"]["value"] == 5
+
+
+def test_a_fixed_parameter_may_be_for_the_config_of_the_test_script():
+    settings = {"train.params": {"beams": 2}, "evaluate.command": "cat decode.yaml; echo loss=1"}
+    write({"project/config.yaml": "lr: 1", "project/decode.yaml": "beams: 1"})
+    assert run_command(READ_RATE.format("config.yaml"), settings)["baseline"]["value"] == 1
+
+
+def test_a_fixed_parameter_may_have_a_namesake_in_another_group():
+    script = "import json\nprint(f\"loss={json.load(open('config.json'))['head']['width']}\")"
+    write({"project/config.json": '{"body": {"width": 1}}', "project/fit.py": script})
+    summary = run_command("python fit.py", {"train.params": {"head": {"width": 3}}})
+    assert summary["baseline"]["value"] == 3

@@ -87,6 +87,11 @@ class Configs:
         problem = None if self._listed == [] else self._obstacle(name)
         return None if problem and self._reads_wandb else problem
 
+    def takes(self, name: str) -> bool:
+        """Whether a config of this very command has the key, or its code asks for it."""
+        words = (_CONFIG_JSON.name, _last(name))
+        return bool(self._holders(name)) or all(word in self._project.code for word in words)
+
     def obstacle_to_flag(self, name: str) -> str | None:
         """Why a parameter would not reach the script although the command has its flag."""
         script = self._listed is None and self._project.script_without_arguments()
@@ -135,6 +140,8 @@ class Configs:
             exists = (self._root / _CONFIG_JSON).exists()
             return self._missing_from([_CONFIG_JSON], name) if exists else None
         is_elsewhere = any(_last(key) == _last(name) for key in own.names())
+        if name in self._fixed and "." in name:  # as optimizer.name is, beside model.name
+            is_elsewhere &= not all(map(self._project.mentions, name.split(".")))
         is_wanted = name in self._fixed or self._project.mentions(_last(name))
         if own.find(name) or (is_wanted and not is_elsewhere):
             return None
