@@ -16,7 +16,6 @@ from stepwell.spec.paths import is_url
 from stepwell.storage import Entry
 from stepwell.storage.advice import command_for
 from stepwell.storage.files import sha256_of
-from stepwell.storage.records.step import Files
 from stepwell.storage.run import Run
 
 # What editors, file managers and NFS leave behind.
@@ -29,7 +28,7 @@ _NO_DATA_OF_A_PROJECT = re.compile(r"\.(py|sh|ipynb|md|ya?ml|toml|html|log|out|e
 Filter = Callable[[str], object]
 
 
-def record_listing(run: Run) -> Files:
+def record_listing(run: Run) -> Listing:
     listing = _scan(run)
     if not listing.files:
         raise InputError(f"data.source: there is no file at {listing.source}.")
@@ -37,7 +36,7 @@ def record_listing(run: Run) -> Files:
     if not is_url(listing.source) and summary.bytes <= SMALL_BYTES and summary.count <= FEW_FILES:
         listing.checksums = {f.key: sha256_of(Path(listing.path(f.key))) for f in listing.files}
     run.store.write(_key(run), listing.encode())
-    return summary
+    return listing
 
 
 def recorded_listing(run: Run) -> Listing | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from stepwell.data import raw_changes
+from stepwell.data.raw_copies import copies_in_test
 from stepwell.errors import InputError
 from stepwell.spec import METRICS, Mistake, Spec, metric_conflicts
 from stepwell.storage.jobs import submitted_spec
@@ -27,8 +28,14 @@ def preprocess(run: Run, callback: Callback) -> PreprocessResult:
 
 
 def _list_raw_data(run: Run) -> PreprocessResult:
-    files = raw_changes.record_listing(run) if run.spec.data.source else None
-    return PreprocessResult(objective=run.spec.objective(), files=files)
+    if not run.spec.data.source:
+        return PreprocessResult(objective=run.spec.objective())
+    listing = raw_changes.record_listing(run)
+    return PreprocessResult(
+        objective=run.spec.objective(),
+        files=listing.summary(),
+        findings=copies_in_test(listing),
+    )
 
 
 def _build_shards(run: Run, callback: Callback) -> PreprocessResult:
