@@ -87,7 +87,8 @@ def test_it_frees_the_results_of_trials_that_lost_and_nothing_that_is_still_need
     assert [each["kind"] for each in planned["items"]] == ["checkpoints", "results"]
     assert holders(run, "result") == holders(run, "checkpoints") == {label[1], label[3]}
     assert len(holders(run, "logs")) == 5
-    assert stepwell.status(run["run"]) == run
+    rerun = run["confirm_command"].replace("resume", "rerun")
+    assert stepwell.status(run["run"]) == run | {"confirm_command": rerun}
     assert stepwell.report(run["run"]).exists()
 
     stepwell.rerun(run["run"], from_checkpoint=True, until="train", quiet=True)
