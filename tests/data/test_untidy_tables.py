@@ -282,3 +282,30 @@ def test_any_tidy_table_is_read_as_it_was_written(kinds, separator, data):
 def test_too_many_columns_are_refused_at_once():
     with pytest.raises(InputError, match="over 100,000 columns"):
         read("\n".join([",".join("1" * 100_001)] * 2))
+
+
+def test_an_operation_called_subtotal_is_data_even_with_a_blank():
+    frame = houses(300).assign(extent=["Total", "Subtotal", "Biopsy"] * 100)
+    assert frame.age[frame.extent == "Subtotal"].isna().any()
+    assert len(read(frame.to_csv(index=False))[1]) == 300
+
+
+def test_subtotals_without_a_sum_are_known_by_their_blanks():
+    lines = [HEADER, *ROWS[:5], "Subtotal,,,,,1", *ROWS[5:9], "Subtotal,,,,,2", *ROWS[9:]]
+    assert len(read("\n".join(lines))[1]) == 60
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(step / 10, np.cos(step / 10)) for step in range(300)],
+        [(day, day % 7 + 1) for day in range(1, 301)],
+        [(day, 2 * day, 3 * day) for day in range(1, 301)],
+        [np.roll(np.arange(1, 10), shift) for shift in range(9)]
+        + [np.random.default_rng(seed).permutation(9) + 1 for seed in range(291)],
+    ],
+    ids=["curve", "days", "series", "rankings"],
+)
+def test_a_first_row_that_happens_to_count_up_is_data(rows):
+    frame = pd.DataFrame(rows).add_prefix("c")
+    assert len(read(frame.to_csv(index=False, float_format="%g"))[1]) == 300

@@ -222,14 +222,21 @@ def _numbers_columns(row: Row, profile: RowProfile) -> bool:
     counts = ([str(first + step) for step in range(len(cells))] for first in (0, 1))
     if len(row) != profile.width or len(cells) < 2 or cells not in counts:
         return False
+    if row not in profile.rows:
+        return False
+    below = profile.rows[profile.rows.index(row) + 1 :]
     others = [other for other in profile.rows[len(profile.rows) // 2 :] if other != row]
 
     def is_foreign(at: int) -> bool:
         small = [o for o in others if o[at].isdecimal() and float(o[at]) <= 10 * len(cells)]
-        return not small and any(other[at] for other in others)
+        begins_series = _is_sequence([each[at] for each in (row, *below[:3])])
+        return not small and not begins_series and any(other[at] for other in others)
 
-    foreign = sum(map(is_foreign, used))
-    return len(others) >= _FEW_ROWS and (len(cells) >= _MANY_COLUMNS or 2 * foreign >= len(cells))
+    if len(others) < _FEW_ROWS:
+        return False
+    if len(cells) >= _MANY_COLUMNS:  # but a table of rankings may begin with 1, 2, 3
+        return not all(profile.recurs(row, at) for at in used)
+    return sum(map(is_foreign, used)) >= max(len(cells) / 2, 2)
 
 
 def _is_units(row: Row, profile: RowProfile) -> bool:

@@ -13,6 +13,7 @@ from stepwell.data.reading.cells import Cells
 TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|somme|suma|итого|合计|合計)"
 _SUBTOTAL = r"sub[ -]?tota(ls?|le|al)|sous-total|zwischensumme|小计|小計"
 _LABEL = rf"(?i)^\s*(.* )?({TOTAL}|{_SUBTOTAL})(\W.*)?$"
+_MAX_CHANCE = 0.01
 _STEMS = [
     stem.encode() for stem in ("ota", "OTA", "Sum", "SUM", "umme", "esamt", "того", "计", "計")
 ]
@@ -41,7 +42,8 @@ def find_subtotals(
             shapes = {row.tobytes() for row in blanks[is_sum]}
             found[rows] |= [row.tobytes() in shapes for row in blanks]
         named = np.asarray(pc.match_substring_regex(cells.column(at), rf"(?i)\b({_SUBTOTAL})"))
-        found[rows] |= named & blanks.any(axis=1)
+        if (named & ~found[rows]).any() and _lack_a_cell(table, rows[named], rows):
+            found[rows[named]] = True
         if at == 0:
             kept = cells.column(0).filter(~found[rows]).to_pylist()
             doubtful = sum(bool(re.search(r"(?i)\b(sub)?total\s*$", cell)) for cell in kept)
@@ -54,6 +56,19 @@ def _may_have_label(column: pa.ChunkedArray, at: int, numeric: Sequence[int]) ->
         return False
     texts = (buffer.to_pybytes() for part in column.chunks if (buffer := part.buffers()[-1]))
     return any(stem in text for text in texts for stem in _STEMS)
+
+
+def _lack_a_cell(table: pa.Table, named: NDArray[np.int64], labelled: NDArray[np.int64]) -> bool:
+    """Whether all the `named` rows leave a column blank, which rows of data would hardly do.
+
+    An operation may be called Subtotal, and its row may have a blank like any other.
+    """
+    blanks = np.column_stack([Cells(column).blank for column in table.columns])
+    others = np.delete(blanks, labelled, axis=0)
+    if not len(others := others[~others.all(axis=1)]):
+        return False
+    chances = others.mean(axis=0) ** len(named)
+    return bool((blanks[named].all(axis=0) & (chances < _MAX_CHANCE)).any())
 
 
 def _hold_sums(
