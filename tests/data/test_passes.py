@@ -10,7 +10,7 @@ import pytest
 from stepwell import InputError
 from stepwell.data.reading import csv_blocks
 from stepwell.data.reading.table import Table
-from stepwell.data.tables import parsed, passes
+from stepwell.data.tables import parsed, passes, spelling
 from stepwell.data.tables.source import TableSource
 from support import Prepared, checksums, houses, save
 
@@ -26,6 +26,7 @@ def whole_readings(monkeypatch):
     monkeypatch.setattr(Table, "chunks", counting)
     monkeypatch.setattr(csv_blocks, "BLOCK_BYTES", 4000)
     monkeypatch.setattr(parsed, "_MAX_ROWS", 50)
+    monkeypatch.setattr(spelling, "_HEAD_CELLS", 600)  # the sample, which is read beforehand
     return ends
 
 

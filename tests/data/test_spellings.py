@@ -8,14 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stepwell import InputError
 from stepwell.data.arrays.inputs import array_batches
 from stepwell.data.reading import compression
 from stepwell.data.reading.cells import Cells
 from stepwell.data.reading.table import Table
+from stepwell.data.tables import spelling
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.inputs import table_batches
 from stepwell.spec import load_spec
-from support import Prepared, houses, save
+from support import Prepared, houses, save, save_in_parts
 
 TABLE = houses(120).assign(area=lambda table: (table.area - 60).round(1))
 ROW = np.arange(len(TABLE))
@@ -101,6 +103,8 @@ def test_another_unit_than_in_training_is_no_number():
 
 def test_dates_keep_their_groups_when_the_first_ones_are_ambiguous(monkeypatch):
     monkeypatch.setattr("stepwell.data.reading.csv_blocks.BLOCK_BYTES", 500)
+    monkeypatch.setattr(spelling, "_HEAD_CELLS", 60)
+    monkeypatch.setattr(spelling, "_MIN_HEAD_ROWS", 10)
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(ROW // 3, "D")
     iso, american = (
         Prepared(save(TABLE.assign(sold=days.strftime(each))), "price", split={"group": "sold"})
@@ -192,3 +196,52 @@ def test_a_fractional_marker_is_found_in_floats_of_any_width(kinds):
         assert found.manifest.counts["missing-values"] == 30
     [batch] = array_batches(halves[0], found.inputs, TableEncoder(found.inputs))
     assert batch.x[:, found.manifest.input_names.index("x0 is missing")].sum() == 15
+
+
+def test_a_small_first_file_does_not_decide_the_spelling():
+    table = spelt("price", "{} EUR".format).assign(
+        area=SAME_TABLE["unit"].area.mask(ROW < 10), sold=dated("%d %b %Y").sold.mask(ROW < 10)
+    )
+    parts = Prepared(save_in_parts(table, [10]), "price")
+    assert parts.inputs.spelling.units == {"area": "m²", "price": "eur"}
+    parts.assert_equals(Prepared(save(table), "price"))
+
+
+def test_files_with_different_units_are_refused():
+    table = TABLE.assign(area=[f"{row} {'kg' if row < 60 else 'lb'}" for row in ROW])
+    with pytest.raises(InputError, match=r"different units: 'kg'.* 'lb'"):
+        Prepared(save_in_parts(table, [60]), "price")
+
+
+@pytest.mark.parametrize(("unit", "rows"), [("k", 100), (" million", 30), (" months", 3)])
+def test_a_unit_that_sets_some_numbers_apart_is_not_dropped(unit, rows):
+    table = TABLE.assign(age=[f"{row + 1}{unit if row < rows else ''}" for row in ROW])
+    with pytest.raises(InputError, match=r"'age' have different units: .* and none"):
+        Prepared(save(table), "price")
+
+
+def test_a_suffix_of_an_id_a_model_or_a_day_is_no_unit():
+    table = TABLE.assign(
+        house_id=[f"{1000 + row}{'CA' if row % 2 else 'NY'}" for row in ROW],
+        car=["320", "320Ci", "330"] * 40,
+        day=[f"{row % 28 + 1} {'Jan' if row < 60 else 'Feb'}" for row in ROW],
+    )
+    found = Prepared(save(table), "price")
+    assert found.inputs.spelling.units == {}
+    assert found.columns["car"].levels == ["320", "320Ci", "330"]
+
+
+def test_amounts_to_date_and_digits_run_together_are_no_counted_dates():
+    table = TABLE.assign(paid_to_date=20_000 + 99 * ROW, date=dated("%Y%m%d%H").sold)
+    columns = Prepared(save(table), "price").columns
+    assert (columns["paid_to_date"].kind, columns["date"].kind) == ("numeric", "numeric")
+
+
+def test_one_counted_date_is_read_in_the_light_of_the_training_dates(plain):
+    born = pd.Timestamp("1960-01-01") + pd.to_timedelta(100 * ROW, "D")
+    old = Prepared(save(TABLE.assign(sold=born)), "price")
+    near_1970 = [(old, day, "1ms") for day in ("1969-11-05", "1970-01-01", "1970-01-21")]
+    for found, day, unit in [*near_1970, (plain, "2024-10-04", "1s")]:  # the same number
+        count = (pd.Timestamp(day) - pd.Timestamp(0)) // pd.Timedelta(unit)
+        written, counted = (encoded(TABLE[:1].assign(sold=x), found.inputs) for x in (day, count))
+        np.testing.assert_array_equal(counted, written)

@@ -48,6 +48,10 @@ def is_row_label(name: str) -> bool:
     return name.startswith(UNNAMED) or bool(_ROW_LABEL.fullmatch(name))
 
 
+def is_named_id(name: str) -> bool:
+    return is_row_label(name) or bool(_ID_NAME.search(name))
+
+
 def fit_columns(sample: Chunk, data: Data) -> list[Column]:
     names = [name for name in sample.table.column_names if name not in data.targets]
     columns = list(parallel_map(lambda name: _fit(name, sample, data), names))
@@ -139,7 +143,7 @@ def _fit(name: str, sample: Chunk, data: Data) -> Column:
 def _infer(name: str, cells: Cells, data: Data, width: int) -> Column:
     filled, distinct = int((~cells.blank).sum()), _distinct(cells)
     mostly_unique = distinct > filled / 2 and (distinct > _FEW_VALUES or distinct == filled >= 5)
-    named_id = is_row_label(name) or _ID_NAME.search(name)
+    named_id = is_named_id(name)
     is_numeric = _is_numeric(cells)
     may_be_dates = not is_numeric or is_named_date(name)
     if may_be_dates and (pattern := find_pattern(name, cells, data.dayfirst, declared=False)):

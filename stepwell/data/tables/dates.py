@@ -12,14 +12,18 @@ from numpy.typing import NDArray
 
 from stepwell.data.reading.cells import Cells, as_text
 from stepwell.errors import InputError
-from stepwell.storage.records.transform import DatePart
+from stepwell.storage.records.transform import DatePart, Datetime
 
 ISO = "ISO8601"
 _COUNTED = "counted"  # as a spreadsheet counts days, or pandas' to_json the time since 1970
+_COUNTED_OLD = "counted, and perhaps close to 1970"  # only in prediction
 _SERIAL_OF_1970, _SERIALS = 25_569, (10_000, 80_000)
 _MIN_SECONDS, _MAX_SECONDS = 1e8, 1e10  # years 1973 to 2286, for the farthest date of a column
 _LIKELY_DAYS = (-20_000, 60_000)  # since 1970
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|datum|fecha)$|_at$)|[a-z]Date$")
+_AMOUNT_NAME = re.compile(r"(?i:[\W_]to[\W_]date)$|[a-z]ToDate$")  # paid_to_date
+_RUN_TOGETHER = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])\d*$"  # 2024123123
+_MS_PER_DAY = 86_400_000
 _CANONICAL = r"^(\d{4}-\d\d(-\d\d)?|(\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d)$"
 _MIN_PARSED_SHARE = 0.95
 _AMBIGUOUS = "The dates in column {!r} can be read with the day or the month first."
@@ -44,10 +48,14 @@ def find_pattern(name: str, cells: Cells, dayfirst: bool | None, declared: bool)
 
 def column_patterns(name: str, cells: Cells, dayfirst: bool | None, declared: bool) -> list[str]:
     """Those that fit best. Plain numbers are dates only if the column is named or declared so."""
+    if cells.blank.all():
+        return []
     numbers = not cells.non_numeric.any()
     if (declared or not numbers) and (best := _best_patterns(cells, dayfirst, declared)):
         return best
-    if numbers and (declared or is_named_date(name)) and not cells.blank.all():
+    if numbers and (declared or is_named_date(name)):
+        if pc.all(pc.match_substring_regex(cells.text, _RUN_TOGETHER)).as_py():
+            return []
         days = _counted_days(cells.numbers[~cells.blank])
         if np.all((_LIKELY_DAYS[0] < days) & (days < _LIKELY_DAYS[1])):
             return [_COUNTED]
@@ -55,14 +63,18 @@ def column_patterns(name: str, cells: Cells, dayfirst: bool | None, declared: bo
 
 
 def is_named_date(name: str) -> bool:
-    return bool(_DATE_NAME.search(name))
+    return bool(_DATE_NAME.search(name)) and not _AMOUNT_NAME.search(name)
 
 
-def prediction_pattern(name: str, cells: Cells, trained: str) -> str:
+def prediction_pattern(column: Datetime, cells: Cells) -> str:
     """The pattern used in training, unless another one parses more of the cells."""
+    # The milliseconds of one birthday in 1970 are as few as the seconds of a later date.
+    is_old = "time" in column.parts and column.parts["time"].quantiles[0] < 365
+    name, counted = column.name, _COUNTED_OLD if is_old else _COUNTED
+    trained = counted if column.pattern == _COUNTED else column.pattern
     if not (unparsed := _count_unparsed(cells, trained)):
         return trained
-    best = _best_patterns(cells, None, declared=False) or [_COUNTED]
+    best = _best_patterns(cells, None, declared=False) or [counted]
     if _count_unparsed(cells, best[0]) >= unparsed:
         return trained
     if not is_ambiguous(best):
@@ -121,10 +133,10 @@ def as_iso(cells: Cells, pattern: str) -> Cells:
     """The dates in one spelling, which is also that of a typed column. Other cells stay."""
     if pa.types.is_temporal(cells.raw.type):
         return cells
-    if pattern == _COUNTED and not cells.non_numeric.any():
-        seconds = np.round(_counted_days(cells.numbers) * 86_400)
+    if pattern.startswith(_COUNTED) and not cells.non_numeric.any():
+        seconds = np.round(_counted_days(cells.numbers, pattern) * 86_400)
         return Cells(pa.array(seconds, from_pandas=True).cast(pa.int64()).cast(pa.timestamp("s")))
-    pattern = ISO if pattern == _COUNTED else pattern
+    pattern = ISO if pattern.startswith(_COUNTED) else pattern
     text = cells.text.dictionary_encode()
     distinct = pc.replace_substring_regex(text.dictionary, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
     odd = pc.invert(pc.match_substring_regex(distinct, _CANONICAL))
@@ -150,8 +162,8 @@ def _parses(text: str, pattern: str) -> bool:
 
 def _days(cells: Cells, pattern: str) -> NDArray[np.float64]:
     """Days since 1970."""
-    if pattern == _COUNTED:
-        return _counted_days(cells.numbers)
+    if pattern.startswith(_COUNTED):
+        return _counted_days(cells.numbers, pattern)
     text = cells.text.dictionary_encode(null_encoding="encode")
     days = (_times(text.dictionary, pattern) - np.datetime64(0, "us")) / np.timedelta64(1, "D")
     return np.asarray(days[np.asarray(text.indices)], dtype=np.float64)
@@ -168,9 +180,12 @@ def _times(text: pa.Array, pattern: str) -> NDArray[np.datetime64]:
     return np.asarray(times.to_numpy("datetime64[us]"))
 
 
-def _counted_days(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+def _counted_days(numbers: NDArray[np.float64], pattern: str = _COUNTED) -> NDArray[np.float64]:
     """The size of the numbers tells days from seconds, and those from their thousandths."""
-    farthest = np.abs(np.nan_to_num(numbers)).max(initial=0)
+    filled = np.nan_to_num(numbers)
+    farthest = np.abs(filled).max(initial=0)
+    if pattern == _COUNTED_OLD and farthest < _MAX_SECONDS and not np.any(filled % _MS_PER_DAY):
+        return numbers / _MS_PER_DAY
     for per_second in (1, 1e3, 1e6, 1e9) if farthest >= _MIN_SECONDS else ():
         if farthest < _MAX_SECONDS * per_second:
             return numbers / (86_400 * per_second)

@@ -38,7 +38,7 @@ class TableEncoder:
         """Switch to this chunk's date formats, where they differ from those of training."""
         for at, column in enumerate(self.features):
             if isinstance(column, Datetime) and len(chunk):
-                pattern = prediction_pattern(column.name, chunk[column.name], column.pattern)
+                pattern = prediction_pattern(column, chunk[column.name])
                 self.features[at] = column.model_copy(update={"pattern": pattern})
 
     def pieces(self, chunk: Chunk) -> Iterator[Chunk]:
