@@ -30,7 +30,7 @@ from stepwell.storage.records.model import (
 from stepwell.storage.records.step import ChampionScore, EvaluateResult, RegisterResult
 from stepwell.storage.records.trial import Interval
 from stepwell.storage.run import Run
-from stepwell.storage.runs import get_run
+from stepwell.storage.runs import readable_run
 from stepwell.storage.status import RunState
 from stepwell.storage.trial import Trial
 
@@ -87,7 +87,7 @@ def _search(run: Run, shipped: Trial) -> Search:
 
 def _lead_with_new_seeds(run: Run, shipped: Trial, champion: VersionRecord) -> Interval | None:
     ours = values_with_new_seeds(run, shipped.record.number)
-    if not (ours and (earlier := get_run(run.store, champion.lineage.run))):
+    if not (ours and (earlier := readable_run(run.store, champion.lineage.run))):
         return None
     from stepwell.registry.evaluation.intervals import lead_over_seeds
 
@@ -100,7 +100,7 @@ def _compared_by_value(
 ) -> Finding:
     way = "name an evaluate.command that writes"
     way = "have evaluate.command write" if run.spec.evaluate.command else way
-    earlier = get_run(run.store, champion.lineage.run)
+    earlier = readable_run(run.store, champion.lineage.run)
     is_unconfirmed = earlier and min(run.spec.tune.confirm, earlier.spec.tune.confirm) < 2
     may_confirm = is_unconfirmed and version.is_validated_like(champion)
     seeds = ", or set tune.confirm for the runs of both" if may_confirm else ""

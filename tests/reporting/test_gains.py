@@ -110,6 +110,14 @@ def test_the_command_that_confirms_works_after_register_and_after_clean():
     assert stepwell.status()["gain"]["evidence"] == "confirmation"
 
 
+def test_the_card_says_how_its_trial_was_chosen():
+    summary = sweep(3, FEW)
+    stepwell.register(quiet=True)
+    stepwell.register(trial=1 - summary["best"]["trial"], quiet=True)
+    winner, other = ((stepwell.export(f"own@{n}") / "README.md").read_text() for n in (1, 2))
+    assert ("which flatters that score" in winner, "chosen by hand" in other) == (True, True)
+
+
 def test_a_requirement_does_not_pick_a_lucky_seed():
     settings = {"tune.space": {"x": [0], "seed": [1, 2, 3]}, "register.require": {"loss": "< 2"}}
     summary = run_command("echo {x} > $RESULT_DIR/model/x; echo loss={seed}", settings)

@@ -120,7 +120,6 @@ def test_a_trial_of_a_run_that_a_gate_has_stopped_is_scored_and_shipped():
     assert len(summary["trials"]) == len(stopped["trials"])
     assert "(crashed): More trials fail" in finding(summary, "unfinished-search")
     assert stepwell.clean(yes=True)["items"] == []
-    assert "chosen by hand" in (stepwell.export("own@1") / "README.md").read_text()
     Path("mended").touch()
     assert {t["state"] for t in stepwell.resume(quiet=True)["trials"]} == {"succeeded"}
 
@@ -144,8 +143,9 @@ def test_a_champion_for_which_the_limit_was_waived_gives_way_to_one_that_meets_i
 
 @pytest.mark.parametrize("change", [{"tune.require.latency_ms": "< 8"}, {"tune.confirm": 2}])
 def test_a_change_that_could_make_a_cleaned_trial_win_is_refused_with_a_rerun(change):
-    finished = sweep({})
+    sweep({})
     stepwell.clean(yes=True)
+    finished = stepwell.status()
     message = refusal(stepwell.resume, set=change)
     assert stepwell.status() == finished
     typed(*shlex.split(found(r"stepwell (rerun .*)", message)[1]))

@@ -52,7 +52,7 @@ class Server:
         return f"curl {address} -H 'Content-Type: application/json' -d {body}"
 
     def __repr__(self) -> str:
-        return f"<stepwell server of {self.model.name}@{self.model.version} at {self.url}>"
+        return f"<Server of {self.model.name}@{self.model.version} at {self.url}>"
 
     def __enter__(self) -> Self:
         return self

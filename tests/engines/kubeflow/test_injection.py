@@ -29,6 +29,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="pods run Linux"
 
 # What these modules import in functions that the pod of a command never calls.
 NEVER_IN_A_POD = {
+    "stepwell.charsets": ("chardet",),  # a pod has its spec from the store, and not from a file
     "stepwell.engines": ("stepwell.engines.kubeflow.client",),
     "stepwell.engines.local.devices": ("joblib", "torch"),
 }
