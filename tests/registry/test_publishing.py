@@ -48,7 +48,8 @@ TRAIN = "echo weights > $RESULT_DIR/model/weights; echo loss={loss}"
 
 def train(loss, **addresses):
     params = {"loss": loss, "<b>=f(x)": [1, 2]}
-    return run_command(TRAIN, {"train.params": params, "register.publish": addresses})
+    register = {"publish": addresses, "promote": "not-worse"}  # so that the values decide
+    return run_command(TRAIN, {"train.params": params, "register": register})
 
 
 def codes(summary):
