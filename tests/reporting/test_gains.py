@@ -42,7 +42,11 @@ def sweep(effect, settings=()):
 def everywhere(summary):
     """The terminal, the report and the card."""
     card = stepwell.export("own@1", f"export-{len(list(Path().glob('export-*')))}") / "README.md"
-    texts = typed("status"), html.unescape(Path(summary["report"]).read_text()), card.read_text()
+    texts = (
+        typed("status", "--all"),
+        html.unescape(Path(summary["report"]).read_text()),
+        card.read_text(),
+    )
     return [" ".join(text.replace("\\", "").split()) for text in texts]
 
 
@@ -55,7 +59,7 @@ def test_pure_noise_gains_nothing_and_has_no_importances():
         assert "against the baseline's" in text
         assert "tune.confirm=3" in text
     typed(*shlex.split(summary["confirm_command"])[1:])
-    ending = typed("status")
+    ending = typed("status", "--all")
     assert "by its mean over 3 new seeds" in ending
     assert not re.search("a gain of|tune.confirm=3", ending)
 

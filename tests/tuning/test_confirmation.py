@@ -42,7 +42,7 @@ def test_the_best_mean_wins_and_not_the_luckiest_seed(settings):
     assert (first["seeds"], summary["best"]["params"]) == ([11, 12, 13], {"x": 1})
     assert Path(summary["model"]["uri"], "m").read_text() == "1 10"
     said = "mean loss 1.12, against the baseline's 5.12: a gain of 4 (95% interval 3.97 to 4.03)."
-    assert said in " ".join(typed("status").split())
+    assert said in " ".join(typed("status", "--all").split())
     assert "mean loss, 95% interval 3.97 to 4.03" in Path(summary["report"]).read_text()
     assert len(stepwell.trial_table()) == 1 + 4 + 12
 
@@ -109,7 +109,7 @@ def test_a_candidate_that_the_cluster_has_lost_does_not_lose_by_that():
     evicted = f"[ {{x}}{{seed}} -lt 411 -o {{x}} = 5 -o -e {Path('back').absolute()} ] || kill $$"
     summary = sweep({"tune.confirm": 2, "train.restarts": 0}, f"{evicted}; {COMMAND}")
     assert "A resume repeats" in finding(summary, "unconfirmed")
-    assert (summary["best"]["params"], "(0 of 2)" in typed("status")) == ({"x": 4}, True)
+    assert (summary["best"]["params"], "(0 of 2)" in typed("status", "--all")) == ({"x": 4}, True)
     Path("back").touch()
     assert stepwell.resume(quiet=True)["best"]["params"] == {"x": 1}
 

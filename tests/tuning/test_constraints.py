@@ -39,14 +39,16 @@ def test_the_winner_is_the_best_that_meets_the_limit(key):
     assert summary["best"]["params"] == {"size": 2}
     assert (shipped(summary), summary["model"]["promoted"]) == (2, True)
     assert "cannot win: it misses 'latency_ms < 8'" in finding(summary, "constrained")
-    assert "is best with latency_ms < 8: loss 4, against the baseline's 9." in typed("status")
+    assert "is best with latency_ms < 8: loss 4, against the baseline's 9." in typed(
+        "status", "--all"
+    )
     assert 'class="infeasible"' in Path(summary["report"]).read_text()
 
 
 def test_a_baseline_that_misses_the_limit_is_not_called_worse():
     summary = sweep({"tune.require": {"latency_ms": "< 4"}, "train.params.size": 5})
     assert summary["best"]["value"] == 6
-    assert "loss 6, against the baseline's 1." in typed("status")
+    assert "loss 6, against the baseline's 1." in typed("status", "--all")
     assert re.search(
         r"Gain over the baseline</dt><dd[^>]*>unconfirmed", Path(summary["report"]).read_text()
     )
@@ -87,7 +89,9 @@ def test_a_tradeoff_has_a_front_and_any_trial_of_it_can_be_shipped():
     assert front == [(1, 11), (2, 9), (4, 5), (6, 3), (9, 1)]
     assert "The front" in Path(summary["report"]).read_text()
     stepwell.clean(yes=True)
-    said = typed(*found(r"stepwell (register \S+ --trial=baseline)", typed("status"))[1].split())
+    said = typed(
+        *found(r"stepwell (register \S+ --trial=baseline)", typed("status", "--all"))[1].split()
+    )
     assert "You chose the baseline, with loss 9." in said
     typed(*found(r"stepwell (promote \S+)", said)[1].split())
     assert [(each["version"], each["champion"]) for each in stepwell.models()] == [(1, 0), (2, 1)]
