@@ -18,12 +18,16 @@ def nothing_by_the_clock(monkeypatch):
 
 
 def test_a_trial_costs_at_most_16_requests_however_many_came_before(s3):
-    """In the dearest case: with early stopping, and with several trials at once."""
+    """In the dearest case: with early stopping, and with several trials at once.
+
+    Saves of progress go by the clock, and are left out. Each takes three requests.
+    """
 
     def requests(verb, *arguments, **options):
         s3.seen.clear()
         assert verb(*arguments, quiet=True, **options)["status"] == "succeeded"
-        return len(s3.seen)
+        logs = [path for method, path in s3.seen if method == "PUT" and "/log.txt" in path]
+        return len(s3.seen) - 3 * (len(logs) - len(set(logs)))
 
     tune = {"metric": "loss", "space": {"x": {"min": 0.0, "max": 1.0}}, "algorithm": "random"}
     tune |= {"early_stopping": "median", "parallel": 4, "ramp": [2]}
