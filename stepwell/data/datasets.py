@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from stepwell.data.archives import is_archive
 from stepwell.data.classes import check_class_count, class_findings
 from stepwell.data.opening import open_source
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.shard_writer import ShardWriter
 from stepwell.data.shards import Rows
 from stepwell.data.sources import PREPROCESSING_VERSION, Encoded, Progress, Source

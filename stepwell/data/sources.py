@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.shards import Rows
 from stepwell.storage.records.base import Finding
 from stepwell.storage.records.dataset import SPLITS

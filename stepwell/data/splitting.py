@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stepwell.data.reading.cells import MAX_EXACT_INT, Cells
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.tables.dates import as_iso
 from stepwell.errors import InputError
 from stepwell.spec import Split

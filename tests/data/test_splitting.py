@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.splitting import assign, row_keys
 from stepwell.spec import Split
 from support import Prepared, houses, save

@@ -17,7 +17,7 @@ from stepwell.data.arrays.files import (
     to_tables,
 )
 from stepwell.data.arrays.roles import INPUT_NAMES, find_role, group_by_split, named_like, show
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.data.tables.inputs import Batch
 from stepwell.errors import InputError

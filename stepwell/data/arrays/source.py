@@ -14,8 +14,9 @@ from stepwell.data.arrays.images import ArrayImages, as_table, image_shape
 from stepwell.data.arrays.roles import Layout, infer_layout
 from stepwell.data.images.source import ImageSource, TableLabels
 from stepwell.data.reading.cells import Cells, widened
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.reading.names import check_column_count
-from stepwell.data.reading.table import Chunk, open_table
+from stepwell.data.reading.table import open_table
 from stepwell.data.sources import Encoded, Fitted, Progress, Sink
 from stepwell.data.splitting import TRAIN
 from stepwell.data.tables.source import TableSource

@@ -37,8 +37,9 @@ from stepwell.data.images.pixels import (
     unsupported_message,
 )
 from stepwell.data.images.tables import RemoteImages
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.reading.parts import Hints
-from stepwell.data.reading.table import Chunk, Table
+from stepwell.data.reading.table import Table
 from stepwell.data.tables.inputs import Batch
 from stepwell.errors import DataWarning, InputError, renaming
 from stepwell.spec.data import names_arrays

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from stepwell.data.archives import is_junk
 from stepwell.data.images.pixels import ALL_SUFFIXES, SUFFIXES, UNSUPPORTED_SUFFIXES
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.splitting import SPLIT_NAMES, TRAIN, VALIDATION
 from stepwell.errors import InputError
 from stepwell.text import listing

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stepwell.data.epochs import Positions
 from stepwell.data.images.pixels import Pixels
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Fitted, Progress, Sink, by_split
 from stepwell.data.splitting import TRAIN, Keys, copies_in_training, row_keys

@@ -13,7 +13,8 @@ from stepwell.data.images.files import ImageFiles
 from stepwell.data.images.paths import Located, image_columns, locate, path_cells
 from stepwell.data.images.pixels import is_image
 from stepwell.data.images.source import ImageSource, TableLabels
-from stepwell.data.reading.table import Chunk, Table, open_table
+from stepwell.data.reading.chunks import Chunk
+from stepwell.data.reading.table import Table, open_table
 from stepwell.data.sources import Progress
 from stepwell.data.tables.columns import is_row_label
 from stepwell.errors import InputError, renaming

@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from stepwell.data.parts.files import Files
 from stepwell.data.parts.keeping import Parts
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.parts import Part
-from stepwell.data.reading.table import Chunk, Table, hints_of, input_errors
+from stepwell.data.reading.table import Table, hints_of, input_errors
 from stepwell.data.sources import Progress
 from stepwell.data.tables.parsed import read_cells, unused_columns
 from stepwell.data.tables.passes import Block

@@ -14,8 +14,9 @@ import pyarrow as pa
 
 from stepwell.data.parallel import cores, parallel_map
 from stepwell.data.parts.files import Files
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.reading.parts import Part
-from stepwell.data.reading.table import Chunk, hints_of, input_errors, open_part
+from stepwell.data.reading.table import hints_of, input_errors, open_part
 from stepwell.data.sources import PREPROCESSING_VERSION, Progress
 from stepwell.data.tables.parsed import Parser, limited, unused_columns, write_chunk
 from stepwell.errors import InputError

@@ -1,39 +1,32 @@
 """Reading a table in chunks, from one file or several, in any format that holds one."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from stepwell.charsets import WESTERN
 from stepwell.data.archives import CORRUPTION_ERRORS
-from stepwell.data.reading import joining
-from stepwell.data.reading.cells import Cells, widened
+from stepwell.data.reading import findings, joining
+from stepwell.data.reading.cells import widened
+from stepwell.data.reading.chunks import Chunk, Numbers
 from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.csv_part import CsvPart
 from stepwell.data.reading.dialect import FORMATS
 from stepwell.data.reading.files import TableFiles, file_stamp, table_files
 from stepwell.data.reading.json_part import JsonPart, is_json
-from stepwell.data.reading.names import UNNAMED
 from stepwell.data.reading.parts import Hints, ParquetPart, Part
 from stepwell.data.reading.workbooks import open_sheet
 from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage import in_parallel
 from stepwell.storage.files import sha256_of
-from stepwell.storage.records.base import Finding, note, warning
-from stepwell.storage.records.dataset import counting
+from stepwell.storage.records.base import Finding
 from stepwell.storage.records.transform import Dialect, Spelling
-from stepwell.text import counted, listing
 
-Numbers = NDArray[np.float64]
 Opened = tuple[TableFiles, Mapping[Path, Part]]
 _NO_HINTS = Hints()
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -45,76 +38,6 @@ _OTHER_FORMATS = {
     b"ARROW1": "an Arrow file",
     b"SQLite format": "a database",
 }
-_ROW_FINDINGS = {
-    "title-rows": (note, "Left out {} of titles, units or column numbers above the data."),
-    "empty-rows": (note, "Left out {} with no cell filled."),
-    "comment-rows": (note, "Left out {} of comments."),
-    "subtotal-rows": (note, "Left out {} of subtotals."),
-    "possible-totals": (warning, "Kept {} named Total among the data. Delete any that is a sum."),
-    "repeated-headers": (note, "Left out {} in which the header or a title is repeated."),
-    "footer-rows": (warning, "Left out {} of totals or notes below the data."),
-    "full-stops": (note, "Took the full stop off the end of {}, since other files have none."),
-}
-
-
-@dataclass
-class Chunk:
-    """Some rows of a table, with their positions in it, counted from 0."""
-
-    table: pa.Table
-    rows: NDArray[np.int64]
-    missing: Sequence[str] = ()
-    decimal: str = "."
-    spelling: Spelling | None = field(default_factory=Spelling)
-    # Of columns that are known to hold only plain numbers and blanks.
-    numbers: dict[str, Numbers] = field(default_factory=dict)
-    _cells: dict[str, Cells] = field(default_factory=dict, init=False)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, column: str) -> Cells:
-        if column not in self._cells:
-            self._cells[column] = cells = self._cells_of(column, self.table[column])
-            if column in self.numbers and self.is_plainly_spelt(column):
-                cells.numbers, cells.blank = self.numbers[column], np.isnan(self.numbers[column])
-        return self._cells[column]
-
-    def distinct(self, column: str) -> tuple[Cells, NDArray[np.integer] | slice]:
-        """Cells without repeats if the column is a dictionary, and where each row's is in them."""
-        if pa.types.is_dictionary((raw := self.table[column]).type) and not raw.null_count:
-            coded = raw.chunk(0) if raw.num_chunks == 1 else raw.combine_chunks()
-            return self._cells_of(column, coded.dictionary), np.asarray(coded.indices)
-        return self[column], slice(None)
-
-    def take(self, positions: NDArray[np.int64]) -> Self:
-        numbers = {name: values[positions] for name, values in self.numbers.items()}
-        table, rows = self.table.take(positions), self.rows[positions]
-        return replace(self, table=table, rows=rows, numbers=numbers)
-
-    def plain(self) -> Self:
-        """Only the cells, and without dictionaries, which differ from chunk to chunk."""
-        columns = [
-            each.cast(each.type.value_type) if pa.types.is_dictionary(each.type) else each
-            for each in self.table.columns
-        ]
-        return replace(self, table=pa.table(columns, self.table.column_names), numbers={})
-
-    def is_plainly_spelt(self, column: str) -> bool:
-        spelling = self.spelling or Spelling()
-        return column not in spelling.units and column not in spelling.placeholders
-
-    def _cells_of(self, column: str, raw: pa.Array) -> Cells:
-        spelling = self.spelling or Spelling()
-        missing = [*self.missing, *spelling.placeholders.get(column, ())]
-        unit = spelling.units.get(column)
-        return Cells(raw, missing, self.decimal, unit=unit, literal=self.spelling is None)
-
-    @classmethod
-    def join(cls, chunks: Sequence[Self]) -> Self:
-        table = pa.concat_tables(chunk.table for chunk in chunks)
-        rows = np.concatenate([chunk.rows for chunk in chunks])
-        return replace(chunks[0], table=table, rows=rows, numbers={})
 
 
 class Table:
@@ -181,11 +104,11 @@ class Table:
         can_choose = hints.has_spec and not hints.declared.sheet
         guessed = self.dialect.columns and hints.header is None and hints.has_spec
         return [
-            *_file_findings(read, left_out),
-            *_sheet_findings(parts, " data.sheet chooses another." if can_choose else ""),
-            *([_no_header(self.columns)] if guessed else []),
-            *_code_page_findings(parts, hints),
-            *_row_findings(self.counts()),
+            *findings.file_findings(read, left_out),
+            *findings.sheet_findings(parts, " data.sheet chooses another." if can_choose else ""),
+            *([findings.no_header(self.columns)] if guessed else []),
+            *findings.code_page_findings(parts, hints),
+            *findings.row_findings(self.counts()),
         ]
 
     def _require_rows(self, rows: int) -> None:
@@ -255,46 +178,3 @@ def input_errors(file: Path) -> Iterator[None]:
     except (OSError, NotImplementedError, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{file} cannot be read: {reason}") from None
-
-
-def _row_findings(counts: Counter[str]) -> Iterator[Finding]:
-    for code, (level, message) in _ROW_FINDINGS.items():
-        if count := counts[code]:
-            yield counting(count, level(code, message.format(counted(count, "row"))))
-
-
-def _file_findings(read: Sequence[str], left_out: Sequence[str]) -> Iterator[Finding]:
-    if len(read) > 1:
-        message = f"Read {len(read):,} files as one table: {listing(read, 5)}."
-        yield counting(len(read), note("files-joined", message))
-    if left_out:
-        message = f"Left out files that are empty or no tables: {listing(left_out, 5)}."
-        yield counting(len(left_out), note("files-ignored", message))
-
-
-def _sheet_findings(parts: Sequence[Part], remedy: str) -> Iterator[Finding]:
-    if others := [name for part in parts for name in part.other_sheets]:
-        read = listing(dict.fromkeys(part.dialect.sheet for part in parts if part.other_sheets), 3)
-        message = f"Read sheet {read}, and not {listing(dict.fromkeys(others), 5)}.{remedy}"
-        yield counting(len(others), note("sheets-ignored", message))
-
-
-def _code_page_findings(parts: Sequence[Part], hints: Hints) -> Iterator[Finding]:
-    if hints.has_spec and not hints.code_page:
-        texts = (part.content for part in parts if part.schema is None)
-        if files := [Path(each.name).name for each in texts if each.encoding == WESTERN]:
-            yield note(
-                "code-page",
-                f"Read {listing(files, 3)} as {WESTERN}, which Excel writes for Western languages. "
-                "For others, set data.encoding: cp1250 for Central European ones, cp1251 for "
-                "Cyrillic, cp932 for Japanese or gbk for Chinese.",
-            )
-
-
-def _no_header(columns: Sequence[str]) -> Finding:
-    named = [name for name in columns if not name.startswith(UNNAMED)]
-    return note(
-        "no-header",
-        f"There is no header, so the {len(named):,} columns are called {named[0]!r} to "
-        f"{named[-1]!r}. If the first row does hold names, set data.header to true.",
-    )

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from stepwell.data.parallel import parallel_map
 from stepwell.data.reading.categories import merged
 from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.reading.names import UNNAMED
-from stepwell.data.reading.table import Chunk
 from stepwell.data.scaling import fit_scale
 from stepwell.data.tables.dates import date_parts, find_pattern, is_named_date
 from stepwell.errors import InputError

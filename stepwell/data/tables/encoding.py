@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stepwell.data.codes import code_type, expand
 from stepwell.data.reading.cells import Cells
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.scaling import scaled
 from stepwell.data.tables.dates import date_parts, prediction_pattern
 from stepwell.storage.records.base import Finding, note, warning

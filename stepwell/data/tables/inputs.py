@@ -9,9 +9,10 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.reading.names import column_names, match_case
 from stepwell.data.reading.parts import Hints
-from stepwell.data.reading.table import Chunk, Table
+from stepwell.data.reading.table import Table
 from stepwell.data.tables.encoding import TableEncoder
 from stepwell.errors import InputError
 from stepwell.spec.paths import user_path

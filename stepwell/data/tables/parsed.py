@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from stepwell.data.reading.cells import Cells
-from stepwell.data.reading.table import Chunk, Numbers
+from stepwell.data.reading.chunks import Chunk, Numbers
 from stepwell.spec import Data
 
 _MAX_ROWS = 1 << 17  # of a chunk, however short they are, since encoding widens them

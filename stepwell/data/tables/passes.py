@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from stepwell.data.reading.table import Chunk, Table
+from stepwell.data.reading.chunks import Chunk
+from stepwell.data.reading.table import Table
 from stepwell.data.tables.parsed import Parser, limited, read_cells, write_chunk
 from stepwell.spec import Data
 

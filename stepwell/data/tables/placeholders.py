@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.data.parallel import parallel_map
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage.records.base import Finding, note

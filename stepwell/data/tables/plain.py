@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.tables.encoding import TableEncoder, numbers_of
 from stepwell.storage.records.transform import Categorical, DatePart, Datetime, Feature, TableInputs
 

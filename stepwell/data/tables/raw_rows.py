@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.splitting import Keys, mix
 from stepwell.errors import StepwellError
 from stepwell.storage.records.transform import TableInputs

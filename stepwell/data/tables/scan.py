@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from stepwell.data.parallel import parallel_map
 from stepwell.data.reading.cells import Cells
-from stepwell.data.reading.table import Chunk, Table
+from stepwell.data.reading.chunks import Chunk
+from stepwell.data.reading.table import Table
 from stepwell.data.splitting import TRAIN, Keys, copies_in_training, hash_cells, mix, row_keys
 from stepwell.data.tables.columns import is_row_label
 from stepwell.data.tables.filtering import DroppedRows, FilteredRows, filter_rows, target_cells

@@ -15,7 +15,8 @@ from stepwell.data.images.tables import unused_image_findings
 from stepwell.data.leaks import LeakDetector
 from stepwell.data.parallel import parallel_map
 from stepwell.data.parts.joined import JoinedTable
-from stepwell.data.reading.table import Chunk, Table
+from stepwell.data.reading.chunks import Chunk
+from stepwell.data.reading.table import Table
 from stepwell.data.shards import Rows
 from stepwell.data.sources import Encoded, Fitted, Progress, Sink, by_split
 from stepwell.data.splitting import TEST, Keys

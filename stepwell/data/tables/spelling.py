@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.reading.numbers import split_units, unit_names
-from stepwell.data.reading.table import Chunk
 from stepwell.data.tables.columns import is_named_id
 from stepwell.data.tables.dates import column_patterns, is_ambiguous, is_named_date
 from stepwell.errors import InputError

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stepwell.data import splitting
 from stepwell.data.reading.cells import Cells
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.splitting import SPLIT_NAMES, TRAIN, Keys, assign, row_keys
 from stepwell.data.tables.dates import date_parts, find_pattern
 from stepwell.data.tables.raw_rows import RowSample

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from stepwell.data.classes import MAX_CLASSES
 from stepwell.data.reading.categories import merged
 from stepwell.data.reading.cells import Cells
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.errors import InputError
 from stepwell.spec import Data, Task
 from stepwell.storage.records.base import Finding, note, warning

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.reading.parts import Hints
-from stepwell.data.reading.table import Chunk, Table
+from stepwell.data.reading.table import Table
 from stepwell.data.splitting import row_keys
 from stepwell.data.tables.dates import date_parts, find_pattern
 from stepwell.errors import InputError

@@ -11,7 +11,7 @@ from stepwell.data.datasets import are_stored, prepare
 from stepwell.data.epochs import Positions
 from stepwell.data.keys import KeysBySplit, among, dataset_keys, learnt_keys, read_keys
 from stepwell.data.reading.cells import Cells
-from stepwell.data.reading.table import Chunk
+from stepwell.data.reading.chunks import Chunk
 from stepwell.data.shards import Rows, Shards
 from stepwell.data.splitting import row_keys
 from stepwell.data.tables.encoding import TableEncoder, numbers_of
