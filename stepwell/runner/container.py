@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stepwell.errors import CannotStartError
-from stepwell.runner.apptainer import NO_APPTAINER, image_file
+from stepwell.runner.apptainer import NO_APPTAINER, image_file, replacement
 from stepwell.runner.diagnosis import last_error
 from stepwell.runner.workspace import Workspace
 from stepwell.script import REPORTS_VARIABLE
@@ -33,8 +33,11 @@ exit 143
 
 class Container:
     def __init__(self, space: Workspace, image: str) -> None:
-        if not (file := image_file(image)).exists():
+        digest = space.run.record.image_digest
+        if not (file := image_file(image, digest)).exists():
             raise CannotStartError(f"train.image: this machine sees no image at {file}")
+        if error := replacement(image, digest):
+            raise CannotStartError(error)
         if not shutil.which("apptainer"):
             raise CannotStartError(NO_APPTAINER)
         self._space, self._image = space, str(file)

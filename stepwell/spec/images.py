@@ -19,6 +19,13 @@ def is_path(image: str) -> bool:
     return "://" not in image and (image.startswith(("/", ".", "~")) or image.endswith(".sif"))
 
 
+def pinned(image: str, digest: str | None) -> str:
+    """The reference with the digest in the place of its tag. A path stays as it is."""
+    if digest is None or is_path(image):
+        return image
+    return re.sub(r"(:[^:/@]+)?(@.*)?$", f"@{digest}", image, count=1)
+
+
 def _image(text: str) -> str:
     """The ValueError does not quote it, since it may hold a password."""
     if is_path(text):

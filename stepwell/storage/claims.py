@@ -2,8 +2,9 @@
 
 from stepwell.errors import InputError
 from stepwell.spec import Spec
+from stepwell.spec.images import pinned
 from stepwell.storage.ending import announce_resume
-from stepwell.storage.records.run import Resume
+from stepwell.storage.records.run import Resume, RunRecord
 from stepwell.storage.run import Run
 from stepwell.storage.runs import resumed_by_key
 
@@ -29,5 +30,15 @@ def earlier_jobs(run: Run) -> list[str]:
 
 def spec_under(run: Run, resume: int) -> Spec:
     """As it was for the attempts of that resume."""
-    record = Resume.read(run.store, run.resume_key(resume)) if resume else run.first_record
-    return Spec.model_validate(record.spec)
+    return Spec.model_validate(_record_under(run, resume).spec)
+
+
+def image_under(run: Run, resume: int) -> str | None:
+    """`train.image` as it was for the attempts of that resume, with its digest."""
+    record = _record_under(run, resume)
+    image = Spec.model_validate(record.spec).train.image
+    return image and pinned(image, record.image_digest)
+
+
+def _record_under(run: Run, resume: int) -> RunRecord | Resume:
+    return Resume.read(run.store, run.resume_key(resume)) if resume else run.first_record

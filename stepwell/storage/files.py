@@ -55,7 +55,7 @@ def files_below(place: Path, skipped: Collection[str] = ()) -> Iterator[Path]:
 
 def write_once(path: Path, data: bytes) -> bool:
     """Write the file unless it exists. Of several racing writers, one gets True."""
-    with _temporary_file(path) as temporary:
+    with temporary_file(path) as temporary:
         temporary.write_bytes(data)
         _flush(temporary)
         try:
@@ -68,7 +68,7 @@ def write_once(path: Path, data: bytes) -> bool:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write to, which becomes `path` only if the block completes."""
-    with _temporary_file(path) as temporary:
+    with temporary_file(path) as temporary:
         yield temporary
         _flush(temporary)
         temporary.replace(path)
@@ -92,7 +92,7 @@ def output_file(path: Path) -> Iterator[TextIO]:
 
 
 @contextmanager
-def _temporary_file(path: Path) -> Iterator[Path]:
+def temporary_file(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:

@@ -19,7 +19,7 @@ def has_same_code(run: Run, earlier: Run, prepared: PreprocessResult | None = No
         spec = each.spec
         own_loop = None if spec.train.command else each.record.software["stepwell"]
         keys = spec.train.model_dump(include=_RUN_BY), spec.tune.model_dump(include=_MEASURED_BY)
-        return *keys, own_loop, result.objective, result.backbone
+        return *keys, each.record.image_digest, own_loop, result.objective, result.backbone
 
     are_set_alike = settings(run, ours) == settings(earlier, theirs)
     return are_set_alike and is_same_code(run.store, ours.code, theirs.code)

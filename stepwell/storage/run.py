@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from stepwell.errors import StepwellError
 from stepwell.spec import Objective, Spec
 from stepwell.spec.builtins import USUAL_EPOCHS
+from stepwell.spec.images import pinned
 from stepwell.spec.steps import training_steps
 from stepwell.storage import Store, open_store
 from stepwell.storage.folder import FolderStore
@@ -20,6 +21,7 @@ from stepwell.storage.trials import Trials
 Result = TypeVar("Result", bound=StepResult)
 
 _READ_ONCE = ("last_resume", "preprocessed", "manifest")
+_RENEWED = ("engine", "job", "driver", "steps", "spec", "image_digest")
 
 
 class Run:
@@ -78,12 +80,18 @@ class Run:
     @cached_property
     def record(self) -> RunRecord:
         """As its last resume has left it."""
-        keys = ("engine", "job", "driver", "steps", "spec") if self.last_resume else ()
+        keys = _RENEWED if self.last_resume else ()
         return self.first_record.replace(**{key: getattr(self.last_resume, key) for key in keys})
 
     @cached_property
     def spec(self) -> Spec:
         return Spec.model_validate(self.record.spec)
+
+    @property
+    def image(self) -> str | None:
+        """`train.image`, with the digest that the run keeps."""
+        image = self.spec.train.image
+        return image and pinned(image, self.record.image_digest)
 
     def origin(self) -> Origin | None:
         return Origin.find(self.store, f"{self.prefix}/origin.json")

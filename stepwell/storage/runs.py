@@ -31,6 +31,7 @@ def create_run(
     job: str | None = None,
     driver: Process | None = None,
     id: str | None = None,
+    image_digest: str | None = None,
 ) -> Run:
     """With a `job` that already has a run, as on a retry, that run is returned."""
     if spec.registration.trial is not None:
@@ -47,6 +48,7 @@ def create_run(
             driver=driver,
             steps=steps,
             spec=spec.with_defaults(),
+            image_digest=image_digest,
             architecture=spec.builtin.architecture if spec.model else None,
             software=software(),
             announces_resumes=True,

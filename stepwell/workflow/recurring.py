@@ -68,4 +68,4 @@ def _identity(run: Run, prepared: PreprocessResult) -> tuple[Any, ...]:
     for section, keys in _NOT_COMPARED.items():
         spec[section] |= dict.fromkeys(keys)
     data = (prepared.dataset, prepared.files, prepared.backbone)
-    return spec, data, run.record.steps, run.record.software["stepwell"]
+    return spec, data, run.record.image_digest, run.record.steps, run.record.software["stepwell"]

@@ -18,7 +18,7 @@ from stepwell.spec import Spec
 from stepwell.spec.requirements import constraints_in, is_feasible
 from stepwell.storage import retry
 from stepwell.storage.advice import command_for
-from stepwell.storage.claims import spec_under
+from stepwell.storage.claims import image_under
 from stepwell.storage.ranking import values_with_new_seeds
 from stepwell.storage.records.base import Finding, note
 from stepwell.storage.records.model import (
@@ -48,8 +48,8 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
         return RegisterResult()
     versions, findings = Versions(run.store, run.spec.name), list[Finding]()
     if (version := versions.find(run.id, evaluation.trial, run.baseline_resume)) is None:
-        trained_in = spec_under(run, best.attempt.resume).train.image  # a resume may change it
-        trained_in = image() if trained_in == run.spec.train.image else trained_in
+        trained_in = image_under(run, best.attempt.resume)  # a resume may change it
+        trained_in = image() if trained_in == run.image else trained_in
         draft = registration.draft_version(run, best, evaluation, trained_in)
         draft, findings = _export(run, draft)
         version = versions.add(draft, run.baseline_resume)

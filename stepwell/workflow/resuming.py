@@ -99,6 +99,13 @@ def final_trials(run: Run, spec: Spec) -> list[Trial]:
     return [trial for trial in trials if trial.finished and not again(trial)]
 
 
+def kept_digest(run: Run, spec: Spec, until: str | None) -> str | None:
+    """A run keeps its image for as long as it keeps its code, unless the spec names another."""
+    is_new = spec.train.image != run.spec.train.image
+    is_new = is_new or "preprocess" in steps_to_redo(run, spec, until)
+    return None if is_new else run.record.image_digest
+
+
 def reopen(
     run: Run,
     spec: Spec,
@@ -108,6 +115,7 @@ def reopen(
     job: str | None = None,
     driver: Process | None = None,
     staged: Spec | None = None,
+    image_digest: str | None = None,
 ) -> Run:
     """Claim a run that nobody drives. Its `job` may call this again, as on a retry.
 
@@ -120,7 +128,8 @@ def reopen(
     if spec.registration.trial is not None:  # the run keeps what it has to show of its search
         passed = [step for step in training_steps(spec) if run.has_passed(step)]
         steps = [steps[0], *passed, *steps[1:]]
-    owner = {"engine": engine, "job": job, "driver": driver}
+    digest = image_digest or kept_digest(run, spec, until)
+    owner = {"engine": engine, "job": job, "driver": driver, "image_digest": digest}
     return _claim(run, staged or spec, steps, redo, begins_anew(run, spec), owner)
 
 
@@ -128,7 +137,7 @@ def retry_step(run: Run, step: str) -> Run:
     """Resume a run under its own job, which repeats no step before this one."""
     record, every = run.record, plan_steps(run.spec)
     redo = every[every.index(step) :]
-    owner = {"engine": record.engine, "job": record.job}
+    owner = {"engine": record.engine, "job": record.job, "image_digest": record.image_digest}
     return _claim(run, run.spec, record.steps, redo, False, owner)
 
 

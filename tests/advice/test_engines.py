@@ -23,14 +23,14 @@ from stepwell.engines.slurm import job, reconcile
 from stepwell.engines.slurm.requests import plan
 from stepwell.engines.slurm.scratch import node_scratch
 from stepwell.engines.slurm.submitting import require_software
-from stepwell.runner.apptainer import require_image
+from stepwell.runner.apptainer import fetch_image
 from stepwell.spec import load_spec, parse_overrides
 from stepwell.spec.loading import with_changes
 from stepwell.storage import open_store
 from stepwell.storage.records.jobs import BatchJob
 from stepwell.storage.runs import create_run, find_run
 from stepwell.workflow.changes import changed_spec
-from support import command_spec, form_and_spec, write
+from support import command_spec, form_and_spec, last_run, write
 from support.advice import command_in, found, refusal, typed
 
 SPEC = {
@@ -234,14 +234,36 @@ def test_a_run_that_no_task_works_on_is_cancelled_and_then_resumed_by_the_form(
     assert run.id in typed(*command_in(said))
 
 
-def test_an_image_is_pulled_again_once_its_file_is_deleted(monkeypatch, capsys):
-    write({"bin/apptainer": '#!/bin/sh\necho "$4" >> pulls; touch "$3"'})
+def stand_in_for_apptainer(monkeypatch):
+    """It pulls while the file `online` exists, tells no digest, and runs commands on the host."""
+    script = """#!/bin/bash
+        if [ $2 = pull ]; then [ -e online ] && echo image >"$3"; exit; fi
+        while [ $1 != bash ]; do shift; done; exec "$@"
+    """
+    write({"bin/apptainer": script, "online": ""})
     Path("bin/apptainer").chmod(0o755)
     monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
-    monkeypatch.setenv("APPTAINER_CACHEDIR", "cache")
-    spec = load_spec(command_spec("true", {"train.image": "lab/torch:1"}))
-    for _ in range(2):
-        require_image(spec)
-    Path(found("again, delete (.*)\n", capsys.readouterr().err)[1]).unlink()
-    require_image(spec)
-    assert Path("pulls").read_text() == "docker://lab/torch:1\n" * 2
+    monkeypatch.setenv("APPTAINER_CACHEDIR", str(Path("cache").resolve()))
+
+
+def test_without_its_registry_a_tag_gives_way_to_the_digest_that_is_here(monkeypatch):
+    stand_in_for_apptainer(monkeypatch)
+    project = command_spec("echo loss=1", {"train.image": "lab/torch:1"})
+    fetch_image(load_spec(project))
+    Path("online").unlink()
+    setting = found(r"--set (\S+)$", refusal(stepwell.run, project))[1]
+    assert stepwell.run(project, set=[setting], quiet=True)["best"]["value"] == 1
+
+
+def test_an_image_file_that_was_replaced_is_put_back_or_starts_a_new_run(monkeypatch):
+    stand_in_for_apptainer(monkeypatch)
+    write({"own.sif": "old"})
+    replacing = f"[ $SUBID != baseline ] || echo new >{Path('own.sif').resolve()}; echo loss={{x}}"
+    settings = {"train.image": "../own.sif", "tune.space.x": [1, 2], "tune.trials": 1}
+    assert stepwell.run(command_spec(replacing, settings), quiet=True)["status"] == "stopped"
+    assert "has been replaced" in last_run().trials.get(0).attempt.error
+    assert "Put the old file back, or start anew with `stepwell rerun`" in refusal(stepwell.resume)
+    stopped = last_run().id
+    assert stepwell.rerun(quiet=True)["status"] == "succeeded"
+    write({"own.sif": "old"})
+    assert stepwell.resume(stopped, quiet=True)["status"] == "succeeded"

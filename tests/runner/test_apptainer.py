@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,9 +15,11 @@ from rig import servers
 from rig.gitlab import call
 from rig.user_images import root_of
 from stepwell import InputError
-from stepwell.runner.apptainer import image_file, require_image
+from stepwell.runner.apptainer import fetch_image, image_file
 from stepwell.runner.container import few
 from stepwell.spec import load_spec
+from stepwell.storage.likeness import has_same_code
+from stepwell.storage.runs import find_run
 from support import (
     COMMAND,
     command_spec,
@@ -44,7 +48,7 @@ def apptainer(monkeypatch, tmp_path):
 
 @pytest.fixture
 def registry(tmp_path, monkeypatch):
-    """It has the image lab/bash:1, with variables of its own."""
+    """It has the image lab/bash:1, with variables of its own. `push` moves that tag."""
     address = f"127.0.0.1:{free_port()}"
     storage = {"filesystem": {"rootdirectory": str(tmp_path / "registry")}}
     write({"r.yml": json.dumps({"version": "0.1", "storage": storage, "http": {"addr": address}})})
@@ -56,8 +60,14 @@ def registry(tmp_path, monkeypatch):
         made = call(*buildah, "from", "scratch").stdout.strip()
         call(*buildah, "copy", made, root_of("no-python"), "/")
         call(*buildah, "config", "--env=PATH=/opt/bin", "--env=OMP_NUM_THREADS=64", made)
-        call(*buildah, "commit", "--tls-verify=false", made, f"docker://{address}/lab/bash:1")
-        yield address
+
+        def push(loss):
+            call(*buildah, "config", f"--env=LOSS={loss}", made)
+            call(*buildah, "commit", "--tls-verify=false", made, f"docker://{address}/lab/bash:1")
+            [link] = tmp_path.glob("registry/**/tags/1/current/link")
+            return f"{address}/lab/bash@{link.read_text()}"
+
+        yield SimpleNamespace(address=address, first=push(1), push=push)
 
 
 def baseline(summary):
@@ -98,7 +108,7 @@ def test_a_command_has_the_images_python_its_shards_and_its_variables(apptainer,
 
 
 @pytest.mark.servers
-def test_a_pulled_image_is_kept_and_lasts_while_a_script_saves(apptainer, registry, capsys):
+def test_a_pulled_image_is_kept_and_lasts_while_a_script_saves(apptainer, registry):
     script = """
         if [ -e "$CHECKPOINT_DIR/state" ]; then echo loss=$(<"$CHECKPOINT_DIR/state"); exit; fi
         pause() { read -rt $1 <>/dev/ptmx; }  # the image has no sleep
@@ -107,25 +117,61 @@ def test_a_pulled_image_is_kept_and_lasts_while_a_script_saves(apptainer, regist
         while true; do pause 0.2; done
     """
     write({"project/fit.sh": script})
-    project = command_spec("bash fit.sh; true", {"train.image": f"{registry}/lab/bash:1"})
-    require_image(spec := load_spec(project))
-    image = image_file(spec.train.image)
+    tag = f"{registry.address}/lab/bash:1"
+    spec = load_spec(command_spec("true", {"train.image": tag}))
+    image = image_file(tag, fetch_image(spec))
     modified = image.stat().st_mtime_ns
-    require_image(spec)
-    assert (image.stat().st_mtime_ns, f"delete {image}" in capsys.readouterr().err) == (
-        modified,
-        True,
-    )
-    with pytest.raises(InputError, match=r"cannot pull .*lab/typo"):
-        require_image(load_spec(command_spec("true", {"train.image": f"{registry}/lab/typo"})))
+    assert image_file(tag, fetch_image(spec)).stat().st_mtime_ns == modified
+    assert list(image.parent.iterdir()) == [image]
+    with pytest.raises(InputError, match=r"(?s)cannot pull .*lab/typo.*manifest unknown"):
+        fetch_image(
+            load_spec(command_spec("true", {"train.image": f"{registry.address}/lab/typo"}))
+        )
 
-    project = command_spec("bash fit.sh; true", {"train.image": spec.train.image})
+    project = command_spec("bash fit.sh; true", {"train.image": tag})
     with subprocess.Popen([*COMMAND, "run", project]) as run:
         logs = ".stepwell/runs/*/trials/baseline/attempts/1/log.txt"
         servers.until(lambda: any("waiting" in log.read_text() for log in Path().glob(logs)))
         run.send_signal(signal.SIGTERM)
     assert baseline(stepwell.resume(quiet=True))["value"] == 1
-    assert last_run().spec.train.image == f"{registry}/lab/bash:1"
+    assert last_run().spec.train.image == tag
+
+
+@pytest.mark.servers
+def test_a_new_run_follows_a_tag_and_a_resume_keeps_its_image(apptainer, registry):
+    write({"raw.txt": "1"})
+    settings = {"train.image": f"{registry.address}/lab/bash:1", "data.source": "../raw.txt"}
+    settings |= {"tune.space.x": [1, 2, 3], "tune.trials": 1, "recurring": True}
+    command = "echo 1 >$RESULT_DIR/model/m; echo loss=$LOSS.{x}"
+    first = run_command(command, settings)
+    second_image = registry.push(2)
+    second = run_command(command, settings)
+    assert [int(each["best"]["value"]) for each in (first, second)] == [1, 2]
+    images = [model["lineage"]["image"] for model in stepwell.models()]
+    assert images == [registry.first, second_image]
+    assert not has_same_code(last_run(), find_run(last_run().store, first["run"]))
+    assert run_command(command, settings)["unchanged_since"] == second["run"]
+
+    shutil.rmtree("cache")  # as on another machine
+    stepwell.resume(first["run"], trials=2, quiet=True)
+    trials = find_run(last_run().store, first["run"]).trials.search()
+    assert [int(trial.value) for trial in trials] == [1, 1]
+
+
+@pytest.mark.servers
+def test_a_baseline_that_failed_is_resumed_in_the_mended_image(apptainer, registry):
+    settings = {"train.image": f"{registry.address}/lab/bash:1"}
+    assert run_command("[ $LOSS = 2 ]; echo loss=$LOSS", settings)["status"] == "stopped"
+    registry.push(2)
+    assert baseline(stepwell.resume(quiet=True))["value"] == 2
+
+
+@pytest.mark.servers
+def test_on_slurm_a_run_has_the_image_that_its_tag_names_now(apptainer, registry, slurm):
+    project = command_spec("echo loss=$LOSS", {"train.image": f"{registry.address}/lab/bash:1"})
+    fetch_image(load_spec(project))
+    registry.push(2)
+    assert baseline(stepwell.run(project, on="slurm", until="train", quiet=True))["value"] == 2
 
 
 @pytest.mark.servers

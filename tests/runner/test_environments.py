@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -161,8 +162,9 @@ def test_any_reference_has_its_place_inside_the_cache(monkeypatch, image):
         spec = with_image(image)
     except InputError:
         return
-    place = image_file(spec.train.image).resolve()
-    assert place.relative_to(Path("cache/stepwell").resolve()) == Path(f"{image}.sif")
+    place = image_file(spec.train.image, DIGEST[1:]).resolve()
+    kept = str(place.relative_to(Path("cache/stepwell").resolve())).removesuffix(f"{DIGEST}.sif")
+    assert re.fullmatch(rf"{re.escape(kept)}(:[^/:]+)?", image)
 
 
 def test_nothing_trains_in_another_environment_than_the_one_named(monkeypatch):

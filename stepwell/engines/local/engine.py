@@ -22,7 +22,7 @@ from stepwell.engines.signals import SECONDS_TO_CANCEL, signals_as_interrupt
 from stepwell.errors import GateStopError, InputError, StepwellError
 from stepwell.registry.exporting import graphs_to_export
 from stepwell.reporting.html.report import write_report
-from stepwell.runner.apptainer import require_apptainer, require_image
+from stepwell.runner.apptainer import fetch_image, require_apptainer, require_image
 from stepwell.spec import Spec
 from stepwell.spec.plugins import SAMPLERS
 from stepwell.spec.steps import stage_step
@@ -34,7 +34,7 @@ from stepwell.storage.snapshots import store_code
 from stepwell.storage.status import is_running
 from stepwell.workflow.callback import Callback
 from stepwell.workflow.register import require_extras
-from stepwell.workflow.resuming import reopen
+from stepwell.workflow.resuming import kept_digest, reopen
 from stepwell.workflow.steps import run_steps
 
 
@@ -45,14 +45,18 @@ class LocalEngine(Engine):
         _require_machine(spec)
         store_code(spec, dry_run=True)  # these refuse before any work is done
         require_extras(spec)
-        require_image(spec)
-        return create_run(spec, self.name, until=until, driver=Process.current())
+        digest = fetch_image(spec)
+        return create_run(
+            spec, self.name, until=until, driver=Process.current(), image_digest=digest
+        )
 
     def resume(self, run: Run, spec: Spec, until: str | None) -> Run:
         _require_machine(spec)
         require_extras(spec)
-        require_image(spec)
-        return reopen(run, spec, self.name, until=until, driver=Process.current())
+        digest = fetch_image(spec, kept_digest(run, spec, until))
+        return reopen(
+            run, spec, self.name, until=until, driver=Process.current(), image_digest=digest
+        )
 
     def wait(self, run: Run, callback: Callback) -> None:
         with (
@@ -96,7 +100,7 @@ class LocalEngine(Engine):
 
 def _image(spec: Spec) -> Outcome:
     require_apptainer()
-    require_image(spec, pull=False)
+    require_image(spec)
     return "ok", f"Commands would run in {spec.train.image}, through Apptainer."
 
 

@@ -54,7 +54,7 @@ class ProcessExecutor(Executor):
         return [trial.fail(_failure(exited.code), self._run.spec.train.restarts)]
 
     def image(self) -> str | None:
-        return self._run.spec.train.image
+        return self._run.image
 
     def cancel(self) -> None:
         for label in self._running:

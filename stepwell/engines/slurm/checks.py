@@ -33,7 +33,7 @@ def check_slurm(spec: Spec) -> Iterator[Check]:
 
 def _software(spec: Spec) -> Outcome:
     require_software(spec)
-    require_image(spec, pull=False)
+    require_image(spec)
     named = " in ".join(filter(None, (spec.slurm.venv, spec.slurm.container)))
     own = f" The command runs in {spec.train.image}." if spec.train.image else ""
     return "ok", f"Jobs run in {named or 'this environment, which nodes have to see'}.{own}"

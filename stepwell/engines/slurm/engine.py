@@ -22,7 +22,7 @@ from stepwell.engines.slurm.shell import first_script
 from stepwell.engines.slurm.submitting import first_scripts, held, new_chain, with_backbone
 from stepwell.errors import StepwellError, StorageError
 from stepwell.reporting.tensorboard import BOARD_PORT
-from stepwell.runner.apptainer import require_image
+from stepwell.runner.apptainer import fetch_image, require_image
 from stepwell.spec import Spec, in_seconds
 from stepwell.spec.steps import plan_steps
 from stepwell.storage.advice import command_for
@@ -33,7 +33,13 @@ from stepwell.storage.run import Run
 from stepwell.storage.runs import create_run
 from stepwell.storage.status import is_running
 from stepwell.workflow.callback import Callback
-from stepwell.workflow.resuming import final_trials, reopen, steps_to_redo, still_running
+from stepwell.workflow.resuming import (
+    final_trials,
+    kept_digest,
+    reopen,
+    steps_to_redo,
+    still_running,
+)
 
 _MIN_INTERVAL, _MAX_INTERVAL = 1, 30  # the queue's server is shared by the whole cluster
 _STORE_INTERVAL = 5
@@ -44,11 +50,13 @@ class SlurmEngine(Engine):
     def submit(self, spec: Spec, until: str | None) -> Run:
         steps = plan_steps(spec, until)
         submitting.require_software(spec)
-        require_image(spec)
+        digest = fetch_image(spec)
         scripts = first_scripts(spec := with_backbone(spec), steps)
         requests = with_readers(spec, plan(spec, steps))
         with held(scripts, requests, new_chain(scripts, requests)) as chain:
-            run = create_run(spec, self.name, until=until, job=scripts.chain, id=scripts.run)
+            run = create_run(
+                spec, self.name, until=until, job=scripts.chain, id=scripts.run, image_digest=digest
+            )
             save_chain(run, chain)
         return run
 
@@ -56,7 +64,7 @@ class SlurmEngine(Engine):
         planned, redo = plan_steps(spec, until), steps_to_redo(run, spec, until)
         steps = [step for step in redo if step in planned]
         submitting.require_software(spec)
-        require_image(spec)
+        digest = fetch_image(spec, kept_digest(run, spec, until))
         staged = with_backbone(spec) if "preprocess" in steps else spec
         # Of two resumes at once, the one that loses must be able to tell its own jobs.
         name = f"{run.id}.r{run.resumes + 1}-{secrets.token_hex(2)}"
@@ -64,7 +72,9 @@ class SlurmEngine(Engine):
         usual = None if "preprocess" in steps else run.trials.usual_training()
         requests = with_readers(spec, plan(spec, steps, final_trials(run, spec), usual))
         with held(scripts, requests, new_chain(scripts, requests)) as chain:
-            resumed = reopen(run, spec, self.name, until=until, job=name, staged=staged)
+            resumed = reopen(
+                run, spec, self.name, until=until, job=name, staged=staged, image_digest=digest
+            )
             save_chain(resumed, chain)
         return resumed
 
@@ -97,7 +107,7 @@ class SlurmEngine(Engine):
 
     def dry_run(self, spec: Spec, until: str | None) -> str:
         steps = plan_steps(spec, until)
-        require_image(spec, pull=False)  # the script pulls it
+        require_image(spec)  # the script pulls it
         return first_script(first_scripts(spec, steps), with_readers(spec, plan(spec, steps)))
 
     def location(self, run: Run) -> str:

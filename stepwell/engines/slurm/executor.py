@@ -30,7 +30,7 @@ class SlurmExecutor(TaskExecutor):
         return self._run.spec.tune.parallel_on_cluster  # this job may be smaller
 
     def image(self) -> str | None:
-        return self._run.spec.train.image or self._run.spec.slurm.container
+        return self._run.image or self._run.spec.slurm.container
 
     @property
     def has_room(self) -> bool:

@@ -14,7 +14,7 @@ from stepwell.engines.slurm.requests import Request, plan
 from stepwell.engines.slurm.scripts import Scripts, job_name
 from stepwell.engines.staging import with_kept_backbone
 from stepwell.errors import InputError, StepwellError, exit_on_error
-from stepwell.runner.apptainer import require_image
+from stepwell.runner.apptainer import fetch_image
 from stepwell.spec import Spec
 from stepwell.spec.builtins import is_on_hub
 from stepwell.spec.paths import is_url
@@ -137,12 +137,13 @@ def _pending(scripts: Scripts, request: Request, id: str) -> Iterator[BatchJob]:
 def _record_run(run: str, until: str, logs: str) -> None:
     """What the script of a dry run does before it calls sbatch."""
     spec = with_backbone(Spec.model_validate_json(sys.stdin.read()))
-    require_image(spec)
+    digest = fetch_image(spec)
     if run in open_store(spec.store).children("runs"):
         raise InputError(f"{run} was submitted before. Print a new script with --dry-run.")
     requests = plan(spec, plan_steps(spec, until))
     chain = new_chain(Scripts(spec, run, run, until, Path(logs)), requests)
-    save_chain(create_run(spec, "slurm", until=until, job=run, id=run), chain.replace(by_hand=True))
+    created = create_run(spec, "slurm", until=until, job=run, id=run, image_digest=digest)
+    save_chain(created, chain.replace(by_hand=True))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ class RunRecord(Record):
     driver: Process | None = None
     steps: list[str]
     spec: dict[str, Any]
+    image_digest: str | None = None  # of train.image, if Apptainer was to run it
     architecture: str | None = None  # what the built-in loop builds, in any later release too
     software: dict[str, str]
     announces_resumes: bool = False  # every release that can open it tells the index of a resume
@@ -43,6 +44,7 @@ class Resume(Record):
     driver: Process | None = None
     steps: list[str]
     spec: dict[str, Any]
+    image_digest: str | None = None
     reopened: dict[str, int]  # a step's record counts only if it is from this resume or a later
     baseline: int = 0  # the last resume that has begun the baseline anew
 

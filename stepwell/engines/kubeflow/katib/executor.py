@@ -102,7 +102,7 @@ class KatibExecutor(Executor):
         return deadlines.extending(self._cluster, names)
 
     def image(self) -> str | None:
-        name = image_of(self._run.spec, self._run.spec.train.resources)
+        name = self._run.image or image_of(self._run.spec, self._run.spec.train.resources)
         return with_digest(name, [*self._cluster.of_run(PODS, self._id), *self._own_pod()])
 
     def _collect(self) -> list[Trial]:
@@ -185,7 +185,9 @@ class KatibExecutor(Executor):
             # The run's Workflow, if it has one: the pod may be deleted and the task retried.
             itself = {"apiVersion": "v1", "kind": "Pod", **pod}
             owner = reference_to(pod["metadata"].get("ownerReferences", [itself])[0])
-        of_run = run.spec, run.uri, self._id, run.objective, data_bytes(run)
+        train = run.spec.train.model_copy(update={"image": run.image})  # if Apptainer has begun it
+        spec = run.spec.model_copy(update={"train": train})
+        of_run = spec, run.uri, self._id, run.objective, data_bytes(run)
         controller = controller_for(run.spec, self._cluster)
         return Manifests(*of_run, identity, owner, controller, run.resumes)
 
