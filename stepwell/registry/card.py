@@ -112,10 +112,9 @@ def _serving(version: VersionRecord, transform: Transform) -> Iterator[str]:
         f"`stepwell serve {version.reference}` serves it on your machine, and `kubectl apply -f "
         f"{SERVICE_FILE}` with KServe. Both take raw inputs, as in this request:"
     )
-    path = f"/v2/models/{service_name(version.name)}/infer"
     # A tag in a column's name then stays text, also for a reader that knows no fences.
     body = example_request(transform).replace("<", "\\u003c")
-    yield f"```\nPOST {path}\n{body}\n```"
+    yield f"```\nPOST /v2/models/{version.name}/infer\n{body}\n```"
 
 
 def _graphs(version: VersionRecord, transform: Transform) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A version's graphs, its card and its InferenceService."""
 
 import io
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -148,9 +149,12 @@ def test_graphs_that_cannot_be_made_are_refused_before_training(monkeypatch):
 
 
 def test_names_and_places_are_spelt_as_kserve_wants_them():
-    assert [service_name(name) for name in ("My_Model.v2", "3d", "a" * 39 + "_b")] == [
-        *("my-model-v2", "model-3d", "a" * 39)
-    ]
+    kept = ["my-model", "model-3d", "a" * 40]
+    changed = ["my_model", "My-Model", "my--model", "my-model.", "3d", "a" * 41, "a" * 32 + "_b"]
+    labels = [service_name(name) for name in (*kept, *changed)]
+    assert labels[:4] == [*kept, "my-model-535d4c"]
+    assert len(set(labels)) == len(labels)
+    assert all(re.fullmatch(r"[a-z][a-z0-9-]{0,38}[a-z0-9]", label) for label in labels)
     settings = Kubeflow(volumes={"lab": "/data"})
     places = [storage_uri(place, settings) for place in ("/data/m/onnx", "gs://b/m", "/my m")]
     assert places == ["pvc://lab/m/onnx", "gs://b/m", "file:///my%20m"]

@@ -1,5 +1,6 @@
 """Graphs that run without Stepwell or the project's code, and how to serve them."""
 
+import hashlib
 import re
 from importlib.util import find_spec
 
@@ -35,9 +36,12 @@ def output_name(transform: Transform) -> str:
 
 
 def service_name(model: str) -> str:
-    """A DNS label, with room for what KServe adds to it."""
+    """A DNS label, with room for what KServe adds to it. A hash keeps my_model from my-model."""
     words = re.sub(r"[^a-z0-9]+", "-", model.lower()).strip("-")
-    return (words if words[:1].isalpha() else f"model-{words}")[:40].rstrip("-")
+    label = words if words[:1].isalpha() else f"model-{words}"
+    if label[:40] == model:
+        return model
+    return f"{label[:33].rstrip('-')}-{hashlib.sha256(model.encode()).hexdigest()[:6]}"
 
 
 def graph_file(graph: Graph, model: str) -> str:
