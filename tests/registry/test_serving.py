@@ -5,9 +5,11 @@ import base64
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 from types import SimpleNamespace
@@ -113,12 +115,46 @@ def test_null_is_a_blank_and_a_request_may_name_its_version_and_outputs(table, s
     inputs = [tensor(name, datatype, [[cell]], [1, 1]) for name, (datatype, cell) in cells.items()]
     inputs.append(tensor("SOLD", "BYTES", ["31.12.2023"]))
     body = {"id": "7", "inputs": inputs, "outputs": [{"name": "probability_dear"}]}
-    answer = requests.post(f"{table.url}/v2/models/my-m/versions/1/infer", json=body).json()
+    answer = requests.post(f"{table.url}/v2/models/my-m-40ca28/versions/1/infer", json=body).json()
     row = {"area": 80, ODD: None, "town": None, "sold": "2023-12-31"}
     with pytest.warns(DataWarning):
         [[_, dear]] = stepwell.load("My_M", store=store).predict_proba(row)
     assert (answer["id"], answer["model_version"]) == ("7", "1")
     assert [each["data"] for each in answer["outputs"]] == [[dear]]
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_no_rows_get_no_results(table, photos, binary):
+    for server, names in ((table, ROWS.columns), (photos, ["image"])):
+        inputs = [tensor(name, "BYTES", []) for name in names]
+        answer = post(server, {"inputs": inputs, "parameters": {"binary_data_output": binary}})
+        assert [each["shape"] for each in answer.json()["outputs"]] == [[0]] * 3
+
+
+def test_requests_at_once_get_their_own_results_and_warnings(table, store):
+    rows = [ROWS[at : at + 1] for at in (0, 1, 0, 2, 0, 3)]
+    with ThreadPoolExecutor(len(rows)) as pool:
+        answers = list(pool.map(lambda row: infer(table.url, "My_M", dict(row)), rows))
+    for row, (results, response) in zip(rows, answers, strict=True):
+        assert_predicts(results.set_axis(row.index), "My_M", row, store)
+        assert bool(response.parameters) == (row.town.item() == "Oslo")
+
+
+def test_numbers_keep_their_values_whatever_their_datatype():
+    rows = pd.DataFrame({"dose": [0.1, 0.2, 0.3] * 40, "serial": 2**24 + np.arange(120) % 7.0})
+    settings = TINY | {"data.types": {"dose": "categorical", "serial": "numeric"}}
+    table = rows.assign(y=rows.dose * 9 + rows.serial % 8)
+    stepwell.run(save(table), target="y", trials=0, set=settings, quiet=True)
+    rows = rows[:3].assign(serial=[2**24 + 1, 2**24 + 3, np.nan])
+    doses = [("FP32", rows.dose.astype("float32").tolist()), ("FP32", [0.1, 0.2, 0.3])]
+    doses.append(("FP64", ["0.1", "0.2", 0.3]))
+    serials = [(datatype, [2**24 + 1, 2**24 + 3, None]) for datatype in ("FP32", "INT8")]
+    serials.append(("INT64", ["16777217", "16777219", ""]))
+    with stepwell.serve("table", port=0) as server:
+        for dose, serial in zip(doses, serials, strict=True):
+            answer = post(server, {"inputs": [tensor("dose", *dose), tensor("serial", *serial)]})
+            [output] = answer.json()["outputs"]
+            assert_predicts(pd.DataFrame({"prediction": output["data"]}), "table", rows, None)
 
 
 def test_the_metadata_describes_the_raw_columns(table):
@@ -152,16 +188,28 @@ def test_images_get_what_predict_gives(photos, form):
     assert_predicts(results, "photos", [PICTURE] * 2, STORE)
 
 
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2, 0)])
+def test_one_pictures_pixels_are_no_stack_of_grey_ones_and_other_tensors_are_ignored(photos, axes):
+    pixels = photos.model.encode([PICTURE])[0].transpose(axes)
+    results, _ = infer(photos.url, "photos", {"id": [7], "image": pixels})
+    assert_predicts(results, "photos", [PICTURE], STORE)
+
+
 def test_a_matrix_is_one_tensor_and_each_target_has_an_output():
     x = np.random.default_rng(0).normal(size=(120, 5)).astype(np.float32)
     np.savez("m.npz", x=x, y=x[:, :2] * 3)
     stepwell.run("m.npz", trials=0, set=TINY, quiet=True)
     with stepwell.serve("m", port=0) as server:
         results, _ = infer(server.url, "m", {"matrix": x[:3]}, binary=True)
+        one, _ = infer(server.url, "m", {"id": [7], "matrix": x[0]})
+        blank = post(server, {"inputs": [tensor("x", "INT64", [1, None, 3, 4, 5], [1, 5])]})
         described = requests.get(f"{server.url}/v2/models/m").json()
         narrow = post(server, {"inputs": [tensor("matrix", "FP64", [1, 2], [1, 2])]})
         assert "outputs" in json.loads(subprocess.check_output(server.example, shell=True))
     assert_predicts(results, "m", x[:3], None)
+    assert_predicts(one, "m", x[:1], None)
+    filled = pd.DataFrame({each["name"]: each["data"] for each in blank.json()["outputs"]})
+    assert_predicts(filled, "m", np.array([[1, np.nan, 3, 4, 5]]), None)
     assert described["inputs"] == [{"name": "matrix", "datatype": "FP64", "shape": [-1, 5]}]
     assert "takes rows of 5 values" in narrow.json()["error"]
 
@@ -174,12 +222,13 @@ def test_a_matrix_is_one_tensor_and_each_target_has_an_output():
         ([{"name": "area", "data": ["private"]}], "inputs.0.shape: Field required"),
         ([tensor("area", "FP64", [1])], "lacks columns that the model needs"),
         ([tensor("rows", "BYTES", [str(RELEASED / "rows.csv")])], "lacks columns"),
-        ([tensor("area", "FP64", ["private"])], "'area' (FP64 [1]) has values of type str"),
-        ([tensor("area", "INT64", [0.5])], "has values of type float"),
+        ([tensor("area", "FP64", ["private"])], "'area' (FP64 [1]) has a value that is no number"),
+        ([tensor("area", "FP64", [10**400])], "has a value that is no number"),
+        ([tensor("area", "BYTES", [10**400])], "lacks columns"),
         ([tensor("area", "BYTES", [{"private": 1}])], "has values of type dict"),
         ([tensor("area", "FLOAT", [1])], "unknown datatype"),
         ([tensor("area", "FP64", [1], [2])], "has 1 value"),
-        ([tensor("area", "FP64", [])], "should have a shape such as [2]"),
+        ([tensor("area", "FP64", [1], [-1])], "should have a shape such as [2]"),
         ([tensor("area", "FP64", [1]), tensor("town", "BYTES", ["a", "b"])], "differs in length"),
         ([tensor("area", "FP64", [1])] * 2, "several columns named 'area'"),
         ([tensor("inputs", "FP64", [1, 2], [1, 2])], "Send a tensor for each of 'area'"),
@@ -202,6 +251,7 @@ def test_a_bad_table_is_refused_with_the_cause_and_not_logged(table, inputs, cau
         (tensor("image", "BYTES", [None]), "in base64"),
         (tensor("image", "UINT8", [1, 2, 3, 400], [1, 2, 2]), "its datatype cannot hold"),
         (tensor("image", "UINT8", [1, 2]), "holds no pixels"),
+        (tensor("image", "UINT8", [], [10**12, 0, 0]), "should have a shape"),
     ],
 )
 def test_a_bad_image_is_refused_and_no_path_is_read(photos, given, cause):
@@ -215,6 +265,17 @@ def test_a_crash_is_logged_without_its_text_which_may_quote_a_row(table, monkeyp
     answer = post(table, {"inputs": [tensor("town", "BYTES", [ODD])]})
     assert (answer.status_code, "ValueError" in caplog.text) == (500, True)
     assert "pwned" not in caplog.text
+
+
+def test_a_caller_that_hangs_up_is_no_failure(store, caplog):
+    head = "Host: here\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n"
+    with (
+        stepwell.serve("My_M", port=0, store=store) as server,
+        socket.create_connection(("127.0.0.1", server.port)) as caller,
+    ):
+        caller.sendall(f"POST /v2/models/My_M/infer HTTP/1.1\r\n{head}".encode())
+        assert b"100 Continue" in caller.recv(99)  # so it is waiting for the body
+    assert "failed" not in caplog.text
 
 
 @pytest.mark.parametrize("name", ["homes", "photos", "tuned"])

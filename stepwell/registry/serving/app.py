@@ -16,7 +16,9 @@ from kserve.errors import InvalidInput, ModelNotFound
 from kserve.protocol.dataplane import DataPlane
 from kserve.protocol.rest.server import metrics_handler
 from kserve.protocol.rest.v2_endpoints import V2Endpoints
+from kserve.utils.numpy_codec import to_np_dtype
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from stepwell.errors import DataWarning, InputError
 from stepwell.registry.exporting import service_name
@@ -25,8 +27,7 @@ from stepwell.registry.serving.tensors import parse_request, raw_input
 from stepwell.registry.signature import input_tensors, output_tensors
 from stepwell.version import VERSION
 
-_MAX_BODY_BYTES = 128 << 20
-_STATUSES = {InputError: 400, InvalidInput: 400, ModelNotFound: 404}
+_MAX_BODY_MIB = 128
 # One prediction uses all cores, and the capture of its warnings is that of the whole process.
 _predicting = threading.Lock()
 
@@ -53,7 +54,9 @@ class _Predictor(kserve.Model):  # type: ignore[misc]
             table = result_table(model, raw_input(request.inputs, model.transform))
         told = dict.fromkeys(str(each.message) for each in caught if each.category is DataWarning)
         outputs = [
-            kserve.InferOutput(name, [len(table)], datatype, table[name].to_numpy())
+            kserve.InferOutput(
+                name, [len(table)], datatype, table[name].to_numpy(to_np_dtype(datatype))
+            )
             for name, datatype, _ in output_tensors(model.transform)
         ]
         return kserve.InferResponse(
@@ -89,7 +92,7 @@ class _DataPlane(DataPlane):  # type: ignore[misc]
 
 def create_app(model: Model) -> FastAPI:
     v2 = V2Endpoints(_DataPlane(model))
-    app = FastAPI(openapi_url=None, max_body_size=_MAX_BODY_BYTES)
+    app = FastAPI(openapi_url=None)
     app.get("/v2")(v2.metadata)
     app.get("/v2/health/live")(v2.live)
     app.get("/v2/health/ready")(v2.ready)
@@ -97,7 +100,7 @@ def create_app(model: Model) -> FastAPI:
     app.get("/metrics")(metrics_handler)
 
     async def infer(request: Request, response: Response, model_name: str) -> Any:
-        return await v2.infer(request, response, model_name, await request.body())
+        return await v2.infer(request, response, model_name, await _body(request))
 
     # kserve's endpoints refuse any version, so they are not told of it.
     async def metadata(model_name: str) -> Any:
@@ -110,9 +113,26 @@ def create_app(model: Model) -> FastAPI:
         app.get(path)(metadata)
         app.get(f"{path}/ready")(ready)
         app.post(f"{path}/infer")(infer)
+
+    def elsewhere(request: Request, _: Exception) -> Response:
+        served = f"{model.name}@{model.version}, at POST /v2/models/{model.name}/infer"
+        return _error(404, f"Nothing is at {request.url.path}. This server has {served}.")
+
     app.exception_handler(HTTPException)(lambda _, error: _error(error.status_code, error.detail))
+    app.exception_handler(404)(elsewhere)
+    app.exception_handler(ModelNotFound)(elsewhere)
     app.middleware("http")(_plain_errors)
     return app
+
+
+async def _body(request: Request) -> bytes:
+    body = bytearray()
+    async for part in request.stream():
+        body += part
+        if len(body) > _MAX_BODY_MIB << 20:
+            problem = f"A request may have {_MAX_BODY_MIB} MiB. Send fewer rows or images in each."
+            raise HTTPException(413, problem)
+    return bytes(body)
 
 
 async def _plain_errors(
@@ -121,10 +141,9 @@ async def _plain_errors(
     """An error's text may quote a row, so it goes to the caller and never into the log."""
     try:
         return await answer(request)
+    except (InputError, InvalidInput, ClientDisconnect) as error:
+        return _error(400, str(error))
     except Exception as error:
-        for kind, status in _STATUSES.items():
-            if isinstance(error, kind):
-                return _error(status, str(error))
         stack = "".join(traceback.format_tb(error.__traceback__))
         logging.getLogger(__name__).error("A request failed:\n%s%s", stack, type(error).__name__)
         return _error(500, f"{type(error).__name__}: {error}")
