@@ -229,7 +229,7 @@ def _read_yaml(path: Path) -> Document:
     try:
         require_size(path.stat().st_size, path)
         raw = path.read_bytes()
-        text = raw.decode(encoding_of(raw))
+        text = raw.decode(encoding_of(raw)).removeprefix("\ufeff")
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read as text: {error}") from None
     if draft := converting.from_yaml(text, path):

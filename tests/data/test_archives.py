@@ -78,7 +78,14 @@ def test_no_file_replaces_another(other):
 
 @pytest.mark.parametrize(
     ("name", "written", "given"),
-    [("café", "utf-8", None), ("café", "cp437", None), ("表", "cp932", "cp932")],
+    [
+        ("café", "utf-8", None),
+        ("café", "cp437", None),
+        ("表", "cp932", "cp932"),
+        ("Vögel", "cp850", None),
+        ("кошки и собаки", "cp866", None),
+        ("ねこの写真", "cp932", None),
+    ],
 )
 def test_names_are_decoded(name, written, given):
     raw = name.encode(written)

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stepwell.charsets import encoding_of
+from stepwell.charsets import WESTERN, encoding_of
 from stepwell.data.archives import CORRUPTION_ERRORS, check_expansion, is_junk, zip_entries
 from stepwell.errors import InputError
 
@@ -222,7 +222,7 @@ def _to_arrow(values: NDArray[Any], array: Array, encoding: str | None) -> pa.Ar
         if values.dtype.kind in "SO":  # HDF5's text is bytes
             cells = values.tolist()
             lines = b"".join(cell + b"\n" for cell in cells if isinstance(cell, bytes))
-            encoding = encoding_of(lines, encoding)
+            encoding = encoding_of(lines, [encoding or WESTERN])  # the same in every block
             text = [c.decode(encoding) if isinstance(c, bytes) else c for c in cells]
             return pa.array(text, pa.string() if values.dtype.kind == "S" else None)
         return pa.array(values.astype(values.dtype.newbyteorder("=")))

@@ -7,7 +7,7 @@ import lzma
 import shutil
 import weakref
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
 from itertools import filterfalse
@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from stepwell.charsets import encoding_of
+from stepwell.charsets import CODE_PAGES, encoding_of
 from stepwell.data.archives import check_expansion, zip_entries
 from stepwell.data.reading.files import is_document, is_metadata, is_table
 from stepwell.errors import InputError
@@ -36,9 +36,9 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 
 class SourceFile:
     def __init__(
-        self, path: Path, parent: "SourceFile | None" = None, code_page: str | None = None
+        self, path: Path, parent: "SourceFile | None" = None, code_pages: Sequence[str] = CODE_PAGES
     ) -> None:
-        self._code_page = code_page
+        self._code_pages = code_pages
         self.path, self._parent = path, parent  # kept alive, since `path` is in its scratch folder
         self.name: str = parent.name if parent else str(path)
         self.skipped: list[str] = parent.skipped if parent else []  # a zip's other files
@@ -65,15 +65,16 @@ class SourceFile:
 
     def head_text(self) -> str:
         head = self.head()  # it may end within a character
-        return head.decode(encoding_of(head, self._code_page), "ignore").removeprefix("\ufeff")
+        encoding = encoding_of(head, self._code_pages) if head.isascii() else self.encoding
+        return head.decode(encoding, "ignore").removeprefix("\ufeff")
 
     @cached_property
     def encoding(self) -> str:
         """ASCII says nothing, so the first block that holds more decides, however late it comes."""
         with self.open() as (file, _):
             blocks = iter(partial(file.read, HEAD_BYTES), b"")
-            sample = next(filterfalse(bytes.isascii, blocks), b"") + file.read(4)
-        return encoding_of(sample or self.head(), self._code_page)
+            sample = next(filterfalse(bytes.isascii, blocks), b"") + file.readline(HEAD_BYTES)
+        return encoding_of(sample or self.head(), self._code_pages)
 
     def seekable(self) -> Path:
         """A path to the uncompressed bytes, for formats that need random access."""

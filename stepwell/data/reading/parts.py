@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.parquet
 
+from stepwell.charsets import code_pages_for
 from stepwell.data.reading.cells import as_text
 from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.names import column_names, match_case
 from stepwell.spec.data import Header
-from stepwell.storage.records.transform import Dialect, TableInputs
+from stepwell.storage.records.transform import Categorical, Dialect, TableInputs
 
 CHUNK_CELLS = 1 << 20
 
@@ -32,10 +33,14 @@ class Hints:
         return self.trained.dialect if self.trained else Dialect()
 
     @property
-    def code_page(self) -> str | None:
-        """The encoding of a file that is not Unicode."""
-        trained = self.fallback.encoding or ""
-        return self.declared.encoding or (None if trained.startswith("utf") else trained)
+    def code_pages(self) -> Sequence[str]:
+        """What a file that is not Unicode may be in. A few rows to predict are little evidence."""
+        trained = self.fallback.encoding or "utf-8"
+        if known := self.declared.encoding or (None if trained.startswith("utf") else trained):
+            return [known]
+        columns = self.trained.features if self.trained else []
+        levels = (level for c in columns if isinstance(c, Categorical) for level in c.levels)
+        return code_pages_for("".join({*"".join([*(c.name for c in columns), *levels])}))
 
 
 class Part:

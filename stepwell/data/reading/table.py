@@ -71,6 +71,10 @@ class Table:
             return sha256_of(self.path)
         return files.fingerprint(in_parallel(sha256_of, files.tables))
 
+    def code_page(self) -> str | None:
+        """It may take a pass over the files, since ASCII fits any."""
+        return self._hints.declared.encoding or joining.common_code_page(self._parts.values())
+
     def changed(self) -> bool:
         return {file: file_stamp(file) for file in table_files(self.path).tables} != self._stamps
 
@@ -146,7 +150,7 @@ def hints_of(data: Data) -> Hints:
 
 def open_part(file: Path, hints: Hints) -> Part:
     with input_errors(file):
-        content = SourceFile(file, code_page=hints.code_page)
+        content = SourceFile(file, code_pages=hints.code_pages)
         head = content.head()
         if head.startswith(_WORKBOOKS):
             return open_sheet(content, hints)

@@ -36,7 +36,7 @@ def _open(workbook: SourceFile, path: Path, hints: Hints, decimal: str) -> Part:
     if hints.declared.sheet not in (None, *sheets):
         hint = suggest(str(wanted), sheets)
         raise InputError(f"data.sheet: {workbook.name} has no sheet {wanted!r}. {hint}")
-    content = SourceFile(output, parent=workbook, code_page="utf-8")
+    content = SourceFile(output, parent=workbook, code_pages=["utf-8"])
     declared = Dialect(delimiter=",", decimal=hints.declared.decimal)
     part = CsvPart(content, replace(hints, declared=declared), content.head_text())
     part.dialect = part.dialect.model_copy(update={"sheet": sheet})

@@ -87,7 +87,7 @@ class TableSource:
         inputs = TableInputs(
             columns=splitter.usable_columns(fit_columns(sample, data)),
             missing=data.missing,
-            dialect=self._table.dialect,
+            dialect=self._table.dialect.replace(encoding=self._table.code_page()),
             spelling=spelling,
         )
         target = first.classes() if classifying else fit_values(data.targets, sample)
