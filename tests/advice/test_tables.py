@@ -338,7 +338,7 @@ COLUMNS = [
     ),
     Case(
         [having(area=[f"{n} {'m²' if n < 100 else 'sq ft'}" for n in TABLE.area])],
-        r"different units: 'm²', 'sq ft'. Convert them to one, or set (\S+) to (categorical)",
+        r"units: 'm²', 'sq ft'. Convert them to one or, to train, set (\S+) to (categorical)",
         way(CLEAN),
         way("{1}={2}", inputs=INPUTS | {"area": "categorical"}),
     ),

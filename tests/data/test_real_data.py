@@ -71,6 +71,12 @@ def test_every_row_is_read_to_train_and_to_predict(name, target, rows, said):
     assert sum(len(batch.x) for batch in batches) == rows
 
 
+def test_a_placeholder_in_every_column_is_one_in_the_target_and_a_cap_is_none():
+    air = Prepared(real_data("air_quality/AirQualityUCI.csv"), "CO(GT)")
+    assert len(air.split_of_row) == 7_674
+    assert not Prepared(real_data("adult/adult.data"), "last").inputs.spelling.placeholders
+
+
 def test_adults_two_files_have_two_classes():
     found = Prepared(real_data("adult") / "adult.*", "last")
     assert (found.target.labels, len(found.split_of_row)) == (["<=50K", ">50K"], 48_842)

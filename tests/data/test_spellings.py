@@ -95,10 +95,15 @@ def test_a_unit_does_not_hide_the_decimal_comma(plain):
     Prepared(save(table, sep=";", float_format="%.0f"), "price").assert_equals(plain)
 
 
-def test_another_unit_than_in_training_is_no_number():
+def test_another_unit_than_in_training_is_refused(plain):
     inputs = Prepared(save(SAME_TABLE["unit"]), "price").inputs
-    feet = encoded(spelt("area", "{} sq ft".format), inputs)
-    np.testing.assert_array_equal(feet, encoded(TABLE.assign(area=None), inputs))
+    feet = spelt("area", "{} sq ft".format)
+    with pytest.raises(InputError, match="different units: 'm²', 'sq ft'"):
+        encoded(feet, inputs)
+    np.testing.assert_array_equal(
+        encoded(feet, plain.inputs.replace(spelling=None)),
+        encoded(TABLE.assign(area=None), plain.inputs),
+    )
 
 
 def test_dates_keep_their_groups_when_the_first_ones_are_ambiguous(monkeypatch):
@@ -159,6 +164,31 @@ def test_a_placeholder_is_a_blank(number):
     np.testing.assert_array_equal(encoded(table, found.inputs), encoded(blank, found.inputs))
 
 
+LONG_TAIL = np.geomspace(100, 40_000, len(TABLE)).round()
+
+
+@pytest.mark.parametrize(
+    ("values", "number", "is_blank"),
+    [(LONG_TAIL, 99_999, False), (LONG_TAIL, 9_999_999, True), (18 + ROW % 28, 99, True)],
+)
+def test_nines_within_reach_of_a_long_tail_are_a_cap(values, number, is_blank):
+    found = Prepared(save(TABLE.assign(gain=np.where(ROW % 9, values, number))), "price")
+    assert found.inputs.spelling.placeholders == ({"gain": [str(number)]} if is_blank else {})
+
+
+def test_the_placeholder_of_several_inputs_is_a_blank_where_it_would_be_doubtful():
+    def table(blank):
+        steps = {"area": 7, "age": 8, "price": 11, "gain": 9}
+        full = TABLE.assign(gain=LONG_TAIL, price=TABLE.price / 1000, number=ROW)
+        return full.assign(**{n: full[n].mask(ROW % steps[n] == 0, blank) for n in steps})
+
+    found, clean = (Prepared(save(table(x)), "price", id="number") for x in (99_999, np.nan))
+    found.assert_equals(clean)
+    assert found.manifest.counts["rows-without-target"] == 11
+    kept = Prepared(save(table(99_999)), "price", not_missing=[99_999])
+    assert len(kept.split_of_row) == len(TABLE)
+
+
 BOOLEANS = [(True, False), (1, 0), ("yes", "no"), ("Y", "N")]
 
 
@@ -213,11 +243,49 @@ def test_files_with_different_units_are_refused():
         Prepared(save_in_parts(table, [60]), "price")
 
 
-@pytest.mark.parametrize(("unit", "rows"), [("k", 100), (" million", 30), (" months", 3)])
+@pytest.mark.parametrize(
+    ("unit", "rows"),
+    [("k", 100), ("k", 2), (" million", 30), (" months", 3), (" lb", 3), (" g", 1)],
+)
 def test_a_unit_that_sets_some_numbers_apart_is_not_dropped(unit, rows):
     table = TABLE.assign(age=[f"{row + 1}{unit if row < rows else ''}" for row in ROW])
     with pytest.raises(InputError, match=r"'age' have different units: .* and none"):
         Prepared(save(table), "price")
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "rows"), [("mass", "kg", 110), ("mass_kg", "kg", 3), ("Mass (g)", "g", 3)]
+)
+def test_plain_numbers_have_the_unit_of_most_others_or_of_the_name(name, unit, rows):
+    table = TABLE.assign(**{name: [f"{row + 7} {unit if row < rows else ''}" for row in ROW]})
+    clean = Prepared(save(TABLE.assign(**{name: ROW + 7})), "price")
+    Prepared(save(table), "price").assert_equals(clean)
+
+
+@pytest.mark.parametrize(("first", "named"), [(" kg", "'kg', 'lb'"), ("", "'lb' and none")])
+@pytest.mark.parametrize("start", [40, 90, 119])
+def test_a_unit_that_comes_after_the_first_rows_is_refused(first, named, start, monkeypatch):
+    monkeypatch.setattr(spelling, "_HEAD_CELLS", 60)
+    monkeypatch.setattr(spelling, "_MIN_HEAD_ROWS", 30)
+    table = TABLE.assign(mass=[f"{row + 7}{first if row < start else ' lb'}" for row in ROW])
+    with pytest.raises(InputError, match=f"'mass' have different units: {named}"):
+        Prepared(save(table), "price")
+
+
+@pytest.mark.parametrize(
+    ("cells", "named"), [(["$5", "€7", "9"], r"'\$', '€'"), (["50%", "0.25"], "'%' and none")]
+)
+def test_signs_that_differ_are_refused(cells, named):
+    with pytest.raises(InputError, match=f"'fee' have different units: {named}"):
+        Prepared(save(TABLE.assign(fee=np.resize(cells, len(TABLE)))), "price")
+
+
+def test_a_sign_that_some_cells_lack_and_a_houses_letter_stop_nothing():
+    table = TABLE.assign(
+        rate=["50%", "25", "0"] * 40, house=[f"{row + 7}{'' if row % 50 else 'a'}" for row in ROW]
+    )
+    columns = Prepared(save(table), "price").columns
+    assert (columns["rate"].kind, columns["house"].kind) == ("numeric", "numeric")
 
 
 def test_a_suffix_of_an_id_a_model_or_a_day_is_no_unit():

@@ -132,7 +132,9 @@ class TableLabels:
     """Labels from a table, with its targets, weights and ways of splitting."""
 
     def __init__(self, whole: Chunk, data: Data, typed: bool) -> None:
-        whole = replace(whole, spelling=find_spelling([whole], data))
+        unused = {*whole.table.column_names} - {*data.targets, *data.roles.values()}
+        spelling = find_spelling([whole], data.model_copy(update={"drop": [*data.drop, *unused]}))
+        whole = replace(whole, spelling=spelling)
         dropped_rows = DroppedRows(data)
         dropped_rows.add(part := filter_rows(whole, data))
         if kept := dropped_rows.with_classes_kept(part.chunk):

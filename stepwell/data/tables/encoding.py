@@ -76,6 +76,12 @@ class TableEncoder:
                 coded += 1
         return numbers.T, codes.T
 
+    def with_stray_words(self) -> list[str]:
+        """The numeric columns in which a cell has been no number."""
+        return [
+            c.name for c in self.features if isinstance(c, Numeric) and self._unreadable[c.name]
+        ]
+
     def findings(self, predicting: bool = False) -> Iterator[Finding]:
         """In prediction, blanks are reported only for columns that had none in training."""
         expected = {column.name for column in self.features if predicting and column.flag_missing}

@@ -14,6 +14,7 @@ from stepwell.data.reading.names import column_names, match_case
 from stepwell.data.reading.parts import Hints
 from stepwell.data.reading.table import Table
 from stepwell.data.tables.encoding import TableEncoder
+from stepwell.data.tables.units import require_no_other_unit
 from stepwell.errors import InputError
 from stepwell.spec.paths import user_path
 from stepwell.storage.records.base import Finding
@@ -44,7 +45,9 @@ def table_batches(
         encoder.adopt_dates(whole)
         for chunk in encoder.pieces(whole):
             ids = [name for name in inputs.ids if name in chunk.table.column_names]
-            yield Batch(encoder.encode(chunk), {id: chunk.table[id].to_pylist() for id in ids})
+            x = encoder.encode(chunk)
+            require_no_other_unit(chunk, encoder.with_stray_words())
+            yield Batch(x, {id: chunk.table[id].to_pylist() for id in ids})
     return table.findings() if table else []
 
 

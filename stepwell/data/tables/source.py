@@ -31,9 +31,10 @@ from stepwell.data.tables.filtering import filter_rows, target_cells, weights
 from stepwell.data.tables.passes import Block, Spill
 from stepwell.data.tables.placeholders import find_placeholders, placeholder_findings
 from stepwell.data.tables.scan import ASSIGNMENT, LEFT_OUT, TableScan, new_sample
-from stepwell.data.tables.spelling import find_spelling, unit_findings
+from stepwell.data.tables.spelling import find_spelling
 from stepwell.data.tables.splitters import Splitter, splitter_for
 from stepwell.data.tables.targets import encode_targets, fit_values, is_classification
+from stepwell.data.tables.units import require_no_other_unit, require_units_known, unit_findings
 from stepwell.errors import InputError
 from stepwell.spec import Data
 from stepwell.storage.records.base import Finding
@@ -62,26 +63,32 @@ class TableSource:
         self._passes = (
             table if isinstance(table, JoinedTable) else Spill(table, self._data, scratch)
         )
-        return self._fit()
+        return self._fit({})
 
-    def _fit(self) -> Fitted:
+    def _fit(self, in_targets: dict[str, list[str]]) -> Fitted:
+        """`in_targets` has their placeholders, whose rows are left out."""
         data = self._data
         if set(self._table.columns) <= {*data.targets, *data.drop}:
             raise InputError("No column is left to learn from, beside the target and data.drop.")
         self._table.spelling = Spelling()
-        self._table.spelling = spelling = find_spelling((c for c, _ in self._table.chunks()), data)
+        spelling = find_spelling((c for c, _ in self._table.chunks()), data)
+        self._table.spelling = spelling = spelling.replace(placeholders=in_targets)
         parts = self._map(lambda chunk: filter_rows(chunk, data), "splitting")
         splitter = self._splitter = splitter_for(data, (part.chunk for part in parts))
         scan = self._scan(splitter, [])
         if kept := scan.dropped_rows.with_classes_kept(scan.sample.rows()):
             self._data = kept
-            return self._fit()
+            return self._fit(in_targets)
         classifying, first = is_classification(scan.targets, data.task), scan.targets[0]
         if classifying and first.not_in_training:
             scan = self._scan(splitter, first.not_in_training)
         splitter.require_rows(scan.counts)
         sample = scan.sample.rows()
+        require_units_known(sample, data)
         if placeholders := find_placeholders(sample, data, classifying):
+            if found := {t: placeholders[t] for t in data.targets if t in placeholders}:
+                return self._fit(in_targets | {t: in_targets.get(t, []) + found[t] for t in found})
+            placeholders = in_targets | placeholders
             self._table.spelling = spelling = spelling.replace(placeholders=placeholders)
             sample = replace(sample, spelling=spelling)
         inputs = TableInputs(
@@ -153,6 +160,7 @@ class TableSource:
         if len(kept) < len(chunk):
             chunk, assignments = chunk.take(kept), assignments[kept]
         numbers, codes = encoder.numbers_and_codes(chunk)
+        require_no_other_unit(chunk, encoder.with_stray_words())
         y = encode_targets(target_cells(chunk, self._data), self._levels)
         key, weight = assignments["key"], weights(chunk, self._data)
         dependence = self._splitter.dependence(chunk)
