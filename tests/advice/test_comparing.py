@@ -6,7 +6,7 @@ from pathlib import Path
 
 import stepwell
 from support import TINY, houses, run_command, save, write
-from support.advice import typed
+from support.advice import found, typed
 from support.comparing import SCORED, scored
 
 
@@ -47,10 +47,33 @@ def test_a_test_script_is_made_to_write_predictions():
     assert interval(first["run"], second["run"])
 
 
+def test_rows_that_only_one_has_named_are_given_ids():
+    """Those with ids are sorted by them, so 10 would be paired with the other's second row."""
+    write({"data/rows": "1"})
+    settings = SCORED | {"data": {"source": "../data", "format": "raw"}}
+    rows = "(echo accuracy; for n in $(seq 100); do echo $((n > 10)); done)"
+    first = scored(30, settings=settings)["run"]
+    script = f"{rows} > $RESULT_DIR/predictions.csv; echo accuracy=0.9"
+    second = scored(
+        10, "other", settings | {"evaluate": {"command": script, "metric": "accuracy"}}
+    )["run"]
+    follow(first, second, "only one predictions.csv has ids")
+    assert interval(first, second)
+
+
 def test_a_run_that_a_gate_has_stopped_is_referred_to_its_status():
     first, _ = scored(30), run_command("echo no such luck; exit 4")
     [command] = stepwell.compare(first["run"])["paired"]["commands"]
     assert "no such luck" in typed(*shlex.split(command)[1:])
+
+
+def test_a_champion_that_the_last_run_has_made_is_compared_with_another():
+    scored(30), scored(10)
+    paired = stepwell.compare("own")["paired"]
+    assert (paired["obstacle"], paired["rows"]) == ("A and B are the same model", None)
+    [command] = paired["commands"]
+    other = found(r"own@1", typed(*shlex.split(command)[1:]))[0]
+    assert interval("own", other)
 
 
 def test_commands_with_different_data_are_trained_on_the_same():

@@ -133,7 +133,8 @@ def test_commands_are_paired_by_their_predictions_and_none_is_started(name):
     margin = 1.98 * np.sqrt(0.2 * 0.8 / 99)
     assert paired["interval"] == pytest.approx([0.2 - margin, 0.2 + margin], abs=0.01)
     assert (paired["better"], paired["rows"], Path("started").read_text()) == ("b", 100, started)
-    same = stepwell.compare("last", "last")["paired"]
+    scored(wrong=10, name="third")
+    same = stepwell.compare(second["run"])["paired"]
     assert (same["difference"], same["obstacle"]) == (None, "the two do equally well on every row")
 
 
@@ -142,6 +143,23 @@ def test_rows_without_names_from_data_that_stepwell_never_saw_are_not_paired():
     settings = {"evaluate.command": f"{rows}; echo loss=$((1 + WRONG / 2))"}
     first, _ = scored(1, settings=settings), scored(3, "other", settings)
     assert "nothing shows" in stepwell.compare(first["run"])["paired"]["obstacle"]
+
+
+def test_networks_that_cannot_be_loaded_here_are_still_compared_in_all_else(networks, monkeypatch):
+    monkeypatch.setattr("stepwell.training.networks.build", lambda *_: __import__("no_library"))
+    found = stepwell.compare(networks[0], networks[2])
+    assert found["paired"]["obstacle"].endswith("fails to run: No module named 'no_library'")
+    assert changes(found, "params")["lr"] == (1e-5, 0.02)
+
+
+def test_code_that_is_not_in_utf8_has_a_diff_too():
+    Path("project").mkdir()
+    runs = []
+    for word in ("père", "pére"):
+        Path("project/job.sh").write_bytes(f"\f\necho {word}\n".encode("latin-1"))
+        runs.append(run_command("echo loss=1")["run"])
+    [change] = stepwell.compare(*runs)["code"]
+    assert change["diff"] == ["@@ -1,2 +1,2 @@", " \f", r"-echo p\xe8re", r"+echo p\xe9re"]
 
 
 def test_a_lead_on_two_rows_is_not_called_clear():

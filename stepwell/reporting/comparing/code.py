@@ -63,7 +63,10 @@ def _change(a: Side, b: Side, name: str, old: bytes | None, new: bytes | None) -
     elif any(holds_secret(Path(name), each, secrets_in_shell()) for each in contents):
         withheld = "it seems to hold a secret"
     else:
-        before, after = (each.decode(errors="replace").splitlines() for each in contents)
+        before, after = (
+            [line.decode(errors="backslashreplace") for line in each.splitlines()]
+            for each in contents
+        )
         _, _, *lines = [*difflib.unified_diff(before, after, n=2, lineterm="")] or ["", ""]
         if diff := [a.masked(b.masked(_ASSIGNMENT.sub(_masked_value, line))) for line in lines]:
             return {"file": name, "change": change, "diff": diff, "withheld": None}

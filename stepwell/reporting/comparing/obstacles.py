@@ -18,6 +18,14 @@ class ObstacleError(Exception):
         self.obstacle, self.advice, self.commands = obstacle, advice, commands
 
 
+def require_two_models(a: Side, b: Side) -> None:
+    """B is the last run unless it is named, and that has often made A."""
+    is_one_training = a.trial and b.trial and a.trial.prefix == b.trial.prefix
+    if is_one_training or (a.version and a.version == b.version):
+        advice = "Name another run or version as B. This lists them:"
+        raise ObstacleError("A and B are the same model", advice, command_for(a.store, "runs"))
+
+
 def require_test_scores(a: Side, b: Side) -> None:
     """A search that may go on is not shown the test split."""
     for side in (a, b):

@@ -20,6 +20,7 @@ from stepwell.reporting.comparing.obstacles import (
     ask_for_same_data,
     require_test_rows,
     require_test_scores,
+    require_two_models,
 )
 from stepwell.reporting.comparing.sides import Side, names
 from stepwell.reporting.summary import Json
@@ -67,6 +68,7 @@ def paired_scores(a: Side, b: Side) -> Json:
     """The newer model is the host, so the order of A and B changes only the sign."""
     older, newer = sorted((a, b), key=lambda side: side.created)
     try:
+        require_two_models(a, b)
         require_test_scores(a, b)
         compute = _of_networks if a.is_network else _of_commands
         match = _stored(newer, older) or _stored(older, newer) or compute(newer, older)
@@ -137,7 +139,7 @@ def _on_test_rows_of(host: Side, guest: Side) -> _Match:
     from stepwell.registry.evaluation.networks import NetworkEvaluator
 
     if not (host.run and host.trial and host.trial.has_stored_model()):
-        raise ObstacleError(f"the run that made {host.name} is gone, and with it its test split")
+        raise ObstacleError(f"the training of {host.name} is gone, and with it its test split")
     require_test_rows(host)
     if (version := guest.version) is None:  # the draft's files go no further than the overlay
         assert guest.run and guest.trial and guest.state and guest.state.evaluation  # noqa: PT018
@@ -146,6 +148,9 @@ def _on_test_rows_of(host: Side, guest: Side) -> _Match:
         return _from_score(host, NetworkEvaluator(host.run, host.trial, _launch).compare(version))
     except (IncomparableError, StorageError) as error:
         ask_for_same_data(str(error).replace("the champion", guest.name).rstrip("."), host, guest)
+    except Exception as error:  # a project's own network may need a library that is not here
+        reason = host.masked(str(error)).rstrip(".")
+        raise ObstacleError(f"{host.name} fails to run: {reason}") from error
 
 
 def _launch(trial: Trial) -> NoReturn:
@@ -158,7 +163,7 @@ def _of_commands(newer: Side, older: Side) -> _Match:
 
     sides, objective = (newer, older), newer.test_objective
     if gone := whose(older, newer, lambda side: not (side.run and side.trial)):
-        raise ObstacleError(f"the run that made {gone} is gone, and with it its predictions")
+        raise ObstacleError(f"the training of {gone} is gone, and with it its predictions")
     if not have_same_data(newer, older):
         ask_for_same_data(
             "they had different data, so each may have learnt from the other's test rows",
@@ -184,7 +189,12 @@ def _of_commands(newer: Side, older: Side) -> _Match:
             )
             for each in filter(None, scorings)
         )
-        if not (newer.fingerprint or _names_its_rows(ours.file)):
+        first, second = _columns(ours.file), _columns(theirs.file)
+        if ("id" in first) != ("id" in second):  # one's rows would be sorted, and not the other's
+            ask_for_predictions(
+                f"only one {PREDICTIONS} has ids", [older if "id" in first else newer]
+            )
+        if not (newer.fingerprint or first & {"id", "target"}):
             ask_for_predictions("nothing shows that both had the same test rows", [older, newer])
         try:
             by_row = compare_predictions(ours, theirs, objective, _clusters(newer, older))
@@ -211,9 +221,9 @@ def _predictions(scoring: Trial) -> str:
     return f"{scoring.result_key}/{PREDICTIONS}"
 
 
-def _names_its_rows(file: Path) -> bool:
-    with file.open(errors="replace") as lines:
-        return bool(re.search(r"\b(id|target)\b", lines.readline()))
+def _columns(file: Path) -> set[str]:
+    with file.open(encoding="utf-8-sig", errors="replace") as lines:
+        return {name.strip().strip('"') for name in re.split(r"[,;|\t]", lines.readline())}
 
 
 def _clusters(newer: Side, older: Side) -> "Clusters | None":

@@ -54,7 +54,8 @@ def evidence(comparison: Json) -> Iterator[str]:
         interval = span(paired["interval"], 3)
         yield f"B - A is {number(paired['difference'], 3)} (95% interval {interval})."
     else:
-        yield f"There is none because {paired['obstacle']}. {paired['advice'] or ''}".rstrip()
+        advice = paired["advice"] or ""
+        yield f"There is no interval because {paired['obstacle']}. {advice}".rstrip()
 
 
 def score_rows(comparison: Json) -> list[Row]:
