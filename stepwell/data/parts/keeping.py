@@ -62,7 +62,8 @@ class Parts:
         return parts
 
     def _outline(self, file: Path) -> str:
-        settings = self._data.model_dump(mode="json", include=_READ_BY), sorted(self._unused)
+        read_by = self._data.model_dump(mode="json", include=_READ_BY)
+        settings = read_by, sorted(self._unused), sorted(hints_of(self._data).as_text or ())
         about = PREPROCESSING_VERSION, self._files.listed.name_of(file), self._files.size_of(file)
         return hashlib.sha256(json.dumps([*about, *settings]).encode()).hexdigest()[:16]
 

@@ -157,13 +157,17 @@ class Cells:
 
     @cached
     def _fast_numbers(self) -> NDArray[np.float64] | None:
-        """The fast path for text in which every cell is empty or a finite number. Else None."""
+        """The fast path for cells that are all empty or finite numbers. Else None."""
+        numbers: NDArray[np.float64]
+        if self.raw.type == pa.float64():
+            numbers = self.raw.to_numpy(zero_copy_only=False)
+            return None if np.isinf(numbers).any() else numbers
         if not pa.types.is_string(self.raw.type):
             return None
         is_filled = pc.binary_length(self.raw).cast(pa.bool_())
         filled = pc.if_else(is_filled, self.raw, NO_TEXT) if is_filled.false_count else self.raw
         if cast := try_cast(filled, self._decimal):
-            numbers: NDArray[np.float64] = cast.to_numpy(zero_copy_only=False)
+            numbers = cast.to_numpy(zero_copy_only=False)
             if np.count_nonzero(np.isfinite(numbers)) == len(cast) - cast.null_count:
                 return numbers
         return None

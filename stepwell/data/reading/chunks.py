@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.cells import Cells, as_text
 from stepwell.storage.records.transform import Spelling
 
 Numbers = NDArray[np.float64]
@@ -69,6 +69,11 @@ class Chunk:
 
     @classmethod
     def join(cls, chunks: Sequence[Self]) -> Self:
-        table = pa.concat_tables(chunk.table for chunk in chunks)
+        """A column that is numbers in some chunks and text in others becomes text."""
+        tables, names = [chunk.table for chunk in chunks], chunks[0].table.column_names
+        types = zip(*(each.schema.types for each in tables), strict=True)
+        for at in np.flatnonzero([len(set(each)) > 1 for each in types]):
+            tables = [each.set_column(at, names[at], as_text(each.column(at))) for each in tables]
+        table = pa.concat_tables(tables)
         rows = np.concatenate([chunk.rows for chunk in chunks])
         return replace(chunks[0], table=table, rows=rows, numbers={})

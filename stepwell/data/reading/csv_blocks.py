@@ -8,7 +8,7 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import IO, Any
@@ -141,23 +141,22 @@ def last_lines(text: str, limit: int) -> list[str]:
     return lines[broken[-1] + 1 :] if broken else lines
 
 
-def parse(data: bytes, delimiter: str, width: int, should_skip: Callable[[Any], bool]) -> pa.Table:
+def parse(
+    data: bytes, delimiter: str, types: Sequence[pa.DataType], should_skip: Callable[[Any], bool]
+) -> pa.Table:
     """A row of another width is skipped if `should_skip` says so, and else raises ArrowInvalid."""
     if not data.isascii():
         data.decode()  # Arrow's own error would quote the row
     block = pa.allocate_buffer(len(data))  # Arrow's own memory, which any of its threads may free
     pa.FixedSizeBufferWriter(block).write(data)
-    # All is read as text: a type guessed from the first block would break on a later one.
-    names = [str(position) for position in range(width)]
+    columns = {str(position): kind for position, kind in enumerate(types)}
     return pyarrow.csv.read_csv(
         pa.BufferReader(block),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=columns),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
             newlines_in_values=True,
             invalid_row_handler=lambda row: "skip" if should_skip(row) else "error",
         ),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-        ),
+        pyarrow.csv.ConvertOptions(column_types=columns, null_values=[""], check_utf8=False),
     )

@@ -4,14 +4,14 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
 
 from stepwell.data.parallel import parallel_map
-from stepwell.data.reading import csv_blocks, dialect, names
+from stepwell.data.reading import csv_blocks, csv_types, dialect, names
 from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.csv_blocks import WHITESPACE, Syntax
 from stepwell.data.reading.layout import (
@@ -73,6 +73,7 @@ class CsvPart(Part):
         )
         decimal = self.dialect.decimal or "."
         self._cleaner = RowCleaner(header, profile, decimal, keeps_empty=bool(hints.trained))
+        self._types = self._quickest_types(body, profile)
 
     def _find_layout(self, rows: list[Row], profile: RowProfile, features: set[str]) -> Layout:
         hints, origin = self._hints, self.content.name
@@ -115,6 +116,18 @@ class CsvPart(Part):
         likely = fallback.decimal if delimiter == fallback.delimiter else None
         found = dialect.find_decimal(columns.values(), delimiter, likely, self.content.name)
         return found or likely
+
+    def _quickest_types(self, body: list[Row], profile: RowProfile) -> list[pa.DataType]:
+        """The first column stays text, since it tells which rows are no data."""
+        types, as_text = [pa.string()] * len(self.columns), self._hints.as_text
+        for at, (name, cells) in enumerate(zip(self.columns, zip_longest(*body), strict=False)):
+            if at == 0 or as_text is None:
+                continue
+            if at not in profile.numeric and any(cells):
+                types[at] = csv_types.WORDS
+            elif name not in as_text and self.dialect.decimal == ".":
+                types[at] = pa.float64() if csv_types.are_measurements(cells) else pa.string()
+        return types
 
     def read(self, counts: Counter[str]) -> Iterator[tuple[pa.Table, float]]:
         counts["title-rows"] += len(self._layout.titles)
@@ -172,6 +185,17 @@ class CsvPart(Part):
             data = re.sub(rb"(?m)^(?=\r?\n)", b'""', data)
         if not self._syntax.is_normal:
             data = self._syntax.normalise(data.decode()).encode()
+        if pa.float64() in self._types:
+            with suppress(pa.ArrowInvalid):  # a word among the numbers
+                table, counts = self._parse_as(self._types, data, titles)
+                if csv_types.are_exact(table):
+                    return table, counts
+        texts = [pa.string() if each == pa.float64() else each for each in self._types]
+        return self._parse_as(texts, data, titles)
+
+    def _parse_as(
+        self, types: list[pa.DataType], data: bytes, titles: set[str]
+    ) -> tuple[pa.Table, Counter[str]]:
         delimiter, ragged, counts = self._syntax.delimiter, [], Counter[str]()
 
         def should_skip(row: Any) -> bool:
@@ -187,7 +211,7 @@ class CsvPart(Part):
             return not ragged
 
         try:
-            return csv_blocks.parse(data, delimiter, len(self.columns), should_skip), counts
+            return csv_blocks.parse(data, delimiter, types, should_skip), counts
         except pa.ArrowInvalid:
             if not ragged:
                 raise

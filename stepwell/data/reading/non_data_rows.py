@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stepwell.data.reading.cells import MISSING_MARKERS, Cells
+from stepwell.data.reading.cells import MISSING_MARKERS, Cells, as_text
 from stepwell.data.reading.layout import Row, RowProfile, filled, is_value
 from stepwell.data.reading.subtotals import TOTAL, find_subtotals
 
@@ -112,9 +112,11 @@ class RowCleaner:
     def _comments(self, first: pa.Array, table: pa.Table) -> NDArray[np.int64]:
         """#12 may be an id and #N/A is a blank, so a comment must also not fit the columns."""
         rows = np.flatnonzero(pc.starts_with(first, "#"))
+        if not len(rows):
+            return rows
         if self._first_is_numeric:
             rows = rows[~_match(first.take(rows), r"^#([A-Z/0!?]+|#+|\S*\d\S*)$")]
-            cells = (row.values() for row in table.take(rows).to_pylist())
+            cells = zip(*(_cells(each, rows).to_pylist() for each in table.columns), strict=True)
             return np.compress([not any(is_value(c.strip()) for c in row) for row in cells], rows)
         rows = rows[_match(first.take(rows), "^# ")]
         return _filter_rows(rows, self._empty, table) if len(self._empty) > 1 else rows[:0]
@@ -133,6 +135,9 @@ def _filter_rows(rows: NDArray[np.int64], cells: Row, table: pa.Table) -> NDArra
     for index in range(1, len(cells)):
         if not len(rows):
             break
-        found = pc.utf8_trim(table.column(index).take(rows), _PADDING)
-        rows = rows[np.asarray(pc.equal(found, cells[index]))]
+        rows = rows[np.asarray(pc.equal(_cells(table.column(index), rows), cells[index]))]
     return rows
+
+
+def _cells(column: pa.ChunkedArray, rows: NDArray[np.int64]) -> pa.ChunkedArray:
+    return pc.utf8_trim(as_text(column.take(rows)).fill_null(""), _PADDING)

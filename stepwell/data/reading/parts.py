@@ -27,6 +27,7 @@ class Hints:
     targets: Sequence[str] = ()
     trained: TableInputs | None = None  # in prediction, the training data resolves ambiguity
     has_spec: bool = False  # prediction has none, so its messages must not advise a setting
+    as_text: Sequence[str] | None = None  # if listed, the other columns may come as numbers
 
     @property
     def fallback(self) -> Dialect:

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stepwell.data.reading.cells import Cells
+from stepwell.data.reading.cells import Cells, as_text
+from stepwell.data.reading.csv_types import WORDS
 
 TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|somme|suma|итого|合计|合計)"
 _SUBTOTAL = r"sub[ -]?tota(ls?|le|al)|sous-total|zwischensumme|小计|小計"
@@ -31,7 +32,7 @@ def find_subtotals(
     ]
     found, doubtful = np.zeros(len(table), np.bool_), 0
     for at in labelled:
-        rows = np.flatnonzero(pc.match_substring_regex(table.column(at), _LABEL))
+        rows = np.flatnonzero(pc.match_substring_regex(as_text(table.column(at)), _LABEL))
         if not len(rows):
             continue
         cells = table.take(rows)
@@ -41,21 +42,24 @@ def find_subtotals(
             # A group may have one row, or begin in the block before.
             shapes = {row.tobytes() for row in blanks[is_sum]}
             found[rows] |= [row.tobytes() in shapes for row in blanks]
-        named = np.asarray(pc.match_substring_regex(cells.column(at), rf"(?i)\b({_SUBTOTAL})"))
+        labels = as_text(cells.column(at))
+        named = np.asarray(pc.match_substring_regex(labels, rf"(?i)\b({_SUBTOTAL})"))
         if (named & ~found[rows]).any() and _lack_a_cell(table, rows[named], rows):
             found[rows[named]] = True
         if at == 0:
-            kept = cells.column(0).filter(~found[rows]).to_pylist()
+            kept = labels.filter(~found[rows]).to_pylist()
             doubtful = sum(bool(re.search(r"(?i)\b(sub)?total\s*$", cell)) for cell in kept)
     return np.flatnonzero(found), doubtful
 
 
 def _may_have_label(column: pa.ChunkedArray, at: int, numeric: Sequence[int]) -> bool:
     """Searching a column's bytes as a whole is so quick that a clean file pays nothing."""
-    if at and at in numeric:
+    if (at and at in numeric) or column.type == pa.float64():
         return False
-    texts = (buffer.to_pybytes() for part in column.chunks if (buffer := part.buffers()[-1]))
-    return any(stem in text for text in texts for stem in _STEMS)
+    distinct = (part.dictionary if part.type == WORDS else part for part in column.chunks)
+    texts = (np.frombuffer(buffer, np.uint8) for part in distinct if (buffer := part.buffers()[-1]))
+    with_letters = (text.tobytes() for text in texts if text.max() >= ord("A"))
+    return any(stem in text for text in with_letters for stem in _STEMS)
 
 
 def _lack_a_cell(table: pa.Table, named: NDArray[np.int64], labelled: NDArray[np.int64]) -> bool:

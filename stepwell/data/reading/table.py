@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from stepwell.data.archives import CORRUPTION_ERRORS
 from stepwell.data.reading import findings, joining
-from stepwell.data.reading.cells import widened
+from stepwell.data.reading.cells import as_text, widened
 from stepwell.data.reading.chunks import Chunk, Numbers
 from stepwell.data.reading.compression import SourceFile
 from stepwell.data.reading.csv_part import CsvPart
@@ -127,7 +127,7 @@ class Table:
         part, constants = self._parts[file], self._files.partition_of(file)
         arrays = dict(zip(part.columns, read.columns, strict=True))
         if part in self._with_full_stops:
-            last = pc.utf8_rtrim_whitespace(read.columns[-1])
+            last = pc.utf8_rtrim_whitespace(as_text(read.columns[-1]))
             counts["full-stops"] += pc.sum(pc.ends_with(last, ".")).as_py()
             arrays[part.columns[-1]] = pc.replace_substring_regex(last, r"\.$", "")
         for name in arrays.keys() & self._types.keys():
@@ -145,7 +145,8 @@ def hints_of(data: Data) -> Hints:
     declared = Dialect(
         delimiter=data.delimiter, decimal=data.decimal, encoding=data.encoding, sheet=data.sheet
     )
-    return Hints(data.missing, declared, data.header, data.targets, has_spec=True)
+    texts = [*data.targets, *(name for name, kind in data.types.items() if kind != "numeric")]
+    return Hints(data.missing, declared, data.header, data.targets, has_spec=True, as_text=texts)
 
 
 def open_part(file: Path, hints: Hints) -> Part:
