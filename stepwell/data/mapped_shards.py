@@ -41,10 +41,6 @@ class Rows(NamedTuple):
     def take(self, which: NDArray[Any] | slice) -> Rows:
         return Rows(**{name: array[which] for name, array in self.arrays.items()})
 
-    def expanded(self, widths: Sequence[int]) -> Rows:
-        assert self.codes is not None
-        return self._replace(x=expand(self.x, self.codes, widths), codes=None)
-
     @classmethod
     def join(cls, parts: list[Rows]) -> Rows:
         arrays = [part.arrays for part in parts]

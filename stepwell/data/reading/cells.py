@@ -128,7 +128,7 @@ class Cells:
         found = np.array(pc.index_in(self.text, known).fill_null(-1), dtype=np.int64)
         if (found[~self.blank] < 0).any():
             # pandas and spreadsheets turn the code 007 into 7, and 1.50 into 1.5.
-            numbers = pa.array(Cells(known, literal=self._literal).numbers)
+            numbers = pa.array(Cells(known, decimal=self._decimal, literal=self._literal).numbers)
             by_number = np.array(pc.index_in(pa.array(self.numbers), numbers).fill_null(-1))
             found = np.where((found < 0) & (np.abs(self.numbers) < MAX_EXACT_INT), by_number, found)
             if (unknown := (found < 0) & ~self.blank).any():

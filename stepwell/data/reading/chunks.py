@@ -72,7 +72,7 @@ class Chunk:
         """A column that is numbers in some chunks and text in others becomes text."""
         tables, names = [chunk.table for chunk in chunks], chunks[0].table.column_names
         types = zip(*(each.schema.types for each in tables), strict=True)
-        for at in np.flatnonzero([len(set(each)) > 1 for each in types]):
+        for at in (at for at, each in enumerate(types) if len(set(each)) > 1):
             tables = [each.set_column(at, names[at], as_text(each.column(at))) for each in tables]
         table = pa.concat_tables(tables)
         rows = np.concatenate([chunk.rows for chunk in chunks])

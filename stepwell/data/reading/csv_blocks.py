@@ -19,7 +19,7 @@ import pyarrow.csv
 from stepwell.data.reading.layout import Row
 from stepwell.errors import InputError
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 MAX_ROW_LENGTH = 4 << 20
 WHITESPACE = "whitespace"
 _HEAD_BYTES = _TAIL_CHARACTERS = 1 << 16

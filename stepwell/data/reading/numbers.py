@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 NO_TEXT = pa.scalar(None, pa.string())
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_WORD_OR_DATE = r"^[A-Za-z]|^\d+[-/:]\d"
 _PROBE_CELLS = 100
 _AMOUNT = r"(?:[$€£¥] ?)?[\d.,][\d.,' \x{a0}\x{202f}]*[$€£¥%]?"
 _ACCOUNTING = rf"^(?:(?:[$€£¥] ?)?\( ?({_AMOUNT}) ?\)|({_AMOUNT})-)$"
@@ -30,6 +31,8 @@ def parse_numbers(text: pa.Array, decimal: str, literal: bool = False) -> pa.Arr
         return cast
     encoded = text.dictionary_encode()
     text = encoded.dictionary
+    if pc.all(pc.match_substring_regex(text, _WORD_OR_DATE)).as_py():
+        return pa.nulls(len(encoded), pa.float64())
     if not literal:
         text = pc.replace_substring_regex(narrowed(text), _ACCOUNTING, r"-\1\2")
     text = pc.replace_substring(text, "\u2212", "-")

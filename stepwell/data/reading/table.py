@@ -145,7 +145,8 @@ def hints_of(data: Data) -> Hints:
     declared = Dialect(
         delimiter=data.delimiter, decimal=data.decimal, encoding=data.encoding, sheet=data.sheet
     )
-    texts = [*data.targets, *(name for name, kind in data.types.items() if kind != "numeric")]
+    texts = [name for name, kind in data.types.items() if kind != "numeric"]
+    texts += data.targets if data.task == "classification" else []
     return Hints(data.missing, declared, data.header, data.targets, has_spec=True, as_text=texts)
 
 

@@ -45,7 +45,8 @@ class ChunkScan(NamedTuple):
     def assignments(self) -> NDArray[Any]:
         """The key and split of each of the chunk's rows, usable or not."""
         kept = self.filtered.kept
-        assignments = np.full(len(kept), np.array((0, LEFT_OUT), ASSIGNMENT))
+        assignments = np.zeros(len(kept), ASSIGNMENT)
+        assignments["split"] = LEFT_OUT
         assignments["key"][kept], assignments["split"][kept] = self.keys, self.splits
         return assignments
 

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data.codes import are_coded
 from stepwell.data.images.tables import unused_image_findings
 from stepwell.data.leaks import LeakDetector
 from stepwell.data.parallel import parallel_map
@@ -165,10 +164,7 @@ class TableSource:
         key, weight = assignments["key"], weights(chunk, self._data)
         dependence = self._splitter.dependence(chunk)
         rows = Rows(numbers, y, key, chunk.rows, weight, codes=codes, **dependence)
-        splits = by_split(rows, assignments["split"])
-        if not are_coded(encoder.widths):
-            splits = [each.expanded(encoder.widths) for each in splits]
-        return splits, chunk, assignments, block.share
+        return by_split(rows, assignments["split"]), chunk, assignments, block.share
 
     def _map(self, work: Callable[[Chunk], Result], activity: str) -> Iterator[Result]:
         blocks = self._passes.blocks()

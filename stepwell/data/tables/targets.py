@@ -56,7 +56,7 @@ class TargetStats:
         _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
         levels, values = (each.take(filled[firsts]).to_pylist() for each in (cells.text, cells.raw))
         for level, value, rows in zip(levels, values, counts, strict=True):
-            spelling = value if isinstance(value, bool | int | float) else str(value)
+            spelling = value if self._typed and isinstance(value, int | float) else str(value)
             self._spellings.setdefault(level, Counter())[spelling] += int(rows)
         self._in_training.update(cells.text.filter(training).drop_null().unique().to_pylist())
 
