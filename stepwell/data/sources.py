@@ -14,7 +14,7 @@ from stepwell.storage.records.dataset import SPLITS
 from stepwell.storage.records.transform import Classes, Transform, Values
 
 # Raise this when the same data and settings would give other parts or shards, so none are reused.
-PREPROCESSING_VERSION = 5
+PREPROCESSING_VERSION = 6
 
 Progress = Callable[[str, float], None]
 Sink = Callable[[Sequence[Rows]], None]  # takes some rows of each split

@@ -1,7 +1,5 @@
 """A Deployment that serves a run's board from inside the cluster."""
 
-import hashlib
-
 import yaml
 
 from stepwell.engines.kubeflow.katib.objects import Json
@@ -18,7 +16,7 @@ def board_manifest(run: Run) -> str:
     """TensorBoard has no sign-in, so it listens on its pod's loopback: kubectl is the way in."""
     settings, store = run.spec.kubeflow, run.store.uri()
     require_shared_store(run.spec.model_copy(update={"store": store}))
-    name = f"board-{service_name(run.id)}-{hashlib.sha256(run.id.encode()).hexdigest()[:6]}"
+    name = service_name(f"board-{run.id}")
     volumes: dict[str, Json] = {"/tmp": {"emptyDir": {}}}
     for claim, path in settings.volumes.items():
         if path == settings.mount_of(store):
