@@ -4,7 +4,7 @@ from typing import Any
 
 from stepwell.registry.versions import Versions
 from stepwell.storage.records.base import Finding, note, warning
-from stepwell.storage.records.dataset import Manifest, manifest_key
+from stepwell.storage.records.dataset import Manifest, manifest_key, source_prefix
 from stepwell.storage.records.step import Drift, PreprocessResult
 from stepwell.storage.run import Run
 from stepwell.storage.runs import all_runs
@@ -23,7 +23,7 @@ _NOT_COMPARED = {
 
 def compare_with_last_run(run: Run, prepared: PreprocessResult) -> PreprocessResult:
     if earlier := _unchanged_since(run, prepared):
-        return prepared.replace(unchanged_since=earlier, findings=[])
+        return prepared.replace(unchanged_since=earlier, findings=_uploaded_data(run))
     champion = Versions(run.store, run.spec.name).champion_record()
     if not (champion and prepared.dataset):
         return prepared
@@ -32,6 +32,17 @@ def compare_with_last_run(run: Run, prepared: PreprocessResult) -> PreprocessRes
     found = drift(run.store, Manifest.read(run.store, manifest_key(prepared.dataset)), champion)
     findings = [_finding(found, champion.reference)] if found else []
     return prepared.replace(drift=found, findings=[*prepared.findings, *findings])
+
+
+def _uploaded_data(run: Run) -> list[Finding]:
+    """Or "unchanged" would be taken to speak of the original, which the cluster cannot see."""
+    if not run.spec.data.source.startswith(f"{run.store.uri()}/{source_prefix('')}"):
+        return []
+    message = (
+        "The data is an uploaded copy, which does not follow its original. If that has changed, "
+        "run `stepwell upload` again, and have the schedule take the latest version."
+    )
+    return [warning("uploaded-data", message)]
 
 
 def _finding(found: Drift, champion: str) -> Finding:

@@ -13,6 +13,7 @@ import pytest
 
 import stepwell
 from rig.node import waiting
+from rig.tasks import Tasks
 from stepwell.engines import get_engine
 from stepwell.engines.kubeflow import tasks
 from stepwell.engines.kubeflow.form import apply_form
@@ -31,7 +32,7 @@ from stepwell.storage.records.jobs import BatchJob
 from stepwell.storage.runs import create_run, find_run
 from stepwell.workflow.changes import changed_spec
 from support import command_spec, form_and_spec, last_run, write
-from support.advice import command_in, found, refusal, typed
+from support.advice import command_in, finding, found, refusal, typed
 
 SPEC = {
     "store": "s3://lab/store",
@@ -134,6 +135,34 @@ def test_the_way_to_kubeflow_is_named_in_either_place(kfp_server, monkeypatch, v
     assert stepwell.schedules(set={key: value}) == []
     monkeypatch.setenv(variable, value)
     assert stepwell.schedules() == []
+
+
+def test_a_schedule_follows_local_data_by_uploads_or_once_it_is_on_a_volume(kfp_server):
+    def night(job):
+        pipeline = kfp_server.pipeline_versions[-1]["pipeline_spec"]
+        assert Tasks(pipeline, job, recurring=True).all() == 0
+        return stepwell.status(store="volume/store")
+
+    write({"raw.txt": "1"})
+    command = "echo loss=$(cat $DATA_DIR/raw.txt)"
+    project = on_a_volume({"data.source": "../raw.txt", "train.command": command})
+    said = refusal(stepwell.schedule, project, cron="@daily")
+    assert "on one of kubeflow.volumes" in said
+    assert "add --latest, and run `stepwell upload`" in said
+    assert stepwell.schedules() == []
+
+    assert stepwell.schedule(project, cron="@daily", latest=True)["version_id"] is None
+    assert night("first")["best"]["value"] == 1
+    write({"raw.txt": "2"})
+    assert "`stepwell upload` again" in finding(night("second"), "uploaded-data")
+    assert stepwell.upload(project)["new"]
+    assert night("third")["best"]["value"] == 2
+
+    write({"volume/raw.txt": "3"})
+    stepwell.schedule(project, cron="@daily", set={"data.source": "volume/raw.txt"})
+    write({"volume/raw.txt": "4"})
+    assert night("fourth")["best"]["value"] == 4
+    assert night("fifth")["findings"] == []
 
 
 def test_a_schedule_is_made_and_removed_as_advised(kfp_server):

@@ -1,7 +1,6 @@
 """What a user asks of Kubeflow Pipelines: to compile, upload, schedule or run a spec's pipeline."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,6 +13,7 @@ from stepwell.engines.kubeflow.board import board_manifest
 from stepwell.engines.kubeflow.katib.space import require_fit
 from stepwell.engines.kubeflow.pipelines import ramp
 from stepwell.engines.kubeflow.server import Server
+from stepwell.errors import InputError
 from stepwell.spec import Spec
 
 
@@ -84,11 +84,13 @@ class PipelineClient:
 
     def schedule(self, line: str, name: str, latest: bool) -> dict[str, Any]:
         spec, expression, version = self._spec, cron.to_kfp(line), None
+        if staging.has_local_data(spec) and not latest:
+            raise InputError(
+                f"The cluster cannot see {spec.data.source}, so every run would get today's copy. "
+                "Put the data in a bucket or on one of kubeflow.volumes, and name it there in "
+                "data.source. Or add --latest, and run `stepwell upload` after each change of it."
+            )
         if not (pipeline := latest and self.pipeline_id()):
-            if staging.has_local_data(spec):
-                warnings.warn(
-                    f"Every run will use today's copy of {spec.data.source}.", stacklevel=2
-                )
             uploaded = self.upload()
             pipeline, version = uploaded["pipeline_id"], None if latest else uploaded["version_id"]
         wanted = schedules.Schedule(expression, pipeline, version, spec.kubeflow.service_account)

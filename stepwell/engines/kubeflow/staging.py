@@ -18,6 +18,7 @@ from stepwell.spec.loading import with_changes
 from stepwell.spec.paths import existing_path, is_url
 from stepwell.storage import Store, in_parallel, open_store
 from stepwell.storage.files import sha256_of
+from stepwell.storage.records.dataset import source_prefix
 from stepwell.storage.snapshots import store_code
 from stepwell.storage.snapshots.commit import commit_of
 
@@ -176,7 +177,7 @@ def _upload_data(files: dict[str, Path], store: Store, dry_run: bool) -> str:
     whole = hashlib.sha256()
     for name, digest in zip(files, in_parallel(sha256_of, files.values()), strict=True):
         whole.update(os.fsencode(f"{name}\0{digest}"))
-    prefix = f"sources/{whole.hexdigest()[:32]}"
+    prefix = source_prefix(whole.hexdigest()[:32])
     if not dry_run:
         present = {entry.key for entry in store.entries(prefix)}
         keyed = {f"{prefix}/{name}": path for name, path in files.items()}

@@ -105,5 +105,10 @@ def keys_key(dataset: str) -> str:
     return f"{dataset_prefix(dataset)}/keys.safetensors"
 
 
+def source_prefix(digest: str) -> str:
+    """Of local data that was uploaded for a cluster."""
+    return f"sources/{digest}"
+
+
 def manifest_key(dataset: str) -> str:
     return f"{dataset_prefix(dataset)}/manifest.json"
