@@ -34,8 +34,8 @@ def copies_in_test(listing: Listing) -> list[Finding]:
     copies = {}
     with suppress(OSError):  # a trial tells of a file that is gone or cannot be read
         for group in _groups(files, lambda file: (file.size, _sample(listing, file))):
-            original = next(file.key for file in group if not _is_test(file))
-            for file in filter(_is_test, group):
+            original = next(file.key for file in group if not is_test(file))
+            for file in filter(is_test, group):
                 if filecmp.cmp(listing.path(file.key), listing.path(original), shallow=False):
                     copies[file.key] = original
     if not copies:
@@ -47,7 +47,7 @@ def copies_in_test(listing: Listing) -> list[Finding]:
     return [warning("duplicates", message)]
 
 
-def _is_test(file: Entry) -> bool:
+def is_test(file: Entry) -> bool:
     return file.key.startswith(f"{TEST_FOLDER}/")
 
 
@@ -56,7 +56,7 @@ def _groups(files: list[Entry], key: Callable[[Entry], Hashable]) -> list[list[E
     groups = defaultdict(list)
     for file in files:
         groups[key(file)].append(file)
-    return [group for group in groups.values() if len(set(map(_is_test, group))) == 2]
+    return [group for group in groups.values() if len(set(map(is_test, group))) == 2]
 
 
 def _with_a_match(files: list[Entry], key: Callable[[Entry], Hashable]) -> list[Entry]:

@@ -1,7 +1,7 @@
 """A version's model card, in Markdown. Users' text is escaped."""
 
 import json
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from stepwell.data.tables.plain import Slot, slots
 from stepwell.markdown import escape, page, table
@@ -10,6 +10,9 @@ from stepwell.registry.signature import example_request
 from stepwell.storage.records.dataset import Manifest
 from stepwell.storage.records.model import SERVICE_FILE, TRITON_SERVICE_FILE, VersionRecord
 from stepwell.storage.records.transform import Categorical, Classes, TableInputs, Transform
+from stepwell.storage.run import Run
+from stepwell.storage.status import is_test_held_out
+from stepwell.storage.trial import Trial
 from stepwell.text import counted, number, parameter
 
 _DATE_PARTS = {
@@ -20,12 +23,35 @@ _DATE_PARTS = {
 }
 
 
-def model_card(version: VersionRecord, manifest: Manifest | None, gain: str) -> str:
+def caveats(run: Run, shipped: Trial) -> Iterator[str]:
+    """What a command's scores may not be. Its model is in a format that nothing here can check."""
+    if run.spec.workload.is_network:
+        return
+    if not is_test_held_out(run):
+        yield "The search chose by test data too, so the test scores may be as flattered."
+    objective = run.objective
+    values = [value for value in shipped.values(objective.metric) if value is not None]
+    best = min(values, key=objective.loss, default=None)
+    if run.spec.workload.keeps_best:
+        taken, other, value = "best", "last", values[-1] if values else None
+    else:
+        taken, other, value = "last", "best", best
+    if value is not None and number(value) != number(shipped.value):
+        yield (
+            f"The reported values are from the training's {taken} step. If the script saved the "
+            f"weights of its {other} step, their {objective.metric} is about {number(value)}."
+        )
+
+
+def model_card(
+    version: VersionRecord, manifest: Manifest | None, gain: str, notes: Iterable[str]
+) -> str:
     """`gain` says how it stands to its run's baseline."""
     return page(
         [
             f"# {escape(version.name)}, version {version.version}",
             *_scores(version),
+            *map(escape, notes),
             escape(gain),
             *_data(version, manifest),
             "## Parameters",

@@ -20,6 +20,7 @@ GATES = {
     "suspect-result": "stepwell.tuning.gates.winners:suspect_result",
     "last-not-best": "stepwell.tuning.gates.winners:last_not_best",
     "tuned-on-test": "stepwell.tuning.gates.winners:tuned_on_test",
+    "test-not-held-out": "stepwell.tuning.gates.winners:not_held_out",
     "metric-unreported": "stepwell.tuning.gates.constraints:metric_unreported",
     "infeasible": "stepwell.tuning.gates.constraints:infeasible",
     "constrained": "stepwell.tuning.gates.constraints:better_but_infeasible",

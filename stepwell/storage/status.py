@@ -23,6 +23,8 @@ from stepwell.storage.records.trial import Scores
 from stepwell.storage.run import Result, Run
 from stepwell.storage.trial import Trial
 
+NOT_HELD_OUT = "test-not-held-out"
+
 
 @dataclass(frozen=True)
 class RunState:
@@ -103,6 +105,12 @@ class RunState:
 
 def is_running(run: Run) -> bool:
     return RunState.of(run).status == "running"
+
+
+def is_test_held_out(run: Run) -> bool:
+    """False if the search may have chosen by the rows that `evaluate.command` scores."""
+    found = (each for each in RunState.of(run).findings if each.level == "warning")
+    return NOT_HELD_OUT in run.spec.tune.ignore or all(each.code != NOT_HELD_OUT for each in found)
 
 
 def shown_state(trial: Trial, run_status: Status) -> str:

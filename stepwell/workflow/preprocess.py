@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from stepwell.data import raw_changes
-from stepwell.data.raw_copies import copies_in_test
+from stepwell.data.raw_copies import copies_in_test, is_test
 from stepwell.errors import InputError
 from stepwell.spec import METRICS, Mistake, Spec, metric_conflicts
 from stepwell.storage.jobs import submitted_spec
@@ -34,6 +34,7 @@ def _list_raw_data(run: Run) -> PreprocessResult:
     return PreprocessResult(
         objective=run.spec.objective(),
         files=listing.summary(),
+        has_test_folder=any(map(is_test, listing.files)),
         findings=copies_in_test(listing),
     )
 

@@ -31,7 +31,7 @@ from stepwell.storage.records.step import ChampionScore, EvaluateResult, Registe
 from stepwell.storage.records.trial import Interval
 from stepwell.storage.run import Run
 from stepwell.storage.runs import readable_run
-from stepwell.storage.status import RunState
+from stepwell.storage.status import RunState, is_test_held_out
 from stepwell.storage.trial import Trial
 
 
@@ -54,7 +54,7 @@ def register(run: Run, run_trial: RunTrial, image: Callable[[], str | None]) -> 
         draft, findings = _export(run, draft)
         version = versions.add(draft, run.baseline_resume)
     challenger = registration.brought_up_to_date(version, run, evaluation)
-    _describe(run, challenger)
+    _describe(run, challenger, best)
 
     def compare(champion: VersionRecord) -> ChampionScore | None:
         """It may not be the one that evaluate met."""
@@ -100,6 +100,7 @@ def _compared_by_value(
 ) -> Finding:
     way = "name an evaluate.command that writes"
     way = "have evaluate.command write" if run.spec.evaluate.command else way
+    way = way if is_test_held_out(run) else f"tune by a validation value, and {way}"
     earlier = readable_run(run.store, champion.lineage.run)
     is_unconfirmed = earlier and min(run.spec.tune.confirm, earlier.spec.tune.confirm) < 2
     may_confirm = is_unconfirmed and version.is_validated_like(champion)
@@ -127,12 +128,12 @@ def _export(run: Run, draft: VersionRecord) -> tuple[VersionRecord, list[Finding
     return draft, exporter.findings
 
 
-def _describe(run: Run, version: VersionRecord) -> None:
+def _describe(run: Run, version: VersionRecord, shipped: Trial) -> None:
     """These name its number, so they cannot be stored before it."""
-    from stepwell.registry.card import model_card
+    from stepwell.registry.card import caveats, model_card
 
     gain = claim(run, RunState.of(run), version.lineage.trial)
-    card = model_card(version, version.manifest(run.store), gain)
+    card = model_card(version, version.manifest(run.store), gain, caveats(run, shipped))
     run.store.write(f"{version.extras}/{CARD_FILE}", card.encode())
     if version.is_network:
         service = inference_service(run.store, version, run.spec.kubeflow)

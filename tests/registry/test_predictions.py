@@ -7,13 +7,14 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
+import stepwell
 from stepwell import InputError
 from stepwell.registry.evaluation.clusters import Clusters
 from stepwell.registry.evaluation.predictions import Predictions, compare_predictions
 from stepwell.spec import Objective
 from stepwell.spec.objective import usual_goal
-from support import run_command, save
-from support.advice import found, refusal
+from support import run_command, save, write
+from support.advice import finding, found, refusal
 
 # A model is the number of the 100 test rows that it gets right.
 SCORER = """
@@ -63,6 +64,30 @@ def test_a_lead_counts_only_if_the_rows_bear_it_out(bucket):
     promoted, reason, [note] = challenge(80)
     assert (promoted, reason) == (False, "its test acc beats the 70 of own@3, but that may be luck")
     assert (note["level"], "$RESULT_DIR/predictions.csv" in note["message"]) == ("note", True)
+
+
+def tuned_on_test(rights, settings=()):
+    """The first of `rights` is the baseline's."""
+    keys = {"train.outputs": "right", "evaluate": {"command": SCORER, "metric": "acc"}}
+    keys |= {"tune.metric": "test_acc", "tune.space.x": rights, "train.params.x": rights[0]}
+    keys |= {"tune.algorithm": "grid", "tune.ramp": []}
+    return run_command("echo {x} > right; echo test_acc={x}", keys | dict(settings))
+
+
+def test_rows_that_may_have_chosen_a_model_are_no_evidence_for_it():
+    first, second = tuned_on_test([20, 50]), tuned_on_test([30, 70])
+    assert (second["gain"], second["model"]["promoted"]) == (None, False)
+    assert "tune by a validation value, and" in finding(second, "compared-by-value")
+    assert "may be as flattered" in Path(stepwell.export("own@2", "out"), "README.md").read_text()
+    assert "chosen by its test score" in str(stepwell.compare(first["run"], second["run"]))
+
+    resumed = stepwell.resume(ignore="test-not-held-out", quiet=True)
+    assert (resumed["gain"]["gain"], resumed["model"]["promoted"]) == (pytest.approx(40), True)
+
+
+def test_a_test_folder_is_held_out_whatever_a_training_calls_its_series():
+    write({"data/train.txt": "1", "data/test/rows.txt": "2"})
+    assert tuned_on_test([20, 50], {"data.source": "../data"})["gain"]["evidence"] == "test"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """A trial does not win unnoticed for the wrong reason."""
 
+from pathlib import Path
+
 import pytest
 from sweeps import levels, training
 
@@ -57,6 +59,21 @@ def test_a_script_that_keeps_its_best_checkpoint_is_ranked_by_it_once_the_spec_s
     assert summary["best"]["value"] == 0.31
     assert "reached 0.1 before it ended at 0.8" in findings["last-not-best"]["message"]
     assert stepwell.rerun(set={"tune.value": "best"}, quiet=True)["best"]["value"] == 0.1
+
+
+@pytest.mark.parametrize(
+    ("values", "kept", "said"),
+    [
+        ("3 1 2", None, "its best step, their loss is about 1."),
+        ("3 1 2", "best", "its last step, their loss is about 2."),
+        ("3 2 1", None, None),
+    ],
+)
+def test_a_card_says_which_weights_its_values_describe(values, kept, said):
+    command = f"echo weights > model; for v in {values}; do echo loss=$v; done"
+    run_command(command, {"train.outputs": ["model"], "tune.value": kept})
+    card = Path(stepwell.export("own", "out"), "README.md").read_text().replace("\\", "")
+    assert said in card if said else "If the script saved" not in card
 
 
 def test_no_other_series_stands_in_for_the_baselines():

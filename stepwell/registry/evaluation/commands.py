@@ -17,6 +17,7 @@ from stepwell.storage.records.model import VersionRecord
 from stepwell.storage.records.step import BaselineScore, ChampionScore, Evaluation, RowComparison
 from stepwell.storage.run import Run
 from stepwell.storage.snapshots import store_code
+from stepwell.storage.status import is_test_held_out
 from stepwell.storage.trial import Trial
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class CommandEvaluator(Evaluator):
     def _compare_rows(self, ours: Trial, theirs: Trial, other: str) -> RowComparison | None:
         store = self._run.store
         keys = [f"{scoring.result_key}/{PREDICTIONS}" for scoring in (ours, theirs)]
-        if any(store.size(key) is None for key in keys):
+        if any(store.size(key) is None for key in keys) or not is_test_held_out(self._run):
             return None
         from stepwell.registry.evaluation.predictions import Predictions, compare_predictions
 

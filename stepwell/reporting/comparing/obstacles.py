@@ -9,6 +9,7 @@ from stepwell.spec import Override
 from stepwell.spec.flag_text import as_flags
 from stepwell.storage.advice import command_for
 from stepwell.storage.records.dataset import Manifest, manifest_key
+from stepwell.storage.status import is_test_held_out
 
 
 class ObstacleError(Exception):
@@ -29,7 +30,8 @@ def require_two_models(a: Side, b: Side) -> None:
 def require_test_scores(a: Side, b: Side) -> None:
     """A search that may go on is not shown the test split."""
     for side in (a, b):
-        if side.state and any(each.code == "tuned-on-test" for each in side.state.findings):
+        is_tuned = side.state and any(each.code == "tuned-on-test" for each in side.state.findings)
+        if is_tuned or (side.run and not is_test_held_out(side.run)):
             advice = "Have the script report a validation value, and tune by that."
             raise ObstacleError(f"{side.name} was chosen by its test score", advice)
     if a.is_network != b.is_network:

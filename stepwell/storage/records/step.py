@@ -162,6 +162,7 @@ class PreprocessResult(StepResult):
     dataset: str | None = None  # None without shards
     reused: bool | None = None
     files: Files | None = None
+    has_test_folder: bool = False  # in its raw data, which no training is shown
     code: str | None = None  # the key of the project's snapshot
     commit: str | None = None
     backbone: Backbone | None = None

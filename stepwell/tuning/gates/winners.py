@@ -6,6 +6,8 @@ from stepwell.runner.metrics.names import parse_name
 from stepwell.spec.objective import usual_goal, words_of
 from stepwell.storage.ranking import contenders
 from stepwell.storage.records.base import Finding, stop, warning
+from stepwell.storage.records.step import PreprocessResult
+from stepwell.storage.status import NOT_HELD_OUT
 from stepwell.storage.trial import Trial, ranked
 from stepwell.text import counted, number, settings
 from stepwell.tuning.evidence import Evidence
@@ -56,9 +58,7 @@ def last_not_best(evidence: Evidence) -> Finding | None:
 
 
 def tuned_on_test(evidence: Evidence) -> Finding | None:
-    attempt = evidence.baseline and evidence.baseline.attempt
-    name = attempt.series.name if attempt and attempt.series else ""
-    if parse_name(name).split != "test" or parse_name(evidence.objective.metric).split:
+    if not (name := _test_series(evidence)) or parse_name(evidence.objective.metric).split:
         return None
     return warning(
         "tuned-on-test",
@@ -66,6 +66,31 @@ def tuned_on_test(evidence: Evidence) -> Finding | None:
         "Have the script report a validation value too or, if you mean this one, name it in "
         "tune.metric.",
     )
+
+
+def not_held_out(evidence: Evidence) -> Finding | None:
+    """Test shards and a raw test folder are kept from trainings, whatever they call their own."""
+    spec = evidence.spec
+    if not (spec.trials and spec.evaluate.command and (name := _test_series(evidence))):
+        return None
+    prepared = evidence.steps["preprocess"].result
+    assert isinstance(prepared, PreprocessResult)
+    if prepared.dataset or prepared.has_test_folder:
+        return None
+    return warning(
+        NOT_HELD_OUT,
+        f"The search chooses by {name!r}, and evaluate.command may score the same rows. So its "
+        "scores count as no evidence against the baseline or the champion. Have the script "
+        "report a validation value, and tune by that. If evaluate.command scores other rows, "
+        f"resume with --ignore {NOT_HELD_OUT}.",
+    )
+
+
+def _test_series(evidence: Evidence) -> str | None:
+    """The name of the series by which the search chooses, if that is of test data."""
+    attempt = evidence.baseline and evidence.baseline.attempt
+    name = attempt.series.name if attempt and attempt.series else ""
+    return name if parse_name(name).split == "test" else None
 
 
 def _perfect_score(whole: list[Trial], evidence: Evidence) -> tuple[str, bool] | None:
