@@ -58,6 +58,10 @@ def grid(values, ramp=(), **more):
     return ONE | search | {key.replace("__", "."): value for key, value in more.items()}
 
 
+def rows(first, end):
+    return "x\n" + "".join(f"{number:030}\n" for number in range(first, end))
+
+
 def above(limit, then):
     """A command that works up to x = limit."""
     return f"if (( {{x}} > {limit} )); then {then}; fi; echo loss={{x}}"
@@ -258,6 +262,9 @@ METRICS = [
     Advice("test-not-held-out", "report a validation value, and tune by that", "rerun",
            SCRIPT, grid([2], evaluate__command="echo loss=1"),
            script("echo Test loss: $1"), script("echo Test loss: 1, val loss: $1")),
+    Advice("duplicates", "5 test rows.*Remove the copies", "rerun", "echo loss=1",
+           {"data.source": "../data"}, {"data/a.csv": rows(0, 9), "data/test/a.csv": rows(4, 9)},
+           {"data/a.csv": rows(0, 4)}),
     Advice("secret-saved", "Leave it out of what the script saves", "resume", SCRIPT, ONE,
            script(SAVES_TOKEN), script(f"echo loss=1; {SAVES}")),
     Advice("secret-saved", "rerun with (--set tune.ignore=secret-saved)", "rerun {}", SAVES_TOKEN),

@@ -1,9 +1,12 @@
 """A file in raw data's test folder that is a copy of a training file."""
 
+import pytest
+
 import stepwell
 from stepwell.data import raw_copies
 from stepwell.data.raw import scan
 from stepwell.spec import Data
+from stepwell.storage import open_store
 from support import command_spec, write
 
 ROWS = "1,2\n" * 3000
@@ -30,3 +33,30 @@ def test_of_very_many_files_of_one_size_those_of_one_name_are_compared(monkeypat
     monkeypatch.setattr(raw_copies, "_MAX_FILES", 3)
     [finding] = raw_copies.copies_in_test(scan(Data(source="data")))
     assert "a copy of 1 test file:" in finding.message
+
+
+def table(numbers, end="\n"):
+    return end.join(["a,long,header,that,all,share", *(f"{n},{n / 7:.20f}" for n in numbers), ""])
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "said"),
+    [
+        (range(1050), "holds 50 of 200 test rows, as in train.csv."),
+        (range(1001), None),
+        (range(1000), None),
+    ],
+)
+def test_rows_of_a_test_table_are_found_in_other_tables(trained_on, said):
+    write(
+        {"data/train.csv": table(trained_on), "data/test/a.csv": table(range(1000, 1200), "\r\n")}
+    )
+    findings = raw_copies.copies_in_test(scan(Data(source="data")))
+    assert [said in each.message for each in findings] == [True] * bool(said)
+
+
+def test_copies_in_a_bucket_are_found_by_their_checksums(bucket):
+    for name, text in FILES.items():
+        open_store(bucket).write(name, text.encode())
+    [finding] = raw_copies.copies_in_test(scan(Data(source=f"{bucket}/data")))
+    assert "a copy of 2 test files: test/a.csv is the same as train/a.csv." in finding.message
