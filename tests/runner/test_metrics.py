@@ -117,6 +117,28 @@ def test_a_file_of_rows_gives_its_validation_value(name, text):
     assert result(writing=partial(write, {f"work/{name}": text}), file=name) == 0.5
 
 
+@pytest.mark.parametrize("file", [None, "log.csv"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "above",
+    [[], ["Run 3"], ["Results, lab A, May", ""], ["Title,,", "seed,42,", ",,"], ["sep=;", "# a"]],
+)
+def test_a_table_may_have_titles_and_any_line_ends(above, end, file):
+    metrics, text = reader(file=file), ""
+    for line in [*above, "epoch,loss", "1,0.9", "2,0.5"]:
+        write({"work/log.csv": (text := text + line + end)})
+        metrics.read()
+    metrics.finish(b"")
+    assert (steps(metrics), metrics.outcome().metrics) == ({1: 0.9, 2: 0.5}, {"loss": 0.5})
+
+
+@pytest.mark.parametrize(
+    "text", ["Results\nloss\n0.5\n", "Results\nloss;acc\n0,5;1\n", "loss,acc\nnats,%\n0.5,1\n"]
+)
+def test_the_header_of_a_table_without_steps_is_found(text):
+    assert result(writing=partial(write, {"work/a.csv": text}), file="a.csv") == 0.5
+
+
 def test_a_pipe_is_not_opened():
     assert result("loss=1", writing=partial(os.mkfifo, "work/pipe.log")) == 1
 

@@ -35,6 +35,10 @@ class _TextFiles(MetricSource):
     def _follow(self, is_final: bool) -> None:
         for path in self._paths():
             new, replaces = self._tails.setdefault(path, Tail(path)).read(is_final)
+            reader = self._readers.get(path)
+            if new and isinstance(reader, CsvReader) and reader.header != csv_header(path):
+                self._tails[path] = Tail(path)  # what was read as its header is a title
+                new, replaces = self._tails[path].read(is_final)[0], True
             if new and (replaces or path not in self._readers):
                 self._readers[path] = self._reader(path, self.table(path, anew=True))
                 self.files.add(path)
@@ -49,13 +53,18 @@ class CsvLogs(_TextFiles):
         old_logs = filter(self._has_a_logs_header, self.new_files.old)
         self._tails |= {path: Tail(path, is_old=True) for path in old_logs}
 
+    def finish(self, log: bytes) -> None:
+        """A file may have held only its title when it was first seen."""
+        self._is_log = {path: True for path, is_log in self._is_log.items() if is_log}
+        super().finish(log)
+
     def _paths(self) -> list[Path]:
         return self.new_files.matching(self._has_a_logs_header)
 
     def _has_a_logs_header(self, path: Path) -> bool:
         """Data and predictions have no column for the step."""
         is_new = path not in self._is_log and path.suffix in (".csv", ".tsv", ".log")
-        if is_new and (columns := csv_header(path)[1]):
+        if is_new and (columns := csv_header(path).columns):
             self._is_log[path] = len(columns) > 1 and bool(step_column(columns))
         return self._is_log.get(path, False)
 
