@@ -272,6 +272,16 @@ def test_a_folder_that_was_half_written_gives_way_to_the_last_whole_one():
     assert last_run().trials.baseline().attempt.checkpoint == 1
 
 
+def test_a_script_that_is_signalled_alone_and_exits_with_143_goes_on_from_its_checkpoint():
+    script = """
+        if [ -e "$CHECKPOINT_DIR/state" ]; then echo loss=1; exit; fi
+        trap 'echo saved > "$CHECKPOINT_DIR/state"; exit 143' TERM
+        echo loss=2; kill -TERM $$
+    """
+    baseline = run_command(script)["baseline"]
+    assert (baseline["value"], baseline["attempts"]) == (1, 2)
+
+
 def test_a_failed_baseline_runs_again_with_the_mended_code():
     command = f"""
         test ! -e "$CHECKPOINT_DIR/state"; echo bad > "$CHECKPOINT_DIR/state"
