@@ -18,6 +18,13 @@ class _WithoutDates(SafeConstructor):
 
 
 _WithoutDates.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+# Slips of typing and pasting, for which the parser's own words name no cause.
+_CURES = {
+    r"^ *(\t)[ \t]*[^\s#]": "Line {line} is indented with a tab. Use spaces.",
+    r"(?:^ *-?|:)(\xa0)": "Line {line} has a no-break space, as text from the web does. Retype it.",
+    r"^(```)": "Delete the lines that begin with {}.",
+    r"(?:[\[,]|^ *-) *(![^\s!,\]]+)": "Put {} in quotes.",
+}
 
 
 def read_yaml(text: str, origin: str) -> Any:
@@ -35,9 +42,14 @@ def yaml_reader(text: str, origin: str) -> Iterator[YAML]:
         yield yaml
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        bare = re.search(r"(?m)(?:[\[,]|^ *-) *(![^\s!,\]]+)", text)
-        cure = f" Put {bare[1]} in quotes." if bare else ""
-        problem = f"this is not valid YAML: {error.problem}.{cure}"
+        problem = f"this is not valid YAML: {error.problem}.{_cure(text)}"
         raise InputError(f"{origin}{line}: {problem}") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{origin}: this is not valid YAML: {error}") from None
+
+
+def _cure(text: str) -> str:
+    for pattern, cure in _CURES.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            return " " + cure.format(found[1], line=text.count("\n", 0, found.start(1)) + 1)
+    return ""

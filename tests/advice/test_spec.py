@@ -342,6 +342,22 @@ def test_an_empty_spec_names_the_least_that_it_needs():
     assert load_spec(".").model == "cnn"
 
 
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("data:\n\tsource: photos\n", "Line 2 is indented with a tab. Use spaces"),
+        ("name:\xa0pets\ndata:\n source: photos\n", "Line 1 has a no-break space"),
+        ("```yaml\ndata:\n source: photos\n```\n", "Delete the lines that begin with ```"),
+    ],
+)
+def test_a_slip_of_pasting_is_named(text, advice):
+    write({"stepwell.yaml": text})
+    found(advice, refusal(load_spec, "."))
+    lines = (line for line in text.splitlines() if not line.startswith("```"))
+    write({"stepwell.yaml": "\n".join(lines).replace("\t", " ").replace("\xa0", " ")})
+    assert load_spec(".").model == "cnn"
+
+
 def test_a_model_file_that_is_ignored_is_taken_back_in():
     write({"model.py": "", ".gitignore": "*.py"})
     spec = loaded(TABLE, "train.model=model.py:build")

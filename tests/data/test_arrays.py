@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from stepwell import DataWarning, InputError
+from stepwell import InputError
 from stepwell.data.arrays import files as array_files
 from stepwell.data.arrays import images as array_images
 from stepwell.data.arrays.inputs import array_batches
@@ -113,12 +113,12 @@ def test_images_keep_their_pixels_in_any_form(form, write):
     assert found.manifest.counts.get("pixels-rescaled", 0) == 60 * (form(PHOTOS).dtype != np.uint8)
 
 
-def test_prediction_sees_floats_as_training_did_and_warns_of_another_scale():
+def test_prediction_sees_floats_as_training_did_and_refuses_another_scale():
     found = prepared(npz({"x": PHOTOS / 255, "y": LABELS}))
     for given in (PHOTOS / 255, PHOTOS, "data.npz"):
         x = np.concatenate([batch.x for batch in image_batches(given, found.inputs, 25)])
         np.testing.assert_array_equal(x, in_order(found, "x"))
-    with pytest.warns(DataWarning, match="not on training's scale of 0 to 1"):
+    with pytest.raises(InputError, match="not on training's scale of 0 to 1"):
         next(image_batches(PHOTOS * 1.0, found.inputs, 25))
 
 
@@ -297,7 +297,7 @@ def test_a_short_series_keeps_every_value():
 
 
 @pytest.mark.parametrize(("train", "test"), [(255, 1), (1, 255)])
-def test_a_split_on_another_scale_is_warned_of(train, test):
+def test_a_split_on_another_scale_is_refused(train, test):
     images = {"trainImages": PHOTOS[:50] / train, "testImages": PHOTOS[50:] / test}
-    found = prepared(npz(images | {"trainLabels": LABELS[:50], "testLabels": LABELS[50:]}))
-    assert found.manifest.counts["pixels-off-scale"] == 10
+    with pytest.raises(InputError, match="'testImages' is not on training's scale"):
+        prepared(npz(images | {"trainLabels": LABELS[:50], "testLabels": LABELS[50:]}))

@@ -95,3 +95,13 @@ def test_a_spec_is_read_in_its_code_page():
     text = f"# Цена квартиры\ndata: {{source: {save(TABLE)}, target: Площадь}}\n"
     Path("stepwell.yaml").write_text(text, "cp1251")
     assert load_spec("stepwell.yaml").data.target == "Площадь"
+
+
+def test_a_sweep_in_json_may_be_in_a_code_page():
+    Path("train.py").write_text("")
+    Path("sweep.json").write_text(
+        '{"program": "train.py", "method": "grid", "metric": {"name": "loss"},'
+        ' "parameters": {"size": {"values": ["groß", "klein"]}}}',
+        WESTERN,
+    )
+    assert "groß" in load_spec("sweep.json").tune.model_dump_json()

@@ -313,3 +313,15 @@ def test_one_counted_date_is_read_in_the_light_of_the_training_dates(plain):
         count = (pd.Timestamp(day) - pd.Timestamp(0)) // pd.Timedelta(unit)
         written, counted = (encoded(TABLE[:1].assign(sold=x), found.inputs) for x in (day, count))
         np.testing.assert_array_equal(counted, written)
+
+
+def test_a_header_may_spell_the_target_in_another_case(plain):
+    Prepared(save(TABLE.rename(columns={"price": "PRICE"})), "price").assert_equals(plain)
+
+
+@pytest.mark.parametrize("units", [",m2,years,,", ",-,-,,-"])
+def test_units_above_two_rows_to_predict_are_left_out(units, plain):
+    header, *rows = TABLE[:2].drop(columns="price").to_csv(index=False).splitlines()
+    Path("new.csv").write_text("\n".join([header, units, *rows]))
+    expected = encoded(TABLE[:2], plain.inputs)
+    np.testing.assert_array_equal(encoded("new.csv", plain.inputs), expected)

@@ -56,7 +56,8 @@ class ArrayImages:
         levels = None
         if any(array.dtype != np.uint8 for array in self._arrays):
             levels = _value_range(self._ranges[training])
-            self.findings += [rescaled_note(len(self._ranges), levels), *self._off_scale(levels)]
+            self._require_one_scale(levels)
+            self.findings.append(rescaled_note(len(self._ranges), levels))
         if channels == 4:
             message = "The fourth channel is taken as opacity, and the pictures are laid on white."
             self.findings.append(counting(len(self._ranges), note("fourth-channel", message)))
@@ -72,13 +73,11 @@ class ArrayImages:
             for start in range(0, len(block), rows):
                 yield array_pixels(block[start : start + rows], self._inputs)
 
-    def _off_scale(self, levels: tuple[float, float]) -> Iterator[Finding]:
+    def _require_one_scale(self, levels: tuple[float, float]) -> None:
         sizes = [array.shape[0] for array in self._arrays]
         origins = np.repeat(np.arange(len(sizes)), sizes)[self._wanted]
         for at, array in enumerate(self._arrays):
-            if is_off_scale(ranges := self._ranges[origins == at], levels):
-                message = off_scale_message(repr(array.name), levels)
-                yield counting(len(ranges), warning("pixels-off-scale", message))
+            require_scale(self._ranges[origins == at], levels, repr(array.name))
 
     def _read(self, activity: str | None = None) -> Blocks:
         start = 0
@@ -123,20 +122,18 @@ def array_pixels(block: NDArray[Any], inputs: ImageInputs) -> Pixels:
     return np.stack([pixels(Image.fromarray(each), inputs) for each in images])
 
 
-def is_off_scale(values: NDArray[Any], levels: tuple[float, float]) -> bool:
-    """Whether the values are far from `levels`, as when only some data was divided by 255."""
+def require_scale(values: NDArray[Any], levels: tuple[float, float], origin: str) -> None:
+    """Refuse values that are far from `levels`, as when only some data was divided by 255."""
     if not values.size:
-        return False
+        return
     (black, white), least, greatest = levels, float(values.min()), float(values.max())
     span = white - black
-    return least < black - span or greatest > white + span or 0 < greatest - least < span / 200
-
-
-def off_scale_message(origin: str, levels: tuple[float, float]) -> str:
-    return (
-        f"{origin} is not on training's scale of {levels[0]:g} to {levels[1]:g}, so its pixels are "
-        "clipped or flattened. Scale it as the training pictures are."
-    )
+    is_flat = least < greatest and black - span / 200 < least and greatest < black + span / 200
+    if least < black - span or greatest > white + span or is_flat:
+        raise InputError(
+            f"{origin} is not on training's scale of {black:g} to {white:g}, so its pixels would "
+            "be clipped or flattened. Scale it as the training pictures are."
+        )
 
 
 def _crop_finding(height: int, width: int, remedy: str) -> Finding:

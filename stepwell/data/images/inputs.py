@@ -17,7 +17,7 @@ from PIL import Image
 
 from stepwell.data.archives import is_archive, unpacked
 from stepwell.data.arrays.files import Array, in_memory
-from stepwell.data.arrays.images import array_pixels, image_shape, is_off_scale, off_scale_message
+from stepwell.data.arrays.images import array_pixels, image_shape, require_scale
 from stepwell.data.arrays.inputs import input_arrays
 from stepwell.data.images.files import too_many_unreadable
 from stepwell.data.images.paths import image_columns, locate, path_cells, with_suffix_found
@@ -248,8 +248,8 @@ def _from_stack(array: Array, inputs: ImageInputs, rows: int) -> Iterator[Pixels
 
 
 def _from_array(block: NDArray[Any], inputs: ImageInputs) -> Pixels:
-    if inputs.levels and block.dtype != np.uint8 and is_off_scale(block, inputs.levels):
-        _warn(off_scale_message("The input", inputs.levels))
+    if inputs.levels and block.dtype != np.uint8:
+        require_scale(block[np.isfinite(block)], inputs.levels, "The input")
     return array_pixels(block, inputs)
 
 

@@ -61,7 +61,7 @@ class CsvPart(Part):
         header = self._names(profile, delimiter)
         remedy = " If that row is not the header, set data.header." if hints.has_spec else ""
         columns = names.column_names(header, content.name, remedy)
-        self.columns = names.match_case(columns, hints.trained)
+        self.columns = names.match_case(columns, hints.names)
         body = [row for row in rows[self._layout.start :] if len(row) == len(header)]
         has_tags = any(re.match(r"#\w", row[0]) for row in body) and 0 not in profile.numeric
         self._comment = "# " if has_tags else "#"

@@ -39,7 +39,7 @@ class JsonPart(Part):
         for record, _ in self._records(Counter()):
             self._keys |= record
             check_column_count(len(self._keys), content.name)
-        self.columns = match_case(column_names(list(self._keys), content.name), hints.trained)
+        self.columns = match_case(column_names(list(self._keys), content.name), hints.names)
 
     def read(self, counts: Counter[str]) -> Iterator[tuple[pa.Table, float]]:
         schema = pa.schema(dict.fromkeys(self._keys, pa.string()))

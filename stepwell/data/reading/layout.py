@@ -242,7 +242,12 @@ def _numbers_columns(row: Row, profile: RowProfile) -> bool:
 def _is_units(row: Row, profile: RowProfile) -> bool:
     if len(row) != profile.width or any(map(is_value, row)) or is_comment(row):
         return False
-    if len(profile.rows) <= _FEW_ROWS or profile.width == 1 or profile.shares_word(row):
+    if profile.width == 1 or profile.shares_word(row):
+        return False
+    has_text = any(
+        cell not in ("", "-") for at, cell in enumerate(row) if at not in profile.numeric
+    )
+    if len(profile.rows) <= _FEW_ROWS and (has_text or not profile.numeric):  # too few to compare
         return False
     if set(row) - {""} == {"-"}:
         return not any(profile.recurs(row, index) for index, cell in enumerate(row) if cell)

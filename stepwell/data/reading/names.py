@@ -24,11 +24,8 @@ def column_names(header: Sequence[object], origin: str, remedy: str = "") -> lis
     return names
 
 
-def match_case(names: list[str], trained: TableInputs | None) -> list[str]:
-    """Spell names as the model does, where only case or spaces differ and the match is unique."""
-    if trained is None:
-        return names
-    known = [column.name for column in trained.columns]
+def match_case(names: list[str], known: Sequence[str]) -> list[str]:
+    """Spell names as `known` does, where only case or spaces differ and the match is unique."""
     ours, theirs = Counter(map(folded, known)), Counter(map(folded, names))
     spelling = {
         folded(name): name for name in known if ours[folded(name)] == theirs[folded(name)] == 1

@@ -34,6 +34,11 @@ class Hints:
         return self.trained.dialect if self.trained else Dialect()
 
     @property
+    def names(self) -> Sequence[str]:
+        """The columns that the model or the spec is known to have."""
+        return [column.name for column in self.trained.columns] if self.trained else self.targets
+
+    @property
     def code_pages(self) -> Sequence[str]:
         """What a file that is not Unicode may be in. A few rows to predict are little evidence."""
         trained = self.fallback.encoding or "utf-8"
@@ -67,7 +72,7 @@ class ParquetPart(Part):
         self._path = content.seekable()
         saved = pyarrow.parquet.read_schema(self._path)
         self.schema = pa.schema(f.with_type(pa.string()) if _is_text(f.type) else f for f in saved)
-        self.columns = match_case(column_names(self.schema.names, content.name), hints.trained)
+        self.columns = match_case(column_names(self.schema.names, content.name), hints.names)
 
     def read(self, counts: Counter[str]) -> Iterator[tuple[pa.Table, float]]:
         with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False) as file:

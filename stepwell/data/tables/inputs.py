@@ -70,7 +70,7 @@ def _as_frame(source: Any) -> pd.DataFrame:
 
 
 def _frame_chunk(frame: pd.DataFrame, inputs: TableInputs) -> Chunk:
-    names = match_case(column_names(frame.columns, "The input"), inputs)
+    names = match_case(column_names(frame.columns, "The input"), [c.name for c in inputs.columns])
     if len(frame):
         _require_columns(names, inputs, "The input")
     wanted = {*inputs.ids, *(column.name for column in inputs.features)}

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from stepwell.charsets import encoding_of
 from stepwell.errors import InputError
 from stepwell.spec.converting.draft import Draft
 from stepwell.spec.converting.fields import Field, Origin, read_documents
@@ -23,7 +24,8 @@ def from_yaml(text: str, file: Path) -> Draft | None:
 
 def from_json(file: Path) -> Draft | None:
     try:
-        keys = json.loads(file.read_bytes())
+        raw = file.read_bytes()
+        keys = json.loads(raw.decode(encoding_of(raw)).removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
         is_lines = error.msg == "Extra data"
         if is_lines or not re.search(r'"(trialTemplate|parameters)"\s*:\s*\{', error.doc):
