@@ -41,7 +41,7 @@ class Chunk:
         """Cells without repeats if the column is a dictionary, and where each row's is in them."""
         if pa.types.is_dictionary((raw := self.table[column]).type) and not raw.null_count:
             coded = raw.chunk(0) if raw.num_chunks == 1 else raw.combine_chunks()
-            return self._cells_of(column, coded.dictionary), np.asarray(coded.indices)
+            return self._cells_of(column, coded.dictionary), np.asarray(coded.indices, np.intp)
         return self[column], slice(None)
 
     def take(self, positions: NDArray[np.int64]) -> Self:
