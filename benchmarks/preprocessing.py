@@ -38,7 +38,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     evidence = f"{ours} against {pandas}, with its faster engine, {engine}"
     yield Figure("speed over pandas, 1 GB", pandas.seconds / ours.seconds, evidence, at_least=2)
     name = "speed over pandas and scikit-learn, 1 GB"
-    yield Figure(name, sklearn.seconds / ours.seconds, f"against {sklearn}")
+    yield Figure(name, sklearn.seconds / ours.seconds, f"against {sklearn}", at_least=2)
     yield Figure("cores kept busy, 1 GB", ours.cpu_seconds / ours.seconds)
     both = f"{ours} against {small['ours']}"
     yield Figure("time, 1 GB over 100 MB", ours.seconds / small["ours"].seconds, both, at_most=12)
@@ -61,7 +61,7 @@ def costs(bench: Bench, tenths: int) -> dict[str, Cost]:
         "sklearn": [sys.executable, str(PEERS / "with_sklearn.py"), *files],
     }
     found: dict[str, list[Cost]] = {name: [] for name in commands}
-    for name in [*["ours", "c", "pyarrow"] * ROUNDS, "sklearn"]:
+    for name in [*commands] * ROUNDS:
         store.mkdir()
         os.sync()
         found[name].append(cost(commands[name]))

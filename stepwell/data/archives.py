@@ -18,7 +18,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple, Self
 
-from stepwell.charsets import ZIP_CODE_PAGES, encoding_of
+from stepwell.charsets import encoding_of
 from stepwell.errors import InputError, renaming
 
 MAX_BYTES = 4 * 10**12
@@ -111,11 +111,9 @@ def zip_entries(
 def _zip_members(path: Path, encoding: str | None) -> Iterator[Member]:
     with zipfile.ZipFile(path) as archive:
         found = []
-        entries = zip_entries(archive, path)
-        unmarked = {e: e.filename.encode("cp437") for e in entries if not e.flag_bits & _UTF8_NAME}
-        legacy = encoding or encoding_of(b"\n".join([*unmarked.values(), b""]), ZIP_CODE_PAGES)
-        for entry in entries:
-            name = _decode_name(unmarked[entry], legacy) if entry in unmarked else entry.filename
+        for entry in zip_entries(archive, path):
+            raw = entry.filename.encode("utf-8" if entry.flag_bits & _UTF8_NAME else "cp437")
+            name = _decode_name(raw, encoding or "cp437")
             parts = _safe_parts(name, path)
             if stat.S_ISLNK(entry.external_attr >> 16):
                 raise _not_a_file(name, path)

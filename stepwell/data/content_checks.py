@@ -44,10 +44,7 @@ def file_mistakes(data: Data) -> Iterator[Mistake]:
         yield from _array_mistakes(data)
     elif is_image_archive(data):
         if data.holds == "table":
-            remedy = (
-                "set it to images for the archive's pictures. For its table alone, unpack it, and "
-                "set data.format to table."
-            )
+            remedy = "set it to images for the archive's pictures. For its table alone, unpack it."
             yield Mistake(("data", "format"), remedy, mend="images")
     elif data.format == "images" and data.in_class_folders:
         raise InputError(

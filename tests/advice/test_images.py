@@ -147,13 +147,13 @@ FOLDERS = [
 TABLES = [
     Case(
         [{"labels.csv": WIDER}, CLEAN, TARGET],
-        r"set data.images to '(\w+)'. To learn from the other columns, set data.format to (table)",
+        r"set data.images to '(\w+)'. If this is what you want, set data.format to (table)",
         way("data.images={1}"),
         way("data.format={2}", inputs={"size": "numeric"}),
     ),
     Case(
         [{"labels.csv": WIDER}, CLEAN, TARGET, "data.source=*.csv"],
-        r"To learn from them, name one file and set data.images to '(\w+)'",
+        r"For the pictures instead, name one file and set data.images to '(\w+)'",
         way("data.source=labels.csv", "data.images={1}"),
     ),
     Case(
@@ -405,12 +405,7 @@ def test_the_advice_about_a_bucket_works(bucket, clean):
         [{"set.tar": {"labels.csv": WIDER}}, archive, TARGET],
         "data.format: set it to (images) for the archive's pictures. For its table.* unpack it",
         way("data.format={1}"),
-        way(
-            unpack("set.tar"),
-            "data.source=unpacked/labels.csv",
-            "data.format=table",
-            inputs={"size": "numeric"},
-        ),
+        way(unpack("set.tar"), "data.source=unpacked/labels.csv", inputs={"size": "numeric"}),
     )
     paths = Case([LABELS, table, TARGET], r"data.images: set it to '(\w+)'", way("data.images={1}"))
     follow(whole, clean, THIRDS)

@@ -50,7 +50,7 @@ def in_encoding(encoding, word):
     text = csv(TABLE.assign(price=[word, "other"] * 30).drop(columns="town"))
     return Case(
         [{"t.csv": text.encode(encoding)}],
-        rf"not Unicode as (?!{encoding}).* set data.encoding:.* ({encoding}) for",
+        rf"Read 't.csv' as cp1252.* set data.encoding:.* ({encoding}) for",
         way("data.encoding={1}", labels=sorted([word, "other"])),
         way("data.encoding={1}", predict("t.csv"), rows=60),
     )
@@ -162,7 +162,7 @@ FILES = [
 
 DIALECTS = [
     Case(
-        [{"t.csv": csv(TABLE.assign(town="Ťa")).encode("cp1250")}],
+        [{"t.csv": csv(TABLE.assign(town="Kraków Ťuhýk")).encode("cp1250")}],
         "not all in one known encoding. Save it as UTF-8 or, .* data.encoding, such as (cp1250)",
         way(CLEAN),
         way("data.encoding={1}", rows=60),
@@ -172,21 +172,10 @@ DIALECTS = [
         "a row of over 4 MB, which is the limit. Each row needs a line of its own",
         way(CLEAN),
     ),
-    Case(
-        [
-            parts(
-                csv(TABLE[30:].assign(town="Ж")).encode("cp1251"),
-                first=csv(TABLE[:30].assign(town="Москва")).encode("cp1251"),
-            )
-        ],
-        "seems to be in (cp1251), and .* Set data.encoding to the one .* or save them as UTF-8",
-        way("data.encoding={1}", rows=60),
-        way(parts(TABLE[30:])),
-    ),
-    in_encoding("cp1250", "Dąb"),
-    in_encoding("cp1251", "Ж"),
-    in_encoding("cp932", "男"),
-    in_encoding("gbk", "是"),
+    in_encoding("cp1250", "Łódź"),
+    in_encoding("cp1251", "Київ"),
+    in_encoding("cp932", "東京"),
+    in_encoding("gbk", "北京"),
     Case(
         [{"t.csv": AMBIGUOUS}],
         "in the form 1,234.* Set data.decimal to the decimal mark",

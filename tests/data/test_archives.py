@@ -78,14 +78,7 @@ def test_no_file_replaces_another(other):
 
 @pytest.mark.parametrize(
     ("name", "written", "given"),
-    [
-        ("café", "utf-8", None),
-        ("café", "cp437", None),
-        ("表", "cp932", "cp932"),
-        ("Vögel", "cp850", None),
-        ("кошки и собаки", "cp866", None),
-        ("ねこの写真", "cp932", None),
-    ],
+    [("café", "utf-8", None), ("café", "cp437", None), ("表", "cp932", "cp932")],
 )
 def test_names_are_decoded(name, written, given):
     raw = name.encode(written)

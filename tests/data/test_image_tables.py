@@ -55,11 +55,10 @@ def test_paths_as_people_write_them_give_the_shards_of_the_folder(table, written
     prepared(table).assert_equals(clean_photos)
 
 
-def test_a_table_with_other_inputs_stops_and_names_the_settings(table):
+def test_a_table_with_other_inputs_stays_a_table_and_names_the_setting(table):
     table["width"] = np.arange(60) % 7
     assert loaded(table).model == "tabular"
-    with pytest.raises(InputError, match=r"set data.images to 'file'"):
-        prepared(table, images=None)
+    assert "set data.images to 'file'" in prepared(table, images=None).message("pictures-unused")
     with_pictures = prepared(table)
     assert "not the columns 'width'" in with_pictures.message("columns-unused")
     assert with_pictures.manifest.counts["columns-unused"] == 1

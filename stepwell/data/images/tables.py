@@ -21,7 +21,7 @@ from stepwell.errors import InputError, renaming
 from stepwell.spec import Data
 from stepwell.spec.paths import bucket_url
 from stepwell.storage import Access, Entry, open_store
-from stepwell.storage.records.base import note
+from stepwell.storage.records.base import Finding, note, warning
 from stepwell.storage.records.dataset import counting
 from stepwell.text import listing
 
@@ -71,13 +71,15 @@ def sole_image_input(table: Table, data: Data) -> str | None:
     return found[0] if len(found) == 1 and set(inputs) <= set(found) else None
 
 
-def require_no_pictures(sample: Chunk, data: Data) -> None:
-    """A table that names pictures and has other inputs may be meant for a model of either."""
+def unused_image_findings(sample: Chunk, data: Data) -> Iterator[Finding]:
+    """Warn if a table model's data has a column of image paths."""
     if not data.format and (found := _image_columns(sample, data)):
         join = "" if Path(data.source).is_file() else "name one file and "
-        raise InputError(
-            f"The column {found[0]!r} names pictures. To learn from them, {join}set data.images "
-            f"to {found[0]!r}. To learn from the other columns, set data.format to table."
+        yield warning(
+            "pictures-unused",
+            f"The column {found[0]!r} names pictures, but the model learns from the other columns. "
+            f"For the pictures instead, {join}set data.images to {found[0]!r}. "
+            "If this is what you want, set data.format to table.",
         )
 
 

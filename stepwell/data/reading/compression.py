@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from stepwell.charsets import CODE_PAGES, encoding_of
+from stepwell.charsets import WESTERN, encoding_of
 from stepwell.data.archives import check_expansion, zip_entries
 from stepwell.data.reading.files import is_document, is_metadata, is_table
 from stepwell.errors import InputError
@@ -36,7 +36,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 
 class SourceFile:
     def __init__(
-        self, path: Path, parent: "SourceFile | None" = None, code_pages: Sequence[str] = CODE_PAGES
+        self, path: Path, parent: "SourceFile | None" = None, code_pages: Sequence[str] = (WESTERN,)
     ) -> None:
         self._code_pages = code_pages
         self.path, self._parent = path, parent  # kept alive, since `path` is in its scratch folder

@@ -69,6 +69,7 @@ class CsvPart(Part):
         self.dialect = Dialect(
             delimiter=delimiter,
             decimal=hints.declared.decimal or self._decimal(body, delimiter),
+            encoding=hints.declared.encoding,
             columns=self.columns if self._layout.header is None else None,
         )
         decimal = self.dialect.decimal or "."

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from stepwell.data.reading.joining import common_code_page
+from stepwell.charsets import WESTERN
 from stepwell.data.reading.names import UNNAMED
 from stepwell.data.reading.parts import Hints, Part
 from stepwell.storage.records.base import Finding, note, warning
@@ -45,13 +46,15 @@ def sheet_findings(parts: Sequence[Part], remedy: str) -> Iterator[Finding]:
 
 
 def code_page_findings(parts: Sequence[Part], hints: Hints) -> Iterator[Finding]:
-    if hints.has_spec and not hints.declared.encoding and (found := common_code_page(parts)):
-        yield note(
-            "code-page",
-            f"Read text that is not Unicode as {found}. If its letters come out wrong, set "
-            "data.encoding: cp1252 for Western languages, cp1250 for Central European ones, "
-            "cp1251 for Cyrillic, cp932 for Japanese or gbk for Chinese.",
-        )
+    if hints.has_spec and not hints.declared.encoding:
+        texts = (part.content for part in parts if part.schema is None)
+        if files := [Path(each.name).name for each in texts if each.encoding == WESTERN]:
+            yield note(
+                "code-page",
+                f"Read {listing(files, 3)} as {WESTERN}, which Excel writes for Western languages. "
+                "For others, set data.encoding: cp1250 for Central European ones, cp1251 for "
+                "Cyrillic, cp932 for Japanese or gbk for Chinese.",
+            )
 
 
 def no_header(columns: Sequence[str]) -> Finding:

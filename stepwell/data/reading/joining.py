@@ -1,6 +1,6 @@
 """Checking that several files form one table, and unifying their dialects and types."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 
@@ -48,19 +48,6 @@ def common_dialect(parts: Sequence[Part]) -> Dialect:
     if parts[0].schema is not None:
         return Dialect()
     return parts[0].dialect.model_copy(update={"decimal": next(iter(marks), ".")})
-
-
-def common_code_page(parts: Iterable[Part]) -> str | None:
-    """Of the files that are text, and not Unicode. One with few words may be taken for another."""
-    texts = (part.content for part in parts if part.schema is None)
-    files = {each.encoding: each.name for each in texts if not each.encoding.startswith("utf")}
-    if len(files) > 1:
-        (ours, a), (theirs, b), *_ = files.items()
-        raise InputError(
-            f"{a} seems to be in {ours}, and {b} in {theirs}. Set data.encoding to the one that "
-            "both are in, or save them as UTF-8."
-        )
-    return next(iter(files), None)
 
 
 def common_types(parts: Sequence[Part]) -> dict[str, pa.DataType]:

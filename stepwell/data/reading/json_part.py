@@ -34,7 +34,7 @@ class JsonPart(Part):
 
     def __init__(self, content: SourceFile, hints: Hints) -> None:
         super().__init__(content)
-        self.dialect = Dialect(decimal=".")
+        self.dialect = Dialect(decimal=".", encoding=hints.declared.encoding)
         self._keys: Record = {}
         for record, _ in self._records(Counter()):
             self._keys |= record

@@ -71,10 +71,6 @@ class Table:
             return sha256_of(self.path)
         return files.fingerprint(in_parallel(sha256_of, files.tables))
 
-    def code_page(self) -> str | None:
-        """It may take a pass over the files, since ASCII fits any."""
-        return self._hints.declared.encoding or joining.common_code_page(self._parts.values())
-
     def changed(self) -> bool:
         return {file: file_stamp(file) for file in table_files(self.path).tables} != self._stamps
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.data.images.tables import require_no_pictures
+from stepwell.data.images.tables import unused_image_findings
 from stepwell.data.leaks import LeakDetector
 from stepwell.data.parallel import parallel_map
 from stepwell.data.parts.joined import JoinedTable
@@ -93,7 +93,7 @@ class TableSource:
         inputs = TableInputs(
             columns=splitter.usable_columns(fit_columns(sample, data)),
             missing=data.missing,
-            dialect=self._table.dialect.replace(encoding=self._table.code_page()),
+            dialect=self._table.dialect,
             spelling=spelling,
         )
         target = first.classes() if classifying else fit_values(data.targets, sample)
@@ -102,7 +102,7 @@ class TableSource:
         self._findings += first.findings(data.task) if classifying else []
         self._findings += [*unit_findings(spelling), *placeholder_findings(spelling)]
         self._findings += merged_findings(inputs.columns, sample, data)
-        require_no_pictures(sample, data)
+        self._findings += unused_image_findings(sample, data)
         self._leaks = self._find_leaks(sample, scan.sample.keys, inputs)
         return Fitted(target, scan.counts.tolist(), inputs.widths)
 
