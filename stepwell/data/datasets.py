@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 from stepwell.data.archives import is_archive
 from stepwell.data.classes import check_class_count, class_findings
 from stepwell.data.opening import open_source
-from stepwell.data.reading.chunks import Chunk
 from stepwell.data.shard_writer import ShardWriter
 from stepwell.data.shards import Rows
 from stepwell.data.sources import PREPROCESSING_VERSION, Encoded, Progress, Source
@@ -32,6 +31,8 @@ from stepwell.storage.records.dataset import (
     manifest_key,
 )
 from stepwell.storage.records.transform import Classes, TableInputs
+
+_TEST_ROWS = "test-rows.arrow"
 
 
 def prepare(data: Data, store: Store, progress: Progress) -> tuple[Manifest, bool]:
@@ -65,7 +66,7 @@ def _prepare(data: Data, source: Source, store: Store) -> tuple[Manifest, bool]:
             transform=transform,
             input_names=inputs.names if isinstance(inputs, TableInputs) else None,
             splits=splits,
-            test_rows=_store_rows(test_rows, store, build) if test_rows else None,
+            test_rows=f"{build}/{_TEST_ROWS}" if test_rows else None,
             parts=list(parts),
             findings=findings,
             counts=_counts(findings),
@@ -111,14 +112,6 @@ def _is_complete(manifest: Manifest, store: Store) -> bool:
     return are_stored(manifest.shards, store)
 
 
-def _store_rows(rows: Chunk, store: Store, prefix: str) -> str:
-    key = f"{prefix}/test-rows.arrow"
-    with TemporaryDirectory(prefix="stepwell-") as scratch:
-        write_rows(rows, path := Path(scratch, "rows"))
-        store.upload(key, path)
-    return key
-
-
 def _write_shards(
     source: Source, store: Store, prefix: str
 ) -> tuple[Encoded, dict[SplitName, SplitContents]]:
@@ -140,4 +133,7 @@ def _write_shards(
                 writer.add(rows)
 
         encoded = source.encode(sink)
+        if encoded.test_rows:  # while the last shards go to the disk
+            write_rows(encoded.test_rows, path := Path(scratch, _TEST_ROWS))
+            store.move_in(f"{prefix}/{_TEST_ROWS}", path)
         return encoded, {split: writer.finish() for split, writer in writers.items()}

@@ -21,6 +21,7 @@ from stepwell.text import counted
 
 Keys = NDArray[np.uint64]
 TRAIN, VALIDATION, TEST = range(len(SPLITS))
+_MAX_FLOAT32_INT = 2**24
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
@@ -84,15 +85,16 @@ def mix(values: Keys) -> Keys:
 
 def hash_cells(cells: Cells) -> Keys:
     numbers = cells.numbers + 0.0  # no negative zero
-    exact = np.abs(numbers) < MAX_EXACT_INT
-    numbers[~exact] = 0
+    odd = np.flatnonzero(~(np.abs(numbers) < _MAX_FLOAT32_INT))  # large, or no number
+    exact = np.abs(numbers[odd]) < MAX_EXACT_INT
+    numbers[odd[~exact]] = 0
     # Fractions are rounded, so that saving a table again with other digits moves no row.
     rounded = numbers.astype(np.float32).astype(np.float64)
-    changed = np.flatnonzero((rounded != numbers) & (numbers == np.floor(numbers)))
-    rounded[changed] = numbers[changed]
+    whole = odd[numbers[odd] == np.floor(numbers[odd])]
+    rounded[whole] = numbers[whole]
     hashes = mix(rounded.view(np.uint64))
-    if (as_text := ~exact & ~cells.blank).any():
-        text = cells.text.filter(as_text).dictionary_encode()
+    if len(as_text := odd[~exact & ~cells.blank[odd]]):
+        text = cells.text.take(as_text).dictionary_encode()
         digests = b"".join(map(_digest, text.dictionary.to_pylist()))
         distinct = np.frombuffer(digests, ">u8")
         hashes[as_text] = distinct[np.asarray(text.indices)]

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from stepwell.data.images.tables import unused_image_findings
 from stepwell.data.leaks import LeakDetector
-from stepwell.data.parallel import parallel_map
+from stepwell.data.parallel import cached, parallel_map
 from stepwell.data.parts.joined import JoinedTable
 from stepwell.data.reading.chunks import Chunk
 from stepwell.data.reading.table import Table
@@ -52,7 +53,9 @@ class TableSource:
         weakref.finalize(self, self._assignments.close)
 
     def fingerprint(self) -> str:
-        return self._table.fingerprint()
+        with ThreadPoolExecutor(1) as beside:  # hashing leaves the other cores idle
+            beside.submit(lambda: self._spelling)
+            return self._table.fingerprint()
 
     def changed(self) -> bool:
         return self._table.changed()
@@ -69,9 +72,7 @@ class TableSource:
         data = self._data
         if set(self._table.columns) <= {*data.targets, *data.drop}:
             raise InputError("No column is left to learn from, beside the target and data.drop.")
-        self._table.spelling = Spelling()
-        spelling = find_spelling((c for c, _ in self._table.chunks()), data)
-        self._table.spelling = spelling = spelling.replace(placeholders=in_targets)
+        self._table.spelling = spelling = self._spelling.replace(placeholders=in_targets)
         parts = self._map(lambda chunk: filter_rows(chunk, data), "splitting")
         splitter = self._splitter = splitter_for(data, (part.chunk for part in parts))
         scan = self._scan(splitter, [])
@@ -124,6 +125,10 @@ class TableSource:
         findings += [*encoder.findings(), *self._leaks]
         parts = self._table.part_ids.values() if isinstance(self._table, JoinedTable) else ()
         return Encoded(self._transform, findings, test_rows, list(parts))
+
+    @cached
+    def _spelling(self) -> Spelling:
+        return find_spelling((chunk for chunk, _ in self._table.chunks()), self._data)
 
     def _find_leaks(self, sample: Chunk, keys: Keys, inputs: TableInputs) -> list[Finding]:
         encoder, detector = TableEncoder(inputs), LeakDetector()
