@@ -20,7 +20,7 @@ from stepwell.storage.records.transform import Classes, Values
 
 SHARD_BYTES = 128 << 20
 _THREADS = 2  # for writing, and for storing: one computes while the other waits for the disk
-_PIECE_ROWS = 8192  # so few are written straight from the processor's cache
+_PIECE_ROWS = 8192  # their flags are still in the processor's cache when they are written
 _FORMAT, _FORMAT_WITH_CODES = 1, 2
 _EARLIEST = {"libver": "earliest", "track_order": False}  # the format that `hdf5_layout` reads
 
