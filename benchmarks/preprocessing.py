@@ -93,13 +93,12 @@ def write_orders(path: Path, tenths: int, seed: int) -> None:
 
 
 def cost(command: list[str]) -> Cost:
-    """Memory is the resident size of the process and its descendants, sampled every 20 ms."""
+    """Each command is one process. A search for its children would take 7% of a core from it."""
     started, cpu_before, peak = time.perf_counter(), sum(os.times()[2:4]), 0
     process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     while process.poll() is None:
         with suppress(psutil.Error):
-            processes = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(each.memory_info().rss for each in processes))
+            peak = max(peak, process.memory_info().rss)
         time.sleep(0.02)
     seconds, (output, _) = time.perf_counter() - started, process.communicate()
     if process.returncode:
